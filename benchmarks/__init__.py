@@ -1,0 +1,1 @@
+"""Speed and memory beside the specialist libraries. Run them with `make bench`."""

@@ -1,0 +1,1 @@
+"""Where work runs: local schedulers, clusters and their dashboards."""

@@ -1,0 +1,27 @@
+"""The error for bad input. It lives in the lowest layer because every layer raises it."""
+
+from numbers import Integral, Real
+
+
+class InputError(ValueError):
+    """An argument or a file is wrong. The message names the cause and what to do."""
+
+
+def whole_number(name: str, value: object, minimum: int = 0) -> int:
+    """Return the argument `name` as an int, or refuse it."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    return int(value)
+
+
+def real_number(
+    name: str, value: object, minimum: float | None = None, *, exclusive: bool = False
+) -> float:
+    """Return the argument `name` as a finite float, or refuse it."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        number = float(value)
+        high_enough = minimum is None or (number > minimum if exclusive else number >= minimum)
+        if abs(number) < float("inf") and high_enough:
+            return number
+    bound = "" if minimum is None else f" {'above' if exclusive else 'of at least'} {minimum:g}"
+    raise InputError(f"{name} must be a finite number{bound}, not {value!r}.")

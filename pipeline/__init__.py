@@ -1,0 +1,46 @@
+"""The graph builder, the runner and data access. Workloads import the builder from here."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from shoal.cluster.errors import InputError
+    from shoal.pipeline.errors import CheckpointError, Failure, ItemError
+    from shoal.pipeline.graph.chunks import balance
+    from shoal.pipeline.job import Job, map, map_batches, submit
+    from shoal.pipeline.parallel import Parallel, delayed
+    from shoal.pipeline.run.handle import Run
+    from shoal.pipeline.run.store import read_checkpoint
+
+__all__ = [
+    "CheckpointError",
+    "Failure",
+    "InputError",
+    "ItemError",
+    "Job",
+    "Parallel",
+    "Run",
+    "balance",
+    "delayed",
+    "map",
+    "map_batches",
+    "read_checkpoint",
+    "submit",
+]
+
+# Child processes import this package, and must start without Dask.
+_HOMES = {
+    "errors": ["CheckpointError", "Failure", "InputError", "ItemError"],
+    "graph.chunks": ["balance"],
+    "job": ["Job", "map", "map_batches", "submit"],
+    "parallel": ["Parallel", "delayed"],
+    "run.handle": ["Run"],
+    "run.store": ["read_checkpoint"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{home}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

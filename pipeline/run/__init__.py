@@ -1,0 +1,1 @@
+"""The run loop, with its failures, checkpoints, events and progress."""

@@ -1,0 +1,16 @@
+"""The `shoal` command. Commands import their libraries only when they run."""
+
+import click
+
+from shoal import __version__
+from shoal.cli.decode import decode
+from shoal.cli.demo import demo
+from shoal.cli.factors import factors
+from shoal.cli.graph import graph
+from shoal.cli.link import link
+
+
+@click.group("shoal", commands=[decode, demo, factors, graph, link])
+@click.version_option(__version__, prog_name="shoal")
+def main() -> None:
+    """Run parallel work as Dask graphs, on a laptop or a cluster."""

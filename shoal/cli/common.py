@@ -1,0 +1,124 @@
+"""What every command that runs work shares: its flags, its report and its exit status."""
+
+import functools
+import json
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from typing import Any, NoReturn
+
+import click
+
+import shoal
+
+ITEMS_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    """The shared flags of one invocation."""
+
+    cluster: str
+    workers: int | None
+    checkpoint: str | None
+    stale: str
+    quiet: bool
+    as_json: bool
+
+    @contextmanager
+    def connected(self) -> Iterator[dict[str, Any]]:
+        """Connect to the cluster, and yield the options to pass to `compute` or `fit`."""
+        with shoal.connect(self.cluster, workers=self.workers, quiet=self.quiet):
+            yield {
+                "checkpoint": self.checkpoint,
+                "stale": self.stale,
+                "progress": False if self.quiet else None,
+            }
+
+    def say(self, message: str) -> None:
+        """Tell the user something on standard error, unless they asked for quiet."""
+        if not self.quiet:
+            click.echo(message, err=True)
+
+    def report(self, summary: Mapping[str, Any]) -> None:
+        """Print the command's result: one JSON object, or a line for each key."""
+        summary = jsonable(summary)
+        if self.as_json:
+            click.echo(json.dumps(summary))
+            return
+        width = max(map(len, summary))
+        for key, value in summary.items():
+            click.echo(f"{key.replace('_', ' '):<{width}}  {_readable(value)}")
+
+
+def runs_work(cluster: str = "processes") -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command the shared flags, as its first argument, and the shared exit statuses."""
+    options = [
+        click.option(
+            "--cluster",
+            default=cluster,
+            show_default=True,
+            metavar="WHERE",
+            help="sync, threads, processes, local, or a scheduler's address or file.",
+        ),
+        click.option("--workers", type=int, help="How many items run at once.  [default: cores]"),
+        click.option("--checkpoint", metavar="DIR", help="Save work here, and resume from it."),
+        click.option(
+            "--stale",
+            type=click.Choice(["raise", "keep", "redo"]),
+            default="raise",
+            help="What to do with work that was saved with other inputs or settings.",
+        ),
+        click.option("--quiet", is_flag=True, help="Show no progress or notes."),
+        click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
+    ]
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            flags = RunFlags(*(arguments.pop(field.name) for field in fields(RunFlags)))
+            try:
+                command(flags, **arguments)
+            except shoal.InputError as error:
+                _leave(str(error), BAD_INPUT)
+            except shoal.ItemError as error:
+                bad_input = isinstance(error.__cause__, shoal.InputError)
+                _leave(str(error), BAD_INPUT if bad_input else ITEMS_FAILED)
+            except BrokenPipeError:
+                raise  # Click ends quietly when the reader of our output has left.
+            except OSError as error:
+                _leave(str(error), BAD_INPUT)
+            except KeyboardInterrupt:
+                sys.exit(INTERRUPTED)
+
+        for option in reversed(options):
+            option(run)
+        return run
+
+    return decorate
+
+
+def jsonable(value: Any) -> Any:
+    """Turn NumPy values into plain ones, and NaN and infinity, which JSON lacks, into null."""
+    if isinstance(value, Mapping):
+        return {str(key): jsonable(inner) for key, inner in value.items()}
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [jsonable(inner) for inner in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _readable(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_readable, value))
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return "-" if value is None else str(value)
+
+
+def _leave(message: str, status: int) -> NoReturn:
+    click.echo(f"Error: {message}", err=True)
+    sys.exit(status)

@@ -1,0 +1,1 @@
+"""Ready-made workloads, each built on the public builder."""
