@@ -1,0 +1,135 @@
+"""Read an ARPA file into the tables of `ngram_kernel`."""
+
+import os
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from shoal.cluster.errors import InputError
+from shoal.pipeline.data.text import read_bytes, to_utf8
+from shoal.tasks.decoding import arpa_kernel
+from shoal.tasks.decoding.compiler import read_only
+from shoal.tasks.decoding.ngram_kernel import (
+    ABSENT,
+    CONTEXT,
+    ROOT,
+    Tables,
+    edge_table,
+    probe,
+    spell,
+)
+
+_PROBLEMS = {
+    arpa_kernel.BAD_NUMBER: "does not start with a log10 probability",
+    arpa_kernel.POSITIVE: "has a log10 probability above zero",
+    arpa_kernel.WRONG_FIELDS: "is not a probability, {order} word(s) and an optional backoff",
+    arpa_kernel.UNKNOWN_WORD: "has a word that is not among the 1-grams",
+    arpa_kernel.NO_CONTEXT: "extends an n-gram that the file lacks",
+    arpa_kernel.REPEATED: "repeats an n-gram",
+    arpa_kernel.TOO_MANY: "is beyond the {count} {order}-grams that the header declares",
+}
+_COUNT = re.compile(rb"(?m)^[ \t]*ngram[ \t]+(\d{1,9})[ \t]*=[ \t]*(\d{1,18})[ \t]*$")
+_SECOND_FIELD = re.compile(rb"\n[\0-\t\v- ]*+[^\0- ]++[\0-\t\v- ]++([^\0- ]+)")
+_MOST_IDS = 2**31 - 1
+
+
+class _Section(NamedTuple):
+    order: int
+    declared: int
+    start: int
+    stop: int
+
+
+def read_arpa(path: str | os.PathLike[str]) -> tuple[Tables, tuple[int, ...], str]:
+    """Return a model's tables, its number of n-grams of each order, and its words, one a line."""
+    content = read_bytes(path)
+    if content.startswith(b"mmap lm "):
+        raise InputError(f"{path} is in KenLM's binary format. Give the ARPA file it came from.")
+    content = to_utf8(content, path)
+    sections = _sections(content, path)
+    counts = tuple(section.declared for section in sections)
+    words = _SECOND_FIELD.findall(content, sections[0].start, sections[0].stop)
+    vocabulary = b"\n".join([*words, b""])
+    if max(sum(counts), len(vocabulary)) >= _MOST_IDS:
+        raise InputError(f"{path} is too large: prune it to under 2 billion n-grams.")
+
+    lexicon, is_word = _lexicon(vocabulary)
+    ngrams, contexts = edge_table(sum(counts)), np.zeros(1 + sum(counts[:-1]), CONTEXT)
+    text = np.frombuffer(content, np.uint8)
+    for order, count, start, stop in sections:
+        first_context = 1 + sum(counts[: order - 1]) if order < len(counts) else ABSENT
+        problem, position, added = arpa_kernel.read_section(
+            text[start:stop], order, count, first_context, lexicon, is_word, ngrams, contexts
+        )
+        if problem != arpa_kernel.FINE:
+            reason = _PROBLEMS[problem].format(order=order, count=count)
+            raise InputError(f"{path}, {_line_at(content, start + position)} {reason}.")
+        if added != count:
+            raise InputError(f"{path} declares {count} {order}-grams, but holds {added}.")
+
+    start, end, unknown = (
+        word_id(lexicon, is_word, name, name.upper()) for name in ("<s>", "</s>", "<unk>")
+    )
+    start = max(ROOT, int(ngrams[probe(ngrams, ROOT, start)]["target"]))
+    tables = Tables(lexicon, is_word, read_only(ngrams), read_only(contexts), start, end, unknown)
+    return tables, counts, vocabulary.decode()
+
+
+def word_id(lexicon: np.ndarray, is_word: np.ndarray, *spellings: str) -> int:
+    """Return the id of the first of the spellings that is a word, or ABSENT."""
+    for spelling in spellings:
+        text = np.frombuffer(spelling.encode(errors="replace"), np.uint8)
+        node = spell(lexicon, ROOT, text, 0, len(text))
+        if node != ABSENT and is_word[node]:
+            return node
+    return ABSENT
+
+
+def _lexicon(vocabulary: bytes) -> tuple[np.ndarray, np.ndarray]:
+    text = np.frombuffer(vocabulary, np.uint8)
+    nodes = len(text) + 1
+    for _ in range(2):  # The first pass counts the nodes, so that the second can fit them closely.
+        lexicon, is_word = edge_table(nodes), np.zeros(nodes, bool)
+        nodes = arpa_kernel.fill_lexicon(text, lexicon, is_word)
+    return read_only(lexicon), read_only(is_word)
+
+
+def _sections(content: bytes, path: object) -> list[_Section]:
+    header = _find_line(content, b"\\data\\", 0)
+    body = _find_line(content, b"\\1-grams:", max(header, 0))
+    if header < 0 or body < 0:
+        raise InputError(f"{path} is not an ARPA file: it needs a \\data\\ line, then \\1-grams:.")
+    declared = [(int(order), int(count)) for order, count in _COUNT.findall(content, header, body)]
+    orders = [order for order, _ in declared]
+    if not declared or orders != list(range(1, len(orders) + 1)) or not declared[0][1]:
+        raise InputError(f"{path} must count its n-grams in order, from 'ngram 1=COUNT' upwards.")
+    sections = []
+    for order, count in declared:
+        start = body + len(b"\\%d-grams:" % order)
+        following = f"\\{order + 1}-grams:" if order < len(declared) else "\\end\\"
+        body = _find_line(content, following.encode(), start)
+        if body < 0:
+            raise InputError(f"{path} has no {following} line. Was it cut short?")
+        # The counts size the tables, so a damaged one must not be believed.
+        if count * (2 * order + 2) > body - start:
+            raise InputError(f"{path} declares {count} {order}-grams, but holds fewer.")
+        sections.append(_Section(order, count, start, body))
+    return sections
+
+
+def _find_line(content: bytes, marker: bytes, position: int) -> int:
+    """Return where a marker next starts a line, after any indentation, or -1."""
+    while (position := content.find(marker, position)) >= 0:
+        before = content[max(0, position - 80) : position].rstrip(b" \t")
+        if not before or before.endswith(b"\n"):
+            break
+        position += 1
+    return position
+
+
+def _line_at(content: bytes, position: int) -> str:
+    start = content.rfind(b"\n", 0, position) + 1
+    line = content[start : start + 80].partition(b"\n")[0].decode(errors="replace")
+    number = content.count(b"\n", 0, start) + 1
+    return f"line {number}: {line!r}"

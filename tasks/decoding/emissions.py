@@ -1,0 +1,154 @@
+"""Emissions in the forms that people have them, as a list of checked utterances."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from shoal.cluster.errors import InputError, whole_number
+from shoal.tasks.decoding.arrays import StoredArray, list_arrays, locate_npy
+from shoal.tasks.decoding.compiler import read_only
+from shoal.tasks.decoding.frames_kernel import survey
+from shoal.tasks.decoding.labels import Alphabet
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Utterance:
+    """The first `frames` rows of a (frames, columns) array, in memory or in a file."""
+
+    id: Any
+    values: np.ndarray | StoredArray
+    frames: int
+
+    @property
+    def columns(self) -> int:
+        return self.values.shape[-1]
+
+    def __repr__(self) -> str:
+        return f"utterance {self.id!r}"
+
+    def load(self) -> tuple[np.ndarray, bool]:
+        """Return float32 frames without padding, and whether they are probabilities."""
+        values = self.values.read() if isinstance(self.values, StoredArray) else self.values
+        values = values.reshape(values.shape[-2:])[: self.frames]
+        with np.errstate(over="ignore"):
+            frames = read_only(np.require(values, np.float32, ["C", "A"]))
+        length, linear, bad = survey(frames)
+        if bad >= 0:
+            raise _bad_frame(self, frames, bad)
+        return frames[:length], linear
+
+
+def list_utterances(emissions: Any, lengths: Any = None) -> list[Utterance]:
+    """Name each utterance, and check its dimensions and type. Files are read only for headers."""
+    named = _named(emissions)
+    counts = Counter(name for name, _ in named)
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise InputError(f"Two utterances are named {repeated[0]!r}. Rename one.")
+    if lengths is None:
+        lengths = [None] * len(named)
+    elif isinstance(lengths, Mapping) or np.shape(lengths) != (len(named),):
+        raise InputError(f"lengths must list the frames of each of the {len(named)} utterances.")
+    else:
+        lengths = np.asarray(lengths).tolist()
+    return [_utterance(*pair, length) for pair, length in zip(named, lengths, strict=True)]
+
+
+def check_utterance(utterance: Utterance, alphabet: Alphabet) -> None:
+    """Refuse an utterance of the wrong width, or one in memory that holds NaN or +inf."""
+    if utterance.columns != len(alphabet.labels):
+        raise _wrong_width(utterance, alphabet)
+    values = utterance.values
+    if isinstance(values, np.ndarray) and not np.isfinite(values).all():
+        valid = (values < np.inf).all(axis=1)
+        if not valid.all():
+            raise _bad_frame(utterance, values, int(valid.argmin()))
+
+
+def _named(emissions: Any) -> list[tuple[Any, Any]]:
+    if isinstance(emissions, str | os.PathLike):
+        stored = list_arrays(emissions)
+        shape = stored[0][1].shape
+        if len(stored) > 1 or len(shape) != 3 or shape[0] == 1:
+            return list(stored)
+        emissions = stored[0][1].read()  # One array that is a whole batch.
+    if isinstance(emissions, Mapping):
+        return list(emissions.items())
+    if hasattr(emissions, "shape") and str(getattr(emissions, "dtype", "")) != "object":
+        batch = _as_array(emissions, "emissions")
+        if batch.ndim not in (2, 3):
+            raise InputError(
+                f"emissions has shape {batch.shape}, but must be (utterances, frames, labels), "
+                "or (frames, labels) for one utterance."
+            )
+        return list(enumerate(batch if batch.ndim == 3 else [batch]))
+    if not isinstance(emissions, Iterable) or isinstance(emissions, bytes | Set):
+        raise InputError(
+            "emissions must be a list or dict of arrays, a 3-d array, an .npz file or a folder "
+            f"of .npy files, not a {type(emissions).__name__}."
+        )
+    return list(enumerate(emissions))
+
+
+def _utterance(name: Any, values: Any, length: Any) -> Utterance:
+    subject = f"Utterance {name!r}"
+    if isinstance(values, str | os.PathLike):
+        values = locate_npy(values)
+    elif not isinstance(values, StoredArray):
+        values = _as_array(values, subject)
+    if values.dtype.kind not in "fiu":
+        raise InputError(f"{subject} must hold real numbers, not {values.dtype}.")
+    # A model that is called on one utterance returns a batch of one.
+    if len(values.shape) < 2 or values.shape[:-2] not in ((), (1,)):
+        raise InputError(f"{subject} has shape {values.shape}, but must be (frames, labels).")
+    frames = values.shape[-2]
+    if length is not None:
+        if whole_number(f"The length of utterance {name!r}", length) > frames:
+            raise InputError(f"{subject} has {frames} frames, but lengths gives it {length}.")
+        frames = length
+    if isinstance(values, np.ndarray):
+        values = values.reshape(values.shape[-2:])[:frames]
+    return Utterance(name, values, frames)
+
+
+def _as_array(values: Any, subject: str) -> np.ndarray:
+    if hasattr(values, "detach"):  # A PyTorch tensor may be on a GPU, or in a type NumPy lacks.
+        values = values.detach().cpu().float()
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError):
+        raise InputError(f"{subject} is not a rectangular array of numbers.") from None
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+
+def _bad_frame(utterance: Utterance, frames: np.ndarray, frame: int) -> InputError:
+    if np.isnan(frames[frame]).any():
+        problem = "holds NaN"
+    elif np.isposinf(frames[frame]).any():
+        problem = "holds +inf"
+    else:
+        problem = "gives every label a probability of zero"
+    return InputError(
+        f"Utterance {utterance.id!r} {problem} in frame {frame}. "
+        "Compute its emissions again, or leave it out."
+    )
+
+
+def _wrong_width(utterance: Utterance, alphabet: Alphabet) -> InputError:
+    shape, wanted = utterance.values.shape[-2:], len(alphabet.labels)
+    given = wanted - alphabet.blank_added
+    advice = "Are these the model's own labels?"
+    if alphabet.blank_added and utterance.columns == given:
+        advice = "No label is recognised as the blank: name it with blank."
+    elif utterance.columns == wanted + 1 and not alphabet.blank_added:
+        advice += f" If its last column is a blank that they lack, set blank to {wanted}."
+    if shape[0] in (wanted, given):
+        advice = "If it is (labels, frames), transpose it."
+    blank = " and a blank" if alphabet.blank_added else ""
+    return InputError(
+        f"Utterance {utterance.id!r} has shape {shape}, but {given} labels{blank} need "
+        f"(frames, {wanted}). {advice}"
+    )

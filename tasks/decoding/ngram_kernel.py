@@ -1,0 +1,77 @@
+"""A back-off n-gram model as flat arrays, and its look-ups.
+
+The *lexicon* is a trie over the words' UTF-8 bytes, and a word's id is its node there. A *context*
+is the id of an n-gram below the top order. Both number their empty sequence `ROOT`.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shoal.tasks.decoding.compiler import kernel
+
+ROOT, ABSENT = 0, -1
+
+#: A slot of an open-addressing table: (node, byte) to node, or (context, word) to context.
+EDGE = np.dtype([("source", "i4"), ("symbol", "i4"), ("target", "i4"), ("log10p", "f4")], True)
+#: `shorter` is the context's longest proper suffix that the model holds.
+CONTEXT = np.dtype([("backoff", "f4"), ("shorter", "i4")], True)
+
+# What KenLM gives an unknown word in a model that has no <unk>.
+_NO_SUCH_WORD = -100.0
+
+
+class Tables(NamedTuple):
+    """Everything that a kernel needs of a model."""
+
+    lexicon: np.ndarray
+    is_word: np.ndarray
+    ngrams: np.ndarray
+    contexts: np.ndarray
+    #: The context after <s>.
+    start: int
+    #: The ids of </s> and <unk>, or ABSENT.
+    end: int
+    unknown: int
+
+
+def edge_table(entries: int) -> np.ndarray:
+    """Return an empty table. A third of it stays free, which keeps probes short and finite."""
+    return np.full(4 * (entries * 3 // 2 + 1), ABSENT, np.int32).view(EDGE)
+
+
+@kernel
+def probe(table: Any, source: int, symbol: int) -> int:
+    """Return the slot of an edge, or the free one where it belongs, whose target is ABSENT."""
+    key = (np.uint64(source) << np.uint64(32)) + np.uint64(symbol)
+    key *= np.uint64(0x9E3779B97F4A7C15)
+    key = (key ^ (key >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+    slot = np.int64(((key >> np.uint64(32)) * np.uint64(len(table))) >> np.uint64(32))
+    while table[slot].target != ABSENT:
+        if table[slot].source == source and table[slot].symbol == symbol:
+            break
+        slot = slot + 1 if slot + 1 < len(table) else np.int64(0)
+    return slot  # type: ignore[return-value]
+
+
+@kernel
+def spell(lexicon: Any, node: int, text: np.ndarray, start: int, stop: int) -> int:
+    """Follow `text[start:stop]` from a node of the lexicon. ABSENT means no word starts so."""
+    while start < stop and node != ABSENT:
+        node = lexicon[probe(lexicon, node, np.int64(text[start]))].target
+        start += 1
+    return node
+
+
+@kernel
+def score_word(ngrams: Any, contexts: Any, context: int, word: int) -> tuple[float, int]:
+    """Return log10 P(word | context), and the context that follows."""
+    log10p = 0.0
+    while True:
+        edge = ngrams[probe(ngrams, context, word)]
+        if edge.target != ABSENT:
+            return log10p + edge.log10p, edge.target
+        if context == ROOT:
+            return log10p + _NO_SUCH_WORD, context
+        log10p += contexts[context].backoff
+        context = contexts[context].shorter

@@ -1,0 +1,116 @@
+import json
+
+import numpy as np
+import pytest
+
+from shoal import InputError
+from shoal.tasks import decoding
+from tests.tasks.decoding.oracles import spoken
+
+both_searches = pytest.mark.parametrize("beam_width", [1, 100])
+
+
+@both_searches
+@pytest.mark.parametrize(
+    ("columns", "labels", "blank"),
+    [
+        ("_AB", ["_", "A", "B"], None),
+        ("_AB", ["-", "A", "B"], None),
+        ("_AB", {"B": 2, "A": 1}, None),
+        ("_AB", {0: "<blk>", 1: "A", 2: "B"}, None),
+        ("A_B", ["A", "", "B"], None),
+        ("A_B", {"A": 0, "B": 2, "[PAD]": 1}, None),
+        ("A_B", ["A", "x", "B"], 1),
+        ("A_B", ["A", "x", "B"], "x"),
+        ("AB_", ["A", "B", "x"], -1),
+        ("AB_", ["A", "B"], None),
+        ("AB_", ["A", "B"], 2),
+        ("AB_", ["A", "B"], -1),
+        ("AB-_", ["A", "B", "-"], None),
+        ("pAB_", ["<pad>", "A", "B"], 3),
+    ],
+)
+def test_blank_anywhere(columns, labels, blank, beam_width, texts):
+    frames = spoken("A_AB", columns)
+    assert texts([frames], labels, blank=blank, beam_width=beam_width) == ["AAB"]
+
+
+@both_searches
+def test_explicit_blank_makes_pad_ordinary(beam_width, texts):
+    labels = ["<pad>", "A", "B"]
+    frames = spoken(["A", "B", "A", "<pad>"], labels)
+    assert texts([frames], labels, blank=2, beam_width=beam_width) == ["AA<pad>"]
+    assert texts([frames], labels, beam_width=beam_width) == ["ABA"]
+
+
+@both_searches
+@pytest.mark.parametrize(
+    "path",
+    [
+        "| THE | _ | C AT |",
+        "<s> THE <space> C <unk> AT </s>",
+        "▁THE ▁C AT",
+        "▁THE ▁ ▁C AT",
+        "▁THE ▁⁇▁ C AT",
+        "THE ▁ C AT",
+        "[CLS] THE C ##AT [SEP]",
+    ],
+)
+def test_words_are_separated_once(path, beam_width, texts):
+    labels = sorted({"_", *path.split()})
+    assert texts([spoken(path.split(), labels)], labels, beam_width=beam_width) == ["THE CAT"]
+
+
+def test_separator_can_be_given_and_a_space_outranks_a_bar(texts):
+    labels = ["_", "A", "/", "|"]
+    frames = spoken("A/A|A", labels)
+    assert texts([frames], labels) == ["A/A A"]
+    assert texts([frames], labels, separator="/") == ["A A|A"]
+    assert texts([frames], ["_", "A", " ", "|"]) == ["A A|A"]
+
+
+@pytest.mark.parametrize(
+    "piece", ["ĠTHE", "_THE", "THE</w>", "TH@@", "<0x41>", "THE▁", "▁A▁B", "A B"]
+)
+def test_other_word_pieces_are_refused(piece):
+    with pytest.raises(InputError, match=piece):
+        decoding.ctc([np.eye(3)], ["_", "A", piece])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_vocabulary_file(encoding, tmp_path, texts):
+    path = tmp_path / "vocab.json"
+    path.write_text(json.dumps({"é": 1, "<pad>": 0}, ensure_ascii=False), encoding=encoding)
+    assert texts([np.eye(2)], path) == ["é"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("A\nB\n", "as JSON"),
+        ("[" * 100_000, "as JSON"),
+        ("3", "must be a list"),
+        ("[]", "is empty"),
+        ("{}", "is empty"),
+        ('["_", 1]', "label 1 must be text"),
+        ('["<pad>", "|"]', "no label that is text"),
+        ('{"A": 0, "A": 1}', "'A' twice"),
+        ('{"A": 0, "B": 0}', "column 0 to both"),
+        ('{"<pad>": 0, "B": 2}', "no label for column 1"),
+        ('{"A": 0, "B": 9000000000}', "no label for column 1"),
+        ('{"eng": {"A": 0}}', "'eng' has"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_bad_vocabulary_names_the_file(content, message, tmp_path):
+    (tmp_path / "vocab.json").write_text(content)
+    with pytest.raises(InputError, match=rf"vocab\.json.*{message}"):
+        decoding.ctc([np.eye(2)], tmp_path / "vocab.json")
+
+
+@pytest.mark.parametrize(
+    "setting", [{"blank": 4}, {"blank": -4}, {"blank": "Z"}, {"separator": 3}, {"separator": 0}]
+)
+def test_bad_blank_or_separator(setting):
+    with pytest.raises(InputError, match=next(iter(setting))):
+        decoding.ctc([np.eye(3)], ["_", "A", "B"], **setting)
