@@ -1,0 +1,103 @@
+"""What a column's values look like, and how columns bear on one another."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shoal.tasks.linkage.columns import Column
+
+_SAMPLE_VALUES = 2_000
+_SAMPLE_ROWS = 100_000
+
+
+def spread(count: int, most: int) -> np.ndarray:
+    """Return up to `most` positions below `count`, the same on every call."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+
+
+def equal_pairs(codes: np.ndarray) -> int:
+    """Count the pairs of equal numbers."""
+    sizes = np.bincount(pd.factorize(codes)[0])
+    return int((sizes * (sizes - 1) // 2).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """A cleaned column, with measures of it that are taken on first use."""
+
+    name: Hashable
+    column: Column
+    #: Values that were made missing.
+    placeholders: tuple[str, ...] = ()
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        """The value numbers of a sample of records: the same records in every profile."""
+        pooled = self.column.pooled()
+        return pooled[spread(len(pooled), _SAMPLE_ROWS)]
+
+    @cached_property
+    def sample(self) -> pa.Array:
+        """The values of a smaller sample, with nulls."""
+        codes = self.codes[spread(len(self.codes), _SAMPLE_VALUES)]
+        return self.column.values.take(pa.array(codes, mask=codes < 0))
+
+    @cached_property
+    def filled(self) -> float:
+        """The share of records that have a value, in the table where it is lower."""
+        return min(float((side >= 0).sum()) / max(len(side), 1) for side in self.column[:2])
+
+    @cached_property
+    def length(self) -> float:
+        """The mean number of characters."""
+        return pc.mean(pc.utf8_length(self.sample)).as_py() or 0.0
+
+    @cached_property
+    def words(self) -> float:
+        """The mean number of words."""
+        return 1 + (pc.mean(pc.count_substring(self.sample, " ")).as_py() or 0.0)
+
+    @cached_property
+    def digits(self) -> float:
+        """The share of characters that are digits."""
+        digits = pc.mean(pc.count_substring_regex(self.sample, r"\d")).as_py() or 0.0
+        return digits / max(self.length, 1)
+
+    @cached_property
+    def mates(self) -> float:
+        """The mean number of other sampled records that share a record's value."""
+        present = self.codes[self.codes >= 0]
+        return 2 * equal_pairs(present) / max(len(present), 1)
+
+    @cached_property
+    def chance(self) -> float:
+        """The chance that two records with a value have the same one."""
+        return self.mates / max(int((self.codes >= 0).sum()) - 1, 1)
+
+    def predicts(self, other: "Profile") -> float:
+        """Say how far agreeing here brings agreement on `other`: 0 is chance, and 1 always."""
+        both = (self.codes >= 0) & (other.codes >= 0)
+        mine, theirs = self.codes[both].astype(np.int64), other.codes[both]
+        agreeing = equal_pairs(mine)
+        if not agreeing or other.chance == 1:
+            return 0.0
+        share = equal_pairs(mine * len(other.column.values) + theirs) / agreeing
+        return (share - other.chance) / (1 - other.chance)
+
+    def contains(self, other: "Profile") -> bool:
+        """Say whether the words of `other` usually stand in this column's longer value."""
+        if self.length <= other.length:
+            return False
+        inside = [
+            f" {part} " in f" {whole} "
+            for whole, part in zip(self.sample.to_pylist(), other.sample.to_pylist(), strict=True)
+            if whole and part
+        ]
+        return sum(inside) > 0.6 * len(inside)
