@@ -13,7 +13,7 @@ from shoal.cluster.errors import InputError
 from shoal.pipeline.data.tables import find_column
 from shoal.tasks.linkage.columns import Column, Tables
 from shoal.tasks.linkage.comparisons import Comparison, Exact, Numeric, String
-from shoal.tasks.linkage.profiles import Profile
+from shoal.tasks.linkage.profiles import Profile, spread
 
 #: With fewer records, constant, unique or dependent columns may be so by chance.
 _ENOUGH_RECORDS = 50
@@ -45,7 +45,7 @@ def choose_comparisons(
     if len(profiles) == 1 and profiles[0].digits > 0.4:  # Nothing else can confirm a near miss.
         only = profiles[0]
         return [Exact(only.name, clean="text", placeholders=only.placeholders)], left_out
-    return [_comparison(profile, tables) for profile in profiles], left_out
+    return [_comparison(profile, profiles, tables) for profile in profiles], left_out
 
 
 def _shared_columns(
@@ -124,8 +124,17 @@ def _repeats_others(profile: Profile, others: list[Profile], tables: Tables) -> 
     for other in others:
         if np.array_equal(profile.codes, other.codes) and profile.sample.equals(other.sample):
             return f"a copy of {other.name}"
+    if _is_handle(profile, tables):
+        return None
     parts = [str(other.name) for other in others if profile.contains(other)]
     return f"repeats {' and '.join(parts)}" if len(parts) > 1 else None
+
+
+def _is_handle(profile: Profile, tables: Tables) -> bool:
+    """Tell text that is written without spaces, such as e-mail addresses and user names."""
+    values = tables.series(profile.name)[0].dropna()
+    sample = [str(value).strip() for value in values.iloc[spread(len(values), 500)]]
+    return profile.digits < 0.4 and sum(" " in value for value in sample) < 0.1 * len(sample)
 
 
 def _follows_another(profile: Profile, others: list[Profile], tables: Tables) -> str | None:
@@ -145,7 +154,7 @@ def _follows_another(profile: Profile, others: list[Profile], tables: Tables) ->
     return None
 
 
-def _comparison(profile: Profile, tables: Tables) -> Comparison:
+def _comparison(profile: Profile, chosen: list[Profile], tables: Tables) -> Comparison:
     name, length = profile.name, profile.length
     if profile.digits > 0.5 and (numeric := _measurement(name, tables)):
         return numeric
@@ -153,6 +162,8 @@ def _comparison(profile: Profile, tables: Tables) -> Comparison:
     is_category = len(profile.column.values) <= 12 and tables.records >= _ENOUGH_RECORDS
     if length < (3.5 if profile.digits > 0.5 else 2) or is_category:
         return Exact(name, **text)
+    if _is_handle(profile, tables) and any(map(profile.borrows_from, chosen)):
+        return Exact(name, **text)  # Namesakes have similar e-mail addresses.
     if profile.digits > 0.4 and length < 25:
         slips = (1.5, 2.5) if length > 5.5 else (1.5,)  # A code or a date: one typing slip, or two.
         return String(name, cuts=[round(1 - slip / length, 2) for slip in slips], **text)

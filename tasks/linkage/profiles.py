@@ -1,6 +1,6 @@
 """What a column's values look like, and how columns bear on one another."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -95,9 +95,19 @@ class Profile:
         """Say whether the words of `other` usually stand in this column's longer value."""
         if self.length <= other.length:
             return False
-        inside = [
-            f" {part} " in f" {whole} "
-            for whole, part in zip(self.sample.to_pylist(), other.sample.to_pylist(), strict=True)
-            if whole and part
-        ]
-        return sum(inside) > 0.6 * len(inside)
+        return _share(self, other, lambda whole, part: f" {part} " in f" {whole} ") > 0.6
+
+    def borrows_from(self, other: "Profile") -> bool:
+        """Say whether a word of `other` often stands anywhere in this column's value."""
+
+        def borrows(whole: str, part: str) -> bool:
+            return any(len(word) > 2 and word in whole for word in part.split())
+
+        return self.length > other.length and _share(self, other, borrows) > 0.3
+
+
+def _share(first: Profile, second: Profile, holds: Callable[[str, str], bool]) -> float:
+    """Return the share of sampled records with both values for which something holds."""
+    values = zip(first.sample.to_pylist(), second.sample.to_pylist(), strict=True)
+    found = [holds(a, b) for a, b in values if a and b]
+    return sum(found) / max(len(found), 1)

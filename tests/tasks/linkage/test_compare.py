@@ -26,7 +26,7 @@ def scores(comparison, left, right):
 
 def mutated_strings(alphabet, count=600):
     """Return strings on both sides of one and two machine words, and edited copies of them."""
-    rng, letters = np.random.default_rng(0), list(alphabet)
+    rng, letters = np.random.default_rng(0), np.array(list(alphabet))
     left, right = [], []
     for length in rng.choice([1, 2, 3, 5, 9, 20, 63, 64, 65, 127, 128, 129, 300], count):
         text = list(rng.choice(letters, length))

@@ -155,6 +155,15 @@ def test_neighbours_are_not_learned_to_be_matches():
     assert f1(run(shops, comparisons=comparisons), truth) > 0.9
 
 
+def test_namesakes_are_not_joined_by_their_similar_email_addresses(people):
+    table, truth = people
+    rng = np.random.default_rng(0)
+    names = rng.choice(table["family"].dropna().unique()[:300], 1500)[truth]
+    numbers = rng.integers(9999, size=1500)[truth]
+    emails = [f"{name}{number}@example.org" for name, number in zip(names, numbers, strict=True)]
+    assert f1(run(table[["born", "phone"]].assign(name=names, email=emails)), truth) > 0.98
+
+
 def test_a_field_that_never_agrees_and_one_iteration(people):
     table = people[0].assign(never=range(len(people[0])))
     comparisons = [String("family"), String("phone"), Exact("never")]
