@@ -1,0 +1,118 @@
+"""Failures of items, as exceptions and as values."""
+
+import reprlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from shoal.cluster.errors import InputError
+from shoal.pipeline.isolation.packing import Fault, RemoteTraceback, summary
+
+__all__ = ["CheckpointError", "CrashError", "Failure", "InputError", "ItemError"]
+
+
+class CheckpointError(InputError):
+    """A checkpoint cannot be used: it is in use, or it was written by different work."""
+
+
+class CrashError(RuntimeError):
+    """An item ended the process that ran it."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Failure:
+    """Stands in a result for an item that failed, under `errors="collect"`.
+
+    Attributes
+    ----------
+    index : int
+        The item's position.
+    item
+        The item: a tuple for zipped iterables, a batch for `map_batches`, a key for a Dask task.
+    error : BaseException
+        What it raised; a `TimeoutError`, `MemoryError` or `RuntimeError` if its process ended.
+    traceback : str
+    output : str
+        The last lines that it printed, logged or warned, if it ran in a child process.
+    attempts : int
+    """
+
+    index: int
+    item: Any
+    error: BaseException
+    traceback: str
+    output: str = ""
+    attempts: int = 1
+    _replay: Callable[[], Any] | None = field(default=None, kw_only=True)
+
+    def replay(self) -> Any:
+        """Run the item again in this process, with the same seed, for a debugger."""
+        if self._replay is None:
+            raise RuntimeError("This failure has left the run that made it, so cannot be replayed.")
+        return self._replay()
+
+    def __repr__(self) -> str:
+        return f"<Failure of item {self.index} ({describe(self.item)}): {summary(self.error)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        fault = Fault(self.error, self.traceback, self.output)
+        return failure_of, (self.index, self.item, fault, self.attempts)
+
+
+def failure_of(
+    index: int, item: Any, fault: Fault, attempts: int = 1, replay: Callable[[], Any] | None = None
+) -> Failure:
+    return Failure(index, item, fault.error, fault.trace, fault.output, attempts, _replay=replay)
+
+
+class ItemError(Exception):
+    """An item failed. The original exception is the cause, and `failures` holds the details."""
+
+    def __init__(self, message: str, failures: tuple[Failure, ...] = ()) -> None:
+        super().__init__(message)
+        self.failures = failures
+
+    @property
+    def failure(self) -> Failure:
+        """The failure that the message names."""
+        return self.failures[0]
+
+    @property
+    def index(self) -> int:
+        return self.failure.index
+
+    @property
+    def item(self) -> Any:
+        return self.failure.item
+
+
+def item_error(where: str, failures: list[Failure], lead: str = "") -> ItemError:
+    """Name the first of `failures`. `where` is as "Item 3 of 'score'"."""
+    first = failures[0]
+    tries = f" {first.attempts} times" if first.attempts > 1 else ""
+    message = f"{lead}{where} ({describe(first.item)}) failed{tries}: {summary(first.error)}"
+    error = ItemError(message, tuple(failures))
+    error.__cause__ = first.error
+    if first.traceback and first.error.__traceback__ is None and first.error.__cause__ is None:
+        first.error.__cause__ = RemoteTraceback(first.traceback)
+    if first.output:
+        error.add_note(f"Its last output:\n{first.output.rstrip()}")
+    return error
+
+
+class _Brief(reprlib.Repr):
+    def repr_instance(self, x: Any, level: int) -> str:
+        shape = getattr(x, "shape", ())
+        if isinstance(shape, tuple) and shape:
+            return f"{type(x).__name__} of shape {shape}"
+        return " ".join(super().repr_instance(x, level).split())
+
+
+_brief = _Brief()
+_brief.maxstring = _brief.maxother = 200
+_brief.maxlevel = 3
+
+
+def describe(item: Any) -> str:
+    """Name an item in one short line."""
+    return _brief.repr(item)[:400]

@@ -1,0 +1,128 @@
+"""Putting a stage's results together: as a list, as one array or table, or as a reduction."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from shoal.cluster.errors import InputError
+from shoal.pipeline.graph.blas import single_threaded
+from shoal.pipeline.graph.nodes import NO_INITIAL, Stage
+from shoal.pipeline.graph.sources import is_a
+from shoal.pipeline.graph.tree import Tree
+
+
+class Piece(NamedTuple):
+    """Results of some units: a value for each position, or a reduction's subtrees over them."""
+
+    positions: Sequence[int]
+    values: list[Any]
+    nbytes: int = 0
+    folded: bool = False
+
+
+class Combiner:
+    """Takes pieces in any order, and gives the one result."""
+
+    def __init__(self, stage: Stage, dim: Any = None) -> None:
+        self._name, self._batched, self._initial = stage.name, bool(stage.batching), stage.initial
+        self._op, self._dim = stage.recipe.op, dim
+        self._tree = Tree(self._op) if self._op else None
+        self._pieces: list[Piece] = []
+
+    def add(self, piece: Piece) -> None:
+        if self._tree is None:
+            self._pieces.append(piece)
+            return
+        with single_threaded():
+            if piece.folded:
+                self._tree.add(piece.values)
+            else:
+                self._tree.add_leaves(piece.positions, piece.values)
+
+    def result(self) -> Any:
+        if self._tree is None or self._op is None:
+            values = in_position_order(self._pieces)
+            return concatenate(values, self._dim, self._name) if self._batched else values
+        has_initial = not (type(self._initial) is tuple and self._initial == NO_INITIAL)
+        if not self._tree.subtrees():
+            if has_initial:
+                return self._initial
+            raise InputError(
+                f"{self._name!r} has no items to reduce. Give reduce an initial value."
+            )
+        with single_threaded():
+            root = self._tree.root()
+            return self._op(copy.deepcopy(self._initial), root) if has_initial else root
+
+
+def in_position_order(pieces: Iterable[Piece]) -> list[Any]:
+    pieces = list(pieces)
+    values: list[Any] = [None] * sum(len(piece.positions) for piece in pieces)
+    for positions, part, _, _ in pieces:
+        if isinstance(positions, range):
+            values[positions.start : positions.stop] = part
+        else:
+            for position, value in zip(positions, part, strict=True):
+                values[position] = value
+    return values
+
+
+def concatenate(batches: list[Any], dim: Any, name: str) -> Any:
+    """Join batches' results by rows. Results without rows, such as numbers, stay a list."""
+    first = batches[0]
+    for number, batch in enumerate(batches):
+        if _has_rows(batch) != _has_rows(first) or (
+            _has_rows(first) and type(batch) is not type(first)
+        ):
+            raise InputError(
+                f"The results of {name!r} cannot be joined: batch 0 gave a "
+                f"{type(first).__name__}, and batch {number} a {type(batch).__name__}."
+            )
+    try:
+        return _join(batches, dim, name) if _has_rows(first) else batches
+    except InputError:
+        raise
+    except (ValueError, KeyError) as error:
+        raise InputError(f"The results of {name!r} cannot be joined: {error}") from error
+
+
+def _has_rows(value: Any) -> bool:
+    return (
+        isinstance(value, list | tuple | dict)
+        or (is_a(value, "numpy", "ndarray") and value.ndim > 0)
+        or is_a(value, "pandas", "DataFrame", "Series", "Index")
+        or is_a(value, "xarray", "DataArray", "Dataset")
+        or is_a(value, "scipy.sparse", "spmatrix", "sparray")
+    )
+
+
+def _join(batches: list[Any], dim: Any, name: str) -> Any:
+    first = batches[0]
+    if isinstance(first, list):
+        return [value for batch in batches for value in batch]
+    if isinstance(first, tuple):
+        fields = [concatenate(list(x), dim, name) for x in zip(*batches, strict=True)]
+        return getattr(first, "_make", tuple)(fields)
+    if isinstance(first, dict):
+        if any(batch.keys() != first.keys() for batch in batches):
+            raise ValueError("their keys differ. To merge them, use reduce.")
+        return {key: concatenate([batch[key] for batch in batches], dim, name) for key in first}
+    if is_a(first, "numpy", "ndarray"):
+        import numpy as np
+
+        return (np.ma if isinstance(first, np.ma.MaskedArray) else np).concatenate(batches)
+    if is_a(first, "pandas", "Index"):
+        return first.append(batches[1:])
+    if is_a(first, "pandas", "DataFrame", "Series"):
+        import pandas as pd
+
+        return pd.concat(batches)
+    if is_a(first, "xarray", "DataArray", "Dataset"):
+        import xarray as xr
+
+        dim = dim if dim is not None else next(iter(first.dims), "batch")
+        which: Any = "minimal" if dim in first.dims and isinstance(first, xr.Dataset) else "all"
+        return xr.concat(batches, dim, which, coords="different", compat="equals", join="outer")
+    import scipy.sparse
+
+    return scipy.sparse.vstack(batches, format="csr")

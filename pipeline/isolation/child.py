@@ -1,0 +1,108 @@
+"""The child process: it loads programs, and runs their items until its socket closes."""
+
+import faulthandler
+import mmap
+import os
+import signal
+import socket
+import sys
+from typing import Any, NoReturn
+
+from shoal.cluster.lifeline import hold_on
+from shoal.pipeline.isolation import nesting, relay
+from shoal.pipeline.isolation.packing import Fault, Packed
+from shoal.pipeline.isolation.parcel import Parcel
+from shoal.pipeline.isolation.protocol import (
+    BETWEEN_ITEMS,
+    BOARD_BYTES,
+    CURRENT,
+    Channel,
+    Finished,
+    Forget,
+    Load,
+    Program,
+    Request,
+    Said,
+)
+
+
+def main(connection: int, board_file: int, lifeline: int) -> None:
+    hold_on(lifeline)
+    nesting.in_child = True
+    for descriptor in (connection, board_file):
+        os.set_inheritable(descriptor, False)
+    channel = Channel(socket.socket(fileno=connection))
+    board: Any = memoryview(mmap.mmap(board_file, BOARD_BYTES)).cast("d")
+    _report_sudden_ends(board_file)
+
+    def say(kind: str, text: str, details: Any) -> None:
+        channel.send(Said(kind, text, int(board[CURRENT]), details))
+
+    stop_relaying = relay.intercept(say)
+    # A fork made by an item must neither write to the socket nor keep it open.
+    os.register_at_fork(after_in_child=stop_relaying)
+    os.register_at_fork(after_in_child=channel.socket.close)
+    programs: dict[str, Program] = {}
+    try:
+        while True:
+            _serve(*channel.receive(), programs, board, channel)
+    except (EOFError, ConnectionError):
+        stop_relaying()
+
+
+def _serve(
+    message: Request | Forget,
+    descriptors: list[int],
+    programs: dict[str, Program],
+    board: Any,
+    channel: Channel,
+) -> None:
+    if isinstance(message, Forget):
+        for program in message.programs:
+            programs.pop(program, None)
+        return
+    finished = Finished()
+    try:
+        if message.load:
+            programs[message.program] = _load(message.load, [Parcel(d) for d in descriptors])
+        board[CURRENT] = BETWEEN_ITEMS
+        programs[message.program].run(message.order, message.items, board, channel.send)
+    except BaseException as error:
+        finished = Finished(Fault.caught(error), loading=message.program not in programs)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    channel.send(finished)
+
+
+def _load(load: Load, parcels: list[Parcel]) -> Program:
+    load.surroundings.adopt()
+    for name in _inherited - load.environment.keys():
+        os.environ.pop(name, None)
+    os.environ.update(load.environment)
+    _inherited.update(load.environment)
+
+    def unpack(value: Packed | int) -> Any:
+        packed = parcels[value].packed() if isinstance(value, int) else value
+        return packed.load(writable=False)
+
+    shared = {name: unpack(value) for name, value in load.shared.items()}
+    program: Program = unpack(load.recipe).start(shared)
+    return program
+
+
+_inherited = set(os.environ)
+
+
+def _report_sudden_ends(board_file: int) -> None:
+    """Write the Python stack after the board on a crash, on `os._exit`, or when the host asks."""
+    os.lseek(board_file, BOARD_BYTES, os.SEEK_SET)
+    faulthandler.enable(board_file, all_threads=False)
+    faulthandler.register(signal.SIGUSR1, board_file, all_threads=False)
+    exit_at_once, pid = os._exit, os.getpid()
+
+    def report_and_exit(status: int) -> NoReturn:
+        if os.getpid() == pid:
+            faulthandler.dump_traceback(board_file, all_threads=False)
+        exit_at_once(status)
+
+    os._exit = report_and_exit

@@ -1,0 +1,155 @@
+"""Values as bytes, without copying large arrays, and exceptions that survive the trip."""
+
+import pickle
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, SupportsIndex
+
+import cloudpickle
+
+# Smaller buffers are cheaper to copy into the pickle than to keep track of.
+_OUT_OF_BAND_BYTES = 1 << 16
+
+
+class Packed:
+    """A pickled value: the pickle, then its large buffers. Workers pass it on unopened."""
+
+    __slots__ = ("segments",)
+
+    def __init__(self, *segments: Any) -> None:
+        self.segments = [memoryview(segment).cast("B") for segment in segments]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(segment.nbytes for segment in self.segments)
+
+    def load(self, *, writable: bool = True) -> Any:
+        stream, *buffers = self.segments
+        if writable:
+            opened: Sequence[Any] = [bytearray(b) if b.readonly else b for b in buffers]
+        else:
+            opened = [buffer.toreadonly() for buffer in buffers]
+        return pickle.loads(stream, buffers=opened)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        wrap = pickle.PickleBuffer if int(protocol) >= 5 else bytes
+        return Packed, tuple(
+            wrap(segment) if segment.nbytes >= _OUT_OF_BAND_BYTES else bytes(segment)
+            for segment in self.segments
+        )
+
+
+def pack(value: Any, dumps: Any = cloudpickle.dumps) -> Packed:
+    """Pickle a value. Its large arrays are referred to, so they must not change until it is sent."""
+    buffers = []
+
+    def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
+        view = buffer.raw()
+        if view.nbytes < _OUT_OF_BAND_BYTES:
+            return True
+        buffers.append(view)
+        return False
+
+    return Packed(dumps(value, protocol=5, buffer_callback=keep_in_band), *buffers)
+
+
+def opened(value: Any) -> Any:
+    """Return a value that may or may not have been packed."""
+    return value.load() if isinstance(value, Packed) else value
+
+
+class RemoteTraceback(Exception):
+    """Stands as the cause of an exception from another process, to show where it was raised."""
+
+    def __str__(self) -> str:
+        return f"\n{self.args[0].rstrip()}"
+
+
+class Fault:
+    """An exception as a value, with its traceback as text. Pickling it never fails."""
+
+    def __init__(self, error: BaseException | None, trace: str, output: str = "") -> None:
+        self._error, self.trace, self.output = error, trace, output
+        self._summary, self._pickled = "", b""
+
+    @classmethod
+    def caught(cls, error: BaseException) -> "Fault":
+        """Describe an exception, leaving out our own frames above the user's."""
+        frames = error.__traceback__
+        while frames and frames.tb_next and _is_ours(frames.tb_frame.f_globals):
+            frames = frames.tb_next
+        return cls(error, "".join(traceback.format_exception(type(error), error, frames)))
+
+    @property
+    def error(self) -> BaseException:
+        """The exception, unpickled only now, because that imports the user's modules."""
+        if self._error is None:
+            try:
+                error: BaseException = pickle.loads(self._pickled)
+            except Exception:
+                error = RuntimeError(self._summary)
+            error.__cause__ = RemoteTraceback(self.trace) if self.trace else None
+            self._error = error
+        return self._error
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._error is not None and not self._summary:
+            self._summary, self._pickled = summary(self._error), _pickle_error(self._error)
+        return {**self.__dict__, "_error": None}
+
+
+def summary(error: BaseException) -> str:
+    """Return an exception's type and message."""
+    message = _message(error)
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def _is_ours(frame_globals: dict[str, Any]) -> bool:
+    return str(frame_globals.get("__name__")).startswith("shoal.pipeline.")
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "(its message cannot be shown)"
+
+
+class _WithoutInit:
+    """Pickles as an exception built without its constructor, which may want other arguments."""
+
+    def __init__(self, *recipe: Any) -> None:
+        self.recipe = recipe
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _build_error, self.recipe
+
+
+def _build_error(kind: type[BaseException], args: tuple[Any, ...], state: dict[str, Any]) -> Any:
+    error = kind.__new__(kind)
+    error.args = args
+    error.__dict__.update(state)
+    return error
+
+
+def _pickle_error(error: BaseException) -> bytes:
+    """Return the first form that comes back with its type and message, or at least its type."""
+    state = {}
+    for name, value in vars(error).items():
+        with suppress(Exception):
+            cloudpickle.dumps(value)
+            state[name] = value
+    kind, message, fallback = type(error), _message(error), b""
+    for form in (
+        error,
+        _WithoutInit(kind, error.args, state),
+        _WithoutInit(kind, (message,), state),
+    ):
+        with suppress(Exception):
+            pickled: bytes = cloudpickle.dumps(form)
+            copy = pickle.loads(pickled)
+            if type(copy) is kind and _message(copy) == message:
+                return pickled
+            fallback = fallback or pickled
+    return fallback

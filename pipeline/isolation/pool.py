@@ -1,0 +1,119 @@
+"""This process's children. A thread borrows one for a chunk, so there is one for each busy thread."""
+
+import atexit
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from shoal.pipeline.isolation.process import Child
+from shoal.pipeline.isolation.protocol import Forget
+from shoal.pipeline.isolation.surroundings import Surroundings
+
+_IDLE_SECONDS = 300
+_EXIT_SECONDS = 2
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._reset()
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._idle: dict[Child, float] = {}
+        self._memory: dict[Child, int] = {}
+        self._live_programs: set[str] = set()
+        self._ended_programs: deque[str] = deque()
+        self._sweeper: threading.Thread | None = None
+
+    @contextmanager
+    def borrow(self, program: str, driver: Surroundings, *, fresh: bool) -> Iterator[Child]:
+        """Lend an idle child, or a new one. `fresh` asks for one that has run nothing."""
+        with self._lock:
+            self._live_programs.add(program)
+            child = self._take(program)
+        # One that imported a module which has since been edited would run the old code.
+        if child and (fresh or not child.alive or _is_outdated(child, driver)):
+            child.dismiss()
+            child.kill(_EXIT_SECONDS)
+            child = None
+        child = child or Child()
+        if program not in child.programs:
+            times = {name: changed for name, (_, changed) in driver.modules.items()}
+            child.module_times = times | child.module_times
+        try:
+            yield child
+        finally:
+            with self._lock:
+                self._memory.pop(child, None)
+                if not child.closed:
+                    self._idle[child] = time.monotonic()
+                    self._release_programs()
+                    if self._sweeper is None:
+                        self._sweeper = threading.Thread(target=self._sweep, daemon=True)
+                        self._sweeper.start()
+
+    def forget(self, program: str) -> None:
+        """Free a program and its inputs in every child. Safe to call from a finalizer."""
+        self._ended_programs.append(program)
+        if self._lock.acquire(blocking=False):  # Otherwise the sweeper sees to it.
+            try:
+                self._release_programs()
+            finally:
+                self._lock.release()
+
+    def out_of_memory(self, child: Child, limit: int) -> str:
+        """Say why `child` must end, if busy children near `limit` together and it is the largest."""
+        used = child.private_bytes()
+        with self._lock:
+            self._memory[child] = used
+            total, largest = sum(self._memory.values()), max(self._memory.values())
+        if total < 0.95 * limit or used < largest:
+            return ""
+        return (
+            f"out of memory: it held {used / 1e6:,.0f} MB, of {limit / 1e6:,.0f} MB for all items"
+        )
+
+    def end_idle(self, older_than: float = 0) -> None:
+        with self._lock:
+            now = time.monotonic()
+            ending = [child for child, since in self._idle.items() if now - since >= older_than]
+            for child in ending:
+                del self._idle[child]
+                child.dismiss()
+        for child in ending:
+            child.kill(now + _EXIT_SECONDS - time.monotonic())
+
+    def _take(self, program: str) -> Child | None:
+        if not self._idle:
+            return None
+        child = next((c for c in self._idle if program in c.programs), None) or [*self._idle][-1]
+        del self._idle[child]
+        return child
+
+    def _release_programs(self) -> None:
+        while self._ended_programs:
+            self._live_programs.discard(self._ended_programs.popleft())
+        for child in self._idle:
+            if ended := child.programs - self._live_programs:
+                child.programs -= ended
+                child.tell(Forget(list(ended)))
+
+    def _sweep(self) -> None:
+        while True:
+            time.sleep(1)
+            with self._lock:
+                self._release_programs()
+            self.end_idle(_IDLE_SECONDS)
+
+
+def _is_outdated(child: Child, driver: Surroundings) -> bool:
+    times = child.module_times
+    return any(times.get(name, now) != now for name, (_, now) in driver.modules.items())
+
+
+children = Pool()
+atexit.register(children.end_idle)
+os.register_at_fork(after_in_child=children._reset)

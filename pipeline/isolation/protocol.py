@@ -1,0 +1,103 @@
+"""What a host thread and its child process say to each other, and the socket that carries it."""
+
+import os
+import pickle
+import socket
+import struct
+import threading
+from collections.abc import Callable, MutableSequence, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from shoal.pipeline.isolation.packing import Fault, Packed, pack
+from shoal.pipeline.isolation.surroundings import Surroundings
+
+# The board is a few numbers in memory that both can see, so that a crash cannot lose them.
+CURRENT, STARTED, STOP = range(3)
+BOARD_BYTES = 64  # The child's crash report follows the board in the same file.
+#: Values of CURRENT other than an item's offset.
+LOADING, BETWEEN_ITEMS = -2, -1
+
+Board = MutableSequence[float]
+
+
+class Program(Protocol):
+    """Users' code, ready to run items."""
+
+    def run(self, order: Any, items: Any, board: Board, emit: Callable[[Any], None]) -> None: ...
+
+
+class Load(NamedTuple):
+    """How to make a program: `recipe.load().start(shared)`."""
+
+    recipe: Packed | int
+    #: Each value is packed, or is the position of a parcel among the descriptors sent.
+    shared: dict[str, Packed | int]
+    surroundings: Surroundings
+    environment: dict[str, str]
+
+
+class Request(NamedTuple):
+    program: str
+    load: Load | None
+    order: Any
+    items: Packed
+
+
+class Forget(NamedTuple):
+    programs: list[str]
+
+
+class Said(NamedTuple):
+    """Something that an item printed, logged or warned."""
+
+    kind: str  # "stdout", "stderr", "log" or "warning"
+    text: str
+    offset: int
+    details: Any = None
+
+
+class Finished(NamedTuple):
+    """Ends the reply to a request. A fault is the program's own, and no item's."""
+
+    fault: Fault | None = None
+    loading: bool = False
+
+
+class Channel:
+    """Messages over a Unix socket, with large buffers unpickled in place, and descriptors."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        self._sending = threading.RLock()
+
+    def send(self, message: Any, descriptors: Sequence[int] = ()) -> None:
+        stream, *buffers = segments = pack(message, pickle.dumps).segments
+        sizes = [segment.nbytes for segment in segments]
+        header = struct.pack(f"<II{len(sizes)}Q", len(sizes), len(descriptors), *sizes)
+        with self._sending:
+            self.socket.sendall(header + stream)
+            for buffer in buffers:
+                self.socket.sendall(buffer)
+            for descriptor in descriptors:
+                socket.send_fds(self.socket, [b"."], [descriptor])
+
+    def receive(self) -> tuple[Any, list[int]]:
+        """Return the next message and its descriptors, or raise EOFError."""
+        segment_count, descriptor_count = struct.unpack("<II", self._read(8))
+        sizes = struct.unpack(f"<{segment_count}Q", self._read(8 * segment_count))
+        stream, *buffers = [self._read(size) for size in sizes]
+        descriptors = []
+        for _ in range(descriptor_count):
+            descriptors += socket.recv_fds(self.socket, 1, 1)[1]
+            os.set_inheritable(descriptors[-1], False)
+        return pickle.loads(stream, buffers=buffers), descriptors
+
+    def _read(self, size: int) -> bytearray:
+        content = bytearray(size)
+        missing = memoryview(content)
+        while missing:
+            count = self.socket.recv_into(missing)
+            if not count:
+                raise EOFError
+            missing = missing[count:]
+        return content

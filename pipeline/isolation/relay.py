@@ -1,0 +1,108 @@
+"""Items' prints, logs and warnings: caught in the child, and repeated in the driver."""
+
+import io
+import logging
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any, TextIO
+
+from shoal.pipeline.isolation.protocol import Said
+
+Say = Callable[[str, str, Any], None]
+
+
+class _Lines(io.TextIOBase):
+    """Passes on each line as it ends, so that it outlives a crash in the next statement."""
+
+    encoding = "utf-8"
+
+    def __init__(self, kind: str, real: TextIO, say: Say) -> None:
+        self._kind, self._say, self._pending = kind, say, ""
+        self._lock = threading.RLock()
+        self.buffer, self.name, self._real = real.buffer, real.name, real
+
+    def write(self, text: str) -> int:
+        with self._lock:
+            self._pending += text
+            if "\n" in text or "\r" in text:
+                self.flush()
+        return len(text)
+
+    def flush(self) -> None:
+        with self._lock:
+            text, self._pending = self._pending, ""
+            if text:
+                self._say(self._kind, text, None)
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._real.fileno()
+
+    def reconfigure(self, **settings: Any) -> None:
+        self._real.reconfigure(**settings)  # type: ignore[attr-defined]
+
+
+class _Records(logging.Handler):
+    def __init__(self, say: Say) -> None:
+        super().__init__()
+        self._say = say
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            text = self.format(record)
+        except Exception:
+            self.handleError(record)
+            return
+        plain = {k: v for k, v in vars(record).items() if isinstance(v, str | int | float)}
+        self._say("log", text + "\n", {**plain, "msg": record.message, "args": None})
+
+
+def intercept(say: Say) -> Callable[[], None]:
+    """Send this process's Python-level output to `say`. Return a function that undoes that."""
+    handler, originals = _Records(say), (sys.stdout, sys.stderr, warnings.showwarning)
+
+    def show_warning(message: Any, category: Any, filename: str, lineno: int, *_: Any) -> None:
+        kinds = [(kind.__module__, kind.__qualname__) for kind in category.__mro__]
+        text = f"{filename}:{lineno}: {category.__name__}: {message}\n"
+        say("warning", text, (str(message), kinds, filename, lineno))
+
+    def undo() -> None:
+        sys.stdout, sys.stderr, warnings.showwarning = originals
+        logging.root.removeHandler(handler)
+
+    sys.stdout, sys.stderr = _Lines("stdout", sys.stdout, say), _Lines("stderr", sys.stderr, say)
+    warnings.showwarning = show_warning  # type: ignore[assignment]
+    logging.root.addHandler(handler)
+    return undo
+
+
+def repeat(said: Said, warned: dict[Any, Any]) -> None:
+    """Print, log or warn here what an item said elsewhere. `warned` holds back repeats."""
+    if said.kind == "log":
+        record = logging.makeLogRecord(said.details)
+        logger = logging.getLogger(record.name)
+        if logger.isEnabledFor(record.levelno):
+            logger.handle(record)
+    elif said.kind == "warning":
+        message, kinds, filename, lineno = said.details
+        try:
+            warnings.warn_explicit(message, _known_kind(kinds), filename, lineno, registry=warned)
+        except Warning:  # A filter made it an error, too late to fail the item.
+            sys.stderr.write(said.text)
+    else:
+        stream = sys.stdout if said.kind == "stdout" else sys.stderr
+        stream.write(said.text)
+        stream.flush()
+
+
+def _known_kind(kinds: list[tuple[str, str]]) -> type[Warning]:
+    """Return the warning's class, or the nearest of its bases that this process has loaded."""
+    for module, name in kinds:
+        kind = getattr(sys.modules.get(module), name, None)
+        if isinstance(kind, type) and issubclass(kind, Warning):
+            return kind
+    return UserWarning

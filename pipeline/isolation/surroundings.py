@@ -1,0 +1,90 @@
+"""The parts of the driver's state that users' code expects to find in any process."""
+
+import functools
+import logging
+import os
+import sys
+import warnings
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+_LIBRARY_FOLDERS = ("site-packages", "dist-packages")
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+
+
+@functools.cache
+def is_users_code(module_name: str, file: str | None) -> bool:
+    """Tell the user's own code from Python's, installed libraries' and ours."""
+    if module_name == "__main__":
+        return True
+    if file is None or module_name.partition(".")[0] == "shoal":
+        return False
+    in_library = any(f"{os.sep}{folder}{os.sep}" in file for folder in _LIBRARY_FOLDERS)
+    return not in_library and not file.startswith((_STANDARD_LIBRARY, "<frozen"))
+
+
+class Surroundings(NamedTuple):
+    python: str
+    path: list[str]
+    folder: str
+    #: The user's own loaded modules, each with its file and the time that last changed.
+    modules: dict[str, tuple[str, int]]
+    log_levels: dict[str, int]
+    warning_filters: list[tuple[Any, ...]]
+
+    @classmethod
+    def capture(cls) -> "Surroundings":
+        loggers = {"": logging.root, **logging.root.manager.loggerDict}
+        return cls(
+            sys.executable,
+            [os.path.abspath(entry) for entry in sys.path],
+            os.getcwd(),
+            _users_modules(),
+            {n: x.level for n, x in loggers.items() if isinstance(x, logging.Logger) and x.level},
+            # Another category would make each child import the library that defines it.
+            [entry for entry in warnings.filters if entry[2].__module__ == "builtins"],
+        )
+
+    def adopt(self) -> None:
+        """Make this process like the driver, as far as its machine allows."""
+        if self.python == sys.executable:
+            sys.path[:] = dict.fromkeys([*self.path, *sys.path])
+        else:  # Another environment keeps its own libraries first.
+            sys.path[:] = dict.fromkeys([*sys.path, *self.path])
+        with suppress(OSError):
+            os.chdir(self.folder)
+        sys.path_importer_cache.clear()  # Files may have been written since the last job.
+        _finder.files = {name: file for name, (file, _) in self.modules.items()}
+        if _finder not in sys.meta_path:
+            sys.meta_path.append(_finder)
+        for name, level in self.log_levels.items():
+            logging.getLogger(name).setLevel(level)
+        warnings.resetwarnings()
+        warnings.filters.extend(self.warning_filters)  # type: ignore[attr-defined]
+
+
+class _LastResortFinder:
+    """Finds modules that the driver loaded from a file that is not on its path."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, str] = {}
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        from importlib.util import spec_from_file_location
+
+        file = self.files.get(name)
+        return spec_from_file_location(name, file) if file and os.path.exists(file) else None
+
+
+_finder = _LastResortFinder()
+
+
+def _users_modules() -> dict[str, tuple[str, int]]:
+    modules = {}
+    for name, module in sys.modules.copy().items():
+        # Read from the namespace, because asking a lazy module for an attribute loads it.
+        with suppress(AttributeError, OSError):
+            file = object.__getattribute__(module, "__dict__").get("__file__")
+            if isinstance(file, str) and name != "__main__" and is_users_code(name, file):
+                modules[name] = (file, os.stat(file).st_mtime_ns)
+    return modules

@@ -1,0 +1,379 @@
+"""What the user holds: `map`, `map_batches` and `Job`."""
+
+import builtins
+import dataclasses
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from dask.base import DaskMethodsMixin, dont_optimize, unpack_collections
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
+from dask.utils import key_split
+
+from shoal.cluster.errors import InputError, whole_number
+from shoal.cluster.schedulers import DefaultGet
+from shoal.pipeline.errors import describe
+from shoal.pipeline.graph import static
+from shoal.pipeline.graph.blocks import has_blocks
+from shoal.pipeline.graph.chunks import checked_costs
+from shoal.pipeline.graph.execute import Recipe
+from shoal.pipeline.graph.nodes import (
+    NO_INITIAL,
+    Batching,
+    Described,
+    Foreign,
+    Node,
+    Stage,
+    Then,
+    name_of,
+)
+from shoal.pipeline.graph.sources import Batches, Items, as_column, batch_dimension, source_of
+from shoal.pipeline.run.handle import Run
+from shoal.pipeline.run.options import Options
+from shoal.pipeline.run.plan import Plan, plan
+
+Cost = Callable[..., float] | Iterable[float] | None
+
+
+class Job(Described, DaskMethodsMixin):
+    """What to compute. It is lazy and immutable, and is a Dask collection.
+
+    Jobs come from `map`, `map_batches` and the workloads.
+    """
+
+    def __init__(self, node: Node, facts: Mapping[str, Any] | None = None) -> None:
+        self._node, self._facts = node, dict(facts or {})
+        self._delayed: Delayed | None = None
+
+    @property
+    def name(self) -> str:
+        return self._node.name
+
+    def map(self, fn: Callable[[Any], Any]) -> "Job":
+        """Apply `fn` to each item's or batch's result, in the same task where that is possible."""
+        _check_callable("fn", fn)
+        stage = self._open_stage()
+        if stage is None:
+            return Job(map(fn, self)._node, self._facts)
+        return self._with_recipe(stage, stage.recipe._replace(steps=(*stage.recipe.steps, fn)))
+
+    def reduce(self, op: Callable[[Any, Any], Any], initial: Any = NO_INITIAL) -> "Job":
+        """Combine the items' or batches' results in pairs, keeping their order.
+
+        The pairs follow one tree over the positions, so a float sum is the same on any scheduler.
+        `initial` is combined with the total once, and is the result if there are no items.
+        """
+        _check_callable("op", op)
+        stage = self._open_stage()
+        if stage is None:
+            return Job(map(_unchanged, self, name=self.name)._node, self._facts).reduce(op, initial)
+        return self._with_recipe(stage, stage.recipe._replace(op=op), initial=initial)
+
+    def then(self, fn: Callable[[Any], Any]) -> "Job":
+        """Apply `fn` to the whole result, on the driver. If it returns a job, that runs next."""
+        _check_callable("fn", fn)
+        return Job(Then(name=self.name, fn=fn, inputs=(self._node,)), self._facts)
+
+    def with_facts(self, **facts: Any) -> "Job":
+        """Return this job with facts for its plan to show, such as how many pairs it compares."""
+        return Job(self._node, self._facts | facts)
+
+    def plan(self, *, checkpoint: str | os.PathLike[str] | None = None) -> Plan:
+        """Say what would run: units, chunks, imbalance, shared bytes, and work already saved."""
+        return plan(self._node, self._facts, checkpoint)
+
+    def compute(self, **options: Any) -> Any:
+        """Run the job, and return its result.
+
+        Parameters
+        ----------
+        scheduler
+            Any target of `connect`, for this run alone. By default Dask's current scheduler, or
+            else "processes".
+        checkpoint : path
+            A folder in which results are saved as they arrive, and from which a rerun resumes.
+        stale : "raise", "keep" or "redo"
+            What to do if the checkpoint was written by another function or other shared inputs.
+        errors : "raise" or "collect"
+            Raise an `ItemError` at the first failure, or put a `Failure` in the item's place.
+        max_failures : int
+            Collect up to this many failures, and raise at the next.
+        retries : int
+            How often to try a failed item again, after pauses that double.
+        timeout : float
+            Seconds for each item.
+        progress : bool
+            By default, progress is shown once the run has lasted a moment.
+        """
+        return Run(self._node, Options.checked(options), in_background=False)._finish_here()
+
+    def submit(self, **options: Any) -> Run:
+        """Start the job with the options of `compute`, and return its `Run` at once."""
+        return Run(self._node, Options.checked(options))
+
+    def to_delayed(self) -> Delayed:
+        """Return the job's whole result as a `Delayed`."""
+        if self._delayed is None:
+            key, graph = static.result_key(self._node), static.build(self._node)
+            self._delayed = Delayed(key, HighLevelGraph.from_collections(key, graph))
+        return self._delayed
+
+    def to_dask_array(self, meta: Any = None) -> Any:
+        """Return a `map_batches` job as a Dask array, with a block for each batch.
+
+        `meta` is an array with the result's dtype and row shape. The first batch is computed to
+        find them if it is not given. Each batch must give as many rows as it takes.
+        """
+        from shoal.pipeline.graph.collections import to_array
+
+        return to_array(self._node, meta)
+
+    def to_dask_dataframe(self, meta: Any = None) -> Any:
+        """Return a `map_batches` job as a Dask frame, with a partition for each batch.
+
+        `meta` is an empty frame or series like the result. The first batch is computed to find it
+        if it is not given.
+        """
+        from shoal.pipeline.graph.collections import to_frame
+
+        return to_frame(self._node, meta)
+
+    def __repr__(self) -> str:
+        return f"<Job {self.name!r}>"
+
+    def __iter__(self) -> Any:
+        raise TypeError("A Job is lazy. Iterate over job.submit(), or call job.compute().")
+
+    def _open_stage(self) -> Stage | None:
+        """Return the last stage, if a step can still be fused with it."""
+        node = self._node
+        return node if isinstance(node, Stage) and node.recipe.op is None else None
+
+    def _with_recipe(self, stage: Stage, recipe: Recipe, **changes: Any) -> "Job":
+        return Job(dataclasses.replace(stage, recipe=recipe, **changes), self._facts)
+
+    def __dask_graph__(self) -> Any:
+        return self.to_delayed().__dask_graph__()
+
+    def __dask_keys__(self) -> list[Any]:
+        return [static.result_key(self._node)]
+
+    def __dask_layers__(self) -> tuple[str, ...]:
+        return (static.result_key(self._node),)
+
+    def __dask_tokenize__(self) -> str:
+        return self._node.id
+
+    def __dask_postcompute__(self) -> tuple[Any, tuple[()]]:
+        return operator.itemgetter(0), ()
+
+    def __dask_postpersist__(self) -> tuple[Any, tuple[()]]:
+        return self._rebuild, ()
+
+    def _rebuild(self, graph: Any, *, rename: Any = None) -> "Job":
+        rebuild, arguments = self.to_delayed().__dask_postpersist__()
+        (node,) = _as_nodes([rebuild(graph, *arguments, rename=rename)], self.name)
+        return Job(node, self._facts)
+
+    __dask_scheduler__ = DefaultGet()
+    __dask_optimize__ = staticmethod(dont_optimize)
+
+
+def map(
+    fn: Callable[..., Any],
+    *items: Any,
+    shared: Mapping[str, Any] | None = None,
+    setup: Callable[[], Mapping[str, Any] | None] | None = None,
+    cost: Cost = None,
+    seed: int | None = None,
+    key: Callable[..., Any] | None = None,
+    name: str | None = None,
+    releases_gil: bool = False,
+) -> Job:
+    """Describe `[fn(item, **shared) for item in items]`.
+
+    Parameters
+    ----------
+    fn
+    *items
+        Iterables, zipped as by the built-in `map`: a generator, a `Job` or a `Delayed` too.
+    shared
+        Keyword arguments for every call, sent once, and read-only. A value may be a `Job` or any
+        Dask collection.
+    setup
+        Runs once in each process, and returns more keyword arguments, such as a loaded model.
+    cost
+        Each item's relative time, as a sequence or a function of the item. The dearest run first.
+    seed
+        If given, `fn` also gets `rng`, a NumPy generator that depends only on the seed and the
+        item's position.
+    key
+        A function of the item, on whose value the generator depends in place of the position.
+    name
+        Shown in progress, errors and the dashboard. By default, the function's.
+    releases_gil
+        Run `fn` on Dask's threads, not in child processes. For compiled code that cannot crash.
+
+    Examples
+    --------
+    >>> map(pow, [2, 3], [5, 2]).compute(scheduler="sync")
+    [32, 9]
+    """
+    if not items:
+        raise InputError("map needs at least one iterable of items after the function.")
+    recipe = _recipe(fn, setup, seed, key, spread=len(items) > 1)
+    columns = [_listed_delayeds(x) if isinstance(x, list | tuple) else x for x in items]
+    inputs = [x if _is_lazy(x) else as_column(x) for x in columns]
+    return _job(recipe, inputs, shared, cost, name, releases_gil, None)
+
+
+def map_batches(
+    fn: Callable[..., Any],
+    data: Any,
+    *,
+    batch_size: int | None = None,
+    dim: Any = None,
+    shared: Mapping[str, Any] | None = None,
+    setup: Callable[[], Mapping[str, Any] | None] | None = None,
+    cost: Cost = None,
+    seed: int | None = None,
+    key: Callable[..., Any] | None = None,
+    name: str | None = None,
+    releases_gil: bool = False,
+) -> Job:
+    """Describe `fn(batch, **shared)` over row slices of `data`, with the results concatenated.
+
+    Parameters
+    ----------
+    fn
+    data
+        A list, array, sparse matrix, pandas or xarray object, or a `Job` or `Delayed` that gives
+        one. Dask arrays, Dask frames and chunked xarray objects are taken by their own blocks.
+    batch_size
+        Rows in a batch of data in memory. By default, a power of two that gives 32 to 64 batches.
+    dim
+        The dimension along which to cut an xarray object.
+    cost
+        A number for each row, or a function of a batch.
+    shared, setup, seed, key, name, releases_gil
+        As for `map`, with a batch in place of an item.
+
+    Examples
+    --------
+    >>> map_batches(sorted, [3, 1, 2, 0], batch_size=2).compute(scheduler="sync")
+    [1, 3, 0, 2]
+    """
+    size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
+    recipe = _recipe(fn, setup, seed, key, spread=False)
+    return _job(recipe, [data], shared, cost, name, releases_gil, Batching(size, dim))
+
+
+def submit(*collections: Any, **options: Any) -> Run:
+    """Start any Dask collections, such as a `dask.delayed` graph, with the options of `compute`.
+
+    The run's result is the one collection's, or a tuple for several. Lists and dicts of
+    collections keep their form.
+    """
+    if len(collections) == 1 and isinstance(collections[0], Job):
+        return collections[0].submit(**options)
+    if all(builtins.map(_is_lazy, collections)):
+        found, repack = list(collections), tuple
+    else:
+        found, repack = unpack_collections(*collections)
+    if not found:
+        raise InputError("submit needs a Dask collection, such as dask.delayed(f)(x), or a Job.")
+    name = (
+        found[0].name
+        if isinstance(found[0], Job)
+        else key_split(next(iter(found[0].__dask_keys__())))
+    )
+    gather = partial(_repacked, repack, len(collections) == 1)
+    node = Then(name=name, fn=gather, inputs=tuple(_as_nodes(found, name)))
+    return Run(node, Options.checked(options))
+
+
+def _job(
+    recipe: Recipe,
+    inputs: list[Any],
+    shared: Mapping[str, Any] | None,
+    cost: Cost,
+    name: str | None,
+    releases_gil: bool,
+    batching: Batching | None,
+) -> Job:
+    name, shared = str(name or name_of(recipe.fn)), {} if shared is None else shared
+    if not isinstance(shared, Mapping) or not all(isinstance(label, str) for label in shared):
+        raise InputError(f"shared must be a dict of keyword arguments, not {describe(shared)}.")
+    if recipe.seed is not None and "rng" in shared:
+        raise InputError("With a seed, the function gets its own `rng`. Take it out of shared.")
+    by_blocks = batching is not None and has_blocks(inputs[0])
+    # Together, so that Dask collections with common ancestors compute them once.
+    values = _as_nodes([*([] if by_blocks else inputs), *shared.values()], name)
+    stage = Stage(
+        name=name,
+        recipe=recipe,
+        inputs=tuple(inputs if by_blocks else values[: len(inputs)]),
+        shared=dict(zip(shared, values[len(values) - len(shared) :], strict=True)),
+        cost=cost if cost is None or callable(cost) else checked_costs(cost),
+        batching=batching,
+        releases_gil=bool(releases_gil),
+    )
+    if batching and by_blocks and _is_lazy(inputs[0]):
+        batch_dimension(inputs[0], batching.dim)
+    elif not any(isinstance(value, Node) for value in stage.inputs):
+        source = source_of(stage, stage.inputs)
+        if isinstance(stage.cost, list) and isinstance(source, Items | Batches):
+            source.costs(stage, [])  # Checks that there are as many as there should be.
+    return Job(stage)
+
+
+def _recipe(fn: Any, setup: Any, seed: Any, key: Any, spread: bool) -> Recipe:
+    _check_callable("fn", fn)
+    for role, function in (("setup", setup), ("key", key)):
+        if function is not None:
+            _check_callable(role, function)
+    seed = None if seed is None else whole_number("seed", seed)
+    return Recipe(fn, setup=setup, seed=seed, key=key, spread=spread)
+
+
+def _check_callable(role: str, function: Any) -> None:
+    if not callable(function):
+        raise InputError(f"{role} must be a function, not {describe(function)}.")
+
+
+def _is_lazy(value: Any) -> bool:
+    if isinstance(value, Job | Delayed):
+        return True
+    return hasattr(type(value), "__dask_graph__") and value.__dask_graph__() is not None
+
+
+def _listed_delayeds(items: Any) -> Any:
+    """Turn a list of `Delayed` objects into one, whose result is the list of theirs."""
+    if not items or not isinstance(items[0], Delayed):
+        return items
+    return Job(Then(name="items", fn=_as_list, inputs=tuple(_as_nodes(list(items), "items"))))
+
+
+def _as_nodes(values: list[Any], name: str) -> list[Any]:
+    """Put a node in place of each job or Dask collection among `values`."""
+    places = [n for n, value in enumerate(values) if _is_lazy(value) and not isinstance(value, Job)]
+    foreign = Foreign(name=name, collections=tuple(values[n] for n in places))
+    nodes = [value._node if isinstance(value, Job) else value for value in values]
+    for number, place in enumerate(places):
+        nodes[place] = Then(name=name, fn=operator.itemgetter(number), inputs=(foreign,))
+    return nodes
+
+
+def _repacked(repack: Callable[[Any], tuple[Any, ...]], single: bool, *results: Any) -> Any:
+    return repack(results)[0] if single else repack(results)
+
+
+def _as_list(*values: Any) -> list[Any]:
+    return list(values)
+
+
+def _unchanged(value: Any) -> Any:
+    return value

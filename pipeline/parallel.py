@@ -1,0 +1,266 @@
+"""joblib's `Parallel` and `delayed`, so that moving over is a changed import."""
+
+import ast
+import functools
+import multiprocessing
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sized
+from itertools import chain, islice
+from typing import Any, NamedTuple, Self
+
+from dask.utils import parse_bytes
+
+from shoal.cluster import machine
+from shoal.cluster.connection import is_connected
+from shoal.cluster.errors import InputError, whole_number
+from shoal.cluster.schedulers import LocalScheduler
+from shoal.pipeline import job
+from shoal.pipeline.errors import ItemError, describe
+from shoal.pipeline.graph.box import size_of
+from shoal.pipeline.graph.nodes import name_of
+from shoal.pipeline.run.handle import Run
+from shoal.pipeline.run.options import Limits, Options
+
+_BACKENDS = {
+    "loky": "processes",
+    "multiprocessing": "processes",
+    "threading": "threads",
+    "sequential": "sync",
+    "dask": None,
+}
+
+
+def delayed(function: Callable[..., Any]) -> Callable[..., tuple[Any, ...]]:
+    """Capture a call's arguments for `Parallel`, as `joblib.delayed` does."""
+
+    @functools.wraps(function)
+    def capture(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        return function, args, kwargs
+
+    return capture
+
+
+class Parallel:
+    """Run `delayed` calls as `joblib.Parallel` does, raising what a failed call raised.
+
+    Parameters
+    ----------
+    n_jobs
+        Calls at once: -1 for every core, -2 for all but one. Inside `shoal.connect`, the calls run
+        there, unless `n_jobs` is 1.
+    backend, prefer, require, return_as, verbose, timeout, pre_dispatch, batch_size
+        As in joblib. `batch_size` is the most calls in a chunk.
+    max_nbytes
+        An argument of this size that the first two calls share is sent once, and is read-only.
+    temp_folder, mmap_mode
+        Accepted, and not needed: shared arguments are in no folder.
+    **options
+        Those of `Job.compute`, such as `checkpoint` and `errors`.
+
+    Examples
+    --------
+    >>> Parallel(n_jobs=1)(delayed(pow)(base, 2) for base in range(4))
+    [0, 1, 4, 9]
+    """
+
+    def __init__(
+        self,
+        n_jobs: int | None = None,
+        backend: str | None = None,
+        return_as: str = "list",
+        verbose: int = 0,
+        timeout: float | None = None,
+        pre_dispatch: int | str = "2 * n_jobs",
+        batch_size: int | str = "auto",
+        temp_folder: Any = None,
+        max_nbytes: int | str | None = "1M",
+        mmap_mode: str | None = "r",
+        prefer: str | None = None,
+        require: str | None = None,
+        **options: Any,
+    ) -> None:
+        _choose("backend", backend, [None, *_BACKENDS])
+        _choose("return_as", return_as, ["list", "generator", "generator_unordered"])
+        _choose("prefer", prefer, [None, "processes", "threads"])
+        _choose("require", require, [None, "sharedmem"])
+        if require and backend not in (None, "threading", "sequential"):
+            raise InputError(
+                f'require="sharedmem" needs threads, which backend={backend!r} is not.'
+            )
+        self.n_jobs, self._workers, self._return_as = n_jobs, _count_workers(n_jobs), return_as
+        self._backend, self._prefer, self._require = backend, prefer, require
+        self._share_from = float("inf") if max_nbytes is None else parse_bytes(max_nbytes)
+        self._chunk_units = (
+            None if batch_size == "auto" else whole_number("batch_size", batch_size, 1)
+        )
+        self._pre_dispatch = pre_dispatch
+        self._options = {"progress": bool(verbose), "timeout": timeout, **options}
+        self._checked_options()
+
+    def __call__(self, calls: Iterable[tuple[Any, ...]]) -> Any:
+        options, remaining = self._checked_options(), iter(calls)
+        first = [_checked_call(call) for call in islice(remaining, 2)]
+        in_this_process = getattr(options.scheduler, "kind", None) in ("sync", "threads")
+        shared = (
+            {}
+            if not first
+            else _common(first, float("inf") if in_this_process else self._share_from)
+        )
+        items: Any = map(_Stripper(shared), chain(first, remaining))
+        items = list(items) if isinstance(calls, Sized) else items
+        name = name_of(first[0][0]) if first else "parallel"
+        node = job.map(_call, items, shared=shared, name=name)._node
+        if self._return_as == "list":
+            try:
+                return Run(node, options, in_background=False)._finish_here()
+            except ItemError as error:
+                raise _original(error) from _original(error).__cause__
+        run = Run(node, options)
+        unordered = self._return_as == "generator_unordered"
+        return _results(
+            run, map(operator.itemgetter(1), run.as_completed()) if unordered else iter(run)
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Child processes are kept between calls in any case."""
+
+    def __repr__(self) -> str:
+        return f"Parallel(n_jobs={self.n_jobs})"
+
+    def _checked_options(self) -> Options:
+        scheduler = self._options.get("scheduler") or self._scheduler()
+        limits = Limits(self._chunk_units, _count_ahead(self._pre_dispatch, self._workers))
+        return Options.checked({**self._options, "scheduler": scheduler}, limits)
+
+    def _scheduler(self) -> LocalScheduler | None:
+        """Choose as joblib would, or return None for Dask's current scheduler."""
+        kind = _BACKENDS[self._backend] if self._backend else self._prefer or "processes"
+        if self._require:
+            kind = "sync" if kind == "sync" else "threads"
+        elif kind is None or (is_connected() and self._backend is None and self.n_jobs != 1):
+            return None
+        elif self._options["timeout"] and self._backend is None:
+            return LocalScheduler("processes", self._workers)  # Only a process can be stopped.
+        if kind == "sync" or (self._workers == 1 and not self._options["timeout"]):
+            return LocalScheduler("sync", 1)
+        return LocalScheduler(kind, self._workers)
+
+
+class _Common(NamedTuple):
+    """Stands in a call for a value that is sent once."""
+
+    name: str
+
+
+class _Stripper:
+    """Turns a call into an item: its arguments, then a `_Rest`, without the common values."""
+
+    def __init__(self, shared: dict[str, Any]) -> None:
+        self._places = {id(value): _Common(name) for name, value in shared.items()}
+
+    def __call__(self, call: Any) -> tuple[Any, ...]:
+        function, args, kwargs = _checked_call(call)
+        find = self._places.get
+        if len(self._places) > 1:
+            args = [find(id(value), value) for value in args]
+            kwargs = {name: find(id(value), value) for name, value in kwargs.items()}
+        place = find(id(function), function)
+        if kwargs or place is function:
+            return (*args, _Rest(place, kwargs))
+        return tuple(args)
+
+
+class _Rest(NamedTuple):
+    """The function and keywords of a call, if it is not just the first call's function."""
+
+    function: Any
+    kwargs: dict[str, Any]
+
+
+def _call(item: tuple[Any, ...], /, function: Any = None, **shared: Any) -> Any:
+    kwargs: dict[str, Any] = {}
+    if item and type(item[-1]) is _Rest:
+        item, (own, kwargs) = item[:-1], item[-1]
+        function = function if type(own) is _Common else own
+    if shared:
+        item = tuple(shared[x.name] if type(x) is _Common else x for x in item)
+        kwargs = {k: shared[x.name] if type(x) is _Common else x for k, x in kwargs.items()}
+    return function(*item, **kwargs)
+
+
+def _common(first: list[tuple[Any, ...]], least_bytes: float) -> dict[str, Any]:
+    """Return the first call's function, and the large arguments that the first two both have."""
+    shared = {"function": first[0][0]}
+    if len(first) == 2:
+        mine, theirs = ([*args, *kwargs.values()] for _, args, kwargs in first)
+        for number, value in enumerate(mine):
+            if any(value is other for other in theirs) and size_of(value) >= least_bytes:
+                shared[f"argument_{number}"] = value
+    return shared
+
+
+def _checked_call(call: Any) -> tuple[Any, ...]:
+    if type(call) is not tuple or len(call) != 3 or not callable(call[0]):
+        raise InputError(f"Parallel takes delayed(function)(arguments), not {describe(call)}.")
+    return call
+
+
+def _results(run: Run, values: Iterator[Any]) -> Iterator[Any]:
+    with run:  # As in joblib, closing the generator ends the work.
+        try:
+            yield from values
+        except ItemError as error:
+            raise _original(error) from _original(error).__cause__
+
+
+class _CallTimeout(TimeoutError, multiprocessing.TimeoutError):
+    """Also the error that joblib's users catch."""
+
+
+def _original(error: ItemError) -> BaseException:
+    original = error.failure.error
+    if type(original) is TimeoutError and "after the timeout" in str(original):
+        return _CallTimeout(str(error))
+    if str(error) not in getattr(original, "__notes__", []):
+        original.add_note(str(error))
+    return original
+
+
+def _choose(name: str, value: Any, allowed: list[Any]) -> None:
+    if value not in allowed:
+        raise InputError(f"{name} must be one of {allowed}, not {value!r}.")
+
+
+def _count_workers(n_jobs: Any) -> int:
+    if n_jobs is None:
+        return 1
+    if isinstance(n_jobs, bool) or not hasattr(n_jobs, "__int__") or not int(n_jobs):
+        raise InputError(f"n_jobs must be a whole number other than 0, not {n_jobs!r}.")
+    return int(n_jobs) if n_jobs > 0 else max(1, machine.cores() + 1 + int(n_jobs))
+
+
+_ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
+_ARITHMETIC |= {ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv}
+
+
+def _count_ahead(pre_dispatch: Any, workers: int) -> int | None:
+    """Read `pre_dispatch`. None leaves it to the run loop, whose default is joblib's."""
+    if not isinstance(pre_dispatch, str):
+        return whole_number("pre_dispatch", pre_dispatch, 1)
+    if pre_dispatch.replace(" ", "") in ("all", "2*n_jobs"):
+        return None
+
+    def value(node: Any) -> Any:
+        if isinstance(node, ast.BinOp):
+            return _ARITHMETIC[type(node.op)](value(node.left), value(node.right))
+        return workers if getattr(node, "id", None) == "n_jobs" else float(node.value)
+
+    try:
+        return max(1, int(value(ast.parse(pre_dispatch, mode="eval").body)))
+    except (SyntaxError, KeyError, AttributeError, TypeError, ValueError, ArithmeticError):
+        raise InputError(
+            f"pre_dispatch must be like 4, '3 * n_jobs' or 'all', not {pre_dispatch!r}."
+        ) from None

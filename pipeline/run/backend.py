@@ -1,0 +1,151 @@
+"""The loop's view of a scheduler, and the adapter for Dask's local ones."""
+
+import queue
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+import dask.local
+from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.typing import Key
+
+from shoal.cluster.schedulers import LocalScheduler, fulfil
+from shoal.pipeline.graph.execute import Order
+from shoal.pipeline.graph.sources import private
+from shoal.pipeline.graph.structure import Graph
+from shoal.pipeline.graph.work import Outcome, Site, Work, run_chunk
+from shoal.pipeline.run.errands import Errands
+
+Inbox = queue.SimpleQueue[Any]
+
+
+class Block(NamedTuple):
+    """A chunk's one unit, as the result of `key` in the user's own graph."""
+
+    key: Key
+    tasks: Graph
+    #: What `Backend.hold` gave for the keys that `tasks` read but do not hold.
+    inputs: dict[Key, Any]
+
+
+class WorkerLost(Exception):
+    """Dask gave up on a task, because the workers that ran it died."""
+
+
+class Backend(ABC):
+    """Runs the tasks that the loop lets in. What tasks tell their site arrives in the inbox."""
+
+    #: Whether users' code can run in child processes, and whether tasks leave this process.
+    isolates: bool
+    remote: bool
+    #: How many units can run at once, and how many chunks to keep in flight for that.
+    workers: int
+    window: int
+    #: The length of a chunk that makes this scheduler's overhead negligible.
+    chunk_seconds: float
+
+    @abstractmethod
+    def submit(
+        self, key: Key, work: Work, order: Order, items: Any, isolate: bool
+    ) -> Future[Outcome]:
+        """Start a chunk. `items` is a sequence, packed or not, or a `Block`."""
+
+    @abstractmethod
+    def hold(self, graph: Graph, keys: list[Key], held: dict[Key, Any]) -> list[Any]:
+        """Compute keys that several blocks read. Each result lasts while its handle is kept."""
+
+    @abstractmethod
+    def compute(self, graph: Graph, keys: list[Key], annotations: dict[str, Any]) -> Future[Any]:
+        """Start a whole graph."""
+
+    @abstractmethod
+    def site(self) -> Any:
+        """Return a site for a task, or something picklable that finds one when it is called."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Ask running tasks to return what they have."""
+
+    def refresh(self) -> None:  # noqa: B027
+        """Look again at how many workers there are."""
+
+    def collect_messages(self) -> None:  # noqa: B027
+        """Bring to the inbox all that tasks have told their sites so far."""
+
+    def keep_only(self, tokens: set[str]) -> None:  # noqa: B027
+        """Hear which shared inputs may still be used."""
+
+    def close(self) -> None:  # noqa: B027
+        """Free all that the run left with the workers."""
+
+
+def chunk_graph(key: Key, items: Any, function: Callable[..., Any], *arguments: Any) -> Graph:
+    """Return the graph in which `key` is `function(items, *arguments)`."""
+    if not isinstance(items, Block):
+        return {key: Task(key, function, items, *arguments)}
+    block = Task(None, private, TaskRef(items.key))
+    return {**items.tasks, key: Task(key, function, List(block), *arguments)}
+
+
+class _InboxSite(Site):
+    def __init__(self, memory_limit: int | None, inbox: Inbox) -> None:
+        super().__init__(memory_limit)
+        self._inbox = inbox
+
+    def tell(self, message: Any) -> None:
+        self._inbox.put(message)
+
+
+class LocalBackend(Backend):
+    remote = False
+
+    def __init__(self, scheduler: LocalScheduler, inbox: Inbox, errands: Errands) -> None:
+        self._scheduler, self._serial = scheduler, scheduler.kind == "sync"
+        self._pool = errands if self._serial else scheduler
+        self._site = _InboxSite(scheduler.memory_limit, inbox)
+        self.isolates, self.workers = scheduler.isolates, scheduler.workers
+        self.window = 1 if self._serial else 2 * self.workers
+        self.chunk_seconds = max(0.05, 0.002 * self.workers)
+
+    def submit(
+        self, key: Key, work: Work, order: Order, items: Any, isolate: bool
+    ) -> Future[Outcome]:
+        graph = chunk_graph(key, items, _run_chunk, work, order, self._site, isolate)
+        if isinstance(items, Block):
+            graph.update(_as_data(items.inputs))
+        return self._pool.submit(self._scheduler.get or _get_on_this_thread, graph, key)
+
+    def hold(self, graph: Graph, keys: list[Key], held: dict[Key, Any]) -> list[Any]:
+        get = self._scheduler.get or self._scheduler
+        return list(get({**graph, **_as_data(held)}, keys))
+
+    def compute(self, graph: Graph, keys: list[Key], annotations: dict[str, Any]) -> Future[Any]:
+        if self._serial:
+            return self._pool.submit(_get_on_this_thread, graph, keys)
+        future: Future[Any] = Future()
+        call = (future, self._scheduler.get or self._scheduler, (graph, keys))
+        threading.Thread(target=fulfil, args=call, daemon=True).start()
+        return future
+
+    def site(self) -> Site:
+        return self._site
+
+    def stop(self) -> None:
+        self._site.stop()
+
+
+def _run_chunk(
+    items: Sequence[Any], work: Work, order: Order, site: Site, isolate: bool
+) -> Outcome:
+    return run_chunk(work, order, items, site, isolate)
+
+
+def _get_on_this_thread(graph: Graph, keys: Any) -> Any:
+    # Without `callbacks`, Dask swaps a global, which threads would trample.
+    return dask.local.get_sync(graph, keys, callbacks=[])
+
+
+def _as_data(values: dict[Key, Any]) -> Graph:
+    return {key: DataNode(key, value) for key, value in values.items()}

@@ -1,0 +1,83 @@
+"""The positions that are waiting to run, in the order in which they will."""
+
+from collections import deque
+from collections.abc import Sequence
+
+
+class Backlog:
+    """Runs of positions. Without costs they are ranges, so ten million items take no room."""
+
+    def __init__(self) -> None:
+        self._runs: deque[tuple[Sequence[int], int]] = deque()  # Each with how many are taken.
+        self._costs: dict[int, float] = {}
+        self._priced = 0
+        self._total_price = 0.0
+        self.count = 0
+        self.cost = 0.0
+
+    @property
+    def mean_cost(self) -> float:
+        return self._total_price / self._priced if self._priced else 1.0
+
+    def cost_of(self, positions: Sequence[int]) -> float:
+        return sum(map(self._costs.__getitem__, positions)) if self._priced else len(positions)
+
+    def admit(self, positions: Sequence[int], costs: Sequence[float] | None) -> None:
+        """Add new positions behind the others, dearest first."""
+        if costs:
+            # Even a free item takes some time, so a chunk cannot hold any number of them.
+            least = sum(costs) / len(costs) / 1000 or self.mean_cost / 1000
+            self._costs.update(zip(positions, (cost + least for cost in costs), strict=True))
+            self._priced += len(costs)
+            self._total_price += self.cost_of(positions)
+            positions = sorted(positions, key=self._costs.__getitem__, reverse=True)
+        if not positions:
+            return
+        last, taken = self._runs[-1] if self._runs else (None, 0)
+        if (
+            isinstance(last, range)
+            and isinstance(positions, range)
+            and last.stop == positions.start
+        ):
+            self._runs[-1] = range(last.start, positions.stop), taken
+        else:
+            self._runs.append((positions, 0))
+        self._account(positions, 1)
+
+    def hand_back(self, positions: Sequence[int]) -> None:
+        """Put positions that were taken, but not run, in front."""
+        self._runs.appendleft((positions, 0))
+        self._account(positions, 1)
+
+    def take(self, most_units: int, most_cost: float) -> Sequence[int]:
+        """Take at least one position, and as many more as fit."""
+        run, start = self._runs.popleft()
+        stop = min(len(run), start + most_units)
+        if self._priced:
+            for end in range(start, stop):
+                most_cost -= self._costs[run[end]]
+                if most_cost < 0:
+                    stop = max(end, start + 1)
+                    break
+        else:
+            stop = min(stop, start + max(1, int(min(most_cost, most_units))))
+        if stop < len(run):
+            self._runs.appendleft((run, stop))
+        self._account(run[start:stop], -1)
+        return run[start:stop]
+
+    def put_earliest_first(self) -> None:
+        """Give up on cost order, because a reader is waiting for the earliest position."""
+        runs = [run[taken:] for run, taken in self._runs]
+        if self._priced and runs:
+            runs = [sorted(position for run in runs for position in run)]
+        self._runs = deque((run, 0) for run in sorted(runs, key=lambda run: run[0]))
+
+    def forget(self, positions: Sequence[int]) -> None:
+        if self._priced:
+            for position in positions:
+                self._costs.pop(position, None)
+
+    def _account(self, positions: Sequence[int], sign: int) -> None:
+        self.count += sign * len(positions)
+        self.cost += sign * self.cost_of(positions)

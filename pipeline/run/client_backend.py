@@ -1,0 +1,216 @@
+"""The adapter for a `distributed` client. Its waiting is done on the client's own event loop."""
+
+import asyncio
+import functools
+import itertools
+import time
+import warnings
+import weakref
+from collections import defaultdict
+from collections.abc import Coroutine
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from typing import Any
+
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.typing import Key
+from distributed import Client, KilledWorker
+
+from shoal.cluster.schedulers import ClientScheduler
+from shoal.pipeline.graph.box import Box
+from shoal.pipeline.graph.execute import Order
+from shoal.pipeline.graph.structure import Graph
+from shoal.pipeline.graph.work import Outcome, Work
+from shoal.pipeline.isolation.parcel import Address
+from shoal.pipeline.run import outpost
+from shoal.pipeline.run.backend import Backend, Block, Inbox, WorkerLost, chunk_graph
+from shoal.pipeline.run.events import Notice
+
+_PIECE_BYTES = 32 << 20
+_CALL_SECONDS = 5
+_NO_WORKERS_SECONDS = 10
+
+_subscribed: "weakref.WeakSet[Client]" = weakref.WeakSet()
+_backends: "weakref.WeakValueDictionary[str, ClientBackend]" = weakref.WeakValueDictionary()
+
+
+def _answer_ring(event: tuple[float, dict[str, str]]) -> None:
+    _, ring = event
+    if backend := _backends.get(ring["run"]):
+        backend._start(backend._fetch_messages([ring["worker"]], delay=0.05))
+
+
+class ClientBackend(Backend):
+    isolates = remote = True
+
+    def __init__(self, scheduler: ClientScheduler, inbox: Inbox, run: str) -> None:
+        self._client: Any = scheduler.client
+        self._limit, self._inbox, self._run = scheduler.workers, inbox, run
+        self._large: dict[str, Box] = {}
+        self._holders: dict[str, list[Address]] = defaultdict(list)
+        self._drivers: weakref.WeakKeyDictionary[Work, Box] = weakref.WeakKeyDictionary()
+        self._sending = asyncio.Lock()
+        self._fetches: set[asyncio.Future[Any]] = set()
+        self._priorities = itertools.count(0, -1)
+        self._refreshed, self._staffed = 0.0, time.monotonic()
+        self._used = False
+        _backends[run] = self
+        if self._client not in _subscribed:
+            _subscribed.add(self._client)
+            self._client.subscribe_topic(outpost.TOPIC, _answer_ring)
+        self.refresh()
+
+    def refresh(self) -> None:
+        now = time.monotonic()
+        if now - self._refreshed < 1:
+            return
+        if self._client.status != "running":
+            raise ConnectionError("The connection to the scheduler was closed during the run.")
+        self._refreshed, threads = now, sum(self._client.nthreads().values())
+        self.workers = max(1, min(threads, self._limit or threads))
+        # A second chunk for each thread hides the round trip, unless that would break the limit.
+        self.window = self.workers if self.workers < threads else 2 * self.workers
+        if self._limit and threads < self._limit:
+            self.window = min(self.window, self._limit)  # More workers may join at any moment.
+        self.chunk_seconds = min(max(0.2, 0.005 * self.workers), 1.0)
+        if threads:
+            self._staffed = now
+        elif now - self._staffed > _NO_WORKERS_SECONDS:
+            self._staffed = float("inf")
+            self._inbox.put(Notice("The cluster has no workers. Waiting for one to join."))
+
+    def submit(
+        self, key: Key, work: Work, order: Order, items: Any, isolate: bool
+    ) -> Future[Outcome]:
+        for box in (work.recipe, *work.shared.values()):
+            if box.is_large and box.token not in self._large:
+                self._holders[box.token].append(box.parcel().address)
+                self._large[box.token] = box
+        self._drivers.setdefault(work, Box(work.driver))
+        return self._start(self._see_through(key, work, order, items, isolate))
+
+    def hold(self, graph: Graph, keys: list[Key], held: dict[Key, Any]) -> list[Any]:
+        return self._start(self._futures(graph, keys)).result()
+
+    def compute(self, graph: Graph, keys: list[Key], annotations: dict[str, Any]) -> Future[Any]:
+        async def results() -> Any:
+            by_key = {name: values.get for name, values in annotations.items()}
+            whole = HighLevelGraph(
+                {self._run: MaterializedLayer(graph, by_key)}, {self._run: set()}
+            )
+            futures = await self._futures(whole if annotations else graph, keys)
+            try:
+                return await self._client.gather(futures)
+            finally:
+                for future in futures:
+                    future.release()
+
+        return self._start(results())
+
+    def site(self) -> Any:
+        return functools.partial(outpost.outpost, self._run)
+
+    def stop(self) -> None:
+        self._wait_briefly(self._call(outpost.stop))
+
+    def collect_messages(self) -> None:
+        self._wait_briefly(self._fetch_messages(None))
+
+    def keep_only(self, tokens: set[str]) -> None:
+        self._large = {token: box for token, box in self._large.items() if token in tokens}
+
+    def close(self) -> None:
+        if self._used:
+            self.collect_messages()
+            self._wait_briefly(self._call(outpost.close))
+        self._large.clear()
+
+    def _start(self, coroutine: Coroutine[Any, Any, Any]) -> Future[Any]:
+        if self._client.status != "running":
+            coroutine.close()
+            raise ConnectionError("The connection to the scheduler was closed during the run.")
+        return asyncio.run_coroutine_threadsafe(coroutine, self._client.loop.asyncio_loop)
+
+    def _wait_briefly(self, coroutine: Coroutine[Any, Any, Any]) -> None:
+        """Tidy up as far as the cluster lets us: workers forget a run by themselves in the end."""
+        with suppress(OSError, RuntimeError, CancelledError):
+            self._start(coroutine).result(_CALL_SECONDS)
+
+    async def _call(self, function: Any, *arguments: Any, workers: list[str] | None = None) -> Any:
+        """Call a function of `outpost` on workers. Those that have died give no answer."""
+        return await self._client.run(
+            function, self._run, *arguments, workers=workers, on_error="ignore"
+        )
+
+    async def _futures(self, graph: Any, keys: Any) -> Any:
+        self._used = True
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # One item may be large.
+            return self._client.get(graph, keys, sync=False, priority=next(self._priorities))
+
+    async def _see_through(
+        self, key: Any, work: Work, order: Order, items: Any, isolate: bool
+    ) -> Outcome:
+        """Run a chunk, and again as often as it lands on a worker that lacks its inputs."""
+        while True:
+            graph = chunk_graph(
+                key, items, outpost.run_remote_chunk, self._ticket(work), order, isolate
+            )
+            future = await self._futures(graph, key)
+            try:
+                answer = await future
+            except KilledWorker as error:
+                raise WorkerLost(str(error)) from error
+            except CancelledError as error:
+                if isinstance(items, Block) and self._client.status == "running":
+                    raise  # The user's own data has gone.
+                raise WorkerLost(str(error)) from error
+            finally:
+                future.release()
+            if isinstance(answer, Outcome):
+                return answer
+            async with self._sending:
+                for token in answer.tokens:
+                    await self._send(token, answer.worker)
+            key = (*key, 0)  # A key that Dask still holds would give the old answer.
+
+    def _ticket(self, work: Work) -> outpost.WorkTicket:
+        def travel(box: Box) -> Box | outpost.Ticket:
+            return (
+                outpost.Ticket(box.token, tuple(self._holders[box.token])) if box.is_large else box
+            )
+
+        shared = {name: travel(box) for name, box in work.shared.items()}
+        driver, live = self._drivers[work], frozenset(self._large)
+        return outpost.WorkTicket(self._run, work.id, travel(work.recipe), shared, driver, live)
+
+    async def _send(self, token: str, worker: str) -> None:
+        """Send a large input to a worker, unless another process on its machine has it by now."""
+        ticket = outpost.Ticket(token, tuple(self._holders[token]))
+        if (await self._call(outpost.look_for, ticket, workers=[worker])).get(worker, True):
+            return
+        content = self._large[token].parcel().view()
+        for offset in range(0, len(content), _PIECE_BYTES):
+            piece = bytes(content[offset : offset + _PIECE_BYTES])
+            try:
+                answers = await self._client.run(
+                    outpost.receive, self._run, token, offset, piece, len(content), workers=[worker]
+                )
+            except OSError:
+                if worker in await self._client.nthreads():
+                    raise
+                return
+        self._holders[token].append(answers[worker])
+
+    async def _fetch_messages(self, workers: list[str] | None, delay: float = 0) -> None:
+        await asyncio.sleep(delay)  # A chunk that ends meanwhile brings its own.
+        fetch = asyncio.ensure_future(self._call(outpost.take_messages, workers=workers))
+        self._fetches.add(fetch)
+        try:
+            for box in (await fetch).values():
+                for message in box.value():
+                    self._inbox.put(message)
+        finally:
+            self._fetches.discard(fetch)
+        if workers is None and self._fetches:  # What they took is no longer with the workers.
+            await asyncio.wait(self._fetches)

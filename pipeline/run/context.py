@@ -1,0 +1,84 @@
+"""What all the stages of one run share."""
+
+import queue
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from shoal.pipeline.errors import Failure
+from shoal.pipeline.isolation import relay
+from shoal.pipeline.isolation.protocol import Said
+from shoal.pipeline.run.backend import Backend, Inbox
+from shoal.pipeline.run.errands import Errands
+from shoal.pipeline.run.events import Event, Notice, Tick, UnitFailed
+from shoal.pipeline.run.options import Options
+from shoal.pipeline.run.store import Store
+
+TICK_SECONDS = 0.1
+#: How long a stopping run waits for running tasks to return what they have finished.
+WIND_DOWN_SECONDS = 2.0
+
+
+@dataclass
+class Context:
+    id: str
+    options: Options
+    backend: Backend
+    store: Store | None
+    #: Everything that the loop waits for arrives here. None only wakes it.
+    inbox: Inbox
+    errands: Errands
+    listeners: list[Callable[[Event], None]]
+    failures: list[Failure] = field(default_factory=list)
+    cancelled: bool = False
+    _warned: dict[Any, Any] = field(default_factory=dict)
+
+    def emit(self, event: Event) -> None:
+        for listener in self.listeners:
+            listener(event)
+
+    def wake(self, _: object = None) -> None:
+        self.inbox.put(None)
+
+    def wait(self, seconds: float = TICK_SECONDS) -> list[Any]:
+        """Return what has arrived, waiting so long for something. Items' output is shown here."""
+        arrivals = []
+        try:
+            arrivals.append(self.inbox.get(timeout=max(seconds, 0)))
+            arrivals += [self.inbox.get_nowait() for _ in range(self.inbox.qsize())]
+        except queue.Empty:
+            pass
+        for arrival in arrivals:
+            if isinstance(arrival, Said):
+                relay.repeat(arrival, self._warned)
+            elif isinstance(arrival, Notice):
+                self.emit(arrival)
+        self.emit(Tick())
+        return [x for x in arrivals if x is not None and not isinstance(x, Said | Notice)]
+
+    def errand(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Have the caller's thread make a call, and wait for it."""
+        future: Future[Any] = self.errands.submit(function, *arguments)
+        future.add_done_callback(self.wake)
+        while not future.done():
+            self.wait()
+            self.raise_if_cancelled()
+        return future.result()
+
+    def raise_if_cancelled(self) -> None:
+        if self.cancelled:
+            raise CancelledError("The run was cancelled.")
+
+    def record(self, failure: Failure) -> None:
+        self.failures.append(failure)
+        self.emit(UnitFailed(failure))
+
+    @property
+    def has_too_many_failures(self) -> bool:
+        return len(self.failures) > self.options.tolerated_failures
+
+    def why_stopped(self) -> str:
+        """Return the words that lead the error of a run that has too many failures."""
+        limit = self.options.max_failures
+        return "" if limit is None else f"Stopped after more than max_failures={limit} failures. "

@@ -1,0 +1,113 @@
+"""The wrapper around each task of a user's own graph: retries, isolation, and word to the driver."""
+
+import time
+from typing import Any, NamedTuple
+
+from dask.typing import Key
+
+from shoal.pipeline.graph.box import Box
+from shoal.pipeline.graph.execute import Order, Recipe
+from shoal.pipeline.graph.work import Site, Work, run_chunk
+from shoal.pipeline.isolation.packing import Fault, Packed, opened, pack
+from shoal.pipeline.run.options import retry_delay
+
+#: A task that took this long is worth saving.
+SLOW_SECONDS = 1.0
+
+
+class Rules(NamedTuple):
+    """What every task of one graph is run under."""
+
+    site: Any
+    driver: Box
+    retries: int
+    first_delay: float
+    timeout: float | None
+    saves_slow_tasks: bool
+
+
+class Guarded:
+    """A user's task, held where Dask does not evaluate it."""
+
+    def __init__(self, task: Any, number: int, isolate: bool) -> None:
+        self.task, self.number, self.isolate = task, number, isolate
+
+
+class Report(NamedTuple):
+    number: int
+    seconds: float
+    attempts: int = 1
+    fault: Fault | None = None
+    #: The result, if it is to be saved.
+    value: Packed | None = None
+
+
+class Skipped:
+    """Stands for the result of a task that failed, was stopped, or needed one that did."""
+
+    def __init__(self, cause: int | None) -> None:
+        self.cause = cause
+
+
+def guard(guarded: Guarded, rules: Rules, saves: bool, keys: tuple[Key, ...], *values: Any) -> Any:
+    if skipped := next((value for value in values if isinstance(value, Skipped)), None):
+        return skipped
+    site: Site = rules.site() if callable(rules.site) else rules.site
+    unit, order = (
+        (guarded.task, dict(zip(keys, values, strict=True))),
+        Order([0], timeout=rules.timeout),
+    )
+    for attempt in range(1, rules.retries + 2):
+        result = _attempt(unit, order, rules, site, guarded.isolate)
+        if result is None:
+            return Skipped(None)
+        if not isinstance(result, Fault):
+            value, seconds = result
+            keep = saves or (rules.saves_slow_tasks and seconds >= SLOW_SECONDS)
+            site.tell(
+                Report(guarded.number, seconds, attempt, value=_snapshot(value) if keep else None)
+            )
+            return value
+        if attempt <= rules.retries:
+            _pause(retry_delay(rules.first_delay, attempt), site)
+    assert isinstance(result, Fault)
+    site.tell(Report(guarded.number, 0, attempt, result))
+    return Skipped(guarded.number)
+
+
+def _attempt(
+    unit: Any, order: Order, rules: Rules, site: Site, isolate: bool
+) -> tuple[Any, float] | Fault | None:
+    """Return a task's value and its seconds, or its fault, or None if the run is stopping."""
+    work = Work(_CALL, {}, rules.driver.value())
+    try:
+        outcome = run_chunk(work, order, [unit], site, isolate)
+        if outcome.parts:
+            part = outcome.parts[0]
+            return part.fault or (opened(part.values)[0], part.seconds)
+    except Exception as error:  # Its inputs or its result could not cross to or from the child.
+        return Fault.caught(error)
+    if outcome.interrupted:
+        raise KeyboardInterrupt
+    return outcome.fault
+
+
+def _call(task: Any, inputs: dict[Key, Any]) -> Any:
+    return task(inputs)
+
+
+_CALL = Box(Recipe(_call, spread=True))
+
+
+def _pause(seconds: float, site: Site) -> None:
+    deadline = time.monotonic() + seconds
+    while not site.check_in() and (left := deadline - time.monotonic()) > 0:
+        time.sleep(min(left, 0.05))
+
+
+def _snapshot(value: Any) -> Packed | None:
+    """Copy a result before a later task can change it. One that cannot be pickled is not saved."""
+    try:
+        return Packed(*(bytes(segment) for segment in pack(value).segments))
+    except Exception:
+        return None

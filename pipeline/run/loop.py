@@ -1,0 +1,369 @@
+"""The run loop. Dask runs the tasks; this decides what is let in, and what a failure means."""
+
+import heapq
+import itertools
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, NamedTuple
+
+from shoal.pipeline.errors import CrashError, Failure, failure_of, item_error
+from shoal.pipeline.graph.blocks import Blocks
+from shoal.pipeline.graph.box import size_of
+from shoal.pipeline.graph.chunks import Pace
+from shoal.pipeline.graph.combine import Piece
+from shoal.pipeline.graph.execute import Order, Part
+from shoal.pipeline.graph.nodes import Stage
+from shoal.pipeline.graph.sources import Source, Stream
+from shoal.pipeline.graph.work import Outcome, Work
+from shoal.pipeline.isolation.packing import Fault, opened, pack
+from shoal.pipeline.run.backend import WorkerLost
+from shoal.pipeline.run.common_inputs import CommonInputs
+from shoal.pipeline.run.context import TICK_SECONDS, WIND_DOWN_SECONDS, Context
+from shoal.pipeline.run.events import ChunkEnded, ChunkStarted, Notice, UnitsDone
+from shoal.pipeline.run.feed import Feed
+from shoal.pipeline.run.intake import Intake
+from shoal.pipeline.run.ledger import Ledger
+from shoal.pipeline.run.options import retry_delay
+
+# A chunk that was lost this often runs with nothing beside it, so that the blame is its own.
+_LOSSES_BEFORE_ALONE = 2
+
+
+class Chunk(NamedTuple):
+    positions: Sequence[int]
+    #: How often Dask has given up on these units because their workers died.
+    losses: int = 0
+    input_bytes: int = 0
+
+
+class StageLoop:
+    """Runs one stage to its end, giving each piece of the result to `deliver` once it is saved."""
+
+    def __init__(
+        self,
+        run: Context,
+        stage: Stage,
+        source: Source,
+        work: Work,
+        *,
+        pace: Pace,
+        ledger: Ledger | None,
+        deliver: Callable[[Piece], None],
+        feed: Feed | None,
+    ) -> None:
+        self._run, self._backend, self._options = run, run.backend, run.options
+        self._stage, self._source, self._work = stage, source, work
+        self._pace, self._ledger, self._deliver, self._feed = pace, ledger, deliver, feed
+        self._intake = Intake(run, stage, source, ledger)
+        self._backlog = self._intake.backlog
+        self._common = CommonInputs(source, run.backend) if isinstance(source, Blocks) else None
+        self._in_flight: dict[Future[Outcome], Chunk] = {}
+        self._later: list[tuple[float, int, Chunk]] = []  # A heap of chunks to try again, by time.
+        self._arrived: list[Piece] = []
+        self._attempts: Counter[int] = Counter()
+        self._numbers = itertools.count()
+        self._failures: list[Failure] = []
+        self._fatal: BaseException | None = None
+        self._said_paused = False
+
+    def run(self) -> None:
+        try:
+            while True:
+                self._backend.refresh()
+                hurry = self._intake.admit(self._units_wanted())
+                self._dispatch()  # First, so that workers are busy while we save.
+                hurry |= self._resume()
+                self._settle()
+                intake = self._intake
+                if not (self._in_flight or self._later or self._backlog.count or intake.saved):
+                    if intake.exhausted:
+                        break
+                    hurry |= not intake.drawing and self._room() > 0
+                self._absorb(self._run.wait(0 if hurry else self._patience()))
+                self._run.raise_if_cancelled()
+                if self._fatal or self._run.has_too_many_failures:
+                    self._wind_down()
+                    break
+        except BaseException:
+            self._wind_down()
+            raise
+        self._raise_if_incomplete()
+
+    def _raise_if_incomplete(self) -> None:
+        if self._fatal:
+            raise self._fatal
+        if self._run.has_too_many_failures:
+            raise self._error(self._failures, self._run.why_stopped())
+        if isinstance(self._source, Stream) and self._source.error:
+            raise self._source.error
+        if self._failures and not self._stage.gives_list:
+            saved = " The rest is saved." if self._ledger else ""
+            lead = f"The result has no place for failures, and there were {len(self._failures)}."
+            raise self._error(self._failures, f"{lead}{saved} ")
+
+    def _error(self, failures: list[Failure], lead: str = "") -> BaseException:
+        failures = sorted(failures, key=lambda failure: failure.index)
+        where = f"{self._stage.unit.capitalize()} {failures[0].index} of {self._stage.name!r}"
+        return item_error(where, failures, lead)
+
+    # Letting chunks in.
+
+    def _window(self) -> int:
+        return min(self._backend.window, self._options.limits.chunks_in_flight or 1 << 30)
+
+    def _room(self) -> float:
+        """Return how many more units may start before the reader of the results catches up."""
+        if self._feed is None:
+            return math.inf
+        intake = self._intake
+        started = intake.admitted - self._backlog.count - len(intake.saved)
+        room = self._feed.room(started, intake.endless)
+        if room <= 0 and self._feed.consumer == "nobody" and not self._said_paused:
+            self._said_paused = True
+            self._run.emit(Notice(f"{self._stage.name}: paused until its results are read."))
+        if room <= 0 and self._feed.starved and not self._in_flight:
+            self._backlog.put_earliest_first()
+            return 1
+        return room
+
+    def _most_units(self) -> int:
+        limit = 1 if self._common else self._options.limits.chunk_units
+        return min(self._pace.most_units(), limit or 1 << 30)
+
+    def _typical_units(self) -> int:
+        by_time = (
+            self._pace.most_cost(self._backend.chunk_seconds, math.inf) / self._backlog.mean_cost
+        )
+        return max(1, int(min(self._most_units(), by_time)))
+
+    def _units_wanted(self) -> int:
+        chunks = self._window() - len(self._in_flight) + (not self._options.limits.chunks_in_flight)
+        to_sort = 64 * self._backend.workers if self._stage.cost is not None else 0
+        return int(min(max(chunks * self._typical_units(), to_sort), self._room()))
+
+    def _patience(self) -> float:
+        wait = self._later[0][0] - time.monotonic() if self._later else math.inf
+        return wait if 0 < wait < TICK_SECONDS else TICK_SECONDS
+
+    def _dispatch(self) -> None:
+        backlog, workers = self._backlog, self._backend.workers
+        while len(self._in_flight) < self._window() and not self._run.has_too_many_failures:
+            if any(chunk.losses >= _LOSSES_BEFORE_ALONE for chunk in self._in_flight.values()):
+                return
+            if self._later and self._later[0][0] <= time.monotonic():
+                if self._later[0][2].losses >= _LOSSES_BEFORE_ALONE and self._in_flight:
+                    return
+                self._start(heapq.heappop(self._later)[2])
+                continue
+            if not backlog.count or (room := self._room()) <= 0:
+                return
+            all_busy = len(self._in_flight) >= workers
+            if all_busy and self._intake.drawing and backlog.count < self._typical_units():
+                return
+            unseen = self._intake.unseen()
+            rest = backlog.cost + unseen * backlog.mean_cost
+            units = min(self._most_units(), room, (backlog.count + unseen) / workers + 0.999)
+            cost = self._pace.most_cost(self._backend.chunk_seconds, rest / workers / 2)
+            self._start(Chunk(backlog.take(max(1, int(units)), cost)))
+
+    def _start(self, chunk: Chunk) -> None:
+        stage, backend, options = self._stage, self._backend, self._options
+        # After a loss even a kernel goes to a child, where a crash names its unit.
+        isolate = backend.isolates and bool(
+            not stage.releases_gil or options.timeout or chunk.losses
+        )
+        items: Any
+        if self._common:
+            items, nbytes = self._common.block(chunk.positions[0]), 0
+        elif isolate or backend.remote:
+            try:
+                items = pack(self._source.items(chunk.positions))
+            except Exception as error:
+                problem = TypeError(f"it cannot be sent to another process: {error}")
+                self._narrow_down(chunk.positions, Fault(problem, ""))
+                self._run.wake()
+                return
+            nbytes = items.nbytes
+        else:
+            items = self._source.private_items(chunk.positions)
+            nbytes = size_of(items)
+        order = Order(
+            chunk.positions,
+            budget=min(4 * backend.chunk_seconds, max(0.5, 1.5 * backend.chunk_seconds)),
+            timeout=options.timeout,
+            stop_at_failure=options.tolerated_failures < math.inf,
+            fold=stage.recipe.op is not None and self._ledger is None,
+            pack=backend.remote,
+            deposit=self._ledger.deposit if self._ledger and backend.remote else None,
+        )
+        key = (stage.key_prefix() + self._run.id, next(self._numbers))
+        future = backend.submit(key, self._work, order, items, isolate)
+        self._in_flight[future] = chunk._replace(input_bytes=nbytes)
+        self._run.emit(ChunkStarted(len(chunk.positions)))
+        future.add_done_callback(self._run.inbox.put)
+
+    def _again(self, positions: Sequence[int], delay: float = 0, losses: int = 0) -> None:
+        due = time.monotonic() + delay
+        heapq.heappush(self._later, (due, next(self._numbers), Chunk(positions, losses)))
+
+    # Taking chunks back.
+
+    def _absorb(self, futures: list[Future[Outcome]]) -> None:
+        for future in futures:
+            chunk = self._in_flight.pop(future, None)
+            if chunk is None or future.cancelled():
+                continue
+            error = future.exception()
+            if error is None:
+                self._absorb_outcome(chunk, future.result())
+                continue
+            self._run.emit(ChunkEnded(len(chunk.positions)))
+            if isinstance(error, WorkerLost):
+                self._absorb_loss(chunk)
+            elif self._common and isinstance(error, Exception):  # The block could not be made.
+                self._failed(chunk.positions[0], Fault.caught(error))
+            else:
+                self._fatal = error
+
+    def _absorb_outcome(self, chunk: Chunk, outcome: Outcome) -> None:
+        positions = chunk.positions
+        self._run.emit(ChunkEnded(len(positions), outcome.worker, outcome.started, outcome.seconds))
+        for message in outcome.messages:
+            self._run.inbox.put(message)
+        parts = sorted(outcome.parts, key=lambda part: part.offsets.start)
+        ran = [positions[part.offsets.start : part.offsets.stop] for part in parts]
+        if units := sum(map(len, ran)):
+            nbytes = sum(part.nbytes for part in parts) + chunk.input_bytes * units // len(
+                positions
+            )
+            cost = sum(map(self._backlog.cost_of, ran))
+            self._pace.record(units, cost, sum(part.seconds for part in parts), nbytes)
+        for part, where in zip(parts, ran, strict=True):
+            self._absorb_part(part, where)
+        if outcome.interrupted:
+            self._fatal = KeyboardInterrupt()
+        elif outcome.fault and outcome.in_setup:
+            failure = self._failure(positions[0], outcome.fault)
+            self._fatal = self._error([failure], "A process could not load or set up the job. ")
+        starts = [0, *(part.offsets.stop for part in parts)]
+        stops = [*(part.offsets.start for part in parts), len(positions)]
+        for start, stop in reversed(list(zip(starts, stops, strict=True))):
+            if start < stop and outcome.fault and not outcome.in_setup:
+                self._narrow_down(positions[start:stop], outcome.fault)
+            elif start < stop:
+                self._backlog.hand_back(positions[start:stop])
+
+    def _absorb_part(self, part: Part, positions: Sequence[int]) -> None:
+        if part.fault:
+            self._failed(positions[0], part.fault)
+            return
+        try:
+            values = opened(part.values)
+        except Exception as error:
+            problem = TypeError(f"its result cannot be unpickled in the driver: {error!r}")
+            self._narrow_down(positions, Fault(problem, ""))
+            return
+        if self._ledger and not self._ledger.redeem(positions, values):
+            self._again(positions)
+        else:
+            self._arrived.append(Piece(positions, values, part.nbytes, part.folded))
+
+    def _absorb_loss(self, chunk: Chunk) -> None:
+        positions, losses = chunk.positions, chunk.losses + 1
+        if losses <= _LOSSES_BEFORE_ALONE:
+            self._again(positions, losses=losses)
+        else:
+            error = CrashError("its Dask worker died each time, also when nothing else was running")
+            self._narrow_down(positions, Fault(error, ""), losses=chunk.losses)
+
+    def _narrow_down(self, positions: Sequence[int], fault: Fault, losses: int = 0) -> None:
+        """Find by halves which unit a fault belongs to."""
+        if len(positions) == 1:
+            self._failed(positions[0], fault)
+        else:
+            self._again(positions[: len(positions) // 2], losses=losses)
+            self._again(positions[len(positions) // 2 :], losses=losses)
+
+    def _failed(self, position: int, fault: Fault) -> None:
+        self._attempts[position] += 1
+        if self._attempts[position] <= self._options.retries:
+            self._again(
+                [position], retry_delay(self._options.first_delay, self._attempts[position])
+            )
+            return
+        failure = self._failure(position, fault)
+        self._run.record(failure)
+        self._deliver_failure(position, failure)
+
+    def _failure(self, position: int, fault: Fault) -> Failure:
+        item = self._source.item(position)
+        replay = partial(_replay, self._work, item, position, self._common is not None)
+        return failure_of(position, item, fault, self._attempts.pop(position, 1), replay)
+
+    def _deliver_failure(self, position: int, failure: Failure) -> None:
+        self._failures.append(failure)
+        # With "raise", a reader gets the results before the failure, and then the error.
+        if self._stage.recipe.op is None and not self._run.has_too_many_failures:
+            self._deliver(Piece([position], [failure]))
+        self._release([position])
+
+    # Saving and delivering.
+
+    def _resume(self) -> bool:
+        """Deliver some results that need no work. Return whether more could follow at once."""
+        intake = self._intake
+        while intake.inherited:
+            self._deliver_failure(*intake.inherited.popitem())
+            self._run.emit(UnitsDone(1, weight=1))
+        if not (self._ledger and intake.saved and self._room() > 0):
+            return False
+        piece, damaged = self._ledger.load_some(intake.saved)
+        for position in damaged:
+            intake.readmit(position)
+        if damaged:
+            self._run.emit(Notice(f"{len(damaged)} saved results are damaged, and will run again."))
+        if piece.values:
+            self._run.emit(UnitsDone(len(piece.values), resumed=True))
+            self._deliver(piece)
+            self._release(piece.positions)
+        return True
+
+    def _settle(self) -> None:
+        arrived, self._arrived = self._arrived, []
+        if self._ledger and arrived:
+            self._ledger.save(arrived)
+        for piece in arrived:
+            weight = self._backlog.cost_of(piece.positions) / self._backlog.mean_cost
+            self._run.emit(UnitsDone(len(piece.positions), weight))
+            self._deliver(piece)
+            self._release(piece.positions)
+
+    def _release(self, positions: Sequence[int]) -> None:
+        for holder in (self._source, self._common, self._ledger):
+            if holder is not None:
+                holder.release(positions)
+        self._backlog.forget(positions)
+
+    def _wind_down(self) -> None:
+        """Stop the running chunks, and save what they and others have finished."""
+        self._intake.abandon()
+        self._settle()
+        if not self._in_flight:
+            return
+        self._backend.stop()
+        deadline = time.monotonic() + WIND_DOWN_SECONDS
+        try:
+            while self._in_flight and time.monotonic() < deadline:
+                self._absorb(self._run.wait())
+                self._settle()
+        finally:
+            while self._in_flight:
+                self._in_flight.popitem()[0].cancel()
+
+
+def _replay(work: Work, item: Any, position: int, is_block: bool) -> Any:
+    return work.runner().call(item.compute(scheduler="sync") if is_block else item, position)

@@ -1,0 +1,118 @@
+"""A checkpoint's values as checksummed bytes: small ones for the database, large ones in files."""
+
+import os
+import pickle
+import re
+import zlib
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from shoal.pipeline.errors import describe
+from shoal.pipeline.graph.box import size_of
+from shoal.pipeline.isolation.packing import pack
+from shoal.pipeline.isolation.parcel import framed, unframed
+
+_FILE_BYTES = 1 << 20
+_ITEM_BYTES = 1 << 10
+_OUR_FILES = re.compile(r"[0-9a-f]{32}\.value|[0-9a-f]{16}\.driver")
+
+
+class Damaged(Exception):
+    """A saved value is missing, or is not what was written."""
+
+
+class Stored(NamedTuple):
+    """A value's bytes, or the name of the file that has them."""
+
+    content: bytes | None
+    file: str | None
+    checksum: int
+
+
+class Folder(NamedTuple):
+    """The folder of large values. A marker in it shows workers whether they see the same one."""
+
+    path: str
+    marker: str
+
+    def open(self) -> None:
+        os.makedirs(self.path, exist_ok=True)
+        open(self._marker_path, "wb").close()
+
+    def close(self) -> None:
+        with suppress(OSError):
+            os.unlink(self._marker_path)
+
+    def keep_only(self, names: set[str]) -> None:
+        """Remove the files that no entry names, such as one that a kill cut short."""
+        for name in set(os.listdir(self.path)) - names - {os.path.basename(self._marker_path)}:
+            if _OUR_FILES.fullmatch(name):
+                os.unlink(os.path.join(self.path, name))
+
+    def store(self, value: Any) -> Stored:
+        try:
+            # By reference where possible: a class of the user's script must come back as itself.
+            packed = pack(value, pickle.dumps)
+        except Exception:
+            packed = pack(value)
+        pieces, checksum = framed(packed), 0
+        for piece in pieces:
+            checksum = zlib.crc32(piece, checksum)
+        if packed.nbytes < _FILE_BYTES:
+            return Stored(b"".join(pieces), None, checksum)
+        name = f"{os.urandom(16).hex()}.value"
+        with open(os.path.join(self.path, name), "xb") as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        return Stored(None, name, checksum)
+
+    def load(self, stored: Stored) -> tuple[Any, int]:
+        """Return the value and its size."""
+        try:
+            content = self._read(stored.file) if stored.file else bytearray(stored.content or b"")
+            if zlib.crc32(content) != stored.checksum:
+                raise ValueError("its checksum differs")
+            return unframed(memoryview(content)).load(), len(content)
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise Damaged(str(error)) from error
+
+    def deposit(self, results: list[Any]) -> list[Any]:
+        """On a worker that sees this folder, write large results, and return receipts for them."""
+        if size_of(results) < _FILE_BYTES or not os.path.exists(self._marker_path):
+            return results
+        return [self._receipt(x) if size_of(x) >= _FILE_BYTES else x for x in results]
+
+    @property
+    def _marker_path(self) -> str:
+        return os.path.join(self.path, f"{self.marker}.driver")
+
+    def _receipt(self, result: Any) -> Any:
+        try:
+            return self.store(result)
+        except Exception:  # The driver will try for itself, and can report what goes wrong.
+            return result
+
+    def _read(self, name: str) -> bytearray:
+        with open(os.path.join(self.path, os.path.basename(name)), "rb") as file:
+            content = bytearray(os.fstat(file.fileno()).st_size)
+            file.readinto(content)
+        return content
+
+
+def dump_item(item: Any) -> bytes:
+    """Return a small item, or else a description of it, for those who read the checkpoint."""
+    if size_of(item) < 4 * _ITEM_BYTES:
+        with suppress(Exception):
+            if len(pickled := pickle.dumps(item, protocol=5)) <= _ITEM_BYTES:
+                return pickled
+    return pickle.dumps(describe(item), protocol=5)
+
+
+def load_item(pickled: bytes) -> Any:
+    try:
+        return pickle.loads(pickled)
+    except Exception:
+        return None

@@ -1,0 +1,194 @@
+"""Running a user's own Dask graph: submitted whole, with saved results in place of their tasks."""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import dask.local
+from dask.delayed import Delayed
+from dask.task_spec import DataNode, Task, TaskRef
+from dask.typing import Key
+from dask.utils import funcname, key_split
+
+from shoal.pipeline.errors import CheckpointError, Failure, failure_of, item_error
+from shoal.pipeline.graph.box import Box
+from shoal.pipeline.graph.identity import Digester, Unidentifiable
+from shoal.pipeline.graph.nodes import Foreign
+from shoal.pipeline.graph.structure import Graph, identities, materialize, needed_for
+from shoal.pipeline.isolation.surroundings import Surroundings
+from shoal.pipeline.run.context import WIND_DOWN_SECONDS, Context
+from shoal.pipeline.run.events import UnitsDone, WorkFound
+from shoal.pipeline.run.guard import Guarded, Report, Rules, Skipped, guard
+from shoal.pipeline.run.staleness import adopt
+from shoal.pipeline.run.store import Identity, Record, SavedStage
+from shoal.pipeline.run.values import Damaged, dump_item
+
+_FINGERPRINT = {"the kind of work": "a Dask graph"}
+
+
+class GraphRun:
+    def __init__(self, run: Context, node: Foreign, slot: str, driver: Surroundings) -> None:
+        self._run, self._node, self._slot, self._driver = run, node, slot, driver
+        self._graph, self._outputs, self._delayed, self._annotations = materialize(node.collections)
+        self._identities: dict[Key, bytes] = {}
+        self._resumed: dict[Key, Any] = {}
+        self._tasks: list[Key] = []
+        self._reported: set[int] = set()
+        self._failures: dict[int, Failure] = {}
+
+    def results(self) -> list[Any]:
+        """Return each collection's result, or a `Failure` for a `Delayed` that lost a task."""
+        self._resume()
+        graph, names = self._guarded_graph()
+        self._run.emit(WorkFound(len(self._tasks) + len(self._resumed)))
+        self._run.emit(UnitsDone(len(self._resumed), resumed=True))
+        wanted = [key for key in dict.fromkeys(self._outputs) if key not in self._resumed]
+        values = dict(self._resumed)
+        if wanted:
+            annotations = {
+                name: {names[key]: value for key, value in by_key.items() if key in names}
+                for name, by_key in self._annotations.items()
+            }
+            keys = [names.get(key, key) for key in wanted]
+            future = self._run.backend.compute(graph, keys, annotations)
+            values.update(zip(wanted, self._wait_for(future), strict=True))
+        results = [values[key] for key in self._outputs]
+        for number, collection in enumerate(self._node.collections):
+            if isinstance(skipped := results[number], Skipped):
+                if skipped.cause not in self._failures:
+                    raise RuntimeError(f"A task of {self._node.name!r} was lost with its worker.")
+                if not isinstance(collection, Delayed):
+                    raise self._error("The result has no place for failures. ")
+                results[number] = self._failures[skipped.cause]
+        return results
+
+    def _resume(self) -> None:
+        """Load the saved results that are nearest to the outputs; their ancestors are not needed."""
+        store = self._run.store
+        if store is None:
+            return
+        adopt(
+            store,
+            self._slot,
+            SavedStage(self._node.name, _FINGERPRINT, ""),
+            self._run.options.stale,
+        )
+        try:
+            self._identities = identities(self._graph, self._outputs, Digester())
+        except (Unidentifiable, RecursionError) as error:
+            raise CheckpointError(
+                f"A checkpoint could not know this graph again: {error}."
+            ) from None
+        entries = store.entries(self._slot, list(self._identities.values()))
+
+        def load(key: Key) -> bool:
+            if entry := entries.get(Identity(self._identities[key], 0)):
+                with suppress(Damaged):
+                    self._resumed[key], _ = store.load(entry.row)
+            return key in self._resumed
+
+        needed_for(self._graph, self._outputs, stop_at=load)
+
+    def _guarded_graph(self) -> tuple[Graph, dict[Key, Key]]:
+        """Wrap each needed task, under a key of this run's own, which no held result can have."""
+        run, options = self._run, self._run.options
+        rules = Rules(
+            run.backend.site(),
+            Box(self._driver),
+            options.retries,
+            options.first_delay,
+            options.timeout,
+            saves_slow_tasks=run.store is not None,
+        )
+        needed = needed_for(self._graph, self._outputs, stop_at=self._resumed.__contains__)
+        # Dask's peer-to-peer shuffles find their tasks by name, so a graph with one keeps its keys.
+        has_shuffle = any(
+            type(self._graph[key]).__module__.startswith("distributed") for key in needed
+        )
+        names = {key: key if has_shuffle else _renamed(key, run.id) for key in needed}
+        saved_outputs = set(self._outputs) if run.store else set()
+        graph: Graph = {}
+        for key, name in names.items():
+            node = self._graph[key]
+            if key in self._resumed:
+                graph[name] = DataNode(name, self._resumed[key])
+            elif type(node).__module__.startswith("distributed") or (
+                not isinstance(node, Task) and key not in saved_outputs
+            ):
+                graph[name] = node.substitute(
+                    {k: names.get(k, k) for k in node.dependencies}, key=name
+                )
+            else:
+                guarded = Guarded(node, len(self._tasks), self._isolates(key))
+                inputs = tuple(node.dependencies)
+                references = [TaskRef(names.get(k, k)) for k in inputs]
+                graph[name] = Task(
+                    name, guard, guarded, rules, key in saved_outputs, inputs, *references
+                )
+                self._tasks.append(key)
+        return graph, names
+
+    def _isolates(self, key: Key) -> bool:
+        """Delayed functions run in children. Arrays' and frames' tasks are Dask's own, and stay."""
+        node = self._graph[key]
+        if not self._run.backend.isolates or not isinstance(node, Task):
+            return False
+        library = str(getattr(node.func, "__module__", "")).partition(".")[0]
+        if library in ("shoal", "distributed"):
+            return False
+        return bool(self._run.options.timeout) or (key in self._delayed and library != "dask")
+
+    def _wait_for(self, future: Future[Any]) -> Sequence[Any]:
+        run = self._run
+        future.add_done_callback(run.wake)
+        try:
+            while not future.done() and not run.has_too_many_failures:
+                run.backend.refresh()
+                self._absorb(run.wait())
+                run.raise_if_cancelled()
+        finally:
+            if not future.done():
+                run.backend.stop()
+                deadline = time.monotonic() + WIND_DOWN_SECONDS
+                while not future.done() and time.monotonic() < deadline:
+                    self._absorb(run.wait())
+                future.cancel()
+            run.backend.collect_messages()
+            self._absorb(run.wait(0))
+        if run.has_too_many_failures:
+            raise self._error(run.why_stopped())
+        return list(future.result())
+
+    def _absorb(self, reports: list[Report]) -> None:
+        records, done = [], 0
+        for number, _, attempts, fault, value in reports:
+            if number in self._reported:  # It ran again, after its worker died.
+                continue
+            self._reported.add(number)
+            key = self._tasks[number]
+            if fault:
+                replay = partial(dask.local.get_sync, self._graph, key)
+                self._failures[number] = failure_of(number, key, fault, attempts, replay)
+                self._run.record(self._failures[number])
+                continue
+            done += 1
+            if value and self._run.store:
+                stored = self._run.store.values.store(value.load())
+                identity, label = Identity(self._identities[key], 0), dump_item(key_split(key))
+                records.append(Record(identity, number, "", label, stored))
+        if records and self._run.store:
+            self._run.store.save(self._slot, records)
+        if done:
+            self._run.emit(UnitsDone(done, weight=done))
+
+    def _error(self, lead: str) -> BaseException:
+        failures = [self._failures[number] for number in sorted(self._failures)]
+        function = getattr(self._graph[failures[0].item], "func", None)
+        return item_error(f"The task {funcname(function)!r}", failures, lead)
+
+
+def _renamed(key: Any, run: str) -> Key:
+    return (f"{key[0]}-{run}", *key[1:]) if isinstance(key, tuple) else f"{key}-{run}"
