@@ -1,0 +1,204 @@
+"""Many small graphs, packed into a few arrays."""
+
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from shoal.cluster.errors import InputError
+from shoal.tasks.graphs.adjacency import frozen
+from shoal.tasks.graphs.edge_tables import as_index
+from shoal.tasks.graphs.graph import checked_matrix
+
+_FORM = "((adjacency matrix, node features, {(u, v): [edge labels]}), target)"
+
+
+class Packed(NamedTuple):
+    """The graphs as one block-diagonal matrix. Graph g has offsets[g] to offsets[g + 1] of each."""
+
+    node_offsets: np.ndarray
+    arc_offsets: np.ndarray
+    #: The matrix's entries, in the order of their graphs. `weights` is None if all are 1.
+    rows: np.ndarray
+    columns: np.ndarray
+    weights: np.ndarray | None
+    label_offsets: np.ndarray
+    edge_labels: np.ndarray
+    #: float64: a number or a row for each graph.
+    targets: np.ndarray | None
+
+
+class GraphCollection:
+    """Many small graphs with their edge labels and targets, packed as one batch.
+
+    Parameters
+    ----------
+    graphs : iterable
+        Each item is ``((adjacency, node_features, edge_labels), target)``, or the triple alone.
+        `adjacency` is a square matrix, dense or sparse. `edge_labels` maps ``(u, v)`` to a label
+        or a list of labels, or is None. A target is a number or a vector.
+    targets : array or DataFrame, optional
+        A number or a row for each graph, where the items are triples. A DataFrame's columns
+        name the targets.
+
+    Examples
+    --------
+    >>> bond = [[0, 1], [1, 0]]
+    >>> GraphCollection([((bond, None, {(0, 1): ["single"]}), [0.5, 2.0])])
+    <GraphCollection: 1 graphs, 2 nodes, 1 edges>
+    """
+
+    def __init__(self, graphs: Iterable[Any], targets: Any = None) -> None:
+        matrices, labels, own_targets = _take_apart(graphs)
+        if own_targets and targets is not None:
+            raise InputError("The graphs have their own targets. Leave targets out.")
+        names = targets.columns if isinstance(targets, pd.DataFrame) else None
+        sizes, rows, columns, values = zip(*matrices, strict=True)
+        node_offsets, arc_offsets = running_offsets(sizes), running_offsets([*map(len, rows)])
+        shifts = np.repeat(node_offsets[:-1], np.diff(arc_offsets))
+        weights = np.concatenate(values, dtype=np.float64)
+        if not (finite := np.isfinite(weights)).all():
+            number = np.searchsorted(arc_offsets, finite.argmin(), side="right") - 1
+            raise InputError(f"Graph {number}'s matrix has NaN or infinity. Use 0 for no edge.")
+        packed = Packed(
+            node_offsets,
+            arc_offsets,
+            frozen(np.concatenate(rows) + shifts, np.uint32),
+            frozen(np.concatenate(columns) + shifts, np.uint32),
+            None if (weights == 1).all() else frozen(weights),
+            running_offsets([*map(len, labels)]),
+            frozen(as_index(chain.from_iterable(labels)).to_numpy()),
+            _stack_targets(own_targets or targets, len(sizes)),
+        )
+        self._packed, self._target_names, self._directed = packed, names, False
+
+    @classmethod
+    def _of(cls, packed: Packed, directed: bool) -> "GraphCollection":
+        """Build from arrays that a reader has already checked."""
+        collection = cls.__new__(cls)
+        collection._packed, collection._target_names, collection._directed = packed, None, directed
+        return collection
+
+    def __len__(self) -> int:
+        return len(self._packed.node_offsets) - 1
+
+    @property
+    def n_nodes(self) -> int:
+        """The number of nodes in all the graphs."""
+        return int(self._packed.node_offsets[-1])
+
+    @property
+    def n_edges(self) -> int:
+        """The number of linked pairs of nodes, or of arcs if read as directed, loops aside."""
+        if self._directed:
+            return len(self._packed.rows)
+        links = abs(self.to_scipy())
+        return int(sparse.triu(links + links.T, k=1).nnz)
+
+    def to_scipy(self) -> sparse.csr_array:
+        """Return a new block-diagonal matrix of all the graphs, in their order."""
+        packed = self._packed
+        weights = np.ones(len(packed.rows)) if packed.weights is None else packed.weights
+        return sparse.csr_array((weights, (packed.rows, packed.columns)), (self.n_nodes,) * 2)
+
+    def __repr__(self) -> str:
+        links = f"{self.n_edges:,} {'arcs' if self._directed else 'edges'}"
+        return f"<GraphCollection: {len(self):,} graphs, {self.n_nodes:,} nodes, {links}>"
+
+
+def running_offsets(lengths: Any) -> np.ndarray:
+    """Return where each of consecutive runs starts, and where the last one ends."""
+    return frozen(np.concatenate([[0], np.cumsum(lengths)]), np.int64)
+
+
+def _take_apart(graphs: Any) -> tuple[list[Any], list[list[Any]], list[Any]]:
+    """Return each graph's entries, its labels and, if the items have them, its target."""
+    if not isinstance(graphs, Iterable):  # A data set may offer only a length and indexing.
+        if not (hasattr(graphs, "__len__") and hasattr(graphs, "__getitem__")):
+            raise InputError(f"graphs must be a list of {_FORM}, not {type(graphs).__name__}.")
+        graphs = map(graphs.__getitem__, range(len(graphs)))
+    matrices, labels, targets = [], [], []
+    for number, item in enumerate(graphs):
+        if isinstance(item, tuple | list) and len(item) == 2:
+            item, target = item
+            targets.append(target)
+        if not isinstance(item, tuple | list) or len(item) != 3:
+            raise InputError(
+                f"Item {number} of the collection is not {_FORM}. "
+                "For one graph from a list of edges, use graphs.Graph(edges)."
+            )
+        if len(targets) not in (0, number + 1):
+            raise InputError(f"Of graphs 0 and {number}, only one has a target. Give all or none.")
+        matrices.append(_entries(item[0], number))
+        labels.append(_labels(item[2], number))
+    if not matrices:
+        raise InputError("The collection has no graphs.")
+    return matrices, labels, targets
+
+
+def _entries(matrix: Any, number: int) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+    """Return a matrix's size, and the rows, columns and values of its entries."""
+    is_sparse = sparse.issparse(matrix)
+    if not is_sparse:
+        try:
+            matrix = np.asarray(matrix)
+        except ValueError:
+            raise InputError(f"The rows of graph {number}'s matrix differ in length.") from None
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.dtype.kind not in "biuf":
+        raise InputError(
+            f"Graph {number} needs a square matrix of numbers, not {matrix.dtype} of shape "
+            f"{matrix.shape}. For one graph from a list of edges, use graphs.Graph(edges)."
+        )
+    if is_sparse:
+        entries = checked_matrix(matrix, f"Graph {number}'s matrix").tocoo()
+        return matrix.shape[0], entries.row, entries.col, entries.data
+    rows, columns = matrix.nonzero()
+    return len(matrix), rows, columns, matrix[rows, columns]
+
+
+def _labels(by_edge: Any, number: int) -> list[Any]:
+    if by_edge is None:
+        return []
+    if not isinstance(by_edge, Mapping):
+        raise InputError(
+            f"Graph {number}'s edge labels must be {{(u, v): [labels]}} or None, "
+            f"not {type(by_edge).__name__}."
+        )
+    labels: list[Any] = []
+    for given in by_edge.values():
+        if isinstance(given, list | tuple | set | frozenset):
+            labels += given
+        elif isinstance(given, np.ndarray):
+            labels += given.ravel().tolist()
+        else:
+            labels.append(given)
+    try:
+        hash(tuple(labels))
+    except TypeError as error:
+        raise InputError(f"Graph {number}'s edge labels must be plain values ({error}).") from None
+    return labels
+
+
+def _stack_targets(targets: Any, n_graphs: int) -> np.ndarray | None:
+    if targets is None:
+        return None
+    try:
+        stacked = np.array(targets, np.float64)
+    except (TypeError, ValueError) as error:
+        for number, target in enumerate(targets if isinstance(targets, list) else []):
+            if np.shape(target) != np.shape(targets[0]):
+                raise InputError(
+                    f"Graph {number}'s target has the shape {np.shape(target)}, "
+                    f"but graph 0's has {np.shape(targets[0])}."
+                ) from None
+        raise InputError(f"The targets must be numbers ({error}).") from None
+    if stacked.ndim not in (1, 2):
+        raise InputError("Each graph's target must be a number or a vector.")
+    if len(stacked) != n_graphs:
+        raise InputError(
+            f"There are {n_graphs:,} graphs but {len(stacked):,} targets. Each graph needs one."
+        )
+    return frozen(stacked)

@@ -1,0 +1,193 @@
+"""Edge lists as people have them: finds the header, the ids and the weights."""
+
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shoal.cluster.errors import InputError
+from shoal.pipeline.data.tables import MISSING_WORDS, to_numbers
+from shoal.tasks.graphs.delimited import Delimited, is_number
+from shoal.tasks.graphs.edge_tables import Edges, column_roles, named_ends, number_ids
+
+# Their first lines would pass for edges.
+_OTHER_FORMATS = {
+    "Matrix Market": rb"(?i)%%MatrixMarket",
+    "XML": rb"\s*<(?:\?xml|graphml|gexf|!DOCTYPE|html)",
+    "GML": rb"(?:Creator.*\s*)?graph\s*\[",
+    "DOT": rb"(?:strict )?(?:di)?graph\b.*\{",
+    "Pajek": rb"(?i)\*(?:vertices|network)",
+    "SDF": rb"(?:.*\n){3}.*V[23]000",
+    "JSON": rb'\s*(?:\{\s*"|\[\s*[\[{])',
+}
+_ID_WORDS = r"source|target|src|dst|from|to|node|vertex|id|start|end|head|tail|origin|destination"
+_WHOLE_FLOAT = r"^-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE]\+\d+)?$"
+
+
+def parse_edges(content: bytes, source: object, header: bool | None) -> Edges:
+    """Return the edges of UTF-8 text. `source` names it in errors."""
+    for name, pattern in _OTHER_FORMATS.items():
+        if re.match(pattern, content[:1000]):
+            raise InputError(
+                f"{source} is in {name} format, not an edge list. Load it with another library, "
+                "and pass the matrix, table or networkx graph to graphs.Graph."
+            )
+    text = Delimited(content, source)
+    columns = [column for column in text.columns if column.null_count < len(column)]
+    if len(columns) < 2:
+        columns = text.columns
+    if header is None:
+        header = _has_header(columns, text)
+    names = [column[0].as_py() for column in columns] if header else None
+    if names and names[0] is None and len(names) > 2:  # The row numbers that pandas and R write.
+        columns, names = columns[1:], names[1:]
+    skipped = int(header)
+    columns = [column[skipped:] for column in columns]
+    if not len(columns[0]):
+        raise InputError(f"Cannot read {source}: it has a header but no edges.")
+
+    roles = column_roles(names, len(columns))
+    ends = [columns[roles.source], columns[roles.target]]
+    for end, column in zip(("source", "target"), ends, strict=True):
+        if column.null_count:
+            row = pc.index(column.is_null(), True).as_py()
+            raise InputError(f"{text.where(row + skipped)} has no {end}.")
+    ids = _as_integers(ends)
+    if ids is None:
+        _check_text_ids(ends, names and [names[roles.source], names[roles.target]], text)
+        ids = [pd.Series(pd.arrays.ArrowStringArray(end.cast(pa.large_string()))) for end in ends]
+    weights = None
+    if roles.weight is not None:
+        third = columns[roles.weight]
+        if roles.weight_is_named or any(map(is_number, third[:100].to_pylist())):
+            weights = _weights(third, text, skipped)
+    edges = Edges(*number_ids(*ids), weights)
+    if edges.nodes.dtype != np.int64:
+        _warn_of_lookalikes(edges.nodes, source)
+    return edges
+
+
+def _has_header(columns: list[Any], text: Delimited) -> bool:
+    first = [column[0].as_py() for column in columns]
+    if named_ends(first):
+        return True
+    if first[0] is None:
+        return len(first) > 2
+    if None in first[:2] or any(map(is_number, first)) or len(columns[0]) == 1:
+        return False
+    below = [column[1:100].drop_null().to_pylist() for column in columns]
+    numeric = [bool(cells) and all(map(is_number, cells)) for cells in below]
+    if any(numeric[2:]) and set(first).isdisjoint({None, *MISSING_WORDS}):
+        return True
+    if any(_find(column[1:], first[:2]) >= 0 for column in columns[:2]):
+        return False
+    if any(numeric[:2]) or _names_ends(first[:2], below[0] + below[1]):
+        return True
+    warnings.warn(
+        f"{text.where(0)} is read as an edge, but {first[0]!r} and {first[1]!r} are in no other. "
+        "If it is a header, say so with header=True (--header).",
+        stacklevel=4,
+    )
+    return False
+
+
+def _names_ends(names: list[str], ids: list[str]) -> bool:
+    """Tell names such as `FromNodeId, ToNodeId` or `gene_a, gene_b`, unless the ids are alike."""
+    words = [re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name) for name in names]
+    first, second = ([word.casefold() for word in name] for name in words)
+    if not first or any(cell.casefold().startswith(first[0]) for cell in ids):
+        return False
+    if all(any(re.fullmatch(_ID_WORDS, word) for word in name) for name in (first, second)):
+        return True
+    paired = len(first) > 1 and first[:-1] == second[:-1]
+    return paired and (first[-1], second[-1]) in (("1", "2"), ("a", "b"))
+
+
+def _find(column: Any, values: Any) -> int:
+    """Return the first row that holds one of the values, or -1."""
+    return pc.index(pc.is_in(column, pa.array(values, pa.string())), True).as_py()
+
+
+def _as_integers(ends: list[Any]) -> list[pd.Series] | None:
+    """Return both columns as int64, unless that would lose something: `007` is not `7`."""
+    numbers = []
+    for column in ends:
+        try:
+            values = column.cast(pa.int64()).to_numpy()
+            # Only zero may start with 0, and only a negative number with a minus sign.
+            zeros = column.filter(pc.starts_with(column, "0"))
+            if len(zeros) and pc.max(pc.binary_length(zeros)).as_py() > 1:
+                return None
+            if values.min() <= 0 and pc.any(pc.starts_with(column, "-0")).as_py():
+                return None
+        except pa.ArrowInvalid:
+            # NumPy's savetxt writes 7 as 7.000000000000000000e+00.
+            for part in (column[:100], column):
+                if not pc.all(pc.match_substring_regex(part, _WHOLE_FLOAT)).as_py():
+                    return None
+            values = column.cast(pa.float64()).to_numpy()
+            if not ((np.abs(values) < 2**53) & (values == np.floor(values))).all():
+                return None
+        numbers.append(pd.Series(values.astype(np.int64, copy=False), copy=False))
+    return numbers
+
+
+def _check_text_ids(ends: list[Any], names: list[str] | None, text: Delimited) -> None:
+    """Catch lines that are not edges, which would otherwise pass as nodes with odd names."""
+    skipped = int(names is not None)
+    if names:
+        again = pc.and_(pc.equal(ends[0], names[0] or ""), pc.equal(ends[1], names[1] or ""))
+        if (row := pc.index(again, True).as_py()) >= 0:
+            raise InputError(f"{text.where(row + skipped)} repeats the header. Remove it.")
+    if line := text.find_hashed_row():
+        raise InputError(
+            f"{text.source}, line {line} may be a comment or an edge. Put a space after the # of "
+            "a comment, or quotation marks around an id that starts with #."
+        )
+    numeric = [pc.match_substring_regex(column, r"^-?[\d.]+$") for column in ends]
+    n_words = sum(len(column) - pc.sum(column).as_py() for column in numeric)
+    for column, is_numeric in zip(ends, numeric, strict=True):
+        row = pc.index(is_numeric, False).as_py()
+        if row < 0 or n_words >= len(column):
+            continue
+        cell = column[row].as_py()
+        if cell in MISSING_WORDS:
+            raise InputError(
+                f"{text.where(row + skipped)} has {cell!r} for an id. Remove the line."
+            )
+        if n_words <= max(2, len(column) // 100):
+            message = (
+                f"{text.where(row + skipped)} has the id {cell!r}, so all ids are kept as text."
+            )
+            warnings.warn(message, stacklevel=4)
+            return
+
+
+def _warn_of_lookalikes(nodes: pd.Index, source: object) -> None:
+    """Report ids that differ only in how Unicode spells an accent, a space or a letter's width."""
+    shapes = pc.utf8_normalize(pa.array(nodes), "NFKC").to_pandas()
+    if (repeated := shapes.duplicated()).any():
+        first, second = nodes[shapes == shapes[repeated.idxmax()]][:2]
+        message = f"{source} has the ids {first!a} and {second!a}, which are kept as two nodes."
+        warnings.warn(message, stacklevel=4)
+
+
+def _weights(column: Any, text: Delimited, skipped: int) -> np.ndarray:
+    try:
+        weights = column.cast(pa.float64()).to_numpy()
+    except pa.ArrowInvalid:
+        plausible = pc.match_substring_regex(column, r"^[+-]?[\d.,]*\d[\d.,]*(?:[eE][+-]?\d+)?$")
+        numbers = pc.if_else(plausible, column, None).to_pandas()
+        weights = to_numbers(numbers.rename("weight"), text.source)
+    if not (finite := np.isfinite(weights)).all():
+        row = int(finite.argmin())
+        cell = column[row].as_py()
+        found = "no weight" if cell is None else f"the weight {cell!r}"
+        raise InputError(
+            f"{text.where(row + skipped)} has {found}. Each edge needs a finite number."
+        )
+    return weights

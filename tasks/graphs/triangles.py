@@ -1,0 +1,122 @@
+"""Triangles, clustering and transitivity: one task ranks the nodes, then many count."""
+
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from shoal import pipeline
+from shoal.tasks.graphs import triangle_kernels as kernels
+from shoal.tasks.graphs.adjacency import Adjacency, from_edges, frozen
+
+_WORK_PER_PART = 1 << 23
+_WORK_PER_ARC = 16
+_MAX_PARTS = 256
+
+
+class Upward(NamedTuple):
+    """A graph renumbered by ascending degree, with each edge in its lower node's row only."""
+
+    #: The new number of each node.
+    ranks: np.ndarray
+    offsets: np.ndarray
+    neighbours: np.ndarray
+    #: For a directed graph, the `UP` and `DOWN` bits of each edge.
+    arcs: np.ndarray | None
+
+
+def counting_jobs(adjacency: Adjacency) -> dict[str, pipeline.Job]:
+    """Return the Jobs whose results `measures` takes, under its arguments' names."""
+    upward = pipeline.map(
+        _rank, [0], shared={"adjacency": adjacency}, name="graphs_rank", releases_gil=True
+    ).then(itemgetter(0))
+    parts = _count_parts(adjacency)
+    counts = pipeline.map(
+        _count,
+        [(part, parts) for part in range(parts)],
+        shared={"upward": upward},
+        name="graphs_triangles",
+        releases_gil=True,
+    ).reduce(_add)
+    return {"upward": upward, "counts": counts}
+
+
+def measures(adjacency: Adjacency, upward: Upward, counts: np.ndarray) -> dict[str, np.ndarray]:
+    """Return `triangles`, `clustering` and `transitivity` as networkx defines them."""
+    triangles = counts[kernels.TRIANGLES][upward.ranks]
+    degrees = adjacency.degrees()
+    wedges = degrees * (degrees - 1)
+    if upward.arcs is None:
+        closed = 2 * triangles
+        all_closed, all_wedges = closed.sum(), wedges.sum()
+    else:
+        higher = np.bincount(upward.neighbours, minlength=adjacency.n_nodes)
+        mutual = degrees - (np.diff(upward.offsets) + higher)[upward.ranks]
+        closed, wedges = counts[kernels.ORIENTATIONS][upward.ranks], wedges - 2 * mutual
+        leaving = adjacency.out_degrees()
+        all_closed, all_wedges = counts[kernels.TRANSITIVE].sum(), leaving @ (leaving - 1)
+    return {
+        "triangles": triangles,
+        "clustering": closed / np.maximum(wedges, 1),
+        "transitivity": np.asarray(all_closed / max(all_wedges, 1)),
+    }
+
+
+def _count_parts(adjacency: Adjacency) -> int:
+    """Choose the number of units from the graph alone."""
+    n_arcs, degrees = len(adjacency.neighbours), np.diff(adjacency.offsets)
+    longest_row = int(np.sqrt(n_arcs))  # No upward row of an undirected graph is longer.
+    work = int(degrees @ np.minimum(degrees, longest_row)) + _WORK_PER_ARC * n_arcs
+    # A part returns up to a count a node, which must not outweigh the counting in a sparse graph.
+    affordable = 2 * n_arcs // max(adjacency.n_nodes, 1)
+    return max(1, min(work // _WORK_PER_PART, affordable, _MAX_PARTS))
+
+
+def _rank(_: int, *, adjacency: Adjacency) -> Upward:
+    n_nodes, degrees = adjacency.n_nodes, adjacency.degrees()
+    # NumPy sorts 16-bit keys by radix. Any order counts rightly, and few nodes are above the cap.
+    order = np.argsort(np.minimum(degrees, 0xFFFF).astype(np.uint16), kind="stable")
+    ranks = np.empty(n_nodes, np.uint32)
+    ranks[order] = np.arange(n_nodes, dtype=np.uint32)
+    if adjacency.directed:
+        return _merge_directions(adjacency, ranks)
+    offsets = np.zeros(n_nodes + 1, np.int64)
+    neighbours = np.empty(degrees.sum() // 2 + 1, np.uint32)
+    kernels.keep_upward(adjacency.offsets, adjacency.neighbours, order, ranks, offsets, neighbours)
+    return Upward(ranks, offsets, neighbours[:-1], None)
+
+
+def _merge_directions(adjacency: Adjacency, ranks: np.ndarray) -> Upward:
+    sources, targets = ranks[adjacency.sources()], ranks[adjacency.neighbours]
+    proper = sources != targets
+    sources, targets = sources[proper], targets[proper]
+    merged, bits = from_edges(
+        adjacency.n_nodes,
+        np.minimum(sources, targets),
+        np.maximum(sources, targets),
+        np.where(sources < targets, kernels.UP, kernels.DOWN),
+        directed=True,
+    )
+    return Upward(ranks, merged.offsets, merged.neighbours, frozen(bits, np.uint8))
+
+
+def _count(unit: tuple[int, int], *, upward: Upward) -> np.ndarray:
+    """Count from the nodes that hold one share of the edges. Lower ranks gain nothing from them."""
+    part, parts = unit
+    n_nodes, n_edges = len(upward.ranks), len(upward.neighbours)
+    shares = [n_edges * part // parts, n_edges * (part + 1) // parts]
+    start, stop = np.searchsorted(upward.offsets, shares).tolist()
+    counts = np.zeros((1 if upward.arcs is None else 3, n_nodes - start), np.int64)
+    rows = upward.offsets, upward.neighbours
+    if upward.arcs is None:
+        kernels.count_triangles(*rows, start, stop, counts[kernels.TRIANGLES])
+    else:
+        kernels.count_directed_triangles(*rows, upward.arcs, start, stop, counts)
+    return counts
+
+
+def _add(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+    """Add two parts' counts, both of which end at the highest rank."""
+    total = earlier.copy()
+    total[:, total.shape[1] - later.shape[1] :] += later
+    return total

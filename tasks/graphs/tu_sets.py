@@ -1,0 +1,139 @@
+"""The TU Dortmund format: one file of arcs for all graphs, and one of each node's graph."""
+
+import io
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from shoal.cluster.errors import InputError
+from shoal.pipeline.data.text import to_utf8
+from shoal.tasks.graphs.adjacency import from_edges, frozen
+from shoal.tasks.graphs.collection import GraphCollection, Packed, running_offsets
+
+
+class _Table(NamedTuple):
+    """A file of numbers."""
+
+    name: str
+    rows: np.ndarray
+
+    def expect_rows(self, count: int, things: str) -> None:
+        if len(self.rows) != count:
+            raise InputError(
+                f"{self.name} has {len(self.rows):,} rows, but the data set has {count:,} {things}."
+            )
+
+    def whole(self, width: int) -> np.ndarray:
+        """Return the rows as 1-based ids."""
+        if len(self.rows) and self.rows.shape[1] != width:
+            raise InputError(f"{self.name} has {self.rows.shape[1]} columns, but needs {width}.")
+        valid = (self.rows >= 1) & (self.rows < 2**53) & (self.rows == np.floor(self.rows))
+        self.refuse(~valid.all(axis=1), "ids in this format are whole numbers from 1")
+        return self.rows.astype(np.int64).reshape(-1, width)
+
+    def refuse(self, wrong: np.ndarray, reason: str) -> None:
+        if wrong.any():
+            row = int(wrong.argmax())
+            shown = ", ".join(f"{number:.15g}" for number in self.rows[row])
+            raise InputError(f"{self.name}, row {row + 1} is '{shown}', but {reason}.")
+
+
+def find_prefix(names: Collection[str], source: object) -> str | None:
+    """Return what the names of a data set's files start with, if there is one among `names`."""
+    plain = {name.removesuffix(".gz") for name in names}
+    prefixes = sorted(name.removesuffix("A.txt") for name in plain if name.endswith("_A.txt"))
+    if len(prefixes) > 1:
+        raise InputError(
+            f"{source} holds {len(prefixes)} data sets, such as {prefixes[0][:-1]} and "
+            f"{prefixes[1][:-1]}. Name a folder that holds only one."
+        )
+    return prefixes[0] if prefixes else None
+
+
+def parse_set(
+    prefix: str, names: Collection[str], load: Callable[[str], bytes], directed: bool
+) -> GraphCollection:
+    """Pack a data set, given a function that loads each of the files in `names`."""
+
+    def table(part: str) -> _Table | None:
+        for name in (f"{prefix}{part}.txt", f"{prefix}{part}.txt.gz"):
+            if name in names:
+                return _Table(name, _numbers(to_utf8(load(name), name), name))
+        return None
+
+    arcs, indicator = table("A"), table("graph_indicator")
+    if arcs is None or indicator is None or not len(indicator.rows):
+        raise InputError(f"{prefix}graph_indicator.txt is missing or empty. A TU set needs it.")
+    targets = table("graph_labels") or table("graph_attributes")
+    graph_of, n_graphs = _number_graphs(indicator, targets)
+    ends = arcs.whole(2) - 1
+    n_nodes = len(graph_of)
+    arcs.refuse((ends >= n_nodes).any(axis=1), f"{indicator.name} lists only {n_nodes:,} nodes")
+    owners = graph_of[ends[:, 0]]
+    arcs.refuse(owners != graph_of[ends[:, 1]], "these nodes are in different graphs")
+
+    positions = np.empty(n_nodes, np.uint32)
+    positions[np.argsort(graph_of, kind="stable")] = np.arange(n_nodes, dtype=np.uint32)
+    sources, destinations = positions[ends[ends[:, 0] != ends[:, 1]].T]
+    adjacency, _ = from_edges(n_nodes, sources, destinations, None, directed=directed)
+    node_offsets = running_offsets(np.bincount(graph_of, minlength=n_graphs))
+    packed = Packed(
+        node_offsets,
+        frozen(adjacency.offsets[node_offsets]),
+        frozen(adjacency.sources()),
+        adjacency.neighbours,
+        None,
+        *_group_labels(table("edge_labels"), owners, n_graphs),
+        None if targets is None else _one_column_or_many(targets.rows),
+    )
+    return GraphCollection._of(packed, directed)
+
+
+def _number_graphs(indicator: _Table, targets: _Table | None) -> tuple[np.ndarray, int]:
+    """Return each node's graph, from 0, and the number of graphs."""
+    ids = indicator.whole(1)[:, 0]
+    if targets is not None and len(targets.rows) == ids.max():
+        return ids - 1, len(targets.rows)  # An id that no node has is a graph without nodes.
+    distinct, graph_of = np.unique(ids, return_inverse=True)
+    if targets is not None:
+        targets.expect_rows(len(distinct), "graphs")
+    return graph_of, len(distinct)
+
+
+def _group_labels(
+    labels: _Table | None, owners: np.ndarray, n_graphs: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each graph's offset, and the edge labels in the order of their graphs."""
+    if labels is None:
+        return running_offsets(np.zeros(n_graphs)), frozen([], np.int64)
+    labels.expect_rows(len(owners), "rows of arcs")
+    values = labels.rows[np.argsort(owners, kind="stable")].ravel()
+    whole = ((np.abs(values) < 2**53) & (values == np.floor(values))).all()
+    counts = np.bincount(owners, minlength=n_graphs) * labels.rows.shape[1]
+    return running_offsets(counts), frozen(values, np.int64 if whole else np.float64)
+
+
+def _one_column_or_many(rows: np.ndarray) -> np.ndarray:
+    return frozen(rows[:, 0] if rows.shape[1] == 1 else rows)
+
+
+def _numbers(content: bytes, name: str) -> np.ndarray:
+    spaced = content.replace(b",", b" ")
+    if not spaced.strip():
+        return np.empty((0, 1))
+    try:
+        return np.loadtxt(io.BytesIO(spaced), ndmin=2, comments=None, encoding="utf-8")
+    except ValueError as error:
+        problem = str(error)
+    rows = [(number, line.split()) for number, line in enumerate(spaced.split(b"\n"), 1)]
+    width = next(len(cells) for _, cells in rows if cells)
+    for number, cells in rows:
+        try:
+            if len([float(cell) for cell in cells]) not in (0, width):
+                problem = f"line {number} has {len(cells)} values, and the first has {width}"
+                break
+        except ValueError:
+            problem = f"line {number} holds {b' '.join(cells).decode()[:40]!r}, not numbers"
+            break
+    raise InputError(f"Cannot read {name}: {problem}.")
