@@ -57,9 +57,11 @@ def read(
 
 def _read_folder(folder: Path, directed: bool) -> GraphCollection:
     # Unzipping adds a level, and PyTorch Geometric keeps the files in NAME/raw.
-    for pattern in ("*.txt*", "*/*.txt*", "*/raw/*.txt*"):
-        names = [str(file) for file in folder.glob(pattern) if not file.name.startswith(".")]
-        if prefix := tu_sets.find_prefix(names, folder):
+    inner = [child for child in folder.glob("[!._]*") if child.is_dir()]
+    only_child = [inner[0], inner[0] / "raw"] if len(inner) == 1 else []
+    for place in (folder, folder / "raw", *only_child):
+        names = [str(file) for file in place.glob("[!.]*.txt*")]
+        if prefix := tu_sets.find_prefix(names, place):
             return tu_sets.parse_set(prefix, names, read_bytes, directed)
     raise InputError(
         f"{folder} is a folder with no TU data set (NAME_A.txt and NAME_graph_indicator.txt). "

@@ -8,6 +8,7 @@ from itertools import permutations
 import numpy as np
 
 from shoal.tasks._jit import kernel
+from shoal.tasks._jit.intrinsics import prefetch
 
 #: The bits that say which of an upward edge's two arcs a directed graph has.
 UP, DOWN = 1, 2
@@ -15,6 +16,8 @@ UP, DOWN = 1, 2
 #: Rows of the counts: triangles; their directed cycles of any orientation (Fagiolo's numerator);
 #: and their triples with a -> b, b -> c and a -> c. Undirected graphs need only the first.
 TRIANGLES, ORIENTATIONS, TRANSITIVE = range(3)
+
+_LOOK_AHEAD = 8
 
 
 def _tallies(low_middle: int, middle_high: int, low_high: int) -> tuple[int, int]:
@@ -42,6 +45,7 @@ def keep_upward(
     kept = np.uint64(0)
     for rank in range(len(order)):
         node = order[rank]
+        prefetch(neighbours, offsets[order[min(rank + _LOOK_AHEAD, len(order) - 1)]])
         for arc in range(np.uint64(offsets[node]), np.uint64(offsets[node + 1])):
             other = ranks[neighbours[arc]]
             upward[kept] = other
@@ -64,6 +68,7 @@ def count_triangles(
             continue
         for arc in range(begin, end):
             marks[upward[arc]] = 1
+            prefetch(upward, offsets[upward[arc]])  # Rows are short, so their starts are the wait.
         for arc in range(begin, end):
             middle = upward[arc]
             found = np.uint64(0)

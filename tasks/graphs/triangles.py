@@ -9,7 +9,7 @@ from shoal import pipeline
 from shoal.tasks.graphs import triangle_kernels as kernels
 from shoal.tasks.graphs.adjacency import Adjacency, from_edges, frozen
 
-_WORK_PER_PART = 1 << 23
+_WORK_PER_PART = 1 << 25
 _WORK_PER_ARC = 16
 _MAX_PARTS = 256
 

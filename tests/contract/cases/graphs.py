@@ -9,7 +9,7 @@ from tests.tasks.graphs.oracle import assert_matches_loop, random_collection
 
 def dense_graph():
     """Dense, so that a small graph has enough triangles to be counted in many parts."""
-    upper = np.triu(np.random.default_rng(0).random((700, 700)) < 0.5, k=1)
+    upper = np.triu(np.random.default_rng(0).random((900, 900)) < 0.65, k=1)
     pieces = [sparse.csr_array(upper | upper.T), np.eye(3), 1 - np.eye(4)]
     return {"graph": sparse.csr_array(sparse.block_diag(pieces)), "properties": None}
 
@@ -22,7 +22,7 @@ def check_graph(result, graph, properties):
     assert np.array_equal(result.triangles, closed / 2)
     assert np.allclose(result.clustering, closed / np.maximum(wedges, 1))
     assert np.isclose(result.transitivity, closed.sum() / wedges.sum())
-    count, labels = connected_components(graph)
+    count, labels = connected_components(links)
     pairs = set(zip(labels, result.components.values, strict=True))
     assert len(pairs) == count == len(set(result.components.values))
 

@@ -81,3 +81,10 @@ def test_graph_ids_may_be_sparse_and_unsorted(write):
 def test_bad_sets_are_refused(write, changes, message):
     with pytest.raises(InputError, match=message):
         graphs.read(write(**changes))
+
+
+def test_one_of_several_subfolders_is_not_chosen_unasked(write, tmp_path):
+    write()
+    (tmp_path / "other").mkdir()
+    with pytest.raises(InputError, match="no TU data set"):
+        graphs.read(tmp_path)
