@@ -46,7 +46,7 @@ class ALS(BaseEstimator):
     --------
     >>> plays = pd.DataFrame({"who": ["ann", "ann", "bo"], "song": ["one", "two", "one"]})
     >>> ALS(factors=2).fit(plays).recommend("bo", n=2).items.values
-    array(['two', None], dtype=object)
+    array(['two', nan], dtype=object)
     """
 
     def __init__(
@@ -139,7 +139,7 @@ class ALS(BaseEstimator):
         if self._users is not None and self._items is not None:
             ids = self._items[items.ravel()].to_numpy(object, copy=True).reshape(items.shape)
             labels = {"user": self._users[rows], "rank": np.arange(1, n + 1)}
-            ids[items == ranking.NO_ITEM] = None
+            ids[items == ranking.NO_ITEM] = np.nan
             items, scores = _labelled("item", ids, labels), _labelled("score", scores, labels)
         return Recommendations(items[0], scores[0]) if single else Recommendations(items, scores)
 

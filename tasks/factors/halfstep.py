@@ -172,6 +172,8 @@ def join_side(results: list[tuple[np.ndarray, np.ndarray]], *, problem: Problem)
 def fix_side(grams: list[np.ndarray], *, factors: np.ndarray, problem: Problem) -> Side:
     """Prepare padded factors to be held fixed, given the results of `block_gram`."""
     count, dtype = problem.factors, factors.dtype
+    if any(len(gram) != padded_width(count) for gram in grams):  # Kernels trust the width.
+        raise InputError('The checkpoint holds another number of factors. Use stale="redo".')
     upper = np.triu(np.asarray(sum(grams))[:count, :count])
     gram = upper + np.triu(upper, 1).T
     if not np.isfinite(gram).all():

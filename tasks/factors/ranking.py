@@ -19,7 +19,7 @@ class Recommendations(NamedTuple):
 
     A model that was fitted on a matrix gives NumPy arrays, with items as column positions. One
     that was fitted on a table gives xarray objects, with the table's ids. Where fewer than n items
-    are left, the score is NaN, and the item is -1 among positions and None among ids.
+    are left, the score is NaN, and the item is -1 among positions and NaN among ids.
     """
 
     items: Any

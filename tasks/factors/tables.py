@@ -11,7 +11,7 @@ from scipy import sparse
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data.tables import find_column, read_table, to_numbers
 
-_PLAIN_INTEGER = r"0|-?[1-9][0-9]{0,17}"
+_PLAIN_INTEGER = r"(?:0|-?[1-9][0-9]{0,17})(?:\.0)?"
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,10 +134,9 @@ def _encode(column: pd.Series, source: str, from_text: bool) -> tuple[np.ndarray
         raise InputError(f"{where}, row {np.argmin(codes) + 1}: the id is missing.")
     ids = _integers_or_text(distinct, f"{where}: ids")
     if from_text and ids.dtype.kind not in "iu" and ids.str.fullmatch(_PLAIN_INTEGER).all():
-        ids = ids.astype(np.int64)  # Only where nothing is lost: 007 stays text.
-    order = ids.argsort()
-    positions = np.argsort(order).astype(np.int32)
-    return positions[codes], ids[order].rename(column.name)
+        ids = ids.str.removesuffix(".0").astype(np.int64)  # But 007 stays text.
+    positions, ascending = ids.factorize(sort=True)
+    return positions.astype(np.int32)[codes], ascending.rename(column.name)
 
 
 def _integers_or_text(ids: pd.Index, subject: str) -> pd.Index:

@@ -89,6 +89,12 @@ def test_a_long_chain_of_half_steps():
     assert np.isfinite(ALS(2, iterations=300).fit(np.eye(3) * 4).loss_)
 
 
+def test_a_kept_checkpoint_of_another_width_is_refused(tmp_path):
+    ALS(4, iterations=1).fit(CONFIDENCE, checkpoint=tmp_path)
+    with pytest.raises(shoal.InputError, match="another number of factors"):
+        ALS(20, iterations=1).fit(CONFIDENCE, checkpoint=tmp_path, stale="keep")
+
+
 def test_a_matrix_gives_plain_arrays(model):
     for factors, count in [(model.user_factors_, 40), (model.item_factors_, 25)]:
         assert type(factors) is np.ndarray
@@ -174,8 +180,9 @@ def test_one_user_many_all_and_none(model):
 def test_recommendations_come_under_the_tables_ids(labelled):
     items, scores = labelled.recommend(["ann", "007"], n=3)
     assert items.dims == scores.dims == ("user", "rank")
-    assert items.sel(user="ann").values.tolist() == [30, None, None]
-    assert set(items.sel(user="007").values) == {-1, 20, None}
+    assert items.sel(user="ann").dropna("rank").values.tolist() == [30]
+    assert set(items.sel(user="007").values[:2]) == {-1, 20}
+    assert items.isnull().equals(scores.isnull())
     expected = labelled.user_factors_.sel(user="ann") @ labelled.item_factors_.sel(item=30)
     assert float(scores.sel(user="ann", rank=1)) == pytest.approx(float(expected), abs=1e-6)
     assert labelled.recommend("ann", n=1).items.values.tolist() == [30]

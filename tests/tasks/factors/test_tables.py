@@ -29,6 +29,7 @@ def read(tmp_path):
         "user,item,rating,time\n10,a,2,99\n9,b,0.5,99\n10,a,3,99\n",
         "10\ta\t2\n9\tb\t0.5\n10\ta\t3\n",
         "10 a 2\n 9 b 0.5\n10 a 3\n",
+        "u,i,r\n10.0,a,2\n9.0,b,0.5\n10,a,3\n",
         "u;i;r\n10;a;2\n9;b;0,5\n10;a;3\n",
         ",u,i,r\n0,10,a,2\n1,9,b,0.5\n2,10,a,3\n",
     ],
