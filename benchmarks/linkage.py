@@ -9,7 +9,7 @@ from benchmarks.harness import CORES, Benchmark
 NAMES = ["forename", "family", "town"]
 CODES = ["born", "phone"]
 KEYS = ["family", "born", "phone", "town"]
-PAIRS = 500_000
+PAIRS = 200_000
 
 
 def prepare_people(folder: Path) -> str:
@@ -17,7 +17,7 @@ def prepare_people(folder: Path) -> str:
 
     from shoal.tasks.linkage.demo import generate_people
 
-    table, truth = generate_people(6_000)
+    table, truth = generate_people(4_000)
     table.to_csv(folder / "people.csv", index=False)
     np.save(folder / "truth.npy", truth)
     return f"{len(table):,} generated records, blocked on any of {', '.join(KEYS)}."
@@ -128,6 +128,7 @@ BENCHMARKS = [
         theirs=compare_theirs,
         peer="recordlinkage",
         check=check_scores,
+        repeats=2,
     ),
     Benchmark(
         title="Deduplication: block, compare, learn and classify",
@@ -136,5 +137,6 @@ BENCHMARKS = [
         theirs=link_theirs,
         peer="recordlinkage",
         check=check_matches,
+        repeats=2,
     ),
 ]
