@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-chaos lint bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/shoal demo
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest $(ARGS)
+
+# The long form of the test that kills workers and drivers.
+test-chaos: $(VENV)/.installed-dev
+	SHOAL_CHAOS_ROUNDS=50 $(BIN)/python -m pytest tests/contract/test_chaos.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -107,6 +107,6 @@ def their_exact(folder: Path):
 
 
 BENCHMARKS = [
-    Benchmark("ALS fit, conjugate gradients", prepare_cg, our_cg, their_cg, "implicit", check, 1),
-    Benchmark("ALS fit, exact", prepare_exact, our_exact, their_exact, "implicit", check, 1),
+    Benchmark("ALS fit, conjugate gradients", prepare_cg, our_cg, their_cg, "implicit", check),
+    Benchmark("ALS fit, exact", prepare_exact, our_exact, their_exact, "implicit", check),
 ]

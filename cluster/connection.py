@@ -1,5 +1,6 @@
 """`connect`, which says where work runs, and the choice of a scheduler for one run."""
 
+import atexit
 import os
 import sys
 import weakref
@@ -43,7 +44,7 @@ class Connection:
     def __init__(self, scheduler: Scheduler, cleanup: ExitStack) -> None:
         self._scheduler, self._cleanup = scheduler, cleanup
         self.client = scheduler.client if isinstance(scheduler, ClientScheduler) else None
-        self.dashboard_url: str | None = self.client and self.client.dashboard_link or None
+        self.dashboard_url: str | None = (self.client and self.client.dashboard_link) or None
 
     @property
     def workers(self) -> int:
@@ -54,6 +55,7 @@ class Connection:
 
     def close(self) -> None:
         """Restore the previous scheduler, and close what `connect` opened."""
+        atexit.unregister(self.close)
         self._cleanup.close()
 
     def __enter__(self) -> Self:
@@ -98,7 +100,10 @@ def connect(
             cleanup.enter_context(dask.config.set(scheduler=client))
             if not quiet:
                 _announce(client)
-        return Connection(scheduler, cleanup.pop_all())
+        connection = Connection(scheduler, cleanup.pop_all())
+    # It stays open without a `with` block or a variable, until the script ends.
+    atexit.register(connection.close)
+    return connection
 
 
 def choose_scheduler(choice: Any, cleanup: ExitStack) -> Scheduler:
@@ -155,15 +160,13 @@ def _open(
         from shoal.cluster import local
 
         _allow_only(options, target, ["memory_limit", "dashboard_address"])
-        client = local.start(
+        cluster = local.running(
             workers or default_workers(),
             _memory_limit(options) or machine.memory(),
             options.get("dashboard_address", setting("dashboard-address")),
         )
-        cleanup.callback(client.cluster.close)
-        workers = None  # The cluster is exactly that size.
-    else:
-        client = _dial(target, options)
+        return ClientScheduler(cleanup.enter_context(cluster))
+    client = _dial(target, options)
     cleanup.callback(client.close)
     return _for_client(client, workers)
 

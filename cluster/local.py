@@ -5,12 +5,13 @@ import json
 import logging
 import math
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
 import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 import dask.config
@@ -47,10 +48,7 @@ class WorkerProcess(ProcessInterface):
 
     def _launch(self) -> None:
         self._lifeline = Lifeline()
-        # Dask makes this folder only to spill, and clears abandoned ones when a worker starts.
-        self._scratch = tempfile.mkdtemp(prefix="shoal-worker-")
-        options = {**self._options, "local_directory": self._scratch}
-        arguments = [str(self._lifeline.far_end), self._scheduler, json.dumps(options)]
+        arguments = [str(self._lifeline.far_end), self._scheduler, json.dumps(self._options)]
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "shoal.cluster.worker", *arguments],
             env={
@@ -69,7 +67,6 @@ class WorkerProcess(ProcessInterface):
         self._lifeline.cut()
         self._process.kill()
         self._process.wait()
-        shutil.rmtree(self._scratch, ignore_errors=True)
 
     async def _keep_alive(self) -> None:
         while True:
@@ -88,8 +85,38 @@ class LocalCluster(SpecCluster):
         super(SpecCluster, self)._update_worker_status(op, msg)
 
 
-def start(workers: int, memory_limit: int, dashboard_address: str | None) -> Client:
-    """Start a cluster that runs `workers` items at once. Return a client that is not the default."""
+@contextmanager
+def scratch_folder() -> Iterator[str]:
+    """Yield a folder for Dask's files, which a shell removes when we leave or are killed."""
+    folder, lifeline = tempfile.mkdtemp(prefix="shoal-"), Lifeline()
+    janitor = subprocess.Popen(
+        ["/bin/sh", "-c", 'read _; rm -rf "$0" || { sleep 1; rm -rf "$0"; }', folder],
+        stdin=lifeline.far_end,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    lifeline.handed_over()
+    try:
+        yield folder
+    finally:
+        lifeline.cut()
+        janitor.wait()
+
+
+@contextmanager
+def running(workers: int, memory_limit: int, dashboard_address: str | None) -> Iterator[Client]:
+    """Start a cluster that runs `workers` items at once. Yield a client that is not the default."""
+    with (
+        scratch_folder() as scratch,
+        closing(_cluster(workers, memory_limit, dashboard_address, scratch)) as cluster,
+    ):
+        _wait_for_workers(cluster)
+        with closing(Client(cluster, set_as_default=False)) as client:
+            yield client
+
+
+def _cluster(workers: int, memory_limit: int, dashboard_address: str | None, scratch: str) -> Any:
     processes = math.ceil(workers / _THREADS_PER_WORKER)
     threads = [(workers + number) // processes for number in range(processes)]
     specs = {
@@ -98,6 +125,7 @@ def start(workers: int, memory_limit: int, dashboard_address: str | None) -> Cli
             "options": {
                 "nthreads": count,
                 "memory_limit": memory_limit * count // workers,
+                "local_directory": scratch,
                 "host": HOST,
                 "dashboard_address": f"{HOST}:0",
             },
@@ -107,28 +135,19 @@ def start(workers: int, memory_limit: int, dashboard_address: str | None) -> Cli
     scheduler = {
         "host": HOST,
         "port": 0,
+        "local_directory": scratch,
         "dashboard": dashboard_address is not None,
         "dashboard_address": dashboard_address or f"{HOST}:0",
     }
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Port .* is already in use")  # We print the real one.
-        cluster = LocalCluster(
-            specs,
-            {"cls": Scheduler, "options": scheduler},
-            silence_logs=logging.ERROR,
-            name="shoal",
-        )
-    try:
-        _wait_for_workers(cluster, processes)
-        return Client(cluster, set_as_default=False)
-    except BaseException:
-        cluster.close()
-        raise
+        spec = {"cls": Scheduler, "options": scheduler}
+        return LocalCluster(specs, spec, silence_logs=logging.ERROR, name="shoal")
 
 
-def _wait_for_workers(cluster: Any, count: int) -> None:
+def _wait_for_workers(cluster: Any) -> None:
     deadline = time.monotonic() + _START_SECONDS
-    while len(cluster.scheduler.workers) < count:
+    while len(cluster.scheduler.workers) < len(cluster.workers):
         if any(worker.exits for worker in cluster.workers.values()):
             raise RuntimeError("A local worker ended as it started. Its error is printed above.")
         if time.monotonic() > deadline:

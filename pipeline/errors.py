@@ -72,6 +72,10 @@ class ItemError(Exception):
         super().__init__(message)
         self.failures = failures
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        notes = {"__notes__": self.__notes__} if hasattr(self, "__notes__") else None
+        return _unpickle_item_error, (str(self), self.failures), notes
+
     @property
     def failure(self) -> Failure:
         """The failure that the message names."""
@@ -84,6 +88,12 @@ class ItemError(Exception):
     @property
     def item(self) -> Any:
         return self.failure.item
+
+
+def _unpickle_item_error(message: str, failures: tuple[Failure, ...]) -> ItemError:
+    error = ItemError(message, failures)
+    error.__cause__ = failures[0].error if failures else None
+    return error
 
 
 def item_error(where: str, failures: list[Failure], lead: str = "") -> ItemError:

@@ -72,10 +72,16 @@ class Job(Described, DaskMethodsMixin):
             return Job(map(_unchanged, self, name=self.name)._node, self._facts).reduce(op, initial)
         return self._with_recipe(stage, stage.recipe._replace(op=op), initial=initial)
 
-    def then(self, fn: Callable[[Any], Any]) -> "Job":
-        """Apply `fn` to the whole result, on the driver. If it returns a job, that runs next."""
+    def then(self, fn: Callable[..., Any], *others: "Job | Delayed") -> "Job":
+        """Call `fn` on the driver, with the whole result and then those of `others`.
+
+        If it returns a job, that runs next, and gives the result.
+        """
         _check_callable("fn", fn)
-        return Job(Then(name=self.name, fn=fn, inputs=(self._node,)), self._facts)
+        if not all(builtins.map(_is_lazy, others)):
+            raise InputError("then takes other jobs after the function. Bind values with partial.")
+        inputs = tuple(_as_nodes([self, *others], self.name))
+        return Job(Then(name=self.name, fn=fn, inputs=inputs), self._facts)
 
     def with_facts(self, **facts: Any) -> "Job":
         """Return this job with facts for its plan to show, such as how many pairs it compares."""

@@ -28,3 +28,39 @@ def cli():
         return CliRunner().invoke(main, [str(word) for word in arguments], catch_exceptions=False)
 
     return invoke
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """A client of a plain Dask cluster with two worker processes. It is not the default client."""
+    from tests.support import dask_cluster
+
+    with dask_cluster(workers=2) as client:
+        yield client
+
+
+@pytest.fixture(params=["sync", "threads", "processes", "cluster"])
+def scheduler(request):
+    """Each kind of scheduler, as the current one."""
+    yield from _connected(request)
+
+
+@pytest.fixture(params=["processes", "cluster"])
+def isolating(request):
+    """Each kind of scheduler that runs users' code in child processes, as the current one."""
+    yield from _connected(request)
+
+
+def _connected(request):
+    import shoal
+
+    target = request.getfixturevalue("cluster") if request.param == "cluster" else request.param
+    with shoal.connect(target, workers=None if request.param == "cluster" else 2, quiet=True):
+        yield request.param
+
+
+@pytest.fixture
+def calls(tmp_path):
+    from tests.support import Calls
+
+    return Calls(tmp_path / "calls.log")

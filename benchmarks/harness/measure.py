@@ -58,6 +58,7 @@ def watch(
     """Run a command to its end, and return the most memory seen before `over()` held."""
     # Settings that pin an old BLAS kernel would slow whoever leans on BLAS most.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # Installed peers have theirs already.
     environment["DASK_SHOAL__PROGRESS"] = "False"
     process = subprocess.Popen([str(word) for word in command], cwd=ROOT, env=environment)
     peak = 0

@@ -159,7 +159,7 @@ def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
 def _layout(content: bytes, path: object) -> _Layout:
     """Choose the separator that cuts the first rows most evenly."""
     sample = content[: 1 << 17].decode(errors="ignore")
-    layouts = []
+    layouts: list[tuple[float, _Layout]] = []
     for separator in _SEPARATORS:
         rows = list(islice(_rows(sample, separator), _SAMPLE_ROWS))
         if not rows:

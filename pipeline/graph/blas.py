@@ -23,7 +23,7 @@ def single_threaded() -> Iterator[None]:
         for library in libraries:
             if library.user_api == "blas" and library.filepath not in _restore:
                 _restore[library.filepath] = library, library.num_threads
-                library.set_num_threads(1)
+                _set_threads(library, 1)
     openmp = [(x, x.num_threads) for x in libraries if x.user_api == "openmp"]
     try:
         for library, _ in openmp:
@@ -36,7 +36,15 @@ def single_threaded() -> Iterator[None]:
             _users -= 1
             while _restore and not _users:
                 library, count = _restore.popitem()[1]
-                library.set_num_threads(count)
+                _set_threads(library, count)
+
+
+def _set_threads(library: Any, count: int) -> None:
+    # threadpoolctl heeds only the first thread that set OpenBLAS's limit, until that is cleared.
+    clear = getattr(library, "clear_controlling_thread", lambda force: None)
+    clear(force=True)
+    library.set_num_threads(count)
+    clear(force=True)
 
 
 def _loaded_libraries() -> list[Any]:

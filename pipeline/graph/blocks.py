@@ -1,4 +1,4 @@
-"""Dask arrays, Dask frames and chunked xarray objects as units: one for each of their own blocks."""
+"""Dask arrays, Dask frames and chunked xarray objects as units, one for each of their blocks."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -28,7 +28,7 @@ def to_array(node: Node, meta: Any) -> Any:
         raise InputError(f"{stage.name!r} must give an array with a row for each row of its batch.")
     name, columns = stage.key_prefix("_array"), meta.shape[1:]
     for number, chunk in enumerate(chunks):
-        key = (name, number, *[0] * len(columns))
+        key: Any = (name, number, *[0] * len(columns))
         graph[key] = Task(key, _block, TaskRef(chunk), number, (rows[number], *columns))
     sizes = (tuple(rows), *((size,) for size in columns))
     return dask.array.Array(graph, name, sizes, meta=np.empty((0,) * meta.ndim, meta.dtype))

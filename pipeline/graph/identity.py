@@ -33,7 +33,8 @@ class Digester:
 
     def digest(self, value: Any) -> bytes:
         if type(value) in _PLAIN:
-            return hashlib.sha256(_plain_bytes(value)).digest()[:16]
+            plain = _plain_bytes(value)  # The walk's own answer, without the cost of a walk.
+            return hashlib.sha256(b"plain:%d:%s" % (len(plain), plain)).digest()[:16]
         return _Walk(self).digest(value)
 
     def remembered(self, value: Any) -> bytes:
@@ -99,10 +100,9 @@ class _Walk:
                 self._feed(sha, value.ravel().tolist())
             else:
                 _feed_bytes(sha, b"data", numpy.ascontiguousarray(value).reshape(-1).view("u1"))
-        elif numpy and isinstance(value, numpy.generic) and value.dtype.kind in "biufU":
+        elif numpy and kind in (numpy.int64, numpy.float64, numpy.bool_, numpy.str_):
             # np.int64(3) and 3 are one item, so that a list and an array give the same streams.
-            plain = value.item()
-            self._feed(sha, plain if type(plain) in _PLAIN else repr(value))
+            self._feed(sha, value.item())
         elif source_code.is_users(value):
             self._feed(sha, ("code", self._code(value)))
         elif id(value) in self._objects:  # Objects often refer to each other.

@@ -82,12 +82,12 @@ class Described:
     _node: Node
 
 
-def in_order(last: Node, known: Callable[[Node], bool] = lambda node: False) -> Iterator[Node]:
+def in_order(last: Node) -> Iterator[Node]:
     """Yield the nodes that `last` needs, each once and after its inputs, and then `last`."""
     seen, stack = {last}, [(last, iter(last.upstream()))]
     while stack:  # Not recursive: chains can be thousands of stages long.
-        node, inputs = stack[-1]
-        needed = next((x for x in inputs if x not in seen and not known(x)), None)
+        inputs = stack[-1][1]
+        needed = next((x for x in inputs if x not in seen), None)
         if needed is None:
             yield stack.pop()[0]
         else:

@@ -44,7 +44,7 @@ def library_function(function: types.FunctionType) -> Any:
 
 
 def anatomy(code: Any) -> tuple[Any, dict[str, Any]]:
-    """Split one of the user's functions or classes into its own text and the values that it uses."""
+    """Split a function or class of the user's into its own text and the values that it uses."""
     if isinstance(code, type):
         return (code.__bases__, dict(_members(code))), {}
     names = {name for inner in _nested(code.__code__) for name in inner.co_names}
@@ -104,7 +104,8 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
 
 def _instructions(code: types.CodeType) -> Any:
     """List a function's steps. No-ops only mark lines, so jumps are counted without them."""
-    steps, places = [], {}
+    steps: list[dis.Instruction] = []
+    places = {}
     for step in dis.get_instructions(code):
         places[step.offset] = len(steps)
         if step.opname not in ("NOP", "EXTENDED_ARG"):

@@ -56,7 +56,7 @@ def build(last: Node) -> Graph:
 
 
 def add_chunks(graph: Graph, stage: Stage, *, singly: bool = False) -> tuple[list[Key], Any]:
-    """Add a stage's chunk tasks. Return their keys, and the dimension that batches are cut along."""
+    """Add a stage's chunk tasks. Return their keys, and the dimension that batches cut."""
     work, prefix = TaskRef(stage.key_prefix("_inputs")), stage.key_prefix()
     shared = {name: _argument(value) for name, value in stage.shared.items()}
     driver = Surroundings.capture()

@@ -23,7 +23,7 @@ from shoal.pipeline.isolation.protocol import LOADING, STOP, Finished, Load, Req
 from shoal.pipeline.isolation.surroundings import Surroundings
 
 _LAST_LINES = 20
-_DEATH_ERRORS = {"crash": CrashError, "timeout": TimeoutError, "memory": MemoryError}
+_DEATH_ERRORS = {"timeout": TimeoutError, "memory": MemoryError}
 
 on_processes_closed.append(children.end_idle)
 
@@ -90,7 +90,7 @@ def site_of_task() -> tuple[Site, bool]:
     if worker := running_worker():
         return Site(worker.memory_manager.memory_limit), True
     scheduler = running_scheduler()
-    return Site(scheduler and scheduler.memory_limit), bool(scheduler and scheduler.isolates)
+    return (Site(scheduler.memory_limit), scheduler.isolates) if scheduler else (Site(), False)
 
 
 @dataclass
@@ -148,42 +148,45 @@ class _Isolated:
 
     def run(self) -> None:
         deadline = time.monotonic() + self.order.budget
+        # Runs of offsets, each with whether it is to confirm a death in a fresh child.
         todo = [(range(len(self.order.positions)), False)]
-        while todo:
+        while todo and not (self.outcome.fault or (self.failed and self.order.stop_at_failure)):
             offsets, confirming = todo.pop()
             spent = time.monotonic() > deadline and bool(self.outcome.parts)
-            if not offsets or (spent and not confirming):
+            if not offsets or (spent and not confirming) or self.site.check_in():
                 continue
             end, was_fresh = self._attempt(offsets, confirming)
             if isinstance(end, Finished):
                 self.outcome.fault, self.outcome.in_setup = end.fault, end.loading
-            elif end.cause == "stopped":
-                return
-            elif end.offset == LOADING and was_fresh:
-                self.outcome.fault, self.outcome.in_setup = self._fault(end, LOADING), True
-            elif end.offset == LOADING:
-                todo.append((offsets, True))
-            elif self.reached < offsets.stop:
-                suspect = max(end.offset, self.reached)
-                todo += [
-                    (range(suspect + 1, offsets.stop), False),
-                    (range(self.reached, suspect), False),
-                ]
-                alone = range(suspect, suspect + 1)
-                certain = was_fresh and suspect == offsets.start
-                certain &= end.offset == suspect or len(offsets) == 1
-                # A slow leak or a delayed abort is an earlier item's doing, so try it alone first.
-                if certain or (end.cause == "timeout" and end.offset == suspect):
-                    self._hear(Part(alone, [], 0, fault=self._fault(end, suspect)))
-                else:
-                    todo.append((alone, True))
-            if self.outcome.fault or self.site.check_in():
-                return
-            if self.failed and self.order.stop_at_failure:
-                return
+            elif end.cause != "stopped":
+                todo += self._after(
+                    end, offsets, confirming or (was_fresh and end.cause != "killed")
+                )
+
+    def _after(self, death: Death, offsets: range, clean: bool) -> list[tuple[range, bool]]:
+        """Blame a death if that is safe, and return what is left to run, the first last.
+
+        A slow leak or a delayed abort is an earlier item's doing, and a kill may be nobody's, so
+        a suspect is tried alone unless it had a `clean` start.
+        """
+        if death.offset == LOADING:
+            if clean:
+                self.outcome.fault, self.outcome.in_setup = self._fault(death, LOADING), True
+            return [(offsets, True)]
+        if self.reached == offsets.stop:
+            return []
+        suspect = max(death.offset, self.reached)
+        alone, caught_in_the_act = range(suspect, suspect + 1), death.offset == suspect
+        rest = [(range(suspect + 1, offsets.stop), False), (range(self.reached, suspect), False)]
+        ran_alone = suspect == offsets.start and (caught_in_the_act or len(offsets) == 1)
+        if (clean and ran_alone) or (death.cause == "timeout" and caught_in_the_act):
+            self._hear(Part(alone, [], 0, fault=self._fault(death, suspect)))
+            return rest
+        return [*rest, (alone, True)]
 
     def _attempt(self, offsets: range, fresh: bool) -> tuple[Finished | Death, bool]:
         work, self.reached = self.work, offsets.start
+        self.output.clear()
         watch = Watch(self.order.timeout, self._hear, self.site.check_in, self._out_of_memory)
         with children.borrow(work.id, work.driver, fresh=fresh) as child:
             was_fresh = child.fresh
@@ -208,7 +211,7 @@ class _Isolated:
         self.outcome.parts.append(message)
 
     def _fault(self, death: Death, offset: int) -> Fault:
-        error = _DEATH_ERRORS[death.cause](death.reason)
+        error = _DEATH_ERRORS.get(death.cause, CrashError)(death.reason)
         trace = f"{death.stack}{type(error).__name__}: {death.reason}\n"
         return Fault(error, trace, "\n".join(self.output[offset]))
 

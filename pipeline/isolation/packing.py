@@ -1,9 +1,13 @@
 """Values as bytes, without copying large arrays, and exceptions that survive the trip."""
 
+import io
+import linecache
+import marshal
 import pickle
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
+from types import CodeType
 from typing import Any, SupportsIndex
 
 import cloudpickle
@@ -40,8 +44,32 @@ class Packed:
         )
 
 
-def pack(value: Any, dumps: Any = cloudpickle.dumps) -> Packed:
-    """Pickle a value. Its large arrays are referred to, so they must not change until it is sent."""
+class _Pickler(cloudpickle.Pickler):
+    """Keeps functions' file names and notebook cells' text, which cloudpickle drops."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is not CodeType:
+            return super().reducer_override(value)
+        source = linecache.cache.get(value.co_filename, ())
+        in_memory_only = len(source) == 4 and source[1] is None
+        return _load_code, (marshal.dumps(value), source if in_memory_only else None)
+
+
+def _load_code(marshalled: bytes, source: Any) -> CodeType:
+    code: CodeType = marshal.loads(marshalled)
+    if source:
+        linecache.cache[code.co_filename] = source
+    return code
+
+
+def _dumps(value: Any, **options: Any) -> bytes:
+    with io.BytesIO() as file:
+        _Pickler(file, **options).dump(value)
+        return file.getvalue()
+
+
+def pack(value: Any, dumps: Any = _dumps) -> Packed:
+    """Pickle a value. Its large arrays are referred to, not copied, so must not change yet."""
     buffers = []
 
     def keep_in_band(buffer: pickle.PickleBuffer) -> bool:

@@ -1,4 +1,4 @@
-"""This process's children. A thread borrows one for a chunk, so there is one for each busy thread."""
+"""This process's children. A thread borrows one for a chunk, so each busy thread has one."""
 
 import atexit
 import os
@@ -65,7 +65,7 @@ class Pool:
                 self._lock.release()
 
     def out_of_memory(self, child: Child, limit: int) -> str:
-        """Say why `child` must end, if busy children near `limit` together and it is the largest."""
+        """Say why `child` must end, if it is the largest and all together near `limit`."""
         used = child.private_bytes()
         with self._lock:
             self._memory[child] = used

@@ -51,7 +51,7 @@ class Watch(NamedTuple):
 class Death(NamedTuple):
     """How a child ended in mid-request."""
 
-    cause: str  # "crash", "timeout", "memory" or "stopped"
+    cause: str  # "crash", "killed" (perhaps from outside), "timeout", "memory" or "stopped"
     reason: str
     offset: int
     stack: str
@@ -207,6 +207,8 @@ class Child:
         report = os.pread(self._board_file, 1 << 16, BOARD_BYTES).decode(errors="replace")
         where = int(self._board[CURRENT] if offset is None else offset)
         self.kill()
+        if cause == "crash" and -status in (signal.SIGKILL, signal.SIGTERM):
+            cause = "killed"
         return Death(cause, reason or _explain_status(status), where, _users_stack(report))
 
     def _ask_for_stack(self) -> None:

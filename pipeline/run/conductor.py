@@ -95,7 +95,9 @@ class Conductor:
         self, nodes: list[Node], places: dict[Node, str], returned: bool
     ) -> tuple[dict[Node, Source], dict[Node, dict[str, str]]]:
         """Count the work, and refuse a stale checkpoint, before any of it starts."""
-        store, sources, fingerprints = self._run.store, {}, {}
+        store = self._run.store
+        sources: dict[Node, Source] = {}
+        fingerprints: dict[Node, dict[str, str]] = {}
         for stage in nodes:
             if not isinstance(stage, Stage):
                 continue
@@ -111,7 +113,7 @@ class Conductor:
                     staleness.refuse_if_stale(store, places[stage], stage.name, known)
                 fingerprints[stage] = known
         self._run.emit(WorkFound(sum(map(expected_units, sources.values()))))
-        return dict(sources), dict(fingerprints)
+        return sources, fingerprints
 
     def _run_stage(
         self,

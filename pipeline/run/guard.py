@@ -1,4 +1,4 @@
-"""The wrapper around each task of a user's own graph: retries, isolation, and word to the driver."""
+"""The wrapper around each task of a user's graph: retries, isolation, and word to the driver."""
 
 import time
 from typing import Any, NamedTuple

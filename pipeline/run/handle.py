@@ -133,7 +133,7 @@ class Run:
         return self._pairs(in_order)
 
     def _pairs(self, in_order: bool) -> Iterator[tuple[int, Any]]:
-        if self._feed is None or self._assembled and self._node.gives_list:  # type: ignore[attr-defined]
+        if self._feed is None or (self._assembled and self._node.gives_list):  # type: ignore[attr-defined]
             result = self.result()
             yield from enumerate(result if isinstance(result, list | tuple) else [result])
             return

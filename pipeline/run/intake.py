@@ -70,8 +70,8 @@ class Intake:
 
     def _admit_stream(self, stream: Stream, lacking: int) -> None:
         if self._draw and self._draw.done():
-            self._draw, draw = None, self._draw
-            draw.result()
+            self._draw.result()
+            self._draw = None
         ended = stream.length is not None  # Read first: `drawn` is final only after the end.
         new = range(self.admitted, stream.drawn)
         self._sort(new)

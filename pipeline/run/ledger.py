@@ -76,7 +76,8 @@ class Ledger:
     def load_some(self, waiting: deque[int]) -> tuple[Piece, list[int]]:
         """Load a bounded amount from the front of `waiting`. Also return the damaged positions."""
         positions: list[int] = []
-        values, damaged, total = [], [], 0
+        values: list[Any] = []
+        damaged, total = [], 0
         while waiting and total < MOST_RESULT_BYTES and len(values) < _LOADED_AT_ONCE:
             position = waiting.popleft()
             try:

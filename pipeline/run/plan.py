@@ -53,9 +53,9 @@ class StagePlan:
     def __str__(self) -> str:
         parts = ["units not yet known"]
         if self.units is not None:
-            parts = [f"{self.units:,} units"]
+            parts = [_counted(self.units, "unit")]
         if self.chunks is not None:
-            parts += [f"{self.chunks:,} chunks", f"imbalance {self.imbalance:.2f}"]
+            parts += [_counted(self.chunks, "chunk"), f"imbalance {self.imbalance:.2f}"]
         parts += [f"{format_bytes(self.shared_bytes)} shared"]
         parts += [f"{self.saved:,} already saved"] if self.saved else []
         return "\n  ".join([f"{self.name}: {', '.join(parts)}", *self.notes])
@@ -92,8 +92,18 @@ class Plan:
         return sum(stage.saved or 0 for stage in self.stages)
 
     def __repr__(self) -> str:
-        facts = [f"{name.replace('_', ' ')}: {value}" for name, value in self.facts.items()]
-        return "\n".join([f"Plan for {self.workers} workers", *map(str, self.stages), *facts])
+        lines = [f"Plan for {_counted(self.workers, 'worker')}", *map(str, self.stages)]
+        for name, value in self.facts.items():
+            label = name.replace("_", " ")
+            if not isinstance(value, list | tuple):
+                lines.append(f"{label}: {value:,}" if type(value) is int else f"{label}: {value}")
+            elif value:
+                lines += [f"{label}:", *(f"  {member}" for member in value)]
+        return "\n".join(lines)
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def plan(last: Node, facts: Mapping[str, Any], checkpoint: str | os.PathLike[str] | None) -> Plan:

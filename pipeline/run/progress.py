@@ -12,15 +12,20 @@ from shoal.pipeline.run.events import Event, Notice, Progress, RunEnded
 _PLURALS = {"item": "items", "batch": "batches", "task": "tasks"}
 
 
+def _rate(per_second: float) -> str:
+    if per_second < 1:
+        return f"{1 / per_second:,.1f} s each"
+    return f"{per_second:,.{0 if per_second >= 100 else 1}f}/s"
+
+
 def summary(progress: Progress) -> str:
     """Return counts, rate and time, as "120/500 items, 2 failed, 40.0/s, 0:09 left"."""
     total = "" if progress.total is None else f"/{progress.total:,}"
     parts = [f"{progress.done:,}{total} {_PLURALS[progress.unit]}"]
     parts += [f"{progress.resumed:,} resumed"] * bool(progress.resumed)
     parts += [f"{progress.failed:,} failed"] * bool(progress.failed)
-    parts.append(
-        f"{progress.rate:,.{0 if progress.rate >= 100 else 1 if progress.rate >= 1 else 3}f}/s"
-    )
+    if progress.rate:
+        parts.append(_rate(progress.rate))
     if progress.state != "running":
         parts.append(f"{progress.state} after {_clock(progress.seconds)}")
     elif progress.seconds_left is not None:

@@ -1,4 +1,4 @@
-"""The checkpoint on disk: one SQLite file that only the driver writes, and large values beside it."""
+"""The checkpoint on disk: an SQLite file that only the driver writes, and large values."""
 
 import json
 import os

@@ -7,6 +7,8 @@ import zlib
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import cloudpickle
+
 from shoal.pipeline.errors import describe
 from shoal.pipeline.graph.box import size_of
 from shoal.pipeline.isolation.packing import pack
@@ -54,7 +56,7 @@ class Folder(NamedTuple):
             # By reference where possible: a class of the user's script must come back as itself.
             packed = pack(value, pickle.dumps)
         except Exception:
-            packed = pack(value)
+            packed = pack(value, cloudpickle.dumps)
         pieces, checksum = framed(packed), 0
         for piece in pieces:
             checksum = zlib.crc32(piece, checksum)

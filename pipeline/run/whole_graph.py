@@ -66,7 +66,7 @@ class GraphRun:
         return results
 
     def _resume(self) -> None:
-        """Load the saved results that are nearest to the outputs; their ancestors are not needed."""
+        """Load the saved results nearest to the outputs, whose ancestors are not needed."""
         store = self._run.store
         if store is None:
             return

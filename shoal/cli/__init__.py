@@ -8,9 +8,10 @@ from shoal.cli.demo import demo
 from shoal.cli.factors import factors
 from shoal.cli.graph import graph
 from shoal.cli.link import link
+from shoal.cli.map import map_command
 
 
-@click.group("shoal", commands=[decode, demo, factors, graph, link])
+@click.group("shoal", commands=[decode, demo, factors, graph, link, map_command])
 @click.version_option(__version__, prog_name="shoal")
 def main() -> None:
     """Run parallel work as Dask graphs, on a laptop or a cluster."""

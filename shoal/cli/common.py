@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -82,10 +83,11 @@ def runs_work(cluster: str = "processes") -> Callable[[Callable[..., None]], Cal
             try:
                 command(flags, **arguments)
             except shoal.InputError as error:
-                _leave(str(error), BAD_INPUT)
+                _leave(re.sub(r'stale="(\w+)"', r"--stale \1", str(error)), BAD_INPUT)
             except shoal.ItemError as error:
-                bad_input = isinstance(error.__cause__, shoal.InputError)
-                _leave(str(error), BAD_INPUT if bad_input else ITEMS_FAILED)
+                if isinstance(error.__cause__, shoal.InputError):  # A file that a worker read.
+                    _leave(str(error.__cause__), BAD_INPUT)
+                _leave(str(error), ITEMS_FAILED)
             except BrokenPipeError:
                 raise  # Click ends quietly when the reader of our output has left.
             except OSError as error:

@@ -1,9 +1,11 @@
 """Compiler defaults for every kernel."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
+import numpy as np
 
 # Reordering and fusing allow SIMD sums. The "no NaN" and "no infinity" flags stay off, so that
 # checks for them are not compiled away.
@@ -11,24 +13,37 @@ _REORDERING = {"reassoc", "contract", "nsz", "arcp"}
 
 
 def kernel(
-    function: Callable[..., Any] | None = None, *, fastmath: bool = False, inline: bool = False
+    function: Callable[..., Any] | None = None,
+    *,
+    fastmath: bool = False,
+    inline: bool = False,
+    allocates: bool = True,
 ) -> Any:
     """Compile on first call: serial, without the GIL, and cached on disk where that is possible.
+
+    With `allocates=False` the kernel cannot make an array, and Numba counts no references to those
+    that it hands to other kernels, which can take as long as the work itself.
 
     The cache watches only the kernel's own file. After editing a kernel that another file calls,
     delete the caller's `__pycache__`.
     """
+    if function is None:
+        return partial(kernel, fastmath=fastmath, inline=inline, allocates=allocates)
     options = {
         "nogil": True,
         "error_model": "numpy",
         "fastmath": _REORDERING if fastmath else False,
         "inline": "always" if inline else "never",
+        **({} if allocates else {"_nrt": False}),
     }
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # A read-only install with no home folder has nowhere to cache.
+        return numba.njit(**options)(function)
 
-    def compile_lazily(function: Callable[..., Any]) -> Any:
-        try:
-            return numba.njit(cache=True, **options)(function)
-        except RuntimeError:  # A read-only install with no home folder has nowhere to cache.
-            return numba.njit(**options)(function)
 
-    return compile_lazily if function is None else compile_lazily(function)
+def frozen(values: Any, dtype: Any = None) -> np.ndarray:
+    """Return a contiguous read-only view, typed as shared inputs are, so kernels compile once."""
+    view = np.ascontiguousarray(values, dtype).view()
+    view.flags.writeable = False
+    return view

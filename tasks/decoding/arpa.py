@@ -8,8 +8,8 @@ import numpy as np
 
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data.text import read_bytes, to_utf8
+from shoal.tasks._jit import frozen
 from shoal.tasks.decoding import arpa_kernel
-from shoal.tasks.decoding.compiler import read_only
 from shoal.tasks.decoding.ngram_kernel import (
     ABSENT,
     CONTEXT,
@@ -72,7 +72,7 @@ def read_arpa(path: str | os.PathLike[str]) -> tuple[Tables, tuple[int, ...], st
         word_id(lexicon, is_word, name, name.upper()) for name in ("<s>", "</s>", "<unk>")
     )
     start = max(ROOT, int(ngrams[probe(ngrams, ROOT, start)]["target"]))
-    tables = Tables(lexicon, is_word, read_only(ngrams), read_only(contexts), start, end, unknown)
+    tables = Tables(lexicon, is_word, frozen(ngrams), frozen(contexts), start, end, unknown)
     return tables, counts, vocabulary.decode()
 
 
@@ -92,7 +92,7 @@ def _lexicon(vocabulary: bytes) -> tuple[np.ndarray, np.ndarray]:
     for _ in range(2):  # The first pass counts the nodes, so that the second can fit them closely.
         lexicon, is_word = edge_table(nodes), np.zeros(nodes, bool)
         nodes = arpa_kernel.fill_lexicon(text, lexicon, is_word)
-    return read_only(lexicon), read_only(is_word)
+    return frozen(lexicon), frozen(is_word)
 
 
 def _sections(content: bytes, path: object) -> list[_Section]:

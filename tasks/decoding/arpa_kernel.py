@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from shoal.tasks.decoding.compiler import kernel
+from shoal.tasks._jit import kernel
 from shoal.tasks.decoding.ngram_kernel import ABSENT, ROOT, probe, spell
 
 FINE, BAD_NUMBER, POSITIVE, WRONG_FIELDS, UNKNOWN_WORD, NO_CONTEXT, REPEATED, TOO_MANY = range(8)
@@ -16,7 +16,7 @@ _LOWER_CASE = 0x20
 _LOG_OF_ZERO = -99.0
 
 
-@kernel
+@kernel(allocates=False)
 def fill_lexicon(vocabulary: np.ndarray, lexicon: Any, is_word: np.ndarray) -> int:
     """Add words, each ended by a line feed, to an empty trie, and return its number of nodes."""
     node, nodes = np.int64(ROOT), 1
@@ -33,7 +33,7 @@ def fill_lexicon(vocabulary: np.ndarray, lexicon: Any, is_word: np.ndarray) -> i
     return nodes
 
 
-@kernel
+@kernel(allocates=False)
 def _field(text: np.ndarray, position: int) -> tuple[int, int]:
     """Return the bounds of the line's next field, which are equal if it has no more."""
     while position < len(text) and text[position] <= _SPACE and text[position] != _NEWLINE:
@@ -44,7 +44,7 @@ def _field(text: np.ndarray, position: int) -> tuple[int, int]:
     return position, stop
 
 
-@kernel
+@kernel(allocates=False)
 def _number(text: np.ndarray, start: int, stop: int) -> float:
     """Return the decimal number in a field that is not empty, or NaN."""
     sign = -1.0 if text[start] == _MINUS else 1.0
@@ -80,7 +80,7 @@ def _number(text: np.ndarray, start: int, stop: int) -> float:
     return sign * value if digits and value < 3e38 else np.nan
 
 
-@kernel
+@kernel(allocates=False)
 def read_section(
     text: np.ndarray,
     order: int,

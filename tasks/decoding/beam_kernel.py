@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shoal.tasks.decoding.compiler import kernel
+from shoal.tasks._jit import kernel
 from shoal.tasks.decoding.frames_kernel import normalize
 from shoal.tasks.decoding.ngram_kernel import ABSENT
 from shoal.tasks.decoding.prefix_kernel import end_sentence, extend, mix
@@ -46,7 +46,7 @@ class Pruning(NamedTuple):
     least_ratio: float
 
 
-@kernel
+@kernel(allocates=False)
 def _first_alike(beam: Any, slot: int, table: np.ndarray, places: int) -> int:
     """Return the first slot with this one's key, recording it in a table cleared to ABSENT."""
     place = np.int64(((beam[slot].key >> np.uint64(32)) * np.uint64(places)) >> np.uint64(32))
@@ -57,7 +57,7 @@ def _first_alike(beam: Any, slot: int, table: np.ndarray, places: int) -> int:
     return table[place]
 
 
-@kernel
+@kernel(allocates=False)
 def _merge_histories(nodes: Any, beam: Any, size: int, table: np.ndarray) -> None:
     """Empty all but the best of the hypotheses that every continuation would score alike."""
     for place in range(2 * size):
@@ -74,7 +74,7 @@ def _merge_histories(nodes: Any, beam: Any, size: int, table: np.ndarray) -> Non
             other.next_blank = other.next_voiced = 0.0
 
 
-@kernel
+@kernel(allocates=False)
 def _select(values: np.ndarray, count: int, rank: int) -> float:
     """Return what `values[rank]` would be if the first `count` were sorted downwards."""
     low, high = 0, count - 1
@@ -95,7 +95,7 @@ def _select(values: np.ndarray, count: int, rank: int) -> float:
     return values[rank]
 
 
-@kernel
+@kernel(allocates=False)
 def _prune(nodes: Any, beam: Any, size: int, pruning: Any, masses: np.ndarray) -> tuple[int, float]:
     """Make the best of the next masses the beam. Return its size and the mass it was divided by."""
     best = 0.0
@@ -128,7 +128,7 @@ def _prune(nodes: Any, beam: Any, size: int, pruning: Any, masses: np.ndarray) -
     return kept, best
 
 
-@kernel(inline=True)
+@kernel(inline=True, allocates=False)
 def _shortlist(
     chances: np.ndarray, top: int, labels: Any, least_chance: float, columns: np.ndarray
 ) -> tuple[int, float]:
@@ -147,7 +147,7 @@ def _shortlist(
     return count, blank
 
 
-@kernel
+@kernel(allocates=False)
 def advance(
     frames: np.ndarray,
     linear: bool,
@@ -232,7 +232,7 @@ def advance(
     return True
 
 
-@kernel
+@kernel(allocates=False)
 def finish(nodes: Any, beam: Any, scorer: Any, scores: np.ndarray, table: np.ndarray) -> None:
     """End every hypothesis, and write the log score of each distinct text at its first slot.
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from shoal.cluster.errors import InputError, whole_number
+from shoal.tasks._jit import frozen
 from shoal.tasks.decoding.arrays import StoredArray, list_arrays, locate_npy
-from shoal.tasks.decoding.compiler import read_only
 from shoal.tasks.decoding.frames_kernel import survey
 from shoal.tasks.decoding.labels import Alphabet
 
@@ -35,7 +35,7 @@ class Utterance:
         values = self.values.read() if isinstance(self.values, StoredArray) else self.values
         values = values.reshape(values.shape[-2:])[: self.frames]
         with np.errstate(over="ignore"):
-            frames = read_only(np.require(values, np.float32, ["C", "A"]))
+            frames = frozen(np.require(values, np.float32, ["C", "A"]))
         length, linear, bad = survey(frames)
         if bad >= 0:
             raise _bad_frame(self, frames, bad)

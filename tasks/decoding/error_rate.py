@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shoal.cluster.errors import InputError
-from shoal.tasks.decoding.compiler import kernel
+from shoal.tasks._jit import kernel
 
 
 def word_error_rate(truths: Any, hypotheses: Any, *, ignore_case: bool = True) -> float:
@@ -69,7 +69,7 @@ def _listed(texts: Any) -> list[Any]:
     return list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]
 
 
-@kernel
+@kernel(allocates=False)
 def _edit_distance(left: np.ndarray, right: np.ndarray, row: np.ndarray) -> int:
     """Return the Levenshtein distance. `row` starts as 0, 1, ... len(right)."""
     for i in range(len(left)):

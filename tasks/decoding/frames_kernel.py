@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from shoal.tasks.decoding.compiler import kernel
+from shoal.tasks._jit import kernel
 
 # Rows of 16-bit probabilities sum to one only roughly.
 _MOST_PROBABILITY = 1.05
@@ -13,7 +13,7 @@ _NEGLIGIBLE = -17.0
 _PADDING = -100.0
 
 
-@kernel
+@kernel(allocates=False)
 def survey(frames: np.ndarray) -> tuple[int, bool, int]:
     """Return (the frames before any padding, whether they are probabilities, a bad frame or -1).
 
@@ -48,7 +48,7 @@ def survey(frames: np.ndarray) -> tuple[int, bool, int]:
     return length, linear, all_zero if linear else -1
 
 
-@kernel
+@kernel(allocates=False)
 def normalize(frames: np.ndarray, frame: int, linear: bool, chances: np.ndarray) -> int:
     """Write one frame's probabilities into `chances`, and return its likeliest column."""
     best, top = 0, frames[frame, 0]
@@ -69,7 +69,7 @@ def normalize(frames: np.ndarray, frame: int, linear: bool, chances: np.ndarray)
     return best
 
 
-@kernel
+@kernel(allocates=False)
 def best_path(
     frames: np.ndarray, linear: bool, chances: np.ndarray, path: np.ndarray
 ) -> tuple[int, float]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shoal.tasks.decoding.compiler import kernel
+from shoal.tasks._jit import kernel
 
 ROOT, ABSENT = 0, -1
 
@@ -40,7 +40,7 @@ def edge_table(entries: int) -> np.ndarray:
     return np.full(4 * (entries * 3 // 2 + 1), ABSENT, np.int32).view(EDGE)
 
 
-@kernel
+@kernel(allocates=False)
 def probe(table: Any, source: int, symbol: int) -> int:
     """Return the slot of an edge, or the free one where it belongs, whose target is ABSENT."""
     key = (np.uint64(source) << np.uint64(32)) + np.uint64(symbol)
@@ -54,7 +54,7 @@ def probe(table: Any, source: int, symbol: int) -> int:
     return slot  # type: ignore[return-value]
 
 
-@kernel
+@kernel(allocates=False)
 def spell(lexicon: Any, node: int, text: np.ndarray, start: int, stop: int) -> int:
     """Follow `text[start:stop]` from a node of the lexicon. ABSENT means no word starts so."""
     while start < stop and node != ABSENT:
@@ -63,7 +63,7 @@ def spell(lexicon: Any, node: int, text: np.ndarray, start: int, stop: int) -> i
     return node
 
 
-@kernel
+@kernel(allocates=False)
 def score_word(ngrams: Any, contexts: Any, context: int, word: int) -> tuple[float, int]:
     """Return log10 P(word | context), and the context that follows."""
     log10p = 0.0

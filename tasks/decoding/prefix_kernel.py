@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shoal.tasks.decoding.compiler import kernel
+from shoal.tasks._jit import kernel
 from shoal.tasks.decoding.ngram_kernel import ABSENT, ROOT, Tables, score_word, spell
 
 NODE = np.dtype(
@@ -52,14 +52,14 @@ class Scorer(NamedTuple):
     beta: float
 
 
-@kernel
+@kernel(allocates=False)
 def mix(state: Any, value: Any) -> Any:
     """Return a 64-bit hash extended by one more value."""
     state = (state + value + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     return state ^ (state >> np.uint64(32))
 
 
-@kernel
+@kernel(allocates=False)
 def _doubt(node: Any) -> float:
     """Return the penalty that an unfinished word carries while it starts no known word."""
     if node.spelling != ABSENT:
@@ -67,7 +67,7 @@ def _doubt(node: Any) -> float:
     return _UNKNOWN_OFFSET * max(1.0, node.letters / _TYPICAL_LETTERS)
 
 
-@kernel(inline=True)
+@kernel(inline=True, allocates=False)
 def _end_word(node: Any, scorer: Any) -> tuple[float, int]:
     """Return what finishing a node's word adds to its log score, and the context after it."""
     model, word, offset = scorer.model, np.int64(node.spelling), 0.0
@@ -77,7 +77,7 @@ def _end_word(node: Any, scorer: Any) -> tuple[float, int]:
     return scorer.alpha * _LN_10 * (log10p + offset) + scorer.beta - _doubt(node), context
 
 
-@kernel
+@kernel(allocates=False)
 def extend(parent: Any, column: int, child: Any, scorer: Any) -> None:
     """Fill in what `child` spells and scores as `parent` and one more label, without linking it."""
     label, gain = scorer.labels[column], 0.0
@@ -103,7 +103,7 @@ def extend(parent: Any, column: int, child: Any, scorer: Any) -> None:
     child.factor = math.exp(max(-_MOST_LOG_FACTOR, min(gain, _MOST_LOG_FACTOR))) if gain else 1.0
 
 
-@kernel(inline=True)
+@kernel(inline=True, allocates=False)
 def end_sentence(node: Any, scorer: Any) -> tuple[float, Any]:
     """Return what ending at a node adds to its log score, and a hash of its whole text."""
     model, gain, context = scorer.model, 0.0, np.int64(node.context)
@@ -115,7 +115,7 @@ def end_sentence(node: Any, scorer: Any) -> tuple[float, Any]:
     return gain, mix(node.text_hash, node.word_hash) if node.letters else node.text_hash
 
 
-@kernel
+@kernel(allocates=False)
 def compact(nodes: Any, beam: Any, moved_to: np.ndarray) -> int:
     """Drop the nodes that lead to no hypothesis, and return how many are left.
 
@@ -139,7 +139,7 @@ def compact(nodes: Any, beam: Any, moved_to: np.ndarray) -> int:
     return kept
 
 
-@kernel
+@kernel(allocates=False)
 def trace(nodes: Any, node: int, path: np.ndarray) -> int:
     """Write a prefix's labels at the end of `path`, and return where they start."""
     start = len(path)

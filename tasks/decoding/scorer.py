@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 
 from shoal.cluster.errors import InputError
-from shoal.tasks.decoding.compiler import read_only
+from shoal.tasks._jit import frozen
 from shoal.tasks.decoding.labels import Alphabet
 from shoal.tasks.decoding.ngram import NgramModel
 from shoal.tasks.decoding.ngram_kernel import ABSENT, CONTEXT, ROOT, Tables, edge_table
@@ -27,13 +27,13 @@ def make_scorer(alphabet: Alphabet, lm: NgramModel | None, alpha: float, beta: f
     labels["start"][1:] = labels["stop"][:-1]
     text = np.frombuffer(b"".join(encoded), np.uint8)
     model = _no_model() if lm is None else lm._tables
-    return Scorer(read_only(labels), text, lm is not None, model, alpha, beta)
+    return Scorer(frozen(labels), text, lm is not None, model, alpha, beta)
 
 
 def _no_model() -> Tables:
     """Return empty tables, so that one compiled search serves with and without a model."""
     arrays = edge_table(0), np.zeros(1, bool), edge_table(0), np.zeros(1, CONTEXT)
-    lexicon, is_word, ngrams, contexts = map(read_only, arrays)
+    lexicon, is_word, ngrams, contexts = map(frozen, arrays)
     return Tables(lexicon, is_word, ngrams, contexts, ROOT, ABSENT, ABSENT)
 
 

@@ -104,8 +104,9 @@ def alternate(
         return blocks.then(partial(halfstep.join_side, problem=problem))
 
     items = _held_fixed(item_factors, problem)
-    users = None
-    for _ in range(iterations):
+    users = half_step("factors_users", by_user, items, None)
+    items = half_step("factors_items", by_item, users, items)
+    for _ in range(iterations - 1):
         users = half_step("factors_users", by_user, items, users)
         items = half_step("factors_items", by_item, users, items)
     losses = pipeline.map(
@@ -115,15 +116,7 @@ def alternate(
         name="factors_loss",
         releases_gil=True,
     )
-    # A stage of one item, because `then` sees one job's result and this needs three.
-    result = pipeline.map(
-        _fitted,
-        [problem],
-        shared={"users": users, "items": items, "stored_loss": losses.then(math.fsum)},
-        name="factors_result",
-        releases_gil=True,
-    )
-    return result.then(_only).with_facts(
+    return losses.then(partial(_fitted, problem=problem), users, items).with_facts(
         users=matrix.shape[0], items=matrix.shape[1], interactions=matrix.nnz, solver=solver
     )
 
@@ -156,15 +149,11 @@ def _unpadded(blocks: list[np.ndarray], *, factors: int) -> np.ndarray:
     return np.concatenate([block[:, :factors] for block in blocks])
 
 
-def _fitted(problem: Problem, *, users: Side, items: Side, stored_loss: float) -> Fitted:
+def _fitted(losses: list[float], users: Side, items: Side, *, problem: Problem) -> Fitted:
     squared_scores = np.sum(users.gram * items.gram)
     penalty = problem.regularization * (np.trace(users.gram) + np.trace(items.gram))
     return Fitted(
         users.factors[:, : problem.factors].astype(users.dtype),
         items.factors[:, : problem.factors].astype(items.dtype),
-        float(squared_scores + stored_loss + penalty),
+        float(squared_scores + math.fsum(losses) + penalty),
     )
-
-
-def _only(results: list[Fitted]) -> Fitted:
-    return Fitted(*results[0])  # A Failure cannot be unpacked, so it is not taken for a result.

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shoal.cluster.errors import InputError
+from shoal.tasks._jit import frozen
 from shoal.tasks._jit.vectors import Lanes, lanes_of, register_bytes
 from shoal.tasks.factors import kernel_cg, kernel_exact
 
@@ -77,13 +78,6 @@ def padded(factors: np.ndarray, dtype: Any) -> np.ndarray:
     copy = _aligned(len(factors), padded_width(factors.shape[1]), dtype)
     copy[:, : factors.shape[1]] = factors
     return copy
-
-
-def frozen(array: np.ndarray) -> np.ndarray:
-    """Return a read-only view. Numba would compile again for a writable array."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 def block_gram(block: Block, *, factors: np.ndarray) -> np.ndarray:

@@ -6,8 +6,7 @@ import numpy as np
 
 from shoal import pipeline
 from shoal.pipeline import Job
-from shoal.tasks._jit import kernel
-from shoal.tasks.factors.halfstep import frozen
+from shoal.tasks._jit import frozen, kernel
 
 #: Stands for an item's position where a user has too few items left.
 NO_ITEM = -1

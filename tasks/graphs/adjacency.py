@@ -1,10 +1,10 @@
 """The compressed rows that every kernel reads, and how they are built from edges."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from shoal.tasks._jit import kernel
+from shoal.tasks._jit import frozen, kernel
 
 
 class Adjacency(NamedTuple):
@@ -36,13 +36,6 @@ class Adjacency(NamedTuple):
         if self.directed:
             degrees += np.bincount(self.neighbours, minlength=self.n_nodes) - self.loops
         return degrees
-
-
-def frozen(values: Any, dtype: Any = None) -> np.ndarray:
-    """Return a contiguous read-only view, so that each kernel is compiled for one array type."""
-    view = np.ascontiguousarray(values, dtype).view()
-    view.flags.writeable = False
-    return view
 
 
 def from_edges(

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from shoal.cluster.errors import InputError
-from shoal.tasks.graphs.adjacency import frozen
+from shoal.tasks._jit import frozen
 from shoal.tasks.graphs.edge_tables import as_index
 from shoal.tasks.graphs.graph import checked_matrix
 

@@ -9,7 +9,8 @@ import pandas as pd
 from scipy import sparse
 
 from shoal.cluster.errors import InputError
-from shoal.tasks.graphs.adjacency import Adjacency, from_edges, frozen
+from shoal.tasks._jit import frozen
+from shoal.tasks.graphs.adjacency import Adjacency, from_edges
 from shoal.tasks.graphs.edge_tables import Edges, as_index, finite_weights, from_table
 
 _MAX_NODES = 2**31 - 1

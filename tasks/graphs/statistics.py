@@ -5,8 +5,6 @@ from functools import partial
 from operator import itemgetter
 from typing import Any
 
-import numpy as np
-import pandas as pd
 import xarray as xr
 
 from shoal import pipeline
@@ -18,6 +16,7 @@ from shoal.tasks.graphs.components import weak_components
 from shoal.tasks.graphs.graph import Graph
 
 _FROM_TRIANGLES = ("triangles", "clustering", "transitivity")
+_IN_ONE_PIECE = {"degree": Adjacency.degrees, "components": weak_components}
 _PROPERTIES = ("degree", *_FROM_TRIANGLES, "components")
 
 
@@ -72,41 +71,30 @@ def _chosen(properties: Any, known: tuple[str, ...], subject: str) -> tuple[str,
 
 
 def _graph_stats(graph: Graph, wanted: tuple[str, ...]) -> pipeline.Job:
-    shared = {"adjacency": graph._adjacency}
-    earlier: dict[str, pipeline.Job] = {}
-    if "components" in wanted:
-        earlier["components"] = pipeline.map(
-            _find_components, [0], shared=shared, name="graphs_components", releases_gil=True
-        ).then(itemgetter(0))
+    jobs: dict[str, pipeline.Job] = {}
     if not set(wanted).isdisjoint(_FROM_TRIANGLES):
-        earlier |= triangles.counting_jobs(graph._adjacency)
-    variables = pipeline.map(
-        _gather, [wanted], shared=shared | earlier, name="graphs_stats", releases_gil=True
-    )
-    sizes = {"nodes": graph.n_nodes, "edges": graph.n_edges}
-    # NetCDF has no booleans.
-    attributes = sizes | {"directed": int(graph.directed)}
-    label = partial(_label, nodes=graph.nodes, attributes=attributes)
-    return variables.then(label).with_facts(**sizes)
+        jobs |= triangles.counting_jobs(graph._adjacency)
+    for name, function in _IN_ONE_PIECE.items():
+        if name in wanted:
+            shared = {"adjacency": graph._adjacency, "function": function}
+            job = pipeline.map(_apply, [0], shared=shared, name=f"graphs_{name}", releases_gil=True)
+            jobs[name] = job.then(itemgetter(0))
+    first, *others = jobs.values()
+    label = partial(_label, graph, wanted, tuple(jobs))
+    return first.then(label, *others).with_facts(nodes=graph.n_nodes, edges=graph.n_edges)
 
 
-def _find_components(_: int, *, adjacency: Adjacency) -> np.ndarray:
-    return weak_components(adjacency)
-
-
-def _gather(wanted: tuple[str, ...], *, adjacency: Adjacency, **earlier: Any) -> dict[str, Any]:
-    found = {}
-    if "degree" in wanted:
-        found["degree"] = adjacency.degrees()
-    if "components" in earlier:
-        found["components"] = earlier["components"].copy()  # Shared inputs are read-only.
-    if "counts" in earlier:
-        found |= triangles.measures(adjacency, earlier["upward"], earlier["counts"])
-    return {name: found[name] for name in wanted}
+def _apply(_: int, *, adjacency: Adjacency, function: Any) -> Any:
+    return function(adjacency)
 
 
 def _label(
-    results: list[dict[str, np.ndarray]], *, nodes: pd.Index, attributes: dict[str, int]
+    graph: Graph, wanted: tuple[str, ...], names: tuple[str, ...], *results: Any
 ) -> xr.Dataset:
-    variables = {name: (("node",) * values.ndim, values) for name, values in results[0].items()}
-    return xr.Dataset(variables, {"node": ("node", nodes.to_numpy())}, dict(attributes))
+    found = dict(zip(names, results, strict=True))
+    if "counts" in found:
+        found |= triangles.measures(graph._adjacency, found["upward"], found["counts"])
+    variables = {name: (("node",) * found[name].ndim, found[name]) for name in wanted}
+    # NetCDF has no booleans.
+    attributes = {"nodes": graph.n_nodes, "edges": graph.n_edges, "directed": int(graph.directed)}
+    return xr.Dataset(variables, {"node": ("node", graph.nodes.to_numpy())}, attributes)

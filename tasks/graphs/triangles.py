@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from shoal import pipeline
+from shoal.tasks._jit import frozen
 from shoal.tasks.graphs import triangle_kernels as kernels
-from shoal.tasks.graphs.adjacency import Adjacency, from_edges, frozen
+from shoal.tasks.graphs.adjacency import Adjacency, from_edges
 
 _WORK_PER_PART = 1 << 25
 _WORK_PER_ARC = 16

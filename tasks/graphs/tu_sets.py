@@ -8,7 +8,8 @@ import numpy as np
 
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data.text import to_utf8
-from shoal.tasks.graphs.adjacency import from_edges, frozen
+from shoal.tasks._jit import frozen
+from shoal.tasks.graphs.adjacency import from_edges
 from shoal.tasks.graphs.collection import GraphCollection, Packed, running_offsets
 
 

@@ -36,12 +36,6 @@ class _Matches(NamedTuple):
     probability: np.ndarray
 
 
-class _Outcome(NamedTuple):
-    matches: _Matches
-    clusters: np.ndarray
-    fit: model.Fit
-
-
 def link(
     left: pd.DataFrame,
     right: pd.DataFrame | None = None,
@@ -112,28 +106,20 @@ def link(
         shared={"fields": fields, "single": tables.single, "seed": int(seed)},
         name="linkage_sample",
     )
-    counts = {"patterns": patterns.reduce(merge), "at_random": at_random.reduce(operator.add)}
-    sizes = {"all_pairs": tables.all_pairs, "records": tables.records}
     cuts = tuple(len(field.cuts) for field in fields)
-    fits = stage(
-        learn, [int(max_iterations)], shared={**counts, **sizes, "cuts": cuts}, name="linkage_learn"
-    )
+    sizes: dict[str, Any] = {"all_pairs": tables.all_pairs, "records": tables.records}
+    learn = partial(_learn, max_iterations=int(max_iterations), cuts=cuts, **sizes)
+    fit = patterns.reduce(merge).then(learn, at_random.reduce(operator.add))
     matches = stage(
         find_matches,
         candidates.units,
-        shared={**graded, "fits": fits, "threshold": float(threshold)},
+        shared={**graded, "fit": fit, "threshold": float(threshold)},
         cost=candidates.costs,
         name="linkage_match",
     )
-    outcomes = stage(
-        gather,
-        [tuple(len(side) for side in ids)],
-        shared={"parts": matches, "fits": fits},
-        name="linkage_cluster",
-    )
     labels = labelled(settings.comparisons)
     scores = {label: field.cuts for label, field in zip(labels, fields, strict=True)}
-    return outcomes.then(partial(_result, ids=ids, settings=settings, cuts=scores)).with_facts(
+    return matches.then(partial(_result, ids=ids, settings=settings, cuts=scores), fit).with_facts(
         records=tables.records,
         comparisons=[repr(comparison) for comparison in settings.comparisons],
         left_out=[f"{name} ({why})" for name, why in settings.left_out.items()],
@@ -169,9 +155,8 @@ def count_random_pairs(
     return np.stack([np.bincount(row, None, model.GRADES) for row in _grades(fields, left, right)])
 
 
-def learn(max_iterations: int, **evidence: Any) -> model.Fit:
-    """Run EM."""
-    return model.fit(max_iterations=max_iterations, **evidence)
+def _learn(patterns: model.Patterns, at_random: np.ndarray, **settings: Any) -> model.Fit:
+    return model.fit(patterns=patterns, at_random=at_random, **settings)
 
 
 def find_matches(
@@ -179,17 +164,17 @@ def find_matches(
     *,
     source: PairIndex,
     fields: tuple[Field, ...],
-    fits: list[model.Fit],
+    fit: model.Fit,
     threshold: float,
 ) -> _Matches:
     """Keep the pairs of one unit that reach the threshold."""
     left, right = source.rows(unit)
-    probability = fits[0].probabilities(_grades(fields, left, right))
+    probability = fit.probabilities(_grades(fields, left, right))
     kept = np.flatnonzero(probability >= threshold)
     return _Matches(left[kept].astype(np.int32), right[kept].astype(np.int32), probability[kept])
 
 
-def gather(sizes: tuple[int, ...], *, parts: list[_Matches], fits: list[model.Fit]) -> _Outcome:
+def _gather(parts: list[_Matches], sizes: list[int]) -> tuple[_Matches, np.ndarray]:
     """Sort the matches, and join them into clusters. `sizes` has each table's rows."""
     left, right, probability = (np.concatenate(column) for column in zip(*parts, strict=True))
     if len(sizes) == 1:
@@ -198,7 +183,7 @@ def gather(sizes: tuple[int, ...], *, parts: list[_Matches], fits: list[model.Fi
     ends = (left, right + sum(sizes[:-1]))
     edges = coo_array((np.ones(len(left), bool), ends), shape=(sum(sizes),) * 2)
     clusters = connected_components(edges, directed=False)[1].astype(np.int64)
-    return _Outcome(_Matches(left[order], right[order], probability[order]), clusters, fits[0])
+    return _Matches(left[order], right[order], probability[order]), clusters
 
 
 def _grades(fields: tuple[Field, ...], left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -238,13 +223,14 @@ def _settings(
 
 
 def _result(
-    outcomes: list[_Outcome],
+    parts: list[_Matches],
+    fit: model.Fit,
     *,
     ids: list[pd.Index],
     settings: Settings,
     cuts: dict[Hashable, tuple[float, ...]],
 ) -> Linkage:
-    (left, right, probability), numbers, fit = outcomes[0]
+    (left, right, probability), numbers = _gather(parts, [len(side) for side in ids])
     pairs = pd.DataFrame(
         {"left": ids[0][left], "right": ids[-1][right], "probability": probability}
     )

@@ -1,0 +1,167 @@
+"""`shoal map`: a function of the user's over items, as JSON Lines."""
+
+import dataclasses
+import json
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, redirect_stdout
+from functools import reduce
+from importlib import import_module
+from typing import Any, BinaryIO
+
+import click
+
+import shoal
+from shoal.cli.common import ITEMS_FAILED, RunFlags, jsonable, runs_work
+
+
+@click.command("map")
+@click.argument("function")
+@click.argument("items", nargs=-1)
+@click.option("--from", "source", metavar="FILE", help="Read an item from each line; - is stdin.")
+@click.option("--json-items", is_flag=True, help="Parse each item as JSON.  [default: text]")
+@click.option("--out", metavar="FILE", help="Write the lines here, whole or not at all.")
+@click.option("--seed", type=int, help="Also pass `rng`, a NumPy generator for each item.")
+@click.option("--retries", type=int, default=0, help="Try a failed item this many times more.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="Fail an item that takes longer.")
+@click.option("--max-failures", type=int, help="Stop when more items than this have failed.")
+@runs_work()
+def map_command(
+    flags: RunFlags,
+    function: str,
+    items: tuple[str, ...],
+    source: str | None,
+    json_items: bool,
+    out: str | None,
+    seed: int | None,
+    **limits: Any,
+) -> None:
+    """Call FUNCTION, given as module:name, on each item.
+
+    Items come from the arguments, a file or standard input. Each gives a line of JSON, in input
+    order, with "index", "item", and "result" or else "error" and "traceback". A failed item does
+    not stop the others.
+
+    \b
+    Examples:
+      shoal map os.path:getsize *.csv
+      ls *.wav | shoal map audio:duration --checkpoint runs/durations --out durations.jsonl
+    """
+    from shoal.pipeline.data.atomic import atomic_write
+
+    if items and source:
+        raise shoal.InputError("Give the items as arguments or with --from, not both.")
+    with ExitStack() as stack:
+        lines = stack.enter_context(atomic_write(out)) if out else sys.stdout.buffer
+        stack.enter_context(redirect_stdout(sys.stderr))  # Items' prints must not join the lines.
+        fn, given = _find_function(function), _read_items(items, source, json_items)
+        unanswered: deque[Any] = deque(given if isinstance(given, list) else ())
+        job = shoal.map(
+            fn, given if isinstance(given, list) else _noting(given, unanswered), seed=seed
+        )
+        options = stack.enter_context(flags.connected())
+        run = stack.enter_context(job.submit(errors="collect", **limits, **options))
+        records = (_record(n, unanswered.popleft(), value) for n, value in enumerate(run))
+        # With --json, standard output has room for one object only.
+        kept = list(records) if flags.as_json and not out else None
+        counts = _write(records if kept is None else kept, lines if kept is None else None)
+    if flags.as_json or out:
+        flags.report(counts if kept is None else {**counts, "results": kept})
+    if counts["failed"]:
+        flags.say(f"{counts['failed']:,} of {counts['items']:,} items failed.")
+        sys.exit(ITEMS_FAILED)
+
+
+def _find_function(spec: str) -> Callable[..., Any]:
+    module, _, name = spec.rpartition(":")
+    if not module or not name:
+        raise shoal.InputError(f"Name the function as module:function, not {spec!r}.")
+    folder = os.getcwd()
+    if module.endswith(".py"):
+        folder, module = os.path.split(os.path.abspath(module.removesuffix(".py")))
+    sys.path.insert(0, folder)
+    try:
+        found = reduce(getattr, name.split("."), import_module(module))
+    except Exception as error:
+        raise shoal.InputError(f"Cannot load {spec}: {type(error).__name__}: {error}") from None
+    if not callable(found):
+        raise shoal.InputError(f"{spec} is not a function.")
+    return found
+
+
+def _read_items(arguments: tuple[str, ...], source: str | None, as_json: bool) -> Iterable[Any]:
+    from shoal.pipeline.data.text import read_text
+
+    def parsed(texts: Iterable[str]) -> Iterator[Any]:
+        for number, text in enumerate(texts, 1):
+            try:
+                if text.strip() or arguments:
+                    yield json.loads(text) if as_json else text
+            except ValueError as error:
+                raise shoal.InputError(
+                    f"Item {number}, {text[:80]!r}, is not JSON: {error}"
+                ) from None
+
+    if source not in (None, "-"):
+        return list(parsed(read_text(str(source)).split("\n")))
+    if arguments and arguments != ("-",):
+        return list(parsed(arguments))
+    if not source and not arguments and sys.stdin.isatty():
+        raise shoal.InputError("No items: give them as arguments, with --from, or through a pipe.")
+    arguments = ()
+    return parsed(_lines_of_standard_input())
+
+
+def _lines_of_standard_input() -> Iterator[str]:
+    # A reader of our own: Python aborts at exit if a thread still waits inside sys.stdin.
+    try:
+        lines = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
+    except OSError:
+        lines = sys.stdin.buffer  # type: ignore[assignment]
+    with lines:
+        for line in lines:
+            yield os.fsdecode(line).removeprefix("\ufeff").rstrip("\r\n")
+
+
+def _noting(items: Iterable[Any], drawn: deque[Any]) -> Iterator[Any]:
+    for item in items:
+        drawn.append(item)
+        yield item
+
+
+def _record(index: int, item: Any, value: Any) -> dict[str, Any]:
+    record = {"index": index, "item": item}
+    if isinstance(value, shoal.Failure):
+        error = f"{type(value.error).__name__}: {value.error}"
+        return {**record, "error": error, "traceback": value.traceback}
+    try:
+        return {**record, "result": json.loads(json.dumps(jsonable(value), default=_plain))}
+    except (TypeError, ValueError, RecursionError) as error:
+        return {
+            **record,
+            "error": f"The result cannot be written as JSON: {error}",
+            "traceback": "",
+        }
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return jsonable(dataclasses.asdict(value))
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def _write(records: Iterable[dict[str, Any]], lines: BinaryIO | None) -> dict[str, int]:
+    counts = {"items": 0, "failed": 0}
+    for record in records:
+        counts["items"] += 1
+        counts["failed"] += "error" in record
+        if lines:
+            lines.write(json.dumps(record).encode() + b"\n")
+            lines.flush()
+    return counts

@@ -1,0 +1,31 @@
+"""The driver that the chaos test kills: `python -m tests.contract.chaos_driver CASE WHERE DIR`."""
+
+import pickle
+import sys
+import time
+from pathlib import Path
+
+import shoal
+from shoal.pipeline.graph.chunks import Pace
+from shoal.pipeline.run.store import Store
+from tests.contract.cases import all_cases
+
+
+def main(name, target, workers, folder):
+    (case,) = (case for case in all_cases() if case.name == name)
+    job, save = case.build(**case.inputs()), Store.save
+
+    # The cases take milliseconds. Small chunks and slow saves leave time to aim at the middle.
+    def save_slowly(*arguments):
+        save(*arguments)
+        print("saved", flush=True)
+        time.sleep(0.02)
+
+    Store.save, Pace.most_units = save_slowly, lambda self: 1
+    with shoal.connect(target, workers=int(workers), quiet=True):
+        result = job.compute(checkpoint=Path(folder, "checkpoint"), progress=False)
+    Path(folder, "result.pickle").write_bytes(pickle.dumps(case.essence(result)))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,52 @@
+"""Workers and drivers are killed at random moments. `make test-chaos` runs the long form."""
+
+import os
+import pickle
+import random
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.contract.cases import all_cases
+from tests.support import ROOT, assert_identical
+
+WORKLOADS = ["factors.ALS.fit", "linkage.link", "graphs.stats", "decoding.ctc", "shoal.map"]
+
+
+def kill_a_worker_or_child(driver, rng):
+    with suppress(psutil.NoSuchProcess):
+        family = psutil.Process(driver.pid).children(recursive=True)
+        if pythons := [process for process in family if process.name().startswith("python")]:
+            rng.choice(pythons).kill()
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SHOAL_CHAOS_ROUNDS", len(WORKLOADS)))))
+def test_ends_with_the_undisturbed_result(seed, tmp_path):
+    rng = random.Random(seed)
+    case = next(
+        case for case in all_cases() if case.name.startswith(WORKLOADS[seed % len(WORKLOADS)])
+    )
+    expected = case.essence(case.build(**case.inputs()).compute(scheduler="sync"))
+    lives = [("local", ["worker", "driver"]), (rng.choice(["local", "processes"]), ["worker"])]
+    if rng.random() < 0.5:
+        lives.insert(0, ("processes", ["driver"]))
+    statuses = []
+    for target, victims in lives:
+        command = [sys.executable, "-m", "tests.contract.chaos_driver", case.name, target]
+        command += [str(rng.randint(1, 3)), tmp_path]
+        with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as driver:
+            try:
+                for victim in victims:
+                    for _ in range(rng.randint(1, 2)):
+                        driver.stdout.readline()
+                    time.sleep(rng.uniform(0, 0.04))
+                    driver.kill() if victim == "driver" else kill_a_worker_or_child(driver, rng)
+                statuses.append(driver.wait(200))
+            finally:
+                driver.kill()
+    assert -9 in statuses and set(statuses) == {-9, 0} and statuses[-1] == 0
+    assert_identical(pickle.loads((tmp_path / "result.pickle").read_bytes()), expected)

@@ -1,0 +1,137 @@
+"""The promises that every workload keeps."""
+
+import os
+import pickle
+import sqlite3
+from contextlib import closing
+from types import SimpleNamespace
+
+import dask
+import pytest
+
+import shoal
+from shoal.pipeline.graph.chunks import Pace
+from shoal.pipeline.graph.execute import Runner
+from shoal.pipeline.graph.identity import Digester
+from tests.contract.cases import all_cases
+from tests.support import assert_identical, dask_cluster, worker_pids
+
+
+@pytest.fixture(scope="module", params=all_cases(), ids=lambda case: case.name)
+def workload(request):
+    case = request.param
+    inputs = case.inputs()
+    job = case.build(**inputs)
+    reference = job.compute(scheduler="sync")
+
+    def check_same(result):
+        assert_identical(case.essence(result), case.essence(reference))
+
+    return SimpleNamespace(
+        case=case, inputs=inputs, job=job, reference=reference, check_same=check_same
+    )
+
+
+def test_agrees_with_its_oracle(workload):
+    workload.case.check(workload.reference, **workload.inputs)
+
+
+@pytest.mark.parametrize(("target", "workers"), [("threads", 1), ("threads", 5), ("processes", 2)])
+def test_is_the_same_on_any_local_scheduler(workload, target, workers):
+    with shoal.connect(target, workers=workers):
+        workload.check_same(workload.case.build(**workload.inputs).compute())
+
+
+def test_is_the_same_in_child_processes(workload):
+    workload.check_same(workload.job.compute(timeout=200))
+
+
+def test_is_the_same_on_a_cluster_of_worker_processes(workload, cluster):
+    workload.check_same(workload.job.compute(scheduler=cluster))
+
+
+def test_is_the_same_as_a_plain_dask_graph(workload, cluster):
+    workload.check_same(dask.compute(workload.job)[0])
+    workload.check_same(cluster.compute(workload.job).result())
+
+
+@pytest.mark.parametrize("units", [1, 3, 1000])
+def test_is_the_same_for_any_chunking(workload, monkeypatch, units):
+    monkeypatch.setattr(Pace, "most_units", lambda self: units)
+    monkeypatch.setattr(Pace, "most_cost", lambda *arguments: float("inf"))
+    workload.check_same(workload.job.compute(scheduler="threads"))
+
+
+def die_in_the_next_chunk(marker):
+    """Make this worker die after it has run a chunk, unless another has already."""
+    from shoal.pipeline.run import outpost
+
+    real = outpost.run_chunk
+
+    def fatal(*arguments):
+        outpost.run_chunk = real
+        outcome = real(*arguments)
+        try:
+            os.mkdir(marker)
+        except FileExistsError:
+            return outcome
+        os._exit(1)
+
+    outpost.run_chunk = fatal
+
+
+@pytest.fixture(scope="module")
+def expendable_cluster():
+    with dask_cluster(workers=2) as client:
+        yield client
+
+
+def test_is_the_same_after_a_killed_worker(workload, expendable_cluster, tmp_path):
+    client = expendable_cluster
+    client.wait_for_workers(2)
+    before = worker_pids(client)
+    client.run(die_in_the_next_chunk, tmp_path / "died")
+    workload.check_same(workload.job.compute(scheduler=client))
+    client.wait_for_workers(2)
+    assert set(before) != set(worker_pids(client))
+
+
+def test_is_the_same_after_a_resume(workload, tmp_path):
+    workload.job.compute(checkpoint=tmp_path)
+    with closing(sqlite3.connect(tmp_path / "checkpoint.sqlite")) as database, database:
+        lost = database.execute("DELETE FROM results WHERE rowid % 3 = 0").rowcount
+    run = workload.case.build(**workload.case.inputs()).submit(
+        checkpoint=tmp_path, scheduler="sync"
+    )
+    workload.check_same(run.result())
+    assert run.progress.done - run.progress.resumed == lost >= 2
+
+
+def test_a_task_may_run_twice_and_inputs_never_change(workload, monkeypatch):
+    real = Runner.run
+
+    def twice(self, order, items, board, emit):
+        real(self, order, items, board, lambda part: None)
+        real(self, order, items, board, emit)
+
+    monkeypatch.setattr(Runner, "run", twice)
+    inputs = workload.case.inputs()
+    before = Digester().digest(pickle.loads(pickle.dumps(inputs)))
+    workload.check_same(workload.case.build(**inputs).compute(scheduler="threads"))
+    assert Digester().digest(pickle.loads(pickle.dumps(inputs))) == before
+
+
+def test_building_and_planning_compute_nothing(workload, monkeypatch):
+    def refuse(*arguments, **options):
+        raise AssertionError("work was started")
+
+    monkeypatch.setattr(shoal.Run, "__init__", refuse)
+    with dask.config.set(scheduler=refuse):
+        job = workload.case.build(**workload.inputs)
+        assert job.plan().stages and job.to_delayed() is not None
+
+
+def test_bad_input_is_refused_before_the_work(workload):
+    for changes, message in workload.case.bad_inputs():
+        with pytest.raises(shoal.InputError, match=message):
+            workload.case.build(**{**workload.inputs, **changes})

@@ -1,0 +1,132 @@
+"""Tools that tests share. Child processes import this, so it imports little itself."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+class Calls:
+    """A log of calls that any process can add to."""
+
+    def __init__(self, path):
+        self.path = str(path)
+
+    def note(self, what):
+        """Log a call, and return how many calls with this label there have been."""
+        with open(self.path, "a") as log:
+            log.write(f"{what}\n")
+        return self.all().count(str(what))
+
+    def all(self):
+        return Path(self.path).read_text().splitlines() if os.path.exists(self.path) else []
+
+    def take(self):
+        """Return the labels logged so far, sorted, and start again."""
+        labels = sorted(self.all())
+        Path(self.path).unlink(missing_ok=True)
+        return labels
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the condition never came to hold"
+        time.sleep(0.01)
+    return found
+
+
+def is_running(pid):
+    import psutil
+
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def start_script(folder, source, *arguments, name="script.py", **environment):
+    """Start a Python script in `folder`, with its output piped."""
+    Path(folder, name).write_text(textwrap.dedent(source))
+    return subprocess.Popen(
+        [sys.executable, name, *map(str, arguments)],
+        cwd=folder,
+        env={**os.environ, "PYTHONDONTWRITEBYTECODE": "1", **environment},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def run_script(folder, source, *arguments, status=0, **options):
+    """Run a script to its end, check its exit status, and return its output and its errors."""
+    with start_script(folder, source, *arguments, **options) as process:
+        try:
+            output, errors = process.communicate(timeout=200)
+        finally:
+            process.kill()
+    assert process.returncode == status, errors
+    return output, errors
+
+
+@contextmanager
+def dask_cluster(workers, threads=1, **config):
+    """Start a cluster as a user of Dask would, on loopback, and yield a client of it."""
+    import logging
+
+    import dask
+    from distributed import Client, LocalCluster
+
+    environment = dict(os.environ)
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "1h", **config}):
+        cluster = LocalCluster(
+            n_workers=workers,
+            threads_per_worker=threads,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+        )
+    for name in os.environ.keys() - environment.keys():  # Dask leaves its thread limits behind.
+        del os.environ[name]
+    with cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+def worker_pids(client):
+    return list(client.run(os.getpid).values())
+
+
+def assert_identical(actual, expected):
+    """Assert that two results are the same, bit for bit."""
+    import numpy as np
+    import pandas as pd
+    import xarray as xr
+
+    assert type(actual) is type(expected)
+    if isinstance(expected, dict):
+        assert list(actual) == list(expected)
+        assert_identical(list(actual.values()), list(expected.values()))
+    elif isinstance(expected, list | tuple):
+        for ours, theirs in zip(actual, expected, strict=True):
+            assert_identical(ours, theirs)
+    elif isinstance(expected, np.ndarray):
+        np.testing.assert_array_equal(actual, expected, strict=True)
+    elif isinstance(expected, pd.DataFrame):
+        pd.testing.assert_frame_equal(actual, expected, check_exact=True)
+    elif isinstance(expected, pd.Series):
+        pd.testing.assert_series_equal(actual, expected, check_exact=True)
+    elif isinstance(expected, xr.Dataset | xr.DataArray):
+        xr.testing.assert_identical(actual, expected)
+    elif isinstance(expected, pd.Index):
+        pd.testing.assert_index_equal(actual, expected)
+    elif hasattr(expected, "toarray"):
+        assert_identical(actual.toarray(), expected.toarray())
+    else:
+        assert actual == expected or (actual != actual and expected != expected)
