@@ -5,9 +5,9 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
 
-import joblib
 import psutil
 
 import shoal
@@ -137,10 +137,19 @@ def crashes():
             subprocess.run([sys.executable, "-c", "import cloudpickle, ctypes"], check=True)
 
     calm, crashed, restarting = medians([lambda: ours(False), lambda: ours(True), restarts], 9)
-    try:
-        joblib.Parallel(CORES)(joblib.delayed(work)(x, True) for x in range(1000))
-    except Exception as error:
-        theirs = type(error).__name__
+    script = f"""
+import ctypes
+workers, items, table = {CORES}, range(1000), None
+work = lambda x, table: ctypes.string_at(0) if x % 100 == 50 else x
+try:
+{textwrap.indent(LOOPS["joblib"], "    ")}
+    print(len(list(results)), "results")
+except Exception as error:
+    print(type(error).__name__)
+"""
+    theirs = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True
+    ).stdout.strip()
     print("\n## Ten crashes among 1,000 quick items\n")
     added = crashed - calm
     print(f"They add {added:.3f} s, which is {added / restarting:.2f} times the", end=" ")

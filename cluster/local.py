@@ -34,6 +34,7 @@ class WorkerProcess(ProcessInterface):
     def __init__(self, scheduler: str, name: object, **options: Any) -> None:
         super().__init__()
         self._scheduler, self._options = scheduler, options
+        self._config = _inherited_config()
         self.exits = 0
 
     async def start(self) -> None:
@@ -55,7 +56,7 @@ class WorkerProcess(ProcessInterface):
                 **os.environ,
                 **machine.ONE_THREAD,
                 "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-                "DASK_INTERNAL_INHERIT_CONFIG": _inherited_config(),
+                "DASK_INTERNAL_INHERIT_CONFIG": self._config,
             },
             stdin=subprocess.DEVNULL,
             pass_fds=[self._lifeline.far_end],
@@ -107,13 +108,15 @@ def scratch_folder() -> Iterator[str]:
 @contextmanager
 def running(workers: int, memory_limit: int, dashboard_address: str | None) -> Iterator[Client]:
     """Start a cluster that runs `workers` items at once. Yield a client that is not the default."""
-    with (
-        scratch_folder() as scratch,
-        closing(_cluster(workers, memory_limit, dashboard_address, scratch)) as cluster,
-    ):
-        _wait_for_workers(cluster)
-        with closing(Client(cluster, set_as_default=False)) as client:
-            yield client
+    with scratch_folder() as scratch:
+        # Dask's profiler wakes every 10 ms, and cannot see users' code in child processes.
+        with dask.config.set({"distributed.worker.profile.enabled": False}):
+            cluster = _cluster(workers, memory_limit, dashboard_address, scratch)
+        with closing(cluster):
+            _wait_for_workers(cluster)
+            client = Client(cluster, set_as_default=False, direct_to_workers=True)
+            with closing(client):
+                yield client
 
 
 def _cluster(workers: int, memory_limit: int, dashboard_address: str | None, scratch: str) -> Any:

@@ -1,7 +1,6 @@
 """joblib's `Parallel` and `delayed`, so that moving over is a changed import."""
 
 import ast
-import functools
 import multiprocessing
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sized
@@ -33,7 +32,6 @@ _BACKENDS = {
 def delayed(function: Callable[..., Any]) -> Callable[..., tuple[Any, ...]]:
     """Capture a call's arguments for `Parallel`, as `joblib.delayed` does."""
 
-    @functools.wraps(function)
     def capture(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
         return function, args, kwargs
 
@@ -106,7 +104,7 @@ class Parallel:
             if not first
             else _common(first, float("inf") if in_this_process else self._share_from)
         )
-        items: Any = map(_Stripper(shared), chain(first, remaining))
+        items: Any = _items(chain(first, remaining), shared)
         items = list(items) if isinstance(calls, Sized) else items
         name = name_of(first[0][0]) if first else "parallel"
         node = job.map(_call, items, shared=shared, name=name)._node
@@ -155,22 +153,20 @@ class _Common(NamedTuple):
     name: str
 
 
-class _Stripper:
-    """Turns a call into an item: its arguments, then a `_Rest`, without the common values."""
-
-    def __init__(self, shared: dict[str, Any]) -> None:
-        self._places = {id(value): _Common(name) for name, value in shared.items()}
-
-    def __call__(self, call: Any) -> tuple[Any, ...]:
-        function, args, kwargs = _checked_call(call)
-        find = self._places.get
-        if len(self._places) > 1:
-            args = [find(id(value), value) for value in args]
+def _items(calls: Iterable[Any], shared: dict[str, Any]) -> Iterator[tuple[Any, ...]]:
+    """Turn each call into an item: its arguments, then perhaps a `_Rest`, less what is shared."""
+    find = {id(value): _Common(name) for name, value in shared.items()}.get
+    usual, has_shared_arguments = shared.get("function"), len(shared) > 1
+    for call in calls:
+        is_usual = type(call) is tuple and len(call) == 3 and call[0] is usual
+        function, args, kwargs = call if is_usual else _checked_call(call)
+        if has_shared_arguments:
+            args = tuple(find(id(value), value) for value in args)
             kwargs = {name: find(id(value), value) for name, value in kwargs.items()}
-        place = find(id(function), function)
-        if kwargs or place is function:
-            return (*args, _Rest(place, kwargs))
-        return tuple(args)
+        if is_usual and not kwargs:
+            yield args
+        else:
+            yield (*args, _Rest(find(id(function), function), kwargs))
 
 
 class _Rest(NamedTuple):

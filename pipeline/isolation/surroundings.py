@@ -81,10 +81,23 @@ _finder = _LastResortFinder()
 
 def _users_modules() -> dict[str, tuple[str, int]]:
     modules = {}
-    for name, module in sys.modules.copy().items():
-        # Read from the namespace, because asking a lazy module for an attribute loads it.
-        with suppress(AttributeError, OSError):
-            file = object.__getattribute__(module, "__dict__").get("__file__")
-            if isinstance(file, str) and name != "__main__" and is_users_code(name, file):
+    for name in _users_module_names(len(sys.modules)):
+        with suppress(OSError):
+            if file := _file_of(sys.modules.get(name)):
                 modules[name] = (file, os.stat(file).st_mtime_ns)
     return modules
+
+
+@functools.lru_cache(maxsize=1)
+def _users_module_names(module_count: int) -> list[str]:
+    """Search again only when the count has changed, since a search takes milliseconds."""
+    loaded = sys.modules.copy().items()
+    return [n for n, module in loaded if n != "__main__" and is_users_code(n, _file_of(module))]
+
+
+def _file_of(module: object) -> str | None:
+    try:  # From the namespace, because asking a lazy module for an attribute loads it.
+        file = object.__getattribute__(module, "__dict__").get("__file__")
+    except AttributeError:
+        return None
+    return file if isinstance(file, str) else None

@@ -107,7 +107,7 @@ class LocalBackend(Backend):
         self._site = _InboxSite(scheduler.memory_limit, inbox)
         self.isolates, self.workers = scheduler.isolates, scheduler.workers
         self.window = 1 if self._serial else 2 * self.workers
-        self.chunk_seconds = max(0.05, 0.002 * self.workers)
+        self.chunk_seconds = max(0.1, 0.002 * self.workers)
 
     def submit(
         self, key: Key, work: Work, order: Order, items: Any, isolate: bool

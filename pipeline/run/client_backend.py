@@ -72,7 +72,7 @@ class ClientBackend(Backend):
         self.window = self.workers if self.workers < threads else 2 * self.workers
         if self._limit and threads < self._limit:
             self.window = min(self.window, self._limit)  # More workers may join at any moment.
-        self.chunk_seconds = min(max(0.2, 0.005 * self.workers), 1.0)
+        self.chunk_seconds = min(max(0.3, 0.005 * self.workers), 1.0)
         if threads:
             self._staffed = now
         elif now - self._staffed > _NO_WORKERS_SECONDS:

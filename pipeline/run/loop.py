@@ -15,7 +15,7 @@ from shoal.pipeline.graph.blocks import Blocks
 from shoal.pipeline.graph.box import size_of
 from shoal.pipeline.graph.chunks import Pace
 from shoal.pipeline.graph.combine import Piece
-from shoal.pipeline.graph.execute import Order, Part
+from shoal.pipeline.graph.execute import MOST_RESULT_BYTES, Order, Part
 from shoal.pipeline.graph.nodes import Stage
 from shoal.pipeline.graph.sources import Source, Stream
 from shoal.pipeline.graph.work import Outcome, Work
@@ -31,6 +31,7 @@ from shoal.pipeline.run.options import retry_delay
 
 # A chunk that was lost this often runs with nothing beside it, so that the blame is its own.
 _LOSSES_BEFORE_ALONE = 2
+_LONGEST_UNSAVED_SECONDS = 0.25
 
 
 class Chunk(NamedTuple):
@@ -69,6 +70,7 @@ class StageLoop:
         self._failures: list[Failure] = []
         self._fatal: BaseException | None = None
         self._said_paused = False
+        self._next_save = 0.0
 
     def run(self) -> None:
         try:
@@ -77,7 +79,8 @@ class StageLoop:
                 hurry = self._intake.admit(self._units_wanted())
                 self._dispatch()  # First, so that workers are busy while we save.
                 hurry |= self._resume()
-                self._settle()
+                if not self._in_flight or self._is_time_to_save():
+                    self._settle()
                 intake = self._intake
                 if not (self._in_flight or self._later or self._backlog.count or intake.saved):
                     if intake.exhausted:
@@ -332,10 +335,18 @@ class StageLoop:
             self._release(piece.positions)
         return True
 
+    def _is_time_to_save(self) -> bool:
+        waiting = sum(piece.nbytes for piece in self._arrived)
+        return time.monotonic() >= self._next_save or waiting > MOST_RESULT_BYTES
+
     def _settle(self) -> None:
         arrived, self._arrived = self._arrived, []
         if self._ledger and arrived:
+            start = time.monotonic()
             self._ledger.save(arrived)
+            # Each save waits for the disk, so a slow disk gets fewer and larger ones.
+            now = time.monotonic()
+            self._next_save = now + min(100 * (now - start), _LONGEST_UNSAVED_SECONDS)
         for piece in arrived:
             weight = self._backlog.cost_of(piece.positions) / self._backlog.mean_cost
             self._run.emit(UnitsDone(len(piece.positions), weight))
