@@ -3,7 +3,6 @@
 import atexit
 import os
 import sys
-import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Self
@@ -25,7 +24,6 @@ _LOCAL_KINDS = {
     **dict.fromkeys(["threads", "threading"], "threads"),
     **dict.fromkeys(["processes", "multiprocessing"], "processes"),
 }
-_worker_limits: "weakref.WeakKeyDictionary[Client, int | None]" = weakref.WeakKeyDictionary()
 
 #: Called when a connection to "processes" closes. Whoever keeps child processes adds to it.
 on_processes_closed: list[Callable[[], None]] = []
@@ -89,17 +87,14 @@ def connect(
         "local", `dashboard_address`. For an address, a file or a `Cluster`, those of `Client`.
     """
     with ExitStack() as cleanup:
-        scheduler = _open(target, workers, options, cleanup)
+        # First, so that it is restored last: a default client sets and resets it too.
+        cleanup.enter_context(dask.config.set(scheduler=dask.config.get("scheduler", None)))
+        scheduler = _open(target, workers, options, cleanup, as_default=True)
+        dask.config.set(scheduler=scheduler)
         if isinstance(scheduler, LocalScheduler):
-            cleanup.enter_context(dask.config.set(scheduler=scheduler))
             cleanup.callback(_close_local, scheduler)
-        else:
-            client = scheduler.client
-            cleanup.callback(_worker_limits.__setitem__, client, _worker_limits.get(client))
-            _worker_limits[client] = scheduler.workers
-            cleanup.enter_context(dask.config.set(scheduler=client))
-            if not quiet:
-                _announce(client)
+        elif not quiet:
+            _announce(scheduler.client)
         connection = Connection(scheduler, cleanup.pop_all())
     # It stays open without a `with` block or a variable, until the script ends.
     atexit.register(connection.close)
@@ -113,20 +108,22 @@ def choose_scheduler(choice: Any, cleanup: ExitStack) -> Scheduler:
     """
     choice = choice if choice is not None else dask.config.get("scheduler", None)
     if isinstance(choice, Connection):
-        return choice._scheduler
-    if isinstance(choice, LocalScheduler | ClientScheduler):
+        choice = choice._scheduler
+    if isinstance(choice, LocalScheduler):
         return choice
+    if isinstance(choice, ClientScheduler):
+        return _for_client(choice.client, choice.workers)
     if choice is None or choice in ("distributed", "dask.distributed"):
         client = _current_client()
         if client is None and choice is not None:
             raise InputError(f"The scheduler is {choice!r}, but no Client is open.")
         choice = client or "processes"
     if _is_distributed(owner := getattr(choice, "__self__", choice), "Client"):
-        return _for_client(owner, _worker_limits.get(owner))
+        return _for_client(owner, None)
     if callable(choice) or hasattr(choice, "submit"):
         get = dask.base.get_scheduler(scheduler=choice)
         return LocalScheduler("threads", default_workers(), get=get)
-    scheduler = _open(choice, None, {}, cleanup)
+    scheduler = _open(choice, None, {}, cleanup, as_default=False)
     if isinstance(scheduler, ClientScheduler):
         _announce(scheduler.client)
     return scheduler
@@ -144,7 +141,7 @@ def current_workers() -> int:
 
 
 def _open(
-    target: Any, workers: int | None, options: dict[str, Any], cleanup: ExitStack
+    target: Any, workers: int | None, options: dict[str, Any], cleanup: ExitStack, as_default: bool
 ) -> Scheduler:
     if workers is not None:
         workers = whole_number("workers", workers, 1)
@@ -164,9 +161,10 @@ def _open(
             workers or default_workers(),
             _memory_limit(options) or machine.memory(),
             options.get("dashboard_address", setting("dashboard-address")),
+            as_default,
         )
         return ClientScheduler(cleanup.enter_context(cluster))
-    client = _dial(target, options)
+    client = _dial(target, {"timeout": 10, "set_as_default": as_default, **options})
     cleanup.callback(client.close)
     return _for_client(client, workers)
 
@@ -184,7 +182,7 @@ def _dial(target: Any, options: dict[str, Any]) -> "Client":
     from distributed import Client
 
     try:
-        return Client(**{"timeout": 10, **options}, set_as_default=False)
+        return Client(**options)
     except (OSError, ValueError, KeyError) as error:
         raise InputError(f"Cannot reach a scheduler at {target}: {error}") from error
 

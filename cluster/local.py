@@ -106,15 +106,17 @@ def scratch_folder() -> Iterator[str]:
 
 
 @contextmanager
-def running(workers: int, memory_limit: int, dashboard_address: str | None) -> Iterator[Client]:
-    """Start a cluster that runs `workers` items at once. Yield a client that is not the default."""
+def running(
+    workers: int, memory_limit: int, dashboard_address: str | None, as_default: bool
+) -> Iterator[Client]:
+    """Start a cluster that runs `workers` items at once. Yield a client of it."""
     with scratch_folder() as scratch:
         # Dask's profiler wakes every 10 ms, and cannot see users' code in child processes.
         with dask.config.set({"distributed.worker.profile.enabled": False}):
             cluster = _cluster(workers, memory_limit, dashboard_address, scratch)
         with closing(cluster):
             _wait_for_workers(cluster)
-            client = Client(cluster, set_as_default=False, direct_to_workers=True)
+            client = Client(cluster, set_as_default=as_default, direct_to_workers=True)
             with closing(client):
                 yield client
 

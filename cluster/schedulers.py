@@ -77,10 +77,22 @@ class LocalScheduler:
 
 @dataclass(frozen=True)
 class ClientScheduler:
-    """A `distributed` client, and the most items to run on it at once."""
+    """A `distributed` client, and the most items to run on it at once.
+
+    It stands for the client in Dask's configuration, which takes anything with a `get` and "Client"
+    in its name. A client itself cannot be pickled, as the configuration is for each new worker.
+    """
 
     client: "Client"
     workers: int | None = None
+    asynchronous = False
+
+    @property
+    def get(self) -> Callable[..., Any]:
+        return self.client.get
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
 
 
 Scheduler = LocalScheduler | ClientScheduler

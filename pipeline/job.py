@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from dask.base import DaskMethodsMixin, dont_optimize, unpack_collections
+from dask.base import DaskMethodsMixin, dont_optimize, is_dask_collection, unpack_collections
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.utils import key_split
@@ -353,7 +353,7 @@ def _check_callable(role: str, function: Any) -> None:
 def _is_lazy(value: Any) -> bool:
     if isinstance(value, Job | Delayed):
         return True
-    return hasattr(type(value), "__dask_graph__") and value.__dask_graph__() is not None
+    return hasattr(type(value), "__dask_graph__") and is_dask_collection(value)
 
 
 def _listed_delayeds(items: Any) -> Any:

@@ -83,8 +83,10 @@ def dask_cluster(workers, threads=1, **config):
     from distributed import Client, LocalCluster
 
     environment = dict(os.environ)
-    with dask.config.set({"distributed.deploy.lost-worker-timeout": "1h", **config}):
-        cluster = LocalCluster(
+    # Held to the end: Dask reads it at each death, and 15 s later closes a worker in mid-restart.
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h", **config}),
+        LocalCluster(
             n_workers=workers,
             threads_per_worker=threads,
             host="127.0.0.1",
@@ -92,10 +94,11 @@ def dask_cluster(workers, threads=1, **config):
             worker_dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
             silence_logs=logging.CRITICAL,
-        )
-    for name in os.environ.keys() - environment.keys():  # Dask leaves its thread limits behind.
-        del os.environ[name]
-    with cluster, Client(cluster, set_as_default=False) as client:
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        for name in os.environ.keys() - environment.keys():  # Dask leaves its thread limits behind.
+            del os.environ[name]
         yield client
 
 

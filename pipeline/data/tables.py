@@ -85,6 +85,7 @@ def to_numbers(column: pd.Series, source: object) -> np.ndarray:
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(np.float64, na_value=np.nan)
     text = column.mask(column.isin(MISSING_WORDS)).astype("string[pyarrow]")
+    text = text.str.replace("\N{MINUS SIGN}", "-", regex=False)
 
     def refuse(rows: pd.Series, problem: str) -> InputError:
         row = int(np.argmax(rows.to_numpy(bool, na_value=False)))

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import mmap
 import os
 import sys
 import threading
@@ -64,6 +65,27 @@ class Box:
 
 def _box_of_packed(packed: Packed) -> Box:
     return Box(packed=packed)
+
+
+class _FileMap:
+    """Pickles as a read-only map of the same file."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        array = self._array
+        order = "C" if array.flags.c_contiguous else "F"
+        return type(array), (array.filename, array.dtype, "r", array.offset, array.shape, order)
+
+
+def box_for_this_machine(value: Any) -> Box:
+    """Box a shared input. A whole mapped file, which may not fit in memory, goes by its name."""
+    numpy = sys.modules.get("numpy")
+    is_whole = numpy and type(value) is numpy.memmap and isinstance(value.base, mmap.mmap)
+    if is_whole and value.mode != "c" and value.filename and os.path.isfile(value.filename):
+        return Box(value, pack(_FileMap(value)))
+    return Box(value)
 
 
 def read_only(value: Any) -> Any:

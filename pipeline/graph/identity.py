@@ -60,7 +60,7 @@ def fingerprint(value: Any, label: str = "") -> dict[str, str]:
 def _plain_bytes(value: Any) -> bytes:
     if type(value) is int:
         return b"int:%x" % value  # Python refuses to write a huge integer in decimal.
-    return f"{type(value).__name__}:{value!r}".encode(errors="surrogatepass")
+    return f"{type(value).__name__}:{value!a}".encode()
 
 
 class _Walk:
@@ -122,8 +122,8 @@ class _Walk:
             sha.update(b"".join(sorted(self._digest_apart(member) for member in value)))
         elif isinstance(value, dict):
             self._feed(sha, [list(value), list(value.values())])
-        elif len(value) > 16 and set(map(type, value)) <= {str, float, type(None)}:
-            _feed_bytes(sha, b"plains", repr(value).encode(errors="surrogatepass"))
+        elif len(value) > 16 and (text := _as_text(value)):
+            _feed_bytes(sha, b"plains", text)
         else:
             for member in value:
                 self._feed(sha, member)
@@ -177,6 +177,16 @@ class _CodeWalk(_Walk):
 
     def _opaque(self, value: Any) -> Any:
         return type(value).__qualname__  # A lock or a connection does not decide a result.
+
+
+def _as_text(values: Any) -> bytes | None:
+    """Write a sequence of plain values in one call, which is ten times quicker than walking it."""
+    if not set(map(type, values)) <= _PLAIN:
+        return None
+    try:
+        return ascii(values).encode()
+    except ValueError:  # An integer is too long to write.
+        return None
 
 
 def _feed_bytes(sha: Any, tag: bytes, content: Any) -> None:

@@ -7,6 +7,8 @@ from itertools import islice
 from time import monotonic
 from typing import Any
 
+from dask.base import is_dask_collection
+
 from shoal.cluster.errors import InputError
 from shoal.pipeline.errors import describe
 from shoal.pipeline.graph.chunks import checked_costs
@@ -267,7 +269,7 @@ def _count_rows(data: Any, dim: Any) -> int:
 def source_of(stage: Stage, inputs: Sequence[Any]) -> Source:
     """Return a stage's units, given its inputs with every node replaced by its value."""
     if stage.batching:
-        if hasattr(inputs[0], "__dask_graph__") and inputs[0].__dask_graph__() is not None:
+        if is_dask_collection(inputs[0]):
             from shoal.pipeline.graph.blocks import Blocks
 
             return Blocks(inputs[0], stage.batching.dim)

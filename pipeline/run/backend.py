@@ -135,6 +135,8 @@ class LocalBackend(Backend):
     def stop(self) -> None:
         self._site.stop()
 
+    close = stop
+
 
 def _run_chunk(
     items: Sequence[Any], work: Work, order: Order, site: Site, isolate: bool

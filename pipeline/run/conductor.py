@@ -10,7 +10,7 @@ from typing import Any
 from shoal.cluster.errors import InputError
 from shoal.pipeline.errors import Failure, item_error
 from shoal.pipeline.graph.blas import single_threaded
-from shoal.pipeline.graph.box import Box
+from shoal.pipeline.graph.box import Box, box_for_this_machine
 from shoal.pipeline.graph.chunks import Pace
 from shoal.pipeline.graph.combine import Combiner
 from shoal.pipeline.graph.identity import Digester, fingerprint
@@ -184,7 +184,8 @@ class Conductor:
 
     def _share(self, value: Any) -> _Shared:
         if id(value) not in self._shared:
-            self._shared[id(value)] = _Shared(Box(value), 0)
+            box = Box(value) if self._run.backend.remote else box_for_this_machine(value)
+            self._shared[id(value)] = _Shared(box, 0)
         self._shared[id(value)].last_stage = self._stages_run
         return self._shared[id(value)]
 

@@ -309,7 +309,7 @@ class StageLoop:
 
     def _deliver_failure(self, position: int, failure: Failure) -> None:
         self._failures.append(failure)
-        # With "raise", a reader gets the results before the failure, and then the error.
+        # The failure that ends a run reaches a reader as the error, and not as a value.
         if self._stage.recipe.op is None and not self._run.has_too_many_failures:
             self._deliver(Piece([position], [failure]))
         self._release([position])

@@ -3,8 +3,9 @@
 import json
 import os
 import sqlite3
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -144,8 +145,14 @@ class Store:
                 "SELECT rowid, position, item FROM results WHERE slot = ? ORDER BY position, rowid"
             )
             for row, position, item in self._ask(query, slot):
-                with suppress(values.Damaged):
-                    yield SavedResult(name, position, values.load_item(item), self.load(row)[0])
+                try:
+                    value, _ = self.load(row)
+                except values.Damaged as error:
+                    warnings.warn(
+                        f"Result {position} of {name!r} cannot be read: {error}", stacklevel=3
+                    )
+                else:
+                    yield SavedResult(name, position, values.load_item(item), value)
 
     def close(self) -> None:
         if self._database:

@@ -1,8 +1,11 @@
 """A checkpoint's values as checksummed bytes: small ones for the database, large ones in files."""
 
+import functools
+import io
 import os
 import pickle
 import re
+import sys
 import zlib
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -53,8 +56,7 @@ class Folder(NamedTuple):
 
     def store(self, value: Any) -> Stored:
         try:
-            # By reference where possible: a class of the user's script must come back as itself.
-            packed = pack(value, pickle.dumps)
+            packed = pack(value, _dumps)
         except Exception:
             packed = pack(value, cloudpickle.dumps)
         pieces, checksum = framed(packed), 0
@@ -104,11 +106,49 @@ class Folder(NamedTuple):
         return content
 
 
+class _Pickler(pickle.Pickler):
+    """Pickles by name, with a spare copy of each class that the user's script defines.
+
+    A rerun of the script must get its own class back, and any other reader has only the copy.
+    """
+
+    def reducer_override(self, value: Any) -> Any:
+        if (
+            isinstance(value, type)
+            and value.__module__ == "__main__"
+            and _in_script(value.__qualname__) is value
+        ):
+            return script_class, (value.__qualname__, _spare_copy(value))
+        return NotImplemented
+
+
+_spare_copy = functools.lru_cache(64)(cloudpickle.dumps)
+
+
+def _dumps(value: Any, **options: Any) -> bytes:
+    with io.BytesIO() as file:
+        _Pickler(file, **options).dump(value)
+        return file.getvalue()
+
+
+def _in_script(name: str) -> Any:
+    return getattr(sys.modules["__main__"], name, None)
+
+
+def script_class(name: str, spare: bytes) -> Any:
+    """Checkpoints refer to this function by its module and name, so neither may change."""
+    found = _in_script(name)
+    return found if isinstance(found, type) else _load_spare(spare)
+
+
+_load_spare = functools.lru_cache(64)(pickle.loads)
+
+
 def dump_item(item: Any) -> bytes:
     """Return a small item, or else a description of it, for those who read the checkpoint."""
     if size_of(item) < 4 * _ITEM_BYTES:
         with suppress(Exception):
-            if len(pickled := pickle.dumps(item, protocol=5)) <= _ITEM_BYTES:
+            if len(pickled := _dumps(item, protocol=5)) <= _ITEM_BYTES:
                 return pickled
     return pickle.dumps(describe(item), protocol=5)
 

@@ -3,10 +3,12 @@
 import dataclasses
 import json
 import os
+import shutil
 import sys
+import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import reduce
 from importlib import import_module
 from typing import Any, BinaryIO
@@ -49,12 +51,10 @@ def map_command(
       shoal map os.path:getsize *.csv
       ls *.wav | shoal map audio:duration --checkpoint runs/durations --out durations.jsonl
     """
-    from shoal.pipeline.data.atomic import atomic_write
-
     if items and source:
         raise shoal.InputError("Give the items as arguments or with --from, not both.")
     with ExitStack() as stack:
-        lines = stack.enter_context(atomic_write(out)) if out else sys.stdout.buffer
+        lines = stack.enter_context(_written_at_the_end(out)) if out else sys.stdout.buffer
         stack.enter_context(redirect_stdout(sys.stderr))  # Items' prints must not join the lines.
         fn, given = _find_function(function), _read_items(items, source, json_items)
         unanswered: deque[Any] = deque(given if isinstance(given, list) else ())
@@ -72,6 +72,19 @@ def map_command(
     if counts["failed"]:
         flags.say(f"{counts['failed']:,} of {counts['items']:,} items failed.")
         sys.exit(ITEMS_FAILED)
+
+
+@contextmanager
+def _written_at_the_end(path: str) -> Iterator[BinaryIO]:
+    """Gather lines in a file with no name, so that a kill in a long run leaves nothing behind."""
+    from shoal.pipeline.data.atomic import atomic_write, check_writable
+
+    target = check_writable(path)
+    with tempfile.TemporaryFile(dir=None if target.is_char_device() else target.parent) as lines:
+        yield lines
+        lines.seek(0)
+        with atomic_write(path) as file:
+            shutil.copyfileobj(lines, file)
 
 
 def _find_function(spec: str) -> Callable[..., Any]:

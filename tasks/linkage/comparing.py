@@ -61,6 +61,7 @@ def compare(
 
     Examples
     --------
+    >>> from shoal.tasks.linkage import String
     >>> people = pd.DataFrame({"name": ["Anna", "Anne", "Bo"], "zip": ["1", "1", "2"]})
     >>> compare("zip", people, comparisons=[String("name")]).compute()["name"].to_dict()
     {(1, 0): 0.75}

@@ -8,6 +8,7 @@ import urllib.request
 import dask
 import psutil
 import pytest
+from distributed import Client
 
 import shoal
 from tests.support import is_running, run_script, wait_until, worker_pids
@@ -51,8 +52,6 @@ def test_sets_dasks_own_scheduler_and_restores_the_one_before(cluster):
 
 
 def test_follows_dasks_configuration_and_current_client(cluster):
-    from distributed import Client
-
     job = shoal.map(where, [0])
     with dask.config.set(scheduler="threads"):
         assert job.compute()[0][0] == os.getpid()
@@ -87,6 +86,7 @@ def test_local_is_private_survives_its_worker_and_leaves_nothing_behind(capsys):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         assert b"Dask" in direct.open(url).read()
         assert connection.workers == 3
+        assert Client.current() is connection.client
         (worker,) = worker_pids(connection.client)
         for process in (psutil.Process(), psutil.Process(worker)):
             listening = [c.laddr.ip for c in process.net_connections() if c.status == "LISTEN"]

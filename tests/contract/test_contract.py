@@ -88,11 +88,12 @@ def expendable_cluster():
 
 def test_is_the_same_after_a_killed_worker(workload, expendable_cluster, tmp_path):
     client = expendable_cluster
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=100)
     before = worker_pids(client)
     client.run(die_in_the_next_chunk, tmp_path / "died")
     workload.check_same(workload.job.compute(scheduler=client))
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=100)
+    assert (tmp_path / "died").exists()
     assert set(before) != set(worker_pids(client))
 
 

@@ -228,6 +228,8 @@ def test_after_a_kill_only_what_was_in_flight_runs_again(tmp_path, calls, folder
     assert len(started) - len(saved) <= 2 / 0.02 / 2  # A second's work on two workers, at most.
     assert run_script(tmp_path, NIGHT, then, 3)[0] == "True\n"
     assert set(calls.all()) == {str(n) for n in range(200)} - saved
+    # This process has no class `Score`.
+    assert [result.value.value for result in shoal.read_checkpoint(folder)] == list(range(200))
 
 
 @pytest.mark.parametrize("target", ["sync", "processes", "local"])

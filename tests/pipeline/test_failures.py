@@ -54,7 +54,7 @@ def test_an_error_names_its_item_and_keeps_its_cause(scheduler):
     assert (str(error.__cause__), error.__cause__.code) == ("7 at bad.wav: no header", 7)
     assert "raise Picky(7, name" in error.failure.traceback
     assert "shoal/pipeline" not in error.failure.traceback
-    assert pickle.loads(pickle.dumps(error)).__cause__.code == 7
+    assert pickle.loads(pickle.dumps(error.failure)).error.code == 7
 
 
 @pytest.mark.parametrize("kind", [StopIteration, SystemExit, asyncio.CancelledError, TimeoutError])
@@ -279,7 +279,8 @@ def test_a_killed_worker_costs_no_item_and_no_shared_input(calls):
         time.sleep(0.02)
         return table[x]
 
-    with dask_cluster(2, **{"distributed.scheduler.allowed-failures": 0}) as client:
+    config = {"distributed.scheduler.allowed-failures": 0}
+    with dask_cluster(2, **config) as client, shoal.connect(client):
         run = shoal.map(work, range(200), shared={"table": np.arange(10**6)}).submit(
             scheduler=client
         )

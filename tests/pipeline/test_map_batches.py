@@ -100,7 +100,7 @@ def test_shuffled_and_persisted_collections(cluster):
     with shoal.connect(cluster):
         shuffled = dd.from_pandas(FRAME, npartitions=4).shuffle("b")
         assert_identical(shoal.map_batches(same, shuffled).compute().sort_index(), FRAME)
-        persisted = (da.from_array(ARRAY, chunks=(50, 2)) + 1).persist()
+        persisted = cluster.persist(da.from_array(ARRAY, chunks=(50, 2)) + 1)
         assert_identical(shoal.map_batches(same, persisted).compute(), ARRAY + 1)
 
 

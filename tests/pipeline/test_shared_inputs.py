@@ -51,3 +51,12 @@ def test_stages_that_take_turns_do_not_send_an_input_again(isolating):
         job = shoal.map(step, job, shared={"table": tables[turn % 2]})
     (inodes,) = job.compute()
     assert len(set(inodes[::2])) == len(set(inodes[1::2])) == 1
+
+
+def test_a_mapped_file_is_not_copied(tmp_path):
+    table = np.lib.format.open_memmap(tmp_path / "table.npy", "w+", float, (1000, 99), True)
+    table[:, 0] = 1
+    job = shoal.map(
+        lambda _, table: (*backing_file(0, table)[1:], table[5, 0]), [0], shared={"table": table}
+    )
+    assert job.compute() == [((tmp_path / "table.npy").stat().st_ino, 1000, 1)]

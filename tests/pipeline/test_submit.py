@@ -34,7 +34,8 @@ def test_takes_shuffled_and_persisted_collections(cluster):
     frame = pd.DataFrame({"a": np.arange(40) % 7})
     with shoal.connect(cluster):
         assert len(shoal.submit(dd.from_pandas(frame, npartitions=4).shuffle("a")).result()) == 40
-        assert shoal.submit((da.ones(9, chunks=3).persist() + 1).sum()).result() == 18
+        assert shoal.submit((cluster.persist(da.ones(9, chunks=3)) + 1).sum()).result() == 18
+        assert shoal.submit(dask.delayed(len)(cluster.scatter("abc"))).result() == 3
 
 
 def test_keeps_annotations(cluster):

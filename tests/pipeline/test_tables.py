@@ -70,7 +70,7 @@ def test_numbers():
     def numbers(*texts):
         return to_numbers(pd.Series(texts, name="n"), "file")
 
-    np.testing.assert_array_equal(numbers("1,5", "-2e1", "NA", None), [1.5, -20, np.nan, np.nan])
+    np.testing.assert_array_equal(numbers("1,5", "−2e1", "NA", None), [1.5, -20, np.nan, np.nan])
     np.testing.assert_array_equal(numbers("1,234.5", "1,000"), [1234.5, 1000])
     with pytest.raises(InputError, match="row 1: '1,234' may have a decimal or a thousands"):
         numbers("1,234", "5")
