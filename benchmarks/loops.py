@@ -51,57 +51,43 @@ def heavy_tails():
     return [[CORES * share / sum(shares) for share in shares] for shares in sets]
 
 
-def over_tails(loop):
-    sets = heavy_tails()
-    return lambda: [loop(times) for times in sets]
-
-
-def tails_with_cost(folder):
+def uneven_items():
     import shoal
 
-    return over_tails(lambda times: shoal.map(spin, times, cost=times).compute())
+    loops = {
+        "joblib": lambda times: with_joblib(spin, times),
+        "shoal": lambda times: shoal.map(spin, times).compute(progress=False),
+        "shoal with cost": lambda times: shoal.map(spin, times, cost=times).compute(progress=False),
+    }
+
+    def seconds(loop, times):
+        start = time.perf_counter()
+        assert loop(times) == times
+        return time.perf_counter() - start
+
+    # In turn, and the best of four: the differences are smaller than a shared machine's noise.
+    totals, ideal = dict.fromkeys(loops, 0.0), 0.0
+    for times in heavy_tails():
+        rounds = [{name: seconds(loop, times) for name, loop in loops.items()} for _ in range(4)]
+        totals = {name: total + min(r[name] for r in rounds) for name, total in totals.items()}
+        ideal += max(sum(times) / CORES, max(times))
+    print(f"\n## Heavy-tailed item times\n\nThe ideal finish is {ideal:.3f} s.\n")
+    print("| | seconds | over the ideal |\n|---|---|---|")
+    for name, total in totals.items():
+        print(f"| {name} | {total:.3f} | {total / ideal - 1:.1%} |", flush=True)
 
 
-def tails_without_cost(folder):
-    import shoal
-
-    return over_tails(lambda times: shoal.map(spin, times).compute())
-
-
-def tails_theirs(folder):
-    return over_tails(lambda times: with_joblib(spin, times))
-
-
-def ideal_finish():
-    return sum(max(sum(times) / CORES, max(times)) for times in heavy_tails())
-
-
-def describe_tails(folder):
-    return f"Five loops of {100 * CORES} items. The ideal finish is {ideal_finish():.3f} s."
-
-
-def check_tails(ours, theirs, folder):
-    assert ours == theirs == heavy_tails()
-    return "The results are equal."
+def describe_million(folder):
+    return "x + 1, on processes."
 
 
 BENCHMARKS = [
-    Benchmark(
-        title,
-        lambda folder: "x + 1, on processes.",
-        ours,
-        million_theirs,
-        "joblib",
-        check_million,
-    )
-    for title, ours in [
-        ("A million trivial items", million_ours),
-        ("A million trivial items, through shoal.Parallel", million_as_parallel),
-    ]
-] + [
-    Benchmark(title, describe_tails, ours, tails_theirs, "joblib", check_tails, repeats=1)
-    for title, ours in [
-        ("Heavy-tailed item times, with cost", tails_with_cost),
-        ("Heavy-tailed item times, without cost", tails_without_cost),
-    ]
+    uneven_items,
+    *(
+        Benchmark(title, describe_million, ours, million_theirs, "joblib", check_million)
+        for title, ours in [
+            ("A million trivial items", million_ours),
+            ("A million trivial items, through shoal.Parallel", million_as_parallel),
+        ]
+    ),
 ]

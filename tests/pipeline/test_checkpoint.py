@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import shoal
+from shoal.pipeline.run.values import Folder
 from tests.support import assert_identical, run_script, start_script, wait_until
 
 
@@ -172,19 +173,20 @@ def test_the_format_is_versioned_and_needs_no_write_ahead_log(folder):
         shoal.map(abs, [1]).compute(checkpoint=folder)
 
 
-def test_workers_that_see_the_folder_write_large_results_themselves(cluster, folder):
-    class Witness(bytes):
-        """Comes back with the ids of the processes that pickled it."""
-
-        def __reduce__(self):
-            return tuple, ([os.getpid(), bytes(self)],)
-
-    job = shoal.map(lambda n: Witness(n), [2 << 20])
-    ((pid, content),) = job.compute(checkpoint=folder, scheduler=cluster)
-    (file,) = (folder / "values").iterdir()
-    assert file.stat().st_size > len(content) == 2 << 20
-    assert pid != os.getpid()
-    assert job.compute(checkpoint=folder) == [(pid, content)]
+@pytest.mark.parametrize("shared_file_system", [True, False])
+def test_workers_that_see_the_folder_write_large_results(
+    cluster, folder, monkeypatch, shared_file_system
+):
+    written_here, store = [], Folder.store
+    monkeypatch.setattr(
+        Folder, "store", lambda self, x: written_here.append(len(x)) or store(self, x)
+    )
+    if not shared_file_system:
+        monkeypatch.setattr(Folder, "open", lambda self: os.makedirs(self.path, exist_ok=True))
+    job = shoal.map(os.urandom, [2 << 20, 5])
+    values = job.compute(checkpoint=folder, scheduler=cluster)
+    assert sorted(written_here) == ([5] if shared_file_system else [5, 2 << 20])
+    assert job.compute(checkpoint=folder) == values
 
 
 def test_what_cannot_be_saved_or_known_again_is_named(folder, tmp_path):
