@@ -1,6 +1,7 @@
 """Results on their way from the run loop to whoever iterates over the run."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,6 +10,8 @@ from shoal.pipeline.graph.combine import Piece
 
 _BYTES_PER_VALUE = 64  # A small value takes more room as an object than as a pickle.
 _LEAST_LEAD = 1024
+# A loop over a run starts just after the run does, and must not find it far ahead already.
+_READER_EXPECTED_SECONDS = 1.0
 
 
 class Feed:
@@ -23,6 +26,7 @@ class Feed:
         self._held_bytes = self._read_bytes = self._read_units = 0
         self._order: bool | None = None
         self._closed = False
+        self._reader_due = time.monotonic() + _READER_EXPECTED_SECONDS
         #: "nobody" so far, a "reader" that iterates, or a "collector" that wants everything.
         self.consumer = "nobody"
         #: The reader is waiting for a result that has not arrived.
@@ -48,17 +52,21 @@ class Feed:
             self._closed = True
             self._changed.notify_all()
 
+    @property
+    def is_unattended(self) -> bool:
+        return self.consumer == "nobody" and time.monotonic() >= self._reader_due
+
     def room(self, started: int, endless: bool) -> float:
         """Return how many more units may start, given how many have.
 
         A generator may never end, so it is only drawn a little ahead of a reader, and is paused
         when the buffer fills with no reader at all.
         """
-        if self.consumer == "collector" or (self.consumer == "nobody" and not endless):
+        if self.consumer == "collector" or (self.is_unattended and not endless):
             return float("inf")
         if self._held_bytes > self._limit:
             return 0
-        if endless and self.consumer == "reader":
+        if endless and not self.is_unattended:
             return max(_LEAST_LEAD, 4 * self._read_units) + self._read_units - started
         return float("inf")
 

@@ -125,7 +125,7 @@ class StageLoop:
         intake = self._intake
         started = intake.admitted - self._backlog.count - len(intake.saved)
         room = self._feed.room(started, intake.endless)
-        if room <= 0 and self._feed.consumer == "nobody" and not self._said_paused:
+        if room <= 0 and self._feed.is_unattended and not self._said_paused:
             self._said_paused = True
             self._run.emit(Notice(f"{self._stage.name}: paused until its results are read."))
         if room <= 0 and self._feed.starved and not self._in_flight:
