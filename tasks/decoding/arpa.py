@@ -41,7 +41,7 @@ class _Section(NamedTuple):
     stop: int
 
 
-def read_arpa(path: str | os.PathLike[str]) -> tuple[Tables, tuple[int, ...], str]:
+def read_arpa(path: str | os.PathLike[str]) -> tuple[Tables, tuple[int, ...], np.ndarray]:
     """Return a model's tables, its number of n-grams of each order, and its words, one a line."""
     content = read_bytes(path)
     if content.startswith(b"mmap lm "):
@@ -54,7 +54,7 @@ def read_arpa(path: str | os.PathLike[str]) -> tuple[Tables, tuple[int, ...], st
     if max(sum(counts), len(vocabulary)) >= _MOST_IDS:
         raise InputError(f"{path} is too large: prune it to under 2 billion n-grams.")
 
-    lexicon, is_word = _lexicon(vocabulary)
+    lexicon, is_word = make_trie(vocabulary)
     ngrams, contexts = edge_table(sum(counts)), np.zeros(1 + sum(counts[:-1]), CONTEXT)
     text = np.frombuffer(content, np.uint8)
     for order, count, start, stop in sections:
@@ -73,7 +73,7 @@ def read_arpa(path: str | os.PathLike[str]) -> tuple[Tables, tuple[int, ...], st
     )
     start = max(ROOT, int(ngrams[probe(ngrams, ROOT, start)]["target"]))
     tables = Tables(lexicon, is_word, frozen(ngrams), frozen(contexts), start, end, unknown)
-    return tables, counts, vocabulary.decode()
+    return tables, counts, np.frombuffer(vocabulary, np.uint8)
 
 
 def word_id(lexicon: np.ndarray, is_word: np.ndarray, *spellings: str) -> int:
@@ -86,7 +86,8 @@ def word_id(lexicon: np.ndarray, is_word: np.ndarray, *spellings: str) -> int:
     return ABSENT
 
 
-def _lexicon(vocabulary: bytes) -> tuple[np.ndarray, np.ndarray]:
+def make_trie(vocabulary: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """Return the trie of words that each end with a line feed, and which nodes are words."""
     text = np.frombuffer(vocabulary, np.uint8)
     nodes = len(text) + 1
     for _ in range(2):  # The first pass counts the nodes, so that the second can fit them closely.

@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -37,13 +37,24 @@ class StoredArray:
     modified: int = 0
     #: In an archive: the member's offset, its stored size, and whether it is deflated.
     member: tuple[int, int, bool] | None = None
+    #: The bytes after an .npy file's header that belong to earlier rows of a batch.
+    skipped: int = 0
+
+    def rows(self) -> list[Any]:
+        """Split along the first axis. Only an .npy file in C order can be read a row at a time."""
+        if self.member or self.fortran_order:
+            return list(self.read())
+        size = math.prod(self.shape[1:]) * self.dtype.itemsize
+        return [replace(self, shape=self.shape[1:], skipped=n * size) for n in range(self.shape[0])]
 
     def read(self) -> np.ndarray:
         """Return the array. Nothing is ever unpickled."""
+        count, start = math.prod(self.shape), self.header_bytes
         with _reading(self.path), open(self.path, "rb") as file:
             if self.member is None:
-                content = file.read()
-                intact = zlib.crc32(content[: self.header_bytes]) == self.checksum
+                intact = zlib.crc32(file.read(self.header_bytes)) == self.checksum
+                file.seek(self.skipped, os.SEEK_CUR)
+                content, start = file.read(count * self.dtype.itemsize), 0
             else:
                 offset, size, deflated = self.member
                 file.seek(offset)
@@ -53,7 +64,7 @@ class StoredArray:
                 intact = zlib.crc32(content) == self.checksum
             if not intact:
                 raise ValueError("it is damaged, or has changed since the job was built")
-            values = np.frombuffer(content, self.dtype, math.prod(self.shape), self.header_bytes)
+            values = np.frombuffer(content, self.dtype, count, start)
             return values.reshape(self.shape, order="F" if self.fortran_order else "C")
 
 
@@ -63,7 +74,7 @@ def list_arrays(path: str | os.PathLike[str]) -> list[tuple[str, StoredArray]]:
     with _reading(path):
         if path.is_dir():
             found = (file for file in path.rglob("*.[nN][pP][yY]") if not file.name.startswith("."))
-            files = sorted(found, key=_natural_order)
+            files = sorted(found, key=natural_order)
             if not files:
                 raise InputError(f"The folder {path} holds no .npy file.")
             return [(file.stem, locate_npy(file)) for file in files]
@@ -117,7 +128,7 @@ def _header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], np.dtype, bool
     return shape, dtype, fortran_order, file.tell()
 
 
-def _natural_order(path: Path) -> list[Any]:
+def natural_order(path: Path) -> list[Any]:
     """Sort 2.npy before 10.npy."""
     parts = re.split(r"([0-9]+)", path.as_posix())
     return [(int(part), part) if odd % 2 else part for odd, part in enumerate(parts)]

@@ -11,11 +11,14 @@ import numpy as np
 from shoal.cluster.errors import InputError, whole_number
 from shoal.tasks._jit import frozen
 from shoal.tasks.decoding.arrays import StoredArray, list_arrays, locate_npy
-from shoal.tasks.decoding.frames_kernel import survey
-from shoal.tasks.decoding.labels import Alphabet
+from shoal.tasks.decoding.labels import Alphabet, make_alphabet
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+# Reading and checking an utterance take about as long as searching this many frames.
+_OVERHEAD_FRAMES = 50
+
+
+@dataclass(eq=False, repr=False, slots=True)
 class Utterance:
     """The first `frames` rows of a (frames, columns) array, in memory or in a file."""
 
@@ -27,24 +30,46 @@ class Utterance:
     def columns(self) -> int:
         return self.values.shape[-1]
 
+    @property
+    def cost(self) -> int:
+        return self.frames + _OVERHEAD_FRAMES
+
     def __repr__(self) -> str:
         return f"utterance {self.id!r}"
 
-    def load(self) -> tuple[np.ndarray, bool]:
-        """Return float32 frames without padding, and whether they are probabilities."""
-        values = self.values.read() if isinstance(self.values, StoredArray) else self.values
-        values = values.reshape(values.shape[-2:])[: self.frames]
+    def load(self) -> np.ndarray:
+        """Return the frames as the kernels take them."""
+        values = self.values
+        if isinstance(values, StoredArray):
+            values = values.read().reshape(values.shape[-2:])[: self.frames]
+        return as_frames(values)
+
+
+def as_frames(values: np.ndarray) -> np.ndarray:
+    """Return an array as read-only, contiguous float32."""
+    if values.dtype != np.float32 or not values.flags.aligned:
         with np.errstate(over="ignore"):
-            frames = frozen(np.require(values, np.float32, ["C", "A"]))
-        length, linear, bad = survey(frames)
-        if bad >= 0:
-            raise _bad_frame(self, frames, bad)
-        return frames[:length], linear
+            values = values.astype(np.float32, order="C")
+    return frozen(values)
+
+
+def checked_input(
+    emissions: Any, labels: Any, blank: Any, separator: Any, lengths: Any
+) -> tuple[list[Utterance], Alphabet]:
+    """Return the utterances and their labels, refusing what is wrong with either."""
+    utterances = list_utterances(emissions, lengths)
+    columns = utterances[0].columns if utterances else None
+    alphabet = make_alphabet(labels, blank, separator, columns)
+    for utterance in utterances:
+        check_utterance(utterance, alphabet)
+    return utterances, alphabet
 
 
 def list_utterances(emissions: Any, lengths: Any = None) -> list[Utterance]:
     """Name each utterance, and check its dimensions and type. Files are read only for headers."""
     named = _named(emissions)
+    if isinstance(emissions, str | os.PathLike):
+        named, lengths = _unbatched(named, lengths)
     counts = Counter(name for name, _ in named)
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise InputError(f"Two utterances are named {repeated[0]!r}. Rename one.")
@@ -54,7 +79,7 @@ def list_utterances(emissions: Any, lengths: Any = None) -> list[Utterance]:
         raise InputError(f"lengths must list the frames of each of the {len(named)} utterances.")
     else:
         lengths = np.asarray(lengths).tolist()
-    return [_utterance(*pair, length) for pair, length in zip(named, lengths, strict=True)]
+    return [make_utterance(*pair, length) for pair, length in zip(named, lengths, strict=True)]
 
 
 def check_utterance(utterance: Utterance, alphabet: Alphabet) -> None:
@@ -62,23 +87,25 @@ def check_utterance(utterance: Utterance, alphabet: Alphabet) -> None:
     if utterance.columns != len(alphabet.labels):
         raise _wrong_width(utterance, alphabet)
     values = utterance.values
-    if isinstance(values, np.ndarray) and not np.isfinite(values).all():
-        valid = (values < np.inf).all(axis=1)
-        if not valid.all():
-            raise _bad_frame(utterance, values, int(valid.argmin()))
+    if isinstance(values, np.ndarray) and values.size and not _is_below_infinity(values):
+        raise bad_frame(utterance.id, values, int((values < np.inf).all(axis=1).argmin()))
+
+
+def _is_below_infinity(values: np.ndarray) -> bool:
+    if values.dtype != np.float16:
+        return values.max() < np.inf
+    # NumPy compares halves one at a time, so their bits are searched, for each sign.
+    return values.view(np.int16).max() < 0x7C00 and values.view(np.uint16).max() <= 0xFC00
 
 
 def _named(emissions: Any) -> list[tuple[Any, Any]]:
     if isinstance(emissions, str | os.PathLike):
-        stored = list_arrays(emissions)
-        shape = stored[0][1].shape
-        if len(stored) > 1 or len(shape) != 3 or shape[0] == 1:
-            return list(stored)
-        emissions = stored[0][1].read()  # One array that is a whole batch.
+        return list_arrays(emissions)
+    emissions = getattr(emissions, "logits", emissions)  # The output of a Hugging Face model.
     if isinstance(emissions, Mapping):
         return list(emissions.items())
     if hasattr(emissions, "shape") and str(getattr(emissions, "dtype", "")) != "object":
-        batch = _as_array(emissions, "emissions")
+        batch = as_array(emissions, "emissions")
         if batch.ndim not in (2, 3):
             raise InputError(
                 f"emissions has shape {batch.shape}, but must be (utterances, frames, labels), "
@@ -93,12 +120,25 @@ def _named(emissions: Any) -> list[tuple[Any, Any]]:
     return list(enumerate(emissions))
 
 
-def _utterance(name: Any, values: Any, length: Any) -> Utterance:
+def _unbatched(stored: list[tuple[Any, Any]], lengths: Any) -> tuple[list[tuple[Any, Any]], Any]:
+    """Split a file that is one padded batch, which may have its lengths beside it."""
+    batches = [array for name, array in stored if name != "lengths"]
+    if len(batches) != 1 or len(batches[0].shape) != 3:
+        return stored, lengths
+    if len(stored) == 1 and batches[0].shape[0] == 1:
+        return stored, lengths
+    if lengths is None and len(stored) == 2:
+        lengths = dict(stored)["lengths"].read()
+    return list(enumerate(batches[0].rows())), lengths
+
+
+def make_utterance(name: Any, values: Any, length: Any = None) -> Utterance:
+    """Check the dimensions and the type of one array, or of the .npy file at a path."""
     subject = f"Utterance {name!r}"
     if isinstance(values, str | os.PathLike):
         values = locate_npy(values)
     elif not isinstance(values, StoredArray):
-        values = _as_array(values, subject)
+        values = as_array(values, subject)
     if values.dtype.kind not in "fiu":
         raise InputError(f"{subject} must hold real numbers, not {values.dtype}.")
     # A model that is called on one utterance returns a batch of one.
@@ -114,7 +154,10 @@ def _utterance(name: Any, values: Any, length: Any) -> Utterance:
     return Utterance(name, values, frames)
 
 
-def _as_array(values: Any, subject: str) -> np.ndarray:
+def as_array(values: Any, subject: str) -> np.ndarray:
+    """Return an array, a tensor or nested lists as an array. `subject` names it in errors."""
+    if type(values) is np.ndarray and values.dtype.kind == "f":
+        return values
     if hasattr(values, "detach"):  # A PyTorch tensor may be on a GPU, or in a type NumPy lacks.
         values = values.detach().cpu().float()
     try:
@@ -124,7 +167,8 @@ def _as_array(values: Any, subject: str) -> np.ndarray:
     return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
 
 
-def _bad_frame(utterance: Utterance, frames: np.ndarray, frame: int) -> InputError:
+def bad_frame(name: Any, frames: np.ndarray, frame: int) -> InputError:
+    """Return the error for a frame that is no distribution over the labels."""
     if np.isnan(frames[frame]).any():
         problem = "holds NaN"
     elif np.isposinf(frames[frame]).any():
@@ -132,7 +176,7 @@ def _bad_frame(utterance: Utterance, frames: np.ndarray, frame: int) -> InputErr
     else:
         problem = "gives every label a probability of zero"
     return InputError(
-        f"Utterance {utterance.id!r} {problem} in frame {frame}. "
+        f"Utterance {name!r} {problem} in frame {frame}. "
         "Compute its emissions again, or leave it out."
     )
 

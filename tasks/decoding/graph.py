@@ -2,44 +2,15 @@
 
 from __future__ import annotations
 
-import math
 import os
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from shoal import pipeline
-from shoal.cluster.errors import InputError, real_number, whole_number
-from shoal.tasks.decoding.beam_kernel import Pruning
-from shoal.tasks.decoding.emissions import Utterance, check_utterance, list_utterances
-from shoal.tasks.decoding.labels import Alphabet, make_alphabet
+from shoal.tasks.decoding.emissions import Utterance, checked_input
 from shoal.tasks.decoding.ngram import NgramModel
-from shoal.tasks.decoding.prefix_kernel import Scorer
-from shoal.tasks.decoding.scorer import make_scorer
-from shoal.tasks.decoding.search import beam_search, greedy_search
-
-# Reading and checking an utterance take about as long as searching this many frames.
-_OVERHEAD_FRAMES = 50
-_WIDEST_BEAM = 2**30
-
-
-@dataclass(frozen=True, kw_only=True)
-class Transcript:
-    """The best text for one utterance.
-
-    Attributes
-    ----------
-    id
-        The utterance's key, file name without ``.npy``, or position.
-    text : str
-        Words between single spaces, in the labels' own case.
-    score : float
-        The natural logarithm of the text's probability, summed over the paths that the search
-        kept, plus the word model's weighted score. For greedy decoding, that of the one best path.
-    """
-
-    id: Any
-    text: str
-    score: float
+from shoal.tasks.decoding.results import Transcript
+from shoal.tasks.decoding.search import Search
 
 
 def ctc(
@@ -51,6 +22,12 @@ def ctc(
     lm: NgramModel | str | os.PathLike[str] | None = None,
     alpha: float = 0.5,
     beta: float = 1.5,
+    n_best: int = 1,
+    hotwords: Iterable[str] | Mapping[str, float] | None = None,
+    hotword_weight: float = 10.0,
+    lexicon: Iterable[str] | NgramModel | str | os.PathLike[str] | None = None,
+    word_times: bool = False,
+    frame_rate: float | None = None,
     separator: int | str | None = None,
     lengths: Any = None,
     label_cutoff: float | None = -5.0,
@@ -64,16 +41,29 @@ def ctc(
         A (frames, labels) array for each utterance, of probabilities, log-probabilities or logits:
         a list or dict of arrays, a 3-d array, an ``.npz`` file or a folder of ``.npy`` files.
     labels
-        A list in column order, a dict from label to column, or a JSON file of either.
+        A list in column order, a dict from label to column, a JSON file of either, or a Hugging
+        Face tokenizer.
     blank : int or str, optional
         The blank's column or label. By default it is recognised by its name, such as ``<pad>``,
         or else taken to be a column after the last label.
     beam_width : int
-        The most hypotheses to keep. 1 without `lm` is greedy decoding.
+        The most hypotheses to keep. 1 without `lm`, `hotwords` or `lexicon` is greedy decoding.
     lm : NgramModel or path, optional
         A model of words.
     alpha, beta : float
         Each word adds ``alpha * ln P(word | history) + beta``, as in pyctcdecode.
+    n_best : int
+        The most texts to return for an utterance, in `Transcript.beams`.
+    hotwords : list of str, or dict, optional
+        Words and phrases to favour, or a dict of them with their weights.
+    hotword_weight : float
+        What each occurrence of a hotword in a list adds to a text's log score.
+    lexicon : list of str, path or NgramModel, optional
+        The only words that a text may have, beside the hotwords.
+    word_times : bool
+        Give each hypothesis its `words`, with their times and confidences.
+    frame_rate : float, optional
+        Frames a second. With it, words' times are in seconds, and without it in frames.
     separator : int or str, optional
         The column or label between words. By default a space, ``|`` or word pieces' marks.
     lengths : sequence of int, optional
@@ -95,25 +85,27 @@ def ctc(
     >>> ctc([frames], ["<pad>", "A", "B"]).compute(scheduler="sync")[0].text
     'AAB'
     """
-    pruning = _pruning(beam_width, label_cutoff, beam_threshold)
-    alpha, beta = real_number("alpha", alpha, 0), real_number("beta", beta)
-    utterances = list_utterances(emissions, lengths)
-    columns = utterances[0].columns if utterances else None
-    alphabet = make_alphabet(labels, blank, separator, columns)
-    for utterance in utterances:
-        check_utterance(utterance, alphabet)
-    if isinstance(lm, str | os.PathLike):
-        lm = NgramModel.load(lm)
-    if lm is not None and not isinstance(lm, NgramModel):
-        raise InputError(f"lm must be an NgramModel or an ARPA file, not a {type(lm).__name__}.")
-
-    greedy = pruning.width == 1 and lm is None
-    scorer = None if greedy else make_scorer(alphabet, lm, alpha, beta)
+    utterances, alphabet = checked_input(emissions, labels, blank, separator, lengths)
+    search = Search(
+        alphabet,
+        beam_width=beam_width,
+        lm=lm,
+        alpha=alpha,
+        beta=beta,
+        n_best=n_best,
+        hotwords=hotwords,
+        hotword_weight=hotword_weight,
+        lexicon=lexicon,
+        word_times=word_times,
+        frame_rate=frame_rate,
+        label_cutoff=label_cutoff,
+        beam_threshold=beam_threshold,
+    )
     job = pipeline.map(
         _decode,
         utterances,
-        shared={"alphabet": alphabet, "scorer": scorer, "pruning": pruning},
-        cost=[utterance.frames + _OVERHEAD_FRAMES for utterance in utterances],
+        shared={"search": search},
+        cost=[utterance.cost for utterance in utterances],
         name="decode_ctc",
         releases_gil=True,
     )
@@ -121,28 +113,9 @@ def ctc(
         utterances=len(utterances),
         frames=sum(utterance.frames for utterance in utterances),
         blank=alphabet.blank,
-        search="greedy" if greedy else "beam",
+        search="greedy" if search.greedy else "beam",
     )
 
 
-def _pruning(beam_width: Any, label_cutoff: Any, beam_threshold: Any) -> Pruning:
-    width = min(whole_number("beam_width", beam_width, 1), _WIDEST_BEAM)
-    least_chance = least_ratio = 0.0
-    if label_cutoff is not None:
-        if (cutoff := real_number("label_cutoff", label_cutoff)) > 0:
-            raise InputError(f"label_cutoff is a log-probability, so at most 0, not {cutoff:g}.")
-        least_chance = math.exp(cutoff)
-    if beam_threshold is not None:
-        least_ratio = math.exp(-real_number("beam_threshold", beam_threshold, 0, exclusive=True))
-    return Pruning(width, least_chance, least_ratio)
-
-
-def _decode(
-    utterance: Utterance, alphabet: Alphabet, scorer: Scorer | None, pruning: Pruning
-) -> Transcript:
-    frames, linear = utterance.load()
-    if scorer is None:
-        path, score = greedy_search(frames, linear)
-    else:
-        path, score = beam_search(frames, linear, scorer, pruning)
-    return Transcript(id=utterance.id, text=alphabet.text(path.tolist()), score=score)
+def _decode(utterance: Utterance, search: Search) -> Transcript:
+    return search.decode(utterance.id, utterance.load())

@@ -4,68 +4,79 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from numbers import Integral
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data.text import read_text
 
 # The likeliest first. Compared in lower case.
-_BLANKS = (
-    "",
-    "<blank>",
-    "[blank]",
-    "<blk>",
-    "<ctc_blank>",
-    "<ctc>",
-    "<pad>",
-    "[pad]",
-    "<eps>",
-    "_",
-)
+_PLAIN_BLANKS = ("<blank>", "[blank]", "<blk>", "<ctc_blank>", "<ctc>")
 _PADS = ("<pad>", "[pad]")
+_BLANKS = ("", *_PLAIN_BLANKS, *_PADS, "<eps>", "_")
 _SEPARATORS = (" ", "▁", "<space>", "[space]", "<spc>", "<sp>", "|")
 _NOT_TEXT = re.compile(r"<[^<>]+>|\[[^\[\]]+\]|▁?⁇▁?")
-# Pieces marked in other ways, and raw bytes.
-_UNSUPPORTED = re.compile(r"Ġ.+|_[^\W_]+|@@[^@].*|.+</w>|.*[^@]@@|<0x[0-9A-Fa-f]{2}>")
+_BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+# Pieces marked in other ways.
+_UNSUPPORTED = re.compile(r"_[^\W_]+|@@[^@].*|.+</w>|.*[^@]@@")
+_WHITE_SPACE = re.compile(r"[ \t-\r]+")
+# Byte-level BPE writes a printable byte as itself, and the others, in order, from U+0100 on.
+_UNPRINTABLE = [*range(33), *range(127, 161), 173]
+_BYTE_LEVEL = {256 + rank: byte for rank, byte in enumerate(_UNPRINTABLE)}
 
 
 class Alphabet(NamedTuple):
     """The labels as given, with the blank added if they lacked it, and what each one spells."""
 
     labels: tuple[str, ...]
-    #: Empty for the blank and other labels that are not text. A leading space ends a word.
+    #: Empty for the blank and other labels that are not text. A leading space ends a word. Bytes
+    #: that are only part of a character are escaped as surrogates.
     spellings: tuple[str, ...]
-    blank: int
+    blank: int | None
     blank_added: bool
 
     def text(self, path: Iterable[int]) -> str:
         """Return what a sequence of columns spells, with single spaces between its words."""
-        words = "".join([self.spellings[column] for column in path]).split(" ")
-        return " ".join(filter(None, words))
+        spelt = "".join([self.spellings[column] for column in path]).encode(errors="surrogateescape")
+        return " ".join(filter(None, spelt.decode(errors="replace").split(" ")))
+
+    @property
+    def has_bytes(self) -> bool:
+        """Whether labels spell parts of characters, so that they can spell any text."""
+        return any(text[-1:] >= "\udc80" and text[-1] <= "\udcff" for text in self.spellings)
 
 
-def make_alphabet(labels: Any, blank: Any, separator: Any, columns: int | None) -> Alphabet:
+def make_alphabet(
+    labels: Any, blank: Any, separator: Any, columns: int | None, *, has_blank: bool = True
+) -> Alphabet:
     """Interpret a user's labels. The emissions' `columns` say what a negative `blank` means."""
-    source = "labels"
+    source, tokenizer = "labels", getattr(labels, "tokenizer", labels)  # A processor holds one.
     if isinstance(labels, str | os.PathLike):
         source, labels = str(labels), _read_vocabulary(labels)
+    elif hasattr(tokenizer, "get_vocab"):
+        labels = tokenizer.get_vocab()
     names = _in_column_order(labels, source)
+    special = set(map(str, getattr(tokenizer, "all_special_tokens", ())))
+    # Tokenizers often add <s> and </s> after the last column of their model.
+    if columns and all(_NOT_TEXT.fullmatch(name) for name in names[columns:]):
+        names = names[:columns]
 
-    if blank is None:
-        index = _recognise_blank(names)
-    elif isinstance(blank, Integral) and int(blank) == -1 and columns == len(names) + 1:
-        index = len(names)
-    else:
-        index = _column_of("blank", blank, names, len(names))
+    index = _blank_column(blank, names, columns, tokenizer) if has_blank else None
     added = index == len(names)
     names += [""] * added
-    given = None if separator is None else _column_of("separator", separator, names, len(names) - 1)
-    if given == index:
+    if separator is None and (named := _token(tokenizer, "word_delimiter_token")) in names:
+        separator = named
+    given = None if separator is None else column_of("separator", separator, names, len(names) - 1)
+    if given is not None and given == index:
         raise InputError(f"The blank and the separator are both column {index}. Name another.")
 
-    silent = {column for column, name in enumerate(names) if _NOT_TEXT.fullmatch(name)}
+    silent = {
+        column
+        for column, name in enumerate(names)
+        if name in special or (_NOT_TEXT.fullmatch(name) and not _BYTE.fullmatch(name))
+    }
     if blank is not None:  # The user has said that a label of padding is not the blank.
         silent -= {column for column, name in enumerate(names) if name.lower() in _PADS}
     spellings = _spell(names, index, given, silent, source)
@@ -74,35 +85,63 @@ def make_alphabet(labels: Any, blank: Any, separator: Any, columns: int | None) 
     return Alphabet(tuple(names), spellings, index, added)
 
 
+def _token(tokenizer: Any, role: str) -> str | None:
+    token = getattr(tokenizer, role, None)
+    return None if token is None else str(token)
+
+
+def _blank_column(blank: Any, names: list[str], columns: int | None, tokenizer: Any) -> int:
+    if blank is None:
+        named = _first_of(_PLAIN_BLANKS, names)
+        if named is None and (pad := _token(tokenizer, "pad_token")) in names:
+            return names.index(pad)  # Hugging Face trains CTC models with it as the blank.
+        index = _recognise_blank(names)
+        # A column with no label is likelier to be the blank than an underscore among the pieces.
+        is_text = index < len(names) and names[index] == "_"
+        return len(names) if is_text and index and columns == len(names) + 1 else index
+    if isinstance(blank, Integral) and int(blank) == -1 and columns == len(names) + 1:
+        return len(names)
+    return column_of("blank", blank, names, len(names))
+
+
 def _spell(
-    names: list[str], blank: int, separator: int | None, silent: set[int], source: str
+    names: list[str], blank: int | None, separator: int | None, silent: set[int], source: str
 ) -> tuple[str, ...]:
     others = [name for column, name in enumerate(names) if column not in (blank, separator)]
-    for name in others:
-        if _UNSUPPORTED.fullmatch(name):
-            raise InputError(
-                f"{source} has the word piece {name!r}. shoal reads pieces that start a word with "
-                "'▁' or continue one with '##': rewrite the labels in one of those forms."
-            )
-    marks_starts = any(name[:1] in ("▁", " ") and name.strip("▁ ⁇") for name in others)
+    byte_level = any(name.startswith("Ġ") and len(name) > 1 for name in others)
+    marks_starts = byte_level or any(x[:1] in ("▁", " ") and x.strip("▁ ⁇") for x in others)
     marks_rest = not marks_starts and any(re.fullmatch(r"##.*[^#].*", name) for name in others)
-    if separator is None and not marks_starts and not marks_rest:
-        separator = _first_of(_SEPARATORS, [*names[:blank], "", *names[blank + 1 :]])
+    if not marks_starts and not marks_rest:
+        if odd := next(filter(_UNSUPPORTED.fullmatch, others), None):
+            raise InputError(
+                f"{source} has the word piece {odd!r}. shoal reads pieces that start a word with "
+                "'▁' or 'Ġ', or continue one with '##': rewrite the labels in one of those forms."
+            )
+        if separator is None:
+            separator = _first_of(_SEPARATORS, [x * (n != blank) for n, x in enumerate(names)])
 
     def spelling(column: int, name: str) -> str:
         if column == separator:
             return " "
         if column == blank or column in silent or not name:
             return " " if column != blank and name.startswith("▁") else ""
+        if byte := _BYTE.fullmatch(name):
+            return _from_bytes(bytes.fromhex(byte[1]))
+        if byte_level:
+            return _from_bytes(name.translate(_BYTE_LEVEL).encode("latin-1", "replace"))
         if marks_rest:
-            return name[2:] if name.startswith("##") and len(name) > 2 else " " + name.lstrip()
-        return re.sub(r"^[▁ \t\n]+", " ", name)
-
-    spellings = tuple(spelling(column, name) for column, name in enumerate(names))
-    for name, text in zip(names, spellings, strict=True):
-        if " " in text[1:] or "▁" in text:
+            text = name[2:] if name.startswith("##") and len(name) > 2 else " " + name
+        else:
+            text = name.replace("▁", " ")
+        if " " in (text := _WHITE_SPACE.sub(" ", text))[1:]:
             raise InputError(f"{source} has the label {name!r}, which ends a word after its start.")
-    return spellings
+        return text
+
+    return tuple(spelling(column, name) for column, name in enumerate(names))
+
+
+def _from_bytes(content: bytes) -> str:
+    return _WHITE_SPACE.sub(" ", content.decode(errors="surrogateescape"))
 
 
 def _recognise_blank(names: list[str]) -> int:
@@ -117,7 +156,8 @@ def _first_of(wanted: Iterable[str], names: list[str]) -> int | None:
     return next((lowered.index(name) for name in wanted if name in lowered), None)
 
 
-def _column_of(argument: str, value: Any, names: list[str], last: int) -> int:
+def column_of(argument: str, value: Any, names: Sequence[str], last: int) -> int:
+    """Return the column that an argument names, by its label or its number."""
     if isinstance(value, str) and value in names:
         return names.index(value)
     if isinstance(value, Integral) and not isinstance(value, bool):
@@ -136,6 +176,8 @@ def _read_vocabulary(path: str | os.PathLike[str]) -> Any:
             raise InputError(f"{path} lists the label {repeated[0]!r} twice.")
         return dict(pairs)
 
+    if os.path.isdir(path):
+        return _read_model_folder(Path(path))
     text = read_text(path)
     try:
         return json.loads(text, object_pairs_hook=without_repeats)
@@ -148,13 +190,22 @@ def _read_vocabulary(path: str | os.PathLike[str]) -> Any:
         ) from None
 
 
+def _read_model_folder(folder: Path) -> Any:
+    """Read the labels that a Hugging Face tokenizer saved."""
+    labels, added = _read_vocabulary(folder / "vocab.json"), folder / "added_tokens.json"
+    if isinstance(labels, dict) and added.exists():
+        more = _read_vocabulary(added)
+        return labels | more if isinstance(more, dict) else labels
+    return labels
+
+
 def _in_column_order(labels: Any, source: str) -> list[str]:
     if isinstance(labels, Mapping):
         labels = _from_mapping(labels, source)
     if not isinstance(labels, Iterable) or isinstance(labels, str | bytes | Set):
         raise InputError(
-            f"{source} must be a list of labels in column order, or a mapping from label to "
-            f"column, not a {type(labels).__name__}."
+            f"{source} must be a list of labels in column order, a mapping from label to column, "
+            f"or a tokenizer, not a {type(labels).__name__}."
         )
     names = list(labels)
     if not names:

@@ -1,14 +1,22 @@
 """The word model that a user holds."""
 
 import os
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
 
 from shoal.cluster.errors import InputError
+from shoal.tasks._jit import frozen
+from shoal.tasks.decoding import ngram_file
 from shoal.tasks.decoding.arpa import read_arpa, word_id
-from shoal.tasks.decoding.ngram_kernel import ABSENT, ROOT, Tables, score_word
+from shoal.tasks.decoding.ngram_kernel import ABSENT, Tables, score_sentence
+
+_TAGS = re.compile(r"(?m)^<(?:/?s|unk)>\n", re.IGNORECASE)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class NgramModel:
     """A back-off n-gram model of words. Make one with `NgramModel.load`.
 
@@ -18,22 +26,44 @@ class NgramModel:
         The number of 1-grams, of 2-grams, and so on.
     """
 
-    _tables: Tables
-    counts: tuple[int, ...]
-    _vocabulary: str
+    def __init__(
+        self,
+        tables: Tables,
+        counts: tuple[int, ...],
+        vocabulary: np.ndarray,
+        file: tuple[str, int] | None = None,
+    ) -> None:
+        self._tables = Tables._make([*map(frozen, tables[:4]), *tables[4:]])
+        self.counts, self._vocabulary = counts, vocabulary
+        #: The path and checksum of the file that is mapped.
+        self._file = file
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "NgramModel":
-        """Read an ARPA file of any order, plain or gzipped.
+    def load(cls, path: str | os.PathLike[str], *, mmap: bool = True) -> "NgramModel":
+        """Read an ARPA file of any order, plain or gzipped, or open a file that `save` wrote.
+
+        Parameters
+        ----------
+        path
+        mmap : bool
+            Map a saved file, so that all processes of a machine share one copy. Workers then open
+            it by its path. Without this it is read into memory and sent to them, as an ARPA file is.
 
         Raises
         ------
         InputError
-            If the file is missing or damaged. The message names the line.
+            If the file is missing or damaged. For an ARPA file, the message names the line.
         """
         if not isinstance(path, str | os.PathLike):
-            raise InputError(f"path must name an ARPA file, not be a {type(path).__name__}.")
-        return cls(*read_arpa(path))
+            raise InputError(f"path must name a model's file, not be a {type(path).__name__}.")
+        if not ngram_file.is_saved(path):
+            return cls(*read_arpa(path))
+        tables, counts, vocabulary, checksum = ngram_file.read(path, mapped=mmap)
+        return cls(tables, counts, vocabulary, (os.path.abspath(path), checksum) if mmap else None)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model in a form that `load` maps into memory without parsing."""
+        ngram_file.write(path, self._tables, self.counts, self._vocabulary)
 
     @property
     def order(self) -> int:
@@ -50,22 +80,62 @@ class NgramModel:
         bos, eos : bool
             Whether to begin after ``<s>``, and whether to end with ``</s>``.
         """
-        tables = self._tables
-        words = [self._id(word.decode()) for word in sentence.encode(errors="replace").split()]
-        words = [tables.unknown if word == ABSENT else word for word in words]
-        if eos and tables.end != ABSENT:
-            words.append(tables.end)
-        total, context = 0.0, tables.start if bos else ROOT
-        for word in words:
-            log10p, context = score_word(tables.ngrams, tables.contexts, context, word)
-            total += log10p
-        return total
+        return self._score(sentence, bool(bos), bool(eos))[0]
 
-    def __contains__(self, word: str) -> bool:
-        return self._id(word) != ABSENT
+    def perplexity(self, sentences: str | Iterable[Any]) -> float:
+        """Return the perplexity of a sentence, or of many together, such as a `Corpus`.
+
+        Each word counts, unknown ones too, and so does each sentence's end.
+        """
+        if isinstance(sentences, Mapping):
+            sentences = sentences.values()
+        elif isinstance(sentences, str) or not isinstance(sentences, Iterable):
+            sentences = [sentences]
+        total, count = 0.0, 0
+        for sentence in sentences:
+            log10p, scored = self._score(getattr(sentence, "text", sentence), True, True)
+            total, count = total + log10p, count + scored
+        if not count:
+            raise InputError("sentences holds no words, so there is no perplexity.")
+        with np.errstate(over="ignore"):
+            return float(np.power(10.0, -total / count))
+
+    def __contains__(self, word: object) -> bool:
+        return isinstance(word, str) and self._id(word) != ABSENT
 
     def __repr__(self) -> str:
         return f"<NgramModel: order {self.order}, {sum(self.counts):,} n-grams>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._file:
+            return _map_again, self._file
+        return NgramModel, (self._tables, self.counts, self._vocabulary)
+
+    def _score(self, sentence: Any, bos: bool, eos: bool) -> tuple[float, int]:
+        if not isinstance(sentence, str):
+            raise InputError(f"A sentence must be text, not {sentence!r:.60}.")
+        text = np.frombuffer(sentence.encode(errors="replace"), np.uint8)
+        return score_sentence(self._tables, text, bos, eos)
+
     def _id(self, word: str) -> int:
         return word_id(self._tables.lexicon, self._tables.is_word, word)
+
+    def _words(self) -> list[str]:
+        """Return the words, without ``<s>``, ``</s>`` and ``<unk>``."""
+        return _TAGS.sub("", self._vocabulary.tobytes().decode(errors="replace")).split("\n")[:-1]
+
+    @cached_property
+    def _characters(self) -> str:
+        return "".join(sorted(set("".join(self._words()))))
+
+
+def _map_again(path: str, checksum: int) -> NgramModel:
+    if not ngram_file.is_saved(path):
+        raise InputError(
+            f"A worker cannot find the model {path}. Put it where every worker sees it, or send it "
+            "to them: NgramModel.load(path, mmap=False)."
+        )
+    saved = ngram_file.read(path, mapped=True, checked=checksum)
+    if saved.checksum != checksum:
+        raise InputError(f"The model {path} has changed since it was loaded. Load it again.")
+    return NgramModel(saved.tables, saved.counts, saved.vocabulary, (path, checksum))

@@ -19,6 +19,7 @@ CONTEXT = np.dtype([("backoff", "f4"), ("shorter", "i4")], True)
 
 # What KenLM gives an unknown word in a model that has no <unk>.
 _NO_SUCH_WORD = -100.0
+_SPACE = ord(" ")
 
 
 class Tables(NamedTuple):
@@ -46,11 +47,12 @@ def probe(table: Any, source: int, symbol: int) -> int:
     key = (np.uint64(source) << np.uint64(32)) + np.uint64(symbol)
     key *= np.uint64(0x9E3779B97F4A7C15)
     key = (key ^ (key >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-    slot = np.int64(((key >> np.uint64(32)) * np.uint64(len(table))) >> np.uint64(32))
+    size = np.uint64(len(table))
+    slot = ((key >> np.uint64(32)) * size) >> np.uint64(32)
     while table[slot].target != ABSENT:
         if table[slot].source == source and table[slot].symbol == symbol:
             break
-        slot = slot + 1 if slot + 1 < len(table) else np.int64(0)
+        slot = slot + np.uint64(1) if slot + np.uint64(1) < size else np.uint64(0)
     return slot  # type: ignore[return-value]
 
 
@@ -75,3 +77,46 @@ def score_word(ngrams: Any, contexts: Any, context: int, word: int) -> tuple[flo
             return log10p + _NO_SUCH_WORD, context
         log10p += contexts[context].backoff
         context = contexts[context].shorter
+
+
+@kernel(allocates=False)
+def score_sentence(model: Any, text: np.ndarray, bos: bool, eos: bool) -> tuple[float, int]:
+    """Return the log10 probability of the words between white space, and how many were scored."""
+    total, count, context, start = 0.0, 0, model.start if bos else np.int64(ROOT), np.int64(0)
+    for stop in range(len(text) + 1):
+        if stop < len(text) and text[stop] > _SPACE:
+            continue
+        if start < stop:
+            word = spell(model.lexicon, np.int64(ROOT), text, start, stop)
+            word = word if word != ABSENT and model.is_word[word] else model.unknown
+            log10p, context = score_word(model.ngrams, model.contexts, context, word)
+            total, count = total + log10p, count + 1
+        start = stop + 1
+    if eos and model.end != ABSENT:
+        total += score_word(model.ngrams, model.contexts, context, model.end)[0]
+        count += 1
+    return total, count
+
+
+@kernel(allocates=False)
+def _stays_within(table: Any, targets: int, scored: bool) -> bool:
+    sound, has_room = True, False
+    for slot in range(len(table)):
+        edge = table[slot]
+        free = edge.target == ABSENT
+        finite = (not scored) | (abs(edge.log10p) < np.inf)
+        sound &= free | ((edge.target >= 0) & (edge.target < targets) & finite)
+        has_room |= free
+    return sound and has_room and len(table) < 2**32
+
+
+@kernel(allocates=False)
+def are_sound(model: Any) -> bool:
+    """Tell whether every look-up in tables from a file stays inside them, ends, and is finite."""
+    contexts = model.contexts
+    sound = 0 <= model.start < len(contexts)
+    for index in range(1, len(contexts)):
+        context = contexts[index]
+        sound &= (context.shorter >= 0) & (context.shorter < index) & (abs(context.backoff) < np.inf)
+    sound &= _stays_within(model.lexicon, len(model.is_word), np.bool_(False))
+    return sound and _stays_within(model.ngrams, len(contexts), np.bool_(True))

@@ -1,77 +1,119 @@
 """Join the labels to the word model, in the form that the kernels take."""
 
 import re
+import unicodedata
 import warnings
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from shoal.cluster.errors import InputError
 from shoal.tasks._jit import frozen
+from shoal.tasks.decoding.guide_kernel import Guide
 from shoal.tasks.decoding.labels import Alphabet
 from shoal.tasks.decoding.ngram import NgramModel
 from shoal.tasks.decoding.ngram_kernel import ABSENT, CONTEXT, ROOT, Tables, edge_table
 from shoal.tasks.decoding.prefix_kernel import LABEL, Scorer
 
+Fold = Callable[[str], str]
 
-def make_scorer(alphabet: Alphabet, lm: NgramModel | None, alpha: float, beta: float) -> Scorer:
-    """Return the kernels' view of the labels and the model, refusing a pair that cannot work."""
+
+def as_model(lm: Any) -> NgramModel | None:
+    """Return the argument `lm` as a model, loading it if it is a path."""
+    if lm is None or isinstance(lm, NgramModel):
+        return lm
+    if not isinstance(lm, str) and not hasattr(lm, "__fspath__"):
+        raise InputError(f"lm must be an NgramModel or its file, not a {type(lm).__name__}.")
+    return NgramModel.load(lm)
+
+
+def label_table(alphabet: Alphabet, fold: Fold) -> tuple[np.ndarray, np.ndarray]:
+    """Return a LABEL for each column, without its limits for pruning, and the bytes they index."""
     letters = [spelling.lstrip(" ") for spelling in alphabet.spellings]
+    forms = [form.encode(errors="surrogateescape") for x in letters for form in (x, fold(x))]
+    bounds = np.cumsum([0, *map(len, forms)])
     labels = np.zeros(len(letters), LABEL)
     labels["breaks"] = [spelling.startswith(" ") for spelling in alphabet.spellings]
     labels["letters"] = [len(text) for text in letters]
-    if lm is not None:
-        _check_model_of_words(alphabet, lm)
-        letters = _in_model_case(letters, lm)
-    encoded = [text.encode() for text in letters]
-    labels["stop"] = np.cumsum([len(text) for text in encoded])
-    labels["start"][1:] = labels["stop"][:-1]
-    text = np.frombuffer(b"".join(encoded), np.uint8)
+    labels["start"], labels["middle"], labels["stop"] = bounds[:-1:2], bounds[1::2], bounds[2::2]
+    return labels, np.frombuffer(b"".join(forms), np.uint8)
+
+
+def assemble(
+    labels: np.ndarray,
+    text: np.ndarray,
+    lm: NgramModel | None,
+    alpha: float,
+    beta: float,
+    guide: Guide,
+) -> Scorer:
+    """Return the kernels' argument, of one type however its parts have travelled."""
+    guide = Guide._make(frozen(x) if isinstance(x, np.ndarray) else x for x in guide)
     model = _no_model() if lm is None else lm._tables
-    return Scorer(frozen(labels), text, lm is not None, model, alpha, beta)
+    return Scorer(frozen(labels), frozen(text), lm is not None, model, alpha, beta, guide)
 
 
-def _no_model() -> Tables:
-    """Return empty tables, so that one compiled search serves with and without a model."""
-    arrays = edge_table(0), np.zeros(1, bool), edge_table(0), np.zeros(1, CONTEXT)
-    lexicon, is_word, ngrams, contexts = map(frozen, arrays)
-    return Tables(lexicon, is_word, ngrams, contexts, ROOT, ABSENT, ABSENT)
+def is_model_of_labels(alphabet: Alphabet, lm: NgramModel) -> bool:
+    """Tell a model whose words are the labels themselves, with their marks."""
+    if lm.counts[0] >= 2 * len(alphabet.labels):
+        return False
+    known = [column for column, label in enumerate(alphabet.labels) if label in lm]
+    pairs = [(alphabet.labels[column], alphabet.spellings[column]) for column in known]
+    marked = any(text and text.strip() != label for label, text in pairs)
+    return marked and 2 * len(known) > lm.counts[0]
 
 
-def _check_model_of_words(alphabet: Alphabet, lm: NgramModel) -> None:
-    pairs = zip(alphabet.labels, alphabet.spellings, strict=True)
-    marked = [label for label, text in pairs if text and text.strip() != label and label in lm]
-    if marked and 2 * sum(label in lm for label in alphabet.labels) > lm.counts[0]:
-        raise InputError(
-            f"lm is a model of labels, such as {marked[0]!r}. Give a model of whole words."
-        )
+def model_case(alphabet: Alphabet, lm: NgramModel | None) -> Fold:
+    """Return what puts labels in the case of the model's words, refusing a pair that cannot work."""
+    if lm is None:
+        return str
     if not any(spelling.startswith(" ") for spelling in alphabet.spellings):
         warnings.warn(
             "No label separates words, so the model scores each utterance as one word. "
             "Name the separator if there is one.",
-            stacklevel=4,
+            stacklevel=5,
         )
+    letters, characters = "".join(alphabet.spellings), lm._characters
+    folds: list[Fold] = [str, str.upper, str.lower]
+    if (characters.upper() == characters) != (characters.lower() == characters):
+        folds = [str.upper if characters.upper() == characters else str.lower]
+    if set(characters) <= set(folds[0](letters)) or alphabet.has_bytes:
+        return folds[0]
 
-
-def _in_model_case(letters: list[str], lm: NgramModel) -> list[str]:
-    """Return the labels' letters as they are, or in the case that spells more of the words."""
-    words = lm.counts[0] - sum(tag in lm for tag in ("<s>", "</s>", "<unk>", "<UNK>"))
-    best, most = letters, _spellable(letters, lm)
-    for fold in (str.upper, str.lower):
-        folded = [fold(text) for text in letters]
-        if 2 * most <= words and (count := _spellable(folded, lm)) > most:
-            best, most = folded, count
+    words = lm._words()
+    best, most = folds[0], 0
+    for fold in folds:
+        if 2 * most <= len(words) and (count := _spellable(fold(letters), words)) > most:
+            best, most = fold, count
     if not most:
         raise InputError(
             "The labels cannot spell any word of lm, in upper or lower case. "
             "Are the two for the same language?"
         )
-    if 2 * most < words:
+    if 2 * most < len(words):
         warnings.warn(
-            f"The labels can spell only {most:,} of the model's {words:,} words.", stacklevel=4
+            f"The labels can spell only {most:,} of the model's {len(words):,} words.", stacklevel=5
         )
     return best
 
 
-def _spellable(letters: list[str], lm: NgramModel) -> int:
-    characters = re.escape("".join(sorted(set("".join(letters)) - {"\n"})))
-    return len(re.findall(f"(?m)^(?!</?s>$|<unk>$)[{characters}]++$", lm._vocabulary))
+def without_punctuation(alphabet: Alphabet, lm: NgramModel, fold: Fold) -> Fold:
+    """Return a fold that also hides the punctuation that no word of the model has."""
+    unused = set("".join(alphabet.spellings)) - set(lm._characters)
+    hidden = dict.fromkeys(ord(x) for x in unused if unicodedata.category(x).startswith("P"))
+    return lambda text: fold(text.translate(hidden))
+
+
+def _spellable(letters: str, words: list[str]) -> int:
+    characters = re.escape("".join(sorted(set(letters))))
+    return len(re.findall(f"(?m)^[{characters}]++$", "\n".join(words)))
+
+
+@cache
+def _no_model() -> Tables:
+    """Return empty tables, so that one compiled search serves with and without a model."""
+    arrays = edge_table(0), np.zeros(1, bool), edge_table(0), np.zeros(1, CONTEXT)
+    lexicon, is_word, ngrams, contexts = map(frozen, arrays)
+    return Tables(lexicon, is_word, ngrams, contexts, ROOT, ABSENT, ABSENT)

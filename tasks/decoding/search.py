@@ -1,56 +1,176 @@
-"""Run the kernels over one utterance, giving them memory as they ask for it."""
+"""A CTC search with its settings checked, ready to run on one utterance after another."""
+
+import math
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from shoal.tasks.decoding.beam_kernel import HYPOTHESIS, PROGRESS, Pruning, advance, finish
+from shoal.cluster.errors import InputError, real_number, whole_number
+from shoal.tasks._jit import frozen
+from shoal.tasks.decoding.align_kernel import BAND, align
+from shoal.tasks.decoding.emissions import bad_frame
 from shoal.tasks.decoding.frames_kernel import best_path
-from shoal.tasks.decoding.ngram_kernel import ABSENT
-from shoal.tasks.decoding.prefix_kernel import NODE, Scorer, compact, trace
+from shoal.tasks.decoding.guide import Hotwords, make_guide
+from shoal.tasks.decoding.labels import Alphabet
+from shoal.tasks.decoding.prefix_kernel import MOST_GAIN, Scorer
+from shoal.tasks.decoding.pruning_kernel import Pruning
+from shoal.tasks.decoding.results import Hypothesis, Transcript, Word, make_transcript
+from shoal.tasks.decoding.scorer import (
+    as_model,
+    assemble,
+    is_model_of_labels,
+    label_table,
+    model_case,
+)
+from shoal.tasks.decoding.search_kernel import beam_search, spell_out
 
-_FIRST_NODES, _FIRST_HYPOTHESES = 1 << 15, 1 << 11
+# Few enough to stay in the processor's cache.
+_FIRST_NODES = 1 << 12
+_WIDEST_BEAM = 2**30
 
 
-def greedy_search(frames: np.ndarray, linear: bool) -> tuple[np.ndarray, float]:
-    """Return the labels of the likeliest path, without repeats, and its log-probability."""
-    path = np.empty(len(frames), np.int32)
-    count, score = best_path(frames, linear, np.empty(frames.shape[1]), path)
-    return path[:count], score
+class Search:
+    """The arguments are those of `ctc`."""
 
+    def __init__(
+        self,
+        alphabet: Alphabet,
+        *,
+        beam_width: Any = 100,
+        lm: Any = None,
+        alpha: Any = 0.5,
+        beta: Any = 1.5,
+        n_best: Any = 1,
+        hotwords: Any = None,
+        hotword_weight: Any = 10.0,
+        lexicon: Any = None,
+        word_times: Any = False,
+        frame_rate: Any = None,
+        label_cutoff: Any = -5.0,
+        beam_threshold: Any = 10.0,
+    ) -> None:
+        width, n_best = beam_sizes(beam_width, n_best)
+        least_chance, least_ratio = _thresholds(label_cutoff, beam_threshold)
+        self.alpha, self.beta = real_number("alpha", alpha, 0), real_number("beta", beta)
+        if frame_rate is not None:
+            frame_rate = real_number("frame_rate", frame_rate, 0, exclusive=True)
+        self.alphabet, self.word_times, self.frame_rate = alphabet, bool(word_times), frame_rate
 
-def beam_search(
-    frames: np.ndarray, linear: bool, scorer: Scorer, pruning: Pruning
-) -> tuple[np.ndarray, float]:
-    """Return labels that spell the best text, and its log score."""
-    nodes, beam = np.empty(_FIRST_NODES, NODE), np.empty(_FIRST_HYPOTHESES, HYPOTHESIS)
-    nodes[0] = (0, 0, ABSENT, ABSENT, 0, scorer.model.start, 0, 0, 1.0, 0, 0)
-    # The empty prefix has no voiced mass, so the label in its node never matters.
-    beam[0] = (0, 1.0, 0.0, 0.0, 0.0, 0)
-    progress = np.array([(0, 1, 1, 0, 0.0)], PROGRESS)
-    chances, columns = np.empty(frames.shape[1]), np.empty(frames.shape[1], np.int64)
-    while True:
-        scores, table = np.empty(len(beam)), np.empty(2 * len(beam), np.int64)
-        done = advance(
-            frames, linear, scorer, pruning, progress, nodes, beam, scores, table, chances, columns
+        self.lm = as_model(lm)
+        if self.lm is not None and is_model_of_labels(alphabet, self.lm):
+            raise InputError("lm is a model of the labels themselves. Give a model of whole words.")
+        fold = model_case(alphabet, self.lm)
+        self.labels, self.text = label_table(alphabet, fold)
+        self.guide, hot = make_guide(alphabet, fold, hotwords, hotword_weight, lexicon)
+        self.greedy = width == 1 and lm is None and lexicon is None and not hot.text
+        # A lexicon may forbid the likeliest labels, so only the threshold can say which to try.
+        least_chance *= lexicon is None
+        self._limit_labels(least_chance, hot)
+        lowest_chance = float(self.labels["least_chance"].min())
+        self.pruning = Pruning(width, n_best, least_chance, lowest_chance, least_ratio)
+
+    def _limit_labels(self, least_chance: float, hot: Hotwords) -> None:
+        labels, text = self.labels, self.text.tobytes()
+        sizes = labels["stop"] - labels["middle"] + labels["breaks"]
+        most_gain = hot.steepest * sizes
+        if self.lm is not None:
+            # Ending an unknown word takes back a penalty of any size.
+            most_gain[labels["breaks"]] += max(self.beta, 0) if self.guide.closed else np.inf
+        labels["most_factor"] = np.exp(np.minimum(most_gain, MOST_GAIN))
+        labels["least_chance"] = least_chance
+        if hot.heaviest:
+            bounds = labels[["breaks", "middle", "stop"]].tolist()
+            helps = [b" " * breaks + text[start:stop] in hot.text for breaks, start, stop in bounds]
+            labels["least_chance"][helps] *= math.exp(-hot.heaviest)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return assemble(self.labels, self.text, self.lm, self.alpha, self.beta, self.guide)
+
+    @property
+    def nbytes(self) -> int:
+        """What a plan reports as shared."""
+        parts = (self.labels, self.text, *self.guide, *self.scorer.model)
+        return sum(getattr(part, "nbytes", 0) for part in parts)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the scorer, which would carry the arrays of a model that is a mapped file."""
+        return {name: value for name, value in vars(self).items() if name != "scorer"}
+
+    def decode(self, name: Any, frames: np.ndarray, scorer: Scorer | None = None) -> Transcript:
+        """Decode read-only float32 frames, which have a column for each label."""
+        if self.greedy:
+            return make_transcript(name, [self._best_path(name, frames)])
+        bad, endings, paths, spelt = beam_search(
+            frames, scorer or self.scorer, self.pruning, _FIRST_NODES
         )
-        _, used, size, wanted, log_scale = progress.item()
-        if done:
-            break
-        beam = _with_room(beam, size, size + wanted)
-        if used + wanted > len(nodes):
-            progress["nodes"] = used = compact(nodes, beam[:size], np.zeros(used, np.int32))
-            # With half the array free, compacting takes constant time for each node made.
-            nodes = _with_room(nodes, used, 2 * (used + wanted))
+        if bad >= 0:
+            raise bad_frame(name, frames, bad)
+        beams, texts, path_start, text_start = [], spelt.tobytes(), 0, 0
+        for score, lm_score, hotword_score, _, path_stop, text_stop in endings.tolist():
+            hypothesis = Hypothesis(
+                text=texts[text_start:text_stop].decode(errors="replace"),
+                score=score,
+                acoustic_score=score - lm_score - hotword_score,
+                lm_score=lm_score,
+                hotword_score=hotword_score,
+                words=self._words(frames, paths[path_start:path_stop]) if self.word_times else (),
+            )
+            beams.append(hypothesis)
+            path_start, text_start = path_stop, text_stop
+        return make_transcript(name, beams)
 
-    finish(nodes, beam[:size], scorer, scores, table)
-    best = scores[:size].argmax()
-    path = np.empty(len(frames), np.int32)
-    start = trace(nodes, beam["node"][best], path)
-    return path[start:], log_scale + float(scores[best])
+    def _best_path(self, name: Any, frames: np.ndarray) -> Hypothesis:
+        labels, letters = self.scorer.labels, self.scorer.text
+        path, chances = np.empty((len(frames), 2), np.int32), np.empty(len(labels), np.float32)
+        bad, count, score = best_path(frames, labels, chances, path)
+        if bad >= 0:
+            raise bad_frame(name, frames, bad)
+        path = path[:count]
+        sizes = labels["middle"][path[:, 0]] - labels["start"][path[:, 0]]
+        spelt = np.empty(count + int(sizes.sum()), np.uint8)
+        text = spelt[: spell_out(path, labels, letters, spelt, 0)].tobytes().decode(errors="replace")
+        words = self._words(frames, path) if self.word_times else ()
+        return Hypothesis(text=text, score=score, acoustic_score=score, words=words)
+
+    def _words(self, frames: np.ndarray, path: np.ndarray) -> tuple[Word, ...]:
+        labels = self.scorer.labels
+        quiet, spans = frozen(np.flatnonzero(labels["letters"] == 0)), np.zeros((len(path), 3))
+        chances, moves = np.empty(len(labels), np.float32), np.empty((len(frames), BAND), np.int8)
+        align(frames, labels, quiet, path, chances, np.zeros(2 * len(path) + 1), moves, spans)
+
+        spellings = [self.alphabet.spellings[column] for column in path[:, 0].tolist()]
+        firsts = [step for step, text in enumerate(spellings) if not step or text[0] == " "]
+        starts, ends, peaks = spans.T.tolist()
+        words = []
+        for first, stop in pairwise([*firsts, len(path)]):
+            first += spellings[first] == " "
+            for text in self.alphabet.text(path[first:stop, 0].tolist()).split(" "):
+                if text:
+                    start, end = self._time(starts[first]), self._time(ends[stop - 1])
+                    words.append(Word(text, start, end, math.prod(peaks[first:stop])))
+        return tuple(words)
+
+    def _time(self, frame: float) -> float:
+        return int(frame) if self.frame_rate is None else frame / self.frame_rate
 
 
-def _with_room(records: np.ndarray, used: int, length: int) -> np.ndarray:
-    if length <= len(records):
-        return records
-    larger = np.empty(max(length, 2 * len(records)), records.dtype)
-    larger[:used] = records[:used]
-    return larger
+def beam_sizes(beam_width: Any, n_best: Any) -> tuple[int, int]:
+    """Return the beam's width and the number of texts wanted, or refuse them."""
+    width, wanted = whole_number("beam_width", beam_width, 1), whole_number("n_best", n_best, 1)
+    if wanted > width:
+        raise InputError(f"n_best is {wanted}, but beam_width is only {width}. Widen the beam.")
+    return min(width, _WIDEST_BEAM), min(wanted, _WIDEST_BEAM)
+
+
+def _thresholds(label_cutoff: Any, beam_threshold: Any) -> tuple[float, float]:
+    least_chance = least_ratio = 0.0
+    if label_cutoff is not None:
+        if (cutoff := real_number("label_cutoff", label_cutoff)) > 0:
+            raise InputError(f"label_cutoff is a log-probability, so at most 0, not {cutoff:g}.")
+        least_chance = math.exp(cutoff)
+    if beam_threshold is not None:
+        least_ratio = math.exp(-real_number("beam_threshold", beam_threshold, 0, exclusive=True))
+    return least_chance, least_ratio
