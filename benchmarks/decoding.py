@@ -1,91 +1,212 @@
-"""CTC beam search with a word model, against pyctcdecode and KenLM."""
+"""CTC beam search against pyctcdecode, flashlight and fast-ctc-decode; loading against KenLM."""
 
 import gzip
 import json
+import os
+import sys
+import tempfile
+from functools import cache, partial
+from pathlib import Path
 
-from benchmarks.harness import CORES, Benchmark, public_data
+from benchmarks import _decoding_peers as peers
+from benchmarks.harness import Benchmark, public_data
 
-SETTINGS = {"alpha": 0.5, "beta": 1.5}
-BEAM_WIDTH = 100
-# The peer's time bounds the size: it needs several seconds for each copy.
-COPIES = 2
+# Twelve copies of the clean and the noisy set are the size of a LibriSpeech test split.
+COPIES = int(os.environ.get("SHOAL_BENCH_COPIES", 12))
+FRAMES_AN_HOUR = 3600 * 50
 
 
-def prepare(folder):
+@cache
+def speech():
+    """Return a description, labels, an ARPA file's content, emissions and their true texts."""
     import numpy as np
 
     from shoal.tasks.decoding import demo
     from shoal.tasks.decoding.files import read_truths
 
-    if (data := public_data()) and (speech := data / "speech").is_dir():
-        source = f"LibriSpeech, clean and noisy, {COPIES} times over, with a 3-gram"
-        vocabulary = json.loads((speech / "vocab.json").read_text())
-        labels = sorted(vocabulary, key=vocabulary.get)
-        arpa = gzip.decompress((speech / "novels-3gram.arpa.gz").read_bytes())
-        arrays, truths = [], []
-        for kind in ["clean", "noisy"] * COPIES:
-            with np.load(speech / f"emissions-{kind}.npz") as archive:
-                arrays += [array.astype(np.float32) for array in archive.values()]
-                truths += read_truths(speech / "transcripts.txt", archive.files).values()
-    else:
-        source = "generated speech, with a 2-gram"
-        made = demo.generate(400, words=20_000, misheard=0.15)
-        labels, arpa = demo.LABELS, made.arpa.encode()
+    if not (data := public_data()) or not (folder := data / "speech").is_dir():
+        made = demo.generate(200, words=20_000, misheard=0.15)
         arrays, truths = list(made.emissions.values()), list(made.truths.values())
+        return "generated speech", demo.LABELS, made.arpa.encode(), arrays, truths
+    vocabulary = json.loads((folder / "vocab.json").read_text())
+    arpa = gzip.decompress((folder / "novels-3gram.arpa.gz").read_bytes())
+    arrays, truths = [], []
+    for kind in ["clean", "noisy"]:
+        with np.load(folder / f"emissions-{kind}.npz") as archive:
+            arrays += [array.astype(np.float32) for array in archive.values()]
+            truths += read_truths(folder / "transcripts.txt", archive.files).values()
+    labels = sorted(vocabulary, key=vocabulary.get)
+    return "LibriSpeech, clean and noisy", labels, arpa, arrays, truths
+
+
+def write(folder, arrays, truths):
+    import numpy as np
+
+    from shoal.tasks.decoding import NgramModel
+
+    _, labels, arpa, _, _ = speech()
     np.savez(folder / "emissions.npz", *arrays)
     (folder / "words.arpa").write_bytes(arpa)
     (folder / "labels.json").write_text(json.dumps(labels))
     (folder / "truths.json").write_text(json.dumps(truths))
+    lm = NgramModel.load(folder / "words.arpa")
+    lm.save(folder / "words.lm")
+    return lm
+
+
+def prepare(copies, remark, folder):
+    source, _, _, arrays, truths = speech()
+    write(folder, arrays * copies, truths * copies)
     return (
-        f"{len(arrays)} utterances, {sum(map(len, arrays)):,} frames: {source}. "
-        f"Beam {BEAM_WIDTH} and the same pruning for both; loading the model is not timed."
+        f"{len(arrays) * copies:,} utterances, {sum(map(len, arrays)) * copies:,} frames: "
+        f"{source}, {copies} times over. Beam {peers.BEAM_WIDTH}. {remark}"
     )
 
 
-def load(folder):
-    import numpy as np
-
-    with np.load(folder / "emissions.npz") as archive:
-        return list(archive.values()), json.loads((folder / "labels.json").read_text())
+def prepare_model(folder):
+    lm = write(folder, [], speech()[-1])
+    return f"A {lm.order}-gram of {sum(lm.counts):,} entries. KenLM reads the plain ARPA file."
 
 
-def ours(folder):
+def _decoder(folder, **options):
     from shoal.tasks import decoding
 
-    emissions, labels = load(folder)
-    lm = decoding.NgramModel.load(folder / "words.arpa")
+    emissions, labels = peers.load(folder)
 
     def decode():
-        job = decoding.ctc(emissions, labels, beam_width=BEAM_WIDTH, lm=lm, **SETTINGS)
+        job = decoding.ctc(emissions, labels, beam_width=peers.BEAM_WIDTH, **options)
         return [transcript.text for transcript in job.compute()]
 
     return decode
 
 
-def theirs(folder):
-    import atexit
-    import multiprocessing
+def with_model(folder, **options):
+    from shoal.tasks.decoding import NgramModel
 
-    from pyctcdecode import build_ctcdecoder
-
-    emissions, labels = load(folder)
-    decoder = build_ctcdecoder(labels, str(folder / "words.arpa"), **SETTINGS)
-    # Its workers see the model only if they are forked after it has loaded.
-    pool = multiprocessing.get_context("fork").Pool(CORES)
-    atexit.register(pool.terminate)
-    return lambda: decoder.decode_batch(pool, emissions, beam_width=BEAM_WIDTH)
+    lm = NgramModel.load(folder / "words.lm")
+    return _decoder(folder, lm=lm, alpha=peers.ALPHA, beta=peers.BETA, **options)
 
 
-def check(our_texts, their_texts, folder):
+def with_model_tuned(folder):
+    return with_model(folder, beam_threshold=8)
+
+
+def without_model(folder):
+    return _decoder(folder)
+
+
+def without_model_tuned(folder):
+    return _decoder(folder, beam_threshold=3)
+
+
+def _loader(path):
+    from shoal.tasks.decoding import NgramModel
+
+    sentences = json.loads(path.with_name("truths.json").read_text())[:10]
+    return lambda: list(map(NgramModel.load(path).score, sentences))
+
+
+def load_arpa(folder):
+    return _loader(folder / "words.arpa")
+
+
+def load_saved(folder):
+    return _loader(folder / "words.lm")
+
+
+def error_rate(texts, folder):
     from shoal.tasks.decoding import word_error_rate
 
-    truths = json.loads((folder / "truths.json").read_text())
-    our_rate, their_rate = (word_error_rate(truths, texts) for texts in (our_texts, their_texts))
-    line = f"Word error rate: {our_rate:.2%} for shoal, {their_rate:.2%} for pyctcdecode."
+    return word_error_rate(json.loads((folder / "truths.json").read_text()), texts)
+
+
+def check_texts(our_texts, their_texts, folder):
+    our_rate, their_rate = error_rate(our_texts, folder), error_rate(their_texts, folder)
+    line = f"Word error rate: {our_rate:.2%} for shoal, {their_rate:.2%} for the peer."
     assert our_rate <= their_rate + 0.005, line
     return line
 
 
+def check_scores(ours, theirs, folder):
+    gap = max(abs(a - b) for a, b in zip(ours, theirs, strict=True))
+    assert gap < 1e-3, gap
+    return f"Ten sentences' log10 scores differ from KenLM's by at most {gap:.0e}."
+
+
+def with_word_times(folder):
+    return with_model(folder, word_times=True)
+
+
+def long_utterance():
+    """Time one utterance of growing length, made by joining the set's utterances end to end."""
+    import numpy as np
+
+    from benchmarks.harness.measure import measure
+
+    _, labels, _, arrays, truths = speech()
+    pause = np.where(np.array(labels) == "|", 0, -30).astype(np.float32)[None]
+    whole = np.concatenate([part for frames in arrays for part in (frames, pause)])
+    print("\n## One long utterance, with the model and word times\n")
+    print(
+        "| minutes | seconds | seconds an hour | peak MB | word error rate |\n" + "|---" * 5 + "|"
+    )
+    an_hour = -(-FRAMES_AN_HOUR // len(whole))
+    for copies in (1, an_hour, 3 * an_hour):
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            write(folder, [np.tile(whole, (copies, 1))], [" ".join(truths * copies)])
+            found = measure(with_word_times, sys.executable, folder, 3)
+            rate, hours = error_rate(found.answer, folder), copies * len(whole) / FRAMES_AN_HOUR
+        assert rate < 0.2, rate
+        print(
+            f"| {60 * hours:.0f} | {found.seconds:.3f} | {found.seconds / hours:.3f} "
+            f"| {found.peak_bytes / 1e6:.0f} | {rate:.2%} |",
+            flush=True,
+        )
+
+
+def _search(title, remark, ours, theirs, peer, copies=COPIES, repeats=3):
+    return Benchmark(
+        title, partial(prepare, copies, remark), ours, theirs, peer, check_texts, repeats
+    )
+
+
 BENCHMARKS = [
-    Benchmark("Beam decoding", prepare, ours, theirs, peer="pyctcdecode", check=check, repeats=2)
+    _search(
+        "Beam decoding with a word model, against pyctcdecode",
+        "Both at their defaults, which prune alike. Loading the model is not timed.",
+        with_model,
+        peers.pyctcdecode,
+        "pyctcdecode",
+        copies=max(1, COPIES // 3),  # The peer needs seconds for each copy.
+        repeats=1,
+    ),
+    _search(
+        "Beam decoding with a word model, against tuned flashlight",
+        "Both at threshold 8, flashlight with its top 5 labels. Loading the model is not timed.",
+        with_model_tuned,
+        peers.flashlight,
+        "flashlight",
+    ),
+    _search(
+        "Beam decoding without a model, against tuned flashlight",
+        "Both at threshold 3, flashlight with its top 2 labels.",
+        without_model_tuned,
+        peers.flashlight_without_model,
+        "flashlight",
+    ),
+    _search(
+        "Beam decoding without a model, against fast-ctc-decode",
+        "Both skip labels under exp(-5); shoal is at its defaults.",
+        without_model,
+        peers.fast_ctc_decode,
+        "fast-ctc-decode",
+    ),
+    Benchmark(
+        "Loading an ARPA file", prepare_model, load_arpa, peers.kenlm, "pyctcdecode", check_scores
+    ),
+    Benchmark(
+        "Opening a saved model", prepare_model, load_saved, peers.kenlm, "pyctcdecode", check_scores
+    ),
+    long_utterance,
 ]

@@ -1,75 +1,179 @@
-"""`shoal decode`: CTC emissions to text."""
+"""`shoal decode`: a model's emissions, or audio, to text."""
 
+import os
 import re
 import warnings
+from pathlib import Path
+from typing import Any
 
 import click
 
+import shoal
 from shoal.cli.common import RunFlags, runs_work
+
+_BESIDE_OUT = "\0"
 
 
 @click.command()
-@click.argument("emissions")
-@click.option("--vocab", required=True, metavar="FILE", help="The labels, as in a vocab.json.")
-@click.option("--lm", metavar="ARPA", help="An n-gram model of words, plain or gzipped.")
-@click.option("--truth", metavar="FILE", help="Lines of 'ID TEXT', for the word error rate.")
-@click.option("--out", required=True, metavar="HYP.tsv", help="Where to write the texts.")
-@click.option("--beam-width", default=100, show_default=True, help="1 without --lm is greedy.")
-@click.option("--alpha", default=0.5, show_default=True, help="The weight of the word model.")
-@click.option("--beta", default=1.5, show_default=True, help="With --lm, a bonus for each word.")
+@click.argument("source")
+@click.option("--vocab", metavar="FILE", help="The emissions' labels, as in a vocab.json.")
+@click.option("--model", metavar="NAME", help="For audio: a Hugging Face CTC or Whisper model.")
+@click.option("--lm", metavar="FILE", help="A model of words: ARPA, plain or gzipped, or saved.")
+@click.option(
+    "--truth", metavar="FILE", help="Lines of 'ID TEXT', or a corpus folder, to score by."
+)
+@click.option("--out", required=True, metavar="HYP.tsv", help="Where to write the best texts.")
+@click.option(
+    "--beams",
+    is_flag=False,
+    flag_value=_BESIDE_OUT,
+    metavar="[FILE]",
+    help="Also write every text in the beam.  [default: HYP-beams.tsv]",
+)
+@click.option("--n-best", type=int, help="The most texts that --beams writes for an utterance.")
+@click.option("--words", metavar="FILE", help="Also write each word's times and confidence.")
+@click.option("--frame-rate", type=float, metavar="HZ", help="The emissions', to time in seconds.")
+@click.option("--beam-width", type=int, help="1 alone is greedy.  [default: 100; Whisper, 5]")
+@click.option("--beam-threshold", type=float, help="Drop texts this far behind.  [default: 10]")
+@click.option("--alpha", type=float, help="The weight of the word model.  [default: 0.5]")
+@click.option("--beta", type=float, help="With --lm, a bonus for each word.  [default: 1.5]")
+@click.option("--lm-weight", type=float, help="For Whisper, in place of those.  [default: 0.3]")
+@click.option("--tune", is_flag=True, help="Choose --alpha and --beta by --truth, and report them.")
+@click.option("--hotword", multiple=True, metavar="TEXT", help="A word or phrase to favour.")
+@click.option("--hotwords", metavar="FILE", help="One a line, perhaps with a tab and its weight.")
+@click.option("--hotword-weight", default=10.0, show_default=True, help="The bonus for each.")
+@click.option("--lexicon", metavar="FILE", help="The only words allowed, one a line.")
+@click.option("--language", metavar="CODE", help="For Whisper, such as en.  [default: detected]")
+@click.option("--ignore-punctuation", is_flag=True, help="Leave it out of the error rates.")
 @click.option("--blank", metavar="LABEL", help="The blank, or its column, if not recognised.")
 @click.option("--separator", metavar="LABEL", help="The same for the label between words.")
 @runs_work()
 def decode(
     flags: RunFlags,
-    emissions: str,
-    vocab: str,
-    lm: str | None,
+    source: str,
+    vocab: str | None,
+    model: str | None,
     truth: str | None,
     out: str,
-    beam_width: int,
-    alpha: float,
-    beta: float,
-    blank: str | None,
-    separator: str | None,
+    beams: str | None,
+    words: str | None,
+    tune: bool,
+    ignore_punctuation: bool,
+    **given: Any,
 ) -> None:
-    """Decode a speech model's CTC emissions to text.
+    """Decode speech to text, and score it if the true text is known.
 
-    EMISSIONS is an .npz file or a folder of .npy files, with a (frames, labels) array of
-    probabilities, log-probabilities or logits for each utterance.
+    With --vocab, SOURCE is an .npz file or a folder of .npy files, with a (frames, labels) array of
+    a CTC model's probabilities, log-probabilities or logits for each utterance. With --model, it is
+    an audio file or a folder of them, whose .trans.txt files hold the true text.
 
     \b
-    Example:
+    Examples:
       shoal decode emissions.npz --vocab vocab.json --lm 3gram.arpa.gz --out hyp.tsv
+      shoal decode LibriSpeech/test-other --model facebook/wav2vec2-base-960h --out hyp.tsv
     """
-    from shoal.pipeline.data.atomic import check_writable
     from shoal.tasks import decoding
+    from shoal.tasks.decoding import files
     from shoal.tasks.decoding.emissions import list_utterances
-    from shoal.tasks.decoding.files import read_truths, write_hypotheses
+    from shoal.tasks.decoding.scorer import as_model
 
-    check_writable(out)
-    arrays = {utterance.id: utterance.values for utterance in list_utterances(emissions)}
-    truths = None if truth is None else read_truths(truth, list(arrays))
+    if (vocab is None) == (model is None):
+        raise shoal.InputError("Give either --vocab, to decode emissions, or --model, for audio.")
+    if beams == _BESIDE_OUT:
+        beams = re.sub(r"(\.[^./\\]+)?(\.gz)?$", r"-beams\g<0>", out, count=1)
+    inputs = [source, vocab, truth, given["lm"], given["hotwords"], given["lexicon"]]
+    _check_outputs([path for path in (out, beams, words) if path is not None], inputs)
+    options = _search_options(given, all_beams=beams is not None, word_times=words is not None)
+    if tune and (model or not truth or "lm" not in options or {"alpha", "beta"} & set(options)):
+        raise shoal.InputError("--tune needs --vocab, --lm and --truth, and no --alpha or --beta.")
+    if vocab and (strays := sorted({"language", "lm_weight"} & set(options))):
+        raise shoal.InputError(f"--{strays[0].replace('_', '-')} is only for a Whisper --model.")
+
     with warnings.catch_warnings(record=True) as doubts:
         warnings.simplefilter("always", UserWarning)
-        job = decoding.ctc(
-            arrays,
-            vocab,
-            blank=_label_or_column(blank),
-            separator=_label_or_column(separator),
-            beam_width=beam_width,
-            lm=lm,
-            alpha=alpha,
-            beta=beta,
-        )
+        if "lm" in options:
+            options["lm"] = as_model(options["lm"])
+        if model is None:
+            arrays = list_utterances(source)
+            truths = None if truth is None else _read_truths(truth, [each.id for each in arrays])
+            job = decoding.ctc(arrays, vocab, **options)
+        else:
+            corpus = decoding.read_corpus(source)
+            ids = [sample.id for sample in corpus]
+            truths = (corpus.truths or None) if truth is None else _read_truths(truth, ids)
+            job = decoding.transcribe(corpus, model, **options)
     for doubt in doubts:
         flags.say(f"Warning: {doubt.message}")
-    with flags.connected() as options:
-        transcripts = job.compute(**options)
-    wer = None if truths is None else decoding.word_error_rate(truths, transcripts)
-    write_hypotheses(transcripts, truths, out)
-    flags.report({"utterances": len(transcripts), "wer": wer})
+
+    weights = {}
+    with flags.connected() as how:
+        if tune:
+            search = {k: v for k, v in options.items() if k not in ("word_times", "frame_rate")}
+            best = decoding.tune(arrays, vocab, truths, **search).compute(**how)
+            weights = {"alpha": best.alpha, "beta": best.beta}
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # Said above.
+                job = decoding.ctc(arrays, vocab, **options | weights)
+        transcripts = job.compute(**how)
+    files.write_hypotheses(transcripts, truths, out)
+    if beams is not None:
+        files.write_beams(transcripts, truths, beams)
+    if words is not None:
+        files.write_words(transcripts, words)
+    scores = _scores(truths, transcripts, ignore_punctuation)
+    flags.report({"utterances": len(transcripts), **scores, **weights})
 
 
-def _label_or_column(value: str | None) -> int | str | None:
-    return int(value) if value and re.fullmatch(r"-?[0-9]{1,9}", value) else value
+def _check_outputs(outputs: list[str], inputs: list[str | None]) -> None:
+    from shoal.pipeline.data.atomic import check_writable
+
+    taken = {os.path.realpath(path) for path in inputs if path}
+    for path in outputs:
+        if os.path.realpath(check_writable(path)) in taken and not Path(path).is_char_device():
+            raise shoal.InputError(f"{path} is named twice, so it would be overwritten.")
+        taken.add(os.path.realpath(path))
+
+
+def _search_options(given: dict[str, Any], all_beams: bool, word_times: bool) -> dict[str, Any]:
+    """Return the options that were given, as the library spells them."""
+    from shoal.tasks.decoding.files import read_hotwords
+
+    given = dict(given)
+    weight, listed = given.pop("hotword_weight"), given["hotwords"]
+    hotwords = dict.fromkeys(given.pop("hotword"), weight)
+    given["hotwords"] = (hotwords | read_hotwords(listed, weight) if listed else hotwords) or None
+    for role in ("blank", "separator"):
+        if given[role] and re.fullmatch(r"-?[0-9]{1,9}", given[role]):
+            given[role] = int(given[role])
+    if given["n_best"] is not None and not all_beams:
+        raise shoal.InputError("--n-best limits what --beams writes, so it needs --beams.")
+    options = {name: value for name, value in given.items() if value is not None}
+    if all_beams:
+        options.setdefault("n_best", None)
+    return options | {"word_times": True} if word_times else options
+
+
+def _read_truths(path: str, ids: list[Any]) -> dict[Any, str]:
+    from shoal.tasks.decoding import files, read_corpus
+
+    if os.path.isdir(path):
+        return files.truths_of(ids, read_corpus(path, audio=False).truths, path)
+    return files.read_truths(path, ids)
+
+
+def _scores(truths: Any, transcripts: list[Any], ignore_punctuation: bool) -> dict[str, Any]:
+    from shoal.tasks.decoding import count_errors
+
+    if truths is None:
+        return {"wer": None}
+    words, characters = (
+        count_errors(truths, transcripts, unit=unit, ignore_punctuation=ignore_punctuation)
+        for unit in ("word", "character")
+    )
+    return {
+        "wer": words.rate,
+        "cer": characters.rate,
+        "words": words.length,
+        "substitutions": words.substitutions,
+        "insertions": words.insertions,
+        "deletions": words.deletions,
+    }

@@ -1,8 +1,36 @@
-"""Beam decoding of speech: CTC emissions to text, with an n-gram word model."""
+"""Beam decoding of speech: from a corpus or a model's outputs to scored transcripts."""
 
-from shoal.tasks.decoding.error_rate import word_error_rate
+from shoal.tasks.decoding.attention_graph import attention
+from shoal.tasks.decoding.attention_search import Encoded
+from shoal.tasks.decoding.corpus import Corpus, Sample, read_corpus
+from shoal.tasks.decoding.error_rate import (
+    ErrorCounts,
+    character_error_rate,
+    count_errors,
+    word_error_rate,
+)
 from shoal.tasks.decoding.graph import ctc
-from shoal.tasks.decoding.results import Transcript
 from shoal.tasks.decoding.ngram import NgramModel
+from shoal.tasks.decoding.results import Hypothesis, Transcript, Word
+from shoal.tasks.decoding.transcribing import transcribe
+from shoal.tasks.decoding.tuning import Tuning, tune
 
-__all__ = ["NgramModel", "Transcript", "ctc", "word_error_rate"]
+__all__ = [
+    "Corpus",
+    "Encoded",
+    "ErrorCounts",
+    "Hypothesis",
+    "NgramModel",
+    "Sample",
+    "Transcript",
+    "Tuning",
+    "Word",
+    "attention",
+    "character_error_rate",
+    "count_errors",
+    "ctc",
+    "read_corpus",
+    "transcribe",
+    "tune",
+    "word_error_rate",
+]

@@ -68,7 +68,8 @@ def align(
     if state and masses[state - 1] > masses[state]:
         state -= 1
     for frame in range(length - 1, -1, -1):
-        if state % 2 and (total := weigh(frames, frame, linear, chances)):
+        total = weigh(frames, frame, linear, chances) if state % 2 else 0.0
+        if total:
             span = spans[state // 2]
             span[0], span[1] = frame, max(span[1], frame + 1)
             span[2] = max(span[2], chances[path[state // 2, 0]] / total)

@@ -14,6 +14,7 @@ from shoal.tasks.decoding.ngram_kernel import (
     ABSENT,
     CONTEXT,
     ROOT,
+    WORD_END,
     Tables,
     edge_table,
     probe,
@@ -54,13 +55,16 @@ def read_arpa(path: str | os.PathLike[str]) -> tuple[Tables, tuple[int, ...], np
     if max(sum(counts), len(vocabulary)) >= _MOST_IDS:
         raise InputError(f"{path} is too large: prune it to under 2 billion n-grams.")
 
-    lexicon, is_word = make_trie(vocabulary)
+    lexicon, outlooks = make_trie(vocabulary)
     ngrams, contexts = edge_table(sum(counts)), np.zeros(1 + sum(counts[:-1]), CONTEXT)
+    index, lines = edge_table(2 * len(words)), np.empty(arpa_kernel.BLOCK, arpa_kernel.LINE)
+    arpa_kernel.index_words(np.frombuffer(vocabulary, np.uint8), lexicon, index)
     text = np.frombuffer(content, np.uint8)
     for order, count, start, stop in sections:
         first_context = 1 + sum(counts[: order - 1]) if order < len(counts) else ABSENT
+        hashes = np.empty((len(lines), order, 2), np.int64)
         problem, position, added = arpa_kernel.read_section(
-            text[start:stop], order, count, first_context, lexicon, is_word, ngrams, contexts
+            text[start:stop], count, first_context, index, ngrams, contexts, lines, hashes
         )
         if problem != arpa_kernel.FINE:
             reason = _PROBLEMS[problem].format(order=order, count=count)
@@ -69,31 +73,31 @@ def read_arpa(path: str | os.PathLike[str]) -> tuple[Tables, tuple[int, ...], np
             raise InputError(f"{path} declares {count} {order}-grams, but holds {added}.")
 
     start, end, unknown = (
-        word_id(lexicon, is_word, name, name.upper()) for name in ("<s>", "</s>", "<unk>")
+        word_id(lexicon, outlooks, name, name.upper()) for name in ("<s>", "</s>", "<unk>")
     )
     start = max(ROOT, int(ngrams[probe(ngrams, ROOT, start)]["target"]))
-    tables = Tables(lexicon, is_word, frozen(ngrams), frozen(contexts), start, end, unknown)
+    tables = Tables(lexicon, outlooks, frozen(ngrams), frozen(contexts), start, end, unknown)
     return tables, counts, np.frombuffer(vocabulary, np.uint8)
 
 
-def word_id(lexicon: np.ndarray, is_word: np.ndarray, *spellings: str) -> int:
+def word_id(lexicon: np.ndarray, outlooks: np.ndarray, *spellings: str) -> int:
     """Return the id of the first of the spellings that is a word, or ABSENT."""
     for spelling in spellings:
         text = np.frombuffer(spelling.encode(errors="replace"), np.uint8)
         node = spell(lexicon, ROOT, text, 0, len(text))
-        if node != ABSENT and is_word[node]:
+        if node != ABSENT and outlooks[node] & WORD_END:
             return node
     return ABSENT
 
 
 def make_trie(vocabulary: bytes) -> tuple[np.ndarray, np.ndarray]:
-    """Return the trie of words that each end with a line feed, and which nodes are words."""
+    """Return the trie of words that each end with a line feed, and its nodes' outlooks."""
     text = np.frombuffer(vocabulary, np.uint8)
     nodes = len(text) + 1
     for _ in range(2):  # The first pass counts the nodes, so that the second can fit them closely.
-        lexicon, is_word = edge_table(nodes), np.zeros(nodes, bool)
-        nodes = arpa_kernel.fill_lexicon(text, lexicon, is_word)
-    return frozen(lexicon), frozen(is_word)
+        lexicon, outlooks = edge_table(nodes), np.zeros(nodes, np.uint32)
+        nodes = arpa_kernel.fill_lexicon(text, lexicon, outlooks)
+    return frozen(lexicon), frozen(outlooks)
 
 
 def _sections(content: bytes, path: object) -> list[_Section]:

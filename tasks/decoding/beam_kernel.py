@@ -11,6 +11,7 @@ import numpy as np
 
 from shoal.tasks._jit import kernel
 from shoal.tasks.decoding.frames_kernel import likeliest, weigh
+from shoal.tasks.decoding.ngram_kernel import ROOT, WORD_END, fetch_edge
 from shoal.tasks.decoding.prefix_kernel import MOST_GAIN, extend
 from shoal.tasks.decoding.pruning_kernel import merge_histories, prune
 
@@ -85,6 +86,19 @@ def _stay(nodes: Any, beam: Any, size: int, blank: float, tried: np.ndarray) -> 
 
 
 @kernel(allocates=False)
+def _fetch_words(nodes: Any, beam: Any, size: int, ngrams: Any, contexts: Any) -> None:
+    """Start loading the n-grams that will score the known words which are about to end."""
+    for slot in range(size):
+        node = nodes[beam[slot].node]
+        if node.spelling > ROOT and node.outlook & WORD_END:
+            context, word = np.int64(node.context), np.int64(node.spelling)
+            fetch_edge(ngrams, context, word)
+            while context != ROOT:
+                context = np.int64(contexts[context].shorter)
+                fetch_edge(ngrams, context, word)
+
+
+@kernel(allocates=False)
 def _helps_hotword(parent: Any, node: Any, matches: Any) -> bool:
     before = parent.hotword_score + matches[parent.match].advance
     return node.hotword_score + matches[node.match].advance > before
@@ -135,23 +149,28 @@ def advance(
         for index in range(count):
             tried[columns[index]] = chances[columns[index]]
         best, grown, settled = _stay(nodes, beam, size, blank, tried), size, False
+        fetched = False
         for index in range(count):
             column = columns[index]
             label, chance, tried[column] = labels[column], tried[column], 0.0
-            is_separator, reach = label.letters == 0, label.most_factor
+            is_separator = label.letters == 0
+            reach, stray_reach = label.most_factor, label.most_stray_factor
             if not is_separator and chance * reach < best * pruning.least_ratio:
                 continue
+            if label.breaks and scorer.has_model and not fetched:
+                _fetch_words(nodes, beam, size, scorer.model.ngrams, scorer.model.contexts)
+                fetched = True
             only_for_hotwords = chance < 0.999 and chance <= pruning.least_chance * total
             for slot in range(size):
-                old = beam[slot]
+                old, parent = beam[slot], nodes[beam[slot].node]
                 flow = chance * (old.blank + old.voiced * (old.label != column))
-                if is_separator and nodes[old.node].letters == 0:
+                if is_separator and parent.letters == 0:
                     old.next_blank += flow  # With no word to end, it makes no new text.
                     best = max(best, old.next_blank + old.next_voiced)
                     continue
-                if flow * reach <= best * pruning.least_ratio:
+                bound = reach if parent.outlook & label.bit else stray_reach
+                if flow * bound <= best * pruning.least_ratio:
                     continue
-                parent = nodes[old.node]
                 child = np.uint64(parent.child)
                 while child and nodes[child].label != column:
                     child = np.uint64(nodes[child].sibling)
@@ -165,15 +184,15 @@ def advance(
                 elif nodes[child].slot < size and beam[nodes[child].slot].node == child:
                     continue
                 node = nodes[child]
+                if child == np.uint64(used):  # Even if it is too weak now: it is often asked again.
+                    node.parent, node.child, node.sibling = old.node, 0, parent.child
+                    node.frame, parent.child = frame, child
+                    used += 1
                 flow *= node.factor
                 if flow < best * pruning.least_ratio:
                     continue
                 if only_for_hotwords and not _helps_hotword(parent, node, matches):
                     continue
-                if child == np.uint64(used):
-                    node.parent, node.child, node.sibling = old.node, 0, parent.child
-                    node.frame, parent.child = frame, child
-                    used += 1
                 new = beam[np.uint64(grown)]
                 new.node, new.label, new.next_blank, new.next_voiced = child, column, 0.0, flow
                 grown, best = grown + 1, max(best, flow)

@@ -13,7 +13,6 @@ from shoal.tasks._jit import frozen
 from shoal.tasks.decoding.arrays import StoredArray, list_arrays, locate_npy
 from shoal.tasks.decoding.labels import Alphabet, make_alphabet
 
-
 # Reading and checking an utterance take about as long as searching this many frames.
 _OVERHEAD_FRAMES = 50
 
@@ -67,6 +66,8 @@ def checked_input(
 
 def list_utterances(emissions: Any, lengths: Any = None) -> list[Utterance]:
     """Name each utterance, and check its dimensions and type. Files are read only for headers."""
+    if isinstance(emissions, list) and emissions and isinstance(emissions[0], Utterance):
+        return emissions  # The command lists them first, for their ids.
     named = _named(emissions)
     if isinstance(emissions, str | os.PathLike):
         named, lengths = _unbatched(named, lengths)

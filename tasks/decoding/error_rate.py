@@ -1,7 +1,8 @@
-"""Word error rate."""
+"""Word and character error rates."""
 
 import unicodedata
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,59 +10,130 @@ import numpy as np
 from shoal.cluster.errors import InputError
 from shoal.tasks._jit import kernel
 
+# An alignment's cost holds its edits in the high bits and its substitutions in the low ones.
+_EDIT = 1 << 32
+_APOSTROPHES = "'’"
 
-def word_error_rate(truths: Any, hypotheses: Any, *, ignore_case: bool = True) -> float:
-    """Return the word edits that turn the truths into the hypotheses, over the truths' words.
+
+@dataclass(frozen=True)
+class ErrorCounts:
+    """The edits that turn the truths into the hypotheses, and the `length` of the truths.
+
+    Counts can be added together.
+    """
+
+    substitutions: int = 0
+    insertions: int = 0
+    deletions: int = 0
+    length: int = 0
+
+    @property
+    def errors(self) -> int:
+        return self.substitutions + self.insertions + self.deletions
+
+    @property
+    def rate(self) -> float:
+        """The errors over the length: a fraction, which insertions can raise above 1."""
+        if not self.length:
+            raise InputError("The truths hold no words, so there is no error rate.")
+        return self.errors / self.length
+
+    def __add__(self, other: "ErrorCounts") -> "ErrorCounts":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return ErrorCounts(*(ours + theirs for ours, theirs in pairs))
+
+
+def count_errors(
+    truths: Any,
+    hypotheses: Any,
+    *,
+    unit: str = "word",
+    ignore_case: bool = True,
+    ignore_punctuation: bool = False,
+) -> ErrorCounts:
+    """Align each hypothesis with its truth, and sum the edits.
+
+    Of the alignments with the fewest edits, the one with the most matches counts.
 
     Parameters
     ----------
-    truths : str, sequence of str, or mapping
+    truths : str, sequence of str, mapping or Corpus
         The right texts, in the hypotheses' order or by their ids.
     hypotheses : str, sequence of str or Transcript, or mapping
         What was recognised.
+    unit : "word" or "character"
+        Characters include one space between words.
     ignore_case : bool
-        Whether words that differ only in case are equal. Punctuation always counts.
-
-    Returns
-    -------
-    float
-        A fraction, which insertions can raise above 1.
+        Whether texts that differ only in case are equal.
+    ignore_punctuation : bool
+        Read punctuation as a space, except an apostrophe inside a word.
 
     Examples
     --------
+    >>> count_errors("the cat sat", "a cat sat down")
+    ErrorCounts(substitutions=1, insertions=1, deletions=0, length=3)
+    """
+    if unit not in ("word", "character"):
+        raise InputError(f"unit must be 'word' or 'character', not {unit!r}.")
+    numbers: dict[str, int] = {}
+
+    def units(text: Any, argument: str, name: Any) -> np.ndarray:
+        if not isinstance(text := getattr(text, "text", text), str):
+            raise InputError(f"{argument} must hold texts, but {name!r} is {text!r:.100}.")
+        text = unicodedata.normalize("NFC", text.casefold() if ignore_case else text)
+        words = _unpunctuated(text) if ignore_punctuation else text.split()
+        parts = words if unit == "word" else " ".join(words)
+        return np.array([numbers.setdefault(part, len(numbers)) for part in parts], np.int64)
+
+    total = ErrorCounts()
+    for name, truth, hypothesis in paired(truths, hypotheses):
+        wanted, found = units(truth, "truths", name), units(hypothesis, "hypotheses", name)
+        cost = _cheapest_alignment(wanted, found, np.arange(len(found) + 1) * _EDIT)
+        edits, substitutions = divmod(cost, _EDIT)
+        insertions = (edits - substitutions + len(found) - len(wanted)) // 2
+        deletions = edits - substitutions - insertions
+        total += ErrorCounts(substitutions, insertions, deletions, len(wanted))
+    return total
+
+
+def word_error_rate(
+    truths: Any, hypotheses: Any, *, ignore_case: bool = True, ignore_punctuation: bool = False
+) -> float:
+    """Return the summed word edits over the truths' words. The arguments are `count_errors`'s.
+
     >>> word_error_rate(["the cat sat", "down"], ["the bat sat", "down"])
     0.25
     """
-    numbers: dict[str, int] = {}
-
-    def words(text: Any, argument: str, name: Any) -> np.ndarray:
-        if not isinstance(text := getattr(text, "text", text), str):
-            raise InputError(f"{argument} must hold texts, but {name!r} is {text!r:.100}.")
-        split = unicodedata.normalize("NFC", text.casefold() if ignore_case else text).split()
-        return np.array([numbers.setdefault(word, len(numbers)) for word in split], np.int64)
-
-    errors = total = 0
-    for name, truth, hypothesis in _pairs(truths, hypotheses):
-        wanted, found = words(truth, "truths", name), words(hypothesis, "hypotheses", name)
-        errors += _edit_distance(wanted, found, np.arange(len(found) + 1))
-        total += len(wanted)
-    if not total:
-        raise InputError("The truths hold no words, so there is no word error rate.")
-    return errors / total
+    return count_errors(
+        truths, hypotheses, ignore_case=ignore_case, ignore_punctuation=ignore_punctuation
+    ).rate
 
 
-def _pairs(truths: Any, hypotheses: Any) -> list[tuple[Any, Any, Any]]:
+def character_error_rate(
+    truths: Any, hypotheses: Any, *, ignore_case: bool = True, ignore_punctuation: bool = False
+) -> float:
+    """Return the summed character edits over the truths' characters, as `word_error_rate` does.
+
+    >>> character_error_rate("a cat", "a bat")
+    0.2
+    """
+    options = {"ignore_case": ignore_case, "ignore_punctuation": ignore_punctuation}
+    return count_errors(truths, hypotheses, unit="character", **options).rate
+
+
+def paired(truths: Any, hypotheses: Any) -> list[tuple[Any, Any, Any]]:
+    """Return (id, truth, hypothesis) for each hypothesis."""
     if isinstance(hypotheses, Mapping):
         named = list(hypotheses.items())
     else:
         named = [(getattr(each, "id", n), each) for n, each in enumerate(_listed(hypotheses))]
-    if isinstance(truths, Mapping):
+    if isinstance(truths := getattr(truths, "truths", truths), Mapping):
         if missing := [name for name, _ in named if name not in truths]:
             raise InputError(f"truths has no text for utterance {missing[0]!r}.")
         truths = [truths[name] for name, _ in named]
     truths = _listed(truths)
     if len(truths) != len(named):
-        raise InputError(f"There are {len(truths)} truths, but {len(named)} hypotheses.")
+        raise InputError(f"There are {len(truths)} truths, but {len(named)} utterances.")
     return [(name, truth, each) for truth, (name, each) in zip(truths, named, strict=True)]
 
 
@@ -69,12 +141,18 @@ def _listed(texts: Any) -> list[Any]:
     return list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]
 
 
+def _unpunctuated(text: str) -> list[str]:
+    marks = [mark for mark in set(text) if unicodedata.category(mark).startswith("P")]
+    table = {ord(mark): "'" if mark in _APOSTROPHES else " " for mark in marks}
+    return [bare for word in text.translate(table).split() if (bare := word.strip("'"))]
+
+
 @kernel(allocates=False)
-def _edit_distance(left: np.ndarray, right: np.ndarray, row: np.ndarray) -> int:
-    """Return the Levenshtein distance. `row` starts as 0, 1, ... len(right)."""
+def _cheapest_alignment(left: np.ndarray, right: np.ndarray, row: np.ndarray) -> int:
+    """Return the least cost of aligning two sequences. `row` starts as that of inserting each."""
     for i in range(len(left)):
-        diagonal, row[0] = row[0], i + 1
+        diagonal, row[0] = row[0], (i + 1) * _EDIT
         for j in range(len(right)):
-            cheapest = min(diagonal + (left[i] != right[j]), min(row[j], row[j + 1]) + 1)
-            diagonal, row[j + 1] = row[j + 1], cheapest
+            swap = diagonal + (_EDIT + 1) * (left[i] != right[j])
+            diagonal, row[j + 1] = row[j + 1], min(swap, min(row[j], row[j + 1]) + _EDIT)
     return row[len(right)]

@@ -22,7 +22,7 @@ def ctc(
     lm: NgramModel | str | os.PathLike[str] | None = None,
     alpha: float = 0.5,
     beta: float = 1.5,
-    n_best: int = 1,
+    n_best: int | None = 1,
     hotwords: Iterable[str] | Mapping[str, float] | None = None,
     hotword_weight: float = 10.0,
     lexicon: Iterable[str] | NgramModel | str | os.PathLike[str] | None = None,
@@ -52,8 +52,8 @@ def ctc(
         A model of words.
     alpha, beta : float
         Each word adds ``alpha * ln P(word | history) + beta``, as in pyctcdecode.
-    n_best : int
-        The most texts to return for an utterance, in `Transcript.beams`.
+    n_best : int or None
+        The most texts to return for an utterance, in `Transcript.beams`. None gives the whole beam.
     hotwords : list of str, or dict, optional
         Words and phrases to favour, or a dict of them with their weights.
     hotword_weight : float

@@ -45,10 +45,10 @@ def make_guide(
         if not allowed:
             raise InputError("The labels cannot spell any word of lexicon, in any case.")
         words |= allowed
-    trie, is_word = make_trie(b"".join(word + b"\n" for word in sorted(words)))
+    trie, outlooks = make_trie(b"".join(word + b"\n" for word in sorted(words)))
     start, edges, matches, steepest = _automaton(patterns)
     root = ROOT if words else ABSENT
-    guide = Guide(root, lexicon is not None, trie, is_word, start, frozen(edges), frozen(matches))
+    guide = Guide(root, lexicon is not None, trie, outlooks, start, frozen(edges), frozen(matches))
     return guide, Hotwords(b"\n".join(patterns), max([0.0, *patterns.values()]), steepest)
 
 
@@ -76,7 +76,9 @@ def _weighted(hotwords: Any, weight: float) -> dict[str, float]:
     phrases = _texts("hotwords", hotwords)
     if not isinstance(hotwords, Mapping):
         return dict.fromkeys(phrases, weight)
-    return {text: real_number(f"The weight of hotword {text!r}", hotwords[text]) for text in phrases}
+    return {
+        text: real_number(f"The weight of hotword {text!r}", hotwords[text]) for text in phrases
+    }
 
 
 def _lexicon_words(lexicon: Any) -> list[str]:

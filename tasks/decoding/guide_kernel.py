@@ -25,7 +25,7 @@ class Guide(NamedTuple):
     #: Whether other words are forbidden.
     closed: bool
     words: np.ndarray
-    is_word: np.ndarray
+    outlooks: np.ndarray
     #: The automaton's state at the start of a text, which is ROOT if there are no hotwords.
     start: int
     edges: np.ndarray

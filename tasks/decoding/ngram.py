@@ -47,7 +47,7 @@ class NgramModel:
         path
         mmap : bool
             Map a saved file, so that all processes of a machine share one copy. Workers then open
-            it by its path. Without this it is read into memory and sent to them, as an ARPA file is.
+            it by its path. Otherwise it is read into memory and sent to them, like an ARPA file.
 
         Raises
         ------
@@ -118,7 +118,7 @@ class NgramModel:
         return score_sentence(self._tables, text, bos, eos)
 
     def _id(self, word: str) -> int:
-        return word_id(self._tables.lexicon, self._tables.is_word, word)
+        return word_id(self._tables.lexicon, self._tables.outlooks, word)
 
     def _words(self) -> list[str]:
         """Return the words, without ``<s>``, ``</s>`` and ``<unk>``."""

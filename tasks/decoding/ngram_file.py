@@ -20,7 +20,7 @@ from shoal.tasks.decoding.ngram_kernel import CONTEXT, EDGE, Tables, are_sound
 MAGIC, _VERSION = b"\x93SHOALLM", 1
 _PREFIX, _FIELDS = struct.Struct("<8sqQ"), struct.Struct("<9q32x")
 #: The four of `Tables`, the number of n-grams of each order, and the words, one a line.
-_ARRAYS = (EDGE, np.dtype(bool), EDGE, CONTEXT, np.dtype("<i8"), np.dtype("u1"))
+_ARRAYS = (EDGE, np.dtype("<u4"), EDGE, CONTEXT, np.dtype("<i8"), np.dtype("u1"))
 _ALIGNMENT = 64
 _CHECKSUM_LANES = 1 << 12
 
@@ -80,8 +80,8 @@ def read(path: str | os.PathLike[str], *, mapped: bool, checked: int | None = No
             raise damaged
         arrays.append(frozen(np.frombuffer(content, dtype, length, offset)))
         offset += size + -size % _ALIGNMENT
-    lexicon, is_word, ngrams, contexts, counts, vocabulary = arrays
-    tables = Tables(lexicon, is_word, ngrams, contexts, start, end, unknown)
+    lexicon, outlooks, ngrams, contexts, counts, vocabulary = arrays
+    tables = Tables(lexicon, outlooks, ngrams, contexts, start, end, unknown)
     if offset != len(content):
         raise damaged
     if checksum != checked and not (

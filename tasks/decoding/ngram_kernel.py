@@ -9,8 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shoal.tasks._jit import kernel
+from shoal.tasks._jit.intrinsics import prefetch
 
 ROOT, ABSENT = 0, -1
+#: A node's *outlook* has the bit `byte % BYTE_BITS` of each byte that can follow it, and WORD_END
+#: if it is a word. Most extensions that lead nowhere can be told by it, without a probe.
+BYTE_BITS = 31
+WORD_END = 1 << BYTE_BITS
 
 #: A slot of an open-addressing table: (node, byte) to node, or (context, word) to context.
 EDGE = np.dtype([("source", "i4"), ("symbol", "i4"), ("target", "i4"), ("log10p", "f4")], True)
@@ -26,7 +31,7 @@ class Tables(NamedTuple):
     """Everything that a kernel needs of a model."""
 
     lexicon: np.ndarray
-    is_word: np.ndarray
+    outlooks: np.ndarray
     ngrams: np.ndarray
     contexts: np.ndarray
     #: The context after <s>.
@@ -42,13 +47,26 @@ def edge_table(entries: int) -> np.ndarray:
 
 
 @kernel(allocates=False)
-def probe(table: Any, source: int, symbol: int) -> int:
-    """Return the slot of an edge, or the free one where it belongs, whose target is ABSENT."""
+def home(table: Any, source: int, symbol: int) -> Any:
+    """Return the slot at which the search for an edge starts."""
     key = (np.uint64(source) << np.uint64(32)) + np.uint64(symbol)
     key *= np.uint64(0x9E3779B97F4A7C15)
     key = (key ^ (key >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-    size = np.uint64(len(table))
-    slot = ((key >> np.uint64(32)) * size) >> np.uint64(32)
+    return ((key >> np.uint64(32)) * np.uint64(len(table))) >> np.uint64(32)
+
+
+@kernel(allocates=False)
+def fetch_edge(table: Any, source: int, symbol: int) -> None:
+    """Start loading the slots that a probe will read, so that several waits for memory overlap."""
+    slot = np.int64(home(table, source, symbol))
+    prefetch(table, slot)
+    prefetch(table, slot + 3)
+
+
+@kernel(allocates=False)
+def probe(table: Any, source: int, symbol: int) -> int:
+    """Return the slot of an edge, or the free one where it belongs, whose target is ABSENT."""
+    slot, size = home(table, source, symbol), np.uint64(len(table))
     while table[slot].target != ABSENT:
         if table[slot].source == source and table[slot].symbol == symbol:
             break
@@ -88,7 +106,7 @@ def score_sentence(model: Any, text: np.ndarray, bos: bool, eos: bool) -> tuple[
             continue
         if start < stop:
             word = spell(model.lexicon, np.int64(ROOT), text, start, stop)
-            word = word if word != ABSENT and model.is_word[word] else model.unknown
+            word = word if word != ABSENT and model.outlooks[word] & WORD_END else model.unknown
             log10p, context = score_word(model.ngrams, model.contexts, context, word)
             total, count = total + log10p, count + 1
         start = stop + 1
@@ -117,6 +135,8 @@ def are_sound(model: Any) -> bool:
     sound = 0 <= model.start < len(contexts)
     for index in range(1, len(contexts)):
         context = contexts[index]
-        sound &= (context.shorter >= 0) & (context.shorter < index) & (abs(context.backoff) < np.inf)
-    sound &= _stays_within(model.lexicon, len(model.is_word), np.bool_(False))
+        sound &= (
+            (context.shorter >= 0) & (context.shorter < index) & (abs(context.backoff) < np.inf)
+        )
+    sound &= _stays_within(model.lexicon, len(model.outlooks), np.bool_(False))
     return sound and _stays_within(model.ngrams, len(contexts), np.bool_(True))

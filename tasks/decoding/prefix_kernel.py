@@ -12,7 +12,7 @@ import numpy as np
 
 from shoal.tasks._jit import kernel
 from shoal.tasks.decoding.guide_kernel import SPACE, Guide, follow
-from shoal.tasks.decoding.ngram_kernel import ABSENT, ROOT, Tables, score_word, spell
+from shoal.tasks.decoding.ngram_kernel import ABSENT, ROOT, WORD_END, Tables, score_word, spell
 
 NODE = np.dtype(
     [
@@ -23,10 +23,11 @@ NODE = np.dtype(
         ("slot", "u4"),  # Its place in the beam, if that place points back to it.
         ("frame", "u4"),  # When it was made. No path that the search kept reaches it sooner.
         ("letters", "u4"),  # The unfinished word's length.
-        ("context", "i4"),  # The model's; without one, a hash of the last finished word.
+        ("context", "i4"),  # The model's history.
         ("spelling", "i4"),  # The unfinished word's node among the model's words,
         ("named", "i4"),  # and among the user's.
         ("match", "u4"),  # The state of the hotwords' automaton.
+        ("outlook", "u4"),  # In the lexicon, or else in the model. All ones if it says nothing.
         ("factor", "f8"),  # What a mass is multiplied by on the way in from the parent.
         ("word_hash", "u8"),  # Of the unfinished word.
         ("text_hash", "u8"),  # Of the finished ones.
@@ -47,14 +48,17 @@ LABEL = np.dtype(
         ("middle", "u4"),
         ("stop", "u4"),
         ("least_chance", "f4"),  # It is tried only in frames where its probability is higher.
-        ("most_factor", "f8"),  # No node with this label has a higher factor.
+        ("most_factor", "f8"),  # No node with this label has a higher factor,
+        ("most_stray_factor", "f8"),  # nor than this, if its parent's outlook lacks
+        ("bit", "u4"),  # this bit.
     ],
     align=True,
 )
 
 # These two are pyctcdecode's, so that weights tuned there carry over.
-_UNKNOWN_OFFSET = -10.0
+UNKNOWN_OFFSET = -10.0
 _TYPICAL_LETTERS = 6
+_OPEN_OUTLOOK = 2**32 - 1
 _LN_10 = math.log(10)
 #: Keeps a mass times a factor inside float64, whatever the weights.
 MOST_GAIN = 400.0
@@ -85,7 +89,7 @@ def plant(root: Any, scorer: Any) -> None:
     root.parent = root.child = root.sibling = root.slot = root.frame = root.letters = 0
     root.label, root.context, root.spelling = len(scorer.labels), scorer.model.start, ROOT
     root.named, root.match, root.factor = scorer.guide.root, scorer.guide.start, 1.0
-    root.word_hash = root.text_hash = 0
+    root.word_hash, root.text_hash, root.outlook = 0, 0, _OPEN_OUTLOOK
     root.lm_score = root.hotword_score = 0.0
 
 
@@ -95,20 +99,19 @@ def _on_account(node: Any, matches: Any) -> float:
     advance = matches[node.match].advance
     if node.spelling != ABSENT or node.named != ABSENT:
         return advance
-    return advance + _UNKNOWN_OFFSET * max(1.0, node.letters * (1 / _TYPICAL_LETTERS))
+    return advance + UNKNOWN_OFFSET * max(1.0, node.letters * (1 / _TYPICAL_LETTERS))
 
 
 @kernel(inline=True, allocates=False)
 def _end_word(node: Any, scorer: Any) -> bool:
     """Finish a node's word in place, and return whether the lexicon allows it."""
     model, guide = scorer.model, scorer.guide
-    is_named = node.named != ABSENT and guide.is_word[node.named]
-    if not scorer.has_model:
-        node.context = node.word_hash >> np.uint64(33)
-    elif node.spelling != ROOT:  # Otherwise it is all punctuation, which the model does not see.
+    is_named = node.named != ABSENT and (guide.outlooks[node.named] & WORD_END) != 0
+    # At the root, there is no model, or the word is all punctuation that the model does not see.
+    if node.spelling != ROOT:
         word, offset = np.int64(node.spelling), 0.0
-        if word == ABSENT or not model.is_word[word]:
-            word, offset = model.unknown, 0.0 if is_named else _UNKNOWN_OFFSET
+        if word == ABSENT or not model.outlooks[word] & WORD_END:
+            word, offset = model.unknown, 0.0 if is_named else UNKNOWN_OFFSET
         log10p, node.context = score_word(
             model.ngrams, model.contexts, np.int64(node.context), word
         )
@@ -137,9 +140,13 @@ def extend(nodes: Any, parent: int, column: int, child: int, scorer: Any) -> flo
     if scorer.has_model:
         lexicon = scorer.model.lexicon
         node.spelling = spell(lexicon, np.int64(node.spelling), scorer.text, start, stop)
+        inside = node.spelling > ROOT
+        node.outlook = scorer.model.outlooks[node.spelling] if inside else _OPEN_OUTLOOK
     if guide.root != ABSENT:
         node.named = spell(guide.words, np.int64(node.named), scorer.text, start, stop)
-        allowed &= node.named != ABSENT or not guide.closed
+    if guide.closed:
+        allowed &= node.named != ABSENT
+        node.outlook = guide.outlooks[node.named] if node.named > ROOT else _OPEN_OUTLOOK
     if guide.start != ROOT:
         for place in range(start, stop):
             byte = np.int64(scorer.text[place])

@@ -36,6 +36,8 @@ class Hypothesis:
         The sum of the weights of the hotwords in the text.
     words : tuple of Word
         Empty unless word times were asked for.
+    tokens : tuple of int
+        From the attention search, the labels' columns, without `start` and `end`.
     """
 
     text: str
@@ -44,6 +46,7 @@ class Hypothesis:
     lm_score: float = 0.0
     hotword_score: float = 0.0
     words: tuple[Word, ...] = field(default=(), repr=False)
+    tokens: tuple[int, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)

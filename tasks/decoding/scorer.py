@@ -66,7 +66,7 @@ def is_model_of_labels(alphabet: Alphabet, lm: NgramModel) -> bool:
 
 
 def model_case(alphabet: Alphabet, lm: NgramModel | None) -> Fold:
-    """Return what puts labels in the case of the model's words, refusing a pair that cannot work."""
+    """Return what puts labels in the model's case, refusing a pair that cannot work."""
     if lm is None:
         return str
     if not any(spelling.startswith(" ") for spelling in alphabet.spellings):
@@ -114,6 +114,6 @@ def _spellable(letters: str, words: list[str]) -> int:
 @cache
 def _no_model() -> Tables:
     """Return empty tables, so that one compiled search serves with and without a model."""
-    arrays = edge_table(0), np.zeros(1, bool), edge_table(0), np.zeros(1, CONTEXT)
-    lexicon, is_word, ngrams, contexts = map(frozen, arrays)
-    return Tables(lexicon, is_word, ngrams, contexts, ROOT, ABSENT, ABSENT)
+    arrays = edge_table(0), np.zeros(1, np.uint32), edge_table(0), np.zeros(1, CONTEXT)
+    lexicon, outlooks, ngrams, contexts = map(frozen, arrays)
+    return Tables(lexicon, outlooks, ngrams, contexts, ROOT, ABSENT, ABSENT)

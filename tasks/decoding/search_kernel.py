@@ -88,7 +88,7 @@ def _rank(endings: Any, count: int, wanted: int) -> None:
 def spell_out(
     path: np.ndarray, labels: Any, letters: np.ndarray, text: np.ndarray, start: int
 ) -> int:
-    """Write what a path spells into `text` from `start`, with single spaces, and return its stop."""
+    """Write what a path spells into `text` from `start`, with single spaces. Return its stop."""
     stop, spaced = start, False
     for step in range(len(path)):
         label = labels[path[step, 0]]

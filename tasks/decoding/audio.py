@@ -1,0 +1,68 @@
+"""Audio files, listed by their headers and read where they are decoded."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shoal.cluster.errors import InputError
+
+
+class Recording(NamedTuple):
+    id: Any
+    path: str
+    seconds: float
+    #: The file's time, by which a checkpoint notices new contents.
+    modified: int
+
+    def __repr__(self) -> str:
+        return f"utterance {self.id!r}"
+
+    def read(self, rate: int) -> np.ndarray:
+        """Return the samples as one channel of float32, at `rate` a second."""
+        with _opened(self.path) as file:
+            channels, own_rate = file.read(dtype="float32", always_2d=True), file.samplerate
+        samples = channels[:, 0] if channels.shape[1] == 1 else channels.mean(axis=1)
+        if not np.isfinite(samples).all():
+            raise InputError(f"Cannot read {self.path}: it holds NaN or infinite samples.")
+        if own_rate == rate or not len(samples):
+            return samples
+        from scipy.signal import resample_poly
+
+        common = math.gcd(rate, own_rate)
+        return resample_poly(samples, rate // common, own_rate // common).astype(np.float32)
+
+
+def require_extra() -> None:
+    """Refuse to go on without the libraries that run speech models."""
+    if lacking := [name for name in ("torch", "transformers", "soundfile") if not find_spec(name)]:
+        raise InputError(
+            f"Decoding audio needs {', '.join(lacking)}. Install shoal with its `speech` extra: "
+            "pip install '.[speech]' in its folder."
+        )
+
+
+def locate(name: Any, path: Any) -> Recording:
+    """Check that a file is audio."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Utterance {name!r} must be the path of an audio file, not {path!r:.60}.")
+    with _opened(path) as file:
+        seconds = file.frames / file.samplerate
+    return Recording(name, os.path.abspath(path), seconds, os.stat(path).st_mtime_ns)
+
+
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[Any]:
+    soundfile = import_module("soundfile")
+    try:
+        with open(path, "rb") as raw, soundfile.SoundFile(raw.fileno(), closefd=False) as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except soundfile.LibsndfileError as error:
+        raise InputError(f"Cannot read {path} as audio: {error.error_string}") from None
