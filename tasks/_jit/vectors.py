@@ -152,12 +152,66 @@ def dot(typing_context: Any, left: Any, right: Any) -> Any:
         for start in range(size, left.count, size):
             first, second = (_piece(builder, whole, start, size) for whole in arguments)
             total = _multiply_add(builder, first, second, total)
-        while half := total.type.count // 2:
-            total = builder.fadd(*(_piece(builder, total, start, half) for start in (0, half)))
-        return builder.extract_element(total, cgutils.int32_t(0))
+        return builder.extract_element(_fold(builder, total, 1), cgutils.int32_t(0))
 
     fits = left == right and left.count % size == 0 and size.bit_count() == 1
     return (left.dtype(left, right), generate) if fits else None
+
+
+@intrinsic
+def multiply_add(typing_context: Any, left: Any, right: Any, addend: Any) -> Any:
+    """Return `left * right + addend`, lane by lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _multiply_add(builder, *arguments)
+
+    return (left(left, right, addend), generate) if left == right == addend else None
+
+
+@intrinsic
+def total(typing_context: Any, vector: Any) -> Any:
+    """Return the sum of a vector whose length is a power of two."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(_fold(builder, arguments[0], 1), cgutils.int32_t(0))
+
+    return (vector.dtype(vector), generate) if vector.count.bit_count() == 1 else None
+
+
+@intrinsic
+def four_sums(typing_context: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """Return the sums of four vectors of 4, 8 or 16 elements, as one vector.
+
+    Together they take a third of the shuffles that they would take one by one.
+    """
+
+    def add_neighbours(builder: Any, left: Any, right: Any) -> Any:
+        # Within each four lanes, where shuffles are cheapest.
+        count = left.type.count
+        even = [at + lane for at in range(0, count, 4) for lane in (0, 2, count, count + 2)]
+        picks = (_positions([lane + odd for lane in even]) for odd in (0, 1))
+        return builder.fadd(*(builder.shuffle_vector(left, right, pick) for pick in picks))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes = max(4, min(a.count, register_bytes() * 8 // a.dtype.bitwidth))
+        folded = [_fold(builder, vector, lanes) for vector in arguments]
+        pairs = add_neighbours(builder, *folded[:2]), add_neighbours(builder, *folded[2:])
+        return _fold(builder, add_neighbours(builder, *pairs), 4)
+
+    fits = a == b == c == d and a.count in (4, 8, 16)
+    return (Vector(a.dtype, 4)(a, b, c, d), generate) if fits else None
+
+
+@intrinsic
+def not_below(typing_context: Any, vector: Any, bounds: Any) -> Any:
+    """Return a word whose bit `i` tells whether `vector[i] >= bounds[i]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(">=", *arguments), ir.IntType(vector.count))
+        return builder.zext(bits, ir.IntType(64))
+
+    fits = vector == bounds and vector.count < 64
+    return (types.int64(vector, bounds), generate) if fits else None
 
 
 def _count(lanes: Any) -> int:
@@ -180,8 +234,18 @@ def _broadcast(context: Any, builder: Any, signature: Any, arguments: Any) -> An
 
 
 def _piece(builder: Any, vector: Any, start: int, size: int) -> Any:
-    positions = ir.Constant(ir.VectorType(cgutils.int32_t, size), list(range(start, start + size)))
-    return builder.shuffle_vector(vector, vector, positions)
+    return builder.shuffle_vector(vector, vector, _positions(list(range(start, start + size))))
+
+
+def _positions(lanes: list[int]) -> Any:
+    return ir.Constant(ir.VectorType(cgutils.int32_t, len(lanes)), lanes)
+
+
+def _fold(builder: Any, vector: Any, lanes: int) -> Any:
+    """Add a vector's halves until it has `lanes` elements."""
+    while (half := vector.type.count // 2) >= lanes:
+        vector = builder.fadd(*(_piece(builder, vector, start, half) for start in (0, half)))
+    return vector
 
 
 def _multiply_add(builder: Any, *operands: Any) -> Any:

@@ -1,18 +1,18 @@
 """The estimator."""
 
 import os
-from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from shoal.cluster.errors import InputError, whole_number
-from shoal.tasks.factors import checks, files, graph, ranking, tables
-from shoal.tasks.factors.ranking import Recommendations, Seen
+from shoal.cluster.errors import InputError
+from shoal.tasks.factors import evaluation, files, fitting, folding, queries
+from shoal.tasks.factors.model import Model, Side
+from shoal.tasks.factors.queries import Neighbours, Recommendations
+from shoal.tasks.factors.settings import Settings, generator
 
 
 class ALS(BaseEstimator):
@@ -25,9 +25,22 @@ class ALS(BaseEstimator):
     regularization : float
         The weight of the factors' squared length in the loss. Tune it on held-out data.
     iterations : int
-        How many times the users, and then the items, are solved for.
+        The most times that the users, and then the items, are solved for.
     solver : {"cg", "exact"}
-        Three conjugate-gradient steps from each row's last factors, or a direct solve.
+        Conjugate gradients from each row's last factors, or a direct solve.
+    cg_steps : int
+        Conjugate-gradient steps for each row in each iteration.
+    tolerance : float
+        If above 0, stop once an iteration lowers the loss by no more than this share.
+    confidence : {"given", "linear", "log"}, optional
+        A value `v` has the confidence `alpha * v`, `1 + alpha * v`, or
+        `1 + alpha * log(1 + v / epsilon)`. By default "given" for a matrix, and "linear" for a
+        table. A negative value is a dislike, with the confidence that `-v` would have.
+    alpha, epsilon : float
+    item_regularization : float, optional
+        In place of `regularization`, for the items.
+    feature_regularization : float
+        The ridge penalty of the regression of factors on side features.
     random_state : int, NumPy generator or None
         Seeds the items' starting factors.
     dtype : {"float32", "float64"}
@@ -38,9 +51,10 @@ class ALS(BaseEstimator):
     user_factors_, item_factors_ : arrays of shape (users, factors) and (items, factors)
         NumPy arrays after a fit on a matrix. After a fit on a table they are xarray objects,
         labelled by id along "user" or "item", whose other dimension is "factor".
+    losses_ : array
+        After each iteration, `sum(c * (p - score)**2)` over all cells, plus the penalties.
     loss_ : float
-        `sum(c * (p - score)**2)` over all cells, plus `regularization` times the sum of the
-        squares of all factors.
+        The last of these.
 
     Examples
     --------
@@ -56,6 +70,13 @@ class ALS(BaseEstimator):
         regularization: float = 1.0,
         iterations: int = 15,
         solver: str = "cg",
+        cg_steps: int = 3,
+        tolerance: float = 0.0,
+        confidence: str | None = None,
+        alpha: float = 1.0,
+        epsilon: float = 1.0,
+        item_regularization: float | None = None,
+        feature_regularization: float = 0.01,
         random_state: Any = 0,
         dtype: Any = "float32",
     ) -> None:
@@ -63,48 +84,63 @@ class ALS(BaseEstimator):
         self.regularization = regularization
         self.iterations = iterations
         self.solver = solver
+        self.cg_steps = cg_steps
+        self.tolerance = tolerance
+        self.confidence = confidence
+        self.alpha = alpha
+        self.epsilon = epsilon
+        self.item_regularization = item_regularization
+        self.feature_regularization = feature_regularization
         self.random_state = random_state
         self.dtype = dtype
 
-    def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        user_features: Any = None,
+        item_features: Any = None,
+        warm_start: "ALS | None" = None,
+        **options: Any,
+    ) -> Self:
         """Learn the factors.
 
         Parameters
         ----------
-        X : sparse matrix of shape (users, items), Interactions or DataFrame
-            A matrix holds confidences, as for `recompute`. A DataFrame has a row for each
-            interaction, and stands for `interactions(X)`.
+        X : sparse matrix of shape (users, items), Interactions, DataFrame or path
+            A DataFrame or a file has a row for each interaction, and stands for `interactions(X)`.
         y : ignored
+        user_features, item_features : DataFrame, array or sparse matrix, optional
+            A row of numbers for each user or item. That side's factors are pulled towards a linear
+            function of them, which is learned too. If `X` has ids, a DataFrame's index holds them.
+        warm_start : ALS, optional
+            A fitted model whose factors to start from, matched by id or else by position.
         **options
             As for `Job.compute`: `scheduler`, `checkpoint`, `progress` and so on.
         """
-        factors = whole_number("factors", self.factors, 1)
-        iterations = whole_number("iterations", self.iterations, 1)
-        dtype, rng = _float_type(self.dtype), _generator(self.random_state)
-        if isinstance(X, pd.DataFrame):
-            X = tables.interactions(X)
-        labelled = isinstance(X, tables.Interactions)
-        matrix = checks.confidence_matrix(X.confidence if labelled else X, dtype)
-        if 0 in matrix.shape:
-            raise InputError(f"A fit needs a user and an item, but the shape is {matrix.shape}.")
-        users = tables.checked_ids(X.users, matrix.shape[0], "users") if labelled else None
-        items = tables.checked_ids(X.items, matrix.shape[1], "items") if labelled else None
-        fitted = graph.alternate(
-            matrix,
-            (rng.random((matrix.shape[1], factors)) / 100).astype(dtype),
-            regularization=self.regularization,
-            iterations=iterations,
-            solver=self.solver,
-        ).compute(**options)
-        seen = Seen(matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32))
-        return self._keep(
-            files.Model(
-                {}, fitted.user_factors, fitted.item_factors, seen, fitted.loss, users, items
-            )
+        if not isinstance(warm_start, ALS | None):
+            raise InputError(f"warm_start must be a fitted ALS, not a {type(warm_start).__name__}.")
+        model = fitting.fit(
+            X,
+            Settings.checked(self.get_params()),
+            generator(self.random_state),
+            features=(user_features, item_features),
+            earlier=None if warm_start is None else warm_start._current(),
+            **options,
         )
+        return self._keep(model)
 
     def recommend(
-        self, users: Any = None, n: int = 10, *, filter_seen: bool = True, **options: Any
+        self,
+        users: Any = None,
+        n: int = 10,
+        *,
+        filter_seen: bool = True,
+        exclude: Any = None,
+        among: Any = None,
+        history: Any = None,
+        **options: Any,
     ) -> Recommendations:
         """Return the `n` items with the highest scores for one user, many or all.
 
@@ -114,7 +150,12 @@ class ALS(BaseEstimator):
             Ids after a fit on a table, and row positions after a fit on a matrix. By default, all.
         n : int
         filter_seen : bool
-            Leave out the items for which the user had an entry in the fit.
+            Leave out the items for which the user has an entry.
+        exclude, among : sequences of items, optional
+            Items never to recommend, and the only items to choose from.
+        history : as `X` in the fit, optional
+            Recommend for these users, solved for from these interactions, in place of the model's
+            own. The model is not changed.
         **options
             As for `Job.compute`.
 
@@ -123,114 +164,132 @@ class ALS(BaseEstimator):
         Recommendations
             The pair `(items, scores)`. A NaN score marks padding, where too few items are left.
         """
-        user_factors, item_factors = self._factors()
-        n = whole_number("n", n, 1)
-        known = pd.RangeIndex(len(user_factors)) if self._users is None else self._users
-        rows = np.arange(len(known)) if users is None else _find_rows(users, known)
-        single, rows = rows.ndim == 0, rows.reshape(-1)
-        seen = self._seen if filter_seen else None
-        if len(rows) > ranking.batch_size(len(item_factors)) or (options and len(rows)):
-            job = ranking.rank(rows, user_factors, item_factors, seen, n)
-            items, scores = job.compute(**options)
-        else:  # A run would take longer to start than one batch takes.
-            items, scores = ranking.rank_batch(
-                rows, user_factors=user_factors, item_factors=item_factors, seen=seen, n=n
-            )
-        if self._users is not None and self._items is not None:
-            ids = self._items[items.ravel()].to_numpy(object, copy=True).reshape(items.shape)
-            labels = {"user": self._users[rows], "rank": np.arange(1, n + 1)}
-            ids[items == ranking.NO_ITEM] = np.nan
-            items, scores = _labelled("item", ids, labels), _labelled("score", scores, labels)
-        return Recommendations(items[0], scores[0]) if single else Recommendations(items, scores)
+        return queries.recommend(
+            self._current(),
+            users,
+            n,
+            filter_seen=filter_seen,
+            exclude=exclude,
+            among=among,
+            history=history,
+            options=options,
+        )
+
+    def similar_items(
+        self,
+        items: Any = None,
+        n: int = 10,
+        *,
+        exclude: Any = None,
+        among: Any = None,
+        **options: Any,
+    ) -> Neighbours:
+        """Return the `n` other items whose factors have the highest cosine with each item's.
+
+        The arguments and the pair `(ids, similarities)` are like those of `recommend`.
+        """
+        side = self._current().items
+        return queries.similar(side, items, n, exclude=exclude, among=among, options=options)
+
+    def similar_users(
+        self,
+        users: Any = None,
+        n: int = 10,
+        *,
+        exclude: Any = None,
+        among: Any = None,
+        **options: Any,
+    ) -> Neighbours:
+        """Return the `n` most similar other users, as `similar_items` does for items."""
+        side = self._current().users
+        return queries.similar(side, users, n, exclude=exclude, among=among, options=options)
+
+    def explain(self, user: Any, item: Any) -> pd.Series:
+        """Return what each item that the user liked adds to this item's score, largest first.
+
+        They sum to the score of the user's exact factors, given the items' as they are now, but for
+        any pull of `user_features`.
+        """
+        return queries.explain(self._current(), user, item)
+
+    def fold_in_users(
+        self, X: Any = None, *, users: Any = None, features: Any = None, **options: Any
+    ) -> Self:
+        """Add users, or solve for known ones again, with the items' factors held as they are.
+
+        Parameters
+        ----------
+        X : as in the fit, optional
+            All interactions of these users, which replace any that the model has.
+        users : sequence of positions, optional
+            Where a matrix's rows belong. By default, after the last user.
+        features : as `user_features` in the fit, optional
+            Without `X`, those users whom the model lacks get the factors that these predict.
+        **options
+            As for `Job.compute`.
+        """
+        return self._keep(folding.fold_in(self._current(), "user", X, users, features, options))
+
+    def fold_in_items(
+        self, X: Any = None, *, items: Any = None, features: Any = None, **options: Any
+    ) -> Self:
+        """Add items, as `fold_in_users` adds users. A matrix has a column for each of them."""
+        return self._keep(folding.fold_in(self._current(), "item", X, items, features, options))
+
+    def evaluate(self, test: Any, n: int = 10, **options: Any) -> dict[str, float]:
+        """Measure how well each user's top `n` finds their likes in `test`, as from `split`.
+
+        Returns
+        -------
+        dict
+            `ndcg`, `map`, `precision` and `recall`; `popularity_ndcg`, for the same users given
+            the most liked items that they have not seen; and how many `users` were measured.
+        """
+        return evaluation.evaluate(self._current(), test, n, options)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Return NDCG@10 on held-out interactions, which is what a parameter search maximises.
+
+        A user whom the model does not know is folded in from four in five of their interactions,
+        and measured on the rest.
+        """
+        return evaluation.score(self._current(), X)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the settings, factors, ids and seen items to one file, for `ALS.load`."""
-        user_factors, item_factors = self._factors()
-        seed = self.random_state
-        settings = {
-            "factors": int(self.factors),
-            "regularization": float(self.regularization),
-            "iterations": int(self.iterations),
-            "solver": self.solver,
-            "random_state": int(seed) if isinstance(seed, Integral) else None,
-            "dtype": _float_type(self.dtype).name,
-        }
-        model = files.Model(
-            settings, user_factors, item_factors, self._seen, self.loss_, self._users, self._items
-        )
-        files.write_model(model, path)
+        """Write the fit's settings, factors, ids and interactions to one file, for `ALS.load`."""
+        files.write_model(self._current(), path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Return the model that `save` or `shoal factors fit` wrote. No code in it is run."""
         model = files.read_model(path)
-        estimator = cls()
-        if unknown := model.settings.keys() - estimator.get_params():
-            raise InputError(f"{path} has the unknown setting {min(unknown)!r}. Upgrade shoal.")
-        return estimator.set_params(**model.settings)._keep(model)
+        return cls(**model.settings._asdict())._keep(model)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def _keep(self, model: files.Model) -> Self:
-        self.user_factors_: Any = model.user_factors
-        self.item_factors_: Any = model.item_factors
-        if model.users is not None:
-            numbers = np.arange(model.user_factors.shape[1])
-            by_user = {"user": model.users, "factor": numbers}
-            by_item = {"item": model.items, "factor": numbers}
-            self.user_factors_ = _labelled("user_factors", model.user_factors, by_user)
-            self.item_factors_ = _labelled("item_factors", model.item_factors, by_item)
-        self.loss_ = model.loss
-        self._seen, self._users, self._items = model.seen, model.users, model.items
-        self._shape = (len(model.user_factors), len(model.item_factors))
+    def _keep(self, model: Model) -> Self:
+        self._model = model
+        self.user_factors_ = model.users.shown_factors()
+        self.item_factors_ = model.items.shown_factors()
+        self.losses_, self.loss_ = np.array(model.losses), model.losses[-1]
         return self
 
-    def _factors(self) -> tuple[np.ndarray, np.ndarray]:
+    def _current(self) -> Model:
+        """Return the model with the factors that the attributes hold: anyone may assign to them."""
         check_is_fitted(self)
-        users, items = np.asarray(self.user_factors_), np.asarray(self.item_factors_)
-        # Anyone may assign to these, and a kernel indexes them with the seen items.
-        if (len(users), len(items)) != self._shape:
-            raise InputError(
-                f"The factors have {len(users)} users and {len(items)} items, but the fit had "
-                f"{self._shape[0]} and {self._shape[1]}. Fit again."
-            )
-        return users, items
+        users = _with_factors(self._model.users, self.user_factors_)
+        items = _with_factors(self._model.items, self.item_factors_)
+        return self._model._replace(users=users, items=items)
 
 
-def _find_rows(users: Any, known: pd.Index) -> np.ndarray:
-    """Return the positions of one user or of many, in an array of the same shape."""
-    wanted = np.asarray(users, object)
-    if wanted.ndim > 1:
-        raise InputError(f"users must be one user or a sequence, not of shape {wanted.shape}.")
-    rows = np.empty(wanted.shape, np.int64)
-    for place, user in np.ndenumerate(wanted):
-        is_id = isinstance(user, str | Real) and not isinstance(user, bool)
-        if not is_id or user not in known:
-            examples = ", ".join(map(repr, known[:3].tolist()))
-            raise InputError(
-                f"The model has no user {user!r}. Its {len(known):,} users begin with {examples}."
-            )
-        rows[place] = known.get_loc(user)
-    return rows
-
-
-def _labelled(name: str, values: np.ndarray, labels: dict[str, Any]) -> xr.DataArray:
-    coordinates = {dimension: np.asarray(index) for dimension, index in labels.items()}
-    return xr.DataArray(values, coordinates, list(labels), name)
-
-
-def _float_type(dtype: Any) -> np.dtype:
-    for known in (np.dtype(np.float32), np.dtype(np.float64)):
-        if dtype in (known.name, known.type):
-            return known
-    raise InputError(f"dtype must be 'float32' or 'float64', not {dtype!r}.")
-
-
-def _generator(random_state: Any) -> Any:
-    if isinstance(random_state, np.random.Generator | np.random.RandomState):
-        return random_state
-    seed = None if random_state is None else whole_number("random_state", random_state)
-    return np.random.default_rng(seed)
+def _with_factors(side: Side, shown: Any) -> Side:
+    factors = np.ascontiguousarray(shown, side.factors.dtype)
+    if factors.shape != side.factors.shape:  # Kernels trust it.
+        raise InputError(
+            f"{side.kind}_factors_ has the shape {factors.shape}, but the model's is "
+            f"{side.factors.shape}. Fit again."
+        )
+    return side._replace(factors=factors)

@@ -1,4 +1,4 @@
-"""Users' matrices and settings, checked and put into the form that the kernels trust."""
+"""Users' matrices, checked and put into the form that the kernels trust."""
 
 from typing import Any
 
@@ -7,9 +7,8 @@ import pandas as pd
 from scipy import sparse
 
 from shoal.cluster.errors import InputError, real_number
-from shoal.tasks.factors.halfstep import Problem, Rows
-
-SOLVERS = ("cg", "exact")
+from shoal.tasks.factors.halfstep import Problem
+from shoal.tasks.factors.settings import Settings
 
 
 def dense_matrix(name: str, value: Any) -> np.ndarray:
@@ -24,55 +23,71 @@ def dense_matrix(name: str, value: Any) -> np.ndarray:
     return array
 
 
-def confidence_matrix(value: Any, dtype: Any) -> sparse.csr_array:
+def sparse_matrix(name: str, value: Any, dtype: Any) -> sparse.csr_array:
     """Return a finite CSR matrix with sorted columns and repeated cells summed."""
     if isinstance(value, pd.DataFrame):
         raise InputError(
-            "confidence must be a matrix, not a DataFrame. For a table of users and items use "
-            "factors.interactions(table).confidence, and for a grid use table.to_numpy()."
+            f"{name} must be a matrix, not a DataFrame. For a table of users and items see "
+            "factors.interactions, and for a grid use table.to_numpy()."
         )
     if not sparse.issparse(value):
-        grid = _real_array("confidence", value)
+        grid = _real_array(name, value)
         value = sparse.csr_array(grid.astype(np.promote_types(grid.dtype, np.float32), copy=False))
-    _check_real_matrix("confidence", value)
+    _check_real_matrix(name, value)
+    if max(value.shape) >= 2**31:
+        raise InputError(f"{name} has the shape {value.shape}. The limit each way is 2**31.")
     try:
         with np.errstate(over="ignore"):
             matrix = _compress(value, dtype)
     except ValueError as error:
-        raise InputError(f"confidence is not a valid sparse matrix: {error}.") from None
-    if not np.isfinite(matrix.data).all():
-        entry = np.argmin(np.isfinite(matrix.data))
-        row = np.searchsorted(matrix.indptr, entry, side="right") - 1
-        raise InputError(
-            f"confidence[{row}, {matrix.indices[entry]}] is {matrix.data[entry]} as "
-            f"{matrix.dtype}. It must be finite."
-        )
+        raise InputError(f"{name} is not a valid sparse matrix: {error}.") from None
+    _check_finite(name, matrix)
     return matrix
 
 
-def as_rows(matrix: sparse.csr_array) -> Rows:
-    """Return a checked matrix with the one set of index types that kernels are compiled for."""
-    if matrix.shape[1] >= 2**31:
-        raise InputError(f"confidence has {matrix.shape[1]:,} rows or columns. The limit is 2**31.")
-    columns = np.ascontiguousarray(matrix.indices, np.int32).view(np.uint32)
-    return Rows(matrix.indptr.astype(np.int64), columns, np.ascontiguousarray(matrix.data))
+def weighted(values: sparse.csr_array, settings: Settings, *, from_table: bool) -> sparse.csr_array:
+    """Return the confidences that a checked matrix of values stands for."""
+    scale = settings.confidence or ("linear" if from_table else "given")
+    if scale == "given" and settings.alpha == 1:
+        return values
+    with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+        sizes = np.abs(values.data)
+        if scale == "log":
+            sizes /= settings.epsilon
+            np.log1p(sizes, out=sizes)
+        sizes *= settings.alpha
+        sizes += scale != "given"
+    np.negative(sizes, out=sizes, where=values.data < 0)
+    matrix = sparse.csr_array((sizes, values.indices, values.indptr), values.shape)
+    _check_finite("confidence", matrix)
+    return matrix
 
 
 def describe_problem(
-    matrix: sparse.csr_array, factors: int, regularization: Any, solver: Any, fixed_rows: int
+    matrix: sparse.csr_array, factors: int, regularization: Any, steps: int | None, fixed_rows: int
 ) -> Problem:
     """Check the settings of a half-step whose fixed side has `fixed_rows` rows."""
-    if not isinstance(solver, str) or solver not in SOLVERS:
-        raise InputError(f"solver must be 'cg' or 'exact', not {solver!r}.")
     regularization = real_number("regularization", regularization, 0)
     if regularization == 0 and factors > fixed_rows:
         raise InputError(
             f"With regularization=0 the system is singular: {factors} factors are more than "
             f"{fixed_rows} rows can determine. Raise regularization."
         )
-    sizes = np.abs(matrix.data)
-    least, most = float(sizes.min(initial=1)), float(sizes.max(initial=1))
-    return Problem(factors, regularization, solver, least, most)
+    sizes, least = matrix.data, matrix.data.min(initial=1)
+    if least < 0:
+        sizes = np.abs(sizes)
+        least = sizes.min(initial=1)
+    return Problem(factors, regularization, steps, float(least), float(sizes.max(initial=1)))
+
+
+def _check_finite(name: str, matrix: sparse.csr_array) -> None:
+    if not np.isfinite(matrix.data).all():
+        entry = np.argmin(np.isfinite(matrix.data))
+        row = np.searchsorted(matrix.indptr, entry, side="right") - 1
+        raise InputError(
+            f"{name}[{row}, {matrix.indices[entry]}] is {matrix.data[entry]} as "
+            f"{matrix.dtype}. It must be finite."
+        )
 
 
 def _compress(matrix: Any, dtype: Any) -> sparse.csr_array:

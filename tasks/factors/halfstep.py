@@ -8,50 +8,52 @@ import numpy as np
 
 from shoal.cluster.errors import InputError
 from shoal.tasks._jit import frozen
-from shoal.tasks._jit.vectors import Lanes, lanes_of, register_bytes
+from shoal.tasks._jit.vectors import lanes_of, register_bytes
 from shoal.tasks.factors import kernel_cg, kernel_exact
+from shoal.tasks.factors.arrays import Rows, aligned, padded, padded_width
 
 #: A range of rows: the first, and one past the last.
 Block = tuple[int, int]
 
-_WARM_CG_STEPS = 3
 #: Beyond these condition numbers, float32 and then float64 have too few digits left.
 _FLOAT32_CONDITION, _FLOAT64_CONDITION = 1e6, 1e14
 
 
-class Rows(NamedTuple):
-    """A checked confidence matrix, in compressed rows without repeated cells."""
-
-    starts: np.ndarray
-    columns: np.ndarray
-    values: np.ndarray
-
-
 class Problem(NamedTuple):
-    """What all half-steps of one job have in common."""
+    """What stays the same whenever one side is solved for."""
 
     factors: int
     regularization: float
-    solver: str
+    #: Conjugate-gradient steps for each row, or None for a direct solve.
+    steps: int | None
     #: The extremes of any cell's confidence, counting the 1 of cells that are not stored.
     least_confidence: float
     most_confidence: float
 
 
-class Side(NamedTuple):
-    """The users' or the items' factors, padded with zeros, and ready to be held fixed."""
+class Fixed(NamedTuple):
+    """One side's factors, padded with zeros, and ready for the other side to be solved for."""
 
     factors: np.ndarray
-    gram: np.ndarray
-    #: `gram + regularization * I` and its inverse, in the precision that the solver must use.
+    #: `factors.T @ factors + regularization * I` and its inverse. All three arrays have the
+    #: precision that the solver must use, which may be more than `dtype`.
     base: np.ndarray
     inverse: np.ndarray
     dtype: np.dtype
+    #: If the other side has features, what turns them into its prior.
+    weights: np.ndarray | None = None
 
 
-def padded_width(factors: int) -> int:
-    """Return the length of a row as the kernels hold it."""
-    return -(-factors // 16) * 16
+class Solved(NamedTuple):
+    """The new factors of consecutive blocks, with their share of what the next half-step needs."""
+
+    blocks: list[np.ndarray]
+    gram: np.ndarray
+    #: Their cells' squared errors, plus `regularization` times their squares.
+    loss: float
+
+    def join(self, later: "Solved") -> "Solved":
+        return Solved(self.blocks + later.blocks, self.gram + later.gram, self.loss + later.loss)
 
 
 def cut_blocks(row_costs: np.ndarray) -> list[Block]:
@@ -60,152 +62,145 @@ def cut_blocks(row_costs: np.ndarray) -> list[Block]:
     if not len(ends):
         return [(0, 0)]
     # Blocks grow in number and in size together, so that overhead stays small at every scale.
-    count = math.ceil(math.sqrt(ends[-1] / 500_000))
+    count = math.ceil(math.sqrt(ends[-1] / 1_000_000))
     cuts = np.searchsorted(ends, ends[-1] * np.arange(1, count) / count) + 1
     return list(pairwise(np.unique([0, *cuts, len(ends)]).tolist()))
 
 
-def solving_costs(rows: Rows, problem: Problem) -> np.ndarray:
-    """Estimate the work of solving each row."""
+def solving_blocks(rows: Rows, problem: Problem) -> list[Block]:
+    """Cut rows into blocks that take about equally long to solve."""
     width, entries = padded_width(problem.factors), np.diff(rows.starts)
-    if problem.solver == "cg":
-        return (entries + width / 4) * 8 * width
-    return (entries + width) * (width / 2 + 8) * width
+    if problem.steps is None:
+        return cut_blocks((entries + width) * (width / 2 + 8) * width)
+    return cut_blocks((entries + width / 2) * 8 * width)
 
 
-def padded(factors: np.ndarray, dtype: Any) -> np.ndarray:
-    """Return a copy of `factors` as the kernels hold it."""
-    copy = _aligned(len(factors), padded_width(factors.shape[1]), dtype)
-    copy[:, : factors.shape[1]] = factors
-    return copy
+def block_gram(block: Block, *, factors: np.ndarray) -> Solved:
+    """Return what `solve_and_measure` would of a block's Gram matrix, and nothing else."""
+    return Solved([], _gram(factors[slice(*block)]), 0.0)
 
 
-def block_gram(block: Block, *, factors: np.ndarray) -> np.ndarray:
-    """Return the upper triangle of a block's Gram matrix, in float64."""
-    width = factors.shape[1]
-    upper = _aligned(width, width, np.float64)
-    panel = _aligned(kernel_exact.PANEL_ROWS, width, np.float64)
-    kernel_exact.add_gram(upper, frozen(factors[slice(*block)]), panel, _register(upper))
-    return upper
+def solve_block(block: Block, **inputs: Any) -> np.ndarray:
+    """Return a block's new factors. The inputs are those of `solve_and_measure`."""
+    return _solve(block, **inputs)[0][:, : inputs["problem"].factors]
 
 
-def solve_block(
-    block: Block,
-    *,
-    rows: Rows,
-    fixed: Side,
-    problem: Problem,
-    prior: np.ndarray | None = None,
-    start: Side | None = None,
-    converge: bool = False,
-) -> np.ndarray:
-    """Return a block's new factors, padded.
+def solve_and_measure(block: Block, **inputs: Any) -> Solved:
+    """Solve a block of `rows`, given the `fixed` side and the `problem`.
 
-    Conjugate gradients begin at `start`, and take a few steps unless told to `converge`.
+    The optional `prior` has a row for each of `rows`. If `fixed` has weights, these rows are
+    features. Conjugate gradients begin at the factors of `start`, or at zero.
     """
-    first, stop = block
-    width, precision = len(fixed.base), fixed.base.dtype
-    solved = _aligned(stop - first, width, precision)
-    pull = solved[:0]
-    if prior is not None:
-        pull = padded(prior[first:stop], precision)
-        pull *= problem.regularization
-    known = (rows.starts[first : stop + 1], rows.columns, rows.values, fixed.factors, fixed.base)
-    inputs = [frozen(array) for array in known]
-    if problem.solver == "exact":
-        height = max(width + 1, kernel_exact.PANEL_ROWS)
-        room = [_aligned(height, width, precision) for _ in range(3)]
-        kernel_exact.solve_rows(*inputs, pull, solved, *room, _register(solved))
-    else:
-        if start is not None:
-            solved[:] = start.factors[first:stop]
-        kernel_cg.improve_rows(
-            *inputs,
-            frozen(fixed.inverse),
-            pull,
-            solved,
-            _aligned(1, width, precision)[0],
-            10 * width if converge else _WARM_CG_STEPS,
-            float(np.finfo(precision).eps),
-            lanes_of(width),
-        )
-    with np.errstate(over="ignore"):
-        solved = solved.astype(fixed.dtype, copy=False)
-    if not np.isfinite(solved).all():
-        row = first + int(np.argmin(np.isfinite(solved).all(axis=1)))
-        raise InputError(
-            f"Row {row} has no finite solution. Raise regularization, or scale the input down."
-        )
-    return solved
+    solved, loss = _solve(block, **inputs)
+    return Solved([solved], _gram(solved), loss)
 
 
-def solve_block_with_gram(
-    block: Block, *, rows: Rows, fixed: Side, problem: Problem, start: Side | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return a block's new factors, and their share of the next half-step's Gram matrix."""
-    solved = solve_block(block, rows=rows, fixed=fixed, problem=problem, start=start)
-    return solved, block_gram((0, len(solved)), factors=solved)
-
-
-def block_loss(block: Block, *, rows: Rows, fixed: Side, solved: Side) -> float:
-    """Return what a block's stored entries add to the loss."""
-    first, stop = block
-    precision = fixed.factors.dtype
-    own = solved.factors[first:stop].astype(precision, copy=False)
-    inputs = (rows.starts[first : stop + 1], rows.columns, rows.values, fixed.factors, own)
-    return kernel_cg.stored_loss(*map(frozen, inputs), lanes_of(own.shape[1]))
-
-
-def join_side(results: list[tuple[np.ndarray, np.ndarray]], *, problem: Problem) -> Side:
-    """Join the results of `solve_block_with_gram`."""
-    blocks, grams = zip(*results, strict=True)
-    factors = _aligned(sum(map(len, blocks)), blocks[0].shape[1], blocks[0].dtype)
-    return fix_side(list(grams), factors=np.concatenate(blocks, out=factors), problem=problem)
-
-
-def fix_side(grams: list[np.ndarray], *, factors: np.ndarray, problem: Problem) -> Side:
-    """Prepare padded factors to be held fixed, given the results of `block_gram`."""
+def hold_fixed(factors: np.ndarray, gram: np.ndarray, problem: Problem) -> Fixed:
+    """Prepare padded factors, whose Gram matrix is known, for the other side's `problem`."""
     count, dtype = problem.factors, factors.dtype
-    if any(len(gram) != padded_width(count) for gram in grams):  # Kernels trust the width.
+    if gram.shape != (padded_width(count),) * 2:  # Kernels trust the width.
         raise InputError('The checkpoint holds another number of factors. Use stale="redo".')
-    upper = np.triu(np.asarray(sum(grams))[:count, :count])
-    gram = upper + np.triu(upper, 1).T
     if not np.isfinite(gram).all():
         raise InputError("The factors are too large to square. Scale the input down.")
-    base = gram + problem.regularization * np.eye(count)
+    base = gram[:count, :count] + problem.regularization * np.eye(count)
     spectrum = np.linalg.eigvalsh(base)
     if spectrum[0] * _FLOAT64_CONDITION <= spectrum[-1]:
         raise InputError(
             f"With regularization={problem.regularization:g} the system is singular: the fixed "
             f"side has fewer than {count} independent rows. Raise regularization."
         )
-    inverse = np.linalg.inv(base)
     # No row's matrix has an eigenvalue outside these bounds.
     lowest = max(spectrum[0] * problem.least_confidence, problem.regularization)
     highest = spectrum[-1] * problem.most_confidence
     in_range = lowest > 1e-15 and highest < 1e15  # Squares of these must fit in a float32.
     if dtype == np.float32 and (highest > lowest * _FLOAT32_CONDITION or not in_range):
         factors = padded(factors, np.float64)
-    square = [_square(matrix, factors.dtype) for matrix in (base, inverse)]
-    return Side(factors, gram, square[0], square[1], dtype)
+    inverse = np.linalg.inv(base)
+    return Fixed(factors, _square(base, factors.dtype), _square(inverse, factors.dtype), dtype)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _solve(
+    block: Block,
+    *,
+    rows: Rows,
+    fixed: Fixed,
+    problem: Problem,
+    prior: Any = None,
+    start: Fixed | None = None,
+) -> tuple[np.ndarray, float]:
+    first, stop = block
+    width, precision = len(fixed.base), fixed.base.dtype
+    solved = aligned(stop - first, width, precision)
+    pull = solved[:0]
+    if prior is not None:
+        means = prior[first:stop] if fixed.weights is None else prior[first:stop] @ fixed.weights
+        pull = padded(problem.regularization * means, precision)
+    starts = rows.starts[first : stop + 1]
+    inputs = [frozen(array) for array in (starts, rows.columns, rows.values, fixed.factors)]
+    if problem.steps is None:
+        room = [
+            aligned(max(width + 1, kernel_exact.PANEL_ROWS), width, precision) for _ in range(3)
+        ]
+        lanes = lanes_of(register_bytes() // precision.itemsize)
+        loss = kernel_exact.solve_rows(*inputs, frozen(fixed.base), pull, solved, *room, lanes)
+    else:
+        if start is not None:
+            solved[:] = start.factors[first:stop]
+            solved[np.diff(starts) == 0] = 0  # From zero, an empty row ends at exactly zero.
+        loss = _improve(inputs, fixed, pull, solved, problem.steps)
+    if len(pull):
+        loss += 2 * _inner(pull, solved)
+    solved = solved.astype(fixed.dtype, copy=False)
+    if not np.isfinite(solved).all():
+        row = first + int(np.argmin(np.isfinite(solved).all(axis=1)))
+        raise InputError(
+            f"Row {row} has no finite solution. Raise regularization, or scale the input down."
+        )
+    return solved, loss
+
+
+def _improve(
+    inputs: list[np.ndarray], fixed: Fixed, pull: np.ndarray, solved: np.ndarray, steps: int
+) -> float:
+    width, precision = solved.shape[1], solved.dtype
+    # BLAS does this product for the whole block faster than the kernel could row by row.
+    residuals = np.matmul(solved, -fixed.base, out=aligned(len(solved), width, precision))
+    pulled = 0.0
+    if len(pull):
+        residuals += pull
+        pulled = _inner(pull, solved)
+    longest = padded_width(int(np.diff(inputs[0]).max(initial=0)) + kernel_cg.AHEAD + 4)
+    loss = kernel_cg.improve_rows(
+        *inputs,
+        frozen(fixed.inverse),
+        np.arange(width, dtype=np.int64) * width,
+        residuals,
+        solved,
+        aligned(4, width, precision),
+        np.zeros(longest, np.int64),
+        aligned(3, longest, precision),
+        steps,
+        float(np.finfo(precision).eps),
+        (lanes_of(width), lanes_of(64 // precision.itemsize)),
+    )
+    return float(loss - pulled)
+
+
+def _inner(left: np.ndarray, right: np.ndarray) -> float:
+    return float((left * right).sum(dtype=np.float64))
+
+
+def _gram(factors: np.ndarray) -> np.ndarray:
+    wide = factors.astype(np.float64)  # Its small eigenvalues must survive the sum.
+    with np.errstate(over="ignore", invalid="ignore"):
+        return wide.T @ wide
 
 
 def _square(matrix: np.ndarray, dtype: Any) -> np.ndarray:
     """Pad a square matrix with the identity, so that the padding of a solution is zero."""
     count, width = len(matrix), padded_width(len(matrix))
-    square = _aligned(width, width, dtype)
+    square = aligned(width, width, dtype)
     np.fill_diagonal(square, 1)
     square[:count, :count] = matrix
     return square
-
-
-def _aligned(rows: int, width: int, dtype: Any) -> np.ndarray:
-    """Return zeros that start on a cache line, so that no vector straddles two."""
-    size = rows * width * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    offset = -memory.ctypes.data % 64
-    return memory[offset : offset + size].view(dtype).reshape(rows, width)
-
-
-def _register(array: np.ndarray) -> Lanes:
-    return lanes_of(register_bytes() // array.itemsize)

@@ -1,7 +1,7 @@
-"""Kernels that work in register tiles: Gram matrices, and exact solves by LDL' factorisation.
+"""Exact solves by LDL' factorisation, in register tiles.
 
-They are compiled once for all widths, which must be multiples of 16. Of a symmetric matrix, only
-the upper triangle is kept right.
+The kernels are compiled once for all widths, which must be multiples of 16. Of a symmetric matrix,
+only the upper triangle is kept right.
 """
 
 import numpy as np
@@ -26,19 +26,7 @@ _TILE_ROWS = 8
 _AHEAD = 12
 
 
-@kernel
-def add_gram(upper: np.ndarray, factors: np.ndarray, panel: np.ndarray, lanes: Lanes) -> None:
-    """Add `factors.T @ factors` to `upper`, in the precision of `upper` and `panel`."""
-    width = len(upper)
-    for first in range(0, len(factors), PANEL_ROWS):
-        count = min(PANEL_ROWS, len(factors) - first)
-        for row in range(count):
-            for column in range(width):
-                panel[row, column] = factors[first + row, column]
-        _add_products(upper, 0, width, panel, panel, count, lanes)
-
-
-@kernel
+@kernel(allocates=False)
 def solve_rows(
     starts: np.ndarray,
     columns: np.ndarray,
@@ -51,15 +39,18 @@ def solve_rows(
     weighted: np.ndarray,
     plain: np.ndarray,
     lanes: Lanes,
-) -> None:
-    """Solve for each row of `solved`, which starts as zeros.
+) -> float:
+    """Solve `A x = b` for each row `x` of `solved`, which starts as zeros.
 
     A row's matrix is `base` plus a term for each of its entries. `pull` is added to the right-hand
     sides, unless it has no rows. `upper`, `weighted` and `plain` are room to work in: the first has
     one row more than `base`, for the right-hand side, and the others hold a panel or all of `base`.
+
+    Returns the sum over rows of `x'Ax - 2 b'x + sum(c p)`.
     """
     width, step = len(base), lane_count(lanes)
     right_side, last_entry = width * width, len(columns) - 1
+    loss = 0.0
     for row in range(len(solved)):
         first, stop = starts[row], starts[row + 1]
         if first == stop and not len(pull):
@@ -77,6 +68,7 @@ def solve_rows(
                 source = columns[entry] * width
                 coming = columns[min(entry + _AHEAD, last_entry)] * width
                 surplus, target = abs(values[entry]) - 1.0, max(values[entry], 0.0)
+                loss += target
                 for at in range(0, width, step):
                     prefetch(fixed, coming + at)
                     y = load(fixed, source + at, lanes)
@@ -86,7 +78,7 @@ def solve_rows(
                     store(upper, right_side + at, scale_add(target, y, total))
             _add_products(upper, 0, width, weighted, plain, count, lanes)
 
-        _eliminate(upper, weighted, plain, lanes)
+        loss -= _eliminate(upper, weighted, plain, lanes)
         # Back substitution. The part of the row that is not solved yet is zero, and adds nothing.
         for pivot in range(width - 1, -1, -1):
             total_so_far = plain[0, pivot]
@@ -94,21 +86,23 @@ def solve_rows(
                 known = load(solved, row * width + at, lanes)
                 total_so_far += dot(load(weighted, pivot * width + at, lanes), known)
             solved[row, pivot] = total_so_far
+    return loss
 
 
-@kernel
+@kernel(allocates=False)
 def _eliminate(
     upper: np.ndarray, multipliers: np.ndarray, scaled_right: np.ndarray, lanes: Lanes
-) -> None:
-    """Reduce a system to `x = scaled_right[0] + strict_upper(multipliers) @ x`."""
+) -> float:
+    """Reduce a system to `x = scaled_right[0] + strict_upper(multipliers) @ x`. Return `b'x`."""
     width, step = upper.shape[1], lane_count(lanes)
-    right_side = width * width
+    right_side, explained = width * width, 0.0
     for top in range(0, width, _TILE_ROWS):
         _add_products(upper, top, top + _TILE_ROWS, multipliers, upper, top, lanes)
         for pivot in range(top, top + _TILE_ROWS):
             reciprocal = upper.dtype.type(1) / upper[pivot, pivot]
             right = upper[width, pivot]
             scaled_right[0, pivot] = right * reciprocal
+            explained += right * (right * reciprocal)
             for at in range(top & -step, width, step):
                 multiplier = scale(-reciprocal, load(upper, pivot * width + at, lanes))
                 store(multipliers, pivot * width + at, multiplier)
@@ -118,9 +112,10 @@ def _eliminate(
                     total = load(upper, below * width + at, lanes)
                     total = scale_add(element(upper, pivot * width + below), multiplier, total)
                     store(upper, below * width + at, total)
+    return explained
 
 
-@kernel
+@kernel(allocates=False)
 def _add_products(
     upper: np.ndarray,
     first: int,

@@ -1,4 +1,4 @@
-"""The best items for each user."""
+"""The job that finds the best items for each of many vectors."""
 
 from typing import Any, NamedTuple
 
@@ -6,97 +6,121 @@ import numpy as np
 
 from shoal import pipeline
 from shoal.pipeline import Job
-from shoal.tasks._jit import frozen, kernel
+from shoal.tasks._jit import frozen
+from shoal.tasks._jit.vectors import lanes_of, register_bytes
+from shoal.tasks.factors import kernel_top
+from shoal.tasks.factors.arrays import Rows, aligned
 
 #: Stands for an item's position where a user has too few items left.
 NO_ITEM = -1
-_SCORES_IN_A_BATCH = 1 << 22
+_BATCH_USERS = 512
+#: For fewer users than this, sorting the items takes longer than it saves.
+_USERS_TO_SORT_FOR = 64
 
 
-class Recommendations(NamedTuple):
-    """Items and their scores, best first: of shape (n,) for one user, and (users, n) for many.
+class Catalogue(NamedTuple):
+    """The items' factors, and those of the items that may be chosen."""
 
-    A model that was fitted on a matrix gives NumPy arrays, with items as column positions. One
-    that was fitted on a table gives xarray objects, with the table's ids. Where fewer than n items
-    are left, the score is NaN, and the item is -1 among positions and NaN among ids.
-    """
-
-    items: Any
-    scores: Any
+    factors: np.ndarray
+    candidates: np.ndarray
+    #: For each candidate, a length that neither its vector nor a later one's exceeds.
+    longest_left: np.ndarray
 
 
-class Seen(NamedTuple):
-    """Which items each user has an entry for, in compressed rows."""
-
-    starts: np.ndarray
-    columns: np.ndarray
-
-
-def batch_size(item_count: int) -> int:
-    """Return how many users are scored at a time."""
-    return int(np.clip(_SCORES_IN_A_BATCH // item_count, 16, 1024))
+def best(
+    rows: np.ndarray,
+    users: np.ndarray,
+    items: np.ndarray,
+    *,
+    n: int,
+    seen: Rows | None,
+    candidates: np.ndarray | None = None,
+    options: dict[str, Any],
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the result of `rank`, without a run if there is just one batch and no option."""
+    if len(rows) > _BATCH_USERS or (options and len(rows)):
+        return rank(rows, users, items, n=n, seen=seen, candidates=candidates).compute(**options)
+    return _rank_batch(rows, **_shared(rows, users, items, n, seen, candidates))
 
 
 def rank(
-    users: np.ndarray, user_factors: np.ndarray, item_factors: np.ndarray, seen: Seen | None, n: int
+    rows: np.ndarray,
+    users: np.ndarray,
+    items: np.ndarray,
+    *,
+    n: int,
+    seen: Rows | None,
+    candidates: np.ndarray | None = None,
 ) -> Job:
-    """Return the job that runs `rank_batch` for many users."""
+    """Return the job of the positions and scores of the best n items for these rows of `users`.
+
+    Ties go to the earlier item. Where too few are left, there is `NO_ITEM` and NaN.
+    """
     return pipeline.map_batches(
-        rank_batch,
-        users,
-        batch_size=batch_size(len(item_factors)),
-        shared={"user_factors": user_factors, "item_factors": item_factors, "seen": seen, "n": n},
-        name="factors_recommend",
+        _rank_batch,
+        rows,
+        batch_size=_BATCH_USERS,
+        shared=_shared(rows, users, items, n, seen, candidates),
+        name="factors_rank",
         releases_gil=True,
     )
 
 
-def rank_batch(
+def lengths_of(factors: np.ndarray) -> np.ndarray:
+    """Return each row's length, in float64."""
+    return np.sqrt(np.einsum("ij,ij->i", factors, factors, dtype=np.float64))
+
+
+def _shared(
+    rows: np.ndarray,
     users: np.ndarray,
-    *,
-    user_factors: np.ndarray,
-    item_factors: np.ndarray,
-    seen: Seen | None,
+    items: np.ndarray,
     n: int,
+    seen: Rows | None,
+    candidates: np.ndarray | None,
+) -> dict[str, Any]:
+    candidates = np.arange(len(items)) if candidates is None else candidates
+    longest_left = np.full(len(candidates), np.inf)
+    if len(rows) >= _USERS_TO_SORT_FOR:
+        # With the longest first, good scores come early, and the short cannot reach them.
+        lengths = np.nan_to_num(lengths_of(items)[candidates], nan=np.inf)
+        order = np.argsort(-lengths, kind="stable")
+        rounding = 1 + 4 * (items.shape[1] + 2) * float(np.finfo(items.dtype).eps)
+        candidates, longest_left = candidates[order], lengths[order] * rounding
+    catalogue = Catalogue(np.ascontiguousarray(items), candidates, longest_left)
+    unweighted = seen and seen._replace(values=seen.values[:0])  # Workers have no use for them.
+    return {"users": users, "catalogue": catalogue, "seen": unweighted, "n": n}
+
+
+def _rank_batch(
+    rows: np.ndarray, *, users: np.ndarray, catalogue: Catalogue, seen: Rows | None, n: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the positions and scores of each user's best n items. Ties go to the earlier item."""
-    scores = user_factors[users] @ item_factors.T
+    count, factors, dtype = len(rows), users.shape[1], catalogue.factors.dtype
+    lanes = 2 * register_bytes() // dtype.itemsize
+    tile_count = -(-count // lanes)
+    own = np.zeros((tile_count * lanes, factors), dtype)
+    own[:count] = users[rows]
+    tiles = aligned(tile_count * factors, lanes, dtype).reshape(tile_count, factors, lanes)
+    tiles[:] = own.reshape(tile_count, lanes, factors).transpose(0, 2, 1)
+    ranges, columns = np.zeros((count, 2), np.int64), np.zeros(0, np.int32)
     if seen is not None:
-        _hide(scores, frozen(users), frozen(seen.starts), frozen(seen.columns))
-    best_items = np.full((len(users), n), NO_ITEM, np.int64)
-    best_scores = np.full((len(users), n), -np.inf, scores.dtype)
-    _select(scores, best_items, best_scores)
+        ranges[:, 0], ranges[:, 1], columns = seen.starts[rows], seen.starts[rows + 1], seen.columns
+    best_items = np.full((count, n), NO_ITEM, np.int64)
+    best_scores = np.full((count, n), -np.inf, dtype)
+    kernel_top.keep_best(
+        tiles,
+        lengths_of(own),
+        ranges,
+        frozen(columns),
+        frozen(catalogue.factors),
+        frozen(catalogue.candidates, np.int64),
+        frozen(catalogue.longest_left),
+        best_items,
+        best_scores,
+        np.where(np.arange(len(own)) < count, -np.inf, np.inf).astype(dtype),
+        aligned(kernel_top.TILE_ITEMS, lanes, dtype),
+        lanes_of(lanes),
+    )
     order = np.lexsort((best_items, -best_scores))
     best_scores[best_items == NO_ITEM] = np.nan
     return np.take_along_axis(best_items, order, 1), np.take_along_axis(best_scores, order, 1)
-
-
-@kernel
-def _hide(scores: np.ndarray, users: np.ndarray, starts: np.ndarray, columns: np.ndarray) -> None:
-    for row in range(len(users)):
-        for entry in range(starts[users[row]], starts[users[row] + 1]):
-            scores[row, columns[entry]] = -np.inf
-
-
-@kernel
-def _select(scores: np.ndarray, best_items: np.ndarray, best_scores: np.ndarray) -> None:
-    """Keep each row's best items in a heap whose root is the worst of them."""
-    n = best_items.shape[1]
-    for row in range(len(scores)):
-        items, kept = best_items[row], best_scores[row]
-        worst = kept[0]
-        for item in range(scores.shape[1]):
-            score = scores[row, item]
-            if not score > worst:
-                continue
-            slot = 0
-            while 2 * slot + 1 < n:
-                child, other = 2 * slot + 1, min(2 * slot + 2, n - 1)
-                if (kept[other], -items[other]) < (kept[child], -items[child]):
-                    child = other
-                if kept[child] >= score:
-                    break
-                items[slot], kept[slot] = items[child], kept[child]
-                slot = child
-            items[slot], kept[slot] = item, score
-            worst = kept[0]

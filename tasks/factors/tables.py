@@ -1,8 +1,8 @@
-"""From a table of who used what, to a confidence matrix and the ids of its rows and columns."""
+"""From a table of who used what, to a matrix and the ids of its rows and columns."""
 
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,27 +10,40 @@ from scipy import sparse
 
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data.tables import find_column, read_table, to_numbers
-
-_PLAIN_INTEGER = r"(?:0|-?[1-9][0-9]{0,17})(?:\.0)?"
+from shoal.tasks.factors import checks
+from shoal.tasks.factors.ids import are_integers, checked_ids, from_text, integers_or_text
+from shoal.tasks.factors.settings import Settings
 
 
 @dataclass(frozen=True, eq=False)
 class Interactions:
-    """A confidence matrix, with the ids of its rows and columns.
+    """A matrix of ratings or counts, with the ids of its rows and columns.
 
     Attributes
     ----------
-    confidence : sparse matrix of shape (users, items)
+    values : sparse matrix of shape (users, items)
+        Each pair's value. `ALS` turns it into a confidence.
     users, items : pandas.Index
         Distinct ids: all integers, or all text. Each is named after the column it came from.
+    times : array, optional
+        Each pair's first time, in the order of `values.data`. Dates are seconds since 1970.
     value_column : optional
-        The name of the column that the confidences came from.
+        The name of the column that the values came from.
     """
 
-    confidence: Any
+    values: Any
     users: pd.Index
     items: pd.Index
+    times: np.ndarray | None = None
     value_column: Any = None
+
+
+class Confidences(NamedTuple):
+    """A checked matrix of confidences. The ids are None if it came as a bare matrix."""
+
+    matrix: sparse.csr_array
+    users: Any
+    items: Any
 
 
 def interactions(
@@ -39,10 +52,11 @@ def interactions(
     user: Any = None,
     item: Any = None,
     value: Any = None,
+    time: Any = None,
 ) -> Interactions:
-    """Turn a table with a row for each rating, play or purchase into a confidence matrix.
+    """Turn a table with a row for each rating, play or purchase into a matrix.
 
-    A pair's confidence is 1 plus the sum of its rows' values. Ids are put in ascending order.
+    A pair's value is the sum of its rows' values. Ids are put in ascending order.
 
     Parameters
     ----------
@@ -51,40 +65,55 @@ def interactions(
     user, item, value : column names, optional
         Those not named are the first of the remaining columns, in this order. If there is none
         left for `value`, or `user` and `item` are named without it, each row has the value 1.
+    time : column name, optional
+        Numbers or ISO 8601 dates, for `split`.
 
     Examples
     --------
     >>> plays = pd.DataFrame({"who": ["ann", "bo", "ann"], "song": [7, 7, 7], "n": [2, 1, 3]})
-    >>> interactions(plays).confidence.toarray()
-    array([[6.],
-           [2.]])
+    >>> interactions(plays).values.toarray()
+    array([[5.],
+           [1.]])
     """
+    named = [user, item, value, time]
     if isinstance(table, pd.DataFrame):
         frame, source = table, "The table"
     elif isinstance(table, str | os.PathLike):
-        frame, source = _read(table, [user, item, value]), str(table)
+        frame, source = _read(table, named), str(table)
     else:
         raise InputError(f"table must be a DataFrame or a path, not a {type(table).__name__}.")
-    user, item, value = _choose_columns(frame, [user, item, value], source)
+    user, item, value, time = _choose_columns(frame, named, source)
     if frame.empty:
         raise InputError(f"{source} has no rows.")
-    from_text = frame is not table and not source.lower().endswith((".parquet", ".pq"))
-    rows, users = _encode(frame[user], source, from_text)
-    columns, items = _encode(frame[item], source, from_text)
-    values = np.ones(len(frame)) if value is None else _values(frame[value], source)
-    confidence = sparse.csr_array((values, (rows, columns)), shape=(len(users), len(items)))
-    confidence.data += 1
-    return Interactions(confidence, users, items, value)
+    is_text = frame is not table and not source.lower().endswith((".parquet", ".pq"))
+    rows, users = _encode(frame[user], source, is_text)
+    columns, items = _encode(frame[item], source, is_text)
+    values = np.ones(len(frame)) if value is None else _numbers(frame[value], source, "value")
+    matrix = sparse.csr_array((values, (rows, columns)), shape=(len(users), len(items)))
+    times = None
+    if time is not None:
+        _, pairs = np.unique(rows.astype(np.int64) * len(items) + columns, return_inverse=True)
+        times = np.full(matrix.nnz, np.inf)
+        np.minimum.at(times, pairs, _times(frame[time], source))
+    return Interactions(matrix, users, items, times, value)
 
 
-def checked_ids(ids: Any, count: int, kind: str) -> pd.Index:
-    """Return the ids of `count` users or items as an index that can be looked up and saved."""
-    index = _integers_or_text(pd.Index(ids), f"The ids of {kind}")
-    if len(index) != count or not index.is_unique:
-        raise InputError(
-            f"There are {count} {kind}, but {len(index)} ids, of which {index.nunique()} differ."
-        )
-    return index
+def as_interactions(X: Any) -> Interactions | None:
+    """Return what a table in any form stands for, and None for a bare matrix."""
+    if isinstance(X, pd.DataFrame | str | os.PathLike):
+        return interactions(X)
+    return X if isinstance(X, Interactions) else None
+
+
+def confidences(X: Any, settings: Settings) -> Confidences:
+    """Check a matrix or a table, and weight its values as the settings say."""
+    table = as_interactions(X)
+    values = checks.sparse_matrix("X", X if table is None else table.values, settings.dtype)
+    matrix = checks.weighted(values, settings, from_table=table is not None)
+    if table is None:
+        return Confidences(matrix, None, None)
+    users = checked_ids(table.users, matrix.shape[0], "users")
+    return Confidences(matrix, users, checked_ids(table.items, matrix.shape[1], "items"))
 
 
 def _read(path: str | os.PathLike[str], named: list[Any]) -> pd.DataFrame:
@@ -112,10 +141,10 @@ def _choose_columns(frame: pd.DataFrame, named: list[Any], source: str) -> list[
     chosen = [None if name is None else find_column(frame, name, source) for name in named]
     taken = [name for name in chosen if name is not None]
     if len(set(taken)) < len(taken):
-        raise InputError(f"user, item and value must be different columns, not {taken}.")
+        raise InputError(f"user, item, value and time must be different columns, not {taken}.")
     both_named = chosen[0] is not None and chosen[1] is not None
     spare = iter([] if both_named else [name for name in frame.columns if name not in taken])
-    chosen = [next(spare, None) if name is None else name for name in chosen]
+    chosen[:3] = [next(spare, None) if name is None else name for name in chosen[:3]]
     if chosen[0] is None or chosen[1] is None:
         raise InputError(
             f"{source} needs a column of users and one of items, but has {list(frame.columns)}."
@@ -123,7 +152,7 @@ def _choose_columns(frame: pd.DataFrame, named: list[Any], source: str) -> list[
     return chosen
 
 
-def _encode(column: pd.Series, source: str, from_text: bool) -> tuple[np.ndarray, pd.Index]:
+def _encode(column: pd.Series, source: str, is_text: bool) -> tuple[np.ndarray, pd.Index]:
     """Return each row's position among the column's distinct ids, and those ids."""
     where = f"{source}, column {column.name!r}"
     try:
@@ -132,34 +161,34 @@ def _encode(column: pd.Series, source: str, from_text: bool) -> tuple[np.ndarray
         raise InputError(f"{where}: ids must be all integers or all text.") from None
     if codes.min() < 0:
         raise InputError(f"{where}, row {np.argmin(codes) + 1}: the id is missing.")
-    ids = _integers_or_text(distinct, f"{where}: ids")
-    if from_text and ids.dtype.kind not in "iu" and ids.str.fullmatch(_PLAIN_INTEGER).all():
-        ids = ids.str.removesuffix(".0").astype(np.int64)  # But 007 stays text.
+    ids = integers_or_text(distinct, f"{where}: ids")
+    if is_text and not are_integers(ids):
+        ids = from_text(ids)
     positions, ascending = ids.factorize(sort=True)
     return positions.astype(np.int32)[codes], ascending.rename(column.name)
 
 
-def _integers_or_text(ids: pd.Index, subject: str) -> pd.Index:
-    plain = pd.Index(ids.tolist(), name=ids.name, tupleize_cols=False)
-    # A missing cell, since dropped, turns a column of integers into floats.
-    if plain.dtype.kind == "f" and np.all((abs(plain) < 2**53) & (plain == plain.round())):
-        return plain.astype(np.int64)
-    if plain.dtype.kind in "iu" or (plain.inferred_type == "string" and not plain.hasnans):
-        return plain
-    raise InputError(
-        f"{subject} must be all integers or all text, not {plain.inferred_type} values. "
-        "Choose another column, or convert it with .astype(str)."
-    )
-
-
-def _values(column: pd.Series, source: str) -> np.ndarray:
-    values = to_numbers(column, source)
-    wrong = ~np.isfinite(values) | (values < 0)
-    if wrong.any():
-        row = int(np.argmax(wrong))
-        shown = "missing" if np.isnan(values[row]) else f"{values[row]:g}"
+def _numbers(column: pd.Series, source: str, role: str) -> np.ndarray:
+    numbers = to_numbers(column, source)
+    if not np.isfinite(numbers).all():
+        row = int(np.argmin(np.isfinite(numbers)))
+        shown = "missing" if np.isnan(numbers[row]) else f"{numbers[row]:g}"
         raise InputError(
-            f"{source}, column {column.name!r}, row {row + 1}: the value is {shown}. "
-            "It must be a finite number of at least 0."
+            f"{source}, column {column.name!r}, row {row + 1}: the {role} is {shown}. "
+            "It must be a finite number."
         )
-    return values
+    return numbers
+
+
+def _times(column: pd.Series, source: str) -> np.ndarray:
+    first = pd.to_numeric(column.iloc[:1].astype(str).str.replace(",", "."), errors="coerce")
+    if first.notna().all():
+        return _numbers(column, source, "time")
+    dates = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
+    if dates.isna().any():
+        row = int(np.argmax(dates.isna()))
+        raise InputError(
+            f"{source}, column {column.name!r}, row {row + 1}: {column.iloc[row]!r} is not a time. "
+            "Use numbers throughout, or dates such as 2024-01-31 12:00."
+        )
+    return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()

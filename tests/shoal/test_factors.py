@@ -1,9 +1,10 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from shoal.tasks.factors import ALS
+from shoal.tasks.factors import ALS, demo, interactions, split
 
 RATINGS = "stars,film,viewer\n5,up,ann\n3,heat,ann\n4,up,007\n1,up,007\n2,jaws,bo\n"
 COLUMNS = ["--user", "viewer", "--item", "film", "--value", "stars"]
@@ -24,7 +25,8 @@ def test_fit_writes_the_model_that_python_would(cli, ratings, tmp_path):
     assert "Users are from column 'viewer'" in result.stderr
     expected = ALS(2, regularization=0.5, iterations=4, random_state=3)
     expected.fit([[0, 0, 6], [4, 0, 6], [0, 3, 0]])
-    summary = {"users": 3, "items": 3, "interactions": 4, "loss": expected.loss_, "model": str(out)}
+    summary = {"users": 3, "items": 3, "interactions": 4, "iterations": 4}
+    summary |= {"loss": expected.loss_, "model": str(out)}
     assert json.loads(result.stdout) == summary
     model = ALS.load(out)
     np.testing.assert_array_equal(model.user_factors_, expected.user_factors_)
@@ -39,6 +41,10 @@ def test_fit_writes_the_model_that_python_would(cli, ratings, tmp_path):
         (["ratings.csv"], "'ann' is not a number"),
         (["ratings.csv", *COLUMNS, "--factors", 0], "factors must be"),
         (["ratings.csv", *COLUMNS, "--regularization", 0], "singular"),
+        (["ratings.csv", *COLUMNS, "--holdout", 0.01], "too few"),
+        (["ratings.csv", *COLUMNS, "--time", "when"], "no column 'when'"),
+        (["ratings.csv", *COLUMNS, "--warm-start", "absent.npz"], "absent.npz"),
+        (["ratings.csv", *COLUMNS, "--warm-start", "model"], "not a model"),
         (["ratings.csv", *COLUMNS, "--out", "absent/model"], "absent"),
         (["ratings.csv", *COLUMNS, "--out", "ratings.csv"], "would overwrite"),
     ],
@@ -52,6 +58,95 @@ def test_bad_input_is_one_line_and_spares_older_files(cli, ratings, monkeypatch,
     [line] = result.stderr.splitlines()
     assert cause in line
     assert (older.read_text(), ratings.read_text()) == ("older", RATINGS)
+
+
+@pytest.fixture
+def plays(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    users, items = demo.generate(users=200, items=80, plays=4000, genres=4).confidence.nonzero()
+    when = np.random.default_rng(0).permutation(len(users))
+    table = pd.DataFrame({"user": users + 100, "item": [f"i{n}" for n in items], "n": 3, "t": when})
+    table.to_csv("plays.csv", index=False)
+    return table
+
+
+@pytest.fixture
+def fit(cli, plays):
+    def fit(*arguments, status=0, ratings="plays.csv"):
+        result = cli("factors", "fit", ratings, "--out", "model", "--json", *arguments)
+        assert result.exit_code == status, result.stderr
+        return json.loads(result.stdout), result.stderr
+
+    return fit
+
+
+@pytest.mark.parametrize(("flags", "by"), [([], "random"), (["--time", "t"], "time")])
+def test_a_holdout_is_measured_and_the_model_sees_every_pair(fit, plays, flags, by):
+    summary, _ = fit("--factors", 4, "--confidence", "log", "--alpha", 2, "--holdout", 0.3, *flags)
+    train, test = split(interactions(plays, time="t"), 0.3, by=by)
+    model = ALS(4, confidence="log", alpha=2)
+    expected = model.fit(train).evaluate(test)
+    assert summary["ndcg"] == expected["ndcg"] > 1.5 * summary["popularity_ndcg"] > 0
+    assert ALS.load("model").item_factors_.identical(model.fit(plays).item_factors_)
+
+
+def test_a_nightly_refit(fit, plays):
+    nightly = ["--warm-start", "model", "--checkpoint", "saved", "--min-ndcg", 0.2]
+    assert "starts from scratch" in fit(*nightly, "--factors", 4, "--regularization", 5)[1]
+    first = ALS.load("model")
+
+    plays[50:].to_parquet("tonight.parquet")
+    fit(*nightly, "--iterations", 4, ratings="tonight.parquet")
+    expected = ALS(4, regularization=5, iterations=4).fit(plays[50:], warm_start=first)
+    assert ALS.load("model").user_factors_.identical(expected.user_factors_)
+
+    plays.assign(item=np.random.default_rng(0).permutation(plays.item)).to_csv("muddled.csv")
+    summary, said = fit(*nightly, ratings="muddled.csv", status=1)
+    assert summary["ndcg"] < 0.2 and summary["model"] is None and "left as it was" in said
+    assert ALS.load("model").user_factors_.identical(expected.user_factors_)
+    fit(*nightly)
+
+
+@pytest.mark.parametrize("out", ["top.csv", "top.parquet"])
+def test_recommend_writes_what_python_would(cli, plays, out):
+    model = ALS(4, iterations=3).fit(plays)
+    model.save("model")
+    result = cli("factors", "recommend", "model", "--out", out, "-n", 3, "--json")
+    count = plays.user.nunique()
+    assert json.loads(result.stdout) == {"users": count, "recommendations": 3 * count, "table": out}
+    table = pd.read_csv(out) if out.endswith("csv") else pd.read_parquet(out)
+    items, scores = model.recommend(n=3)
+    assert table.set_index(["user", "rank"]).item.to_dict() == items.to_series().to_dict()
+    np.testing.assert_allclose(table.score, scores.values.ravel(), rtol=1e-6)
+
+
+def test_recommend_for_some_users_with_a_block_list(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ALS(2).fit(pd.DataFrame({"u": [1, 2, 3, 3], "i": ["=a", "b, c", "d", "e"]})).save("model")
+    (tmp_path / "users").write_bytes(b"\xef\xbb\xbf2\r\n\r\n3.0\r\n")
+    (tmp_path / "blocked").write_text('"b, c"\nunheard of\ne\n')
+    lists = ["--user", 3, "--users", "users", "--exclude", "blocked"]
+    result = cli("factors", "recommend", "model", "--out", "top.csv", "-n", 10**12, *lists)
+    assert "has 2 of the 3 items to exclude" in result.stderr
+    table = pd.read_csv("top.csv")
+    assert sorted(zip(table.user, table.item, strict=True)) == [(2, "'=a"), (2, "d"), (3, "'=a")]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--user", 7], "no user 7"),
+        (["--user", "ann"], "'ann' is not an id"),
+        (["--exclude", "absent"], "absent"),
+        (["--out", "model"], "would overwrite"),
+    ],
+)
+def test_a_bad_recommend_writes_nothing(cli, tmp_path, monkeypatch, arguments, cause):
+    monkeypatch.chdir(tmp_path)
+    ALS(2).fit(np.eye(3)).save("model")
+    result = cli("factors", "recommend", "model", "--out", "top.csv", *arguments)
+    assert (result.exit_code, cause in result.stderr) == (2, True)
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
 
 
 def test_movielens_on_a_local_cluster(cli, data, tmp_path):

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from shoal.tasks import factors
-from shoal.tasks.factors.graph import alternate
+from shoal.tasks.factors import ranking, training
+from shoal.tasks.factors.arrays import Rows
+from shoal.tasks.factors.settings import Settings
 from tests.contract.case import Case
 from tests.tasks.factors import oracle
 
@@ -13,9 +15,9 @@ def half_step_inputs(solver):
     rng = np.random.default_rng(0)
     return {
         "fixed": rng.normal(size=(400, 20)).astype(np.float32),
-        "confidence": oracle.random_confidence(800, 400, density=0.4),
+        "confidence": oracle.random_confidence(1000, 400, density=0.7),
         "regularization": 2.0,
-        "prior": rng.normal(size=(800, 20)),
+        "prior": rng.normal(size=(1000, 20)),
         "solver": solver,
     }
 
@@ -27,26 +29,47 @@ def check_half_step(result, *, fixed, confidence, regularization, prior, solver)
 def bad_half_steps():
     return [
         ({"fixed": np.ones((7, 20))}, "fixed needs 400 rows"),
-        ({"prior": np.full((800, 20), np.nan)}, r"prior\[0, 0\] is nan"),
+        ({"prior": np.full((1000, 20), np.nan)}, r"prior\[0, 0\] is nan"),
         ({"regularization": -1}, "regularization"),
     ]
 
 
 def fit_inputs():
+    rng = np.random.default_rng(0)
     return {
-        "matrix": oracle.random_confidence(800, 400, density=0.4).astype(np.float32),
-        "item_factors": np.random.default_rng(0).normal(size=(400, 20)).astype(np.float32),
-        "regularization": 2.0,
-        "iterations": 2,
+        "matrix": oracle.random_confidence(1000, 400, density=0.7).astype(np.float32),
+        "items": rng.normal(size=(400, 20)).astype(np.float32),
         "solver": "cg",
     }
 
 
-def check_fit(result, *, matrix, item_factors, regularization, iterations, solver):
-    found = oracle.loss(matrix, result.user_factors, result.item_factors, regularization)
-    exact = oracle.alternate(matrix, item_factors, regularization, iterations)
-    assert result.loss == pytest.approx(found, rel=1e-5)
-    assert found == pytest.approx(oracle.loss(matrix, *exact, regularization), rel=1e-3)
+def build_fit(*, matrix, items, solver):
+    estimator = factors.ALS(20, regularization=2, iterations=2, solver=solver)
+    start = training.State(0, (None, items))
+    return training.alternate(matrix, start, Settings.checked(estimator.get_params()))
+
+
+def check_fit(result, *, matrix, items, solver):
+    found, exact = oracle.loss(matrix, *result.factors, 2), oracle.alternate(matrix, items, 2, 2)
+    assert result.losses[-1] == pytest.approx(found, rel=1e-5)
+    assert found == pytest.approx(oracle.loss(matrix, *exact, 2), rel=1e-3)
+
+
+def ranking_inputs():
+    rng = np.random.default_rng(0)
+    return {
+        "users": rng.normal(size=(4200, 5)),
+        "items": rng.normal(size=(60, 5)),
+        "seen": oracle.random_confidence(4200, 60),
+    }
+
+
+def build_ranking(*, users, items, seen):
+    return ranking.rank(np.arange(len(users)), users, items, n=5, seen=Rows.of(seen))
+
+
+def check_ranking(result, *, users, items, seen):
+    np.testing.assert_array_equal(result[0], oracle.best_items(users, items, seen, 5))
 
 
 CASES = [
@@ -60,13 +83,14 @@ CASES = [
         )
         for solver in ("exact", "cg")
     ),
-    # The job that `ALS.fit` computes.
+    # The jobs that `ALS.recommend` and `ALS.fit` compute.
+    Case("factors.ALS.recommend", ranking_inputs, build_ranking, check_ranking, list),
     Case(
         "factors.ALS.fit",
         fit_inputs,
-        alternate,
+        build_fit,
         check_fit,
         lambda: [({"solver": "lu"}, "solver")],
-        essence=lambda fitted: fitted._asdict(),
+        essence=lambda fitted: [*fitted.factors, list(fitted.losses)],
     ),
 ]

@@ -1,6 +1,7 @@
 """The textbook formulas on dense float64 arrays, and inputs to try them on."""
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 
@@ -8,6 +9,12 @@ def random_confidence(rows, columns, density=0.2, seed=0):
     rng = np.random.default_rng(seed)
     stored = rng.random((rows, columns)) < density
     return sparse.csr_array(stored * (1.0 + rng.geometric(0.3, stored.shape)))
+
+
+CONFIDENCE = random_confidence(40, 25)
+PLAYS = pd.DataFrame(
+    {"who": ["bo", "ann", "ann", "007", "Zoë"], "song": [-1, -1, 20, 30, 20], "n": [1, 2, 3, 4, 5]}
+)
 
 
 def weights_and_preferences(confidence):
@@ -43,6 +50,16 @@ def loss(confidence, users, items, regularization):
     weights, liked = weights_and_preferences(confidence)
     penalty = regularization * (np.sum(users**2) + np.sum(items**2))
     return np.sum(weights * (liked - users @ items.T) ** 2) + penalty
+
+
+def best_items(users, items, seen, n, allowed=None):
+    """Return each user's best unseen items by a stable sort, padded with -1."""
+    allowed = range(len(items)) if allowed is None else sorted(allowed)
+    lists = []
+    for scores, own in zip(users @ items.T, sparse.lil_array(seen).rows, strict=True):
+        best = sorted((i for i in allowed if i not in own), key=lambda item: -scores[item])[:n]
+        lists.append(best + [-1] * (n - len(best)))
+    return np.array(lists)
 
 
 def assert_close(found, expected, tolerance):

@@ -1,40 +1,17 @@
-import json
 import pickle
 
 import numpy as np
-import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import shoal
-from shoal.tasks.factors import ALS, Interactions, demo, ranking
+from shoal.tasks.factors import ALS, Interactions, demo
 from tests.tasks.factors import oracle
+from tests.tasks.factors.oracle import CONFIDENCE, PLAYS
 
 both_solvers = pytest.mark.parametrize("solver", ["exact", "cg"])
-CONFIDENCE = oracle.random_confidence(40, 25)
-PLAYS = pd.DataFrame(
-    {"who": ["bo", "ann", "ann", "007", "Zoë"], "song": [-1, -1, 20, 30, 20], "n": [1, 2, 3, 4, 5]}
-)
-
-
-@pytest.fixture(autouse=True, scope="module")
-def in_this_process():
-    with shoal.connect("sync"):
-        yield
-
-
-@pytest.fixture(scope="module")
-def model(in_this_process):
-    return ALS(4, iterations=3).fit(CONFIDENCE)
-
-
-@pytest.fixture(scope="module")
-def labelled(in_this_process):
-    return ALS(2, iterations=3).fit(PLAYS)
 
 
 def test_an_exact_fit_is_the_textbook_iteration():
@@ -53,7 +30,8 @@ def test_the_loss_is_the_objective_and_falls(solver):
     for model in models:
         expected = oracle.loss(confidence, model.user_factors_, model.item_factors_, 1.0)
         assert model.loss_ == pytest.approx(expected, rel=1e-5)
-    assert np.all(np.diff([model.loss_ for model in models]) < 0)
+    assert models[-1].losses_[[0, 1, 2, 7]].tolist() == [model.loss_ for model in models]
+    assert np.all(np.diff(models[-1].losses_) < 0)
 
 
 def test_conjugate_gradients_end_where_the_exact_solver_does():
@@ -89,12 +67,6 @@ def test_a_long_chain_of_half_steps():
     assert np.isfinite(ALS(2, iterations=300).fit(np.eye(3) * 4).loss_)
 
 
-def test_a_kept_checkpoint_of_another_width_is_refused(tmp_path):
-    ALS(4, iterations=1).fit(CONFIDENCE, checkpoint=tmp_path)
-    with pytest.raises(shoal.InputError, match="another number of factors"):
-        ALS(20, iterations=1).fit(CONFIDENCE, checkpoint=tmp_path, stale="keep")
-
-
 def test_a_matrix_gives_plain_arrays(model):
     for factors, count in [(model.user_factors_, 40), (model.item_factors_, 25)]:
         assert type(factors) is np.ndarray
@@ -128,6 +100,12 @@ def test_it_is_a_scikit_learn_estimator(model):
         ({"iterations": 0}, CONFIDENCE, "iterations"),
         ({"regularization": np.nan}, CONFIDENCE, "regularization"),
         ({"regularization": 0}, CONFIDENCE, "singular"),
+        ({"cg_steps": 0}, CONFIDENCE, "cg_steps"),
+        ({"tolerance": -1}, CONFIDENCE, "tolerance"),
+        ({"confidence": "sqrt"}, CONFIDENCE, "'linear' or 'log'"),
+        ({"alpha": 0}, CONFIDENCE, "alpha"),
+        ({"alpha": 1e38}, CONFIDENCE, "confidence.* is inf"),
+        ({"item_regularization": 0}, CONFIDENCE, "singular"),
         ({"dtype": "float16"}, CONFIDENCE, "dtype"),
         ({"random_state": "x"}, CONFIDENCE, "random_state"),
         ({}, sparse.csr_array((0, 4)), "needs a user and an item"),
@@ -141,114 +119,93 @@ def test_a_bad_fit_is_refused(settings, X, message):
         ALS(**settings).fit(X)
 
 
-@given(items=st.integers(1, 40), n=st.integers(1, 45), seed=st.integers(0, 999))
-def test_ranking_is_a_stable_sort_of_the_unseen_items(items, n, seed):
-    rng = np.random.default_rng(seed)
-    left, right = (rng.integers(-2, 3, (count, 2)).astype(np.float32) for count in (5, items))
-    stored = oracle.random_confidence(5, items, 0.3, seed)
-    seen = ranking.Seen(stored.indptr.astype(np.int64), stored.indices.astype(np.uint32))
-    users = np.array([4, 0, 4, 2])
-    found = ranking.rank_batch(users, user_factors=left, item_factors=right, seen=seen, n=n)
-    for user, best, best_scores in zip(users, *found, strict=True):
-        scores, unseen = right @ left[user], np.flatnonzero(stored.toarray()[user] == 0)
-        expected = sorted(unseen, key=lambda item: -scores[item])[:n]
-        padding = n - len(expected)
-        assert best.tolist() == expected + [-1] * padding
-        np.testing.assert_array_equal(best_scores, [*scores[expected], *[np.nan] * padding])
-
-
-def test_ten_asked_for_and_nine_left():
-    confidence = np.eye(12) * 3
-    confidence[0, :3] = 3
-    model = ALS(4).fit(confidence)
-    items, scores = model.recommend(0)
-    assert sorted(items[:9]) == list(range(3, 12))
-    assert items[9] == -1
-    assert np.isnan(scores).tolist() == [False] * 9 + [True]
-    assert sorted(model.recommend(0, 3, filter_seen=False).items) == [0, 1, 2]
-
-
-def test_one_user_many_all_and_none(model):
-    everyone = model.recommend(n=3)
-    assert everyone.items.shape == everyone.scores.shape == (40, 3)
-    np.testing.assert_array_equal(model.recommend(np.int32(7), 3).items, everyone.items[7])
-    np.testing.assert_array_equal(model.recommend(range(2, 5), 3).items, everyone.items[2:5])
-    np.testing.assert_array_equal(model.recommend([1] * 2500, 3).items, everyone.items[[1] * 2500])
-    assert model.recommend([], 3).items.shape == (0, 3)
-
-
-def test_recommendations_come_under_the_tables_ids(labelled):
-    items, scores = labelled.recommend(["ann", "007"], n=3)
-    assert items.dims == scores.dims == ("user", "rank")
-    assert items.sel(user="ann").dropna("rank").values.tolist() == [30]
-    assert set(items.sel(user="007").values[:2]) == {-1, 20}
-    assert items.isnull().equals(scores.isnull())
-    expected = labelled.user_factors_.sel(user="ann") @ labelled.item_factors_.sel(item=30)
-    assert float(scores.sel(user="ann", rank=1)) == pytest.approx(float(expected), abs=1e-6)
-    assert labelled.recommend("ann", n=1).items.values.tolist() == [30]
-
-
-@pytest.mark.parametrize("users", [40, -1, [0, 40], 0.5, "3", [True, False], [[0]], [None]])
-def test_unknown_users_are_refused(model, users):
-    with pytest.raises(shoal.InputError, match="user"):
-        model.recommend(users)
-
-
 def test_replaced_factors_must_keep_their_shape():
     model = ALS(2, iterations=1).fit(CONFIDENCE)
     model.item_factors_ = model.item_factors_[:3]
-    with pytest.raises(shoal.InputError, match="the fit had 40 and 25"):
+    with pytest.raises(shoal.InputError, match=r"the model.s is \(25, 2\)"):
         model.recommend(0)
 
 
-@pytest.mark.parametrize("name", ["model", "labelled"])
-def test_a_saved_model_is_the_same_model(name, request, tmp_path):
-    saved = request.getfixturevalue(name)
-    saved.save(tmp_path / "model")
-    loaded = ALS.load(tmp_path / "model")
-    assert (loaded.get_params(), loaded.loss_) == (saved.get_params(), saved.loss_)
-    pairs = [(m.user_factors_, m.item_factors_, *m.recommend()) for m in (loaded, saved)]
-    for found, expected in zip(*pairs, strict=True):
-        assert type(found) is type(expected)
-        if name == "labelled":
-            assert found.identical(expected)
-        else:
-            np.testing.assert_array_equal(found, expected)
-
-
 @pytest.mark.parametrize(
-    ("header", "arrays", "message"),
+    ("settings", "formula"),
     [
-        ({"version": 2}, {}, "version 2.*Upgrade"),
-        ({"format": "other"}, {}, "not a model"),
-        ({"users": ["ann"]}, {}, "4 users, but 1 ids"),
-        ({"settings": {"colour": 1}}, {}, "unknown setting 'colour'"),
-        ({}, {"seen_columns": np.full(5, 3, np.uint32)}, "seen items"),
-        ({}, {"seen_starts": np.array([0, 9, 2, 4, 5])}, "seen items"),
-        ({}, {"item_factors": np.ones((3, 7), np.float32)}, "one width"),
-        ({}, {"user_factors": np.array([{}], object)}, "damaged"),
+        ({"alpha": 3}, lambda size: 3 * size),
+        ({"confidence": "linear", "alpha": 3}, lambda size: 1 + 3 * size),
+        (
+            {"confidence": "log", "alpha": 2, "epsilon": 4},
+            lambda size: 1 + 2 * np.log(1 + size / 4),
+        ),
     ],
 )
-def test_an_altered_model_file_is_refused(labelled, tmp_path, header, arrays, message):
-    path = tmp_path / "model.npz"
-    labelled.save(path)
-    with np.load(path) as archive:
-        parts = dict(archive) | arrays
-    text = json.dumps(json.loads(parts["header"].tobytes()) | header)
-    np.savez(path, **parts | {"header": np.frombuffer(text.encode(), np.uint8)})
-    with pytest.raises(shoal.InputError, match=message):
-        ALS.load(path)
+def test_values_become_confidences_and_keep_their_sign(settings, formula):
+    values = CONFIDENCE.copy()
+    values.data[::5] *= -1
+    values.data[1] = 0
+    confidence, before = values.copy(), values.data.copy()
+    confidence.data = np.where(values.data < 0, -1, 1) * formula(abs(values.data))
+    model = ALS(3, iterations=2, solver="exact", dtype="float64", **settings).fit(values)
+    start = np.random.default_rng(0).random((25, 3)) / 100
+    oracle.assert_close(model.item_factors_, oracle.alternate(confidence, start, 1, 2)[1], 1e-9)
+    np.testing.assert_array_equal(values.data, before)
 
 
-def test_other_files_are_not_models(model, tmp_path):
-    path = tmp_path / "model"
-    with pytest.raises(shoal.InputError, match="No such file"):
-        ALS.load(path)
-    model.save(path)
-    for content in (path.read_bytes()[:-40], b"", pickle.dumps(model)):
-        path.write_bytes(content)
-        with pytest.raises(shoal.InputError, match="not a model"):
-            ALS.load(path)
+def test_a_dislike_pushes_a_score_down():
+    plays = PLAYS.assign(who=["a", "a", "b", "b", "c"], song=[1, 2, 1, 2, 1], n=5)
+    dislike = plays.copy()
+    dislike.loc[5] = ["c", 2, -50]
+    scores = [
+        ALS(1).fit(table).recommend("c", 1, among=[2], filter_seen=False).scores.item()
+        for table in (plays, dislike)
+    ]
+    assert scores[1] < scores[0] / 2
+
+
+def test_it_stops_at_the_first_small_gain():
+    whole = ALS(4, iterations=40).fit(CONFIDENCE).losses_
+    count = 2 + np.argmax(-np.diff(whole) <= 0.01 * whole[:-1])
+    early = ALS(4, iterations=40, tolerance=0.01).fit(CONFIDENCE)
+    assert 2 < count < 40
+    assert early.losses_.tolist() == whole[:count].tolist()
+    assert len(ALS(4, iterations=2, tolerance=1e-9).fit(CONFIDENCE).losses_) == 2
+
+
+def test_a_warm_start_goes_on_where_the_other_ended(model):
+    warm = ALS(4, iterations=2, random_state=9).fit(CONFIDENCE, warm_start=model)
+    cold = ALS(4, iterations=5).fit(CONFIDENCE)
+    np.testing.assert_array_equal(warm.item_factors_, cold.item_factors_)
+
+
+@pytest.mark.parametrize("spell", [int, str])
+def test_a_warm_start_is_matched_by_id(spell):
+    def fit(users, items, **arguments):
+        table = Interactions(CONFIDENCE[users][:, items], users, [spell(n) for n in items])
+        return ALS(4, iterations=1, solver="exact", confidence="given").fit(table, **arguments)
+
+    earlier = ALS(4).fit(Interactions(CONFIDENCE[:30, :24], range(30), range(24)))
+    users, items = np.arange(39, 4, -1), np.arange(24, -1, -1)
+    start = np.random.default_rng(0).random((25, 4)) / 100
+    start[1:] = earlier.item_factors_[::-1]
+    expected = oracle.half_step(start, CONFIDENCE[users][:, items], 1)
+    oracle.assert_close(fit(users, items, warm_start=earlier).user_factors_, expected, 1e-4)
+
+
+def test_a_warm_start_that_cannot_help_is_refused(model, labelled):
+    for settings, X, earlier, message in [
+        (5, CONFIDENCE, model, "has 4 factors, and this fit 5"),
+        (4, PLAYS, model, "both be on tables"),
+        (2, PLAYS.assign(song=PLAYS.song + 1000), labelled, "none of these items"),
+        (2, PLAYS, True, "must be a fitted ALS"),
+    ]:
+        with pytest.raises(shoal.InputError, match=message):
+            ALS(settings).fit(X, warm_start=earlier)
+
+
+def test_the_model_keeps_its_own_copy_of_what_was_seen():
+    confidence = CONFIDENCE.astype(np.float32)
+    model = ALS(2, iterations=1).fit(confidence)
+    before = model.recommend().items
+    confidence.indices[:] = 0
+    np.testing.assert_array_equal(model.recommend().items, before)
 
 
 def test_the_demo_finds_the_genres():

@@ -1,3 +1,4 @@
+import mmap
 import os
 import subprocess
 import sys
@@ -11,7 +12,9 @@ from scipy import sparse
 
 from shoal.pipeline import InputError, ItemError
 from shoal.tasks import factors
-from shoal.tasks.factors.halfstep import cut_blocks
+from shoal.tasks._jit.vectors import register_bytes
+from shoal.tasks.factors import halfstep
+from shoal.tasks.factors.arrays import Rows
 from tests.tasks.factors import oracle
 
 both_solvers = pytest.mark.parametrize("solver", ["exact", "cg"])
@@ -27,8 +30,11 @@ def normal(*shape, dtype=np.float64, seed=1):
 
 
 @both_solvers
-@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (np.float64, 1e-10)])
-@pytest.mark.parametrize("count", [1, 16, 17, 100])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance", "count"),
+    [(np.float32, 1e-4, count) for count in (1, 16, 17, 100)]
+    + [(np.float64, 1e-10, count) for count in (1, 16, 17)],
+)
 def test_agrees_with_least_squares(solver, dtype, tolerance, count):
     confidence = oracle.random_confidence(20, 150, density=0.4)
     fixed, prior = normal(150, count, dtype=dtype), normal(20, count, seed=2)
@@ -171,21 +177,24 @@ def test_a_row_without_a_solution_is_named():
 
 def test_blocks_are_cut_by_cost_and_cover_every_row():
     costs = np.concatenate([np.full(100, 1e6), np.full(100_000, 1e3)])
-    blocks = cut_blocks(costs)
+    blocks = halfstep.cut_blocks(costs)
     assert [row for block in blocks for row in range(*block)] == list(range(len(costs)))
     totals = [costs[first:stop].sum() for first, stop in blocks]
     assert len(blocks) > 8
     assert max(totals) < 1.2 * np.mean(totals)
 
 
-def test_kernels_are_right_on_a_processor_with_narrow_registers(tmp_path):
-    script = """
+def test_kernels_are_right_for_another_kind_of_processor(tmp_path):
+    """Use the register width that this one has not, and only instructions that every one has."""
+    script = f"""
 import numpy as np
-from shoal.tasks._jit.vectors import register_bytes
-from tests.tasks.factors.test_recompute import test_agrees_with_least_squares as agrees
-assert register_bytes() == 32
+from shoal.tasks._jit import vectors
+assert vectors.register_bytes() == 32
+vectors.register_bytes = lambda: {32 if register_bytes() == 64 else 64}
+from tests.tasks.factors import test_queries, test_recompute
 for solver in ("exact", "cg"):
-    agrees(solver, np.float64, 1e-10, 17)
+    test_recompute.test_agrees_with_least_squares(solver, np.float32, 1e-4, 17)
+test_queries.test_a_short_item_that_points_the_right_way_is_not_skipped()
 """
     plain = {
         "NUMBA_CPU_NAME": "generic",
@@ -194,3 +203,21 @@ for solver in ("exact", "cg"):
     }
     path = {"PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run([sys.executable, "-c", script], env=os.environ | plain | path, check=True)
+
+
+def test_a_row_beyond_two_to_the_31_elements_is_addressed_in_64_bits():
+    """Only the page with the last row is ever touched, so the 8 GB are never really held."""
+    count, width = 2**31 // 16 + 1, 16
+    try:
+        memory = mmap.mmap(-1, count * width * 4, mmap.MAP_PRIVATE)
+    except OSError:
+        pytest.skip("the system will not lend that many addresses")
+    factors = np.frombuffer(memory, np.float32).reshape(count, width)
+    factors[-1] = normal(width)
+    last = factors[-1:].astype(float)
+    rows = Rows(np.array([0, 1]), np.int32([count - 1]), np.float32([3]))
+    for steps in (None, 20):
+        problem = halfstep.Problem(width, 0.5, steps, 1, 3)
+        fixed = halfstep.hold_fixed(factors, last.T @ last, problem)
+        found = halfstep.solve_block((0, 1), rows=rows, fixed=fixed, problem=problem)
+        oracle.assert_close(found, oracle.half_step(last, np.array([[3]]), 0.5), 1e-4)

@@ -7,7 +7,7 @@ from shoal.tasks.factors import interactions
 
 
 def cells(table):
-    matrix = table.confidence.tocoo()
+    matrix = table.values.tocoo()
     return {
         (table.users[row], table.items[column]): value
         for row, column, value in zip(matrix.row, matrix.col, matrix.data, strict=True)
@@ -34,15 +34,15 @@ def read(tmp_path):
         ",u,i,r\n0,10,a,2\n1,9,b,0.5\n2,10,a,3\n",
     ],
 )
-def test_confidence_is_one_plus_the_summed_values(read, text):
+def test_a_pairs_values_are_summed(read, text):
     table = read(text)
-    assert cells(table) == {(10, "a"): 6, (9, "b"): 1.5}
+    assert cells(table) == {(10, "a"): 5, (9, "b"): 0.5}
     assert table.users.tolist() == [9, 10]
 
 
 @pytest.mark.parametrize("header", ["", "who,what\n"])
 def test_two_columns_count_their_rows(read, header):
-    assert cells(read(header + "ann,x\nbo,x\nann,x\n")) == {("ann", "x"): 3, ("bo", "x"): 2}
+    assert cells(read(header + "ann,x\nbo,x\nann,x\n")) == {("ann", "x"): 2, ("bo", "x"): 1}
 
 
 def test_ids_that_only_look_like_numbers_or_gaps_are_kept(read):
@@ -54,18 +54,28 @@ def test_ids_that_only_look_like_numbers_or_gaps_are_kept(read):
 @pytest.mark.parametrize(
     ("columns", "expected"),
     [
-        ({"user": "U", "item": "i", "value": "r"}, {(3, 2): 5}),
-        ({"user": "u", "item": "i"}, {(3, 2): 2}),
-        ({"user": "u"}, {(3, 4): 3}),
-        ({"value": "r"}, {(2, 3): 5}),
+        ({"user": "U", "item": "i", "value": "r"}, {(3, 2): 4}),
+        ({"user": "u", "item": "i"}, {(3, 2): 1}),
+        ({"user": "u"}, {(3, 4): 2}),
+        ({"value": "r"}, {(2, 3): 4}),
     ],
 )
 def test_named_columns(read, columns, expected):
     assert cells(read("r,i,u\n4,2,3\n", **columns)) == expected
 
 
+@pytest.mark.parametrize(
+    "times",
+    [("90", "86400", "60"), ("1970-01-01 00:01:30", "1970-01-02", "1970-01-01T01:01+01:00")],
+)
+def test_a_pairs_time_is_its_first(read, times):
+    table = read("t,u,i\n{},2,5\n{},1,5\n{},2,5\n".format(*times), time="t")
+    assert cells(table) == {(1, 5): 1, (2, 5): 2}
+    assert table.times.tolist() == [86400, 60]
+
+
 def test_columns_of_a_file_without_a_header_are_named_by_number(read):
-    assert cells(read("4,2,3\n", user="3", item="2", value="1")) == {(3, 2): 5}
+    assert cells(read("4,2,3\n", user="3", item="2", value="1")) == {(3, 2): 4}
 
 
 def test_frames_and_parquet_keep_their_types(tmp_path):
@@ -73,7 +83,7 @@ def test_frames_and_parquet_keep_their_types(tmp_path):
     frame = pd.DataFrame({0: users, 1: [5.0, 6.0], 2: [True, False]}, index=[8, 8])
     frame.rename(columns=str).to_parquet(tmp_path / "ratings.parquet")
     for table in (frame, tmp_path / "ratings.parquet"):
-        assert cells(interactions(table)) == {("2", 5): 2, ("1", 6): 1}
+        assert cells(interactions(table)) == {("2", 5): 1, ("1", 6): 0}
 
 
 @pytest.mark.parametrize(
@@ -86,7 +96,9 @@ def test_frames_and_parquet_keep_their_types(tmp_path):
         ("u,i,r\n1,2,3\n1,,3\n", {}, "column 'i', row 2: the id is missing"),
         ("u,i,r\n1,2,3\n1,3,\n", {}, "column 'r', row 2: the value is missing"),
         ("1,2,\n1,3,4\n", {}, "row 1: the value is missing"),
-        ("u,i,r\n1,2,-1\n", {}, "row 1: the value is -1"),
+        ("u,i,r\n1,2,1e999\n", {}, "row 1: the value is inf"),
+        ("u,i,t\n1,2,01/02/2024\n", {"time": "t"}, "row 1: '01/02/2024' is not a time"),
+        ("u,i,t\n1,2,5\n1,3,\n", {"time": "t"}, "row 2: the time is missing"),
         ("u,i,r\n1,2,good\n", {}, "'good' is not a number"),
     ],
 )

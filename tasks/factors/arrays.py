@@ -1,0 +1,57 @@
+"""Matrices and factors as the kernels hold them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+
+class Rows(NamedTuple):
+    """A checked matrix in compressed rows, each with ascending, distinct columns."""
+
+    starts: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, matrix: sparse.csr_array) -> "Rows":
+        """View a checked matrix with the one set of index types that kernels are compiled for."""
+        columns = np.ascontiguousarray(matrix.indices, np.int32)
+        return cls(matrix.indptr.astype(np.int64), columns, np.ascontiguousarray(matrix.data))
+
+    def matrix(self, column_count: int) -> sparse.csr_array:
+        # With starts of int64, SciPy would widen the columns too.
+        starts = self.starts.astype(np.int32) if self.starts[-1] < 2**31 else self.starts
+        shape = (len(starts) - 1, column_count)
+        return sparse.csr_array((self.values, self.columns, starts), shape)
+
+
+def entry_rows(matrix: sparse.csr_array) -> np.ndarray:
+    """Return the row of each stored entry."""
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+
+
+def only(matrix: sparse.csr_array, kept: np.ndarray) -> sparse.csr_array:
+    """Return a matrix with just those entries for which `kept` is true, stored zeros included."""
+    starts = np.append(0, np.cumsum(kept))[matrix.indptr].astype(matrix.indptr.dtype)
+    return sparse.csr_array((matrix.data[kept], matrix.indices[kept], starts), matrix.shape)
+
+
+def padded_width(factors: int) -> int:
+    """Return the length of a row as the solvers hold it."""
+    return -(-factors // 16) * 16
+
+
+def padded(factors: np.ndarray, dtype: Any) -> np.ndarray:
+    """Return a copy of `factors` as the solvers hold it."""
+    copy = aligned(len(factors), padded_width(factors.shape[1]), dtype)
+    copy[:, : factors.shape[1]] = factors
+    return copy
+
+
+def aligned(rows: int, width: int, dtype: Any) -> np.ndarray:
+    """Return zeros that start on a cache line, so that no vector straddles two."""
+    size = rows * width * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    offset = -memory.ctypes.data % 64
+    return memory[offset : offset + size].view(dtype).reshape(rows, width)

@@ -1,0 +1,60 @@
+"""Lists of ids on their way into the command, and recommendations on their way out."""
+
+import csv
+import os
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shoal.cluster.errors import InputError
+from shoal.pipeline.data.text import read_text
+from shoal.tasks.factors.ids import are_integers, from_text
+from shoal.tasks.factors.queries import Recommendations
+
+
+def read_ids(path: str | os.PathLike[str]) -> list[str]:
+    """Read an id from each line that is not blank. It may be quoted, as by a spreadsheet."""
+    lines = [line.strip() for line in read_text(path).split("\n")]
+    return [_unquoted(line) for line in lines if line]
+
+
+def typed_like(words: list[str], factors: Any) -> pd.Index:
+    """Return the distinct words, as integers if the ids of these factors are."""
+    ids, known = pd.Index(words, dtype=str), _ids_of(factors)
+    if are_integers(known):
+        ids = from_text(ids)
+        if len(ids) and not are_integers(ids):
+            odd = next(word for word in words if not are_integers(from_text(pd.Index([word]))))
+            raise InputError(f"{odd!r} is not an id: the model's are integers, such as {known[0]}.")
+    return ids.unique()
+
+
+def count_known(ids: pd.Index, factors: Any) -> int:
+    """Return how many of the ids these factors have a row for."""
+    return int(ids.isin(_ids_of(factors)).sum())
+
+
+def as_table(found: Recommendations, users: Any, factors: tuple[Any, Any]) -> pd.DataFrame:
+    """Return a row for each recommendation to `users`, or to all. `factors` supply the ids."""
+    user_ids, item_ids = map(_ids_of, factors)
+    scores = np.asarray(found.scores)
+    rows, ranks = np.nonzero(~np.isnan(scores))
+    columns = {
+        "user": (user_ids if users is None else users)[rows].astype(user_ids.dtype),
+        "rank": ranks + 1,
+        "item": pd.Index(np.asarray(found.items)[rows, ranks], dtype=item_ids.dtype),
+        "score": scores[rows, ranks],
+    }
+    return pd.DataFrame(columns)
+
+
+def _ids_of(factors: Any) -> pd.Index:
+    if isinstance(factors, np.ndarray):
+        return pd.RangeIndex(len(factors))
+    return factors.indexes[factors.dims[0]]
+
+
+def _unquoted(line: str) -> str:
+    cells = next(csv.reader([line])) if line[0] == line[-1] == '"' else []
+    return cells[0].strip() if len(cells) == 1 else line

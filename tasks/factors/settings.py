@@ -1,0 +1,88 @@
+"""A fit's settings, checked."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shoal.cluster.errors import InputError, real_number, whole_number
+
+SOLVERS = ("cg", "exact")
+_CONFIDENCES = (None, "given", "linear", "log")
+
+
+class Settings(NamedTuple):
+    """The parameters of `ALS`, as plain values that JSON can hold."""
+
+    factors: int
+    regularization: float
+    iterations: int
+    solver: str
+    cg_steps: int
+    tolerance: float
+    confidence: str | None
+    alpha: float
+    epsilon: float
+    item_regularization: float | None
+    feature_regularization: float
+    random_state: int | None
+    dtype: str
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> "Settings":
+        def whole(name: str) -> int:
+            return whole_number(name, given[name], 1)
+
+        def real(name: str, *, exclusive: bool = False) -> float:
+            return real_number(name, given[name], 0, exclusive=exclusive)
+
+        return cls(
+            whole("factors"),
+            real("regularization"),
+            whole("iterations"),
+            one_of("solver", given["solver"], SOLVERS),
+            whole("cg_steps"),
+            real("tolerance"),
+            one_of("confidence", given["confidence"], _CONFIDENCES),
+            real("alpha", exclusive=True),
+            real("epsilon", exclusive=True),
+            None if given["item_regularization"] is None else real("item_regularization"),
+            real("feature_regularization", exclusive=True),
+            _seed(given["random_state"]),
+            _float_type(given["dtype"]),
+        )
+
+    def regularization_of(self, kind: str) -> float:
+        """Return the weight for the side of this kind, "user" or "item"."""
+        own = self.item_regularization if kind == "item" else None
+        return self.regularization if own is None else own
+
+
+def one_of(name: str, value: Any, allowed: tuple[str | None, ...]) -> Any:
+    """Return the argument `name`, or refuse it."""
+    if not isinstance(value, str | None) or value not in allowed:
+        raise InputError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")
+    return value
+
+
+def generator(random_state: Any) -> Any:
+    """Return the generator that a seed, a generator or None stands for."""
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return random_state
+    return np.random.default_rng(_seed(random_state))
+
+
+def _seed(random_state: Any) -> int | None:
+    if isinstance(random_state, np.random.RandomState | np.random.Generator | None):
+        return None
+    if not isinstance(random_state, Integral):
+        raise InputError(f"random_state must be a seed, a generator or None, not {random_state!r}.")
+    return whole_number("random_state", random_state)
+
+
+def _float_type(dtype: Any) -> str:
+    for known in (np.dtype(np.float32), np.dtype(np.float64)):
+        if dtype in (known.name, known.type):
+            return known.name
+    raise InputError(f"dtype must be 'float32' or 'float64', not {dtype!r}.")
