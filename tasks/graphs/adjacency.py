@@ -1,10 +1,17 @@
 """The compressed rows that every kernel reads, and how they are built from edges."""
 
+import ctypes
+import platform
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from shoal.tasks._jit import frozen, kernel
+from shoal.tasks._jit.intrinsics import prefetch
+
+_LOOK_AHEAD = 16
+_LARGE_ARCS = 1 << 23
 
 
 class Adjacency(NamedTuple):
@@ -28,7 +35,9 @@ class Adjacency(NamedTuple):
 
     def out_degrees(self) -> np.ndarray:
         """Return each row's length, loops aside."""
-        return np.diff(self.offsets) - self.loops
+        degrees = np.diff(self.offsets)
+        degrees -= self.loops
+        return degrees
 
     def degrees(self) -> np.ndarray:
         """Return the number of edges at each node, or of arcs in and out, loops aside."""
@@ -36,6 +45,12 @@ class Adjacency(NamedTuple):
         if self.directed:
             degrees += np.bincount(self.neighbours, minlength=self.n_nodes) - self.loops
         return degrees
+
+    def to_scipy(self, weights: np.ndarray | None) -> sparse.csr_array:
+        """Return a new matrix of the weights, or of ones."""
+        values = np.ones(len(self.neighbours)) if weights is None else weights
+        rows = values, self.neighbours.view(np.int32), self.offsets
+        return sparse.csr_array(rows, (self.n_nodes, self.n_nodes), copy=True)
 
 
 def from_edges(
@@ -48,105 +63,154 @@ def from_edges(
 ) -> tuple[Adjacency, np.ndarray | None]:
     """Return the rows and their arcs' weights, given positions known to be below `n_nodes`.
 
-    Repeated edges become one, with the sum of their weights. Two counting sorts, by target and
-    then by source, leave every row sorted in linear time.
+    Repeated edges become one, with the sum of their weights.
     """
-    sources, targets = frozen(sources, np.uint32), frozen(targets, np.uint32)
-    given = frozen([] if weights is None else weights, np.float64)
-    columns, rows = np.zeros((2, n_nodes + 2), np.int64)
-    _count_arcs(sources, targets, directed, rows, columns)
-    rows, columns = rows.cumsum(), columns.cumsum()
-    n_weights = 0 if weights is None else rows[-1]
-
-    origins, origin_weights = np.empty(rows[-1], np.uint32), np.empty(n_weights)
-    _fill_columns(sources, targets, given, directed, columns, origins, origin_weights)
-    neighbours, merged = np.empty(rows[-1], np.uint32), np.empty(n_weights)
-    _fill_rows(columns, origins, origin_weights, rows, neighbours, merged)
-    del origins, origin_weights
-
-    offsets, loops = rows[:-1], np.zeros(n_nodes, np.bool_)
-    _merge_repeats(offsets, neighbours, merged, loops)
-    if offsets[-1] < len(neighbours):  # Copies let go of the room that repeats took.
-        neighbours, merged = neighbours[: offsets[-1]].copy(), merged[: offsets[-1]].copy()
-    adjacency = Adjacency(frozen(offsets), frozen(neighbours), frozen(loops), directed)
-    return adjacency, None if weights is None else frozen(merged)
+    pairs = np.empty(len(sources), np.uint64)
+    ends = ends_of(pairs)
+    ends[:, 0], ends[:, 1] = sources, targets
+    return from_pairs(n_nodes, pairs, weights, directed=directed)
 
 
-# Node v is counted in slot v + 2. After a running sum, slot v + 1 holds its start and serves as its
-# cursor, so that filling leaves plain offsets behind.
+def ends_of(pairs: np.ndarray) -> np.ndarray:
+    """View 64-bit words as rows of a source and a target."""
+    return pairs.view(np.uint32).reshape(-1, 2)
 
 
-@kernel
-def _count_arcs(
-    sources: np.ndarray, targets: np.ndarray, directed: bool, rows: np.ndarray, columns: np.ndarray
-) -> None:
-    for edge in range(len(sources)):
-        source, target = sources[edge], targets[edge]
-        rows[source + 2] += 1
-        if directed:
-            columns[target + 2] += 1
-        elif source != target:
-            rows[target + 2] += 1
+def from_pairs(
+    n_nodes: int, pairs: np.ndarray, weights: np.ndarray | None, *, directed: bool
+) -> tuple[Adjacency, np.ndarray | None]:
+    """Do as `from_edges` does, in the memory of `pairs`. No view of that may be used again.
+
+    An edge's word has just the room of its two arcs, so building needs no second copy.
+    """
+    _make_sort_keys(ends_of(pairs), directed, pairs)
+    if weights is None:
+        pairs.sort()
+        given = np.empty(0)
+    else:
+        order = pairs.argsort()
+        pairs, given = pairs[order], np.asarray(weights, np.float64)[order]
+        del order
+    own, mirrored = np.zeros((2, n_nodes), np.uint32)
+    loops, offsets = np.zeros(n_nodes, np.bool_), np.zeros(n_nodes + 1, np.int64)
+    n_edges = _merge_repeats(pairs, pairs.view(np.uint32), given, own, mirrored, loops)
+    offsets[1:] = own
     if not directed:
-        for slot in range(len(rows)):
-            columns[slot] = rows[slot]
+        offsets[1:] += mirrored
+        offsets[1:] -= loops
+    offsets.cumsum(out=offsets)
+    n_arcs = int(offsets[-1])
+    pairs.resize((n_arcs + 1) // 2, refcheck=False)
+    neighbours = pairs.view(np.uint32)[:n_arcs]
+    if weights is not None:
+        given.resize(n_arcs, refcheck=False)
+    if not directed:
+        _mirror(own, n_edges, offsets[1:].copy(), neighbours, given)
+    adjacency = Adjacency(frozen(offsets), frozen(neighbours), frozen(loops), directed)
+    return adjacency, None if weights is None else frozen(given)
+
+
+def release_scratch(adjacency: Adjacency) -> None:
+    """Hand freed memory back after a step on a large graph: glibc keeps it, thread by thread."""
+    if len(adjacency.neighbours) >= _LARGE_ARCS and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def reversed_arcs(
+    adjacency: Adjacency, weights: np.ndarray | None
+) -> tuple[Adjacency, np.ndarray | None]:
+    """Return the rows of the arcs that lead to each node."""
+    if not adjacency.directed:
+        return adjacency, weights
+    ends = adjacency.neighbours, adjacency.sources()
+    return from_edges(adjacency.n_nodes, *ends, weights, directed=True)
+
+
+def kept_offsets(offsets: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Return the offsets of rows that keep only the arcs for which `kept` is true."""
+    return frozen(offsets - np.searchsorted(np.flatnonzero(~kept), offsets))
+
+
+def without_loops(
+    adjacency: Adjacency, weights: np.ndarray | None
+) -> tuple[Adjacency, np.ndarray | None]:
+    """Return the rows and weights of the arcs between two different nodes."""
+    if not adjacency.loops.any():
+        return adjacency, weights
+    kept = adjacency.sources() != adjacency.neighbours
+    rows = kept_offsets(adjacency.offsets, kept), frozen(adjacency.neighbours[kept])
+    proper = Adjacency(*rows, frozen(np.zeros_like(adjacency.loops)), adjacency.directed)
+    return proper, None if weights is None else weights[kept]
+
+
+def without_direction(adjacency: Adjacency) -> Adjacency:
+    """Return the rows in which an arc either way is an edge."""
+    if not adjacency.directed:
+        return adjacency
+    ends = adjacency.sources(), adjacency.neighbours
+    return from_edges(adjacency.n_nodes, *ends, None, directed=False)[0]
+
+
+@kernel(inline=True)
+def prefetch_row(neighbours: np.ndarray, start: int) -> None:
+    """Start loading a row's first two cache lines, which hold most rows whole."""
+    prefetch(neighbours, start)
+    prefetch(neighbours, start + 16)
 
 
 @kernel
-def _fill_columns(
-    sources: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray,
-    directed: bool,
-    columns: np.ndarray,
-    origins: np.ndarray,
-    origin_weights: np.ndarray,
-) -> None:
-    for edge in range(len(sources)):
-        source, target = sources[edge], targets[edge]
-        for _ in range(1 if directed or source == target else 2):
-            place = columns[target + 1]
-            columns[target + 1] = place + 1
-            origins[place] = source
-            if len(weights):
-                origin_weights[place] = weights[edge]
-            source, target = target, source
-
-
-@kernel
-def _fill_rows(
-    columns: np.ndarray,
-    origins: np.ndarray,
-    origin_weights: np.ndarray,
-    rows: np.ndarray,
-    neighbours: np.ndarray,
-    weights: np.ndarray,
-) -> None:
-    for target in range(len(columns) - 2):
-        for arc in range(columns[target], columns[target + 1]):
-            place = rows[origins[arc] + 1]
-            rows[origins[arc] + 1] = place + 1
-            neighbours[place] = target
-            if len(weights):
-                weights[place] = origin_weights[arc]
+def _make_sort_keys(ends: np.ndarray, directed: bool, keys: np.ndarray) -> None:
+    for edge in range(len(keys)):
+        source, target = ends[edge, 0], ends[edge, 1]
+        first = source if directed else min(source, target)
+        keys[edge] = np.uint64(first) << np.uint64(32) | np.uint64(source ^ target ^ first)
 
 
 @kernel
 def _merge_repeats(
-    offsets: np.ndarray, neighbours: np.ndarray, weights: np.ndarray, loops: np.ndarray
+    keys: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    own: np.ndarray,
+    mirrored: np.ndarray,
+    loops: np.ndarray,
+) -> int:
+    """Pack the distinct edges' targets over the keys already read, and count both their ends."""
+    kept, previous = 0, ~np.uint64(0)
+    for edge in range(len(keys)):
+        key = keys[edge]
+        if key != previous:
+            source, target = np.uint32(key >> np.uint64(32)), np.uint32(key)
+            targets[kept] = target
+            own[source] += 1
+            mirrored[target] += 1
+            if source == target:
+                loops[source] = True
+            if len(weights):
+                weights[kept] = weights[edge]
+            kept, previous = kept + 1, key
+        elif len(weights):
+            weights[kept - 1] += weights[edge]
+    return kept
+
+
+@kernel
+def _mirror(
+    own: np.ndarray, n_edges: int, cursors: np.ndarray, neighbours: np.ndarray, weights: np.ndarray
 ) -> None:
-    kept = start = 0
-    for node in range(len(loops)):
-        stop, previous = offsets[node + 1], -1
-        for arc in range(start, stop):
-            neighbour = neighbours[arc]
-            if neighbour != previous:
-                neighbours[kept] = previous = neighbour
-                if len(weights):
-                    weights[kept] = weights[arc]
-                if neighbour == node:
-                    loops[node] = True
-                kept += 1
-            elif len(weights):
-                weights[kept - 1] += weights[arc]
-        offsets[node + 1], start = kept, stop
+    """Spread packed edges into both their rows. Going backwards, nothing unread is overwritten."""
+    edge = n_edges
+    for node in range(len(own) - 1, -1, -1):
+        for _ in range(own[node]):
+            edge -= 1
+            prefetch(cursors, neighbours[max(edge - 2 * _LOOK_AHEAD, 0)])
+            prefetch(neighbours, cursors[neighbours[max(edge - _LOOK_AHEAD, 0)]] - 1)
+            other = neighbours[edge]
+            here = there = cursors[node] - 1
+            cursors[node] = here
+            if other != node:
+                there = cursors[other] - 1
+                cursors[other] = there
+            neighbours[here], neighbours[there] = other, node
+            if len(weights):
+                weights[here] = weights[there] = weights[edge]

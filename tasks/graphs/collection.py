@@ -10,10 +10,15 @@ from scipy import sparse
 
 from shoal.cluster.errors import InputError
 from shoal.tasks._jit import frozen
+from shoal.tasks.graphs.adjacency import from_edges
 from shoal.tasks.graphs.edge_tables import as_index
 from shoal.tasks.graphs.graph import checked_matrix
 
 _FORM = "((adjacency matrix, node features, {(u, v): [edge labels]}), target)"
+
+# A block closes at whichever limit it meets first.
+_BLOCK_GRAPHS = 1 << 14
+_BLOCK_ARCS = 1 << 20
 
 
 class Packed(NamedTuple):
@@ -29,6 +34,8 @@ class Packed(NamedTuple):
     edge_labels: np.ndarray
     #: float64: a number or a row for each graph.
     targets: np.ndarray | None
+    #: A label or a row of labels for each node.
+    node_labels: np.ndarray | None = None
 
 
 class GraphCollection:
@@ -74,16 +81,28 @@ class GraphCollection:
             _stack_targets(own_targets or targets, len(sizes)),
         )
         self._packed, self._target_names, self._directed = packed, names, False
+        self._names = pd.RangeIndex(len(sizes))
 
     @classmethod
-    def _of(cls, packed: Packed, directed: bool) -> "GraphCollection":
+    def _of(cls, packed: Packed, directed: bool, names: pd.Index) -> "GraphCollection":
         """Build from arrays that a reader has already checked."""
         collection = cls.__new__(cls)
         collection._packed, collection._target_names, collection._directed = packed, None, directed
+        collection._names = names
         return collection
+
+    def _set_targets(self, targets: pd.DataFrame | None) -> None:
+        """Replace the targets of a collection that is still being read."""
+        self._packed = self._packed._replace(targets=_stack_targets(targets, len(self)))
+        self._target_names = None if targets is None else targets.columns
 
     def __len__(self) -> int:
         return len(self._packed.node_offsets) - 1
+
+    @property
+    def names(self) -> pd.Index:
+        """The graphs' titles or ids in their file, or else their positions."""
+        return self._names.rename("graph")
 
     @property
     def n_nodes(self) -> int:
@@ -112,6 +131,25 @@ class GraphCollection:
 def running_offsets(lengths: Any) -> np.ndarray:
     """Return where each of consecutive runs starts, and where the last one ends."""
     return frozen(np.concatenate([[0], np.cumsum(lengths)]), np.int64)
+
+
+def pack_arcs(node_offsets: np.ndarray, ends: np.ndarray, *, directed: bool) -> Packed:
+    """Pack rows of two checked positions, without loops or repeats, labels or targets."""
+    sources, targets = ends[ends[:, 0] != ends[:, 1]].T
+    adjacency, _ = from_edges(node_offsets[-1], sources, targets, None, directed=directed)
+    arcs = frozen(adjacency.offsets[node_offsets]), frozen(adjacency.sources())
+    no_labels = frozen(np.zeros_like(node_offsets)), frozen([], np.int64)
+    return Packed(node_offsets, *arcs, adjacency.neighbours, None, *no_labels, None)
+
+
+def blocks(packed: Packed) -> list[tuple[int, int]]:
+    """Return the first and the end of each run of graphs that makes a unit of work."""
+    found, start, n_graphs = [], 0, len(packed.arc_offsets) - 1
+    while start < n_graphs:
+        full = int(np.searchsorted(packed.arc_offsets, packed.arc_offsets[start] + _BLOCK_ARCS))
+        found.append((start, min(full, start + _BLOCK_GRAPHS, n_graphs)))
+        start = found[-1][1]
+    return found
 
 
 def _take_apart(graphs: Any) -> tuple[list[Any], list[list[Any]], list[Any]]:

@@ -1,4 +1,4 @@
-"""Connected components, by union-find."""
+"""Connected components."""
 
 import numpy as np
 
@@ -22,10 +22,25 @@ def weak_components(adjacency: Adjacency) -> np.ndarray:
         sampled, counts = np.unique(roots[:: 1 + n_nodes // 1024], return_counts=True)
         skipped = roots == sampled[counts.argmax()]
     _join(offsets, neighbours, n_nodes, skipped, roots)
+    return _number_by_size(roots)
 
-    sizes = np.bincount(roots, minlength=n_nodes)
+
+def strong_components(adjacency: Adjacency) -> np.ndarray:
+    """Number in the same way the groups of nodes that all reach each other along arcs."""
+    if not (adjacency.directed and adjacency.n_nodes):
+        return weak_components(adjacency)
+    from scipy.sparse.csgraph import connected_components  # 15 MB that most runs do without.
+
+    _, labels = connected_components(adjacency.to_scipy(None), connection="strong")
+    return _number_by_size(np.unique(labels, return_index=True)[1][labels])
+
+
+def _number_by_size(roots: np.ndarray) -> np.ndarray:
+    """Number the components, given the first node of each node's."""
+    sizes = np.zeros(int(roots.max(initial=0)) + 1, np.int64)
+    np.add.at(sizes, roots, 1)
     firsts = np.flatnonzero(sizes)
-    numbers = np.empty(n_nodes, np.int64)
+    numbers = np.empty(len(sizes), np.int32)
     numbers[firsts[np.argsort(-sizes[firsts], kind="stable")]] = np.arange(len(firsts))
     return numbers[roots]
 

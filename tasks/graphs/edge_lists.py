@@ -16,12 +16,10 @@ from shoal.tasks.graphs.edge_tables import Edges, column_roles, named_ends, numb
 
 # Their first lines would pass for edges.
 _OTHER_FORMATS = {
-    "Matrix Market": rb"(?i)%%MatrixMarket",
     "XML": rb"\s*<(?:\?xml|graphml|gexf|!DOCTYPE|html)",
     "GML": rb"(?:Creator.*\s*)?graph\s*\[",
     "DOT": rb"(?:strict )?(?:di)?graph\b.*\{",
     "Pajek": rb"(?i)\*(?:vertices|network)",
-    "SDF": rb"(?:.*\n){3}.*V[23]000",
     "JSON": rb'\s*(?:\{\s*"|\[\s*[\[{])',
 }
 _ID_WORDS = r"source|target|src|dst|from|to|node|vertex|id|start|end|head|tail|origin|destination"
@@ -90,7 +88,7 @@ def _has_header(columns: list[Any], text: Delimited) -> bool:
     warnings.warn(
         f"{text.where(0)} is read as an edge, but {first[0]!r} and {first[1]!r} are in no other. "
         "If it is a header, say so with header=True (--header).",
-        stacklevel=4,
+        stacklevel=6,
     )
     return False
 
@@ -163,7 +161,7 @@ def _check_text_ids(ends: list[Any], names: list[str] | None, text: Delimited) -
             message = (
                 f"{text.where(row + skipped)} has the id {cell!r}, so all ids are kept as text."
             )
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message, stacklevel=6)
             return
 
 
@@ -173,7 +171,7 @@ def _warn_of_lookalikes(nodes: pd.Index, source: object) -> None:
     if (repeated := shapes.duplicated()).any():
         first, second = nodes[shapes == shapes[repeated.idxmax()]][:2]
         message = f"{source} has the ids {first!a} and {second!a}, which are kept as two nodes."
-        warnings.warn(message, stacklevel=4)
+        warnings.warn(message, stacklevel=6)
 
 
 def _weights(column: Any, text: Delimited, skipped: int) -> np.ndarray:

@@ -30,6 +30,14 @@ class Edges(NamedTuple):
     weights: np.ndarray | None
 
 
+class Pairs(NamedTuple):
+    """The same, with both ends in one word, as `adjacency.from_pairs` takes them."""
+
+    nodes: pd.Index
+    pairs: np.ndarray
+    weights: np.ndarray | None
+
+
 def named_ends(names: Sequence[Any]) -> tuple[int, int] | None:
     """Return the positions of columns such as `source` and `target`, if there are any."""
     plain = _plain(names)

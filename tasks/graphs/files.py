@@ -5,6 +5,7 @@ import os
 import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
+from typing import Literal
 
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data.tables import read_table
@@ -13,33 +14,71 @@ from shoal.tasks.graphs import tu_sets
 from shoal.tasks.graphs.collection import GraphCollection
 from shoal.tasks.graphs.edge_lists import parse_edges
 from shoal.tasks.graphs.graph import Graph, true_or_false
+from shoal.tasks.graphs.matrix_market import is_matrix_market, parse_matrix
+from shoal.tasks.graphs.molecules import is_sdf, parse_molecules
+from shoal.tasks.graphs.plain_lists import read_plain
+from shoal.tasks.graphs.targets import read_targets
 
 
 def read(
-    path: str | os.PathLike[str], directed: bool = False, *, header: bool | None = None
+    path: str | os.PathLike[str],
+    directed: bool | None = None,
+    *,
+    header: bool | None = None,
+    targets: str | os.PathLike[str] | Literal[False] | None = None,
 ) -> Graph | GraphCollection:
-    """Read an edge list as a `Graph`, or a TU data set as a `GraphCollection`.
+    """Read a file of one graph as a `Graph`, or of many as a `GraphCollection`.
 
     Parameters
     ----------
     path : str or path
-        An edge list (text, gzipped, zipped or Parquet) with a source, a target and perhaps a
-        weight in each row; or a folder or zip with ``NAME_A.txt`` and ``NAME_graph_indicator.txt``.
-        The separator, comments and a header are recognised.
-    directed : bool
-        Whether a row is an arc from its source to its target.
+        An edge list (text or Parquet) with a source, a target and perhaps a weight in each row,
+        or a Matrix Market file. For a collection: an SDF file of molecules, or a folder or zip
+        with a TU data set's ``NAME_A.txt`` and ``NAME_graph_indicator.txt``. Text may be gzipped
+        or zipped. The format, separator, comments and header are recognised.
+    directed : bool, optional
+        Whether a row is an arc from its source to its target. By default only a Matrix Market
+        file that is not symmetric is directed.
     header : bool, optional
         Whether an edge list's first row names the columns, for files that leave it in doubt.
+    targets : path or False, optional
+        A table with a row for each graph of a collection. By default, ``NAME.sdf.csv`` beside
+        ``NAME.sdf``, or a TU data set's own. False reads none.
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(
             f"path must name a file or folder, not be a {type(path).__name__}. "
             "For a graph in memory, use graphs.Graph."
         )
-    directed = true_or_false("directed", directed)
+    directed = None if directed is None else true_or_false("directed", directed)
     header = None if header is None else true_or_false("header", header)
+    if not (targets is None or targets is False or isinstance(targets, str | os.PathLike)):
+        raise InputError(f"targets must name a file or be False, not {type(targets).__name__}.")
+    loaded = _read_path(path, directed, header)
+    if isinstance(loaded, Graph):
+        if targets:
+            raise InputError(f"{path} holds one graph, and targets are for a collection.")
+    elif targets is False:
+        loaded._set_targets(None)
+    elif table := targets or targets_beside(path):
+        loaded._set_targets(read_targets(table, loaded.names))
+    return loaded
+
+
+def targets_beside(path: str | os.PathLike[str]) -> Path | None:
+    """Return NAME.sdf.csv for NAME.sdf, as DeepChem keeps them, if it is there."""
+    name = os.fspath(path).removesuffix(".gz").removesuffix(".zip")
+    beside = Path(f"{name}.csv")
+    return beside if name.lower().endswith(".sdf") and beside.is_file() else None
+
+
+def _read_path(
+    path: str | os.PathLike[str], directed: bool | None, header: bool | None
+) -> Graph | GraphCollection:
     if Path(path).is_dir():
-        return _read_folder(Path(path), directed)
+        return _read_folder(Path(path), bool(directed))
+    if plain := read_plain(path, header):
+        return Graph._of(plain, bool(directed))
     content = read_bytes(path)
     if content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return _read_zip(content, path, directed, header)
@@ -49,10 +88,19 @@ def read(
             return Graph(table, directed=directed)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-    content = to_utf8(content, path)
-    edges = parse_edges(content, path, header)
-    del content  # Building the rows takes memory too.
-    return Graph._of(edges, directed)
+    return _read_text(to_utf8(content, path), path, directed, header)
+
+
+def _read_text(
+    content: bytes, source: object, directed: bool | None, header: bool | None
+) -> Graph | GraphCollection:
+    if is_matrix_market(content):
+        return parse_matrix(content, source, directed)
+    if is_sdf(content):
+        if directed:
+            raise InputError(f"{source} holds molecules, whose bonds have no direction.")
+        return parse_molecules(content, source)
+    return Graph._of(parse_edges(content, source, header), bool(directed))
 
 
 def _read_folder(folder: Path, directed: bool) -> GraphCollection:
@@ -70,7 +118,7 @@ def _read_folder(folder: Path, directed: bool) -> GraphCollection:
 
 
 def _read_zip(
-    content: bytes, path: object, directed: bool, header: bool | None
+    content: bytes, path: object, directed: bool | None, header: bool | None
 ) -> Graph | GraphCollection:
     def unpack(name: str) -> bytes:
         try:
@@ -88,11 +136,11 @@ def _read_zip(
         if not member.is_dir() and not PurePosixPath(member.filename).name.startswith(".")
     }
     if prefix := tu_sets.find_prefix(members, path):
-        return tu_sets.parse_set(prefix, members, unpack, directed)
+        return tu_sets.parse_set(prefix, members, unpack, bool(directed))
     if len(members) != 1:
         raise InputError(
             f"{path} is a zip of {len(members)} files, with no TU data set among them. "
             "Unpack it, or export it as text, and name the edge list."
         )
     [name] = members
-    return Graph._of(parse_edges(to_utf8(unpack(name), name), name, header), directed)
+    return _read_text(to_utf8(unpack(name), name), name, directed, header)

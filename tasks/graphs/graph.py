@@ -10,8 +10,8 @@ from scipy import sparse
 
 from shoal.cluster.errors import InputError
 from shoal.tasks._jit import frozen
-from shoal.tasks.graphs.adjacency import Adjacency, from_edges
-from shoal.tasks.graphs.edge_tables import Edges, as_index, finite_weights, from_table
+from shoal.tasks.graphs.adjacency import Adjacency, from_edges, from_pairs, release_scratch
+from shoal.tasks.graphs.edge_tables import Edges, Pairs, as_index, finite_weights, from_table
 
 _MAX_NODES = 2**31 - 1
 
@@ -56,15 +56,21 @@ class Graph:
         self._pack(edges, bool(directed))
 
     @classmethod
-    def _of(cls, edges: Edges, directed: bool) -> "Graph":
+    def _of(cls, edges: Edges | Pairs, directed: bool) -> "Graph":
         """Build from edges that a reader has already checked."""
         graph = cls.__new__(cls)
         graph._pack(edges, directed)
         return graph
 
-    def _pack(self, edges: Edges, directed: bool) -> None:
-        self._nodes = edges.nodes.rename("node")
-        self._adjacency, self._weights = from_edges(len(edges.nodes), *edges[1:], directed=directed)
+    def _pack(self, edges: Edges | Pairs, directed: bool) -> None:
+        self._nodes, size = edges.nodes.rename("node"), len(edges.nodes)
+        if isinstance(edges, Pairs):
+            self._adjacency, self._weights = from_pairs(size, *edges[1:], directed=directed)
+        else:
+            self._adjacency, self._weights = from_edges(size, *edges[1:], directed=directed)
+        release_scratch(self._adjacency)
+        if self._weights is not None and not np.isfinite(self._weights).all():
+            raise InputError("A repeated edge's weights add up to infinity. Scale them down.")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Make the arrays read-only again, which older pickle protocols forget."""
@@ -95,15 +101,71 @@ class Graph:
 
     def to_scipy(self) -> sparse.csr_array:
         """Return a new matrix of the weights, or of ones, with loops on its diagonal."""
-        offsets, neighbours, _, _ = self._adjacency
-        weights = np.ones(len(neighbours)) if self._weights is None else self._weights
-        shape = (self.n_nodes, self.n_nodes)
-        return sparse.csr_array((weights, neighbours.view(np.int32), offsets), shape, copy=True)
+        return self._adjacency.to_scipy(self._weights)
+
+    def labels(self, walks: np.ndarray, padding: Any = "") -> np.ndarray:
+        """Return an array of walks as the nodes' ids, with `padding` after a dead end."""
+        ids = np.empty(self.n_nodes + 1, object)
+        ids[:-1], ids[-1] = self._nodes.to_numpy(object), padding
+        return ids[checked_walks(walks, self.n_nodes)]
+
+    def counts(self, walks: np.ndarray) -> pd.Series:
+        """Return how often each node is in an array of walks. Starts count; padding does not."""
+        visits = count_visits(checked_walks(walks, self.n_nodes), self.n_nodes)
+        return pd.Series(visits, self._nodes, name="count")
+
+    def _positions(self, ids: Iterable[Any], name: str) -> np.ndarray:
+        """Return the positions of the distinct ids in the argument `name`."""
+        index = _distinct(ids, name)
+        assert index is not None
+        positions = self._nodes.get_indexer(index)
+        if (unknown := positions < 0).any():
+            raise InputError(f"{name} has the id {index[unknown].tolist()[0]!r}, which is no node.")
+        return positions
+
+    def _chances(self, weighted: bool, purpose: str) -> np.ndarray | None:
+        """Return the weights, if there are any to use, checked to serve as probabilities."""
+        if not true_or_false("weighted", weighted) or self._weights is None:
+            return None
+        if self._weights.min(initial=0) < 0:
+            arc = self._weights.argmin()
+            source = np.searchsorted(self._adjacency.offsets, arc, side="right") - 1
+            edge = tuple(self._nodes[np.array([source, self._adjacency.neighbours[arc]])].tolist())
+            raise InputError(
+                f"Edge {edge} has the weight {self._weights[arc]:g}, but {purpose} cannot use "
+                "negative weights. Ignore all weights with weighted=False (--unweighted)."
+            )
+        return self._weights
 
     def __repr__(self) -> str:
         links = "arcs" if self.directed else "edges"
         weighted = "" if self._weights is None else ", weighted"
         return f"<Graph: {self.n_nodes:,} nodes, {self.n_edges:,} {links}{weighted}>"
+
+
+def as_graph(source: Any) -> Graph:
+    """Return a graph, building it if need be."""
+    return source if isinstance(source, Graph) else Graph(source)
+
+
+def checked_walks(walks: Any, n_nodes: int) -> np.ndarray:
+    """Return an array of positions and padding, or refuse it."""
+    steps = np.asarray(walks) if isinstance(walks, np.ndarray | list | tuple) else None
+    if steps is None or steps.dtype.kind not in "iu":
+        raise InputError("walks must be the array of positions that a job of walks computes.")
+    if steps.size and not -1 <= steps.min() <= steps.max() < n_nodes:
+        raise InputError(
+            f"The walks hold positions from {steps.min()} to {steps.max()}, but the graph has "
+            f"{n_nodes:,} nodes. Use the graph that they were made on."
+        )
+    return steps
+
+
+def count_visits(walks: np.ndarray, n_nodes: int) -> np.ndarray:
+    """Count each position in checked walks."""
+    visits = np.zeros(n_nodes + 1, np.int64)  # The padding, -1, lands in the spare last slot.
+    np.add.at(visits, walks.ravel(), 1)
+    return visits[:-1]
 
 
 def true_or_false(name: str, value: object) -> bool:
@@ -118,15 +180,15 @@ def is_networkx(source: object) -> bool:
     return all(hasattr(source, name) for name in ("adj", "is_directed", "is_multigraph"))
 
 
-def _distinct(nodes: Iterable[Any] | None) -> pd.Index | None:
+def _distinct(nodes: Iterable[Any] | None, name: str = "nodes") -> pd.Index | None:
     if nodes is None:
         return None
     if isinstance(nodes, str) or not isinstance(nodes, Iterable):
-        raise InputError(f"nodes must be a list of ids, not {nodes!r}.")
+        raise InputError(f"{name} must be a list of ids, not {nodes!r}.")
     index = as_index(nodes)
     if not index.is_unique:
         repeated = index[index.duplicated()].tolist()[0]
-        raise InputError(f"nodes has the id {repeated!r} twice. Ids must be distinct.")
+        raise InputError(f"{name} has the id {repeated!r} twice. Ids must be distinct.")
     return index.copy(deep=True)
 
 

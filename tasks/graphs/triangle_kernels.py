@@ -9,6 +9,7 @@ import numpy as np
 
 from shoal.tasks._jit import kernel
 from shoal.tasks._jit.intrinsics import prefetch
+from shoal.tasks.graphs.adjacency import prefetch_row
 
 #: The bits that say which of an upward edge's two arcs a directed graph has.
 UP, DOWN = 1, 2
@@ -42,10 +43,15 @@ def keep_upward(
     upward: np.ndarray,
 ) -> None:
     """Renumber an undirected graph by rank, keeping upward edges. `upward` needs a spare slot."""
-    kept = np.uint64(0)
+    kept, last = np.uint64(0), len(order) - 1
     for rank in range(len(order)):
+        # Three reads depend on each other, so each is started for a node that is nearer.
+        prefetch(offsets, order[min(rank + 2 * _LOOK_AHEAD, last)])
+        prefetch_row(neighbours, offsets[order[min(rank + _LOOK_AHEAD, last)]])
+        soon = order[min(rank + 2, last)]
+        for arc in range(np.uint64(offsets[soon]), np.uint64(offsets[soon + 1])):
+            prefetch(ranks, neighbours[arc])
         node = order[rank]
-        prefetch(neighbours, offsets[order[min(rank + _LOOK_AHEAD, len(order) - 1)]])
         for arc in range(np.uint64(offsets[node]), np.uint64(offsets[node + 1])):
             other = ranks[neighbours[arc]]
             upward[kept] = other
@@ -61,27 +67,40 @@ def count_triangles(
     n_nodes = len(offsets) - 1
     marks = np.zeros(n_nodes, np.uint8)
     closing = np.empty(n_nodes, np.uint32)
-    first = np.uint64(start)
+    first, last, ahead = np.uint64(start), np.uint64(len(upward) - 1), np.uint64(_LOOK_AHEAD)
     for low in range(first, np.uint64(stop)):
         begin, end = np.uint64(offsets[low]), np.uint64(offsets[low + np.uint64(1)])
         if end - begin < 2:
             continue
         for arc in range(begin, end):
             marks[upward[arc]] = 1
-            prefetch(upward, offsets[upward[arc]])  # Rows are short, so their starts are the wait.
         for arc in range(begin, end):
+            # Rows are short, so their starts are the wait.
+            prefetch(offsets, upward[min(arc + ahead + ahead, last)])
+            prefetch_row(upward, offsets[upward[min(arc + ahead, last)]])
             middle = upward[arc]
             found = np.uint64(0)
             for onward in range(np.uint64(offsets[middle]), np.uint64(offsets[middle + 1])):
                 high = upward[onward]
                 closing[found] = high
                 found += marks[high]
-            for place in range(found):
-                counts[closing[place] - first] += 1
-            counts[middle - first] += np.int64(found)
-            counts[low - first] += np.int64(found)
+            if found:
+                for place in range(found):
+                    counts[closing[place] - first] += 1
+                counts[middle - first] += found
+                counts[low - first] += found
         for arc in range(begin, end):
             marks[upward[arc]] = 0
+
+
+@kernel
+def fill_clustering(
+    offsets: np.ndarray, loops: np.ndarray, triangles: np.ndarray, clustering: np.ndarray
+) -> None:
+    """Divide by each node's pairs of neighbours. NumPy's temporaries would be the memory's peak."""
+    for node in range(len(clustering)):
+        degree = offsets[node + 1] - offsets[node] - loops[node]
+        clustering[node] = triangles[node] / max(degree * (degree - 1) // 2, 1)
 
 
 @kernel

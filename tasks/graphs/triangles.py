@@ -1,6 +1,6 @@
 """Triangles, clustering and transitivity: one task ranks the nodes, then many count."""
 
-from operator import itemgetter
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -26,41 +26,39 @@ class Upward(NamedTuple):
     arcs: np.ndarray | None
 
 
-def counting_jobs(adjacency: Adjacency) -> dict[str, pipeline.Job]:
-    """Return the Jobs whose results `measures` takes, under its arguments' names."""
-    upward = pipeline.map(
-        _rank, [0], shared={"adjacency": adjacency}, name="graphs_rank", releases_gil=True
-    ).then(itemgetter(0))
+def counting_job(adjacency: Adjacency, upward: pipeline.Job) -> pipeline.Job:
+    """Return the Job of the counts that `measures` takes, given the Job of `rank`."""
     parts = _count_parts(adjacency)
-    counts = pipeline.map(
-        _count,
+    return pipeline.map(
+        count,
         [(part, parts) for part in range(parts)],
         shared={"upward": upward},
         name="graphs_triangles",
         releases_gil=True,
     ).reduce(_add)
-    return {"upward": upward, "counts": counts}
 
 
-def measures(adjacency: Adjacency, upward: Upward, counts: np.ndarray) -> dict[str, np.ndarray]:
-    """Return `triangles`, `clustering` and `transitivity` as networkx defines them."""
+def measures(
+    adjacency: Adjacency, upward: Upward, counts: np.ndarray, wanted: Collection[str]
+) -> dict[str, np.ndarray]:
+    """Return what is wanted of `triangles`, `clustering` and `transitivity`, as in networkx."""
     triangles = counts[kernels.TRIANGLES][upward.ranks]
-    degrees = adjacency.degrees()
-    wedges = degrees * (degrees - 1)
-    if upward.arcs is None:
-        closed = 2 * triangles
-        all_closed, all_wedges = closed.sum(), wedges.sum()
-    else:
+    found = {"triangles": triangles.astype(np.int64)} if "triangles" in wanted else {}
+    if "transitivity" in wanted:
+        leaving = adjacency.out_degrees()
+        is_plain = upward.arcs is None
+        closed = 2 * triangles.sum() if is_plain else counts[kernels.TRANSITIVE].sum()
+        found["transitivity"] = np.asarray(closed / max(leaving @ (leaving - 1), 1))
+    if "clustering" in wanted and upward.arcs is None:
+        found["clustering"] = np.empty(adjacency.n_nodes)
+        kernels.fill_clustering(adjacency.offsets, adjacency.loops, triangles, found["clustering"])
+    elif "clustering" in wanted:
+        degrees = adjacency.degrees()
         higher = np.bincount(upward.neighbours, minlength=adjacency.n_nodes)
         mutual = degrees - (np.diff(upward.offsets) + higher)[upward.ranks]
-        closed, wedges = counts[kernels.ORIENTATIONS][upward.ranks], wedges - 2 * mutual
-        leaving = adjacency.out_degrees()
-        all_closed, all_wedges = counts[kernels.TRANSITIVE].sum(), leaving @ (leaving - 1)
-    return {
-        "triangles": triangles,
-        "clustering": closed / np.maximum(wedges, 1),
-        "transitivity": np.asarray(all_closed / max(all_wedges, 1)),
-    }
+        wedges = np.maximum(degrees * (degrees - 1) - 2 * mutual, 1)
+        found["clustering"] = counts[kernels.ORIENTATIONS][upward.ranks] / wedges
+    return found
 
 
 def _count_parts(adjacency: Adjacency) -> int:
@@ -73,16 +71,18 @@ def _count_parts(adjacency: Adjacency) -> int:
     return max(1, min(work // _WORK_PER_PART, affordable, _MAX_PARTS))
 
 
-def _rank(_: int, *, adjacency: Adjacency) -> Upward:
-    n_nodes, degrees = adjacency.n_nodes, adjacency.degrees()
+def rank(adjacency: Adjacency) -> Upward:
+    """Renumber the graph for counting."""
+    n_nodes = adjacency.n_nodes
     # NumPy sorts 16-bit keys by radix. Any order counts rightly, and few nodes are above the cap.
-    order = np.argsort(np.minimum(degrees, 0xFFFF).astype(np.uint16), kind="stable")
+    order = np.minimum(adjacency.degrees(), 0xFFFF).astype(np.uint16).argsort(kind="stable")
     ranks = np.empty(n_nodes, np.uint32)
     ranks[order] = np.arange(n_nodes, dtype=np.uint32)
     if adjacency.directed:
         return _merge_directions(adjacency, ranks)
-    offsets = np.zeros(n_nodes + 1, np.int64)
-    neighbours = np.empty(degrees.sum() // 2 + 1, np.uint32)
+    n_edges = (len(adjacency.neighbours) - np.count_nonzero(adjacency.loops)) // 2
+    offsets = np.zeros(n_nodes + 1, np.uint32 if n_edges < 2**32 else np.int64)
+    neighbours = np.empty(n_edges + 1, np.uint32)
     kernels.keep_upward(adjacency.offsets, adjacency.neighbours, order, ranks, offsets, neighbours)
     return Upward(ranks, offsets, neighbours[:-1], None)
 
@@ -101,13 +101,14 @@ def _merge_directions(adjacency: Adjacency, ranks: np.ndarray) -> Upward:
     return Upward(ranks, merged.offsets, merged.neighbours, frozen(bits, np.uint8))
 
 
-def _count(unit: tuple[int, int], *, upward: Upward) -> np.ndarray:
+def count(unit: tuple[int, int], *, upward: Upward) -> np.ndarray:
     """Count from the nodes that hold one share of the edges. Lower ranks gain nothing from them."""
     part, parts = unit
     n_nodes, n_edges = len(upward.ranks), len(upward.neighbours)
     shares = [n_edges * part // parts, n_edges * (part + 1) // parts]
-    start, stop = np.searchsorted(upward.offsets, shares).tolist()
-    counts = np.zeros((1 if upward.arcs is None else 3, n_nodes - start), np.int64)
+    start, stop = np.searchsorted(upward.offsets, np.array(shares, upward.offsets.dtype)).tolist()
+    # A node has no more triangles than the graph has edges, so the offsets' type holds them.
+    counts = np.zeros((1 if upward.arcs is None else 3, n_nodes - start), upward.offsets.dtype)
     rows = upward.offsets, upward.neighbours
     if upward.arcs is None:
         kernels.count_triangles(*rows, start, stop, counts[kernels.TRIANGLES])

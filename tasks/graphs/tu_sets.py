@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data.text import to_utf8
 from shoal.tasks._jit import frozen
-from shoal.tasks.graphs.adjacency import from_edges
-from shoal.tasks.graphs.collection import GraphCollection, Packed, running_offsets
+from shoal.tasks.graphs.collection import GraphCollection, pack_arcs, running_offsets
 
 
 class _Table(NamedTuple):
@@ -67,52 +67,45 @@ def parse_set(
     if arcs is None or indicator is None or not len(indicator.rows):
         raise InputError(f"{prefix}graph_indicator.txt is missing or empty. A TU set needs it.")
     targets = table("graph_labels") or table("graph_attributes")
-    graph_of, n_graphs = _number_graphs(indicator, targets)
+    graph_of, ids = _number_graphs(indicator, targets)
     ends = arcs.whole(2) - 1
     n_nodes = len(graph_of)
     arcs.refuse((ends >= n_nodes).any(axis=1), f"{indicator.name} lists only {n_nodes:,} nodes")
     owners = graph_of[ends[:, 0]]
     arcs.refuse(owners != graph_of[ends[:, 1]], "these nodes are in different graphs")
 
+    order = np.argsort(graph_of, kind="stable")
     positions = np.empty(n_nodes, np.uint32)
-    positions[np.argsort(graph_of, kind="stable")] = np.arange(n_nodes, dtype=np.uint32)
-    sources, destinations = positions[ends[ends[:, 0] != ends[:, 1]].T]
-    adjacency, _ = from_edges(n_nodes, sources, destinations, None, directed=directed)
-    node_offsets = running_offsets(np.bincount(graph_of, minlength=n_graphs))
-    packed = Packed(
-        node_offsets,
-        frozen(adjacency.offsets[node_offsets]),
-        frozen(adjacency.sources()),
-        adjacency.neighbours,
-        None,
-        *_group_labels(table("edge_labels"), owners, n_graphs),
-        None if targets is None else _one_column_or_many(targets.rows),
-    )
-    return GraphCollection._of(packed, directed)
+    positions[order] = np.arange(n_nodes, dtype=np.uint32)
+    node_offsets = running_offsets(np.bincount(graph_of, minlength=len(ids)))
+    packed = pack_arcs(node_offsets, positions[ends], directed=directed)
+    if targets is not None:
+        packed = packed._replace(targets=_one_column_or_many(targets.rows))
+    if (labels := table("edge_labels")) is not None:
+        labels.expect_rows(len(owners), "rows of arcs")
+        counts = np.bincount(owners, minlength=len(ids)) * labels.rows.shape[1]
+        values = _as_labels(labels.rows[np.argsort(owners, kind="stable")].ravel())
+        packed = packed._replace(label_offsets=running_offsets(counts), edge_labels=values)
+    if (labels := table("node_labels")) is not None:
+        labels.expect_rows(n_nodes, "nodes")
+        packed = packed._replace(node_labels=_as_labels(labels.rows[order]))
+    return GraphCollection._of(packed, directed, pd.Index(ids))
 
 
-def _number_graphs(indicator: _Table, targets: _Table | None) -> tuple[np.ndarray, int]:
-    """Return each node's graph, from 0, and the number of graphs."""
+def _number_graphs(indicator: _Table, targets: _Table | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return each node's graph, from 0, and the graphs' ids."""
     ids = indicator.whole(1)[:, 0]
     if targets is not None and len(targets.rows) == ids.max():
-        return ids - 1, len(targets.rows)  # An id that no node has is a graph without nodes.
+        return ids - 1, np.arange(1, ids.max() + 1)  # An id that no node has is an empty graph.
     distinct, graph_of = np.unique(ids, return_inverse=True)
     if targets is not None:
         targets.expect_rows(len(distinct), "graphs")
-    return graph_of, len(distinct)
+    return graph_of, distinct
 
 
-def _group_labels(
-    labels: _Table | None, owners: np.ndarray, n_graphs: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each graph's offset, and the edge labels in the order of their graphs."""
-    if labels is None:
-        return running_offsets(np.zeros(n_graphs)), frozen([], np.int64)
-    labels.expect_rows(len(owners), "rows of arcs")
-    values = labels.rows[np.argsort(owners, kind="stable")].ravel()
+def _as_labels(values: np.ndarray) -> np.ndarray:
     whole = ((np.abs(values) < 2**53) & (values == np.floor(values))).all()
-    counts = np.bincount(owners, minlength=n_graphs) * labels.rows.shape[1]
-    return running_offsets(counts), frozen(values, np.int64 if whole else np.float64)
+    return frozen(values, np.int64 if whole else np.float64)
 
 
 def _one_column_or_many(rows: np.ndarray) -> np.ndarray:

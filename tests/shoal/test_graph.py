@@ -1,5 +1,6 @@
 import json
 
+import pandas as pd
 import pytest
 
 from shoal.tasks import graphs
@@ -30,33 +31,122 @@ def references(data):
     return json.loads((data / "graphs" / "expected.json").read_text())
 
 
-@pytest.mark.parametrize("name", [*EDGE_LISTS, "MUTAG", "NCI1-cleaned.zip"])
-def test_public_graphs_give_their_reference_values(stats, data, references, name):
-    cluster = "local" if name in (EDGE_LISTS[0], "MUTAG") else "sync"
-    found = stats(data / "graphs" / name, cluster=cluster)
-    assert len(found) >= 7
-    for key, value in found.items():
-        expected = references[name][key]
-        assert value == (None if expected is None else pytest.approx(expected, rel=1e-8)), key
+def assert_top_pagerank(found, expected):
+    """Compare scores by id and by rank, since nodes that tie may come in any order."""
+    assert [score for _, score in found] == pytest.approx([x for _, x in expected], rel=1e-7)
+    clear = [node for node, score in expected if score > expected[-1][1]]
+    assert {node for node, _ in found[: len(clear)]} == set(clear)
 
 
-@pytest.mark.parametrize("name", ["MUTAG", "NCI1-cleaned.zip"])
-def test_a_collections_matrix_gives_its_triangles_and_components(data, references, name):
-    found = graphs.stats(graphs.read(data / "graphs" / name).to_scipy()).compute(scheduler="sync")
-    histogram = found.degree.to_series().astype(str).value_counts().to_dict()
-    assert histogram == references[name]["degree_histogram"]
-    assert found.triangles.sum() == 3 * references[name]["triangles"]
-    assert found.components.max() + 1 == references[name]["components"]
+@pytest.mark.parametrize("name", EDGE_LISTS)
+def test_public_graphs_give_their_reference_values(stats, data, references, name, tmp_path):
+    cluster = "local" if name == EDGE_LISTS[0] else "sync"
+    found = stats(data / "graphs" / name, "--out", tmp_path / "nodes.csv", cluster=cluster)
+    nodes, expected = pd.read_csv(tmp_path / "nodes.csv", index_col="node"), references[name]
+    assert_top_pagerank(found.pop("top_pagerank"), expected["pagerank_top3"])
+    for node, score in expected["pagerank_top3"]:
+        assert nodes.pagerank[node] == pytest.approx(score, rel=1e-7)
+    assert found.pop("degree_histogram") == nodes.degree.astype(str).value_counts().to_dict()
+    found["core_sum"] = nodes.core_number.sum()
+    assert len(found) == 12
+    assert found == pytest.approx({key: expected[key] for key in found}, rel=1e-8)
+
+
+@pytest.mark.parametrize("name", ["MUTAG", "NCI1-cleaned.zip", "molecules/qm9_mini.sdf"])
+def test_public_collections_give_their_reference_values(stats, data, references, name, tmp_path):
+    found = stats(data / "graphs" / name, "--out", tmp_path / "graphs.parquet")
+    rows = pd.read_parquet(tmp_path / "graphs.parquet")
+    assert (len(rows), rows.edges.sum()) == (found["graphs"], found["edges"])
+    found |= rows[["triangles", "components"]].sum().to_dict()
+    expected = references[name]
+    assert expected.keys() - found.keys() <= {"distinct_graph_ids", "edge_lines", "target_rows"}
+    for key in expected.keys() & found.keys():
+        rounded = key in ("target_mean", "target_std")
+        assert found[key] == (pytest.approx(expected[key], rel=1e-8) if rounded else expected[key])
+
+
+def test_molecules_with_too_few_targets_are_refused_or_read_without(cli, stats, data, references):
+    path = data / "graphs/molecules/gdb1k.sdf"
+    result = cli("graph", "stats", path)
+    assert result.exit_code == 2 and "1,000 graphs" in result.stderr and "991" in result.stderr
+    found, expected = stats(path, "--no-targets"), references["molecules/gdb1k.sdf"]
+    for key in ("graphs", "nodes", "edges", "degrees", "degree_histogram", "edge_labels"):
+        assert found[key] == expected[key]
+    assert found["target_mean"] is None
 
 
 def test_directed_counts_arcs(stats, data, references):
-    expected = references["snap/Wiki-Vote.txt"]
-    found = stats(data / "graphs/snap/Wiki-Vote.txt", "--directed")
-    assert found["edges"] == expected["directed"]["arcs"]
-    assert (found["triangles"], found["components"]) == (
-        expected["triangles"],
-        expected["components"],
-    )
+    path, expected = data / "graphs/snap/Wiki-Vote.txt", references["snap/Wiki-Vote.txt"]
+    found, directed = stats(path, "--directed"), expected["directed"]
+    assert found["edges"] == directed["arcs"]
+    assert all(found[key] == expected[key] for key in ("triangles", "components"))
+    assert all(found[key] == directed[key] for key in ("strong_components", "largest_strong"))
+    assert_top_pagerank(found["top_pagerank"], directed["pagerank_top3"])
+    walks = graphs.walks(graphs.read(path, directed=True), length=2, per_node=1, seed=0).compute()
+    assert (walks == -1).sum() == directed["dead_ends"]
+
+
+@pytest.fixture
+def kite(tmp_path):
+    path = tmp_path / "kite.csv"
+    path.write_text("source,target,weight\n=ann,bo,1\nbo,cy,1\ncy,=ann,1\ncy,di,0\n")
+    return path
+
+
+def test_the_summary_draws_the_degrees_and_the_table_has_what_was_asked(cli, kite, tmp_path):
+    flags = ["--properties", "betweenness,transitivity", "--out", tmp_path / "nodes.csv"]
+    lines = [line.split() for line in cli("graph", "stats", kite, *flags).stdout.splitlines()]
+    assert ["transitivity", "0.6"] in lines
+    assert lines[-3:] == [["1", "1", "#" * 20], ["2", "2", "#" * 40], ["3", "1", "#" * 20]]
+    table = (tmp_path / "nodes.csv").read_text().splitlines()
+    assert table[:2] == ["node,degree,betweenness", "'=ann,2,0.0"]
+
+
+def test_many_degrees_are_drawn_by_doublings(cli, tmp_path):
+    path = tmp_path / "stars.txt"
+    path.write_text("".join(f"{hub} {100 * hub + n}\n" for hub in range(1, 21) for n in range(hub)))
+    lines = cli("graph", "stats", path, "--properties", "degree").stdout.splitlines()
+    drawn = dict(line.split()[:2] for line in lines[-5:])
+    assert drawn == {"1": "211", "2-3": "2", "4-7": "4", "8-15": "8", "16-31": "5"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "function", "options"),
+    [
+        ([], graphs.walks, {}),
+        (["-p", 0.5, "-q", 2, "--unweighted"], graphs.walks, {"p": 0.5, "q": 2, "weighted": False}),
+        (["--struc2vec", "--stay-prob", 0.5], graphs.struc2vec_walks, {"stay_prob": 0.5}),
+    ],
+)
+def test_walks_writes_the_librarys_corpus(cli, kite, tmp_path, flags, function, options):
+    out, sizes = tmp_path / "walks.txt", ["--length", 7, "--per-node", 3, "--seed", 5]
+    result = cli("graph", "walks", kite, "--out", out, "--json", *sizes, *flags)
+    graph = graphs.read(kite)
+    expected = list(graphs.Corpus(graph, function(graph, length=7, per_node=3, seed=5, **options)))
+    assert [line.split(" ") for line in out.read_text().splitlines()] == expected
+    words = sum(map(len, expected))
+    assert json.loads(result.stdout) == {"nodes": 4, "edges": 4, "walks": 12, "words": words}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["stats", "--out", "kite.csv"], "would overwrite"),
+        (["stats", "--out", "absent/nodes.csv"], "does not exist"),
+        (["stats", "--properties", "girth"], "'girth' is not among"),
+        (["stats", "--targets", "a.csv", "--no-targets"], "not both"),
+        (["walks", "--out", "kite.csv"], "would overwrite"),
+        (["walks", "--out", "walks.txt", "--length", 0], "length must be"),
+        (["walks", "--out", "walks.txt", "--struc2vec", "-p", 2], "do not go with"),
+        (["walks", "--out", "walks.txt", "--max-layers", 2], "need --struc2vec"),
+    ],
+)
+def test_bad_flags_write_nothing(cli, kite, monkeypatch, arguments, cause):
+    monkeypatch.chdir(kite.parent)
+    before = kite.read_text()
+    result = cli("graph", *arguments, kite)
+    assert result.exit_code == 2 and cause in result.stderr
+    assert [path.read_text() for path in kite.parent.iterdir()] == [before]
 
 
 def test_a_doubt_goes_to_standard_error_and_a_flag_settles_it(cli, stats, tmp_path):

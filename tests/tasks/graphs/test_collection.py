@@ -1,3 +1,4 @@
+import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,7 +6,6 @@ from scipy import sparse
 
 from shoal import InputError
 from shoal.tasks import graphs
-from shoal.tasks.graphs import collection_statistics
 from tests.tasks.graphs.oracle import assert_matches_loop, random_collection
 
 BOND = np.array([[0, 1], [1, 0]])
@@ -18,7 +18,7 @@ def compute(collection, properties=None):
 
 @pytest.mark.parametrize(("limit", "size"), [("_BLOCK_GRAPHS", 7), ("_BLOCK_ARCS", 1)])
 def test_blocks_merge_to_the_loops_answer_also_for_large_targets(limit, size, monkeypatch):
-    monkeypatch.setattr(collection_statistics, limit, size)
+    monkeypatch.setattr(graphs.collection, limit, size)
     items = random_collection(200)
     assert_matches_loop(compute(items), items)
 
@@ -33,7 +33,7 @@ def test_matrices_may_be_sparse_or_lists(convert):
 def test_a_graph_without_edges_has_the_degree_zero():
     items = [(np.zeros((0, 0)), None, {}), PLAIN, (np.zeros((1, 1)), None, {})]
     found = compute(items)
-    assert list(found) == ["degrees"]
+    assert list(found) == ["degrees", "degree_counts"]
     assert found.degrees.values.tolist() == [0, 1]
     assert compute(items, "edge_labels").edge_labels.size == 0
 
@@ -42,6 +42,39 @@ def test_labels_may_be_of_any_kind():
     items = [(BOND, None, {(0, 1): "double"}), (BOND, None, {(0, 1): ["aromatic", 2]})]
     assert compute(items).edge_labels.values.tolist() == [2, "aromatic", "double"]
     assert compute(items[:1]).edge_labels.values.tolist() == ["double"]
+
+
+@pytest.mark.parametrize("labels", [[0, 63], [0, 64], [-1, 5], [3, 2**40]])
+def test_whole_labels_of_any_size(labels):
+    assert compute([(BOND, None, {(0, 1): labels})]).edge_labels.values.tolist() == labels
+
+
+@pytest.mark.parametrize("block", [7, 1000])
+def test_the_table_has_networkxs_values_for_each_graph(block, monkeypatch):
+    monkeypatch.setattr(graphs.collection, "_BLOCK_GRAPHS", block)
+    items = random_collection(60)
+    items[6] = items[14] = ((np.zeros((0, 0)), None, None), [0, 0])
+    table = graphs.table(items).compute(scheduler="sync")
+    assert table.index.name == "graph" and len(table) == 60
+    for ((matrix, _, _), target), row in zip(items, table.to_dict("records"), strict=True):
+        graph = nx.from_numpy_array(matrix * (1 - np.eye(len(matrix))))
+        expected = {
+            "nodes": len(graph),
+            "edges": graph.number_of_edges(),
+            "max_degree": max(dict(graph.degree).values(), default=0),
+            "triangles": sum(nx.triangles(graph).values()) // 3,
+            "average_clustering": nx.average_clustering(graph) if graph else 0,
+            "components": nx.number_connected_components(graph),
+        }
+        assert row == pytest.approx(expected | {"target_0": target[0], "target_1": target[1]})
+
+
+def test_a_target_cannot_hide_a_column_of_the_table():
+    collection = graphs.GraphCollection([PLAIN], pd.DataFrame({"edges": [9], "mass": [3]}))
+    table = graphs.table(collection).compute(scheduler="sync")
+    assert table.loc[0, ["edges", "target_edges", "mass"]].tolist() == [1, 9, 3]
+    with pytest.raises(InputError, match="collection of graphs, not a Graph"):
+        graphs.table(graphs.Graph([(1, 2)]))
 
 
 def test_a_table_of_targets_names_them():

@@ -153,7 +153,6 @@ def test_what_other_libraries_write(tmp_path):
         ('a,b\nb,"c\nc,d"\n', "line 2: a quotation mark"),
         ("from,to\n1,2\nfrom,to\n2,3\n", "line 3 repeats the header"),
         ("a,b\n#c,a\nb,d\n", "line 2 may be a comment or an edge"),
-        ("%%MatrixMarket matrix coordinate real general\n3 3 1\n1 2 1\n", "Matrix Market"),
         ("digraph {\na -> b\n}\n", "DOT"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a text file"),
         (zipped("1 2")[:-9], "zip is damaged"),

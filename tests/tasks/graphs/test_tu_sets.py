@@ -11,6 +11,7 @@ PARTS = {
     "graph_indicator": "1\n1\n1\n2\n2\n2\n",
     "graph_labels": "1\n-2\n",
     "edge_labels": "7\n7\n0\n0\n3\n3\n3\n3\n",
+    "node_labels": "5\n5\n6\n5\n5\n9\n",
 }
 
 
@@ -38,6 +39,8 @@ def test_a_folder_its_parents_and_its_zip(write, tmp_path):
     for path in (folder, folder.parent, tmp_path, archive):
         assert summary(path) == {
             "degrees": [0, 1, 2],
+            "degree_counts": [1, 4, 1],
+            "node_labels": [5, 6, 9],
             "edge_labels": [0, 3, 7],
             "target_mean": -0.5,
             "target_std": 1.5,
@@ -47,8 +50,8 @@ def test_a_folder_its_parents_and_its_zip(write, tmp_path):
 
 def test_arcs_listed_once_are_edges_unless_directed(write):
     folder = write(A="1, 2\n1, 3\n", edge_labels=None, graph_labels=None)
-    assert summary(folder) == {"degrees": [0, 1, 2]}
-    assert summary(folder, directed=True) == {"degrees": [0, 1]}
+    assert summary(folder)["degrees"] == [0, 1, 2]
+    assert summary(folder, directed=True)["degrees"] == [0, 1]
 
 
 def test_attributes_are_the_targets_where_there_are_no_labels(write):
@@ -57,8 +60,9 @@ def test_attributes_are_the_targets_where_there_are_no_labels(write):
 
 
 def test_graph_ids_may_be_sparse_and_unsorted(write):
-    collection = graphs.read(write(A="1, 3\n", graph_indicator="900\n5\n900\n", edge_labels=None))
-    assert len(collection) == 2
+    parts = {"A": "1, 3\n", "graph_indicator": "900\n5\n900\n"}
+    collection = graphs.read(write(**parts, edge_labels=None, node_labels=None))
+    assert graphs.table(collection).compute(scheduler="sync").edges.to_dict() == {5: 0, 900: 1}
     assert collection.to_scipy().toarray().tolist() == [[0, 0, 0], [0, 0, 1], [0, 1, 0]]
 
 
@@ -75,6 +79,7 @@ def test_graph_ids_may_be_sparse_and_unsorted(write):
         ({"graph_labels": "1\nyes\n"}, "line 2 holds 'yes'"),
         ({"graph_labels": "1\n"}, "1 rows, but the data set has 2 graphs"),
         ({"edge_labels": "1\n"}, "1 rows, but the data set has 8 rows of arcs"),
+        ({"node_labels": "1\n"}, "1 rows, but the data set has 6 nodes"),
         ({"other_A": "1, 2\n"}, "holds 2 data sets"),
     ],
 )

@@ -1,0 +1,59 @@
+"""Matrix Market files, which SciPy parses."""
+
+import io
+import re
+
+import pandas as pd
+from scipy import sparse
+
+from shoal.cluster.errors import InputError
+from shoal.tasks.graphs.graph import Graph
+
+# Network Repository's files have a single %.
+_BANNER = re.compile(rb"(?i)\s*%%?MatrixMarket\b")
+_NUMBERS = b"0123456789+-.eE \t\n"
+
+
+def is_matrix_market(content: bytes) -> bool:
+    """Recognise the banner."""
+    return _BANNER.match(content) is not None
+
+
+def parse_matrix(content: bytes, source: object, directed: bool | None) -> Graph:
+    """Return the graph of a square matrix, whose nodes are numbered from 1 as in the file."""
+    from scipy.io import mminfo, mmread
+
+    content = _BANNER.sub(b"%%MatrixMarket", content, count=1).rstrip() + b"\n"
+    _check_numbers(content, source)
+    try:
+        n_rows, n_columns, n_entries, _, field, _ = mminfo(io.BytesIO(content))
+        if n_rows != n_columns or n_rows >= 2**31:
+            raise ValueError(f"a graph needs a square matrix, not {n_rows} x {n_columns}")
+        if n_entries > 2 * len(content):  # SciPy would make room for them all first.
+            raise ValueError(f"it announces {n_entries:,} entries, so it must be cut short")
+        if field == "integer" and b"." in content[_end_of_comments(content) :]:
+            raise ValueError("it announces integers, but has decimals. Change 'integer' to 'real'")
+        entries = sparse.coo_array(mmread(io.BytesIO(content)))
+        if field == "pattern":  # As in an edge list, a repeat gives no weight.
+            entries = entries.astype(bool).tocsr()
+        return Graph(entries, directed=directed, nodes=pd.RangeIndex(1, n_rows + 1))
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"Cannot read {source}: {str(error).rstrip('.')}.") from None
+
+
+def _end_of_comments(content: bytes) -> int:
+    head = re.match(rb"(?:[ \t]*(?:%.*)?\n)*", content)
+    return head.end() if head else 0
+
+
+def _check_numbers(content: bytes, source: object) -> None:
+    """SciPy reads what it can of a number and skips the rest of the line, so 0,5 would be 0."""
+    start = _end_of_comments(content)
+    if odd := content[start:].translate(None, _NUMBERS):
+        place = content.index(odd[:1], start)
+        number = content.count(b"\n", 0, place) + 1
+        line = content[content.rfind(b"\n", 0, place) + 1 : content.index(b"\n", place)]
+        raise InputError(
+            f"{source}, line {number} is {line.decode()[:40]!r}, but Matrix Market has only finite "
+            "numbers there, with decimal points and blanks between them."
+        )

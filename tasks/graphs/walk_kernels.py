@@ -1,0 +1,332 @@
+"""Random walks. They wait on memory, so many advance together and their reads overlap.
+
+Each walk draws from its own splitmix64 stream, which depends only on the key and the walk's
+number. No grouping of walks can therefore change one.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from shoal.tasks._jit import kernel
+from shoal.tasks._jit.intrinsics import prefetch
+
+PADDING = -1
+
+#: Columns of an alias table: keep `OWN` if a 32-bit draw is below `THRESHOLD`, else take `OTHER`.
+THRESHOLD, OWN, OTHER = range(3)
+#: The size of the filter that rules out most arcs before a search for them.
+FILTER_BITS_PER_ARC = 16
+
+_LANES, _BIASED_LANES = 64, 256
+_GOLDEN, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
+_FEWEST_TRIALS = 16
+#: The first, as an int32, is the padding.
+_NO_NODE, _NO_ARC = np.uint32(2**32 - 1), np.uint64(2**64 - 1)
+
+
+@kernel(allocates=False)
+def _mix(state: Any) -> Any:
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))
+
+
+@kernel(allocates=False)
+def _first_state(key: Any, number: int) -> Any:
+    return _mix(np.uint64(key) + np.uint64(number) * _GOLDEN)
+
+
+@kernel(allocates=False)
+def _fraction(draw: Any) -> float:
+    return np.int64(draw >> np.uint64(11)) * 2.0**-53
+
+
+@kernel(allocates=False)
+def _pick(start: int, stop: int, draw: Any) -> Any:
+    """Choose a place in a row by a draw's high half, which leaves the low half for the alias."""
+    return np.uint64(start) + ((draw >> _HALF) * np.uint64(stop - start) >> _HALF)
+
+
+@kernel(allocates=False)
+def _ask_for(neighbours: np.ndarray, alias: np.ndarray, arc: Any) -> None:
+    if len(alias):  # One record in eight lies across two cache lines.
+        prefetch(alias, arc * np.uint64(3))
+        prefetch(alias, arc * np.uint64(3) + np.uint64(2))
+    else:
+        prefetch(neighbours, arc)
+
+
+@kernel(allocates=False)
+def _follow(neighbours: np.ndarray, alias: np.ndarray, arc: Any, draw: Any) -> Any:
+    if len(alias):
+        return alias[arc, np.uint64(OWN + (np.uint32(draw) >= alias[arc, THRESHOLD]))]
+    return neighbours[arc]
+
+
+@kernel(allocates=False)
+def _filter_bit(start: int, stop: int, target: Any) -> Any:
+    """Hash a target into its row's own stretch of the filter, which keeps building local."""
+    spread = np.uint64(target) * _GOLDEN >> np.uint64(36)
+    inside = spread * np.uint64((stop - start) * FILTER_BITS_PER_ARC) >> np.uint64(28)
+    return np.uint64(start * FILTER_BITS_PER_ARC) + inside
+
+
+@kernel
+def fill_alias(
+    offsets: np.ndarray, neighbours: np.ndarray, weights: np.ndarray, alias: np.ndarray
+) -> None:
+    """Build each row's alias table (Vose, 1991) from weights above 0."""
+    longest = 0
+    for row in range(len(offsets) - 1):
+        longest = max(longest, offsets[row + 1] - offsets[row])
+    heights = np.empty(longest)
+    short, tall = np.empty(longest + 1, np.uint32), np.empty(longest + 1, np.uint32)
+    for row in range(len(offsets) - 1):
+        start, size = np.uint64(offsets[row]), np.uint64(offsets[row + 1] - offsets[row])
+        largest = total = 0.0
+        for place in range(size):
+            largest = max(largest, weights[start + place])
+        for place in range(size):
+            heights[place] = weights[start + place] / largest  # So that the sum cannot overflow.
+            total += heights[place]
+        n_short = n_tall = 0
+        scale = size / total
+        for place in range(size):
+            heights[place] *= scale
+            alias[start + place, THRESHOLD] = 0
+            alias[start + place, OWN] = alias[start + place, OTHER] = neighbours[start + place]
+            short[n_short] = tall[n_tall] = place
+            n_short += heights[place] < 1
+            n_tall += heights[place] >= 1
+        while n_short and n_tall:
+            low, high = short[n_short - 1], tall[n_tall - 1]
+            alias[start + low, THRESHOLD] = np.int64(heights[low] * 2.0**32)
+            alias[start + low, OTHER] = neighbours[start + high]
+            left = heights[high] - (1 - heights[low])
+            heights[high], short[n_short - 1] = left, high
+            n_short -= left >= 1
+            n_tall -= left < 1
+
+
+@kernel
+def fill_filter(offsets: np.ndarray, neighbours: np.ndarray, bits: np.ndarray) -> None:
+    """Set a bit for each arc."""
+    for node in range(len(offsets) - 1):
+        start, stop = offsets[node], offsets[node + 1]
+        for arc in range(np.uint64(start), np.uint64(stop)):
+            bit = _filter_bit(start, stop, neighbours[arc])
+            bits[bit >> np.uint64(3)] |= 1 << (bit & np.uint64(7))
+
+
+@kernel
+def first_order(
+    offsets: np.ndarray,
+    neighbours: np.ndarray,
+    alias: np.ndarray,
+    key: Any,
+    first: int,
+    walks: np.ndarray,
+) -> None:
+    """Fill in walks from number `first`. They step uniformly if the alias table is empty.
+
+    Two cursors circle the lanes. One picks an arc and asks for it, and the other reads it later.
+    """
+    states, draws = np.empty(_LANES, np.uint64), np.empty(_LANES, np.uint64)
+    arcs, nodes = np.empty(_LANES, np.uint64), np.empty(_LANES, np.uint32)
+    zero, one = np.uint64(0), np.uint64(1)
+    for base in range(0, len(walks), _LANES):
+        n_lanes = np.uint64(min(_LANES, len(walks) - base))
+        for row in range(base, base + np.int64(n_lanes)):
+            states[row - base] = _first_state(key, first + row)
+            walks[row, 0] = nodes[row - base] = (first + row) % (len(offsets) - 1)
+        n_steps, lag = np.int64(n_lanes) * (walks.shape[1] - 1), np.int64(n_lanes) * 3 // 4
+        picking, reading, step = zero, zero, one
+        for tick in range(n_steps + lag):
+            if tick < n_steps:
+                node, arc = nodes[picking], _NO_ARC
+                if node != _NO_NODE and offsets[node] < offsets[np.uint64(node) + one]:
+                    state = states[picking] + _GOLDEN
+                    states[picking], draws[picking] = state, _mix(state)
+                    arc = _pick(offsets[node], offsets[np.uint64(node) + one], _mix(state))
+                    _ask_for(neighbours, alias, arc)
+                arcs[picking] = arc
+                picking = picking + one if picking + one < n_lanes else zero
+            if tick >= lag:
+                node = _NO_NODE
+                if arcs[reading] != _NO_ARC:
+                    node = _follow(neighbours, alias, arcs[reading], draws[reading])
+                    prefetch(offsets, node)
+                nodes[reading], walks[np.uint64(base) + reading, step] = node, np.int32(node)
+                reading += one
+                if reading == n_lanes:
+                    reading, step = zero, step + one
+
+
+@kernel(allocates=False)
+def _has_arc(
+    offsets: np.ndarray, neighbours: np.ndarray, bits: np.ndarray, source: Any, target: Any
+) -> bool:
+    start, stop = offsets[source], offsets[source + 1]
+    bit = _filter_bit(start, stop, target)
+    if not bits[bit >> np.uint64(3)] >> (bit & np.uint64(7)) & 1:
+        return False
+    place, size = np.uint64(start), np.uint64(stop - start)
+    while size > 1:
+        half = size >> np.uint64(1)
+        place += half * np.uint64(neighbours[place + half] <= target)
+        size -= half
+    return neighbours[place] == target
+
+
+@kernel(allocates=False)
+def _scan_row(
+    offsets: np.ndarray,
+    neighbours: np.ndarray,
+    weights: np.ndarray,
+    bits: np.ndarray,
+    biases: tuple[float, float, float],
+    previous: Any,
+    node: Any,
+    state: Any,
+) -> Any:
+    """Choose the next node exactly, in one pass: each replaces the choice by its share so far."""
+    largest = 0.0
+    for arc in range(offsets[node], offsets[node + 1] if len(weights) else 0):
+        largest = max(largest, weights[arc])
+    total, chosen = 0.0, neighbours[offsets[node]]
+    for arc in range(offsets[node], offsets[node + 1]):
+        target = neighbours[arc]
+        chance = biases[0]
+        if target != previous:
+            chance = biases[2 - _has_arc(offsets, neighbours, bits, previous, target)]
+        if len(weights):
+            chance *= weights[arc] / largest
+        total += chance
+        if _fraction(_first_state(state, arc)) * total < chance:
+            chosen = target
+    return chosen
+
+
+@kernel
+def second_order(
+    offsets: np.ndarray,
+    neighbours: np.ndarray,
+    alias: np.ndarray,
+    weights: np.ndarray,
+    bits: np.ndarray,
+    biases: tuple[float, float, float],
+    key: Any,
+    first: int,
+    walks: np.ndarray,
+) -> None:
+    """Fill in node2vec walks, given the biases of going back, aside and away, the largest being 1.
+
+    A first-order step is accepted with its bias as the chance. Extreme biases could reject almost
+    for ever, so a walk that has had as many trials as its row has arcs scans the row instead.
+    """
+    back, aside, away = biases
+    surely, never = min(aside, away), max(aside, away)
+    states, draws = np.empty(_BIASED_LANES, np.uint64), np.empty(_BIASED_LANES, np.uint64)
+    arcs, heights = np.empty(_BIASED_LANES, np.uint64), np.empty(_BIASED_LANES)
+    starts, stops = np.empty(_BIASED_LANES, np.int64), np.empty(_BIASED_LANES, np.int64)
+    before, nodes = np.empty(_BIASED_LANES, np.uint32), np.empty(_BIASED_LANES, np.uint32)
+    chosen, alive = np.empty(_BIASED_LANES, np.uint32), np.empty(_BIASED_LANES, np.uint32)
+    trying, doubtful = np.empty(_BIASED_LANES, np.uint32), np.empty(_BIASED_LANES, np.uint32)
+    for base in range(0, len(walks), _BIASED_LANES):
+        n_alive = min(_BIASED_LANES, len(walks) - base)
+        for row in range(n_alive):
+            alive[row], states[row] = row, _first_state(key, first + base + row)
+            chosen[row] = nodes[row] = (first + base + row) % (len(offsets) - 1)
+        for step in range(walks.shape[1]):
+            n_trying = 0
+            for place in range(n_alive):
+                lane = alive[place]
+                node = chosen[lane]
+                walks[base + lane, step] = node
+                before[lane], nodes[lane] = nodes[lane], node
+                starts[lane], stops[lane] = offsets[node], offsets[node + 1]
+                if starts[lane] < stops[lane]:
+                    alive[n_trying] = trying[n_trying] = lane
+                    n_trying += 1
+                else:
+                    for rest in range(step + 1, walks.shape[1]):
+                        walks[base + lane, rest] = PADDING
+            n_alive, trials = n_trying, 0
+            while n_trying and step + 1 < walks.shape[1]:
+                for place in range(n_trying):
+                    lane = trying[place]
+                    state = states[lane] + _GOLDEN
+                    states[lane], draws[lane] = state + _GOLDEN, _mix(state)
+                    heights[lane] = _fraction(_mix(state + _GOLDEN)) if step else -1.0
+                    arcs[lane] = _pick(starts[lane], stops[lane], draws[lane])
+                    _ask_for(neighbours, alias, arcs[lane])
+                # The height alone settles most trials. Lists without branches sort out the rest.
+                n_rejected = n_doubtful = np.uint64(0)
+                for place in range(n_trying):
+                    lane = trying[place]
+                    target = _follow(neighbours, alias, arcs[lane], draws[lane])
+                    chosen[lane], height = target, heights[lane]
+                    returns = target == before[lane]
+                    trying[n_rejected] = doubtful[n_doubtful] = lane
+                    n_rejected += np.uint64(height >= (back if returns else never))
+                    n_doubtful += np.uint64((not returns) & (surely <= height) & (height < never))
+                for slot in range(n_doubtful):
+                    source, target = before[doubtful[slot]], chosen[doubtful[slot]]
+                    bit = _filter_bit(offsets[source], offsets[source + 1], target)
+                    prefetch(bits, bit >> np.uint64(3))
+                for slot in range(n_doubtful):
+                    lane = doubtful[slot]
+                    linked = _has_arc(offsets, neighbours, bits, before[lane], chosen[lane])
+                    trying[n_rejected] = lane
+                    n_rejected += np.uint64(linked != (aside > away))
+                n_trying, trials = int(np.int64(n_rejected)), trials + 1
+                for place in range(n_trying - 1 if trials >= _FEWEST_TRIALS else -1, -1, -1):
+                    lane = trying[place]
+                    if trials >= stops[lane] - starts[lane]:
+                        ends, state = (before[lane], nodes[lane]), _mix(~states[lane])
+                        chosen[lane] = _scan_row(
+                            offsets, neighbours, weights, bits, biases, ends[0], ends[1], state
+                        )
+                        n_trying -= 1
+                        trying[place] = trying[n_trying]
+
+
+@kernel
+def through_layers(
+    offsets: np.ndarray,
+    alias: np.ndarray,
+    climbs: np.ndarray,
+    stay: float,
+    key: Any,
+    first: int,
+    starts: np.ndarray,
+    walks: np.ndarray,
+) -> None:
+    """Fill in struc2vec walks. Row k * n + v is node v in layer k, and `climbs` is (layers, n)."""
+    n_layers, n_nodes = climbs.shape
+    unused = np.empty(0, np.uint32)  # With an alias table, no neighbours are read.
+    states, draws = np.empty(_LANES, np.uint64), np.empty(_LANES, np.uint64)
+    arcs, layers = np.empty(_LANES, np.uint64), np.empty(_LANES, np.int64)
+    for base in range(0, len(walks), _LANES):
+        n_lanes = min(_LANES, len(walks) - base)
+        for lane in range(n_lanes):
+            states[lane], layers[lane] = _first_state(key, first + base + lane), 0
+            walks[base + lane, 0] = starts[base + lane]
+        for step in range(1, walks.shape[1]):
+            for lane in range(n_lanes):
+                node, layer, state = walks[base + lane, step - 1], layers[lane], states[lane]
+                while _fraction(_mix(state + _GOLDEN)) >= stay:
+                    state += _GOLDEN + _GOLDEN
+                    above = (layer + 1) * n_nodes + node
+                    if _fraction(_mix(state)) >= climbs[layer, node]:
+                        layer -= layer > 0
+                    elif layer + 1 < n_layers and offsets[above] < offsets[above + 1]:
+                        layer += 1
+                state += _GOLDEN + _GOLDEN
+                states[lane], layers[lane], draws[lane] = state, layer, _mix(state)
+                row = layer * n_nodes + node
+                arcs[lane] = _pick(offsets[row], offsets[row + 1], draws[lane])
+                _ask_for(unused, alias, arcs[lane])
+            for lane in range(n_lanes):
+                walks[base + lane, step] = _follow(unused, alias, arcs[lane], draws[lane])
