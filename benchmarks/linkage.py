@@ -1,26 +1,117 @@
-"""Record comparison and deduplication, against recordlinkage."""
+"""Scoring and the whole job against Splink, `compare` against recordlinkage, and peak memory."""
 
+import json
+import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from benchmarks import _linkage_data as data
+from benchmarks import _linkage_splink as splink
 from benchmarks.harness import CORES, Benchmark
 
-NAMES = ["forename", "family", "town"]
-CODES = ["born", "phone"]
-KEYS = ["family", "born", "phone", "town"]
-PAIRS = 200_000
+KINDS = dict.fromkeys(data.NAMES, "name") | dict.fromkeys(data.CODES, "code") | {"occupation": ""}
+BLOCKING = ["surname", "dob", "postcode_fake", ("first_name", "birth_place")]
+DISTINCT_ROWS = 400_000
+GIVEN_PAIRS = 500_000
+MANY_PAIRS = 100_000_000
 
 
-def prepare_people(folder: Path) -> str:
-    import numpy as np
+def _prepare_scoring(folder: Path, table: Any, keys: list[str]) -> str:
+    """Learn one model, without term frequencies, for both sides to apply."""
+    from dataclasses import replace
 
-    from shoal.tasks.linkage.demo import generate_people
+    from shoal.tasks import linkage
 
-    table, truth = generate_people(4_000)
-    table.to_csv(folder / "people.csv", index=False)
-    np.save(folder / "truth.npy", truth)
-    return f"{len(table):,} generated records, blocked on any of {', '.join(KEYS)}."
+    data.save(folder, table)
+    job = linkage.link(table, comparisons=data.our_comparisons(), blocking=keys)
+    found = job.compute(progress=False)
+    replace(found.model, lifts=None).save(folder / "model.json")
+    return f"{len(table):,} records and {found.compared:,} pairs; encoding and blocking included."
+
+
+def prepare_repeated(folder: Path) -> str:
+    table, _, name = data.historical()
+    return f"{name}: " + _prepare_scoring(folder, table, ["birth_place", "postcode_fake"])
+
+
+def prepare_distinct(folder: Path) -> str:
+    return _prepare_scoring(folder, data.mostly_distinct(DISTINCT_ROWS), ["key1", "key2"])
+
+
+def score_ours(folder: Path) -> Callable[[], Any]:
+    from shoal.tasks import linkage
+
+    table, model = data.load(folder), linkage.Model.load(folder / "model.json")
+    return lambda: linkage.score(table, model=model).compute()
+
+
+def score_theirs(folder: Path) -> Callable[[], Any]:
+    table, model = splink.table_of(folder), json.loads((folder / "model.json").read_text())
+    keys = [rule["keys"] for rule in model["blocking"]]
+
+    def call() -> Any:
+        comparisons = [
+            splink.comparison(*column).configure(
+                m_probabilities=[level["m"] for level in levels],
+                u_probabilities=[level["u"] for level in levels],
+            )
+            for column, levels in zip(KINDS.items(), model["levels"], strict=True)
+        ]
+        prior = {"probability_two_random_records_match": model["prior"]}
+        pairs = splink.linker(table, comparisons, keys, **prior).inference.predict(0.5)
+        columns = "unique_id_l", "unique_id_r", "match_probability"
+        return list(pairs.as_duckdbpyrelation().select(*columns).fetchnumpy().values())
+
+    return call
+
+
+def check_scored(ours: Any, theirs: Any, folder: Path) -> str:
+    import pandas as pd
+
+    theirs = pd.DataFrame(dict(zip(["left", "right", "theirs"], theirs, strict=True)))
+    both = ours.merge(theirs, how="outer")
+    same = ((both["probability"] - both["theirs"]).abs() < 1e-9).mean()
+    assert same > 0.99, same  # DuckDB compares bytes, so accented names can differ.
+    return f"Of {len(both):,} matches, {same:.2%} have the same probability on both sides."
+
+
+def prepare_historical(folder: Path) -> str:
+    table, truth, name = data.historical()
+    data.save(folder, table, truth)
+    return (
+        f"{name}: learn, score and cluster. Splink clusters at 0.9, which suits it better than 0.5."
+    )
+
+
+def link_ours(folder: Path, **settings: Any) -> Callable[[], Any]:
+    from shoal.tasks import linkage
+
+    table = data.load(folder)
+    return lambda: linkage.link(table, id="unique_id", **settings).compute().clusters["cluster"]
+
+
+def link_configured(folder: Path) -> Callable[[], Any]:
+    return link_ours(folder, comparisons=data.our_comparisons(), blocking=BLOCKING)
+
+
+def link_theirs(folder: Path) -> Callable[[], Any]:
+    return splink.whole_job(
+        folder,
+        KINDS,
+        blocking=BLOCKING,
+        training=[("first_name", "surname"), "dob"],
+        sure=[("first_name", "surname", "dob"), ("surname", "postcode_fake")],
+        recall=0.6,
+        threshold=0.9,
+    )
+
+
+def check_clusters(ours: Any, theirs: Any, folder: Path) -> str:
+    our_f1, their_f1 = data.cluster_f1(ours, folder), data.cluster_f1(theirs, folder)
+    assert our_f1 >= their_f1 - 0.01, (our_f1, their_f1)
+    return f"Cluster F1: shoal {our_f1:.4f}, Splink {their_f1:.4f}."
 
 
 def prepare_pairs(folder: Path) -> str:
@@ -28,39 +119,36 @@ def prepare_pairs(folder: Path) -> str:
 
     from shoal.tasks.linkage.demo import generate_people
 
-    table, _ = generate_people(30_000)
+    table = generate_people(30_000)[0][["forename", "family", "town"]]
     table.to_csv(folder / "people.csv", index=False)
-    np.save(folder / "pairs.npy", np.random.default_rng(0).integers(len(table), size=(2, PAIRS)))
-    return f"{PAIRS:,} given pairs of {len(table):,} generated records, three Jaro-Winkler columns."
+    np.save(
+        folder / "pairs.npy", np.random.default_rng(0).integers(len(table), size=(2, GIVEN_PAIRS))
+    )
+    return f"{GIVEN_PAIRS:,} given pairs of {len(table):,} records, three Jaro-Winkler columns."
 
 
-def _people(folder: Path) -> Any:
-    import pandas as pd
-
-    return pd.read_csv(folder / "people.csv", dtype=str)
-
-
-def _pairs(folder: Path) -> Any:
+def _people_and_pairs(folder: Path) -> tuple[Any, Any]:
     import numpy as np
     import pandas as pd
 
-    return pd.MultiIndex.from_arrays(np.load(folder / "pairs.npy"))
+    pairs = pd.MultiIndex.from_arrays(np.load(folder / "pairs.npy"))
+    return pd.read_csv(folder / "people.csv", dtype=str), pairs
 
 
 def compare_ours(folder: Path) -> Callable[[], Any]:
     from shoal.tasks import linkage
 
-    table, pairs = _people(folder), _pairs(folder)
-    comparisons = [linkage.String(name, "jaro_winkler") for name in NAMES]
+    table, pairs = _people_and_pairs(folder)
+    comparisons = [linkage.String(name, "jaro_winkler") for name in table.columns]
     return lambda: linkage.compare(pairs, table, comparisons=comparisons).compute().to_numpy()
 
 
 def compare_theirs(folder: Path) -> Callable[[], Any]:
     import recordlinkage
 
-    table, pairs = _people(folder), _pairs(folder)
+    table, pairs = _people_and_pairs(folder)
     comparer = recordlinkage.Compare(n_jobs=CORES)
-    for name in NAMES:
+    for name in table.columns:
         comparer.string(name, name, method="jarowinkler")
     return lambda: comparer.compute(pairs, table).to_numpy()
 
@@ -72,71 +160,46 @@ def check_scores(ours: Any, theirs: Any, folder: Path) -> str:
     return f"The largest difference between the scores is {difference:g}."
 
 
-def link_ours(folder: Path) -> Callable[[], Any]:
+def link_one_block(folder: Path) -> Callable[[], Any]:
     from shoal.tasks import linkage
 
-    table = _people(folder)
-    comparisons = [linkage.String(name, "jaro_winkler", cuts=[0.9]) for name in NAMES]
-    comparisons += [linkage.String(name, cuts=[0.8]) for name in CODES]
-
-    def call() -> Any:
-        found = linkage.link(table, comparisons=comparisons, blocking=KEYS).compute()
-        return found.compared, found.pairs[["left", "right"]].to_numpy().T
-
-    return call
+    table = data.load(folder)
+    return linkage.link(table, id="unique_id", blocking=linkage.Block()).compute
 
 
-def link_theirs(folder: Path) -> Callable[[], Any]:
-    import numpy as np
-    import recordlinkage
+def many_pairs() -> None:
+    """Print the peak memory of a whole job on one block of 100 million pairs."""
+    from benchmarks.harness.measure import measure
+    from shoal.tasks.linkage.demo import generate_people
 
-    table = _people(folder)
-    indexer, comparer = recordlinkage.Index(), recordlinkage.Compare(n_jobs=CORES)
-    for key in KEYS:
-        indexer.block(key)
-    for name in NAMES:
-        comparer.string(name, name, method="jarowinkler", threshold=0.9)
-    for name in CODES:
-        comparer.string(name, name, method="levenshtein", threshold=0.8)
-
-    def call() -> Any:
-        features = comparer.compute(indexer.index(table), table)
-        matches = recordlinkage.ECMClassifier().fit_predict(features)
-        return len(features), np.array(matches.to_frame()).T
-
-    return call
+    table, truth = generate_people(int((2 * MANY_PAIRS) ** 0.5))
+    rows = int((2 * MANY_PAIRS) ** 0.5) + 1
+    with tempfile.TemporaryDirectory() as name:
+        data.save(Path(name), table[:rows].drop(columns="record"), truth[:rows])
+        seconds, peak, found = measure(link_one_block, sys.executable, Path(name), 1, "processes")
+        f1 = data.cluster_f1(found.clusters["cluster"], Path(name))
+    assert found.compared >= MANY_PAIRS and f1 > 0.98, (found.compared, f1)
+    print(f"\n## {found.compared:,} pairs in one block\n")
+    print(f"{seconds:.1f} s, with a peak of {peak / 1e6:.0f} MB. Cluster F1: {f1:.4f}.", flush=True)
 
 
-def check_matches(ours: Any, theirs: Any, folder: Path) -> str:
-    import numpy as np
-
-    from shoal.tasks.linkage.demo import pair_f1
-
-    assert ours[0] == theirs[0], (ours[0], theirs[0])
-    our_f1, their_f1 = (
-        pair_f1(*found[1], np.load(folder / "truth.npy")) for found in (ours, theirs)
-    )
-    assert our_f1 >= max(0.98, their_f1 - 0.005), (our_f1, their_f1)
-    return f"Both compare {ours[0]:,} pairs. Pair F1: shoal {our_f1:.3f}, the peer {their_f1:.3f}."
-
+_SCORING: Any = {"ours": score_ours, "theirs": score_theirs, "check": check_scored}
+_WHOLE: Any = {"prepare": prepare_historical, "theirs": link_theirs, "check": check_clusters}
 
 BENCHMARKS = [
+    Benchmark("Scoring, repeated values", prepare_repeated, peer="splink", **_SCORING),
+    Benchmark("Scoring, distinct values", prepare_distinct, peer="splink", **_SCORING),
+    Benchmark("The whole job, configured alike", ours=link_configured, peer="splink", **_WHOLE),
     Benchmark(
-        title="Record comparison",
-        prepare=prepare_pairs,
-        ours=compare_ours,
-        theirs=compare_theirs,
-        peer="recordlinkage",
-        check=check_scores,
-        repeats=2,
+        "The whole job, shoal with no configuration", ours=link_ours, peer="splink", **_WHOLE
     ),
     Benchmark(
-        title="Deduplication: block, compare, learn and classify",
-        prepare=prepare_people,
-        ours=link_ours,
-        theirs=link_theirs,
-        peer="recordlinkage",
-        check=check_matches,
-        repeats=2,
+        "Comparing given pairs",
+        prepare_pairs,
+        compare_ours,
+        compare_theirs,
+        "recordlinkage",
+        check_scores,
     ),
+    many_pairs,
 ]

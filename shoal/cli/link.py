@@ -1,11 +1,19 @@
 """`shoal link`: find the records that describe the same entity."""
 
+import zlib
 from pathlib import Path
 from typing import Any
 
 import click
 
+import shoal
 from shoal.cli.common import RunFlags, runs_work
+
+_OUTPUTS = ("out", "clusters", "deduplicated", "summary", "save_config", "save_model")
+
+
+def _file(name: str, text: str) -> Any:
+    return click.option(name, metavar="FILE", help=text)
 
 
 @click.command()
@@ -17,57 +25,162 @@ from shoal.cli.common import RunFlags, runs_work
     metavar="COL",
     help="The column that names the records. It is never evidence.  [default: row numbers from 1]",
 )
-@click.option("--out", required=True, metavar="PAIRS.csv", help="Where to write the matches.")
+@click.option("--ignore", metavar="COL", multiple=True, help="A column that is not evidence.")
+@_file("--config", "Comparisons and blocking rules, in place of the automatic choice.")
+@_file("--model", "A saved model to apply, in place of learning one.")
+@_file("--labels", "Reviewed pairs: left, right, and match as yes or no.")
+@click.option("--threshold", default=0.5, show_default=True, help="A match's lowest probability.")
+@click.option("--one-to-one", is_flag=True, help="Match each record of two tables at most once.")
+@click.option(
+    "--clustering",
+    type=click.Choice(["dense", "components"]),
+    default="dense",
+    show_default=True,
+    help="Whether one match is too little to join two clusters, or enough.",
+)
+@click.option("--max-pairs", default=10**9, show_default=True, help="The most pairs to compare.")
+@click.option("--plan", is_flag=True, help="Show the settings and the number of pairs, and stop.")
+@_file("--out", "Write the matches: left, right, probability.")
+@_file("--clusters", "Write each record's id and cluster.")
+@_file("--deduplicated", "Write one row for each entity.")
+@_file("--summary", "Write an HTML summary.")
+@_file("--save-config", "Write the settings.  [default: beside --out, if they were chosen]")
+@_file("--save-model", "Write the learned model as JSON.")
 @runs_work()
-def link(flags: RunFlags, left: str, right: str | None, id_column: str | None, out: str) -> None:
+def link(
+    flags: RunFlags,
+    left: str,
+    right: str | None,
+    id_column: str | None,
+    ignore: tuple[str, ...],
+    config: str | None,
+    model: str | None,
+    labels: str | None,
+    plan: bool,
+    **options: Any,
+) -> None:
     """Find duplicates in one table, or matches between two.
 
     LEFT and RIGHT are CSV, TSV or Parquet files with a header. What to compare is chosen from
-    their values, and shown. Each match is a row of the output: left, right, probability.
+    their values, shown, and saved as a file that you can edit and pass to --config.
 
     \b
     Examples:
       shoal link customers.csv --id customer_id --out duplicates.csv
-      shoal link ours.csv theirs.csv --id id --out matches.csv
+      shoal link customers.csv --deduplicated clean.csv --summary clean.html
+      shoal link ours.csv theirs.csv --id id --one-to-one --out matches.csv
     """
-    from shoal.cluster.errors import InputError
-    from shoal.pipeline.data.atomic import check_writable
-    from shoal.pipeline.data.tables import find_column, read_table, write_table
+    from shoal.pipeline.data.tables import read_table
     from shoal.tasks import linkage
 
-    target = check_writable(out)
-    tables = []
-    for path in [left] if right is None else [left, right]:
-        table = read_table(path)
-        if target.is_file() and target.samefile(Path(path)):
-            raise InputError(f"--out would overwrite the input {path}. Name another file.")
-        if id_column is not None:
-            find_column(table, id_column, path)
-        tables.append(table.set_axis(range(1, len(table) + 1)))
-    job = linkage.link(*tables, id=id_column)
-    flags.say(_choices(job.plan().facts))
-    with flags.connected() as options:
-        found = job.compute(**options)
-    write_table(found.pairs, out)
+    outputs = {name: path for name in _OUTPUTS if (path := options.pop(name))}
+    if not plan and not outputs:
+        raise shoal.InputError("Say what to write, such as --out pairs.csv, or ask for --plan.")
+    _check_outputs(outputs, [path for path in (left, right, config, model, labels) if path])
+    if config and model:
+        raise shoal.InputError("A model has its own settings. Pass --config or --model, not both.")
+    if config:
+        given = linkage.Settings.load(config)
+        options.update(comparisons=given.comparisons, blocking=given.blocking)
+    if model:
+        options["model"] = linkage.Model.load(model)
+    if labels:
+        options["labels"] = read_table(labels)
+    tables = [_read(path, id_column) for path in (left, right) if path is not None]
+    job = linkage.link(*tables, id=id_column, ignore=ignore, **options)
+    facts = job.plan().facts
+    counts = [f"At most {facts['pairs']:,} pairs of {facts['records']:,} records."]
+    counts += [f"Largest block: {key}" for key in facts["worst_keys"][: 3 if plan else 0]]
+    choice = str(facts["settings"]) + "\n".join(f"# {line}" for line in counts)
+    if not plan:
+        flags.say(choice)
+    elif flags.as_json:
+        shown = {name: facts[name] for name in ("records", "pairs", "worst_keys")}
+        flags.report(shown | facts["settings"].to_plain())
+    else:
+        click.echo(choice)
+    if "save_config" in outputs:
+        facts["settings"].save(outputs["save_config"])
+    elif "out" in outputs and not config and not model:
+        _save_choice(flags, str(facts["settings"]), outputs)
+    if not plan:
+        with flags.connected() as how:
+            found = job.compute(**how)
+        _write(found, tables, outputs)
+        _summarise(flags, found)
+
+
+def _read(path: str, id_column: str | None) -> Any:
+    from shoal.pipeline.data.tables import find_column, read_table
+
+    table = read_table(path)
+    if id_column is not None:
+        find_column(table, id_column, path)
+    return table.set_axis(range(1, len(table) + 1))
+
+
+def _check_outputs(outputs: dict[str, str], inputs: list[str]) -> None:
+    from shoal.pipeline.data.atomic import check_writable
+
+    written: dict[Path, str] = {}
+    for name, path in outputs.items():
+        flag, target = f"--{name.replace('_', '-')}", check_writable(path)
+        for source in inputs:
+            if target.is_file() and Path(source).is_file() and target.samefile(source):
+                raise shoal.InputError(f"{flag} would overwrite the input {source}. Name another.")
+        if written.setdefault(target.resolve(), flag) != flag and not target.is_char_device():
+            raise shoal.InputError(f"{written[target.resolve()]} and {flag} both name {path}.")
+
+
+def _save_choice(flags: RunFlags, settings: str, outputs: dict[str, str]) -> None:
+    """Save the automatic choice beside the matches, but never over a file that was edited."""
+    from shoal.pipeline.data.atomic import atomic_write
+
+    def signed(content: bytes) -> bytes:
+        return b"# Chosen by shoal link (%08x). Edit it, and pass it to --config.\n%s" % (
+            zlib.crc32(content),
+            content,
+        )
+
+    out = Path(outputs["out"])
+    path = out.with_name(f"{Path(out.name.removesuffix('.gz')).stem}.config.yaml")
+    if out.is_symlink() or (out.exists() and not out.is_file()):
+        return  # Such as /dev/stdout, which has no folder of the user's.
+    older = path.read_bytes() if path.is_file() else signed(b"")
+    if older != signed(older.partition(b"\n")[2]):
+        flags.say(f"{path} has been edited, so it is left as it is. Pass it to --config to use it.")
+        return
+    with atomic_write(path) as file:
+        file.write(signed(settings.encode()))
+    flags.say(f"Saved this choice as {path}. Edit it, and pass it to --config.")
+
+
+def _write(found: Any, tables: list[Any], outputs: dict[str, str]) -> None:
+    from shoal.pipeline.data.tables import write_table
+
+    if "out" in outputs:
+        write_table(found.pairs, outputs["out"])
+    if "clusters" in outputs:
+        write_table(found.clusters, outputs["clusters"])
+    if "deduplicated" in outputs:
+        write_table(found.deduplicate(*tables), outputs["deduplicated"])
+    if "save_model" in outputs:
+        found.model.save(outputs["save_model"])
+    if "summary" in outputs:
+        found.write_summary(outputs["summary"], *tables)
+
+
+def _summarise(flags: RunFlags, found: Any) -> None:
     for note in found.notes:
         flags.say(note)
+    sizes = found.clusters["cluster"].value_counts()
     flags.report(
         {
             "records": len(found.clusters),
             "compared": found.compared,
             "matches": len(found.pairs),
-            "clusters": found.clusters["cluster"].nunique(),
+            "clusters": len(sizes),
+            "largest_cluster": max(sizes, default=0),
             "converged": found.converged,
         }
-    )
-
-
-def _choices(facts: Any) -> str:
-    sections = {
-        "Comparing": facts["comparisons"],
-        "Leaving out": facts["left_out"],
-        f"Blocking, for at most {facts['pairs']:,} pairs": facts["blocking"],
-    }
-    return "\n".join(
-        "\n  ".join([f"{title}:", *lines]) for title, lines in sections.items() if lines
     )

@@ -1,9 +1,37 @@
 """Record linkage: compare pairs of records, and find those that describe the same entity."""
 
-from shoal.tasks.linkage.blocking import Block, Key
 from shoal.tasks.linkage.comparing import compare
-from shoal.tasks.linkage.comparisons import Exact, Numeric, String
-from shoal.tasks.linkage.linking import link
+from shoal.tasks.linkage.comparisons import Custom, Date, Exact, Geo, Numeric, Set, String
+from shoal.tasks.linkage.entities import cluster, one_to_one
+from shoal.tasks.linkage.evaluation import evaluate
+from shoal.tasks.linkage.linking import extend, link
+from shoal.tasks.linkage.model import Model
 from shoal.tasks.linkage.result import Linkage
+from shoal.tasks.linkage.rules import Block, Key, Nearest, SortedNeighbourhood
+from shoal.tasks.linkage.scoring import explain, score
+from shoal.tasks.linkage.settings import Settings
 
-__all__ = ["Block", "Exact", "Key", "Linkage", "Numeric", "String", "compare", "link"]
+__all__ = [
+    "Block",
+    "Custom",
+    "Date",
+    "Exact",
+    "Geo",
+    "Key",
+    "Linkage",
+    "Model",
+    "Nearest",
+    "Numeric",
+    "Set",
+    "Settings",
+    "SortedNeighbourhood",
+    "String",
+    "cluster",
+    "compare",
+    "evaluate",
+    "explain",
+    "extend",
+    "link",
+    "one_to_one",
+    "score",
+]

@@ -2,11 +2,11 @@
 
 import datetime
 import math
-import unicodedata
 from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,14 +14,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shoal.cluster.errors import InputError
-from shoal.pipeline.data.tables import MISSING_WORDS, find_column, to_numbers
+from shoal.pipeline.data.tables import find_column, to_numbers
+from shoal.tasks.linkage.cleaning import CLEANERS, TEXT
+from shoal.tasks.linkage.numbering import number_texts
 
-_TEXT = pa.large_string()
 _KINDS = {
     "text": ("string",),
     "numbers": ("integer", "floating", "mixed-integer-float", "decimal", "boolean"),
     "dates": ("datetime64", "datetime", "date"),
 }
+_CURRENCY = r"[$£€¥₹\s]"
+_WORTH_THREADS = 20_000
+_SAMPLED_ROWS = 64_000
+
+T = TypeVar("T")
 
 
 class Column(NamedTuple):
@@ -35,34 +41,30 @@ class Column(NamedTuple):
         """Return the numbers of all records."""
         return self.left if self.right is self.left else np.concatenate([self.left, self.right])
 
+    def counts(self) -> np.ndarray:
+        """Return how many records have each value."""
+        return np.bincount(self.pooled() + 1, minlength=len(self.values) + 1)[1:]
+
     def rewritten(self, values: pa.LargeStringArray) -> "Column":
         """Return the column with each value replaced. Equal ones merge; blank ones go missing."""
-        blank = pc.equal(pc.utf8_trim_whitespace(values), "")
-        encoded = pc.if_else(blank, None, values).dictionary_encode()
-        lookup = np.append(encoded.indices.fill_null(-1).to_numpy(), -1).astype(np.int32)
-        left = lookup[self.left]
-        right = left if self.right is self.left else lookup[self.right]
-        return Column(left, right, encoded.dictionary)
+        if values.equals(self.values):
+            return self
+        numbers, distinct = _number(values)
+        return Column(*self.looked_up(numbers), distinct)
+
+    def looked_up(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return `left` and `right` with a new number for each value."""
+        lookup = np.append(numbers, -1).astype(np.int32)
+        left = lookup.take(self.left)
+        return left, left if self.right is self.left else lookup.take(self.right)
 
     def without(self, placeholders: Iterable[object], clean: str | None) -> "Column":
         """Return the column with these values missing. `clean` is how it was cleaned."""
-        spelled = pa.array([_spell(value) for value in placeholders], _TEXT)
+        spelled = pa.array([_spell(value) for value in placeholders], TEXT)
+        if not len(spelled):
+            return self
         found = pc.is_in(self.values, CLEANERS[clean](spelled) if clean else spelled)
         return self.rewritten(pc.if_else(found, None, self.values))
-
-
-def clean_text(values: pa.LargeStringArray) -> pa.LargeStringArray:
-    """Keep the letters and digits of every script, in lower case, with one space between words."""
-    values = pc.if_else(pc.is_in(values, pa.array(MISSING_WORDS, _TEXT)), None, values)
-    values = _rewrite_unicode(values, lambda text: unicodedata.normalize("NFKD", text.casefold()))
-    values = pc.replace_substring_regex(pc.utf8_lower(values), r"([a-z])\p{Mn}+", r"\1")
-    values = pc.replace_substring_regex(values, r"[^\p{L}\p{M}\p{N}]+", " ")
-    return pc.utf8_trim_whitespace(
-        _rewrite_unicode(values, lambda text: unicodedata.normalize("NFC", text))
-    )
-
-
-CLEANERS = {"text": clean_text}
 
 
 class Tables:
@@ -79,17 +81,49 @@ class Tables:
             if frame.columns.has_duplicates:
                 name = frame.columns[frame.columns.duplicated()][0]
                 raise InputError(f"{argument} has two columns named {name!r}. Rename one.")
-        self._columns: dict[tuple[Hashable, ...], Column] = {}
+        self._remembered: dict[Hashable, Any] = {}
+
+    @property
+    def frames(self) -> list[pd.DataFrame]:
+        """The one table, or both."""
+        return [self.left] if self.single else [self.left, self.right]
 
     @property
     def records(self) -> int:
         """The number of rows in all."""
-        return len(self.left) + (0 if self.single else len(self.right))
+        return sum(map(len, self.frames))
 
     @property
     def all_pairs(self) -> int:
         """The number of pairs without blocking."""
         return math.comb(len(self.left), 2) if self.single else len(self.left) * len(self.right)
+
+    def sample(self) -> "Tables":
+        """Return the tables, or a fixed sample of the rows of large ones."""
+        if self.records <= _SAMPLED_ROWS:
+            return self
+        return self.remember("sample", self._draw)
+
+    def _draw(self) -> "Tables":
+        most = _SAMPLED_ROWS // len(self.frames)
+        drawn = [np.zeros(len(frame), bool) for frame in self.frames]
+        for chosen in drawn:  # Arrow filters a column of many chunks far faster than it takes rows.
+            chosen[spread(len(chosen), most)] = True
+        left, *right = map(_filtered, self.frames, drawn)
+        return Tables(left, right[0] if right else None)
+
+    def each(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+        """Prepare several columns, on as many threads as Arrow may use."""
+        if self.records < _WORTH_THREADS:
+            return [function(item) for item in items]
+        with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as threads:
+            return list(threads.map(function, items))
+
+    def remember(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Return what `make` gives, calling it only the first time."""
+        if key not in self._remembered:
+            self._remembered[key] = make()
+        return self._remembered[key]
 
     def series(self, column: Hashable, right: Hashable = None) -> list[pd.Series]:
         """Return a column of both tables, or one series where the two are the same."""
@@ -99,61 +133,100 @@ class Tables:
 
     def column(self, column: Hashable, right: Hashable = None, clean: str | None = None) -> Column:
         """Encode a column as text. Numbers and dates are spelled so that equal ones agree."""
-        key = (column, right, clean)
-        if key not in self._columns:
-            encoded = _encode(self.series(column, right), strict=clean is None)
-            values = CLEANERS[clean](encoded.values) if clean else encoded.values
-            self._columns[key] = encoded.rewritten(values)
-        return self._columns[key]
+        return self.remember(
+            (column, right, clean), lambda: encode(self.series(column, right), clean)
+        )
+
+    def stacked(self, column: Hashable) -> pd.Series:
+        """Return the right table's values after the left one's, if they are of one kind."""
+        sides = self.series(column)
+        if sides[0].dtype != sides[-1].dtype:
+            encode(sides, "case")
+        return pd.concat(sides, ignore_index=True)
 
     def numbers(self, column: Hashable, right: Hashable = None) -> list[np.ndarray]:
         """Return what `series` does, as floats with NaN for missing values."""
         sides = zip(self.series(column, right), self.names, strict=False)
-        return [to_numbers(_without_blanks(side), name) for side, name in sides]
+        return [to_numbers(_bare(side), name) for side, name in sides]
 
 
-def _without_blanks(side: pd.Series) -> pd.Series:
-    if pd.api.types.is_numeric_dtype(side):
-        return side
-    text = side.astype("string").str.strip()
-    return text.mask(text.eq("").fillna(False))
+def _filtered(frame: pd.DataFrame, chosen: np.ndarray) -> pd.DataFrame:
+    columns = [pd.Series(column.array[chosen], dtype=column.dtype) for _, column in frame.items()]
+    return pd.DataFrame(dict(enumerate(columns)), range(chosen.sum())).set_axis(
+        frame.columns, axis=1
+    )
 
 
-def _rewrite_unicode(values: pa.LargeStringArray, rewrite: Callable[[str], str]) -> Any:
-    """Apply a Python function to the values that are not plain ASCII."""
-    chosen = pc.invert(pc.string_is_ascii(values)).fill_null(False)
-    rewritten = [rewrite(text) for text in values.filter(chosen).to_pylist()]
-    return pc.replace_with_mask(values, chosen, pa.array(rewritten, _TEXT))
+def spread(count: int, most: int) -> np.ndarray:
+    """Return up to `most` positions below `count`, the same on every call."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
 
 
-def _encode(sides: list[pd.Series], *, strict: bool) -> Column:
-    """Number each side's values, one side after the other. `values` may hold repeats."""
-    codes, values, kinds, earlier = [], [], [], 0
-    for side in sides:
-        try:
-            numbers, distinct = pd.factorize(side)
-            distinct = pd.Index(distinct.to_numpy()) if side.dtype == "category" else distinct
-            kind = _kind(distinct)
-            texts = _spell_all(distinct, kind)
-        except (TypeError, UnicodeError, pa.ArrowException):
-            raise InputError(
-                f"Column {side.name!r} holds values that are not text, numbers or dates."
-            ) from None
-        if kind == "mixed values" and strict:
-            raise InputError(
-                f"Column {side.name!r} mixes text with other types. Convert it to one type."
-            )
-        codes.append(np.where(numbers < 0, -1, numbers + earlier).astype(np.int32))
-        values.append(texts)
-        kinds.append(kind)
-        earlier += len(texts)
-    if len(set(kinds) & set(_KINDS)) > 1:
+def encode(sides: list[pd.Series], clean: str | None) -> Column:
+    """Number the values of one series, or of two together."""
+    columns, kinds = zip(*(_encode_side(side, clean) for side in sides), strict=True)
+    # These cleaners exist to bring a column of text and one of another type together.
+    if len(set(kinds) & set(_KINDS)) > 1 and clean not in ("date", "phone"):
         raise InputError(
             f"Cannot compare column {sides[0].name!r} ({kinds[0]}, {sides[0].dtype}) with column "
             f"{sides[1].name!r} ({kinds[1]}, {sides[1].dtype}). Give both one type; read codes "
             "with dtype=str to keep their leading zeros."
         )
-    return Column(codes[0], codes[-1], pa.concat_arrays(values))
+    if len(columns) == 1:
+        return columns[0]
+    first, second = columns
+    numbers, values = _number(pa.concat_arrays([first.values, second.values]))
+    left, right = np.split(numbers, [len(first.values)])
+    return Column(first.looked_up(left)[0], second.looked_up(right)[0], values)
+
+
+def _encode_side(side: pd.Series, clean: str | None) -> tuple[Column, str]:
+    try:
+        if isinstance(side.dtype, pd.StringDtype):
+            codes, values = _number(_as_text(side))
+            column, kind = Column(codes, codes, values), "text" if len(values) else "nothing"
+        else:
+            codes, distinct = pd.factorize(side)
+            distinct = pd.Index(distinct.to_numpy()) if side.dtype == "category" else distinct
+            kind = _kind(distinct)
+            plain = kind == "text" or pd.api.types.is_integer_dtype(distinct)
+            numbers, values = _number(_as_text(distinct if plain else [*map(_spell, distinct)]))
+            column = Column(*Column(codes, codes, values).looked_up(numbers), values)
+    except (TypeError, UnicodeError, pa.ArrowException):
+        raise InputError(
+            f"Column {side.name!r} holds values that are not text, numbers or dates."
+        ) from None
+    if kind == "mixed values" and clean is None:
+        raise InputError(
+            f"Column {side.name!r} mixes text with other types. Convert it to one type."
+        )
+    return column.rewritten(CLEANERS[clean](column.values)) if clean else column, kind
+
+
+def _as_text(values: Any) -> pa.LargeStringArray:
+    texts = pa.array(values).cast(TEXT)
+    return texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
+
+
+def _number(values: pa.LargeStringArray) -> tuple[np.ndarray, pa.LargeStringArray]:
+    """Number the distinct values, with -1 for null and blank ones."""
+    numbers, distinct = number_texts(values)
+    blank = pc.or_(pc.utf8_is_space(distinct), pc.equal(pc.binary_length(distinct), 0))
+    if not blank.true_count:
+        return numbers, distinct
+    kept = ~blank.to_numpy(zero_copy_only=False)
+    lookup = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1).astype(np.int32)
+    return lookup.take(numbers), distinct.filter(kept)
+
+
+def _bare(side: pd.Series) -> pd.Series:
+    """Take spaces and currency signs off numbers that are written as text."""
+    if pd.api.types.is_numeric_dtype(side):
+        return side
+    text = side.astype("string").str.replace(_CURRENCY, "", regex=True)
+    return text.mask(text.eq("").fillna(False))
 
 
 def _kind(distinct: pd.Index) -> str:
@@ -165,12 +238,6 @@ def _kind(distinct: pd.Index) -> str:
     if inferred.startswith("mixed") and any(isinstance(value, str) for value in distinct):
         return "mixed values"
     return next((kind for kind, names in _KINDS.items() if inferred in names), inferred)
-
-
-def _spell_all(distinct: pd.Index, kind: str) -> pa.LargeStringArray:
-    plain = kind == "text" or pd.api.types.is_integer_dtype(distinct)
-    texts = pa.array(distinct if plain else [_spell(value) for value in distinct]).cast(_TEXT)
-    return texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
 
 
 def _spell(value: Any) -> str:

@@ -1,5 +1,6 @@
-"""`compare`: the scores of pairs of records."""
+"""`compare`: the scores or levels of pairs of records."""
 
+import os
 from collections.abc import Hashable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,27 +10,29 @@ import pandas as pd
 
 from shoal import pipeline
 from shoal.cluster.errors import InputError
-from shoal.tasks.linkage.blocking import Candidates, PairIndex, as_rules, plan_pairs, unit_size
+from shoal.tasks.linkage.binding import bind
+from shoal.tasks.linkage.blocking import Candidates, PairIndex, Unit, plan_pairs, unit_size
 from shoal.tasks.linkage.columns import Tables
-from shoal.tasks.linkage.comparisons import Comparison, labelled
-from shoal.tasks.linkage.fields import Field, bind
+from shoal.tasks.linkage.comparisons import Comparison, Custom, labelled
+from shoal.tasks.linkage.fields import Grader, Scorer
+from shoal.tasks.linkage.parquet import stream
+from shoal.tasks.linkage.rules import as_rules
+from shoal.tasks.linkage.sketches import make_grader
+
+_MOST_PAIRS_IN_MEMORY = 100_000_000
+
+_Part = tuple[Any, Any, np.ndarray]
 
 
 class _PairList(NamedTuple):
-    """Pairs that the user listed, as row positions."""
+    """Pairs that the user listed: for each side, the codes of a MultiIndex and each code's row."""
 
-    left: np.ndarray
-    right: np.ndarray
+    codes: tuple[np.ndarray, ...]
+    positions: tuple[np.ndarray, ...]
 
-    def rows(self, unit: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-        return self.left[slice(*unit)], self.right[slice(*unit)]
-
-
-class _Scored(NamedTuple):
-    #: (comparisons, pairs).
-    scores: np.ndarray
-    #: (2, pairs) row positions, for pairs that the task made.
-    rows: np.ndarray | None
+    def rows(self, unit: Unit) -> tuple[np.ndarray, np.ndarray]:
+        left, right = (rows.take(codes[slice(*unit)]) for codes, rows in zip(*self, strict=True))
+        return left, right
 
 
 def compare(
@@ -38,26 +41,34 @@ def compare(
     right: pd.DataFrame | None = None,
     *,
     comparisons: Comparison | Iterable[Comparison],
-    max_pairs: int | None = 100_000_000,
+    levels: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    max_pairs: int | None = None,
 ) -> pipeline.Job:
     """Score pairs of records.
 
     Parameters
     ----------
     pairs
-        A two-level MultiIndex of row labels, or blocking rules: a `Block`, a column's name, or a
-        list of these. A pair that any rule finds is compared, once.
+        A two-level MultiIndex of row labels, or blocking rules: a rule, a column's name, or a list
+        of these. A pair that any rule finds is compared, once.
     left, right
         The tables. Without `right`, pairs are within `left`, and rules put the later row first.
     comparisons
-        `Exact`, `String` and `Numeric` objects.
+        `Exact`, `String`, `Numeric`, `Date`, `Geo`, `Set` and `Custom` objects.
+    levels
+        Give int8 levels in place of scores: -1 for missing, 0 for different, one more for each cut
+        reached, and one more again for equal values.
+    out
+        A folder to which the workers write Parquet files, so that no process holds all pairs.
     max_pairs
-        Refuse rules that give more pairs than this, since the result is held in memory.
+        Refuse rules that give more pairs. By default 100 million, or with `out` any number.
 
     Returns
     -------
     Job
-        Of a float64 DataFrame, with a row for each pair and a column for each comparison.
+        Of a DataFrame, with a row for each pair and a column for each comparison. With `out`, of
+        the folder's `path` and its number of `rows`.
 
     Examples
     --------
@@ -76,36 +87,57 @@ def compare(
             "pd.MultiIndex.from_tuples, from_arrays or from_frame."
         )
     else:
-        candidates = plan_pairs(as_rules(pairs), tables, max_pairs)
-    scored = pipeline.map(
-        score_pairs,
-        candidates.units,
-        shared={
-            "source": candidates.source,
-            "fields": tuple(bind(comparison, tables) for comparison in by_label.values()),
-            "fills": tuple(float(comparison.missing_value) for comparison in by_label.values()),
-        },
-        cost=candidates.costs,
-        name="linkage_compare",
-        releases_gil=True,
-    )
-    index = pairs if isinstance(pairs, pd.MultiIndex) else (tables.left.index, tables.right.index)
-    frame = scored.then(partial(_to_frame, index=index, labels=list(by_label)))
+        limit = _MOST_PAIRS_IN_MEMORY if max_pairs is None and out is None else max_pairs
+        candidates = plan_pairs(as_rules(pairs), tables, limit)
+    shared = {"source": candidates.source}
+    make: Any = level_pairs if levels else score_pairs
+    if levels:
+        shared["grader"] = make_grader(list(by_label.values()), tables)
+    else:
+        shared["scorers"] = tuple(tables.each(partial(bind, tables=tables), by_label.values()))
+        shared["fills"] = tuple(float(each.missing_value) for each in by_label.values())
+    stage: Any = {"name": "linkage_compare", "releases_gil": is_compiled(by_label.values())}
+    ids = [frame.index.to_flat_index() for frame in tables.frames]
+    if out is not None:
+        job = stream(make, candidates, out, ids=ids, names=[*by_label], shared=shared, **stage)
+        return job.with_facts(**candidates.facts)
+    job = pipeline.map(make, candidates.units, shared=shared, cost=candidates.costs, **stage)
+    if isinstance(pairs, pd.MultiIndex):
+        job = job.map(_without_rows)
+    index = pairs if isinstance(pairs, pd.MultiIndex) else ids
+    frame = job.then(partial(_to_frame, index=index, labels=list(by_label)))
     return frame.with_facts(**candidates.facts)
 
 
+def is_compiled(comparisons: Iterable[Comparison]) -> bool:
+    """Say whether the work may run on Dask's threads. The user's own functions may not."""
+    return not any(isinstance(comparison, Custom) for comparison in comparisons)
+
+
 def score_pairs(
-    unit: tuple[int, ...],
+    unit: Unit,
     *,
     source: PairIndex | _PairList,
-    fields: tuple[Field, ...],
+    scorers: tuple[Scorer, ...],
     fills: tuple[float, ...],
-) -> _Scored:
-    """Score one unit's pairs."""
-    rows = source.rows(unit)
-    scores = np.stack([field.scores(*rows) for field in fields])
-    np.copyto(scores, np.array(fills)[:, None], where=np.isnan(scores))
-    return _Scored(scores, np.array(rows, np.int32) if isinstance(source, PairIndex) else None)
+) -> _Part:
+    """Return one unit's left rows, right rows and (comparisons, pairs) scores."""
+    left, right = source.rows(unit)
+    scores = np.empty((len(scorers), len(left)))
+    for scorer, fill, row in zip(scorers, fills, scores, strict=True):
+        scorer.score(left, right, fill, row)
+    return left, right, scores
+
+
+def level_pairs(unit: Unit, *, source: PairIndex | _PairList, grader: Grader) -> _Part:
+    """Do as `score_pairs` does, with levels."""
+    left, right = source.rows(unit)
+    grades = zip(grader.fields, grader.grade(left, right), strict=True)
+    return left, right, np.stack([field.levels(row) for field, row in grades])
+
+
+def _without_rows(part: _Part) -> _Part:
+    return None, None, part[2]
 
 
 def _looks_like_pairs(pairs: Any, tables: Tables) -> bool:
@@ -125,26 +157,35 @@ def _listed(pairs: pd.MultiIndex, tables: Tables) -> Candidates:
             label = frame.index[frame.index.duplicated()].tolist()[0]
             raise InputError(f"{name} has two rows labelled {label!r}. Use reset_index() first.")
         positions = np.append(frame.index.get_indexer(pairs.levels[level]), -1).astype(np.int32)
-        rows = positions[pairs.codes[level]]
-        if rows.min(initial=0) < 0:
-            at = int(rows.argmin())
+        codes = pairs.codes[level]
+        if (
+            min(positions[:-1].min(initial=0), codes.min(initial=0)) < 0
+            and (positions[codes] < 0).any()
+        ):
+            at = int(positions[codes].argmin())
             label = pairs[at : at + 1].tolist()[0][level]
             raise InputError(f"{name} has no row labelled {label!r}, which pairs[{at}] names.")
-        sides.append(rows)
+        sides.append(positions.view(np.uint32))
     size = unit_size(len(pairs))
-    units: list[tuple[int, ...]] = [(at, at + size) for at in range(0, max(len(pairs), 1), size)]
-    return Candidates(_PairList(*sides), units, [size] * len(units), {"pairs": len(pairs)})
+    units: list[Unit] = [(at, at + size) for at in range(0, max(len(pairs), 1), size)]
+    return Candidates(
+        _PairList(tuple(pairs.codes), tuple(sides)),
+        units,
+        [size] * len(units),
+        {"pairs": len(pairs)},
+    )
 
 
-def _to_frame(parts: list[Any], *, index: Any, labels: list[Hashable]) -> pd.DataFrame:
+def _to_frame(parts: list[_Part], *, index: Any, labels: list[Hashable]) -> pd.DataFrame:
+    left, right, scores = zip(*parts, strict=True)
     if not isinstance(index, pd.MultiIndex):
-        rows = np.concatenate([part.rows for part in parts], axis=1)
-        sides = [side.to_flat_index().factorize() for side in index]
+        sides = [index[0].factorize(), index[-1].factorize()]
+        rows = np.concatenate(left), np.concatenate(right)
         index = pd.MultiIndex(
             levels=[distinct for _, distinct in sides],
             codes=[codes[side] for (codes, _), side in zip(sides, rows, strict=True)],
             names=["left", "right"],
             verify_integrity=False,
         )
-    scores = np.concatenate([part.scores for part in parts], axis=1)
-    return pd.DataFrame(scores.T, index, pd.Index(labels, tupleize_cols=False), copy=False)
+    columns = pd.Index(labels, tupleize_cols=False)
+    return pd.DataFrame(np.concatenate(scores, axis=1).T, index, columns, copy=False)

@@ -1,16 +1,22 @@
 """How two records' values in one column are compared."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import KW_ONLY, MISSING, dataclass, fields
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
-from shoal.cluster.errors import InputError, real_number
-from shoal.tasks.linkage.columns import CLEANERS
-from shoal.tasks.linkage.string_kernels import METHODS
+from shoal.cluster.errors import InputError, real_number, whole_number
+from shoal.tasks.linkage.cleaning import CLEANERS
 
-_NUMERIC_METHODS = ("step", "linear", "squared", "exp", "gauss")
+EDIT_METHODS = ("levenshtein", "damerau_levenshtein")
+_STRING_CUTS = {
+    "jaro": (0.92, 0.8),
+    "jaro_winkler": (0.92, 0.8),
+    **dict.fromkeys([*EDIT_METHODS, "qgram", "cosine", "smith_waterman", "lcs"], (0.8, 0.6)),
+    "tfidf": (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2),
+}
+_DECAYS = ("step", "linear", "squared", "exp", "gauss")
 _MOST_CUTS = 32
 
 
@@ -20,14 +26,22 @@ def one_of(name: str, value: object, choices: Iterable[object]) -> None:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
-def as_call(spec: Any, *positional: object) -> str:
-    """Write a dataclass as the call that makes it, without the arguments left at their defaults."""
-    changed = [
-        f"{field.name}={getattr(spec, field.name)!r}"
-        for field in fields(spec)[1:]
+def arguments(spec: Any) -> dict[str, Any]:
+    """Return a dataclass's fields, without those that are left at their defaults."""
+    return {
+        field.name: getattr(spec, field.name)
+        for field in sorted(fields(spec), key=lambda field: field.kw_only is True)
         if getattr(spec, field.name) != field.default or field.name == "method"
+    }
+
+
+def as_call(spec: Any) -> str:
+    """Write a dataclass as the call that makes it."""
+    required = [field.name for field in fields(spec) if field.default is MISSING]
+    parts = [
+        f"{v!r}" if name in required else f"{name}={v!r}" for name, v in arguments(spec).items()
     ]
-    return f"{type(spec).__name__}({', '.join([*map(repr, positional), *changed])})"
+    return f"{type(spec).__name__}({', '.join(parts)})"
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,15 +55,36 @@ class Comparison:
     missing_value: float = 0.0
     placeholders: Sequence[Any] = ()
 
+    _usual_cuts: ClassVar[tuple[float, ...]] = ()
+
     def __post_init__(self) -> None:
-        if not isinstance(self.column, Hashable) or not isinstance(self.right, Hashable):
+        if not all(isinstance(name, Hashable) for use in self.uses for name in (*use, self.label)):
             raise InputError(f"A comparison takes one column's name: {self!r} does not.")
         if not isinstance(self.missing_value, Real):
             raise InputError(f"missing_value must be a number or NaN, not {self.missing_value!r}.")
         object.__setattr__(self, "placeholders", tuple(_listed(self.placeholders)))
+        one_of("clean", getattr(self, "clean", None), [None, *CLEANERS])
+        if (cuts := getattr(self, "cuts", None)) is not None:
+            object.__setattr__(self, "cuts", _checked_cuts(cuts))
 
     def __repr__(self) -> str:
-        return as_call(self, self.column)
+        return as_call(self)
+
+    @property
+    def uses(self) -> list[tuple[Hashable, Hashable]]:
+        """The columns read, each with its name on the right or None."""
+        return [(self.column, self.right)]
+
+    @property
+    def steps(self) -> tuple[float, ...]:
+        """The descending scores at which a level starts."""
+        cuts = getattr(self, "cuts", None)
+        return self._usual_cuts if cuts is None else cuts
+
+    @property
+    def levels(self) -> list[str]:
+        """The names of the levels, from the highest."""
+        return ["equal", *(f">= {cut:g}" for cut in self.steps), "different"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,16 +104,12 @@ class Exact(Comparison):
     placeholders
         Values that stand for a missing one, such as "unknown" or 0.
     clean
-        With "text", case, punctuation and the accents of Latin letters are ignored, and words
-        such as "N/A" are missing.
+        "text", "case", "accents", "phone", "email", "date" or "soundex". With "text", case,
+        punctuation and accents are ignored, and words such as "N/A" are missing.
     """
 
     _: KW_ONLY
     clean: str | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        one_of("clean", self.clean, [None, *CLEANERS])
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,22 +121,45 @@ class String(Comparison):
     column, right, label, missing_value, placeholders, clean
         As for `Exact`.
     method
-        "jaro", "jaro_winkler", or "levenshtein": 1 - edit distance / the longer length.
+        "levenshtein", "damerau_levenshtein", "jaro", "jaro_winkler", "qgram", "cosine",
+        "smith_waterman" or "lcs", as in recordlinkage. Or "tfidf", for names and titles whose words
+        are reordered, added or dropped.
     cuts
-        The scores at which `link` starts a new level of agreement. By default (0.8, 0.6) for
-        "levenshtein", and (0.92, 0.8) otherwise.
+        The scores at which a level starts. By default (0.92, 0.8) for both Jaro methods, every
+        tenth from 0.9 to 0.2 for "tfidf", and otherwise (0.8, 0.6).
+    edits
+        For the two edit distances, levels by the most edits, such as (1, 2), in place of `cuts`.
     """
 
     method: str = "levenshtein"
     _: KW_ONLY
     clean: str | None = None
     cuts: Sequence[float] | None = None
+    edits: Sequence[int] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        one_of("method", self.method, METHODS)
-        one_of("clean", self.clean, [None, *CLEANERS])
-        object.__setattr__(self, "cuts", _checked_cuts(self.cuts))
+        one_of("method", self.method, _STRING_CUTS)
+        if self.edits is None:
+            return
+        if self.method not in EDIT_METHODS or self.cuts is not None:
+            raise InputError(f"edits= takes the place of cuts= for {' and '.join(EDIT_METHODS)}.")
+        edits = sorted({whole_number("Each of edits", n, 1) for n in _listed(self.edits)})
+        if not 0 < len(edits) <= _MOST_CUTS:
+            raise InputError(f"edits must be 1 to {_MOST_CUTS} numbers, not {self.edits!r}.")
+        object.__setattr__(self, "edits", tuple(edits))
+
+    @property
+    def steps(self) -> tuple[float, ...]:
+        if self.edits:
+            return tuple(-float(edits) for edits in self.edits)
+        return _STRING_CUTS[self.method] if self.cuts is None else tuple(self.cuts)
+
+    @property
+    def levels(self) -> list[str]:
+        if not self.edits:
+            return super().levels
+        return ["equal", *(f"<= {n} edit{'s' * (n > 1)}" for n in self.edits), "different"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -115,14 +169,16 @@ class Numeric(Comparison):
     Parameters
     ----------
     column, right, label, missing_value, placeholders
-        As for `Exact`. Text is read as numbers.
+        As for `Exact`. Text is read as numbers, with or without a currency sign.
     method
         "step": 1 if x is 0. "linear": 1 - x / 2. "squared": 1 - x**2 / 2. "exp": 2**-x.
         "gauss": 2**-x**2. No score is under 0.
     offset, scale, origin
         The difference that still scores 1, the further one that scores 0.5, and the expected one.
+    relative
+        Divide right - left by the larger of the two, so that `scale=0.1` means a tenth.
     cuts
-        The scores at which `link` starts a new level of agreement. By default (0.9, 0.5).
+        The scores at which a level starts. By default (0.9, 0.5).
     """
 
     method: str = "linear"
@@ -130,17 +186,142 @@ class Numeric(Comparison):
     offset: float = 0.0
     scale: float = 1.0
     origin: float = 0.0
+    relative: bool = False
     cuts: Sequence[float] | None = None
+
+    _usual_cuts = (0.9, 0.5)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        one_of("method", self.method, _NUMERIC_METHODS)
-        real_number("offset", self.offset, 0)
-        real_number("scale", self.scale, 0, exclusive=True)
+        _check_decay(self)
         real_number("origin", self.origin)
-        for placeholder in self.placeholders:
-            real_number("Each of placeholders", placeholder)
-        object.__setattr__(self, "cuts", _checked_cuts(self.cuts))
+
+
+@dataclass(frozen=True, repr=False)
+class Geo(Comparison):
+    """Score how near two places are, by their great-circle distance in kilometres.
+
+    Parameters
+    ----------
+    column, longitude
+        The columns of latitude and longitude, in degrees.
+    right, right_longitude
+        Those of the pair's second record, if they have other names.
+    method, offset, scale, cuts, label, missing_value
+        As for `Numeric`.
+    placeholders
+        A place is missing if both of its coordinates are among these, as with `[0]`.
+    """
+
+    longitude: Hashable
+    method: str = "linear"
+    _: KW_ONLY
+    right_longitude: Hashable = None
+    offset: float = 0.0
+    scale: float = 1.0
+    cuts: Sequence[float] | None = None
+
+    _usual_cuts = (0.9, 0.5)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_decay(self)
+
+    @property
+    def uses(self) -> list[tuple[Hashable, Hashable]]:
+        return [(self.column, self.right), (self.longitude, self.right_longitude)]
+
+
+@dataclass(frozen=True, repr=False)
+class Date(Comparison):
+    """Score 1 for equal dates, 0.5 for the usual slips, and otherwise 0.
+
+    The slips are a day swapped with its month, June for July, and September for October.
+
+    Parameters
+    ----------
+    column, right, label, missing_value, placeholders
+        As for `Exact`. Text is read as dates.
+    days
+        Also score nearness: 0.5 at this many days apart, and 0 at twice as many.
+    format
+        How text is written, such as "%d/%m/%y", if that cannot be told from the values.
+    cuts
+        The scores at which a level starts. By default (0.5,).
+    """
+
+    _: KW_ONLY
+    days: float | None = None
+    format: str | None = None
+    cuts: Sequence[float] | None = None
+
+    _usual_cuts = (0.5,)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.days is not None:
+            real_number("days", self.days, 0, exclusive=True)
+        if not isinstance(self.format, str | None):
+            raise InputError(f"format must be text such as '%d/%m/%Y', not {self.format!r}.")
+
+
+@dataclass(frozen=True, repr=False)
+class Set(Comparison):
+    """Score the members that two sets share. An empty set is missing.
+
+    Parameters
+    ----------
+    column, right, label, missing_value, placeholders, clean
+        As for `Exact`. Values are lists, sets or text. Each member is cleaned.
+    method
+        The shared members over those of either set ("jaccard"), over the mean size ("dice"), or
+        over the smaller size ("overlap").
+    separator
+        What stands between the members in text. By default, spaces.
+    cuts
+        The scores at which a level starts. By default (0.8, 0.5, 0.2).
+    """
+
+    method: str = "jaccard"
+    _: KW_ONLY
+    separator: str | None = None
+    clean: str | None = None
+    cuts: Sequence[float] | None = None
+
+    _usual_cuts = (0.8, 0.5, 0.2)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        one_of("method", self.method, ["jaccard", "dice", "overlap"])
+        if self.separator == "" or not isinstance(self.separator, str | None):
+            raise InputError(f"separator must be text such as ';', not {self.separator!r}.")
+
+
+@dataclass(frozen=True, repr=False)
+class Custom(Comparison):
+    """Score two values with a function of your own.
+
+    Parameters
+    ----------
+    column, right, label, missing_value, placeholders
+        As for `Exact`.
+    function
+        Takes the left value and the right one, neither missing, and returns a score from 0 to 1,
+        or NaN for no evidence. Equal values take the top level without a call.
+    cuts
+        The scores at which a level starts. By default (0.5,).
+    """
+
+    function: Callable[[Any, Any], float]
+    _: KW_ONLY
+    cuts: Sequence[float] | None = None
+
+    _usual_cuts = (0.5,)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not callable(self.function):
+            raise InputError(f"function must take two values, but it is {self.function!r:.60}.")
 
 
 def labelled(comparisons: Comparison | Iterable[Comparison]) -> dict[Hashable, Comparison]:
@@ -157,7 +338,8 @@ def labelled(comparisons: Comparison | Iterable[Comparison]) -> dict[Hashable, C
     for comparison in given:
         label = comparison.column if comparison.label is None else comparison.label
         if comparison.label is None and uses[label] > 1:
-            label = f"{label}_{getattr(comparison, 'method', 'exact')}"
+            kind = type(comparison).__name__.lower()
+            label = f"{label}_{comparison.method if isinstance(comparison, String) else kind}"
         if label in by_label:
             raise InputError(f"Two comparisons are named {label!r}. Give one another label=.")
         by_label[label] = comparison
@@ -168,9 +350,15 @@ def _listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
-def _checked_cuts(cuts: Any) -> tuple[float, ...] | None:
-    if cuts is None:
-        return None
+def _check_decay(comparison: Numeric | Geo) -> None:
+    one_of("method", comparison.method, _DECAYS)
+    real_number("offset", comparison.offset, 0)
+    real_number("scale", comparison.scale, 0, exclusive=True)
+    for placeholder in comparison.placeholders:
+        real_number("Each of placeholders", placeholder)
+
+
+def _checked_cuts(cuts: Any) -> tuple[float, ...]:
     numbers = {real_number("Each of cuts", cut, 0, exclusive=True) for cut in _listed(cuts)}
     if len(numbers) > _MOST_CUTS or max(numbers, default=0) > 1:
         raise InputError(f"cuts must be up to {_MOST_CUTS} scores of at most 1, not {cuts!r}.")

@@ -1,121 +1,72 @@
 """Comparisons bound to their data: the arrays that travel to workers, and what is done to them."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from shoal.tasks.linkage.columns import Tables
-from shoal.tasks.linkage.comparisons import Comparison, Numeric, String
-from shoal.tasks.linkage.pair_kernels import grade
-from shoal.tasks.linkage.string_kernels import METHODS, Texts, similarities
-from shoal.tasks.linkage.symbols import to_texts
-
-# A few rows say little about how common a value is, so frequencies count these other pairs too.
-_UNSEEN_PAIRS = 20
+from shoal.tasks._jit import frozen
+from shoal.tasks.linkage.measures import Measure, Spelling
+from shoal.tasks.linkage.pair_kernels import DIFFERENT, MISSING, UNSETTLED, present_values, screen
 
 
-@dataclass(frozen=True)
-class Field:
-    """A column as value numbers, -1 for missing. On its own it compares exactly."""
+class Scorer(NamedTuple):
+    """A column as value numbers, -1 for missing, and the measure of two values."""
 
     left: np.ndarray
     right: np.ndarray
-    #: For each value, -log2 of the u of agreeing on it, rounded.
-    rarity: np.ndarray
+    measure: Measure
+
+    def score(self, left: np.ndarray, right: np.ndarray, missing: float, out: np.ndarray) -> None:
+        """Score pairs of rows."""
+        present, ours, theirs = present_values(*map(frozen, (self.left, self.right, left, right)))
+        out[:] = missing
+        out[present] = self.measure(ours, theirs)
+        if not isinstance(self.measure, Spelling):
+            out[np.isnan(out)] = missing
+
+
+class Field(NamedTuple):
+    """A scorer with levels."""
+
+    scorer: Scorer
     #: Descending scores at which a level starts.
-    cuts: tuple[float, ...]
+    steps: tuple[float, ...]
 
-    def scores(self, left_rows: np.ndarray, right_rows: np.ndarray) -> np.ndarray:
-        """Score pairs of rows, with NaN where a value is missing."""
-        return self._score(self.left[left_rows], self.right[right_rows], 0.0)
+    def settle(self, grades: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+        """Score the pairs of rows that screening left unsettled, and put in their grades."""
+        at = np.flatnonzero(grades == UNSETTLED)
+        if len(at):
+            ours, theirs, measure = self.scorer
+            scores = measure(ours.take(left.take(at)), theirs.take(right.take(at)))
+            reached = np.full(len(at), DIFFERENT, np.uint8)
+            for step in self.steps:
+                reached += scores >= step
+            reached[np.isnan(scores)] = MISSING
+            grades[at] = reached
 
-    def grades(self, left_rows: np.ndarray, right_rows: np.ndarray) -> np.ndarray:
-        """Grade pairs of rows, as `pair_kernels` describes."""
-        left, right = self.left[left_rows], self.right[right_rows]
-        scores = self._score(left, right, min(self.cuts, default=1.0))
-        return grade(scores, left, right, np.array(self.cuts, float), self.rarity)
-
-    def _score(self, left: np.ndarray, right: np.ndarray, floor: float) -> np.ndarray:
-        """Score pairs of value numbers. Scores under `floor` need not be right."""
-        return np.where((left < 0) | (right < 0), np.nan, left == right)
-
-
-@dataclass(frozen=True)
-class StringField(Field):
-    texts: Texts
-    method: int
-
-    def _score(self, left: np.ndarray, right: np.ndarray, floor: float) -> np.ndarray:
-        return similarities(self.texts, left, right, self.method, floor)
+    def levels(self, grades: np.ndarray) -> np.ndarray:
+        """Return -1 for missing, then 0 for different and upwards to equal."""
+        return np.minimum(grades, DIFFERENT + len(self.steps) + 1).astype(np.int8) - 1
 
 
-@dataclass(frozen=True)
-class NumericField(Field):
-    #: Ends with a NaN, which -1 picks.
-    values: np.ndarray
-    method: str
-    offset: float
-    scale: float
-    origin: float
+class Grader(NamedTuple):
+    """Grades pairs of rows as `pair_kernels` describes. Grades are (fields, pairs)."""
 
-    def _score(self, left: np.ndarray, right: np.ndarray, floor: float) -> np.ndarray:
-        with np.errstate(all="ignore"):  # Infinities give NaN, and vast differences overflow.
-            gap = np.abs(self.values[right] - self.values[left] - self.origin)
-            x = np.maximum(gap - self.offset, 0) / self.scale
-            if self.method == "step":
-                return 1 - np.sign(x)
-            if self.method in ("squared", "gauss"):
-                x = x * x
-            return np.exp2(-x) if self.method in ("exp", "gauss") else np.maximum(1 - x / 2, 0)
+    fields: tuple[Field, ...]
+    left_sketches: np.ndarray
+    right_sketches: np.ndarray
+    needed: np.ndarray
 
+    def screen(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Return grades, some of them unsettled."""
+        return screen(*map(frozen, (*self[1:], left, right)))
 
-def bind(comparison: Comparison, tables: Tables) -> Field:
-    """Encode the columns that a comparison reads."""
-    if isinstance(comparison, Numeric):
-        return _bind_numbers(comparison, tables)
-    clean = getattr(comparison, "clean", None)
-    column = tables.column(comparison.column, comparison.right, clean)
-    if comparison.placeholders:
-        column = column.without(comparison.placeholders, clean)
-    rarity = _rarities(column.left, column.right, len(column.values))
-    if not isinstance(comparison, String):
-        return Field(column.left, column.right, rarity, ())
-    usual = (0.8, 0.6) if comparison.method == "levenshtein" else (0.92, 0.8)
-    cuts = usual if comparison.cuts is None else tuple(comparison.cuts)
-    method = METHODS.index(comparison.method)
-    return StringField(column.left, column.right, rarity, cuts, to_texts(column.values), method)
+    def settle(self, grades: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Settle grades in place, and return them."""
+        for field, row in zip(self.fields, grades, strict=True):
+            field.settle(row, left, right)
+        return grades
 
-
-def _bind_numbers(comparison: Numeric, tables: Tables) -> NumericField:
-    sides = tables.numbers(comparison.column, comparison.right)
-    numbers = np.concatenate(sides)
-    numbers[np.isin(numbers, comparison.placeholders)] = np.nan
-    codes, values = pd.factorize(numbers)
-    left, right = np.split(codes.astype(np.int32), [len(sides[0])])
-    right = left if len(sides) == 1 else right
-    return NumericField(
-        left,
-        right,
-        _rarities(left, right, len(values)),
-        (0.9, 0.5) if comparison.cuts is None else tuple(comparison.cuts),
-        np.append(values, np.nan),
-        comparison.method,
-        float(comparison.offset),
-        float(comparison.scale),
-        float(comparison.origin),
-    )
-
-
-def _rarities(left: np.ndarray, right: np.ndarray, values: int) -> np.ndarray:
-    """Return `Field.rarity`: a value's share of all pairs, over its share of agreeing matches.
-
-    For a common value that is about its frequency. A value can hold one match for each record
-    beyond its first, or in two tables for each record of the side that has fewer.
-    """
-    ours, theirs = (np.bincount(side + 1, minlength=values + 1)[1:] for side in (left, right))
-    theirs = np.maximum(theirs - (right is left), 0)
-    repeats = max(np.minimum(ours, theirs).sum(), 1)
-    pairs = ours.sum() * (right >= 0).sum() + _UNSEEN_PAIRS
-    chance = np.maximum(np.maximum(ours, theirs), 1) * repeats / pairs
-    return np.rint(-np.log2(chance)).clip(0).astype(np.uint8)
+    def grade(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Return settled grades."""
+        return self.settle(self.screen(left, right), left, right)

@@ -1,39 +1,35 @@
-"""`link`: from tables to matches, in one job.
+"""`link` and `extend`: from tables to entities, in one job.
 
-Candidate pairs are never stored. One pass counts their patterns of agreement, EM learns from the
-counts, and a second pass keeps the pairs that reach the threshold.
+Candidate pairs are never stored. One pass counts the patterns of agreement in a sample of them, EM
+learns from the counts, and a second pass keeps the pairs that come near the threshold.
 """
 
-import operator
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from shoal import pipeline
-from shoal.cluster.errors import InputError, real_number, whole_number
-from shoal.tasks.linkage import model
+from shoal.cluster.errors import InputError, whole_number
+from shoal.pipeline.data.tables import find_column
+from shoal.tasks.linkage import em, learning, records
 from shoal.tasks.linkage.auto_blocking import choose_blocking
 from shoal.tasks.linkage.auto_comparisons import choose_comparisons
-from shoal.tasks.linkage.blocking import PairIndex, as_rules, plan_pairs
+from shoal.tasks.linkage.blocking import Candidates, plan_pairs
 from shoal.tasks.linkage.columns import Tables
-from shoal.tasks.linkage.comparisons import Comparison, labelled
-from shoal.tasks.linkage.fields import Field, bind
-from shoal.tasks.linkage.result import Linkage, Settings
-
-_RANDOM_UNIT = 1 << 15
-_MOST_RANDOM_UNITS = 32
-_FEW_MATCHES = 20
-
-
-class _Matches(NamedTuple):
-    left: np.ndarray
-    right: np.ndarray
-    probability: np.ndarray
+from shoal.tasks.linkage.comparing import is_compiled
+from shoal.tasks.linkage.comparisons import Comparison, labelled, one_of
+from shoal.tasks.linkage.concluding import Policy, conclude
+from shoal.tasks.linkage.entities import CLUSTERINGS, MATCHINGS, positions
+from shoal.tasks.linkage.fields import Grader
+from shoal.tasks.linkage.labels import read_labels
+from shoal.tasks.linkage.model import Model
+from shoal.tasks.linkage.rules import as_rules
+from shoal.tasks.linkage.scoring import MOST_PAIRS, find_pairs
+from shoal.tasks.linkage.settings import Settings
+from shoal.tasks.linkage.sketches import make_grader
 
 
 def link(
@@ -41,14 +37,20 @@ def link(
     right: pd.DataFrame | None = None,
     *,
     id: Hashable = None,
+    ignore: Any = (),
     comparisons: Comparison | Iterable[Comparison] | None = None,
     blocking: Any = None,
+    model: Model | None = None,
+    labels: pd.DataFrame | None = None,
+    learn: str = "em",
     threshold: float = 0.5,
-    max_pairs: int | None = 1_000_000_000,
+    clustering: str = "dense",
+    one_to_one: bool | str = False,
+    max_pairs: int | None = MOST_PAIRS,
     max_iterations: int = 200,
     seed: int = 0,
 ) -> pipeline.Job:
-    """Find the records that describe the same entity, without labelled examples.
+    """Find the records that describe the same entity. No labelled example is needed.
 
     Parameters
     ----------
@@ -56,14 +58,25 @@ def link(
         The tables. Without `right`, duplicates are sought within `left`.
     id
         The column that names the records. It is never evidence. By default, the index names them.
-    comparisons
-        `Exact`, `String` and `Numeric` objects. By default they are chosen from the data.
-    blocking
-        Rules for the pairs to compare, as for `compare`. By default they are chosen from the data.
+    ignore
+        A column, or a list of them, that must not be evidence either.
+    comparisons, blocking
+        As for `compare`. By default they are chosen from the data.
+    model
+        One that was learned before. It brings its own comparisons, and blocking unless given.
+    labels
+        Reviewed pairs: `left` and `right` ids, and `match`. They are linked or kept apart as they
+        say, and the model learns from them.
+    learn
+        "em" learns how matches agree from all candidates, and "labels" from the labels alone.
     threshold
         The lowest probability that counts as a match.
+    clustering
+        "dense" or "components", as for `cluster`.
+    one_to_one
+        Give each record of two tables at most one match: "greedy", or "optimal", which True means.
     max_pairs
-        Refuse rules that give more pairs than this.
+        Refuse rules that give more pairs than this. Chosen rules keep within it.
     max_iterations
         The most rounds of EM.
     seed
@@ -79,191 +92,152 @@ def link(
     Fellegi and Sunter, "A Theory for Record Linkage", 1969.
     """
     tables = Tables(left, right)
-    if real_number("threshold", threshold, 0) > 1:
-        raise InputError(f"threshold is a probability, so at most 1, not {threshold!r}.")
-    whole_number("max_iterations", max_iterations, 1)
-    whole_number("seed", seed)
+    threshold = records.checked_threshold(threshold)
+    one_of("learn", learn, ["em", "labels"])
+    one_of("clustering", clustering, CLUSTERINGS)
+    one_of("one_to_one", one_to_one, [False, True, *MATCHINGS])
+    rounds, seed = whole_number("max_iterations", max_iterations, 1), whole_number("seed", seed)
     if max_pairs is not None:
         whole_number("max_pairs", max_pairs)
-    ids = _ids(tables, id)
-    settings = _settings(tables, id, comparisons, blocking, max_pairs)
+    if model is not None:
+        records.check_model(model)
+        if comparisons is not None or learn != "em":
+            raise InputError("A model has its comparisons, and has learned. Pass it without them.")
+        comparisons, one_to_one = model.settings.comparisons, one_to_one or model.one_to_one
+        blocking = model.settings.blocking if blocking is None else blocking
+    if one_to_one and tables.single:
+        raise InputError("One-to-one matching needs two tables.")
+    ids = records.record_ids(tables, id)
+    reviewed = read_labels(labels, ids, bool(one_to_one))
+    if learn == "labels" and not reviewed.match.any():
+        raise InputError('learn="labels" needs labels with at least one match.')
+    settings = _settings(tables, _excluded(tables, id, ignore), comparisons, blocking, max_pairs)
+    matching = one_to_one if isinstance(one_to_one, str) else "optimal" if one_to_one else None
+    policy = Policy(ids, threshold, clustering, matching, reviewed)
+    if model is not None:
+        grader = records.grader_for(model, tables)
+        candidates = plan_pairs(settings.blocking, tables, max_pairs)
+        return _match(candidates, grader, replace(model, settings=settings), settings, policy)
+    grader = make_grader(settings.comparisons, tables)
     candidates = plan_pairs(settings.blocking, tables, max_pairs)
-    fields = tuple(bind(comparison, tables) for comparison in settings.comparisons)
+    stride, sizes = learning.stride_for(candidates.facts["pairs"]), tuple(map(len, ids))
+    lesson = em.Lesson(settings, sizes, tables.all_pairs, stride, rounds, learn == "labels")
+    learned = learning.learn(candidates, grader, reviewed, lesson, seed)
+    policy = policy._replace(lesson=lesson if matching else None)
+    return _match(candidates, grader, learned, settings, policy)
 
-    stage = partial(pipeline.map, releases_gil=True)
-    graded = {"source": candidates.source, "fields": fields}
-    patterns = stage(
-        count_candidates,
+
+def extend(
+    old: pd.DataFrame,
+    new: pd.DataFrame,
+    *,
+    clusters: pd.DataFrame,
+    model: Model,
+    id: Hashable = None,
+    threshold: float = 0.5,
+    clustering: str = "dense",
+    max_pairs: int | None = MOST_PAIRS,
+) -> pipeline.Job:
+    """Add new records to the clusters of a table. Only pairs with a new record are compared.
+
+    Old clusters keep their numbers and their members, and never merge. New ones are numbered on.
+
+    Parameters
+    ----------
+    old, new
+        The table that was deduplicated, and more rows for it, with ids of their own.
+    clusters, model
+        From the old result, or as they were saved.
+    id, threshold, clustering, max_pairs
+        As for `link`.
+
+    Returns
+    -------
+    Job
+        Of a `Linkage`, with the new matches and the clusters of all records, old ones first.
+    """
+    apart = Tables(old, new)
+    records.check_model(model)
+    one_of("clustering", clustering, CLUSTERINGS)
+    threshold = records.checked_threshold(threshold)
+    old_ids, new_ids = records.record_ids(apart, id)
+    if new_ids.isin(old_ids).any():
+        name = new_ids[new_ids.isin(old_ids)].tolist()[0]
+        raise InputError(
+            f"Both old and new have a record {name!r}. Give new ones ids of their own."
+        )
+    if not isinstance(clusters, pd.DataFrame) or not {"id", "cluster"} <= set(clusters.columns):
+        raise InputError("clusters must be a DataFrame with the columns `id` and `cluster`.")
+    numbers = pd.to_numeric(clusters["cluster"], errors="coerce")
+    if numbers.isna().any() or (numbers % 1 != 0).any():
+        raise InputError("Each `cluster` of clusters must be a whole number.")
+    known = numbers.to_numpy("int64")[
+        positions(old_ids, pd.Index(clusters["id"]), "old", "clusters")
+    ]
+    settings = model.settings
+    names = [name for each in settings.comparisons for use in each.uses for name in use]
+    names += [key.column for rule in settings.blocking for key in rule.keys]
+    columns = {name: apart.stacked(name) for name in dict.fromkeys(names) if name is not None}
+    tables = Tables(pd.DataFrame(columns), None)
+    ids = [old_ids.append(new_ids)]
+    policy = Policy(ids, threshold, clustering, None, read_labels(None, ids), known=known)
+    grader = records.grader_for(model, tables)
+    candidates = plan_pairs(settings.blocking, tables, max_pairs, first_new=len(old))
+    return _match(candidates, grader, model, settings, policy)
+
+
+def _match(
+    candidates: Candidates,
+    grader: Grader,
+    model: Model | pipeline.Job,
+    settings: Settings,
+    policy: Policy,
+) -> pipeline.Job:
+    scored = pipeline.map(
+        find_pairs,
         candidates.units,
-        shared=graded,
-        cost=candidates.costs,
-        name="linkage_count",
-    )
-    random_units = min(max(tables.records // 1000, 4), _MOST_RANDOM_UNITS)
-    at_random = stage(
-        count_random_pairs,
-        range(random_units if tables.all_pairs else 1),
-        shared={"fields": fields, "single": tables.single, "seed": int(seed)},
-        name="linkage_sample",
-    )
-    cuts = tuple(len(field.cuts) for field in fields)
-    sizes: dict[str, Any] = {"all_pairs": tables.all_pairs, "records": tables.records}
-    learn = partial(_learn, max_iterations=int(max_iterations), cuts=cuts, **sizes)
-    fit = patterns.reduce(merge).then(learn, at_random.reduce(operator.add))
-    matches = stage(
-        find_matches,
-        candidates.units,
-        shared={**graded, "fit": fit, "threshold": float(threshold)},
+        shared={
+            "source": candidates.source,
+            "grader": grader,
+            "odds": policy.odds(model) if isinstance(model, Model) else model.then(policy.odds),
+            "floor": policy.floor,
+            "with_grades": policy.lesson is not None,
+        },
         cost=candidates.costs,
         name="linkage_match",
+        releases_gil=is_compiled(settings.comparisons),
     )
-    labels = labelled(settings.comparisons)
-    scores = {label: field.cuts for label, field in zip(labels, fields, strict=True)}
-    return matches.then(partial(_result, ids=ids, settings=settings, cuts=scores), fit).with_facts(
-        records=tables.records,
-        comparisons=[repr(comparison) for comparison in settings.comparisons],
-        left_out=[f"{name} ({why})" for name, why in settings.left_out.items()],
-        **candidates.facts,
-    )
+    if isinstance(model, Model):
+        job = scored.then(partial(conclude, model=model, policy=policy))
+    else:
+        job = scored.then(partial(conclude, policy=policy), model)
+    facts = {name: candidates.facts[name] for name in ("pairs", "worst_keys")}
+    return job.with_facts(records=sum(map(len, policy.ids)), **facts, settings=settings)
 
 
-def count_candidates(
-    unit: tuple[int, ...], *, source: PairIndex, fields: tuple[Field, ...]
-) -> model.Patterns:
-    """Count the patterns of one unit's pairs."""
-    grades = _grades(fields, *source.rows(unit))
-    return model.Patterns(grades, np.ones(grades.shape[1], np.int64)).merged()
-
-
-def merge(first: model.Patterns, second: model.Patterns) -> model.Patterns:
-    """Add two sets of counts."""
-    both = (np.concatenate(parts, axis=-1) for parts in zip(first, second, strict=True))
-    return model.Patterns(*both).merged()
-
-
-def count_random_pairs(
-    unit: int, *, fields: tuple[Field, ...], single: bool, seed: int
-) -> np.ndarray:
-    """Count each comparison's grades among pairs drawn at random."""
-    rng = np.random.default_rng([seed, unit])
-    rows, others = len(fields[0].left), len(fields[0].right) - single
-    size = _RANDOM_UNIT if rows and others else 0
-    left, right = rng.integers(rows, size=size), rng.integers(others, size=size)
-    if single:
-        right += right >= left
-        left, right = np.maximum(left, right), np.minimum(left, right)
-    return np.stack([np.bincount(row, None, model.GRADES) for row in _grades(fields, left, right)])
-
-
-def _learn(patterns: model.Patterns, at_random: np.ndarray, **settings: Any) -> model.Fit:
-    return model.fit(patterns=patterns, at_random=at_random, **settings)
-
-
-def find_matches(
-    unit: tuple[int, ...],
-    *,
-    source: PairIndex,
-    fields: tuple[Field, ...],
-    fit: model.Fit,
-    threshold: float,
-) -> _Matches:
-    """Keep the pairs of one unit that reach the threshold."""
-    left, right = source.rows(unit)
-    probability = fit.probabilities(_grades(fields, left, right))
-    kept = np.flatnonzero(probability >= threshold)
-    return _Matches(left[kept].astype(np.int32), right[kept].astype(np.int32), probability[kept])
-
-
-def _gather(parts: list[_Matches], sizes: list[int]) -> tuple[_Matches, np.ndarray]:
-    """Sort the matches, and join them into clusters. `sizes` has each table's rows."""
-    left, right, probability = (np.concatenate(column) for column in zip(*parts, strict=True))
-    if len(sizes) == 1:
-        left, right = right, left
-    order = np.argsort(left.astype(np.int64) << 32 | right)
-    ends = (left, right + sum(sizes[:-1]))
-    edges = coo_array((np.ones(len(left), bool), ends), shape=(sum(sizes),) * 2)
-    clusters = connected_components(edges, directed=False)[1].astype(np.int64)
-    return _Matches(left[order], right[order], probability[order]), clusters
-
-
-def _grades(fields: tuple[Field, ...], left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return np.stack([field.grades(left, right) for field in fields])
-
-
-def _ids(tables: Tables, id: Hashable) -> list[pd.Index]:
-    if id is None:
-        frames = [tables.left] if tables.single else [tables.left, tables.right]
-        return [frame.index.to_flat_index() for frame in frames]
-    ids = [pd.Index(side, copy=True) for side in tables.series(id)]
-    for side, name in zip(ids, tables.names, strict=False):
-        where = f"in column {side.name!r}. Each record needs an id of its own"
-        if side.hasnans:
-            raise InputError(f"{name} has no id in row {side.isna().argmax() + 1} {where}.")
-        if side.has_duplicates:
-            repeated = side[side.duplicated()].tolist()[0]
-            first, second = np.flatnonzero(side == repeated)[:2] + 1
-            raise InputError(f"{name} has {repeated!r} in rows {first} and {second} {where}.")
-    return ids
+def _excluded(tables: Tables, id: Hashable, ignore: Any) -> list[Hashable]:
+    """Return the tables' own labels of the id column and the ignored ones."""
+    excluded = [] if id is None else [side.name for side in tables.series(id)]
+    for name in ignore if isinstance(ignore, list | tuple | set | pd.Index) else [ignore]:
+        errors = []
+        for frame, table in zip(tables.frames, tables.names, strict=False):
+            try:
+                excluded.append(find_column(frame, name, table))
+            except InputError as error:
+                errors.append(error)
+        if len(errors) == len(tables.frames):
+            raise errors[0]
+    return excluded
 
 
 def _settings(
-    tables: Tables, id: Hashable, comparisons: Any, blocking: Any, max_pairs: int | None
+    tables: Tables, excluded: list[Hashable], comparisons: Any, blocking: Any, max_pairs: int | None
 ) -> Settings:
-    id_columns = [] if id is None else [side.name for side in tables.series(id)]
     left_out: dict[Hashable, str] = {}
     if comparisons is None:
-        comparisons, left_out = choose_comparisons(tables, id_columns)
+        comparisons, left_out = choose_comparisons(tables, excluded)
     listed = tuple(labelled(comparisons).values())
     rules = choose_blocking(listed, tables, max_pairs) if blocking is None else as_rules(blocking)
-    evidence: list[Any] = [*listed, *(key for rule in rules for key in rule.keys)]
-    for use in evidence:
-        if any(side.name in id_columns for side in tables.series(use.column, use.right)):
-            raise InputError(f"{use!r} reads the id column, which is never evidence.")
-    return Settings(listed, rules, left_out)
-
-
-def _result(
-    parts: list[_Matches],
-    fit: model.Fit,
-    *,
-    ids: list[pd.Index],
-    settings: Settings,
-    cuts: dict[Hashable, tuple[float, ...]],
-) -> Linkage:
-    (left, right, probability), numbers = _gather(parts, [len(side) for side in ids])
-    pairs = pd.DataFrame(
-        {"left": ids[0][left], "right": ids[-1][right], "probability": probability}
-    )
-    clusters = pd.DataFrame({"id": ids[0].append(ids[1:]), "cluster": numbers})
-    if len(ids) == 2:
-        clusters.insert(0, "table", np.repeat(["left", "right"], [len(side) for side in ids]))
-    notes = _notes(fit, settings, numbers, len(pairs))
-    return Linkage(pairs, clusters, fit.compared, model.describe(fit, cuts), settings, notes)
-
-
-def _notes(
-    fit: model.Fit, settings: Settings, clusters: np.ndarray, matches: int
-) -> tuple[str, ...]:
-    if not fit.compared:
-        if not all(rule.keys for rule in settings.blocking):
-            return ("No pair was compared: there are too few records.",)
-        rules = "; ".join(map(str, settings.blocking))
-        return (f"No pair was compared: no two records share a blocking key ({rules}).",)
-    notes = []
-    if fit.lone is not None:
-        notes.append(
-            "Most pairs have only one column to compare, which is too little to learn from. "
-            f"Equal and very similar values of {settings.comparisons[fit.lone].column!r} match, "
-            "with fixed probabilities."
-        )
-    elif not fit.converged:
-        notes.append(f"EM had not converged after {fit.iterations} iterations.")
-    if fit.lone is None and matches < _FEW_MATCHES:
-        notes.append("There were few matches to learn from, so the probabilities are rough.")
-    largest = int(np.bincount(clusters).max())
-    if largest > max(100, len(clusters) // 20):
-        notes.append(
-            f"The largest cluster has {largest:,} records. A few false matches can chain many "
-            "entities together; a higher threshold parts them."
-        )
-    return tuple(notes)
+    settings = Settings(listed, rules, left_out)
+    records.check_evidence(settings, tables, excluded)
+    return settings

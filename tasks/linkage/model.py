@@ -1,189 +1,171 @@
-"""The Fellegi-Sunter model, learned without labels by expectation maximisation (EM).
+"""The Fellegi-Sunter model.
 
 For each level of each comparison, m is its chance among matches, and u its chance among other
 pairs. A pair's log2 odds of matching are the prior's plus the sum of its levels' log2(m / u).
 Equal values use their own frequency as u, so a rare name counts for more than a common one.
-
-Plain EM drifts when columns are correlated: it comes to call all neighbours matches, since their
-streets and towns agree. So each comparison's m is learned from the pairs that the other
-comparisons vouch for. Under the model that choice of pairs does not bias m.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+import json
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, logit
 
-from shoal.tasks.linkage.pair_kernels import (
-    DIFFERENT,
-    MISSING,
-    count_patterns,
-    expect,
-    match_probabilities,
-)
+from shoal.cluster.errors import InputError, real_number, whole_number
+from shoal.pipeline.data.atomic import atomic_write
+from shoal.pipeline.data.text import read_text
+from shoal.tasks._jit import frozen
+from shoal.tasks.linkage.comparisons import labelled
+from shoal.tasks.linkage.pair_kernels import DIFFERENT, GRADES, UNSETTLED, add_weights
+from shoal.tasks.linkage.settings import Functions, Settings, check_version
 
-#: More than the highest grade.
-GRADES = 100
-
-_TOLERANCE = 1e-4
-_SURE_ODDS = 8.0
-# Beliefs that decide tiny tables, and that a few hundred pairs outweigh. They are this many
-# imagined matches, which mostly agree, and this many imagined other pairs, which differ.
-_IMAGINED_MATCHES, _IMAGINED_OTHERS = 4.0, 50.0
-_FIRST_M = {"different": 0.05, "near": 0.25, "equal": 0.7}
-# EM tells matches from chance by comparisons that agree together. Where fewer pairs than this have
-# values for two, the fullest comparison decides alone, with these probabilities.
-_LEAST_OVERLAP = 0.3
-_LONE = {"different": 0.01, "near": 0.25, "nearest": 0.75, "equal": 0.95}
+_FORMAT, _VERSION = "shoal.linkage.model", 1
+_PLAIN = ("lifts", "prior", "records", "converged", "iterations", "one_to_one")
 
 
-class Patterns(NamedTuple):
-    """Distinct columns of grades, (comparisons, patterns), and the pairs that have each."""
+class Odds(NamedTuple):
+    """A model as the kernels read it: log2 odds of the prior, and for (comparisons, grades)."""
 
-    grades: np.ndarray
-    counts: np.ndarray
-
-    def merged(self) -> "Patterns":
-        """Return each pattern once."""
-        firsts, counts = count_patterns(*self)
-        return Patterns(self.grades.take(firsts, axis=1), counts)
-
-
-class Fit(NamedTuple):
-    """What EM found. `m` and `u` have an array for each comparison, from the lowest level up."""
-
-    m: list[np.ndarray]
-    u: list[np.ndarray]
-    #: (comparisons, GRADES) log2 odds.
-    weights: np.ndarray
     prior: float
-    converged: bool
-    iterations: int
-    compared: int
-    #: The comparison that decides alone, if EM had too little to learn from.
-    lone: int | None
+    weights: np.ndarray
 
-    def probabilities(self, grades: np.ndarray) -> np.ndarray:
-        """Return the match probability of each column of grades."""
-        return match_probabilities(grades, self.weights.copy(), _log_odds(self.prior))
+    def of(self, grades: np.ndarray) -> np.ndarray:
+        """Return the log2 odds of each column of grades: at most that, if some are unsettled."""
+        return add_weights(grades, frozen(self.weights), self.prior)
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """What `link` learned.
+    """What `link` learned. It holds no value from the tables, except placeholders.
 
     Attributes
     ----------
-    weights
-        A row for each `comparison` and `level`, with `m`, `u`, and `weight`, which is
-        log2(m / u). The "equal" row is an average, since each value has a u of its own.
+    settings
+        The comparisons and blocking rules.
+    m, u
+        For each comparison, the chance of each level among matches and among other pairs, from
+        "different" up to "equal".
+    lifts
+        For each comparison, the weight added to that which an equal value has from its frequency.
+        None if frequencies play no part.
     prior
-        The chance that two records taken at random match.
+        The chance that two records taken at random match. If `one_to_one`, two records that have
+        no other match.
+    records
+        How many records it learned from.
     converged
         Whether EM stopped because its estimates had settled.
     iterations
         The rounds of EM that ran.
+    one_to_one
+        Whether it learned that a record has at most one match.
     """
 
-    weights: pd.DataFrame = field(repr=False)
+    settings: Settings = field(repr=False)
+    m: Sequence[np.ndarray] = field(repr=False)
+    u: Sequence[np.ndarray] = field(repr=False)
+    lifts: Sequence[float] | None = field(repr=False)
     prior: float
+    records: int
     converged: bool
     iterations: int
+    one_to_one: bool = False
 
+    @property
+    def weights(self) -> pd.DataFrame:
+        """A row for each `comparison` and `level`, with `m`, `u` and `weight`: log2(m / u).
 
-def fit(
-    patterns: Patterns,
-    at_random: np.ndarray,
-    cuts: Sequence[int],
-    *,
-    all_pairs: int,
-    records: int,
-    max_iterations: int,
-) -> Fit:
-    """Learn m and the prior from the candidates. u is fixed by the grades of random pairs.
-
-    `at_random` is (comparisons, GRADES) counts, and `cuts` the number of each comparison's cuts.
-    """
-    grades, counts = patterns.grades.copy(), patterns.counts
-    compared = int(counts.sum())
-    shrink = min(1.0, all_pairs / max(at_random[0].sum(), 1))  # Drawing a pair twice adds nothing.
-    u = [_chances(_by_level(row * shrink, n)) for row, n in zip(at_random, cuts, strict=True)]
-    m = first_m = [_first_m(n) for n in cuts]
-    matches = min(records / 4, compared)
-    prior = (matches + 1) / (all_pairs + 2)
-    present = grades != MISSING
-    if compared and counts[present.sum(axis=0) > 1].sum() < _LEAST_OVERLAP * compared:
-        lone = int(np.argmax([counts[row].sum() for row in present]))
-        weights = np.zeros((len(cuts), GRADES))
-        weights[lone] = _lone_log_odds(cuts[lone]) - _log_odds(prior)
-        return Fit(m, u, weights, prior, False, 0, compared, lone)
-    converged, iterations = False, 0
-    while compared and iterations < max_iterations and not converged:
-        earlier_m, earlier_matches = np.concatenate(m), matches
-        seen, matches = expect(grades, counts, _weights(m, u), _log_odds(prior), _SURE_ODDS)
-        m = [
-            _shares(_by_level(row, n) + _IMAGINED_MATCHES * first)
-            for row, n, first in zip(seen, cuts, first_m, strict=True)
+        The "equal" row is an average, since each value has a u of its own.
+        """
+        named = zip(labelled(self.settings.comparisons).items(), self.m, self.u, strict=True)
+        rows = [
+            (label, *level)
+            for (label, comparison), m, u in named
+            for level in zip(comparison.levels, m[::-1], u[::-1], np.log2(m / u)[::-1], strict=True)
         ]
-        prior = (matches + 1) / (all_pairs + 2)
-        drift = abs(matches - earlier_matches) / (matches + 1)
-        converged = bool(max(drift, *np.abs(np.concatenate(m) - earlier_m)) < _TOLERANCE)
-        iterations += 1
-    return Fit(m, u, _weights(m, u), prior, converged, iterations, compared, None)
+        return pd.DataFrame(rows, columns=["comparison", "level", "m", "u", "weight"])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON."""
+        weights = self.weights
+        levels = weights[["level", "m", "u"]].to_dict("records")
+        ends = np.cumsum([len(m) for m in self.m])
+        plain = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            **self.settings.to_plain(),
+            "levels": [levels[end - len(m) : end] for end, m in zip(ends, self.m, strict=True)],
+            **{name: getattr(self, name) for name in _PLAIN},
+        }
+        with atomic_write(path) as file:
+            file.write(json.dumps(plain, indent=1, ensure_ascii=False).encode() + b"\n")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], functions: Functions = None) -> "Model":
+        """Read what `save` wrote. A file holds no code: `functions` gives those of `Custom`."""
+        text = read_text(path)
+        try:
+            plain = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path} is not a linkage model: it is not JSON ({error}).") from None
+        if not isinstance(plain, dict) or plain.get("format") != _FORMAT:
+            raise InputError(f"{path} is not a linkage model: it lacks the format {_FORMAT!r}.")
+        check_version(plain.get("version"), _VERSION, path)
+        settings = Settings.from_plain(plain, path, functions)
+        try:
+            m, u = (_chances(plain["levels"], name, settings) for name in "mu")
+            model = cls(settings, m, u, **{name: plain[name] for name in _PLAIN})
+            whole_number("records", model.records)
+            if model.lifts is not None and len(
+                [real_number("A lift", x) for x in model.lifts]
+            ) != len(m):
+                raise InputError("it needs one lift for each comparison.")
+            if real_number("prior", model.prior, 0, exclusive=True) >= 1 or not settings.blocking:
+                raise InputError("it needs a prior under 1, and blocking rules.")
+        except (KeyError, TypeError, ValueError) as error:
+            problem = f"it lacks {error}." if isinstance(error, KeyError) else error
+            raise InputError(f"The model {path} is damaged: {problem}") from None
+        return model
 
 
-def describe(found: Fit, cuts: Mapping[Hashable, Sequence[float]]) -> Model:
-    """Label a fit, given each comparison's descending cuts."""
-    rows: list[tuple[object, ...]] = []
-    for (label, scores), m, u, stated in zip(
-        cuts.items(), found.m, found.u, found.weights, strict=True
-    ):
-        weight = np.log2(m / u)
-        if found.lone is not None:
-            m, weight = np.full(len(m), np.nan), stated[DIFFERENT : DIFFERENT + len(m)]
-        levels = ["equal", *(f">= {score:g}" for score in scores), "different"]
-        rows += zip([label] * len(m), levels, m[::-1], u[::-1], weight[::-1], strict=True)
-    weights = pd.DataFrame(rows, columns=["comparison", "level", "m", "u", "weight"])
-    return Model(weights, found.prior, found.converged, found.iterations)
+def odds_of(model: Model) -> Odds:
+    """Return a model's weights for every grade."""
+    return Odds(to_weight(model.prior), weigh(model.m, model.u, model.lifts))
 
 
-def _log_odds(probability: float) -> float:
-    return float(np.log2(probability / (1 - probability)))
-
-
-def _by_level(by_grade: np.ndarray, cuts: int) -> np.ndarray:
-    """Drop the missing grade, and add up the grades of equal values."""
-    equal = DIFFERENT + cuts + 1
-    return np.append(by_grade[DIFFERENT:equal], by_grade[equal:].sum())
-
-
-def _shares(counts: np.ndarray) -> np.ndarray:
-    return counts / counts.sum()
-
-
-def _chances(seen: np.ndarray) -> np.ndarray:
-    seen = seen + 0.5  # A level that the sample lacks must not get an infinite weight.
-    seen[0] += _IMAGINED_OTHERS
-    return _shares(seen)
-
-
-def _first_m(cuts: int) -> np.ndarray:
-    near = _FIRST_M["near"] * _shares(2.0 ** np.arange(cuts))
-    return _shares(np.array([_FIRST_M["different"], *near, _FIRST_M["equal"]]))
-
-
-def _weights(m: list[np.ndarray], u: list[np.ndarray]) -> np.ndarray:
+def weigh(
+    m: Sequence[np.ndarray], u: Sequence[np.ndarray], lifts: Sequence[float] | None
+) -> np.ndarray:
+    """Return (comparisons, grades) log2 odds. An unsettled pair gets the best that it could."""
     weights = np.zeros((len(m), GRADES))
-    for row, among_matches, among_others in zip(weights, m, u, strict=True):
+    for number, (row, among_matches, among_others) in enumerate(zip(weights, m, u, strict=True)):
         equal = len(among_matches)
-        row[DIFFERENT:equal] = np.log2(among_matches[:-1] / among_others[:-1])
-        row[equal:] = np.log2(among_matches[-1]) + np.arange(GRADES - equal)
+        row[DIFFERENT : equal + 1] = np.log2(among_matches / among_others)
+        row[equal:] = row[equal]
+        if lifts is not None:
+            row[equal:] = np.log2(among_matches[-1]) + lifts[number] + np.arange(GRADES - equal)
+        row[UNSETTLED] = row[:equal].max()
     return weights
 
 
-def _lone_log_odds(cuts: int) -> np.ndarray:
-    unequal = ["different"] * (DIFFERENT + 1) + ["near"] * (cuts - 1) + ["nearest"] * min(cuts, 1)
-    levels = unequal + ["equal"] * (GRADES - len(unequal))
-    return np.array([_log_odds(_LONE[level]) for level in levels])
+def to_weight(probability: Any) -> Any:
+    """Turn probabilities into log2 odds."""
+    return logit(probability) / np.log(2)
+
+
+def to_probability(weight: Any) -> Any:
+    """Turn log2 odds into probabilities."""
+    return expit(weight * np.log(2))
+
+
+def _chances(levels: Any, name: str, settings: Settings) -> list[np.ndarray]:
+    found = [np.array([level[name] for level in reversed(each)], float) for each in levels]
+    if [len(each) for each in found] != [len(each.levels) for each in settings.comparisons]:
+        raise InputError("its levels are not those of its comparisons.")
+    if not all(((each > 0) & (each <= 1)).all() for each in found):
+        raise InputError(f"each {name} must be over 0, and at most 1.")
+    return found

@@ -9,17 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shoal.tasks.linkage.columns import Column
+from shoal.tasks.linkage.columns import Column, spread
 
-_SAMPLE_VALUES = 2_000
-_SAMPLE_ROWS = 100_000
-
-
-def spread(count: int, most: int) -> np.ndarray:
-    """Return up to `most` positions below `count`, the same on every call."""
-    if count <= most:
-        return np.arange(count)
-    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+_SAMPLE_VALUES = 1_000
 
 
 def equal_pairs(codes: np.ndarray) -> int:
@@ -36,18 +28,33 @@ class Profile:
     column: Column
     #: Values that were made missing.
     placeholders: tuple[str, ...] = ()
+    #: The column's name in the right table, if it differs.
+    right: Hashable = None
+    clean: str = "text"
+    #: Some of the values as they were written.
+    written: tuple[str, ...] = ()
 
     @cached_property
     def codes(self) -> np.ndarray:
-        """The value numbers of a sample of records: the same records in every profile."""
-        pooled = self.column.pooled()
-        return pooled[spread(len(pooled), _SAMPLE_ROWS)]
+        """The value numbers of all records."""
+        return self.column.pooled()
 
     @cached_property
     def sample(self) -> pa.Array:
-        """The values of a smaller sample, with nulls."""
+        """The values of some records, with nulls: the same records in every profile."""
         codes = self.codes[spread(len(self.codes), _SAMPLE_VALUES)]
         return self.column.values.take(pa.array(codes, mask=codes < 0))
+
+    @cached_property
+    def texts(self) -> list[str | None]:
+        """The sample as a list."""
+        return self.sample.to_pylist()
+
+    @cached_property
+    def is_handle(self) -> bool:
+        """Whether it is text that is written without spaces, such as e-mail addresses."""
+        spaced = sum(" " in value for value in self.written)
+        return self.digits < 0.4 and spaced < 0.1 * len(self.written)
 
     @cached_property
     def filled(self) -> float:
@@ -72,7 +79,7 @@ class Profile:
 
     @cached_property
     def mates(self) -> float:
-        """The mean number of other sampled records that share a record's value."""
+        """The mean number of other records that share a record's value."""
         present = self.codes[self.codes >= 0]
         return 2 * equal_pairs(present) / max(len(present), 1)
 
@@ -108,6 +115,6 @@ class Profile:
 
 def _share(first: Profile, second: Profile, holds: Callable[[str, str], bool]) -> float:
     """Return the share of sampled records with both values for which something holds."""
-    values = zip(first.sample.to_pylist(), second.sample.to_pylist(), strict=True)
+    values = zip(first.texts, second.texts, strict=True)
     found = [holds(a, b) for a, b in values if a and b]
     return sum(found) / max(len(found), 1)

@@ -1,25 +1,16 @@
-"""What `link` returns."""
+"""What `link` and `extend` return."""
 
-from collections.abc import Hashable
+import os
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
-from shoal.tasks.linkage.blocking import Block
-from shoal.tasks.linkage.comparisons import Comparison
+from shoal.cluster.errors import InputError
+from shoal.tasks.linkage.columns import Tables
 from shoal.tasks.linkage.model import Model
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The comparisons and blocking rules of a run, given or chosen. Both can be passed to `link`.
-
-    `left_out` has the reason for each column that the automatic choice passed over.
-    """
-
-    comparisons: tuple[Comparison, ...]
-    blocking: tuple[Block, ...]
-    left_out: dict[Hashable, str]
+from shoal.tasks.linkage.settings import Settings
+from shoal.tasks.linkage.summary import write_page
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,30 +22,73 @@ class Linkage:
     pairs
         A row for each match: the `left` and `right` ids and the `probability`, in the order of the
         rows. Within one table, `left` is the earlier row.
+    near_misses
+        The same for the other pairs with a probability of at least 0.05.
     clusters
-        A row for each record: its `id` and `cluster`, and for two tables its `table`, "left" or
-        "right". Records that a chain of matches joins share a cluster. Clusters count from 0.
+        A row for each record, in the order of the rows: its `id` and `cluster`, and for two tables
+        its `table`, "left" or "right". Clusters count from 0.
     compared
         The number of distinct pairs compared.
+    threshold
+        The lowest probability that counted as a match.
     model
         The learned weights.
-    settings
-        What was compared, and how.
     notes
         Sentences on anything that should temper trust in the result, or that explains an empty one.
     """
 
     pairs: pd.DataFrame
+    near_misses: pd.DataFrame
     clusters: pd.DataFrame
     compared: int
+    threshold: float
     model: Model
-    settings: Settings
     notes: tuple[str, ...]
+
+    @property
+    def settings(self) -> Settings:
+        """What was compared, and how."""
+        return self.model.settings
 
     @property
     def converged(self) -> bool:
         """Whether EM stopped because its estimates had settled."""
         return self.model.converged
+
+    def deduplicate(self, left: pd.DataFrame, right: pd.DataFrame | None = None) -> pd.DataFrame:
+        """Return a row for each cluster, indexed by its number, from the tables that were linked.
+
+        It is the cluster's fullest record, with its gaps filled from the next fullest.
+        """
+        tables = self._tables(left, right)
+        compared = [tables.series(*use) for each in self.settings.comparisons for use in each.uses]
+        names = {sides[-1].name: sides[0].name for sides in compared}
+        names = {old: new for old, new in names.items() if new not in tables.right.columns}
+        others = [frame.rename(columns=names) for frame in tables.frames[1:]]
+        rows = pd.concat([left, *others], ignore_index=True)
+        text = [name for name, column in rows.items() if column.dtype.kind == "O"]
+        for name in text:
+            rows[name] = rows[name].mask(
+                rows[name].astype("string").str.strip().eq("").fillna(False)
+            )
+        order = np.argsort(rows.isna().sum(axis=1).to_numpy(), kind="stable")
+        clusters = pd.Index(self.clusters["cluster"]).take(order)
+        return rows.take(order).groupby(clusters).first()
+
+    def write_summary(
+        self, path: str | os.PathLike[str], left: pd.DataFrame, right: pd.DataFrame | None = None
+    ) -> None:
+        """Write one HTML page, which quotes records of the tables that were linked."""
+        write_page(self, self._tables(left, right), path)
+
+    def _tables(self, left: pd.DataFrame, right: pd.DataFrame | None) -> Tables:
+        tables = Tables(left, right)
+        if tables.records != len(self.clusters):
+            raise InputError(
+                f"The result has {len(self.clusters):,} records, and these tables "
+                f"{tables.records:,}. Pass the tables that were linked."
+            )
+        return tables
 
     def __repr__(self) -> str:
         counts = (

@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shoal.tasks.linkage.string_kernels import Texts, sign
+from shoal.tasks._jit import frozen
+from shoal.tasks.linkage.cleaning import utf8_bytes
+from shoal.tasks.linkage.string_kernels import Texts
 
 _CODE_POINTS = 0x110000
 # The viramas that bind two consonants into one conjunct: Devanagari, Bengali, Gujarati, Oriya,
@@ -22,27 +24,26 @@ _CLUSTER = re.compile(
 _JOINING = set("msvzfrLVT")
 
 
-def to_texts(values: pa.LargeStringArray) -> Texts:
-    """Encode distinct strings. A letter with its combining marks is one symbol."""
+def to_texts(values: pa.LargeStringArray, *, join_marks: bool = True) -> tuple[Texts, np.ndarray]:
+    """Encode strings, and return their lengths in code points too.
+
+    With `join_marks`, a letter with its combining marks is one symbol.
+    """
+    data, starts = utf8_bytes(values)
+    if data.max(initial=0) < 128:
+        widths = np.diff(starts).astype(np.int32)
+        if not (data == ord("\r")).any():  # With a line feed, that is one symbol.
+            return Texts(data, starts, 128, int(widths.max(initial=0))), widths
     widths = pc.utf8_length(values).to_numpy().astype(np.int32)
-    points, lengths = _code_points(values), widths
+    points, lengths = np.frombuffer(data.tobytes().decode().encode("utf-32-le"), np.int32), widths
     roles = {int(point): _role(chr(point)) for point in np.flatnonzero(np.bincount(points))}
-    if _JOINING.intersection(roles.values()):
+    if join_marks and _JOINING.intersection(roles.values()):
         points, lengths = _join_clusters(values, points, widths, roles)
     used = np.bincount(points, minlength=1) > 0
-    symbols = (np.cumsum(used) - 1).astype(np.uint32)[points]
-    starts = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
     alphabet = int(used.sum())
-    signatures = sign(symbols, starts, alphabet)
-    return Texts(symbols, starts, widths, signatures, alphabet, int(lengths.max(initial=0)))
-
-
-def _code_points(values: pa.LargeStringArray) -> np.ndarray:
-    as_one_list = pa.LargeListArray.from_arrays([0, len(values)], values)
-    joined = pc.binary_join(as_one_list, pa.scalar("", pa.large_string()))[0].as_py()
-    if joined.isascii():
-        return np.frombuffer(joined.encode(), np.uint8)
-    return np.frombuffer(joined.encode("utf-32-le"), np.int32)
+    symbols = (np.cumsum(used) - 1).astype(np.uint8 if alphabet <= 256 else np.uint32)[points]
+    starts = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    return Texts(frozen(symbols), frozen(starts), alphabet, int(lengths.max(initial=0))), widths
 
 
 def _role(character: str) -> str:

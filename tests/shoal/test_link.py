@@ -33,8 +33,8 @@ def test_ids_are_written_as_they_were_read(cli, people, tmp_path):
     result = cli("link", people, "--id", "id", "--out", out, "--cluster", "sync", "--json")
     assert written(out) == [["007", "NA"], ["7", "1.50"]]
     assert json.loads(result.stdout).items() >= {"records": 5, "compared": 10, "matches": 2}.items()
-    assert "String('name'" in result.stderr and "all pairs" in result.stderr
-    assert "'id'" not in result.stderr
+    assert "column: name" in result.stderr and "At most 10 pairs" in result.stderr
+    assert "column: id" not in result.stderr
 
 
 def test_two_tables_without_ids_are_matched_by_row_number(cli, people, tmp_path):
@@ -76,3 +76,77 @@ def test_febrl_3_on_a_local_cluster(cli, data, tmp_path):
     ids, pairs = pd.Index(pd.read_csv(table)["rec_id"]), pd.read_csv(out)
     truth = ids.str.split("-").str[1].to_numpy()
     assert pair_f1(ids.get_indexer(pairs["left"]), ids.get_indexer(pairs["right"]), truth) >= 0.99
+
+
+def link(cli, *arguments):
+    result = cli("link", *arguments, "--cluster", "sync")
+    assert result.exit_code == 0, result.stderr
+    return result
+
+
+def test_the_choice_is_saved_and_can_be_edited_and_passed_back(cli, people, tmp_path):
+    out, config = tmp_path / "pairs.csv", tmp_path / "pairs.config.yaml"
+    link(cli, people, "--id", "id", "--out", out, "--ignore", "town")
+    assert "town" not in config.read_text()
+    link(cli, people, "--id", "id", "--out", out)
+    first = out.read_text()
+    link(cli, people, "--id", "id", "--out", out, "--config", config)
+    assert out.read_text() == first and "town" in config.read_text()
+    edited = config.read_text().replace("keys: []", "keys: [{column: name, first: 1}]")
+    config.write_text(edited)
+    link(cli, people, "--id", "id", "--out", out, "--config", config)
+    assert written(out) == [["007", "NA"]]
+    assert "has been edited" in link(cli, people, "--id", "id", "--out", out).stderr
+    assert config.read_text() == edited
+
+
+def test_a_plan_counts_the_pairs_and_writes_nothing(cli, people, tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text("blocking: [town, [born, name]]")
+    plan = json.loads(link(cli, people, "--plan", "--config", config, "--json").stdout)
+    assert plan["pairs"] == 2 and plan["worst_keys"][0] == "town = 'York' (1 pairs)"
+    config.write_text(link(cli, people, "--plan", "--config", config).stdout)
+    assert json.loads(link(cli, people, "--plan", "--config", config, "--json").stdout) == plan
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_clusters_entities_labels_a_summary_and_a_model(cli, people, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "labels.csv").write_text("left;right;match\n1.50;7;no\nnull;7;\n")
+    outputs = "--clusters c.csv --deduplicated d.csv --summary r.html --save-model m.json"
+    link(cli, people, "--id", "id", "--labels", "labels.csv", *outputs.split())
+    assert (tmp_path / "c.csv").read_text() == "id,cluster\n007,0\n7,1\nNA,0\n1.50,2\nnull,3\n"
+    assert (tmp_path / "d.csv").read_text() == PEOPLE.replace("NA,Anne Lee,York,1980-02-03\n", "")
+    assert "Anne Lee" in (tmp_path / "r.html").read_text()
+    for threshold, count in [(0.5, 2), (1, 0)]:
+        link(cli, people, "--model", "m.json", "--out", "p.csv", "--threshold", threshold)
+        assert len(written(tmp_path / "p.csv")) == count
+
+
+def test_one_to_one(cli, people, tmp_path):
+    other, out = tmp_path / "other.csv", tmp_path / "pairs.csv"
+    other.write_text("id,name,town,born\nx,Anne Lee,York,1980-02-03\ny,Dan Fox,Ely,2001-01-09\n")
+    link(cli, people, other, "--id", "id", "--out", out)
+    assert written(out) == [["007", "x"], ["NA", "x"]]
+    link(cli, people, other, "--id", "id", "--out", out, "--one-to-one")
+    assert written(out) == [["NA", "x"]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("", "Say what to write"),
+        ("--out a.csv --clusters a.csv", "--out and --clusters both name"),
+        ("--out a.csv --summary no/r.html", "does not exist"),
+        ("--out a.csv --one-to-one", "needs two tables"),
+        ("--out a.csv --threshold 50", "at most 1"),
+        ("--out a.csv --ignore postcode", "no column 'postcode'"),
+        ("--out a.csv --labels people.csv", "no column 'left'"),
+        ("--out a.csv --model people.csv", "not a linkage model"),
+    ],
+)
+def test_wrong_options_are_refused_before_the_work(cli, people, monkeypatch, arguments, cause):
+    monkeypatch.chdir(people.parent)
+    result = cli("link", people, *arguments.split())
+    assert result.exit_code == 2 and cause in result.stderr
+    assert list(people.parent.iterdir()) == [people]

@@ -37,6 +37,30 @@ def check_link(result, left, id):
     oracle.assert_clusters_are_components(result)
 
 
+def two_lists():
+    table, truth = generate_people(1500, seed=4)
+    table = table.assign(truth=truth, name=table["forename"] + " " + table["family"])
+    left = table.drop_duplicates("truth")
+    right = table.drop(left.index).drop_duplicates("truth")
+    return {
+        "left": left,
+        "right": right,
+        "comparisons": [
+            linkage.String("name", "tfidf"),
+            linkage.Exact("born"),
+            linkage.Exact("phone"),
+        ],
+        "blocking": [linkage.Nearest("name", k=20), linkage.SortedNeighbourhood("born"), "phone"],
+        "one_to_one": True,
+    }
+
+
+def check_lists(result, left, right, **settings):
+    ours, theirs = left["truth"][result.pairs["left"]], right["truth"][result.pairs["right"]]
+    assert ours.is_unique and theirs.is_unique
+    assert (ours.to_numpy() == theirs.to_numpy()).sum() > 0.95 * max(len(right), len(ours))
+
+
 CASES = [
     Case(
         name="linkage.compare",
@@ -61,5 +85,13 @@ CASES = [
             ({"threshold": 50}, "threshold"),
         ],
         essence=lambda result: [result.pairs, result.clusters, result.model.weights],
+    ),
+    Case(
+        name="linkage.link_one_to_one",
+        inputs=two_lists,
+        build=linkage.link,
+        check=check_lists,
+        bad_inputs=lambda: [({"right": None}, "needs two tables")],
+        essence=lambda result: [result.pairs, result.near_misses, result.model.weights],
     ),
 ]

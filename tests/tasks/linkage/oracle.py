@@ -4,12 +4,14 @@ import itertools
 
 import networkx as nx
 import pandas as pd
-from rapidfuzz.distance import Jaro, JaroWinkler, Levenshtein
+from rapidfuzz.distance import DamerauLevenshtein, Jaro, JaroWinkler, Levenshtein
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 SIMILARITY = {
     "jaro": Jaro.similarity,
     "jaro_winkler": JaroWinkler.similarity,
     "levenshtein": Levenshtein.normalized_similarity,
+    "damerau_levenshtein": DamerauLevenshtein.normalized_similarity,
     "exact": lambda a, b: float(a == b),
 }
 
@@ -41,3 +43,14 @@ def assert_clusters_are_components(found):
     graph.add_nodes_from(found.clusters["id"])
     clusters = {frozenset(ids) for _, ids in found.clusters.groupby("cluster")["id"]}
     assert clusters == set(map(frozenset, nx.connected_components(graph)))
+
+
+def tfidf_similarity(texts):
+    """Return the cosines of all pairs of lower-case texts."""
+
+    def triples(text):
+        padded = f" {text.replace(' ', '')} "
+        return [padded[at : at + 3] for at in range(len(padded) - 2)]
+
+    vectors = TfidfVectorizer(analyzer=triples, sublinear_tf=True).fit_transform(texts)
+    return (vectors @ vectors.T).toarray()

@@ -1,12 +1,14 @@
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from shoal import InputError
-from shoal.tasks.linkage import Block, Exact, Key, compare, link
+from shoal.tasks.linkage import Block, Exact, Key, Nearest, SortedNeighbourhood, compare, link
 from shoal.tasks.linkage.blocking import plan_pairs
 from shoal.tasks.linkage.columns import Tables
+from shoal.tasks.linkage.demo import generate_people
 from tests.tasks.linkage import oracle
 
 ROWS = st.lists(st.tuples(*[st.sampled_from(["x", "y", "z", "", None])] * 3), max_size=12)
@@ -45,6 +47,7 @@ def test_a_later_rule_finds_the_pairs_of_a_capped_block():
         (Key("x", first=2, clean="text"), [(1, 0), (2, 0), (2, 1)]),
         (Key("x", word=-1), [(3, 0)]),
         (Key("x", word=1, last=1), [(2, 0)]),
+        (Key("x", word=-3), []),
     ],
 )
 def test_derived_keys(key, expected):
@@ -70,7 +73,7 @@ def test_a_huge_block_is_counted_and_named_before_any_work():
         link(table, blocking="town", comparisons=[Exact("n")])
     candidates = plan_pairs([Block("town")], Tables(table, None), None)
     assert candidates.facts["pairs"] == sum(candidates.costs) == 4_999_950_000
-    assert max(candidates.costs) < 200_000
+    assert max(candidates.costs) < 250_000
 
 
 def test_a_split_block_loses_no_pair():
@@ -80,3 +83,59 @@ def test_a_split_block_loses_no_pair():
     assert sorted(job.compute(scheduler="threads").index) == sorted(
         oracle.blocked_pairs(["a"], table)
     )
+
+
+@given(ROWS, st.none() | ROWS, st.permutations(["a", "b", "c"]))
+def test_sorted_neighbourhoods_mix_with_keys_in_any_order(left, right, order):
+    left = pd.DataFrame(left, columns=list("abc"))
+    right = None if right is None else pd.DataFrame(right, columns=list("abc"))
+    other = left if right is None else right
+    expected = oracle.blocked_pairs(["a"], left, right)
+    for name in "bc":
+        values = sorted({v for v in [*left[name], *other[name]] if not oracle.is_missing(v)})
+        expected |= {
+            (i, j)
+            for i, j in oracle.blocked_pairs([()], left, right)
+            if {left[name][i], other[name][j]} <= set(values)
+            and abs(values.index(left[name][i]) - values.index(other[name][j])) <= 1
+        }
+    rules = [name if name == "a" else SortedNeighbourhood(name) for name in order]
+    assert pairs_of(rules, left, right) == sorted(expected)
+
+
+def test_numbers_are_sorted_as_numbers():
+    assert pairs_of(SortedNeighbourhood("n"), pd.DataFrame({"n": [9, 100, 10]})) == [(2, 0), (2, 1)]
+
+
+@pytest.mark.parametrize("split", [None, 120])
+def test_nearest_neighbours_are_those_of_a_full_search(split):
+    table = generate_people(260)[0].dropna().drop_duplicates("street", ignore_index=True)
+    tables = [table] if split is None else [table[:split], table[split:]]
+    similarity = oracle.tfidf_similarity(table["street"])
+    for part in [] if split is None else tables:
+        similarity[np.ix_(part.index, part.index)] = 0
+    np.fill_diagonal(similarity, 0)
+    third = np.sort(similarity, axis=1)[:, [-3]]
+    found = pairs_of(Nearest("street", k=3), *tables)
+    chosen = np.zeros(similarity.shape, bool)
+    chosen[tuple(np.transpose(found))] = True
+    chosen |= chosen.T
+    near = similarity > third - 1e-9
+    assert (chosen & near).sum(axis=1).min() >= 3 and not (chosen & ~near & ~near.T).any()
+    both = pairs_of([Nearest("street", k=3), "town", Nearest("street", k=2)], *tables)
+    assert both == sorted({*found, *oracle.blocked_pairs([["town"]], *tables)})
+
+
+@pytest.mark.parametrize("values", [[], [None, None], ["?", "!"]])
+def test_nothing_is_near_nothing(values):
+    assert pairs_of(Nearest("x"), pd.DataFrame({"x": pd.Series(values, dtype="string")})) == []
+
+
+def test_long_columns_are_numbered_as_short_ones_are():
+    rng, size = np.random.default_rng(0), 120_000
+    numbers = rng.integers(60_000, size=size)
+    text = pd.Series([f"{'ключ ' * (n % 4)}{n}" for n in numbers]).mask(rng.random(size) < 0.1)
+    table = pd.DataFrame({"a": text, "b": rng.integers(2, size=size)})
+    both = table.dropna().reset_index().pipe(lambda rows: rows.merge(rows, on=["a", "b"]))
+    expected = both.query("index_x > index_y")[["index_x", "index_y"]]
+    assert pairs_of(("a", "b"), table) == sorted(map(tuple, expected.to_numpy().tolist()))

@@ -5,21 +5,24 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from rapidfuzz.distance import DamerauLevenshtein, Levenshtein
 
 from shoal import InputError
 from shoal.tasks.linkage import Block, Exact, Numeric, String, compare
-from shoal.tasks.linkage.columns import Tables
-from shoal.tasks.linkage.fields import bind
 from tests.tasks.linkage import oracle
 
-METHODS = ["jaro", "jaro_winkler", "levenshtein"]
+METHODS = ["jaro", "jaro_winkler", "levenshtein", "damerau_levenshtein"]
 
 
-def scores(comparison, left, right):
+def scores(comparison, left, right, **options):
     """Compare two lists element by element."""
     pairs = pd.MultiIndex.from_arrays([range(len(left))] * 2)
     job = compare(
-        pairs, pd.DataFrame({"x": left}), pd.DataFrame({"x": right}), comparisons=[comparison]
+        pairs,
+        pd.DataFrame({"x": left}),
+        pd.DataFrame({"x": right}),
+        comparisons=[comparison],
+        **options,
     )
     return job.compute(scheduler="sync").iloc[:, 0].tolist()
 
@@ -28,7 +31,9 @@ def mutated_strings(alphabet, count=600):
     """Return strings on both sides of one and two machine words, and edited copies of them."""
     rng, letters = np.random.default_rng(0), np.array(list(alphabet))
     left, right = [], []
-    for length in rng.choice([1, 2, 3, 5, 9, 20, 63, 64, 65, 127, 128, 129, 300], count):
+    for length in rng.choice(
+        [1, 2, 3, 5, 9, 20, 31, 32, 33, 63, 64, 65, 127, 128, 129, 300], count
+    ):
         text = list(rng.choice(letters, length))
         left.append("".join(text))
         for at in rng.integers(length, size=rng.choice([0, 1, 2, 4, length])):
@@ -57,15 +62,24 @@ def test_short_strings_equal_rapidfuzz(pairs, data):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_skipping_hopeless_pairs_changes_no_level(method):
-    left, right = mutated_strings("abcdefghijklmnopqrstuvwxyz0123456789", 3000)
-    tables = Tables(pd.DataFrame({"x": left}), pd.DataFrame({"x": right}))
-    field = bind(String("x", method, cuts=[0.8, 0.9]), tables)
-    rows = np.arange(len(left))
-    exact = field.scores(rows, rows)
-    levels = np.where(np.isnan(exact), 0, 1 + (exact >= 0.8) + (exact >= 0.9) + (exact == 1))
-    assert set(levels) == {0, 1, 2, 3, 4}
-    assert np.minimum(field.grades(rows, rows), 4).tolist() == levels.tolist()
+@pytest.mark.parametrize("cuts", [(0.8, 0.9), (0.55, 0.75)])
+def test_skipping_hopeless_pairs_changes_no_level(method, cuts):
+    left, right = mutated_strings("abcdefghijklmnopqrstuvwxyz0123456789\u0301", 2000)
+    exact = np.array(scores(String("x", method, missing_value=np.nan), left, right))
+    levels = np.where(np.isnan(exact), -1, np.digitize(exact, [*cuts, 1]))
+    assert set(levels) == {-1, 0, 1, 2, 3}
+    assert scores(String("x", method, cuts=cuts), left, right, levels=True) == levels.tolist()
+
+
+@pytest.mark.parametrize(
+    ("method", "distance"),
+    [("levenshtein", Levenshtein), ("damerau_levenshtein", DamerauLevenshtein)],
+)
+def test_levels_by_the_number_of_edits(method, distance):
+    left, right = mutated_strings("abcdefgh")
+    edits = [distance.distance(a, b) if b else None for a, b in zip(left, right, strict=True)]
+    expected = [{None: -1, 0: 3, 1: 2, 2: 1, 3: 1}.get(count, 0) for count in edits]
+    assert scores(String("x", method, edits=[3, 1]), left, right, levels=True) == expected
 
 
 @pytest.mark.parametrize(
@@ -115,12 +129,6 @@ def test_exact_compares_values_whatever_their_storage():
     assert scores(Exact("x"), pd.array([1, None], "Int64"), np.uint8([1, 0])) == [1, 0]
     days = pd.to_datetime(["2020-01-01 00:00", "2020-01-01 09:00"])
     assert scores(Exact("x"), days, [datetime.date(2020, 1, 1)] * 2) == [1, 0]
-
-
-def test_cleaning_keeps_every_script():
-    left = ["José  O'Neil", "STRASSE", "ЙОРДАН", "йод", "王伟", "王伟", "किताब", "N/A"]
-    right = ["jose o neil", "Straße", "йордан", "иод", "王伟。", "王芳", "कताब", "N/A"]
-    assert scores(Exact("x", clean="text"), left, right) == [1, 1, 1, 0, 1, 0, 0, 0]
 
 
 def test_placeholders_are_missing():

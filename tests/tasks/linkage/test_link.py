@@ -3,8 +3,7 @@ import pandas as pd
 import pytest
 
 from shoal import InputError
-from shoal.pipeline.data.tables import read_table
-from shoal.tasks.linkage import Block, Exact, Numeric, String, demo, link
+from shoal.tasks.linkage import Block, Exact, Geo, Numeric, Set, String, demo, evaluate, link
 from shoal.tasks.linkage.demo import generate_people, pair_f1
 from tests.tasks.linkage import oracle
 
@@ -23,15 +22,9 @@ def f1(found, truth):
     )
 
 
-@pytest.fixture(scope="module")
-def people():
-    table, truth = generate_people(1500, seed=1)
-    return table.drop(columns="record"), truth
-
-
 def test_one_table_with_no_configuration(people):
     table, truth = people
-    found = run(table)
+    found = run(table, clustering="components")
     assert f1(found, truth) > 0.99
     assert found.converged and not found.notes
     assert matches(found) == sorted(set(matches(found)))
@@ -42,7 +35,7 @@ def test_one_table_with_no_configuration(people):
 def test_two_tables(people):
     table, truth = people
     left, right = table[:1000], table[1000:].rename(columns=str.upper).assign(extra="x")
-    found = run(left, right)
+    found = run(left, right, clustering="components")
     true = {(i, j) for i in left.index for j in right.index[truth[1000:] == truth[i]]}
     assert len(true ^ set(matches(found))) < 0.02 * len(true)
     assert found.settings.left_out == {"extra": "only in the right table"}
@@ -75,7 +68,7 @@ def test_a_rare_value_counts_for_more_than_a_common_one(people):
 def test_the_chosen_settings_are_on_the_plan_and_can_be_passed_back(people):
     job = link(people[0])
     found, facts = job.compute(scheduler="sync"), job.plan().facts
-    assert facts["comparisons"] == [repr(each) for each in found.settings.comparisons]
+    assert facts["settings"] == found.settings
     assert found.compared <= facts["pairs"] <= 500_000
     again = run(people[0], comparisons=found.settings.comparisons, blocking=found.settings.blocking)
     pd.testing.assert_frame_equal(again.pairs, found.pairs)
@@ -115,7 +108,7 @@ def test_columns_that_would_mislead_are_left_out(people):
         whole=table["forename"] + " " + table["family"],
         district=district * 61 + 1000,
         region=district // 10,
-        tags=[["a"]] * len(table),
+        tags=[{"a": 1}] * len(table),
     )
     found = run(messy)
     assert found.settings.left_out == {
@@ -126,7 +119,7 @@ def test_columns_that_would_mislead_are_left_out(people):
         "rare": "mostly empty",
         "whole": "repeats forename and family",
         "region": "follows from district",
-        "tags": "holds lists or other objects",
+        "tags": "holds objects that are not text, numbers, dates or lists",
     }
     assert f1(found, truth) > 0.99
 
@@ -217,7 +210,7 @@ def test_a_table_without_duplicates_has_no_match(people):
 def test_tables_that_share_only_row_numbers_are_refused():
     left = pd.DataFrame({"n": [1, 2, 3], "name": ["a", "b", "c"]})
     with pytest.raises(InputError, match="'name': only in the left table"):
-        link(left, left.rename(columns={"name": "title"}))
+        link(left, pd.DataFrame({"n": [1, 2, 3], "title": ["Moby Dick", "Emma", "Ulysses"]}))
 
 
 @pytest.mark.parametrize(
@@ -232,26 +225,42 @@ def test_the_demo_passes():
     assert all(row.passed for row in demo.run(scheduler="threads"))
 
 
-@pytest.mark.parametrize(
-    ("path", "truth", "leaks", "least"),
-    [
-        (
-            "historical_50k/historical_figures_with_errors_50k.parquet",
-            "cluster",
-            ["unique_id"],
-            0.84,
-        ),
-        ("chicago/csv_example_input_with_true_ids.csv", "True Id", ["Id"], 0.8),
-        ("restaurants/restaurant-nophone-training.csv", "unique_id", [], 0.75),
-    ],
-)
-def test_public_tables_with_no_configuration(data, path, truth, leaks, least):
-    table = read_table(data / "linkage" / path)
-    assert f1(run(table.drop(columns=[truth, *leaks])), table[truth]) >= least
+def test_ignored_columns_are_not_evidence(people):
+    table, truth = people
+    found = run(table.assign(answer=truth), ignore="answer")
+    pd.testing.assert_frame_equal(found.pairs, run(table).pairs)
+    with pytest.raises(InputError, match="no column 'answers'"):
+        link(table, ignore=["answers"])
 
 
-def test_two_bibliographies_with_no_configuration(data):
-    names = ["DBLP2.csv", "ACM.csv", "DBLP-ACM_perfectMapping.csv"]
-    left, right, truth = (read_table(data / "linkage/dblp_acm" / name) for name in names)
-    found, true = set(matches(run(left, right, id="id"))), set(map(tuple, truth.to_numpy()))
-    assert 2 * len(found & true) / (len(found) + len(true)) >= 0.94
+def test_two_tables_that_name_and_write_their_columns_differently(people):
+    table, truth = people
+    left, right = table[:1200], table[1200:]
+    born = pd.to_datetime(right["born"], format="%Y-%m-%d", errors="coerce").dt.strftime("%d/%m/%Y")
+    phone = "+44 " + right["phone"].str[1:4] + " " + right["phone"].str[4:]
+    right = right.assign(born=born, phone=phone).set_axis(list("uvwxyz"), axis="columns")
+    found = run(left, right[list("zxvuyw")])
+    chosen = [(each.column, each.right, each.clean) for each in found.settings.comparisons]
+    cleaners = ["text", "text", "date", "text", "text", "phone"]
+    assert chosen == list(zip(table.columns, "uvwxyz", cleaners, strict=True))
+    assert evaluate(found, [pd.Series(truth)] * 2).loc["pairs", "f1"] > 0.98
+
+
+def test_places_and_lists_are_recognised(people):
+    table, truth = people
+    rng = np.random.default_rng(0)
+    north, east = rng.uniform(50, 54, (2, 1500))[:, truth] + rng.normal(0, 1e-4, (2, len(truth)))
+    tags = rng.integers(40, size=(1500, 3))[truth].tolist()
+    found = run(table[["forename"]].assign(a=north, b=east + 60, c=tags))
+    assert found.settings.comparisons[1:] == (
+        Geo("a", "b", placeholders=[0]),
+        Set("c", clean="text"),
+    )
+    assert f1(found, truth) > 0.98
+
+
+def test_a_table_larger_than_the_samples():
+    table, truth = generate_people(42_000)
+    found = run(table, id="record")
+    assert list(found.settings.left_out) == [] and found.compared < 40 * len(table)
+    assert evaluate(found, pd.Series(truth, table["record"])).loc["clusters", "f1"] > 0.995

@@ -1,0 +1,41 @@
+"""Reading several symbols of a string at once, on a little-endian processor. Nothing is checked."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+#: The symbols that `places_of` reads.
+SPAN = 32
+
+
+def _load(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    at = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    return builder.load(builder.bitcast(builder.gep(data, [at]), kind.as_pointer()), align=1)
+
+
+@intrinsic
+def load_word(typing_context: Any, data: Any, at: Any) -> Any:
+    """Return the eight bytes from `at` as one number."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _load(context, builder, signature, arguments, ir.IntType(64))
+
+    return types.uint64(data, at), generate
+
+
+@intrinsic
+def places_of(typing_context: Any, symbols: Any, at: Any, symbol: Any) -> Any:
+    """Return a bit for each of the `SPAN` symbols from `at` that equals `symbol`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.VectorType(context.get_data_type(symbols.dtype), SPAN)
+        text = _load(context, builder, signature, arguments, kind)
+        one = builder.insert_element(kind(ir.Undefined), arguments[2], ir.IntType(32)(0))
+        everywhere = builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), SPAN)(None))
+        equal = builder.icmp_unsigned("==", text, everywhere)
+        return builder.zext(builder.bitcast(equal, ir.IntType(SPAN)), ir.IntType(64))
+
+    return types.uint64(symbols, at, symbols.dtype), generate

@@ -1,0 +1,63 @@
+"""The checks that every call makes of its ids, its threshold and its model."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shoal.cluster.errors import InputError, real_number
+from shoal.tasks.linkage.columns import Tables
+from shoal.tasks.linkage.fields import Grader
+from shoal.tasks.linkage.model import Model
+from shoal.tasks.linkage.settings import Settings
+from shoal.tasks.linkage.sketches import make_grader
+
+
+def record_ids(tables: Tables, id: Hashable) -> list[pd.Index]:
+    """Return each table's ids: those of a column, or else its row labels."""
+    if id is None:
+        return [frame.index.to_flat_index() for frame in tables.frames]
+    if not isinstance(id, Hashable):
+        raise InputError(f"id takes one column's name, not {id!r:.60}.")
+    ids = [pd.Index(side, copy=True) for side in tables.series(id)]
+    for side, name in zip(ids, tables.names, strict=False):
+        where = f"in column {side.name!r}. Each record needs an id of its own"
+        if side.hasnans:
+            raise InputError(f"{name} has no id in row {side.isna().argmax() + 1} {where}.")
+        if len(side.array.unique()) < len(side):
+            repeated = side[side.duplicated()].tolist()[0]
+            first, second = np.flatnonzero(side == repeated)[:2] + 1
+            raise InputError(f"{name} has {repeated!r} in rows {first} and {second} {where}.")
+    return ids
+
+
+def check_evidence(settings: Settings, tables: Tables, excluded: Iterable[Hashable]) -> None:
+    """Refuse settings that read the id column, or one that is to be ignored."""
+    excluded = list(excluded)
+    uses = [(each, use) for each in settings.comparisons for use in each.uses]
+    uses += [(key, (key.column, key.right)) for rule in settings.blocking for key in rule.keys]
+    for reader, use in uses:
+        if any(side.name in excluded for side in tables.series(*use)):
+            raise InputError(f"{reader!r} reads the id or an ignored column, never evidence.")
+
+
+def checked_threshold(threshold: Any) -> float:
+    """Return a probability, or refuse it."""
+    if real_number("threshold", threshold, 0) > 1:
+        raise InputError(f"threshold is a probability, so at most 1, not {threshold!r}.")
+    return float(threshold)
+
+
+def check_model(model: Any) -> None:
+    """Refuse what is not a model."""
+    if not isinstance(model, Model):
+        raise InputError(
+            f"model must be a result's .model, or linkage.Model.load(path), not {model!r:.60}."
+        )
+
+
+def grader_for(model: Model, tables: Tables) -> Grader:
+    """Bind a learned model's comparisons to tables, which may be smaller than those it saw."""
+    seen = min(tables.records / max(model.records, 1), 1)
+    return make_grader(model.settings.comparisons, tables, seen, [u[-1] for u in model.u])
