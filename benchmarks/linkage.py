@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks import _linkage_data as data
 from benchmarks import _linkage_splink as splink
-from benchmarks.harness import CORES, Benchmark
+from benchmarks.harness import CORES, Benchmark, public_data
 
 KINDS = dict.fromkeys(data.NAMES, "name") | dict.fromkeys(data.CODES, "code") | {"occupation": ""}
 BLOCKING = ["surname", "dob", "postcode_fake", ("first_name", "birth_place")]
@@ -110,7 +110,7 @@ def link_theirs(folder: Path) -> Callable[[], Any]:
 
 def check_clusters(ours: Any, theirs: Any, folder: Path) -> str:
     our_f1, their_f1 = data.cluster_f1(ours, folder), data.cluster_f1(theirs, folder)
-    assert our_f1 >= their_f1 - 0.01, (our_f1, their_f1)
+    assert our_f1 >= their_f1, (our_f1, their_f1)
     return f"Cluster F1: shoal {our_f1:.4f}, Splink {their_f1:.4f}."
 
 
@@ -183,8 +183,26 @@ def many_pairs() -> None:
     print(f"{seconds:.1f} s, with a peak of {peak / 1e6:.0f} MB. Cluster F1: {f1:.4f}.", flush=True)
 
 
-_SCORING: Any = {"ours": score_ours, "theirs": score_theirs, "check": check_scored}
-_WHOLE: Any = {"prepare": prepare_historical, "theirs": link_theirs, "check": check_clusters}
+def accuracy() -> None:
+    """Print the F1 of each public data set, with settings and without."""
+    from benchmarks._linkage_sets import SETS, SETTINGS, f1
+
+    if not (folder := public_data()):
+        return
+    print("\n## Accuracy\n\n| | configured | automatic | by components |\n|---|---|---|---|")
+    for name in SETS:
+        configured = f"{f1(folder, name, True):.3f}" if name in SETTINGS else ""
+        dense, loose = (f1(folder, name, False, clustering=c) for c in ("dense", "components"))
+        print(f"| {name} | {configured} | {dense:.3f} | {loose:.3f} |", flush=True)
+
+
+_SCORING: Any = {"repeats": 2, "ours": score_ours, "theirs": score_theirs, "check": check_scored}
+_WHOLE: Any = {
+    "repeats": 2,
+    "prepare": prepare_historical,
+    "theirs": link_theirs,
+    "check": check_clusters,
+}
 
 BENCHMARKS = [
     Benchmark("Scoring, repeated values", prepare_repeated, peer="splink", **_SCORING),
@@ -202,4 +220,5 @@ BENCHMARKS = [
         check_scores,
     ),
     many_pairs,
+    accuracy,
 ]

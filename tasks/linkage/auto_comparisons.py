@@ -123,7 +123,8 @@ def _follows_another(profile: Profile, others: list[Profile], tables: Tables) ->
         if leader.mates * tables.records / len(leader.codes) < 2 or leader.chance > profile.chance:
             continue
         strength = leader.predicts(profile)
-        if strength < 0.5:
+        # Two measurements may be the coordinates of one place, which are compared as one.
+        if strength < 0.5 or (_measurement(profile, tables) and _measurement(leader, tables)):
             continue
         # If those who share the leader's value were the same entity, they would share others too.
         witnesses = [w for w in others if w is not leader and w.chance < 2 * leader.chance]

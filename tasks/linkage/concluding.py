@@ -65,6 +65,13 @@ def conclude(parts: list[Scored], model: Model, *, policy: Policy) -> Linkage:
     left, right, weights = left[matched], right[matched], weights[matched]
     clusters = _clusters(left, right, weights, policy)
     notes = _notes(model, compared, clusters, len(left))
+    numbers = clusters["cluster"].to_numpy()
+    cut = int((numbers.take(left) != numbers[len(numbers) - len(ids[-1]) :].take(right)).sum())
+    if cut > max(_FEW_MATCHES, len(left) / 20):
+        notes += (
+            f"{cut:,} matches lie between clusters that were too loosely tied to join. If some "
+            "entities have very many records, clustering by components may suit them better.",
+        )
     pairs = pair_frame(left, right, weights, ids)
     return Linkage(pairs, near_misses, clusters, compared, policy.threshold, model, notes)
 

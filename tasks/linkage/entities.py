@@ -16,7 +16,7 @@ MATCHINGS = ("optimal", "greedy")
 
 _DENSITY = 0.3
 # Blocking compares only some pairs of a very large entity, so this many matches a record will do.
-_ENOUGH_MATCHES = 4.0
+_ENOUGH_MATCHES = 2.0
 _PRIORITIES = 60_000
 
 

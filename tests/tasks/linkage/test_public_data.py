@@ -1,6 +1,6 @@
 import pytest
 
-from tests.tasks.linkage.public_sets import f1
+from benchmarks._linkage_sets import f1
 
 TARGETS = {
     "FEBRL 3": 0.995,

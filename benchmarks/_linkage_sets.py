@@ -23,6 +23,12 @@ def mapped(folder, *paths):
     return [t.set_index("id") for t in tables], truth.set_axis(["left", "right"], axis="columns")
 
 
+def patents(folder):
+    names = ["patstat_input.csv", "patstat_reference.csv"]
+    table, truth = (read_table(folder / "patstat" / name).set_index("person_id") for name in names)
+    return [table], truth["leuven_id"]
+
+
 SETS = {
     "FEBRL 3": (febrl, "3"),
     "historical_50k": (
@@ -45,6 +51,7 @@ SETS = {
         "abt_buy/buy.csv",
         "abt_buy/abt_buy_perfect_mapping.csv",
     ),
+    "patents": (patents,),
     "FEBRL 1": (febrl, "1"),
     "FEBRL 2": (febrl, "2"),
     "FEBRL 4": (febrl, "4a", "4b"),
@@ -80,10 +87,12 @@ SETTINGS = {
 }
 
 
-def f1(data, name, configured):
+def f1(data, name, configured, **options):
     """Return the F1 of clusters, or for two tables of one-to-one links."""
     load, *arguments = SETS[name]
     tables, truth = load(data / "linkage", *arguments)
     comparisons, blocking = SETTINGS[name] if configured else (None, None)
-    job = link(*tables, comparisons=comparisons, blocking=blocking, one_to_one=len(tables) == 2)
+    job = link(
+        *tables, comparisons=comparisons, blocking=blocking, one_to_one=len(tables) == 2, **options
+    )
     return evaluate(job.compute(scheduler="sync", progress=False), truth).loc["clusters", "f1"]
