@@ -63,11 +63,6 @@ def prepare(copies, remark, folder):
     )
 
 
-def prepare_model(folder):
-    lm = write(folder, [], speech()[-1])
-    return f"A {lm.order}-gram of {sum(lm.counts):,} entries. KenLM reads the plain ARPA file."
-
-
 def _decoder(folder, **options):
     from shoal.tasks import decoding
 
@@ -127,10 +122,26 @@ def check_texts(our_texts, their_texts, folder):
     return line
 
 
-def check_scores(ours, theirs, folder):
-    gap = max(abs(a - b) for a, b in zip(ours, theirs, strict=True))
-    assert gap < 1e-3, gap
-    return f"Ten sentences' log10 scores differ from KenLM's by at most {gap:.0e}."
+def loading():
+    """Time loading the model and scoring ten sentences. No scheduler takes part."""
+    from benchmarks.harness.measure import measure, peer_python
+
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        lm = write(folder, [], speech()[-1])
+        theirs = measure(peers.kenlm, peer_python("pyctcdecode"), folder, 5)
+        rows = {
+            "KenLM, from ARPA": theirs,
+            "shoal, from ARPA": measure(load_arpa, sys.executable, folder, 5),
+            "shoal, saved": measure(load_saved, sys.executable, folder, 5),
+        }
+    print(f"\n## Loading a {lm.order}-gram of {sum(lm.counts):,} entries\n")
+    print("| | seconds | time as a share of KenLM's | peak MB |\n|---|---|---|---|")
+    for label, row in rows.items():
+        assert max(abs(a - b) for a, b in zip(row.answer, theirs.answer, strict=True)) < 1e-3
+        share = row.seconds / theirs.seconds
+        print(f"| {label} | {row.seconds:.3f} | {share:.3f} | {row.peak_bytes / 1e6:.0f} |")
+    print("\nTen sentences' log10 scores agree with KenLM's within 0.001.", flush=True)
 
 
 def with_word_times(folder):
@@ -178,7 +189,7 @@ BENCHMARKS = [
         with_model,
         peers.pyctcdecode,
         "pyctcdecode",
-        copies=max(1, COPIES // 3),  # The peer needs seconds for each copy.
+        copies=max(1, COPIES // 4),  # The peer needs seconds for each copy.
         repeats=1,
     ),
     _search(
@@ -187,6 +198,7 @@ BENCHMARKS = [
         with_model_tuned,
         peers.flashlight,
         "flashlight",
+        copies=max(1, COPIES // 2),
     ),
     _search(
         "Beam decoding without a model, against tuned flashlight",
@@ -202,11 +214,6 @@ BENCHMARKS = [
         peers.fast_ctc_decode,
         "fast-ctc-decode",
     ),
-    Benchmark(
-        "Loading an ARPA file", prepare_model, load_arpa, peers.kenlm, "pyctcdecode", check_scores
-    ),
-    Benchmark(
-        "Opening a saved model", prepare_model, load_saved, peers.kenlm, "pyctcdecode", check_scores
-    ),
+    loading,
     long_utterance,
 ]

@@ -89,6 +89,7 @@ def decode(
     if vocab and (strays := sorted({"language", "lm_weight"} & set(options))):
         raise shoal.InputError(f"--{strays[0].replace('_', '-')} is only for a Whisper --model.")
 
+    weights: dict[str, float] = {}
     with warnings.catch_warnings(record=True) as doubts:
         warnings.simplefilter("always", UserWarning)
         if "lm" in options:
@@ -96,23 +97,17 @@ def decode(
         if model is None:
             arrays = list_utterances(source)
             truths = None if truth is None else _read_truths(truth, [each.id for each in arrays])
-            job = decoding.ctc(arrays, vocab, **options)
+            job = decoding.ctc(arrays, vocab, **options)  # This checks the options, even to tune.
+            job = _tuned(arrays, vocab, truths, options, weights) if tune else job
         else:
             corpus = decoding.read_corpus(source)
             ids = [sample.id for sample in corpus]
             truths = (corpus.truths or None) if truth is None else _read_truths(truth, ids)
             job = decoding.transcribe(corpus, model, **options)
-    for doubt in doubts:
-        flags.say(f"Warning: {doubt.message}")
+    for doubt in dict.fromkeys(str(each.message) for each in doubts):
+        flags.say(f"Warning: {doubt}")
 
-    weights = {}
     with flags.connected() as how:
-        if tune:
-            search = {k: v for k, v in options.items() if k not in ("word_times", "frame_rate")}
-            best = decoding.tune(arrays, vocab, truths, **search).compute(**how)
-            weights = {"alpha": best.alpha, "beta": best.beta}
-            with warnings.catch_warnings(action="ignore", category=UserWarning):  # Said above.
-                job = decoding.ctc(arrays, vocab, **options | weights)
         transcripts = job.compute(**how)
     files.write_hypotheses(transcripts, truths, out)
     if beams is not None:
@@ -121,6 +116,19 @@ def decode(
         files.write_words(transcripts, words)
     scores = _scores(truths, transcripts, ignore_punctuation)
     flags.report({"utterances": len(transcripts), **scores, **weights})
+
+
+def _tuned(arrays: Any, vocab: Any, truths: Any, options: Any, weights: dict[str, float]) -> Any:
+    """Return one job that finds the best weights, puts them in `weights`, and decodes by them."""
+    from shoal.tasks import decoding
+
+    def decode_with(best: decoding.Tuning) -> Any:
+        weights.update(alpha=best.alpha, beta=best.beta)
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Shown already.
+            return decoding.ctc(arrays, vocab, **options | weights)
+
+    search = {name: x for name, x in options.items() if name not in ("word_times", "frame_rate")}
+    return decoding.tune(arrays, vocab, truths, **search).then(decode_with)
 
 
 def _check_outputs(outputs: list[str], inputs: list[str | None]) -> None:

@@ -52,7 +52,7 @@ def align(
             if state - 1 >= stale and masses[state - 1] > mass:
                 mass, move = masses[state - 1], 1
             if state % 2:
-                chance = np.float64(chances[path[index, 0]])
+                chance = float(chances[path[index, 0]])
                 may_skip = state - 2 >= stale and path[index - 1, 0] != path[index, 0]
                 if may_skip and masses[state - 2] > mass:
                     mass, move = masses[state - 2], 2

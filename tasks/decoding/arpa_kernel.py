@@ -41,7 +41,7 @@ def fill_lexicon(vocabulary: np.ndarray, lexicon: Any, outlooks: np.ndarray) -> 
             node = np.int64(ROOT)
             continue
         outlooks[node] |= 1 << (byte % BYTE_BITS)
-        edge = lexicon[probe(lexicon, node, np.int64(byte))]
+        edge = lexicon[probe(lexicon, np.int64(node), np.int64(byte))]
         if edge.target == ABSENT:
             edge.source, edge.symbol, edge.target = node, byte, nodes
             nodes += 1
@@ -109,7 +109,7 @@ def _fingerprint(text: np.ndarray, start: int, stop: int) -> tuple[int, int]:
 @kernel(allocates=False)
 def index_words(vocabulary: np.ndarray, lexicon: Any, index: Any) -> None:
     """Fill an empty table from each word's fingerprint to its id: one probe, not one a letter."""
-    start = np.int64(0)
+    start: Any = np.int64(0)
     for stop in range(len(vocabulary)):
         if vocabulary[stop] == _NEWLINE:
             high, low = _fingerprint(vocabulary, start, stop)
@@ -169,7 +169,7 @@ def read_section(
     while position < len(text):
         problem, position, count = _parse_block(text, position, index, lines, words)
         if problem != FINE:
-            return problem, position, added  # type: ignore[return-value]
+            return problem, position, added
         for place in range(order):
             for row in range(count):
                 line = lines[row]

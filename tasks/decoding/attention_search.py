@@ -183,7 +183,7 @@ class AttentionSearch:
 
     def _candidates(self, scores: np.ndarray, only_end: bool) -> np.ndarray:
         """Return each row's best labels, in the labels' order, and then the end."""
-        barred = {self.end, self.alphabet.blank} & set(range(self.columns))
+        barred = {x for x in (self.end, self.alphabet.blank) if x is not None and x < self.columns}
         count = min(math.ceil(_CANDIDATES * self.width), self.columns - len(barred))
         candidates = np.full((len(scores), 1 if only_end else count + 1), self.end, np.int64)
         if count and not only_end:

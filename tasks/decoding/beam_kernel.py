@@ -34,6 +34,8 @@ DONE, NEEDS_ROOM, BAD_FRAME = range(3)
 _MERGE_INTERVAL = 4
 # With a lexicon nothing is impossible, or a word that it lacks could end every hypothesis.
 _LEAST_LEXICON_CHANCE = 1e-30
+# A frame's highest chance is one, give or take rounding.
+_NEARLY_ONE = 0.9999
 
 
 @kernel(allocates=False)
@@ -160,7 +162,8 @@ def advance(
             if label.breaks and scorer.has_model and not fetched:
                 _fetch_words(nodes, beam, size, scorer.model.ngrams, scorer.model.contexts)
                 fetched = True
-            only_for_hotwords = chance < 0.999 and chance <= pruning.least_chance * total
+            is_top = chance > _NEARLY_ONE
+            only_for_hotwords = not is_top and chance <= pruning.least_chance * total
             for slot in range(size):
                 old, parent = beam[slot], nodes[beam[slot].node]
                 flow = chance * (old.blank + old.voiced * (old.label != column))

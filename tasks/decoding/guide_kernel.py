@@ -38,5 +38,5 @@ def follow(edges: Any, matches: Any, state: int, byte: int) -> int:
     while True:
         target = edges[probe(edges, state, byte)].target
         if target != ABSENT or state == ROOT:
-            return max(np.int64(target), ROOT)
+            return ROOT if target == ABSENT else target
         state = matches[state].fallback

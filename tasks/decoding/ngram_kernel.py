@@ -71,7 +71,7 @@ def probe(table: Any, source: int, symbol: int) -> int:
         if table[slot].source == source and table[slot].symbol == symbol:
             break
         slot = slot + np.uint64(1) if slot + np.uint64(1) < size else np.uint64(0)
-    return slot  # type: ignore[return-value]
+    return slot
 
 
 @kernel(allocates=False)
@@ -100,7 +100,8 @@ def score_word(ngrams: Any, contexts: Any, context: int, word: int) -> tuple[flo
 @kernel(allocates=False)
 def score_sentence(model: Any, text: np.ndarray, bos: bool, eos: bool) -> tuple[float, int]:
     """Return the log10 probability of the words between white space, and how many were scored."""
-    total, count, context, start = 0.0, 0, model.start if bos else np.int64(ROOT), np.int64(0)
+    total, count, context = 0.0, 0, model.start if bos else np.int64(ROOT)
+    start: Any = np.int64(0)
     for stop in range(len(text) + 1):
         if stop < len(text) and text[stop] > _SPACE:
             continue

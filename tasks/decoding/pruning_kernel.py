@@ -56,7 +56,7 @@ def merge_histories(nodes: Any, beam: Any, size: int, keep: int, table: np.ndarr
     """
     for place in range(2 * size):
         table[place] = ABSENT
-    kept = 0
+    kept: Any = np.int64(0)
     for slot in range(size):
         beam[kept] = beam[slot]
         new = beam[kept]
@@ -112,7 +112,7 @@ def prune(nodes: Any, beam: Any, size: int, best: float, pruning: Any, masses: n
     """Make the highest of the next masses the beam, divided by the best, and return its size."""
     floor, ties = max(best * pruning.least_ratio, 5e-324), size
     if size > pruning.width:
-        passed = 0
+        passed = np.int64(0)
         for slot in range(size):
             mass = beam[slot].next_blank + beam[slot].next_voiced
             masses[np.uint64(passed)] = mass

@@ -57,12 +57,13 @@ def assemble(
 
 def is_model_of_labels(alphabet: Alphabet, lm: NgramModel) -> bool:
     """Tell a model whose words are the labels themselves, with their marks."""
-    if lm.counts[0] >= 2 * len(alphabet.labels):
+    if lm.counts[0] > 2 * len(alphabet.labels) + 3:
         return False
-    known = [column for column, label in enumerate(alphabet.labels) if label in lm]
-    pairs = [(alphabet.labels[column], alphabet.spellings[column]) for column in known]
-    marked = any(text and text.strip() != label for label, text in pairs)
-    return marked and 2 * len(known) > lm.counts[0]
+    words = set(lm._words())
+    pairs = zip(alphabet.labels, alphabet.spellings, strict=True)
+    known = [(label, text) for label, text in pairs if label in words]
+    marked = any(text and text.strip() != label for label, text in known)
+    return marked and 2 * len(known) > len(words)
 
 
 def model_case(alphabet: Alphabet, lm: NgramModel | None) -> Fold:

@@ -44,7 +44,8 @@ def _end_beam(
     """
     for place in range(2 * state.size):
         table[place] = ABSENT
-    count, ended = 0, nodes[state.nodes]
+    count: Any = np.int64(0)
+    ended = nodes[state.nodes]
     for slot in range(state.size):
         node, mass = np.int64(beam[slot].node), beam[slot].blank + beam[slot].voiced
         nodes[state.nodes] = nodes[node]
@@ -153,18 +154,19 @@ def beam_search(frames: np.ndarray, scorer: Any, pruning: Any, room: int) -> tup
                 _copy(nodes, more, state.nodes)
                 nodes = more
 
-    endings, count = np.empty(state.size + 1, ENDING), 0
+    endings, count = np.empty(state.size + 1, ENDING), np.int64(0)
     for attempt in range(2):  # The audio may stop inside a word of the lexicon.
         count = count or _end_beam(nodes, state, beam, scorer, attempt > 0, table, endings)
     wanted = min(count, pruning.n_best)
     _rank(endings, count, wanted)
 
-    steps = size = 0
+    size: Any = 0
+    steps = 0
     for rank in range(wanted):
         node = endings[rank].node
         while node:
             label = labels[nodes[node].label]
-            steps, size = steps + 1, size + 1 + np.int64(label.middle) - np.int64(label.start)
+            steps, size = steps + 1, size + 1 + np.int32(label.middle - label.start)
             node = np.int64(nodes[node].parent)
         endings[rank].path_stop = steps
     paths, text, size = np.empty((steps, 2), np.int32), np.empty(size, np.uint8), 0
@@ -177,4 +179,5 @@ def beam_search(frames: np.ndarray, scorer: Any, pruning: Any, room: int) -> tup
             node = np.int64(nodes[node].parent)
         size = spell_out(paths[step : ending.path_stop], labels, scorer.text, text, np.int64(size))
         ending.text_stop = size
-    return state.frame if outcome == BAD_FRAME else -1, endings[:wanted], paths, text
+    # Not by `state`: a record holds no reference, so its array is freed after its own last use.
+    return progress[0].frame if outcome == BAD_FRAME else -1, endings[:wanted], paths, text

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from shoal.pipeline.data.tables import read_table
-from shoal.tasks.decoding import demo
+from shoal.tasks.decoding import NgramModel, audio, demo
 
 COMMAND = ["decode", "speech.npz", "--vocab", "vocab.json", "--out", "hyp.tsv", "--cluster", "sync"]
 
@@ -53,6 +53,59 @@ def test_truths_as_a_spreadsheet_saves_them(cli, speech):
     assert rate(cli, "--lm", "words.arpa") == 0
 
 
+def test_the_summary_counts_each_kind_of_error(cli, speech):
+    first, second, third = list(speech.truths)[:3]
+    truths = speech.truths | {
+        first: speech.truths[first] + " X Y Z",
+        second: speech.truths[second].split(" ", 2)[2],
+        third: speech.truths[third] + "X.",
+    }
+    Path("corpus/1").mkdir(parents=True)
+    Path("corpus/1/1.trans.txt").write_text("".join(f"{n} {x}\n" for n, x in truths.items()))
+    summary = json.loads(cli(*COMMAND, "--lm", "words.arpa", "--truth", "corpus", "--json").stdout)
+    assert [summary[kind] for kind in ("substitutions", "insertions", "deletions")] == [1, 2, 3]
+    assert 0 < summary["cer"] < summary["wer"] == 6 / summary["words"]
+
+
+@pytest.mark.parametrize(("flags", "path"), [([], "hyp-beams.tsv"), (["all.csv"], "all.csv")])
+def test_beams_are_written_best_first(flags, path, cli):
+    rate(cli, "--beams", *flags)
+    best, beams = read_table("hyp.tsv"), read_table(path)
+    assert list(beams.columns) == ["idx", "beam", "hyp", "truth"]
+    assert beams[beams["beam"] == "0"][best.columns].to_numpy().tolist() == best.to_numpy().tolist()
+    assert 3 * len(best) < len(beams) and not beams.duplicated(["idx", "hyp"]).any()
+    rate(cli, "--n-best", 2, "--beams", *flags)
+    assert set(read_table(path)["beam"]) == {"0", "1"}
+
+
+def test_word_times(cli, speech):
+    rate(cli, "--lm", "words.arpa", "--words", "words.tsv", "--frame-rate", 50)
+    words = read_table("words.tsv")
+    assert list(words.columns) == ["idx", "word", "start", "end", "confidence"]
+    assert " ".join(words["word"]) == " ".join(speech.truths.values())
+    assert float(words["start"][1]) == 3 * (len(words["word"][0]) + 1) / 50
+
+
+def test_hotwords_and_a_lexicon(cli, speech):
+    words = sorted({word for text in speech.truths.values() for word in text.split()})
+    Path("lexicon.txt").write_text("".join(f"{word}\t{' '.join(word)} |\n" for word in words))
+    Path("hot.txt").write_text("".join(f"{word.lower()}\t4.5\n" for word in words))
+    phrases = [part for text in speech.truths.values() for part in ("--hotword", text)]
+    plain = rate(cli)
+    assert rate(cli, "--lexicon", "lexicon.txt") < plain / 4
+    assert rate(cli, "--hotwords", "hot.txt") < plain / 4
+    assert rate(cli, *phrases, "--hotword-weight", 60) < plain / 4
+    assert rate(cli, *phrases, "--hotword-weight", 0) == plain
+
+
+def test_tuning_with_a_saved_model_and_a_checkpoint(cli):
+    NgramModel.load("words.arpa").save("words.lm")
+    flags = ["--lm", "words.lm", "--truth", "truth.txt", "--tune", "--checkpoint", "run", "--json"]
+    first, again = (json.loads(cli(*COMMAND, *flags).stdout) for _ in range(2))
+    assert first == again and first["wer"] == 0
+    assert rate(cli, "--lm", "words.lm", "--alpha", first["alpha"], "--beta", first["beta"]) == 0
+
+
 def test_doubtful_model_is_mentioned(cli):
     Path("vocab.json").write_text(json.dumps([*demo.LABELS[:15], *"БГДЖЗИЙЛПФЦЧШ"]))
     assert "Warning: The labels can spell only" in cli(*COMMAND, "--lm", "words.arpa").stderr
@@ -65,6 +118,30 @@ def refusal(cli, *arguments):
     assert Path("hyp.tsv").read_text() == "older"
     assert len(result.stderr.splitlines()) == 1
     return result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--model", "any"], "either --vocab"),
+        (["--beams", "./hyp.tsv"], "named twice"),
+        (["--words", "vocab.json"], "named twice"),
+        (["--beams", "absent/all.tsv"], "does not exist"),
+        (["--n-best", 3], "needs --beams"),
+        (["--tune", "--lm", "words.arpa"], "--tune needs"),
+        (["--language", "en"], "only for a Whisper"),
+        (["--hotword", "R2D2"], "cannot spell the hotword 'R2D2'"),
+        (["--hotwords", "words.arpa"], "words.arpa, line 6: only a weight"),
+    ],
+)
+def test_flags_that_cannot_work(flags, cause, cli):
+    assert cause in refusal(cli, *COMMAND, *flags)
+
+
+def test_audio_without_the_extra_says_what_to_install(cli, monkeypatch):
+    monkeypatch.setattr(audio, "find_spec", lambda name: None)
+    Path("one.flac").touch()
+    assert "`speech` extra" in refusal(cli, "decode", ".", "--model", "any", "--out", "hyp.tsv")
 
 
 @pytest.mark.parametrize("name", ["speech.npz", "vocab.json", "words.arpa", "truth.txt"])
@@ -99,12 +176,12 @@ def test_bad_truths(line, cause, cli):
     assert cause in refusal(cli, *COMMAND, "--truth", "truth.txt")
 
 
-def test_librispeech_on_a_local_cluster(cli, data):
+def test_librispeech(cli, data):
     folder = data / "speech"
     result = cli(
         *["decode", folder / "emissions-noisy.npz", "--vocab", folder / "vocab.json"],
         *["--lm", folder / "novels-3gram.arpa.gz", "--truth", folder / "transcripts.txt"],
-        *["--out", "hyp.tsv", "--cluster", "local", "--json"],
+        *["--out", "hyp.tsv", "--json"],
     )
     summary = json.loads(result.stdout)
     assert summary["utterances"] == len(read_table("hyp.tsv")) == 103

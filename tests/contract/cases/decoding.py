@@ -1,13 +1,21 @@
 import tempfile
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
+from rapidfuzz.distance import Levenshtein
 
 from shoal.tasks import decoding
 from tests.contract.case import Case
-from tests.tasks.decoding.oracles import arpa_text, enumerate_texts, random_ngrams
+from tests.tasks.decoding.oracles import (
+    TableNetwork,
+    arpa_text,
+    enumerate_sentences,
+    enumerate_texts,
+    random_ngrams,
+)
 
 SPELLINGS = ["", " ", "A", "B"]
 
@@ -50,13 +58,78 @@ def bad_inputs():
     ]
 
 
+def essence(result):
+    return [[each.id, [list(vars(beam).values()) for beam in each.beams]] for each in result]
+
+
+def tuning_inputs():
+    rng, given = np.random.default_rng(2), inputs()
+    truths = {name: " ".join(rng.choice(["A", "B", "AB"], 2)) for name in given["emissions"]}
+    return given | {"truths": truths, "alphas": [0, 1], "betas": [-2, 0, 3]}
+
+
+def check_tuning(result, emissions, truths, alphas, betas, **_):
+    for alpha, beta in product(alphas, betas):
+        errors = 0
+        for name, frames in emissions.items():
+            scores = enumerate_texts(frames, SPELLINGS, ngrams(), alpha, beta)
+            errors += Levenshtein.distance(
+                truths[name].split(), max(scores, key=scores.get).split()
+            )
+        assert result.grid.sel(alpha=alpha, beta=beta) == errors / (2 * len(truths))
+    assert result.wer == result.grid.min() == result.grid.sel(alpha=result.alpha, beta=result.beta)
+
+
+def attention_inputs():
+    return {
+        "inputs": list(range(12)),
+        "labels": ["<blank>", "A", "B", "<eos>"],
+        "network": TableNetwork,
+        "start": "<eos>",
+        "end": "<eos>",
+        "beam_width": 50,
+        "n_best": 3,
+        "ctc_weight": 0.4,
+    }
+
+
+def check_attention(result, inputs, **_):
+    for seed, transcript in zip(inputs, result, strict=True):
+        scores = enumerate_sentences(seed, ctc_weight=0.4)
+        assert [beam.tokens for beam in transcript.beams] == sorted(scores, key=scores.get)[:-4:-1]
+        assert transcript.score == pytest.approx(max(scores.values()), abs=1e-5)
+
+
 CASES = [
     Case(
         "decoding.ctc",
-        inputs,
+        lambda: inputs() | {"n_best": 3, "word_times": True},
         decoding.ctc,
         check,
         bad_inputs,
-        essence=lambda result: [[each.id, each.text, each.score] for each in result],
-    )
+        essence,
+    ),
+    Case(
+        "decoding.tune",
+        tuning_inputs,
+        decoding.tune,
+        check_tuning,
+        lambda: [
+            ({"alphas": []}, "alphas is empty"),
+            ({"alphas": [-1]}, "alphas"),
+            ({"lm": None}, "needs lm"),
+            ({"alpha": 1}, "no option alpha"),
+            ({"truths": {"u0": "A"}}, "no text for utterance 'u1'"),
+            ({"truths": [""] * 24}, "no words"),
+        ],
+        essence=lambda result: [result.alpha, result.beta, result.grid],
+    ),
+    Case(
+        "decoding.attention",
+        attention_inputs,
+        decoding.attention,
+        check_attention,
+        lambda: [({"end": "</s>"}, "end must be one of the labels"), ({"network": 1}, "network")],
+        essence,
+    ),
 ]

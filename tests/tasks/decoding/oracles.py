@@ -45,7 +45,21 @@ def sentence_log10(ngrams, words, bos=True, eos=True):
     return sum(conditional(tokens[: end + 1][-order:]) for end in range(bos, len(tokens)))
 
 
-def enumerate_texts(probabilities, spellings, ngrams=None, alpha=0.5, beta=1.5):
+def occurrences(phrase, text):
+    phrase, words = phrase.split(), text.split()
+    return sum(words[start : start + len(phrase)] == phrase for start in range(len(words)))
+
+
+def label_masses(probabilities, blank=0):
+    """Return the probability of every sequence of labels, by summing over every path."""
+    masses = defaultdict(float)
+    for path in product(range(probabilities.shape[1]), repeat=len(probabilities)):
+        labels = tuple(label for label, _ in groupby(path) if label != blank)
+        masses[labels] += math.prod(probabilities[t, k] for t, k in enumerate(path))
+    return masses
+
+
+def enumerate_texts(probabilities, spellings, ngrams=None, alpha=0.5, beta=1.5, named=()):
     """Return the log score of every text, by summing over every path."""
     masses = defaultdict(float)
     for path in product(range(len(spellings)), repeat=len(probabilities)):
@@ -55,7 +69,7 @@ def enumerate_texts(probabilities, spellings, ngrams=None, alpha=0.5, beta=1.5):
     if ngrams:
         for text in scores:
             words = text.split()
-            unknown = sum((word,) not in ngrams for word in words)
+            unknown = sum((word,) not in ngrams and word not in named for word in words)
             log10p = sentence_log10(ngrams, words) - 10 * unknown
             scores[text] += alpha * math.log(10) * log10p + beta * len(words)
     return scores
@@ -83,3 +97,38 @@ def spoken(path, labels, certainty=0.97):
     frames = np.full((len(path), len(labels)), rest)
     frames[np.arange(len(path)), [labels.index(label) for label in path]] = certainty
     return frames
+
+
+def next_chances(seed, tokens):
+    """A network with no structure: any history gives its own chances for four labels."""
+    return np.random.default_rng([seed, *tokens]).dirichlet([1.0] * 4)
+
+
+def ctc_chances(seed):
+    return np.random.default_rng([seed, 99]).dirichlet([1.0] * 4, 4)
+
+
+class TableNetwork:
+    """Takes a seed as its input. The labels are a blank, two letters and the end."""
+
+    def __call__(self, seed):
+        from shoal.tasks.decoding import Encoded
+
+        def step(tokens, parents):
+            return np.log([next_chances(seed, row) for row in tokens.tolist()]) + 7
+
+        return Encoded(step, frames=4, ctc=ctc_chances(seed))
+
+
+def enumerate_sentences(seed, ctc_weight=0.0, lengths=range(5), language=lambda tokens: 0):
+    """Return the mean step score of every sentence that `TableNetwork` can give."""
+    masses, scores = label_masses(ctc_chances(seed)), {}
+    for tokens in (tokens for length in lengths for tokens in product([1, 2], repeat=length)):
+        steps = enumerate([*tokens, 3])
+        total = sum(math.log(next_chances(seed, [3, *tokens[:n]])[label]) for n, label in steps)
+        if ctc_weight:
+            if not masses[tokens]:
+                continue
+            total = (1 - ctc_weight) * total + ctc_weight * math.log(masses[tokens])
+        scores[tokens] = (total + language(tokens)) / (len(tokens) + 1)
+    return scores

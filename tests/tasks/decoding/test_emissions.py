@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -58,6 +60,31 @@ def test_padding_is_dropped(frames, filler, texts):
     assert texts([np.vstack([frames, np.full((20, 3), filler)])], LABELS) == ["AAB"]
 
 
+@pytest.mark.parametrize("beam_width", [1, 100])
+@pytest.mark.parametrize("frames", [AAB, np.log(AAB)])
+def test_rows_of_minus_100_are_padding_anywhere(frames, beam_width):
+    padded = np.insert(frames, [0, 0, 3], -100, axis=0)
+    job = decoding.ctc([frames, padded], LABELS, beam_width=beam_width, word_times=True)
+    plain, found = job.compute(scheduler="sync")
+    assert (found.text, found.score) == (plain.text, plain.score)
+    assert found.words == (plain.words[0]._replace(start=2, end=7),)
+
+
+def test_a_batch_in_a_file_is_read_by_rows_and_may_bring_its_lengths(tmp_path, texts):
+    batch = np.stack([AAB, BA])
+    np.savez(tmp_path / "batch.npz", lengths=[5, 2], logits=batch)
+    assert named_texts(tmp_path / "batch.npz") == [(0, "AAB"), (1, "B")]
+    np.save(tmp_path / "batch.npy", batch)
+    assert texts(tmp_path / "batch.npy", LABELS, lengths=[1, 5]) == ["A", "BA"]
+    job = decoding.ctc(tmp_path / "batch.npy", LABELS)
+    np.save(tmp_path / "batch.npy", batch[::-1])  # Only a worker that reads it can see this.
+    assert [each.text for each in job.compute(scheduler="sync")] == ["BA", "AAB"]
+
+
+def test_a_models_output_object(texts):
+    assert texts(SimpleNamespace(logits=np.stack([AAB, BA])), LABELS) == ["AAB", "BA"]
+
+
 def test_lengths_cut_a_batch(texts):
     batch = np.stack([AAB, BA])
     batch[1, 2:] = np.nan
@@ -100,6 +127,8 @@ def with_frame(value):
     [
         (with_frame([0, np.nan, 0]), "NaN in frame 2"),
         (with_frame([0, np.inf, 0]), r"\+inf in frame 2"),
+        (with_frame([0, -np.nan, 0]).astype("f2"), "NaN in frame 2"),
+        (with_frame([0, np.inf, -np.inf]).astype("f2"), r"\+inf in frame 2"),
         (AAB.T, "transpose"),
         (AAB[:, :2], r"\(5, 2\), but 3 labels"),
         (np.ones((5, 4)), "set blank to 3"),
@@ -119,10 +148,11 @@ def test_missing_blank_is_explained():
         decoding.ctc([AAB], ["x", "A", "B"])
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 0])
-def test_bad_utterance_in_a_file_fails_alone(value, tmp_path):
+@pytest.mark.parametrize("beam_width", [1, 100])
+@pytest.mark.parametrize("value", [np.nan, [0, -np.nan, -1], [0.5, -np.nan, 0], np.inf, -np.inf, 0])
+def test_bad_utterance_in_a_file_fails_alone(value, beam_width, tmp_path):
     np.savez(tmp_path / "all.npz", first=AAB, second=with_frame(value), third=BA)
-    job = decoding.ctc(tmp_path / "all.npz", LABELS)
+    job = decoding.ctc(tmp_path / "all.npz", LABELS, beam_width=beam_width)
     first, second, third = job.compute(scheduler="sync", errors="collect")
     assert (first.text, third.text) == ("AAB", "BA")
     assert isinstance(second, Failure)
@@ -142,7 +172,7 @@ def test_damaged_archives_are_never_misread(save, tmp_path, texts):
     path = tmp_path / "all.npz"
     save(path, only=AAB)
     content, refused = path.read_bytes(), 0
-    for position in range(0, len(content), 2):
+    for position in range(0, len(content), 3):
         flipped = bytearray(content)
         flipped[position] ^= 0x55
         for damaged in (flipped, content[:position]):

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -53,6 +54,8 @@ def test_explicit_blank_makes_pad_ordinary(beam_width, texts):
         "▁THE ▁ ▁C AT",
         "▁THE ▁⁇▁ C AT",
         "THE ▁ C AT",
+        "ĠTHE Ġ ĠC AT Ċ",
+        "▁THE <0x20> <0x43> AT",
         "[CLS] THE C ##AT [SEP]",
     ],
 )
@@ -69,12 +72,53 @@ def test_separator_can_be_given_and_a_space_outranks_a_bar(texts):
     assert texts([frames], ["_", "A", " ", "|"]) == ["A A|A"]
 
 
-@pytest.mark.parametrize(
-    "piece", ["ĠTHE", "_THE", "THE</w>", "TH@@", "<0x41>", "THE▁", "▁A▁B", "A B"]
-)
+@pytest.mark.parametrize("piece", ["_THE", "THE</w>", "TH@@", "THE▁", "▁A▁B", "A B"])
 def test_other_word_pieces_are_refused(piece):
     with pytest.raises(InputError, match=piece):
         decoding.ctc([np.eye(3)], ["_", "A", piece])
+
+
+@both_searches
+@pytest.mark.parametrize("path", ["Ġa Ġcaf Ã ©", "▁a ▁caf <0xC3> <0xA9>"])
+def test_bytes_join_into_characters(path, beam_width, texts):
+    labels = ["<pad>", *path.split()]
+    frames = spoken(path.split(), labels)
+    assert texts([frames, frames[:3]], labels, beam_width=beam_width) == ["a café", "a caf\ufffd"]
+
+
+def test_a_model_and_hotwords_see_through_bytes(texts, model):
+    labels = ["<pad>", "Ġcaf", "Ã", "©", "¨"]
+    frames = spoken(labels[1:4], labels)
+    frames[2] = [0, 0, 0, 0.3, 0.7]
+    assert texts([frames], labels) == ["cafè"]
+    assert texts([frames], labels, lm=model("café")) == ["café"]
+    assert texts([frames], labels, hotwords=["café"]) == ["café"]
+
+
+class Tokenizer:
+    """What a Hugging Face tokenizer shows: its own special tokens, some beyond the model's."""
+
+    pad_token, word_delimiter_token = "PAD", "/"
+    all_special_tokens = ("PAD", "UNKNOWN", "<s>", "</s>")
+
+    def get_vocab(self):
+        return {"A": 0, "/": 1, "_": 2, "UNKNOWN": 3, "PAD": 4, "<s>": 5, "</s>": 6}
+
+
+def test_a_tokenizer_or_a_processor_names_its_own_roles(texts):
+    frames = np.eye(5)[[0, 4, 0, 1, 3, 2]]
+    assert texts([frames], Tokenizer()) == ["AA _"]
+    assert texts([frames], SimpleNamespace(tokenizer=Tokenizer())) == ["AA _"]
+
+
+def test_a_saved_tokenizers_folder(tmp_path, texts):
+    (tmp_path / "vocab.json").write_text(json.dumps({"A": 0, "[PAD]": 1}))
+    (tmp_path / "added_tokens.json").write_text(json.dumps({"<s>": 2, "</s>": 3}))
+    assert texts([np.eye(4)[[0, 1, 0, 3]]], tmp_path) == ["AA"]
+
+
+def test_an_underscore_among_pieces_is_text_if_a_column_is_left_for_the_blank(texts):
+    assert texts([np.eye(4)[[0, 1, 3, 1, 2]]], ["▁A", "_", "B"]) == ["A__B"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -1,8 +1,10 @@
 import json
 
+import numpy as np
 import pytest
+from rapidfuzz.distance import Levenshtein
+from scipy.stats import mannwhitneyu
 
-import shoal
 from shoal.tasks import decoding
 
 
@@ -35,6 +37,7 @@ def test_sentence_scores_equal_kenlm(lm, expected, truths):
         assert lm.score(sentence) == pytest.approx(log10p, abs=1e-4)
     total = sum(map(lm.score, truths.values()))
     assert total == pytest.approx(reference["transcripts_log10"], abs=0.01)
+    assert lm.perplexity(truths) == pytest.approx(reference["transcripts_perplexity"], abs=0.05)
 
 
 @pytest.mark.parametrize("kind", ["clean", "noisy"])
@@ -50,8 +53,55 @@ def test_errors_without_a_model(kind, peer, beam_width, slack, speech, expected,
     assert abs(errors - expected["decoders"][peer][kind]["errors"]) <= slack
 
 
-def test_word_error_rate_with_the_model_on_a_cluster(speech, truths, lm):
-    with shoal.connect("local", workers=2):
-        for kind, most in [("clean", 0.079), ("noisy", 0.223)]:
-            job = decoding.ctc(speech / f"emissions-{kind}.npz", speech / "vocab.json", lm=lm)
-            assert decoding.word_error_rate(truths, job.compute()) <= most
+@pytest.fixture
+def decode(speech, lm):
+    def run(kind, scheduler="sync", **options):
+        job = decoding.ctc(
+            speech / f"emissions-{kind}.npz", speech / "vocab.json", lm=lm, **options
+        )
+        return job.compute(scheduler=scheduler)
+
+    return run
+
+
+@pytest.mark.parametrize("kind", ["clean", "noisy"])
+def test_word_error_rates_are_within_half_a_point_of_the_peers(
+    kind, decode, expected, truths, lm, cluster
+):
+    for peer, options in [
+        ("pyctcdecode_lm", {"scheduler": cluster}),
+        ("pyctcdecode_lm_full_history", {"n_best": None}),
+        ("flashlight_lm_threshold_10", {"lexicon": lm}),
+    ]:
+        rate = 100 * decoding.word_error_rate(truths, decode(kind, **options))
+        assert rate <= expected["decoders"][peer][kind]["wer"] + 0.5, peer
+
+
+def test_hotwords_recover_the_names_that_the_model_lacks(decode, truths, lm):
+    names = {word for text in truths.values() for word in text.split() if word not in lm}
+    plain, boosted = decode("clean"), decode("clean", hotwords=names)
+
+    def heard(found):
+        return sum(len(names & {*each.text.split()} & {*truths[each.id].split()}) for each in found)
+
+    assert heard(boosted) >= 2 * heard(plain) > 0
+    assert decoding.word_error_rate(truths, boosted) < decoding.word_error_rate(truths, plain)
+
+
+def test_words_are_in_order_and_wrong_ones_are_less_confident(decode, truths):
+    right, wrong = [], []
+    for found in decode("noisy", word_times=True):
+        assert [word.text for word in found.words] == found.text.split()
+        times = np.array([(word.start, word.end) for word in found.words]).ravel()
+        assert (np.diff(times) > 0).all()
+        edits = Levenshtein.editops(truths[found.id].split(), found.text.split())
+        errors = {edit.dest_pos for edit in edits if edit.tag != "delete"}
+        for position, word in enumerate(found.words):
+            (wrong if position in errors else right).append(word.confidence)
+    assert mannwhitneyu(right, wrong).statistic / (len(right) * len(wrong)) > 0.85
+
+
+def test_the_corpus_has_its_transcripts(speech, truths):
+    corpus = decoding.read_corpus(speech / "LibriSpeech", "test-other")
+    assert len(corpus) == 10
+    assert corpus.truths == {sample.path.stem: truths[sample.id] for sample in corpus}

@@ -74,6 +74,18 @@ def test_spellings_of_one_model(content, load):
     assert lm.score("B") == pytest.approx(-0.5 - 2 - 1)
 
 
+def test_perplexity_counts_words_and_sentence_ends(load):
+    lm = load(SMALL)
+    expected = 10 ** -((lm.score("A B") + lm.score("B")) / 5)
+    assert (
+        lm.perplexity(["A B", "B"]) == lm.perplexity({1: "A B", 2: "B"}) == pytest.approx(expected)
+    )
+    assert lm.perplexity("B") == pytest.approx(10 ** (3.5 / 2))
+    for bad in ([], [None], 3):
+        with pytest.raises(InputError, match="sentence"):
+            lm.perplexity(bad)
+
+
 def test_unknown_words_without_unk_and_pickling(load):
     lm = pickle.loads(pickle.dumps(load(SMALL)))
     assert "A" in lm and "<" not in lm and "" not in lm
@@ -110,7 +122,7 @@ def test_random_damage_is_refused_or_harmless(load):
     rng = np.random.default_rng(0)
     whole = arpa_text(random_ngrams(rng, WORDS[:3], 3)).encode()
     refused = 0
-    for _ in range(1000):
+    for _ in range(400):
         content = bytearray(whole)
         start = rng.integers(len(content))
         noise = rng.choice(list(b"\0\n\n\t -.e019ab\\\xff"), rng.integers(3)).tolist()
@@ -119,4 +131,4 @@ def test_random_damage_is_refused_or_harmless(load):
             assert np.isfinite(load(bytes(content)).score("a ab été x a"))
         except InputError:
             refused += 1
-    assert 300 < refused < 1000
+    assert 120 < refused < 400

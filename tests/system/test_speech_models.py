@@ -1,0 +1,135 @@
+"""Real speech models on real audio. They are downloaded from Hugging Face on first use."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+import transformers
+from scipy.signal import resample_poly
+
+from shoal import InputError
+from shoal.pipeline.data.tables import read_table
+from shoal.tasks import decoding
+from shoal.tasks.decoding import pretrained
+
+WAV2VEC2, WHISPER = "facebook/wav2vec2-base-960h", "openai/whisper-tiny"
+RATE = 16_000
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    """As in a worker. More would spin, waiting for the cores that other tests are using."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture(scope="module")
+def speech(data):
+    return data / "speech"
+
+
+@pytest.fixture(scope="module")
+def corpus(speech):
+    return decoding.read_corpus(speech / "LibriSpeech", sort="shortest")
+
+
+def test_wav2vec2_through_the_command(cli, speech, corpus, tmp_path):
+    result = cli(
+        *["decode", speech / "LibriSpeech", "--model", WAV2VEC2, "--workers", 1, "--json"],
+        *["--lm", speech / "novels-3gram.arpa.gz", "--out", tmp_path / "hyp.tsv"],
+        *["--beams", "--words", tmp_path / "words.tsv"],
+    )
+    assert result.exit_code == 0, result.stderr
+    summary = json.loads(result.stdout)
+    assert summary["utterances"] == 10 and summary["wer"] < 0.05
+    best, words = read_table(tmp_path / "hyp.tsv"), read_table(tmp_path / "words.tsv")
+    assert dict(zip(best["idx"], best["truth"], strict=True)) == corpus.truths
+    assert len(read_table(tmp_path / "hyp-beams.tsv")) > len(best)
+
+    # The stored emissions came from the same model, run elsewhere at a lower precision.
+    with np.load(speech / "emissions-clean.npz") as archive:
+        stored = {name: archive[name] for name in best["idx"]}
+    options = {"lm": speech / "novels-3gram.arpa.gz", "word_times": True, "frame_rate": 50}
+    expected = decoding.ctc(stored, speech / "vocab.json", **options).compute(scheduler="sync")
+    assert decoding.word_error_rate(expected, list(best["hyp"])) < 0.02
+    starts = words.groupby("idx", sort=False)["start"].first().astype(float)
+    assert list(starts) == pytest.approx([each.words[0].start for each in expected], abs=0.021)
+
+
+def test_other_rates_stereo_silence_and_audio_longer_than_a_window(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(pretrained, "_WINDOW_SECONDS", 3)
+    monkeypatch.setattr(pretrained, "_CONTEXT_SECONDS", 1)
+    spoken = [corpus[3], corpus[4], corpus[5]]
+    parts = [soundfile.read(sample.path)[0] for sample in spoken]
+    joined = resample_poly(np.concatenate(parts), 441, 160)
+    soundfile.write(tmp_path / "long.wav", np.column_stack([0 * joined, joined]), 44_100)
+    soundfile.write(tmp_path / "click.wav", np.zeros(40), RATE)
+    soundfile.write(tmp_path / "empty.wav", np.zeros(0), RATE)
+    job = decoding.transcribe(tmp_path, WAV2VEC2, word_times=True)
+    click, empty, long = job.compute(scheduler="sync")
+    assert (click.text, empty.text) == ("", "")
+    assert decoding.word_error_rate(" ".join(sample.text for sample in spoken), long) < 0.15
+
+    (last,) = decoding.transcribe([spoken[2].path], WAV2VEC2, word_times=True).compute(
+        scheduler="sync"
+    )
+    offset = (len(parts[0]) + len(parts[1])) / RATE
+    assert long.words[-1].start == pytest.approx(offset + last.words[-1].start, abs=0.05)
+
+
+def test_tensors_and_a_processor_as_transformers_gives_them(speech):
+    processor = transformers.AutoProcessor.from_pretrained(WAV2VEC2)
+    with np.load(speech / "emissions-noisy.npz") as archive:
+        tensors = [torch.from_numpy(archive[name]).float() for name in archive.files[:8]]
+    batch = torch.nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_value=9.0)
+    lengths = torch.tensor([len(tensor) for tensor in tensors])
+    job = decoding.ctc(batch.requires_grad_(), processor, lengths=lengths, beam_width=1)
+    expected = [processor.decode(tensor.argmax(-1)).split() for tensor in tensors]
+    assert [each.text.split() for each in job.compute(scheduler="sync")] == expected
+
+
+def test_whisper_through_the_attention_search_beside_its_own_generate(corpus):
+    chosen = corpus[::4]
+    processor = transformers.AutoProcessor.from_pretrained(WHISPER)
+    network = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(WHISPER)
+    audio = [soundfile.read(sample.path)[0] for sample in chosen]
+    features = processor(audio, sampling_rate=RATE, return_tensors="pt").input_features
+    with torch.inference_mode():
+        heard = network.get_encoder()(features).last_hidden_state
+
+    def generate(beams):
+        memory = transformers.modeling_outputs.BaseModelOutput(last_hidden_state=heard.clone())
+        tokens = network.generate(encoder_outputs=memory, num_beams=beams, language="en")
+        return [text.strip() for text in processor.batch_decode(tokens, skip_special_tokens=True)]
+
+    greedy = decoding.transcribe(chosen, WHISPER, beam_width=1).compute(scheduler="sync")
+    assert [each.text for each in greedy] == generate(1)
+    job = decoding.transcribe(chosen, WHISPER, beam_width=3, n_best=3, language="en")
+    beam = job.compute(scheduler="sync")
+    assert decoding.word_error_rate(generate(3), beam, ignore_punctuation=True) == 0
+    assert decoding.word_error_rate(chosen, beam, ignore_punctuation=True) < 0.25
+    assert all(len(each.beams) == 3 for each in beam)
+
+
+def test_bad_audio_and_bad_models_are_refused_before_the_work(corpus, tmp_path):
+    good = [corpus[0].path]
+    soundfile.write(tmp_path / "long.wav", np.zeros(31 * RATE), RATE)
+    shutil.copy(__file__, tmp_path / "text.flac")
+    transformers.BertConfig().save_pretrained(tmp_path / "bert")
+    for audio, model, options, message in [
+        ([tmp_path / "text.flac"], WAV2VEC2, {}, r"text\.flac as audio"),
+        ([tmp_path / "absent.wav"], WAV2VEC2, {}, r"absent\.wav"),
+        (good, tmp_path, {}, "Cannot load the model"),
+        (good, tmp_path / "bert", {}, "no CTC head"),
+        (good, WAV2VEC2, {"language": "en"}, "takes no option language"),
+        ([tmp_path / "long.wav"], WHISPER, {}, "lasts 31.0 s"),
+        (good, WHISPER, {"alpha": 1}, "takes no option alpha"),
+        (good, WHISPER, {"language": "English"}, "language must be one of"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            decoding.transcribe(audio, model, **options)
