@@ -1,112 +1,141 @@
-"""A whole ALS fit with each solver, against implicit."""
+"""Whole ALS fits and top-10 lists, against implicit and irspack, on one core and on all.
 
+A peer's call takes up to a minute, so it is timed once. Ours is the median of three.
+"""
+
+import pickle
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from benchmarks.harness import CORES, Benchmark
+from benchmarks._factors_contenders import FACTORS, REGULARIZATION
+from benchmarks._factors_data import generate
+from benchmarks.harness import CORES
+from benchmarks.harness.measure import peer_python, watch
 
-FACTORS, REGULARIZATION = 64, 1.0
-#: Users, items, plays and iterations. The exact fit is smaller, to keep the peer's run short.
-SIZES = {"cg": (100_000, 30_000, 6_000_000, 4), "exact": (20_000, 6_000, 1_200_000, 3)}
-
-
-def _prepare(folder: Path, solver: str) -> str:
-    from shoal.tasks.factors.demo import generate
-
-    users, items, plays, iterations = SIZES[solver]
-    confidence = generate(users, items, plays).confidence
-    sparse.save_npz(folder / "confidence.npz", confidence, compressed=False)
-    return (
-        f"{users:,} users, {items:,} items, {confidence.nnz:,} generated entries, "
-        f"{FACTORS} factors, {iterations} iterations, float32."
-    )
+#: Users, items and entries.
+SIZE = (100_000, 30_000, 5_000_000)
+#: Fewer than a fit's usual 15, to keep the peers' runs short. That counts against us, since our
+#: checks and transposing are then a larger share.
+ITERATIONS = {"cg": 8, "exact": 2}
+CORE_COUNTS = sorted({1, CORES})
 
 
-def _load(folder: Path) -> sparse.csr_matrix:
-    return sparse.csr_matrix(sparse.load_npz(folder / "confidence.npz"))
+class Outcome(NamedTuple):
+    seconds: float
+    #: Resident megabytes at the peak, and how many of them the call added.
+    peak: float
+    added: float
+    answer: Any
 
 
-def _ours(folder: Path, solver: str):
+@contextmanager
+def prepared(size: tuple[int, int, int]) -> Iterator[tuple[Path, sparse.csr_matrix]]:
     from shoal.tasks.factors import ALS
 
-    confidence = _load(folder)
-
-    def fit():
-        model = ALS(
-            FACTORS, regularization=REGULARIZATION, iterations=SIZES[solver][3], solver=solver
-        ).fit(confidence)
-        return model.user_factors_, model.item_factors_
-
-    return fit
+    matrix = generate(*size)
+    for solver in ITERATIONS:  # Fills the cache of compiled kernels, outside any measured memory.
+        ALS(FACTORS, iterations=1, solver=solver).fit(matrix[:1000, :1000], progress=False)
+    with tempfile.TemporaryDirectory() as name:
+        sparse.save_npz(Path(name, "confidence.npz"), matrix, compressed=False)
+        yield Path(name), matrix
 
 
-def _theirs(folder: Path, solver: str):
-    from implicit.cpu.als import AlternatingLeastSquares
-    from threadpoolctl import threadpool_limits
-
-    # As implicit asks: its own threads use the cores, and threaded BLAS would fight them.
-    threadpool_limits(1, "blas")
-    confidence = _load(folder)
-
-    def fit():
-        model = AlternatingLeastSquares(
-            FACTORS,
-            regularization=REGULARIZATION,
-            iterations=SIZES[solver][3],
-            use_cg=solver == "cg",
-            num_threads=CORES,
-            random_state=0,
-        )
-        model.fit(confidence, show_progress=False)
-        return model.user_factors, model.item_factors
-
-    return fit
+def run(folder: Path, contender: str, work: str, iterations: int, cores: int) -> Outcome:
+    python = sys.executable if contender.startswith("shoal") else peer_python(contender)
+    arguments = [folder, contender, work, iterations, cores, 3 if contender == "shoal" else 1]
+    watch([python, "-m", "benchmarks._factors_contenders", *arguments], memory=None)
+    return Outcome(*pickle.loads((folder / "outcome.pickle").read_bytes()))
 
 
-def _loss(confidence: sparse.csr_matrix, users: np.ndarray, items: np.ndarray) -> float:
+def describe(matrix: sparse.csr_matrix) -> str:
+    users, items = matrix.shape
+    return f"{users:,} users, {items:,} items, {matrix.nnz:,} generated entries, {FACTORS} factors"
+
+
+def loss(matrix: sparse.csr_matrix, users: np.ndarray, items: np.ndarray) -> float:
     users, items = users.astype(np.float64), items.astype(np.float64)
     total = np.sum((users.T @ users) * (items.T @ items))
     for row, x in enumerate(users):
-        entries = slice(*confidence.indptr[row : row + 2])
-        scores = items[confidence.indices[entries]] @ x
-        total += confidence.data[entries] @ (1 - scores) ** 2 - scores @ scores
+        entries = slice(*matrix.indptr[row : row + 2])
+        scores = items[matrix.indices[entries]] @ x
+        total += matrix.data[entries] @ (1 - scores) ** 2 - scores @ scores
     return total + REGULARIZATION * (np.sum(users**2) + np.sum(items**2))
 
 
-def check(ours, theirs, folder: Path) -> str:
-    confidence = _load(folder)
-    ratio = _loss(confidence, *ours) / _loss(confidence, *theirs)
-    assert ratio < 1.01, f"our loss is {ratio:.4f} of implicit's"
-    return f"Computed from the factors, our loss is {ratio:.4f} of implicit's."
+def race(folder: Path, work: str, peers: list[str]) -> dict[tuple[str, int], Outcome]:
+    """Print and return each contender's outcome on each number of cores."""
+    entrants = [(name, cores) for cores in CORE_COUNTS for name in (*peers, "shoal")]
+    outcomes = {
+        (name, cores): run(folder, name, work, ITERATIONS.get(work, 0), cores)
+        for name, cores in [*entrants, ("shoal:local", CORES)]
+    }
+    against = " | ".join(f"speed against {peer}" for peer in peers)
+    print(f"| | cores | seconds | {against} | peak MB | MB added by the call |")
+    print("|---" * (5 + len(peers)) + "|")
+    for (name, cores), outcome in outcomes.items():
+        ratios = " | ".join(f"{outcomes[p, cores].seconds / outcome.seconds:.1f}x" for p in peers)
+        label, memory = name, f"{outcome.peak:.0f} | {outcome.added:.0f}"
+        if name == "shoal:local":  # Its workers' memory is in other processes.
+            label, memory = 'shoal on "local"', "- | -"
+        print(f"| {label} | {cores} | {outcome.seconds:.2f} | {ratios} | {memory} |")
+    ours, theirs = outcomes["shoal", CORES], outcomes["implicit", CORES]
+    print(
+        f"\n{CORES} cores are {outcomes['shoal', 1].seconds / ours.seconds:.2f}x one. Our peak "
+        f"memory is {ours.peak / theirs.peak:.2f} of implicit's, and what the call adds "
+        f"{ours.added / max(theirs.added, 1):.2f}."
+    )
+    for other in (outcomes["shoal", 1], outcomes["shoal:local", CORES]):
+        for found, expected in zip(other.answer, ours.answer, strict=True):
+            assert np.array_equal(found, expected, equal_nan=True), "the answer changed with cores"
+    return outcomes
 
 
-def prepare_cg(folder: Path) -> str:
-    return _prepare(folder, "cg")
+def fits(folder: Path, matrix: sparse.csr_matrix, solver: str, title: str) -> None:
+    print(f"\n## ALS fit, {title}\n\n{describe(matrix)}, {ITERATIONS[solver]} iterations.\n")
+    peers = ["implicit", "irspack"]
+    outcomes = race(folder, solver, peers)
+    ours = loss(matrix, *outcomes["shoal", CORES].answer)
+    for peer in peers:
+        ratio = ours / loss(matrix, *outcomes[peer, CORES].answer)
+        # Much lower would mean that the peer was given another problem.
+        assert 0.9 < ratio < 1.01, f"our loss is {ratio:.4f} of {peer}'s"
+        print(f"Computed from the factors, our loss is {ratio:.4f} of {peer}'s.", flush=True)
 
 
-def prepare_exact(folder: Path) -> str:
-    return _prepare(folder, "exact")
+def top_ten(folder: Path, matrix: sparse.csr_matrix) -> None:
+    from shoal.tasks.factors import ALS
+
+    print(f"\n## Top 10 unseen items for every user\n\n{describe(matrix)}, from one fit.\n")
+    model = ALS(FACTORS, regularization=REGULARIZATION).fit(matrix, progress=False)
+    model.recommend(0)
+    model.save(folder / "model.npz")
+    outcomes = race(folder, "top", ["implicit"])
+    theirs = outcomes["implicit", CORES]
+    np.testing.assert_allclose(outcomes["shoal", CORES].answer, theirs.answer, 1e-4, 1e-5)
+    print("All ten scores of every user agree with implicit's.")
+    lengths = np.linalg.norm(model.item_factors_, axis=1, keepdims=True)
+    model.item_factors_ /= np.maximum(lengths, 1e-30)
+    model.save(folder / "model.npz")
+    seconds = run(folder, "shoal", "top", 0, CORES).seconds
+    print(
+        f"With every item's vector scaled to one length, so that none can be skipped, shoal takes "
+        f"{seconds:.2f} s, which is {theirs.seconds / seconds:.1f}x implicit's speed above.",
+        flush=True,
+    )
 
 
-def our_cg(folder: Path):
-    return _ours(folder, "cg")
+def main() -> None:
+    with prepared(SIZE) as (folder, matrix):
+        fits(folder, matrix, "cg", "conjugate gradients")
+        fits(folder, matrix, "exact", "exact")
+        top_ten(folder, matrix)
 
 
-def our_exact(folder: Path):
-    return _ours(folder, "exact")
-
-
-def their_cg(folder: Path):
-    return _theirs(folder, "cg")
-
-
-def their_exact(folder: Path):
-    return _theirs(folder, "exact")
-
-
-BENCHMARKS = [
-    Benchmark("ALS fit, conjugate gradients", prepare_cg, our_cg, their_cg, "implicit", check),
-    Benchmark("ALS fit, exact", prepare_exact, our_exact, their_exact, "implicit", check),
-]
+BENCHMARKS = [main]

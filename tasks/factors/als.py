@@ -127,7 +127,7 @@ class ALS(BaseEstimator):
             generator(self.random_state),
             features=(user_features, item_features),
             earlier=None if warm_start is None else warm_start._current(),
-            **options,
+            options=options,
         )
         return self._keep(model)
 

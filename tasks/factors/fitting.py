@@ -23,9 +23,9 @@ def fit(
     *,
     features: tuple[Any, Any],
     earlier: Model | None,
-    checkpoint: Any = None,
-    **options: Any,
+    options: dict[str, Any],
 ) -> Model:
+    checkpoint = options.pop("checkpoint", None)
     matrix, *ids = tables.confidences(X, settings)
     if 0 in matrix.shape:
         raise InputError(f"A fit needs a user and an item, but the shape is {matrix.shape}.")

@@ -84,7 +84,7 @@ def recompute(
 
 
 def gram_of(factors: np.ndarray, blocks: list[Block]) -> Job:
-    """Return the job of a `Solved` that has only the Gram matrix of these padded factors."""
+    """Return the job of a `Solved` that has only the Gram matrix of these factors."""
     grams = pipeline.map(
         halfstep.block_gram,
         blocks,

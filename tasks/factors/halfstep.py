@@ -77,7 +77,7 @@ def solving_blocks(rows: Rows, problem: Problem) -> list[Block]:
 
 def block_gram(block: Block, *, factors: np.ndarray) -> Solved:
     """Return what `solve_and_measure` would of a block's Gram matrix, and nothing else."""
-    return Solved([], _gram(factors[slice(*block)]), 0.0)
+    return Solved([], _gram(padded(factors[slice(*block)], factors.dtype)), 0.0)
 
 
 def solve_block(block: Block, **inputs: Any) -> np.ndarray:

@@ -10,7 +10,7 @@ from scipy import sparse
 from shoal import pipeline
 from shoal.pipeline import Job
 from shoal.tasks.factors import checks, halfstep
-from shoal.tasks.factors.arrays import Rows, aligned, padded, padded_width
+from shoal.tasks.factors.arrays import Rows, aligned, padded_width
 from shoal.tasks.factors.features import Regression
 from shoal.tasks.factors.graph import gram_of
 from shoal.tasks.factors.halfstep import Block, Fixed, Problem, Solved
@@ -66,7 +66,7 @@ def alternate(
         sides.append(_Side(rows, problem, halfstep.solving_blocks(rows, problem), own))
     latest = (start.half_steps - 1) % 2
     # Over the same blocks as when these were solved for, so that a resumed fit has the same bits.
-    gram = gram_of(padded(start.factors[latest], settings.dtype), sides[latest].blocks)
+    gram = gram_of(start.factors[latest].astype(settings.dtype, copy=False), sides[latest].blocks)
     return gram.then(partial(_begin, sides, start, settings, save)).with_facts(
         users=matrix.shape[0], items=matrix.shape[1], interactions=matrix.nnz
     )

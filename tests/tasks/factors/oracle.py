@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from threadpoolctl import ThreadpoolController
 
 
 def random_confidence(rows, columns, density=0.2, seed=0):
@@ -24,6 +25,7 @@ def weights_and_preferences(confidence):
     return weights, (values > 0).astype(float)
 
 
+@ThreadpoolController().wrap(limits=1)  # On a busy machine, BLAS threads wait for each other.
 def half_step(fixed, confidence, regularization, prior=None):
     """Solve each row as a weighted least-squares problem, without normal equations."""
     fixed = np.asarray(fixed, float)
