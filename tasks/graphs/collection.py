@@ -15,9 +15,10 @@ from shoal.tasks.graphs.edge_tables import as_index
 from shoal.tasks.graphs.graph import checked_matrix
 
 _FORM = "((adjacency matrix, node features, {(u, v): [edge labels]}), target)"
+_GROUPS = (list, tuple, set, frozenset)
 
 # A block closes at whichever limit it meets first.
-_BLOCK_GRAPHS = 1 << 14
+_BLOCK_GRAPHS = 1 << 13
 _BLOCK_ARCS = 1 << 20
 
 
@@ -63,9 +64,11 @@ class GraphCollection:
         if own_targets and targets is not None:
             raise InputError("The graphs have their own targets. Leave targets out.")
         names = targets.columns if isinstance(targets, pd.DataFrame) else None
-        sizes, rows, columns, values = zip(*matrices, strict=True)
-        node_offsets, arc_offsets = running_offsets(sizes), running_offsets([*map(len, rows)])
-        shifts = np.repeat(node_offsets[:-1], np.diff(arc_offsets))
+        sizes, places, values = zip(*matrices, strict=True)
+        n_arcs = np.array([*map(len, places)])
+        node_offsets, arc_offsets = running_offsets(sizes), running_offsets(n_arcs)
+        rows, columns = np.divmod(np.concatenate(places), np.repeat(sizes, n_arcs))
+        shifts = node_offsets[:-1].repeat(n_arcs)
         weights = np.concatenate(values, dtype=np.float64)
         if not (finite := np.isfinite(weights)).all():
             number = np.searchsorted(arc_offsets, finite.argmin(), side="right") - 1
@@ -73,8 +76,8 @@ class GraphCollection:
         packed = Packed(
             node_offsets,
             arc_offsets,
-            frozen(np.concatenate(rows) + shifts, np.uint32),
-            frozen(np.concatenate(columns) + shifts, np.uint32),
+            frozen(rows + shifts, np.uint32),
+            frozen(columns + shifts, np.uint32),
             None if (weights == 1).all() else frozen(weights),
             running_offsets([*map(len, labels)]),
             frozen(as_index(chain.from_iterable(labels)).to_numpy()),
@@ -177,9 +180,9 @@ def _take_apart(graphs: Any) -> tuple[list[Any], list[list[Any]], list[Any]]:
     return matrices, labels, targets
 
 
-def _entries(matrix: Any, number: int) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
-    """Return a matrix's size, and the rows, columns and values of its entries."""
-    is_sparse = sparse.issparse(matrix)
+def _entries(matrix: Any, number: int) -> tuple[int, np.ndarray, np.ndarray]:
+    """Return a matrix's size, and the flat places and the values of its entries."""
+    is_sparse = type(matrix) is not np.ndarray and sparse.issparse(matrix)
     if not is_sparse:
         try:
             matrix = np.asarray(matrix)
@@ -192,9 +195,11 @@ def _entries(matrix: Any, number: int) -> tuple[int, np.ndarray, np.ndarray, np.
         )
     if is_sparse:
         entries = checked_matrix(matrix, f"Graph {number}'s matrix").tocoo()
-        return matrix.shape[0], entries.row, entries.col, entries.data
-    rows, columns = matrix.nonzero()
-    return len(matrix), rows, columns, matrix[rows, columns]
+        size = matrix.shape[0]
+        return size, entries.row.astype(np.int64) * size + entries.col, entries.data
+    flat = matrix.ravel()
+    places = flat.astype(bool).nonzero()[0]  # Several times faster than on numbers in rows.
+    return len(matrix), places, flat[places]
 
 
 def _labels(by_edge: Any, number: int) -> list[Any]:
@@ -207,7 +212,7 @@ def _labels(by_edge: Any, number: int) -> list[Any]:
         )
     labels: list[Any] = []
     for given in by_edge.values():
-        if isinstance(given, list | tuple | set | frozenset):
+        if isinstance(given, _GROUPS):
             labels += given
         elif isinstance(given, np.ndarray):
             labels += given.ravel().tolist()

@@ -1,12 +1,15 @@
 """A table of targets beside a collection's file."""
 
 import os
+import re
 
 import pandas as pd
 
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data.tables import MISSING_WORDS, read_table, to_numbers
-from shoal.tasks.graphs.delimited import is_number
+
+#: Wider than what is read, so that a column such as (1.5) is refused and not dropped as text.
+_LIKE_A_NUMBER = re.compile(r"[-+($€£\N{MINUS SIGN}]*[.,]?\d[\d., ]*(?:[eE][+-]?\d+)?[-)%]?")
 
 
 def read_targets(path: str | os.PathLike[str], names: pd.Index) -> pd.DataFrame:
@@ -26,9 +29,9 @@ def read_targets(path: str | os.PathLike[str], names: pd.Index) -> pd.DataFrame:
         cells = column.dropna().astype(str)
         cells = cells[~cells.isin(MISSING_WORDS)]
         sample = cells.iloc[:: 1 + len(cells) // 200]
-        is_numeric = 2 * sum(map(is_number, sample)) > len(sample)
+        is_numeric = 2 * sum(bool(_LIKE_A_NUMBER.fullmatch(cell)) for cell in sample) > len(sample)
         known = cells.isin(titles)
-        if order is None and titles.is_unique and known.any():
+        if order is None and rows.shape[1] > 1 and titles.is_unique and known.any():
             if known.sum() == len(titles) and cells.is_unique:
                 order = pd.Index(cells).get_indexer(titles)
                 continue

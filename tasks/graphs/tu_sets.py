@@ -1,6 +1,7 @@
 """The TU Dortmund format: one file of arcs for all graphs, and one of each node's graph."""
 
 import io
+import re
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from shoal.cluster.errors import InputError
 from shoal.pipeline.data.text import to_utf8
 from shoal.tasks._jit import frozen
 from shoal.tasks.graphs.collection import GraphCollection, pack_arcs, running_offsets
+
+_GAP = re.compile(rb"(?m)(?:^|,),[^,\n]")
 
 
 class _Table(NamedTuple):
@@ -113,7 +116,15 @@ def _one_column_or_many(rows: np.ndarray) -> np.ndarray:
 
 
 def _numbers(content: bytes, name: str) -> np.ndarray:
-    spaced = content.replace(b",", b" ")
+    plain = content.replace(b'"', b"")
+    if b";" in plain:  # Saved by a spreadsheet, in which a comma is then the decimal mark.
+        plain = plain.replace(b",", b".").replace(b";", b",")
+    packed = plain.translate(None, b" \t")
+    # Skipping a blank cell would move its neighbours into the wrong column.
+    if (b",," in packed or b"\n," in packed or packed[:1] == b",") and (gap := _GAP.search(packed)):
+        line = packed.count(b"\n", 0, gap.end()) + 1
+        raise InputError(f"Cannot read {name}: line {line} has a blank cell.")
+    spaced = plain.replace(b",", b" ")
     if not spaced.strip():
         return np.empty((0, 1))
     try:
@@ -128,6 +139,7 @@ def _numbers(content: bytes, name: str) -> np.ndarray:
                 problem = f"line {number} has {len(cells)} values, and the first has {width}"
                 break
         except ValueError:
-            problem = f"line {number} holds {b' '.join(cells).decode()[:40]!r}, not numbers"
+            shown = content.split(b"\n")[number - 1].decode()[:40]
+            problem = f"line {number} holds {shown!r}, not numbers"
             break
     raise InputError(f"Cannot read {name}: {problem}.")

@@ -1,10 +1,13 @@
+from functools import cache
+
+import networkx as nx
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from shoal.tasks import graphs
 from tests.contract.case import Case
-from tests.tasks.graphs.oracle import assert_matches_loop, random_collection
+from tests.tasks.graphs import oracle
 
 
 def dense_graph():
@@ -25,10 +28,58 @@ def check_graph(result, graph, properties):
     count, labels = connected_components(links)
     pairs = set(zip(labels, result.components.values, strict=True))
     assert len(pairs) == count == len(set(result.components.values))
+    chances = np.where(
+        degrees[:, None] > 0, links / np.maximum(degrees, 1)[:, None], 1 / len(links)
+    )
+    ranks = result.pagerank.values
+    assert np.allclose(ranks, 0.85 * ranks @ chances + 0.15 / len(links), rtol=1e-7, atol=0)
 
 
+def sparse_graph():
+    """Few nodes but many arcs, so that the searches make several blocks."""
+    upper = np.triu(np.random.default_rng(0).random((420, 420)) < 0.4, k=1)
+    return {"graph": sparse.csr_array(upper | upper.T), "properties": ["closeness", "betweenness"]}
+
+
+def check_paths(result, graph, properties):
+    """Every pair is linked or has a neighbour in common, which makes both measures short."""
+    links = graph.toarray().astype(float)
+    size, common = len(links), links @ links
+    apart = 1 - links - np.eye(size)
+    assert common.min() > 0
+    assert np.allclose(result.closeness, (size - 1) / (links + 2 * apart).sum(axis=0))
+    through = (links @ (apart / common) * links).sum(axis=1)
+    assert np.allclose(result.betweenness, through / (size - 1) / (size - 2))
+
+
+def long_walks():
+    graph = nx.to_scipy_sparse_array(nx.karate_club_graph())
+    return {"graph": graph, "length": 1000, "per_node": 110, "seed": 1}
+
+
+def check_node2vec(result, graph, p, q, **sizes):
+    chances = oracle.node2vec_chances(graph.toarray(), p, q)
+    oracle.assert_follows(oracle.transitions(result[:, -100:], 2), chances)
+
+
+def check_struc2vec(result, graph, **sizes):
+    chances = oracle.struc2vec_chances(nx.from_scipy_sparse_array(graph), 0.3)
+    oracle.assert_follows(oracle.transitions(result[:, :2], 1), chances)
+
+
+def check_table(result, collection):
+    matrices = [np.triu(matrix, 1) > 0 for (matrix, _, _), _ in oracle.random_collection(300)]
+    assert result.edges.tolist() == [matrix.sum() for matrix in matrices] * 200
+    assert result.triangles.tolist() == [(1 * m @ m * m).sum() for m in matrices] * 200
+
+
+@cache
 def many_graphs():
-    return {"graph": random_collection(300) * 200, "properties": None}
+    return graphs.GraphCollection(oracle.random_collection(300) * 200)
+
+
+def check_collection(result, graph, properties):
+    oracle.assert_matches_loop(result, oracle.random_collection(300) * 200)
 
 
 CASES = [
@@ -45,13 +96,41 @@ CASES = [
     ),
     Case(
         "graphs.stats of a collection",
-        many_graphs,
+        lambda: {"graph": many_graphs(), "properties": None},
         graphs.stats,
-        lambda result, graph, properties: assert_matches_loop(result, graph),
+        check_collection,
         lambda: [
             ({"graph": []}, "no graphs"),
             ({"graph": [((np.ones((2, 3)), None, {}), 1.0)]}, "Graph 0 needs a square"),
             ({"properties": "triangles"}, "'triangles' is not among"),
         ],
+    ),
+    Case(
+        "graphs.stats by source",
+        sparse_graph,
+        graphs.stats,
+        check_paths,
+        lambda: [({"sources": [0, 999]}, "the id 999")],
+    ),
+    Case(
+        "graphs.table",
+        lambda: {"collection": many_graphs()},
+        graphs.table,
+        check_table,
+        lambda: [({"collection": []}, "no graphs")],
+    ),
+    Case(
+        "graphs.walks",
+        lambda: long_walks() | {"p": 2, "q": 0.5},
+        graphs.walks,
+        check_node2vec,
+        lambda: [({"p": 0}, "p must be"), ({"graph": [(0, 1, -1)]}, "negative weights")],
+    ),
+    Case(
+        "graphs.struc2vec_walks",
+        lambda: long_walks() | {"per_node": 50},
+        graphs.struc2vec_walks,
+        check_struc2vec,
+        lambda: [({"stay_prob": 0}, "stay_prob must be")],
     ),
 ]

@@ -54,8 +54,11 @@ def test_arcs_listed_once_are_edges_unless_directed(write):
     assert summary(folder, directed=True)["degrees"] == [0, 1]
 
 
-def test_attributes_are_the_targets_where_there_are_no_labels(write):
-    folder = write(graph_labels=None, graph_attributes="0.5, 10\n1.5, 30\n")
+@pytest.mark.parametrize(
+    "rows", ["0.5, 10\n1.5, 30\n", "0,5;10\n1,5;30\n;\n", '"0.5","10"\n1.5,30,']
+)
+def test_attributes_are_the_targets_where_there_are_no_labels(write, rows):
+    folder = write(graph_labels=None, graph_attributes=rows)
     assert summary(folder)["target_mean"] == [1, 20]
 
 
@@ -80,6 +83,7 @@ def test_graph_ids_may_be_sparse_and_unsorted(write):
         ({"graph_labels": "1\n"}, "1 rows, but the data set has 2 graphs"),
         ({"edge_labels": "1\n"}, "1 rows, but the data set has 8 rows of arcs"),
         ({"node_labels": "1\n"}, "1 rows, but the data set has 6 nodes"),
+        ({"graph_labels": "1,2,\n1,,2\n"}, "line 2 has a blank cell"),
         ({"other_A": "1, 2\n"}, "holds 2 data sets"),
     ],
 )
