@@ -71,12 +71,9 @@ def _uninformative(profile: Profile, others: list[Profile], tables: Tables) -> s
     if len(profile.column.values) == 1:
         return "has one value"
     is_code = profile.digits > 0.25 or (profile.digits > 0.1 and profile.words < 1.5)
+    is_code = is_code and profile.mates == 0 and not _measurement(profile, tables)
     # A sample can lack the repeats of a large table, so all rows are asked.
-    if (
-        is_code
-        and profile.mates == 0
-        and _whole_column(profile, tables).counts().max(initial=0) < 2
-    ):
+    if is_code and _whole_column(profile, tables).counts().max(initial=0) < 2:
         return "a code that no two records share"
     if profile.length > _LONGEST_TEXT >= min(other.length for other in others):
         return "long text"
@@ -193,7 +190,7 @@ def _with_places(chosen: list[Comparison], tables: Tables) -> list[Comparison]:
         if not isinstance(each, Numeric):
             return False
         values = np.concatenate(tables.numbers(each.column, each.right))
-        values = values[np.isfinite(values) & (values != 0)]
+        values = values[~np.isnan(values) & (values != 0)]
         return np.abs(values).max() <= most and (np.round(values, 2) != values).mean() > 0.5
 
     for at, (first, second) in enumerate(pairwise(chosen)):

@@ -195,6 +195,7 @@ class Numeric(Comparison):
         super().__post_init__()
         _check_decay(self)
         real_number("origin", self.origin)
+        one_of("relative", self.relative, [False, True])
 
 
 @dataclass(frozen=True, repr=False)

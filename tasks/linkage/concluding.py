@@ -100,6 +100,7 @@ def _clusters(
         sum(sizes),
         "components" if policy.matching else policy.clustering,
         known,
+        split=sum(sizes[:-1]),
     )
     if len(names):
         numbers = np.concatenate([names, max(names) + 1 + np.arange(sum(sizes))])[numbers]

@@ -116,31 +116,35 @@ def number_clusters(
     nodes: int,
     method: str,
     known: np.ndarray | None = None,
+    split: int = 0,
 ) -> np.ndarray:
     """Return each node's cluster, numbered in order of appearance.
 
     `support` is each edge's probability, or infinite with either sign for a reviewed pair. `known`
     has the clusters of the first nodes, numbered in that way, which stay whole and apart.
+    With two tables, `split` is the number of nodes in the left one.
     """
     left, right = left.astype(np.int64), right.astype(np.int64)
     density = _DENSITY if method == "dense" else 0.0
     heads = np.arange(nodes)
     if known is not None:
         heads[: len(known)] = np.unique(known, return_index=True)[1][known]
-        _agglomerate(left, right, support, heads, len(known), density)
+        _agglomerate(left, right, support, heads, len(known), split, density)
         return number_integers(heads).astype(np.int64)
     # Most components need no thought: all their pairs match, and nothing forbids any.
     lowest = entity_kernels.components(left, right, nodes)
     sizes, of_edge = np.bincount(lowest, minlength=nodes), lowest.take(left)
     is_hard = np.zeros(nodes, bool)
     if density:
-        is_hard = np.bincount(of_edge, minlength=nodes) < sizes * (sizes - 1) // 2
+        lefts = np.bincount(lowest[:split], minlength=nodes)
+        pairs = lefts * (sizes - lefts) if split else sizes * (sizes - 1) // 2
+        is_hard = np.bincount(of_edge, minlength=nodes) < pairs
     is_hard[of_edge[support < density]] = True
     members, edges = np.flatnonzero(is_hard.take(lowest)), np.flatnonzero(is_hard.take(of_edge))
     heads[members] = np.arange(len(members))
     ends, part = (heads.take(left[edges]), heads.take(right[edges])), np.arange(len(members))
     if len(members):
-        _agglomerate(*ends, support[edges], part, 0, density)
+        _agglomerate(*ends, support[edges], part, 0, int((members < split).sum()), density)
         _, firsts, numbers = np.unique(part, return_index=True, return_inverse=True)
         lowest[members] = members[firsts[numbers]]
     return (np.cumsum(lowest == np.arange(nodes)) - 1).take(lowest)
@@ -152,6 +156,7 @@ def _agglomerate(
     support: np.ndarray,
     heads: np.ndarray,
     fixed: int,
+    split: int,
     density: float,
 ) -> None:
     links = entity_kernels.adjacency(left, right, len(heads))
@@ -163,7 +168,16 @@ def _agglomerate(
     rank = np.where(support == np.inf, 0, (1.01 - priority) * _PRIORITIES).astype(np.uint16)
     order = np.argsort(rank, kind="stable")
     entity_kernels.agglomerate(
-        left, right, support.astype(float), order, links, heads, fixed, density, _ENOUGH_MATCHES
+        left,
+        right,
+        support.astype(float),
+        order,
+        links,
+        heads,
+        fixed,
+        split,
+        density,
+        _ENOUGH_MATCHES,
     )
 
 

@@ -74,25 +74,29 @@ def agglomerate(
     links: tuple[np.ndarray, np.ndarray, np.ndarray],
     heads: np.ndarray,
     fixed: int,
+    split: int,
     density: float,
     enough: float,
 ) -> None:
     """Merge clusters along the edges in `order`, where the support between them is dense enough.
 
-    Each record of the smaller cluster needs, on average, support from a share `density` of the
-    larger one, or from `enough` records. An edge's support is infinite if it must join, and minus
-    that if it must not. `heads` names each node's cluster by one of its nodes, and is updated.
-    Clusters that hold one of the first `fixed` nodes never merge with each other.
+    They need support from a share `density` of the pairs between them, or `enough` for each record
+    of the smaller. If nodes before `split` are of another table, only pairs across tables count.
+    An edge's support is infinite if it must join, and minus that if it must not. `heads` names each
+    node's cluster by one of its nodes, and is updated. Clusters that hold one of the first `fixed`
+    nodes never merge with each other.
     """
     starts, others, edges = links
     nodes = len(heads)
     following, sizes = np.arange(nodes), np.zeros(nodes, np.int64)  # Each cluster is a ring.
+    lefts, is_fixed = np.zeros(nodes, np.int64), np.zeros(nodes, np.bool_)
     for node in range(nodes):
         head = heads[node]
         sizes[head] += 1
+        lefts[head] += node < split
+        is_fixed[head] = node < fixed or is_fixed[head]
         if head != node:
             following[node], following[head] = following[head], node
-    is_fixed = np.arange(nodes) < fixed
     refused = np.zeros(nodes, np.int64)  # Spares a recount for each edge between two big clusters.
     for edge in order:
         small, large = heads[left[edge]], heads[right[edge]]
@@ -107,13 +111,18 @@ def agglomerate(
                 if heads[others[at]] == large:
                     total += support[edges[at]]
             node = following[node]
-        if not total >= sizes[small] * min(density * sizes[large], enough):
+        pairs = sizes[small] * sizes[large]
+        if split:
+            pairs = lefts[small] * (sizes[large] - lefts[large])
+            pairs += lefts[large] * (sizes[small] - lefts[small])
+        if not total >= min(density * pairs, enough * sizes[small]):
             refused[small] = attempt
             continue
         for _ in range(sizes[small]):
             heads[node], node = large, following[node]
         following[small], following[large] = following[large], following[small]
         sizes[large] += sizes[small]
+        lefts[large] += lefts[small]
         is_fixed[large] |= is_fixed[small]
 
 

@@ -102,8 +102,8 @@ class Settings:
 
 def check_version(found: object, known: int, path: object) -> None:
     """Refuse a file that another release wrote in another format."""
-    if found != known:
-        raise InputError(f"{path} has version {found!r}, and this shoal reads {known}. Upgrade it.")
+    if str(found) != str(known):
+        raise InputError(f"{path} has version {found!r}, but this shoal reads only {known}.")
 
 
 def _one_line(entry: Any) -> str:

@@ -80,6 +80,13 @@ def test_a_record_with_two_equal_partners_gets_one(people, method):
     assert found.clusters["cluster"].value_counts().max() == 2
 
 
+def test_many_records_of_one_table_share_the_cluster_of_their_one_match(people):
+    left = people[0].groupby(people[1]).head(1).dropna()[:100].reset_index(drop=True)
+    right = left.iloc[[0] * 9 + list(range(1, 50))].reset_index(drop=True)
+    found = link(left, right).compute(scheduler="sync")
+    assert (found.clusters["cluster"] == 0).sum() == 10
+
+
 def test_evaluation_of_pairs_and_clusters_against_either_kind_of_truth():
     pairs = pd.MultiIndex.from_tuples([("b", "a"), ("a", "b"), ("b", "c"), ("e", "f")])
     entities = {"a": 1, "b": 1, "c": 2, "d": 2, "e": None, "f": None}
