@@ -10,6 +10,7 @@ from shoal.pipeline.data.text import read_text
 from shoal.tasks.decoding.results import Transcript, Word
 
 Truths = Mapping[Any, str] | None
+_WEIGHT = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def read_truths(path: str | os.PathLike[str], ids: Sequence[object]) -> dict[object, str]:
@@ -61,12 +62,14 @@ def read_hotwords(path: str | os.PathLike[str], weight: float) -> dict[str, floa
     """Return a word or phrase from each line, with the weight after its tab, or else `weight`."""
     hotwords = {}
     for number, (phrase, *rest) in _rows(path):
-        if len(rest) > 1 or (rest and not re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)", rest[0])):
+        if len(rest) > 1 or (rest and not _WEIGHT.fullmatch(rest[0])):
             raise InputError(
                 f"{path}, line {number}: only a weight, such as 7.5, may follow the tab after "
                 f"{phrase!r}."
             )
         hotwords[phrase] = float(rest[0]) if rest else weight
+    if not hotwords:
+        raise InputError(f"{path} holds no hotwords.")
     return hotwords
 
 

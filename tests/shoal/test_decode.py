@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -131,6 +132,7 @@ def refusal(cli, *arguments):
         (["--tune", "--lm", "words.arpa"], "--tune needs"),
         (["--language", "en"], "only for a Whisper"),
         (["--hotword", "R2D2"], "cannot spell the hotword 'R2D2'"),
+        (["--hotwords", os.devnull], "holds no hotwords"),
         (["--hotwords", "words.arpa"], "words.arpa, line 6: only a weight"),
     ],
 )
