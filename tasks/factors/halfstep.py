@@ -142,7 +142,8 @@ def _solve(
         room = [
             aligned(max(width + 1, kernel_exact.PANEL_ROWS), width, precision) for _ in range(3)
         ]
-        lanes = lanes_of(register_bytes() // precision.itemsize)
+        count = register_bytes() // precision.itemsize
+        lanes = lanes_of(count), lanes_of(2 * count)
         loss = kernel_exact.solve_rows(*inputs, frozen(fixed.base), pull, solved, *room, lanes)
     else:
         if start is not None:
