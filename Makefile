@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-chaos lint bench clean
+.PHONY: demo test test-system test-chaos lint bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/shoal demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --ignore tests/system -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# Real Slurm, network namespaces and speech models. These mostly wait, so three run at once.
+test-system: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest tests/system -n 3 --dist worksteal $(ARGS)
 
 # The long form of the test that kills workers and drivers.
 test-chaos: $(VENV)/.installed-dev

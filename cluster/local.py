@@ -1,27 +1,26 @@
-"""A `distributed` cluster on this machine, listening on loopback only."""
+"""A `distributed` cluster on this machine, listening on loopback only, behind throw-away keys."""
 
 import asyncio
 import json
-import logging
 import math
 import os
 import subprocess
 import sys
-import tempfile
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
 import dask.config
-from distributed import Client, Scheduler, SpecCluster
+from distributed import Client
 from distributed.deploy.spec import ProcessInterface
 
 from shoal.cluster import machine
+from shoal.cluster.hosting import LOOPBACK, host_cluster, scratch_folder, workers_config
+from shoal.cluster.keys import make_keys, security_for
 from shoal.cluster.lifeline import Lifeline
+from shoal.cluster.seating import Seating
 
-HOST = "127.0.0.1"
 # A worker's threads only wait for children or run kernels, so one worker keeps many cores busy,
 # and its threads share one copy of each input.
 _THREADS_PER_WORKER = 16
@@ -31,10 +30,10 @@ _START_SECONDS = 120
 class WorkerProcess(ProcessInterface):
     """A worker that is restarted when it dies, and dies with the driver."""
 
-    def __init__(self, scheduler: str, name: object, **options: Any) -> None:
+    def __init__(self, scheduler: str, name: object, config: str, **options: Any) -> None:
         super().__init__()
-        self._scheduler, self._options = scheduler, options
-        self._config = _inherited_config()
+        self._scheduler, self._config = scheduler, config
+        self._options = options
         self.exits = 0
 
     async def start(self) -> None:
@@ -78,76 +77,42 @@ class WorkerProcess(ProcessInterface):
                 self._launch()
 
 
-class LocalCluster(SpecCluster):
-    """A scheduler in this process, and `WorkerProcess`es."""
-
-    def _update_worker_status(self, op: str, msg: Any) -> None:
-        # SpecCluster would close a worker that has been away for 15 s, in mid-restart.
-        super(SpecCluster, self)._update_worker_status(op, msg)
-
-
-@contextmanager
-def scratch_folder() -> Iterator[str]:
-    """Yield a folder for Dask's files, which a shell removes when we leave or are killed."""
-    folder, lifeline = tempfile.mkdtemp(prefix="shoal-"), Lifeline()
-    janitor = subprocess.Popen(
-        ["/bin/sh", "-c", 'read _; rm -rf "$0" || { sleep 1; rm -rf "$0"; }', folder],
-        stdin=lifeline.far_end,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
-    lifeline.handed_over()
-    try:
-        yield folder
-    finally:
-        lifeline.cut()
-        janitor.wait()
-
-
 @contextmanager
 def running(
-    workers: int, memory_limit: int, dashboard_address: str | None, as_default: bool
+    workers: int,
+    memory_limit: int,
+    seating: Seating,
+    dashboard_address: str | None,
+    as_default: bool,
 ) -> Iterator[Client]:
     """Start a cluster that runs `workers` items at once. Yield a client of it."""
+    processes = 1 if seating.cards else math.ceil(workers / _THREADS_PER_WORKER)
+    threads = [(workers + number) // processes for number in range(processes)]
     with scratch_folder() as scratch:
-        # Dask's profiler wakes every 10 ms, and cannot see users' code in child processes.
+        keys = make_keys(scratch)
+        common = {
+            "config": dask.config.serialize(workers_config()),
+            "keys": str(keys),
+            "seating": seating,
+            "local_directory": str(scratch),
+            "host": LOOPBACK,
+            "dashboard_address": f"{LOOPBACK}:0",
+        }
+        shares = [{"nthreads": n, "memory_limit": memory_limit * n // workers} for n in threads]
+        specs = {n: {"cls": WorkerProcess, "options": common | x} for n, x in enumerate(shares)}
         with dask.config.set({"distributed.worker.profile.enabled": False}):
-            cluster = _cluster(workers, memory_limit, dashboard_address, scratch)
+            cluster = host_cluster(
+                specs,
+                security_for(keys),
+                dashboard_address,
+                host=LOOPBACK,
+                local_directory=str(scratch),
+            )
         with closing(cluster):
             _wait_for_workers(cluster)
             client = Client(cluster, set_as_default=as_default, direct_to_workers=True)
             with closing(client):
                 yield client
-
-
-def _cluster(workers: int, memory_limit: int, dashboard_address: str | None, scratch: str) -> Any:
-    processes = math.ceil(workers / _THREADS_PER_WORKER)
-    threads = [(workers + number) // processes for number in range(processes)]
-    specs = {
-        number: {
-            "cls": WorkerProcess,
-            "options": {
-                "nthreads": count,
-                "memory_limit": memory_limit * count // workers,
-                "local_directory": scratch,
-                "host": HOST,
-                "dashboard_address": f"{HOST}:0",
-            },
-        }
-        for number, count in enumerate(threads)
-    }
-    scheduler = {
-        "host": HOST,
-        "port": 0,
-        "local_directory": scratch,
-        "dashboard": dashboard_address is not None,
-        "dashboard_address": dashboard_address or f"{HOST}:0",
-    }
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Port .* is already in use")  # We print the real one.
-        spec = {"cls": Scheduler, "options": scheduler}
-        return LocalCluster(specs, spec, silence_logs=logging.ERROR, name="shoal")
 
 
 def _wait_for_workers(cluster: Any) -> None:
@@ -158,9 +123,3 @@ def _wait_for_workers(cluster: Any) -> None:
         if time.monotonic() > deadline:
             raise TimeoutError(f"The local workers did not start within {_START_SECONDS} s.")
         time.sleep(0.01)
-
-
-def _inherited_config() -> str:
-    """Return the settings that workers should share, without live objects such as schedulers."""
-    settings = {name: dask.config.get(name, {}) for name in ("distributed", "array", "dataframe")}
-    return dask.config.serialize(json.loads(json.dumps(settings, default=lambda _: None)))

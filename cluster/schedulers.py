@@ -6,16 +6,19 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import dask.local
 import dask.threaded
 
 from shoal.cluster import machine
+from shoal.cluster.seating import Seating
 
 if TYPE_CHECKING:
     from distributed import Client
+
+    from shoal.cluster.dashboard.server import PageServer
 
 _thread = threading.local()
 
@@ -29,8 +32,17 @@ class LocalScheduler:
     workers: int
     #: Bytes for all child processes together.
     memory_limit: int | None = None
+    seating: Seating = field(default_factory=Seating)
     #: A scheduler function of the user's own, to run each chunk's graph.
     get: Callable[..., Any] | None = None
+    page: "PageServer | None" = field(default=None, compare=False)
+
+    @property
+    def dashboard_url(self) -> str | None:
+        return self.page.url if self.page else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(replace(self, page=None))  # Dask pickles its configuration for new workers.
 
     @property
     def isolates(self) -> bool:
@@ -85,6 +97,11 @@ class ClientScheduler:
 
     client: "Client"
     workers: int | None = None
+    #: Where runs are shown, unless they are not to be.
+    dashboard_url: str | None = None
+    #: The most items at once that a batch queue will be asked for.
+    planned: int | None = None
+    on_this_machine: bool = False
     asynchronous = False
 
     @property

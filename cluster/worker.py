@@ -9,17 +9,25 @@ import sys
 from shoal.cluster.lifeline import hold_on
 
 
-def main(lifeline: str, address: str, options: str) -> None:
+def main(lifeline: str, address: str, options_json: str) -> None:
     hold_on(int(lifeline))
     import asyncio
     import logging
 
     from distributed import Worker
 
+    from shoal.cluster.keys import security_for
+    from shoal.cluster.lease import lease
+    from shoal.cluster.seating import Seating
+
     logging.getLogger("distributed").setLevel(logging.ERROR)
+    options = json.loads(options_json)
+    cores_per_item, cards = options.pop("seating")
+    lease.seating = Seating(cores_per_item, tuple(cards))
+    security = security_for(options.pop("keys"))
 
     async def serve() -> None:
-        async with Worker(address, **json.loads(options)) as worker:
+        async with Worker(address, security=security, protocol="tls", **options) as worker:
             await worker.finished()
 
     asyncio.run(serve())

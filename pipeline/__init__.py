@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from shoal.cluster.errors import InputError
     from shoal.pipeline.errors import CheckpointError, Failure, ItemError
     from shoal.pipeline.graph.chunks import balance
+    from shoal.pipeline.isolation.figures import count, record
     from shoal.pipeline.job import Job, map, map_batches, submit
     from shoal.pipeline.parallel import Parallel, delayed
     from shoal.pipeline.run.handle import Run
@@ -21,10 +22,12 @@ __all__ = [
     "Parallel",
     "Run",
     "balance",
+    "count",
     "delayed",
     "map",
     "map_batches",
     "read_checkpoint",
+    "record",
     "submit",
 ]
 
@@ -32,6 +35,7 @@ __all__ = [
 _HOMES = {
     "errors": ["CheckpointError", "Failure", "InputError", "ItemError"],
     "graph.chunks": ["balance"],
+    "isolation.figures": ["count", "record"],
     "job": ["Job", "map", "map_batches", "submit"],
     "parallel": ["Parallel", "delayed"],
     "run.handle": ["Run"],

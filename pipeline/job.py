@@ -30,6 +30,7 @@ from shoal.pipeline.graph.nodes import (
     Then,
     name_of,
 )
+from shoal.pipeline.graph.outline import outline
 from shoal.pipeline.graph.sources import Batches, Items, as_column, batch_dimension, source_of
 from shoal.pipeline.run.handle import Run
 from shoal.pipeline.run.options import Options
@@ -113,6 +114,8 @@ class Job(Described, DaskMethodsMixin):
             Seconds for each item.
         progress : bool
             By default, progress is shown once the run has lasted a moment.
+        dashboard : bool
+            Whether the run is shown on a page. By default, only if the connection has one.
         """
         return Run(self._node, Options.checked(options), in_background=False)._finish_here()
 
@@ -149,6 +152,9 @@ class Job(Described, DaskMethodsMixin):
 
     def __repr__(self) -> str:
         return f"<Job {self.name!r}>"
+
+    def _repr_html_(self) -> str:
+        return outline(self._node, self._facts)
 
     def __iter__(self) -> Any:
         raise TypeError("A Job is lazy. Iterate over job.submit(), or call job.compute().")

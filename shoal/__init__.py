@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from shoal.cluster.errors import InputError
     from shoal.pipeline.errors import CheckpointError, Failure, ItemError
     from shoal.pipeline.graph.chunks import balance
+    from shoal.pipeline.isolation.figures import count, record
     from shoal.pipeline.job import Job, map, map_batches, submit
     from shoal.pipeline.parallel import Parallel, delayed
     from shoal.pipeline.run.handle import Run
@@ -26,10 +27,12 @@ __all__ = [
     "Run",
     "balance",
     "connect",
+    "count",
     "delayed",
     "map",
     "map_batches",
     "read_checkpoint",
+    "record",
     "submit",
 ]
 

@@ -4,5 +4,9 @@ shoal:
   progress: null  # true or false; null shows progress once a run has lasted a moment
   retry-delay: 100ms  # before an item's first retry; it doubles each time, up to 30 s
   stream-buffer: 64MB  # results that may wait for a loop over a Run before work pauses
-  dashboard-address: "127.0.0.1:8787"  # of connect("local"); another port if it is taken
+  dashboard-address: "127.0.0.1:8787"  # another port is used if this one is taken
   worker-writes: true  # workers that can see the checkpoint folder write large results there
+  check-paths: true  # refuse a run whose items name files that a worker cannot see
+  idle-timeout: 15s  # with max_jobs, a batch job that has not been needed for so long is ended
+  state-folder: "~/.local/state/shoal"  # batch clusters' keys and logs; compute nodes must see it
+  profiles: {}  # names for connect and --cluster, each with a `target` and its options

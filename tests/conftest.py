@@ -8,6 +8,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_settings(tmp_path_factory):
+    """Keep the tests, and the processes that they start, out of the user's own state folder."""
+    import dask.config
+
+    folder = str(tmp_path_factory.mktemp("state"))
+    with pytest.MonkeyPatch.context() as patch, dask.config.set({"shoal.state-folder": folder}):
+        patch.setenv("DASK_SHOAL__STATE_FOLDER", folder)
+        yield
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of public data sets."""

@@ -37,8 +37,17 @@ def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "the condition never came to hold"
-        time.sleep(0.01)
+        time.sleep(min(0.01 + (time.monotonic() - deadline + seconds) / 20, 0.25))
     return found
+
+
+def fetch(url, **options):
+    """Return the text at a loopback address, whatever proxy is set."""
+    import urllib.request
+
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(urllib.request.Request(url, **options), timeout=60) as response:
+        return response.read().decode()
 
 
 def is_running(pid):
@@ -50,13 +59,14 @@ def is_running(pid):
         return False
 
 
-def start_script(folder, source, *arguments, name="script.py", **environment):
+def start_script(folder, source, *arguments, name="script.py", stdin=None, **environment):
     """Start a Python script in `folder`, with its output piped."""
     Path(folder, name).write_text(textwrap.dedent(source))
     return subprocess.Popen(
         [sys.executable, name, *map(str, arguments)],
         cwd=folder,
         env={**os.environ, "PYTHONDONTWRITEBYTECODE": "1", **environment},
+        stdin=stdin,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -56,6 +56,10 @@ class Box:
             return self._parcel
 
     @property
+    def is_open(self) -> bool:
+        return self._value is not _UNSET
+
+    @property
     def is_large(self) -> bool:
         return self.packed().nbytes >= LARGE_BYTES
 

@@ -1,6 +1,7 @@
 """Cutting work into pieces: of equal cost before a run, and by measured time during one."""
 
 import heapq
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +10,8 @@ from shoal.pipeline.graph.execute import MOST_RESULT_BYTES
 
 _MOST_UNITS = 1 << 16
 _GROWTH = 8
+# A slot is worth asking for if it gets this much work. Dask's own scaling aims at the same.
+_WORTH_A_SLOT_SECONDS = 5
 
 
 def balance(costs: Iterable[float], parts: int) -> list[list[int]]:
@@ -48,6 +51,7 @@ class Pace:
     def __init__(self) -> None:
         self._units = self._cost = self._seconds = self._bytes = 0.0
         self._largest = 0
+        self._worked = 0.0
 
     def record(self, units: int, cost: float, seconds: float, nbytes: int) -> None:
         """Take in a finished chunk. Earlier ones count half as much each time."""
@@ -56,6 +60,18 @@ class Pace:
         self._seconds = self._seconds / 2 + seconds
         self._bytes = self._bytes / 2 + nbytes
         self._largest = max(self._largest, units)
+        self._worked += seconds
+
+    def useful_slots(self, units: int, mean_cost: float) -> int:
+        """Return how many slots so many units could use. Past work counts, as loops come round."""
+        seconds = self.seconds_for(units * mean_cost)
+        if seconds is None:
+            return units
+        return min(units, math.ceil((seconds + self._worked) / _WORTH_A_SLOT_SECONDS))
+
+    def seconds_for(self, cost: float) -> float | None:
+        """Return how long units of this cost should take, once any have been timed."""
+        return cost * self._seconds / self._cost if self._cost else None
 
     def most_units(self) -> int:
         """Start with single units, so that a few slow items still reach every worker."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from shoal.pipeline.graph.box import read_only, size_of
 from shoal.pipeline.graph.tree import Tree
+from shoal.pipeline.isolation import figures
 from shoal.pipeline.isolation.packing import Fault, Packed, opened, pack
 from shoal.pipeline.isolation.protocol import BETWEEN_ITEMS, CURRENT, STARTED, STOP, Board
 
@@ -48,6 +49,8 @@ class Order(NamedTuple):
     deposit: Callable[[list[Any]], list[Any]] | None = None
     #: The offsets to run, if not all.
     only: range | None = None
+    #: The seconds that a worker must have left. With this, the chunk also stops when it has none.
+    needs: float | None = None
 
 
 class Part(NamedTuple):
@@ -59,6 +62,17 @@ class Part(NamedTuple):
     nbytes: int = 0
     folded: bool = False
     fault: Fault | None = None
+    #: When the first unit began, on this machine's monotonic clock.
+    began: float = 0.0
+    #: The seconds of the last unit. Those before it were too quick to be timed singly.
+    last: float = 0.0
+    noted: figures.Figures | None = None
+
+
+class _Timing(NamedTuple):
+    began: float
+    seconds: float
+    last: float
 
 
 class Runner:
@@ -90,7 +104,8 @@ class Runner:
         recipe, call, positions = self._recipe, self.call, order.positions
         plain = recipe.seed is None and not (recipe.steps or recipe.spread or self._keywords)
         fn, values, first, sent = recipe.fn, [], offsets.start, 0
-        now = flushed = monotonic()
+        figures.take()
+        before = now = flushed = monotonic()
         deadline = now + order.budget
         for offset, item in enumerate(items, first):
             board[STARTED] = now
@@ -98,44 +113,45 @@ class Runner:
             try:
                 values.append(fn(item) if plain else call(item, positions[offset]))
             except BaseException as error:
-                board[CURRENT] = BETWEEN_ITEMS
-                self._flush(order, first, values, now - flushed, emit)
+                board[CURRENT], seconds = BETWEEN_ITEMS, monotonic() - now
+                self._flush(
+                    order, first, values, _Timing(flushed, now - flushed, now - before), emit
+                )
                 if isinstance(error, KeyboardInterrupt) and not order.pack:
                     raise  # A real Ctrl-C: only the driver gets those.
-                emit(
-                    Part(
-                        range(offset, offset + 1),
-                        [],
-                        monotonic() - now,
-                        0,
-                        False,
-                        Fault.caught(error),
-                    )
-                )
+                fault, alone = Fault.caught(error), range(offset, offset + 1)
+                emit(Part(alone, [], seconds, fault=fault, began=now, last=seconds))
                 values, first, now = [], offset + 1, monotonic()
                 flushed = now
-                if order.stop_at_failure or now > deadline or board[STOP]:
+                if order.stop_at_failure or fault.spoils_process or now > deadline or board[STOP]:
                     return
                 continue
-            now = monotonic()
+            before, now = now, monotonic()
             if now - flushed > _FLUSH_SECONDS:
                 board[CURRENT] = BETWEEN_ITEMS
-                sent += self._flush(order, first, values, now - flushed, emit)
+                timing = _Timing(flushed, now - flushed, now - before)
+                sent += self._flush(order, first, values, timing, emit)
                 values, first, now = [], offset + 1, monotonic()
                 flushed = now
                 too_large = sent > MOST_RESULT_BYTES and order.budget < float("inf")
                 if now > deadline or too_large or board[STOP]:
                     return
         board[CURRENT] = BETWEEN_ITEMS
-        self._flush(order, first, values, now - flushed, emit)
+        self._flush(order, first, values, _Timing(flushed, now - flushed, now - before), emit)
 
     def _flush(
-        self, order: Order, first: int, values: list[Any], seconds: float, emit: Callable[..., None]
+        self,
+        order: Order,
+        first: int,
+        values: list[Any],
+        timing: _Timing,
+        emit: Callable[..., None],
     ) -> int:
         """Emit finished values, and return their size."""
         if not values:
             return 0
         offsets, content = range(first, first + len(values)), values
+        began, seconds, last = timing
         if order.fold and self._recipe.op:
             tree = Tree(self._recipe.op)
             tree.add_leaves(order.positions[offsets.start : offsets.stop], values)
@@ -149,14 +165,14 @@ class Runner:
                 raise
             if len(values) > 1:
                 singles = zip(offsets, values, strict=True)
-                return sum(
-                    self._flush(order, n, [x], seconds / len(values), emit) for n, x in singles
-                )
+                each = _Timing(began, seconds / len(values), seconds / len(values))
+                return sum(self._flush(order, n, [x], each, emit) for n, x in singles)
             problem = TypeError(f"its result cannot be sent from the process that made it: {error}")
-            emit(Part(offsets, [], seconds, fault=Fault(problem, "")))
+            emit(Part(offsets, [], seconds, fault=Fault(problem, ""), began=began, last=last))
             return 0
         nbytes = packed.nbytes if packed and not order.deposit else size_of(values)
-        emit(Part(offsets, packed or content, seconds, nbytes, order.fold))
+        sent = packed or content
+        emit(Part(offsets, sent, seconds, nbytes, order.fold, None, began, last, figures.take()))
         return nbytes
 
 

@@ -20,9 +20,10 @@ from shoal.pipeline.graph.chunks import balance
 from shoal.pipeline.graph.combine import Combiner, Piece
 from shoal.pipeline.graph.execute import Order
 from shoal.pipeline.graph.nodes import Described, Foreign, Node, Stage, Then, in_order
+from shoal.pipeline.graph.site import move_if_job_is_ending, site_of_task
 from shoal.pipeline.graph.sources import Once, Source, Stream, private, source_of
 from shoal.pipeline.graph.structure import Graph, dict_task, materialize
-from shoal.pipeline.graph.work import Work, run_chunk, site_of_task
+from shoal.pipeline.graph.work import Work, run_chunk
 from shoal.pipeline.isolation import nesting
 from shoal.pipeline.isolation.packing import opened
 from shoal.pipeline.isolation.surroundings import Surroundings
@@ -151,7 +152,7 @@ def _run(work: Work, form: _Form, positions: Sequence[int], items: Box) -> Box:
     """Run a chunk where this task's scheduler runs users' code, and raise if a unit fails."""
     site, isolate = site_of_task()
     order = Order(positions, fold=form.folds, pack=running_worker() is not None)
-    if isolate and not form.releases_gil:
+    if isolate and (site.seating.needs_children or not form.releases_gil):
         outcome = run_chunk(work, order, items.packed(), site, True)
     else:
         own = [*map(private, items.value())] if form.unit == "batch" else private(items.value())
@@ -166,6 +167,7 @@ def _run(work: Work, form: _Form, positions: Sequence[int], items: Box) -> Box:
         failure = failure_of(positions[offset], items.value()[offset], fault)
         raise item_error(f"{form.unit.capitalize()} {failure.index} of {form.name!r}", [failure])
     if sum(len(part.offsets) for part in outcome.parts) < len(positions):
+        move_if_job_is_ending()
         raise RuntimeError(f"A chunk of {form.name!r} was cancelled.")
     return Box([(positions[p.offsets.start : p.offsets.stop], p) for p in outcome.parts])
 

@@ -8,18 +8,18 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from shoal.cluster import machine
 from shoal.cluster.connection import on_processes_closed
-from shoal.cluster.schedulers import running_scheduler, running_worker, task_is_cancelled
+from shoal.cluster.lease import lease
 from shoal.pipeline.errors import CrashError
 from shoal.pipeline.graph.blas import single_threaded
 from shoal.pipeline.graph.box import Box
 from shoal.pipeline.graph.execute import Order, Part, Runner
-from shoal.pipeline.isolation import nesting, relay
+from shoal.pipeline.graph.site import Site
+from shoal.pipeline.isolation import nesting
 from shoal.pipeline.isolation.packing import Fault, Packed, opened, pack
 from shoal.pipeline.isolation.pool import children
-from shoal.pipeline.isolation.process import Child, Death, Watch, child_environment
-from shoal.pipeline.isolation.protocol import LOADING, STOP, Finished, Load, Request, Said
+from shoal.pipeline.isolation.process import Child, Death, Watch
+from shoal.pipeline.isolation.protocol import LOADING, Finished, Load, Request, Said
 from shoal.pipeline.isolation.surroundings import Surroundings
 
 _LAST_LINES = 20
@@ -46,7 +46,7 @@ class Work:
                 self._runner = self.recipe.value().start(shared)
             return self._runner
 
-    def load(self) -> tuple[Load, list[int]]:
+    def load(self, environment: dict[str, str]) -> tuple[Load, list[int]]:
         """Return what a child needs to start this work, and the descriptors of its parcels."""
         descriptors: list[int] = []
 
@@ -57,40 +57,11 @@ class Work:
             return len(descriptors) - 1
 
         shared = {name: hand_over(box) for name, box in self.shared.items()}
-        return Load(hand_over(self.recipe), shared, self.driver, child_environment()), descriptors
+        modules = self.driver.module_locations()
+        return Load(hand_over(self.recipe), shared, self.driver, modules, environment), descriptors
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Work, (self.recipe, self.shared, self.driver)
-
-
-class Site:
-    """The place where chunks run: its limits, and its line to whoever started them."""
-
-    def __init__(self, memory_limit: int | None = None) -> None:
-        self.memory_limit = memory_limit or machine.memory()
-        self.board = [0.0, 0.0, 0.0]
-        self._warned: dict[Any, Any] = {}
-
-    def stop(self) -> None:
-        self.board[STOP] = 1
-
-    def check_in(self) -> bool:
-        """Return whether to stop. A task that waits for a child calls this at every tick."""
-        return bool(self.board[STOP]) or task_is_cancelled()
-
-    def tell(self, message: Any) -> None:
-        relay.repeat(message, self._warned)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Site, (self.memory_limit,)
-
-
-def site_of_task() -> tuple[Site, bool]:
-    """Return a site for a task that no run loop started, and whether it should use children."""
-    if worker := running_worker():
-        return Site(worker.memory_manager.memory_limit), True
-    scheduler = running_scheduler()
-    return (Site(scheduler.memory_limit), scheduler.isolates) if scheduler else (Site(), False)
 
 
 @dataclass
@@ -104,32 +75,40 @@ class Outcome:
     interrupted: bool = False
     #: Messages that the site had not yet passed on.
     messages: list[Any] = field(default_factory=list)
+    #: The offset of a unit that the worker's walltime cut off, and the seconds that it had run.
+    cut_off: tuple[int, float] | None = None
     worker: str = ""
+    thread: int = field(default_factory=threading.get_native_id)
     started: float = field(default_factory=time.time)
+    #: The same moment on the clock by which parts are timed.
+    began: float = field(default_factory=time.monotonic)
     seconds: float = 0.0
 
 
 def run_chunk(work: Work, order: Order, items: Any, site: Site, isolate: bool) -> Outcome:
     """Run a chunk's units, packed or not. Failures come back as values."""
-    outcome, start = Outcome(worker=f"thread {threading.get_native_id()}"), time.monotonic()
+    outcome = Outcome()
     if not site.check_in():
         if isolate:
             _Isolated(work, order, items, site, outcome).run()
         else:
             _run_here(work, order, items, site, outcome)
-    outcome.seconds = time.monotonic() - start
+    if (outcome.fault or any(x.fault for x in outcome.parts)) and lease.was_revoked_just_now():
+        outcome.parts = [part for part in outcome.parts if not part.fault]
+        outcome.fault, outcome.in_setup = None, False
+    outcome.seconds = time.monotonic() - outcome.began
     return outcome
 
 
 def _run_here(work: Work, order: Order, items: Any, site: Site, outcome: Outcome) -> None:
-    runner = None
+    runner, board = None, [LOADING, 0.0, 0.0]
     try:
-        with nesting.running_items():
+        with nesting.running_items(), site.showing(order.positions, board):
             with single_threaded():
                 runner = work.runner()
             items = opened(items)
             with single_threaded():  # Again, for the libraries that setup() has just loaded.
-                runner.run(order, items, site.board, outcome.parts.append)
+                runner.run(order, items, board, outcome.parts.append)
     except KeyboardInterrupt:
         outcome.interrupted = True
     except BaseException as error:
@@ -145,6 +124,8 @@ class _Isolated:
         self.output: dict[int, deque[str]] = defaultdict(lambda: deque(maxlen=_LAST_LINES))
         self.reached = 0
         self.failed = False
+        self.spoiled: Part | None = None
+        self.worker_was_new = lease.time_left().new_for > 0
 
     def run(self) -> None:
         deadline = time.monotonic() + self.order.budget
@@ -153,15 +134,46 @@ class _Isolated:
         while todo and not (self.outcome.fault or (self.failed and self.order.stop_at_failure)):
             offsets, confirming = todo.pop()
             spent = time.monotonic() > deadline and bool(self.outcome.parts)
-            if not offsets or (spent and not confirming) or self.site.check_in():
+            if not offsets or (spent and not confirming) or self._must_stop():
                 continue
             end, was_fresh = self._attempt(offsets, confirming)
-            if isinstance(end, Finished):
+            if self.spoiled:
+                todo += self._after_cuda_error(self.spoiled, offsets, was_fresh)
+            elif isinstance(end, Finished):
                 self.outcome.fault, self.outcome.in_setup = end.fault, end.loading
             elif end.cause != "stopped":
                 todo += self._after(
                     end, offsets, confirming or (was_fresh and end.cause != "killed")
                 )
+            elif self._has_expired():
+                self._after_expiry(end)
+
+    def _has_expired(self) -> bool:
+        return self.order.needs is not None and lease.over and not lease.revoked
+
+    def _must_stop(self) -> bool:
+        return self.site.check_in() or self._has_expired()
+
+    def _after_expiry(self, death: Death) -> None:
+        """A unit is too long only if it had all the time that a job can give."""
+        if self.worker_was_new and death.offset in (LOADING, 0) and not self.outcome.parts:
+            reason = (
+                f"it ran for all the {lease.length:,.0f} s that a job's walltime leaves for work. "
+                "Ask for a longer walltime, or split the work"
+            )
+            self._blame(death._replace(cause="timeout", reason=reason), death.offset)
+        elif death.offset >= self.reached:
+            self.outcome.cut_off = death.offset, death.seconds
+
+    def _after_cuda_error(
+        self, part: Part, offsets: range, fresh: bool
+    ) -> list[tuple[range, bool]]:
+        """Cards work ahead of their callers, so the error may be an earlier item's."""
+        rest = [(range(part.offsets.stop, offsets.stop), False)]
+        if not fresh or part.offsets.start != offsets.start:
+            return [*rest, (part.offsets, True)]
+        self._keep(part)
+        return rest
 
     def _after(self, death: Death, offsets: range, clean: bool) -> list[tuple[range, bool]]:
         """Blame a death if that is safe, and return what is left to run, the first last.
@@ -171,7 +183,7 @@ class _Isolated:
         """
         if death.offset == LOADING:
             if clean:
-                self.outcome.fault, self.outcome.in_setup = self._fault(death, LOADING), True
+                self._blame(death, LOADING)
             return [(offsets, True)]
         if self.reached == offsets.stop:
             return []
@@ -180,40 +192,62 @@ class _Isolated:
         rest = [(range(suspect + 1, offsets.stop), False), (range(self.reached, suspect), False)]
         ran_alone = suspect == offsets.start and (caught_in_the_act or len(offsets) == 1)
         if (clean and ran_alone) or (death.cause == "timeout" and caught_in_the_act):
-            self._hear(Part(alone, [], 0, fault=self._fault(death, suspect)))
+            self._blame(death, suspect)
             return rest
         return [*rest, (alone, True)]
 
     def _attempt(self, offsets: range, fresh: bool) -> tuple[Finished | Death, bool]:
-        work, self.reached = self.work, offsets.start
+        work, seating, self.reached, self.spoiled = (
+            self.work,
+            self.site.seating,
+            offsets.start,
+            None,
+        )
         self.output.clear()
-        watch = Watch(self.order.timeout, self._hear, self.site.check_in, self._out_of_memory)
-        with children.borrow(work.id, work.driver, fresh=fresh) as child:
-            was_fresh = child.fresh
-            load, descriptors = (None, []) if work.id in child.programs else work.load()
+        watch = Watch(self.order.timeout, self._hear, self._must_stop, self._out_of_memory)
+        with children.borrow(work.id, work.driver, seating, fresh=fresh) as child:
+            was_fresh, load, descriptors = child.fresh, None, list[int]()
+            if work.id not in child.programs:
+                load, descriptors = work.load(seating.environment(child.card))
             order = self.order._replace(only=offsets, pack=True)
-            end = child.ask(Request(work.id, load, order, self.items), descriptors, watch)
+            with self.site.showing(order.positions, child.board):
+                end = child.ask(Request(work.id, load, order, self.items), descriptors, watch)
             if isinstance(end, Finished) and not end.loading:
                 child.programs.add(work.id)
+            if self.spoiled or (
+                isinstance(end, Finished) and end.fault and end.fault.spoils_process
+            ):
+                child.kill()
         return end, was_fresh
 
     def _hear(self, message: Part | Said) -> None:
         if isinstance(message, Said):
             self.output[message.offset].extend(line[:500] for line in message.text.splitlines())
             self.site.tell(message)
-            return
-        if message.fault:
-            self.failed = True
-            message.fault.output = "\n".join(self.output[message.offsets.start])
-        for offset in [offset for offset in self.output if offset in message.offsets]:
-            del self.output[offset]
-        self.reached = message.offsets.stop
-        self.outcome.parts.append(message)
+        elif message.fault and message.fault.spoils_process:
+            self.spoiled = message
+        else:
+            self._keep(message)
 
-    def _fault(self, death: Death, offset: int) -> Fault:
+    def _keep(self, part: Part) -> None:
+        if part.fault:
+            self.failed = True
+            part.fault.output = "\n".join(self.output[part.offsets.start])
+        for offset in [offset for offset in self.output if offset in part.offsets]:
+            del self.output[offset]
+        self.reached = part.offsets.stop
+        self.outcome.parts.append(part)
+
+    def _blame(self, death: Death, offset: int) -> None:
+        """Pin a death on a unit, or on loading the job."""
         error = _DEATH_ERRORS.get(death.cause, CrashError)(death.reason)
         trace = f"{death.stack}{type(error).__name__}: {death.reason}\n"
-        return Fault(error, trace, "\n".join(self.output[offset]))
+        fault = Fault(error, trace, "\n".join(self.output[offset]))
+        if offset == LOADING:
+            self.outcome.fault, self.outcome.in_setup = fault, True
+        else:  # Its seconds stay 0, since one hang must not set the pace of the rest.
+            alone, began = range(offset, offset + 1), time.monotonic() - death.seconds
+            self._keep(Part(alone, [], 0, fault=fault, began=began, last=death.seconds))
 
     def _out_of_memory(self, child: Child) -> str:
         return children.out_of_memory(child, self.site.memory_limit)

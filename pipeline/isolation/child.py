@@ -75,7 +75,7 @@ def _serve(
 
 
 def _load(load: Load, parcels: list[Parcel]) -> Program:
-    load.surroundings.adopt()
+    load.surroundings.adopt(load.modules)
     for name in _inherited - load.environment.keys():
         os.environ.pop(name, None)
     os.environ.update(load.environment)

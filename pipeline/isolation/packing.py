@@ -4,6 +4,7 @@ import io
 import linecache
 import marshal
 import pickle
+import re
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,6 +15,7 @@ import cloudpickle
 
 # Smaller buffers are cheaper to copy into the pickle than to keep track of.
 _OUT_OF_BAND_BYTES = 1 << 16
+_CUDA_ERROR = re.compile(r"CUDA[ _]?(error|out of memory|Runtime|Driver|API)|CU[A-Z]+_STATUS", re.I)
 
 
 class Packed:
@@ -100,6 +102,8 @@ class Fault:
     def __init__(self, error: BaseException | None, trace: str, output: str = "") -> None:
         self._error, self.trace, self.output = error, trace, output
         self._summary, self._pickled = "", b""
+        #: After a CUDA error, every later call on the card fails in that process.
+        self.spoils_process = False
 
     @classmethod
     def caught(cls, error: BaseException) -> "Fault":
@@ -107,7 +111,9 @@ class Fault:
         frames = error.__traceback__
         while frames and frames.tb_next and _is_ours(frames.tb_frame.f_globals):
             frames = frames.tb_next
-        return cls(error, "".join(traceback.format_exception(type(error), error, frames)))
+        fault = cls(error, "".join(traceback.format_exception(type(error), error, frames)))
+        fault.spoils_process = bool(_CUDA_ERROR.search(summary(error)))
+        return fault
 
     @property
     def error(self) -> BaseException:

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from shoal.cluster.seating import Seating
 from shoal.pipeline.isolation.process import Child
 from shoal.pipeline.isolation.protocol import Forget
 from shoal.pipeline.isolation.surroundings import Surroundings
@@ -22,38 +23,45 @@ class Pool:
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
+        self._card_freed = threading.Condition(self._lock)
+        self._cards_in_use: set[str | None] = set()
         self._idle: dict[Child, float] = {}
+        self._busy: set[Child] = set()
         self._memory: dict[Child, int] = {}
         self._live_programs: set[str] = set()
         self._ended_programs: deque[str] = deque()
         self._sweeper: threading.Thread | None = None
 
     @contextmanager
-    def borrow(self, program: str, driver: Surroundings, *, fresh: bool) -> Iterator[Child]:
+    def borrow(
+        self, program: str, driver: Surroundings, seating: Seating, *, fresh: bool
+    ) -> Iterator[Child]:
         """Lend an idle child, or a new one. `fresh` asks for one that has run nothing."""
         with self._lock:
             self._live_programs.add(program)
-            child = self._take(program)
-        # One that imported a module which has since been edited would run the old code.
-        if child and (fresh or not child.alive or _is_outdated(child, driver)):
-            child.dismiss()
-            child.kill(_EXIT_SECONDS)
-            child = None
-        child = child or Child()
-        if program not in child.programs:
-            times = {name: changed for name, (_, changed) in driver.modules.items()}
-            child.module_times = times | child.module_times
+            child, card = self._take(program, seating)
         try:
+            # One that imported a module which has since been edited would run the old code.
+            if child and (fresh or not child.alive or _is_outdated(child, driver)):
+                child.dismiss()
+                child.kill(_EXIT_SECONDS)
+                child = None
+            child = child or Child(seating, card)
+            self._busy.add(child)
+            if program not in child.programs:
+                times = {name: changed for name, (_, changed) in driver.modules.items()}
+                child.module_times = times | child.module_times
             yield child
         finally:
             with self._lock:
-                self._memory.pop(child, None)
-                if not child.closed:
-                    self._idle[child] = time.monotonic()
-                    self._release_programs()
-                    if self._sweeper is None:
-                        self._sweeper = threading.Thread(target=self._sweep, daemon=True)
-                        self._sweeper.start()
+                self._cards_in_use.discard(card)
+                self._card_freed.notify_all()
+                if child:
+                    self._take_back(child)
+
+    def pids(self) -> list[int]:
+        with self._lock:
+            return [child.pid for child in (*self._idle, *self._busy)]
 
     def forget(self, program: str) -> None:
         """Free a program and its inputs in every child. Safe to call from a finalizer."""
@@ -86,12 +94,29 @@ class Pool:
         for child in ending:
             child.kill(now + _EXIT_SECONDS - time.monotonic())
 
-    def _take(self, program: str) -> Child | None:
-        if not self._idle:
-            return None
-        child = next((c for c in self._idle if program in c.programs), None) or [*self._idle][-1]
-        del self._idle[child]
-        return child
+    def _take(self, program: str, seating: Seating) -> tuple[Child | None, str | None]:
+        """Claim a free card if there are cards, and an idle child that sits there if one does."""
+        cards = seating.cards or (None,)
+        while not (free := [card for card in cards if card not in self._cards_in_use]):
+            self._card_freed.wait()
+        fitting = [x for x in reversed(self._idle) if x.seating == seating and x.card in free]
+        child = next((x for x in fitting if program in x.programs), fitting[0] if fitting else None)
+        card = child.card if child else free[0]
+        if child:
+            del self._idle[child]
+        if card:
+            self._cards_in_use.add(card)
+        return child, card
+
+    def _take_back(self, child: Child) -> None:
+        self._busy.discard(child)
+        self._memory.pop(child, None)
+        if not child.closed:
+            self._idle[child] = time.monotonic()
+            self._release_programs()
+            if self._sweeper is None:
+                self._sweeper = threading.Thread(target=self._sweep, daemon=True)
+                self._sweeper.start()
 
     def _release_programs(self) -> None:
         while self._ended_programs:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from shoal.cluster.lifeline import Lifeline
-from shoal.cluster.machine import ONE_THREAD
+from shoal.cluster.seating import Seating
 from shoal.pipeline.isolation.parcel import nameless_file
 from shoal.pipeline.isolation.protocol import (
     BOARD_BYTES,
@@ -55,26 +55,25 @@ class Death(NamedTuple):
     reason: str
     offset: int
     stack: str
-
-
-def child_environment() -> dict[str, str]:
-    return {**os.environ, **ONE_THREAD}
+    #: How long the unit at that offset had run.
+    seconds: float
 
 
 class Child:
     """A long-lived Python process in a session of its own, used by one thread at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, seating: Seating, card: str | None) -> None:
+        self.seating, self.card = seating, card
         near, far = socket.socketpair()
         self._channel, self._lifeline = Channel(near), Lifeline()
         self._board_file = nameless_file("board")
         os.ftruncate(self._board_file, BOARD_BYTES)
-        self._board: Any = memoryview(mmap.mmap(self._board_file, BOARD_BYTES)).cast("d")
+        self.board: Any = memoryview(mmap.mmap(self._board_file, BOARD_BYTES)).cast("d")
         handed = [far.fileno(), self._board_file, self._lifeline.far_end]
         with far:
             self._process: Any = subprocess.Popen(
                 [sys.executable, "-uPc", _BOOT, *map(str, handed), *map(os.path.abspath, sys.path)],
-                env=child_environment(),
+                env=seating.environment(card),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -106,7 +105,7 @@ class Child:
 
     def ask(self, request: Request, descriptors: Sequence[int], watch: Watch) -> Finished | Death:
         """Send a request, and watch over the child until it finishes or dies."""
-        self._board[CURRENT], self._board[STOP] = LOADING, 0
+        self.board[CURRENT] = LOADING
         self.fresh = False
         try:
             self.tell(request, descriptors)
@@ -149,7 +148,7 @@ class Child:
             os.killpg(self.pid, signal.SIGKILL)
 
     def _watch(self, watch: Watch) -> Finished | Death:
-        board, next_tick, kill_at = self._board, time.monotonic() + _TICK_SECONDS, float("inf")
+        board, next_tick, kill_at = self.board, time.monotonic() + _TICK_SECONDS, float("inf")
         while True:
             try:
                 if finished := self._listen(watch, next_tick - time.monotonic()):
@@ -180,7 +179,7 @@ class Child:
         for pipe in self._pipes.keys() & ready:
             kind, decoder = self._pipes[pipe]
             if content := os.read(pipe, 1 << 16):
-                watch.hear(Said(kind, decoder.decode(content), int(self._board[CURRENT])))
+                watch.hear(Said(kind, decoder.decode(content), int(self.board[CURRENT])))
             else:
                 self._poll.unregister(pipe)
         if self._channel.socket.fileno() in ready:
@@ -191,10 +190,11 @@ class Child:
         return None
 
     def _died(self, cause: str, reason: str, watch: Watch, offset: float | None = None) -> Death:
+        seconds = time.monotonic() - self.board[STARTED]
         if cause == "crash":
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)  # The socket closes just before the status is known.
-        elif cause != "stopped":
+        else:
             self._ask_for_stack()
         self._signal_group()
         status = self._process.wait()
@@ -205,11 +205,12 @@ class Child:
                 if not self._poll.poll(0):
                     break
         report = os.pread(self._board_file, 1 << 16, BOARD_BYTES).decode(errors="replace")
-        where = int(self._board[CURRENT] if offset is None else offset)
+        where = int(self.board[CURRENT] if offset is None else offset)
         self.kill()
         if cause == "crash" and -status in (signal.SIGKILL, signal.SIGTERM):
             cause = "killed"
-        return Death(cause, reason or _explain_status(status), where, _users_stack(report))
+        reason = reason or _explain_status(status)
+        return Death(cause, reason, where, _users_stack(report), seconds if where >= 0 else 0)
 
     def _ask_for_stack(self) -> None:
         with suppress(ProcessLookupError):

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, MutableSequence, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from shoal.pipeline.isolation.finder import Location
 from shoal.pipeline.isolation.packing import Fault, Packed, pack
 from shoal.pipeline.isolation.surroundings import Surroundings
 
@@ -33,6 +34,7 @@ class Load(NamedTuple):
     #: Each value is packed, or is the position of a parcel among the descriptors sent.
     shared: dict[str, Packed | int]
     surroundings: Surroundings
+    modules: dict[str, Location]
     environment: dict[str, str]
 
 

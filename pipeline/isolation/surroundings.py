@@ -8,6 +8,8 @@ import warnings
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from shoal.pipeline.isolation import finder
+
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
@@ -45,7 +47,17 @@ class Surroundings(NamedTuple):
             [entry for entry in warnings.filters if entry[2].__module__ == "builtins"],
         )
 
-    def adopt(self) -> None:
+    def module_locations(self) -> dict[str, finder.Location]:
+        """Return where this machine has the user's modules, which may be as copies."""
+        found = {name: finder.Location(file, file) for name, (file, _) in self.modules.items()}
+        roots = tuple(self.path[:1]) + tuple(os.path.dirname(x.file) for x in found.values())
+        for (name, original), location in list(finder.shipped.items()):
+            # Another driver's module may have the same name.
+            if found[name].original == original if name in found else original.startswith(roots):
+                found[name] = location
+        return found
+
+    def adopt(self, modules: dict[str, finder.Location]) -> None:
         """Make this process like the driver, as far as its machine allows."""
         if self.python == sys.executable:
             sys.path[:] = dict.fromkeys([*self.path, *sys.path])
@@ -54,29 +66,11 @@ class Surroundings(NamedTuple):
         with suppress(OSError):
             os.chdir(self.folder)
         sys.path_importer_cache.clear()  # Files may have been written since the last job.
-        _finder.files = {name: file for name, (file, _) in self.modules.items()}
-        if _finder not in sys.meta_path:
-            sys.meta_path.append(_finder)
+        finder.use(modules)
         for name, level in self.log_levels.items():
             logging.getLogger(name).setLevel(level)
         warnings.resetwarnings()
         warnings.filters.extend(self.warning_filters)  # type: ignore[attr-defined]
-
-
-class _LastResortFinder:
-    """Finds modules that the driver loaded from a file that is not on its path."""
-
-    def __init__(self) -> None:
-        self.files: dict[str, str] = {}
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        from importlib.util import spec_from_file_location
-
-        file = self.files.get(name)
-        return spec_from_file_location(name, file) if file and os.path.exists(file) else None
-
-
-_finder = _LastResortFinder()
 
 
 def _users_modules() -> dict[str, tuple[str, int]]:

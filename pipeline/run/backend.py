@@ -1,7 +1,9 @@
 """The loop's view of a scheduler, and the adapter for Dask's local ones."""
 
+import os
 import queue
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -13,10 +15,15 @@ from dask.typing import Key
 
 from shoal.cluster.schedulers import LocalScheduler, fulfil
 from shoal.pipeline.graph.execute import Order
+from shoal.pipeline.graph.site import Site
 from shoal.pipeline.graph.sources import private
 from shoal.pipeline.graph.structure import Graph
-from shoal.pipeline.graph.work import Outcome, Site, Work, run_chunk
+from shoal.pipeline.graph.work import Outcome, Work, run_chunk
+from shoal.pipeline.isolation.pool import children
+from shoal.pipeline.isolation.surroundings import Surroundings
+from shoal.pipeline.isolation.usage import Meter
 from shoal.pipeline.run.errands import Errands
+from shoal.pipeline.run.events import Staff
 
 Inbox = queue.SimpleQueue[Any]
 
@@ -33,6 +40,10 @@ class Block(NamedTuple):
 class WorkerLost(Exception):
     """Dask gave up on a task, because the workers that ran it died."""
 
+    def __init__(self, excused: bool) -> None:
+        #: Whether the last of them went because its batch job was ended.
+        self.excused = excused
+
 
 class Backend(ABC):
     """Runs the tasks that the loop lets in. What tasks tell their site arrives in the inbox."""
@@ -40,6 +51,8 @@ class Backend(ABC):
     #: Whether users' code can run in child processes, and whether tasks leave this process.
     isolates: bool
     remote: bool
+    #: Whether even kernels must, and whether workers may see other files than we do.
+    always_isolates = elsewhere = False
     #: How many units can run at once, and how many chunks to keep in flight for that.
     workers: int
     window: int
@@ -68,8 +81,15 @@ class Backend(ABC):
     def stop(self) -> None:
         """Ask running tasks to return what they have."""
 
-    def refresh(self) -> None:  # noqa: B027
-        """Look again at how many workers there are."""
+    @abstractmethod
+    def refresh(self, slots_wanted: Callable[[], int]) -> Staff | None:
+        """About once a second, say how many items could run at once, and return the workers."""
+
+    def introduce(self, driver: Surroundings) -> None:  # noqa: B027
+        """Give the workers what they need of the driver before any task."""
+
+    def expect_paths(self, paths: list[str]) -> None:  # noqa: B027
+        """Hear of files that workers must see before they start on the next stage."""
 
     def collect_messages(self) -> None:  # noqa: B027
         """Bring to the inbox all that tasks have told their sites so far."""
@@ -90,8 +110,8 @@ def chunk_graph(key: Key, items: Any, function: Callable[..., Any], *arguments: 
 
 
 class _InboxSite(Site):
-    def __init__(self, memory_limit: int | None, inbox: Inbox) -> None:
-        super().__init__(memory_limit)
+    def __init__(self, scheduler: LocalScheduler, inbox: Inbox) -> None:
+        super().__init__(scheduler.memory_limit, scheduler.seating)
         self._inbox = inbox
 
     def tell(self, message: Any) -> None:
@@ -104,10 +124,24 @@ class LocalBackend(Backend):
     def __init__(self, scheduler: LocalScheduler, inbox: Inbox, errands: Errands) -> None:
         self._scheduler, self._serial = scheduler, scheduler.kind == "sync"
         self._pool = errands if self._serial else scheduler
-        self._site = _InboxSite(scheduler.memory_limit, inbox)
+        self._site = _InboxSite(scheduler, inbox)
         self.isolates, self.workers = scheduler.isolates, scheduler.workers
         self.window = 1 if self._serial else 2 * self.workers
         self.chunk_seconds = max(0.1, 0.002 * self.workers)
+        self.always_isolates = scheduler.seating.needs_children
+        self._meter, self._refreshed = Meter(), 0.0
+
+    def refresh(self, slots_wanted: Callable[[], int]) -> Staff | None:
+        now, is_first = time.monotonic(), not self._refreshed
+        if now - self._refreshed < 1:
+            return None
+        self._refreshed = now
+        if is_first:  # A short run is spared the measuring.
+            return Staff(self.workers)
+        cpu, memory = self._meter.read(children.pids(), own=os.getpid())
+        usage = {"cpu": cpu, "memory": memory, "memory_limit": self._site.memory_limit}
+        this = {"name": "this machine", "address": "", "status": "running", "slots": self.workers}
+        return Staff(self.workers, [{**this, **usage, "running": self._site.running()}])
 
     def submit(
         self, key: Key, work: Work, order: Order, items: Any, isolate: bool

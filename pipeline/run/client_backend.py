@@ -3,11 +3,12 @@
 import asyncio
 import functools
 import itertools
+import os
 import time
 import warnings
 import weakref
 from collections import defaultdict
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from typing import Any
@@ -16,15 +17,18 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.typing import Key
 from distributed import Client, KilledWorker
 
+from shoal.cluster.errors import InputError
 from shoal.cluster.schedulers import ClientScheduler
 from shoal.pipeline.graph.box import Box
 from shoal.pipeline.graph.execute import Order
 from shoal.pipeline.graph.structure import Graph
 from shoal.pipeline.graph.work import Outcome, Work
 from shoal.pipeline.isolation.parcel import Address
-from shoal.pipeline.run import outpost
+from shoal.pipeline.isolation.surroundings import Surroundings
+from shoal.pipeline.run import outpost, shipping
 from shoal.pipeline.run.backend import Backend, Block, Inbox, WorkerLost, chunk_graph
-from shoal.pipeline.run.events import Notice
+from shoal.pipeline.run.events import Notice, Staff
+from shoal.pipeline.run.roster import Roster
 
 _PIECE_BYTES = 32 << 20
 _CALL_SECONDS = 5
@@ -54,30 +58,59 @@ class ClientBackend(Backend):
         self._priorities = itertools.count(0, -1)
         self._refreshed, self._staffed = 0.0, time.monotonic()
         self._used = False
+        self._roster, self._heard = Roster(), -1
+        self._paths: tuple[str, ...] = ()
+        self.elsewhere = not scheduler.on_this_machine
+        self._fit_window(0)
         _backends[run] = self
         if self._client not in _subscribed:
             _subscribed.add(self._client)
             self._client.subscribe_topic(outpost.TOPIC, _answer_ring)
-        self.refresh()
 
-    def refresh(self) -> None:
+    def refresh(self, slots_wanted: Callable[[], int]) -> Staff | None:
         now = time.monotonic()
         if now - self._refreshed < 1:
-            return
-        if self._client.status != "running":
-            raise ConnectionError("The connection to the scheduler was closed during the run.")
-        self._refreshed, threads = now, sum(self._client.nthreads().values())
+            return None
+        demand = min(slots_wanted(), self._limit or 1 << 30), self._roster.stranded
+        self._refreshed = now
+        me = {"run": self._run, "client": self._client.id}
+        answer = self._ask("check_in", **me, demand=demand, heard=self._heard).result()
+        self._roster.update(answer["workers"])
+        self._fit_window(self._roster.slots)
+        if queue := answer["queue"]:
+            self._heard = queue["heard"]
+            for text in queue["notices"]:
+                self._inbox.put(Notice(text))
+            if queue["error"]:
+                raise InputError(queue["error"])
+        elif self._roster.slots:
+            self._staffed = now
+        elif now - self._staffed > _NO_WORKERS_SECONDS:
+            self._staffed = float("inf")
+            self._inbox.put(Notice("The cluster has no workers. Waiting for one to join."))
+        return Staff(min(self._roster.slots, self.workers), answer["workers"], queue)
+
+    def _fit_window(self, threads: int) -> None:
         self.workers = max(1, min(threads, self._limit or threads))
         # A second chunk for each thread hides the round trip, unless that would break the limit.
         self.window = self.workers if self.workers < threads else 2 * self.workers
         if self._limit and threads < self._limit:
             self.window = min(self.window, self._limit)  # More workers may join at any moment.
         self.chunk_seconds = min(max(0.3, 0.005 * self.workers), 1.0)
-        if threads:
-            self._staffed = now
-        elif now - self._staffed > _NO_WORKERS_SECONDS:
-            self._staffed = float("inf")
-            self._inbox.put(Notice("The cluster has no workers. Waiting for one to join."))
+
+    def introduce(self, driver: Surroundings) -> None:
+        if self.elsewhere:
+            shipping.ship(self._client, driver)
+
+    def expect_paths(self, paths: list[str]) -> None:
+        self._paths = tuple(paths)
+
+    def publish(self, summary: dict[str, Any], details: str) -> None:
+        """Show the run on the scheduler's page. Only its end is waited for."""
+        with suppress(OSError, RuntimeError, CancelledError):
+            sent = self._ask("publish", client=self._client.id, summary=summary, details=details)
+            if summary["state"] != "running":
+                sent.result(_CALL_SECONDS)
 
     def submit(
         self, key: Key, work: Work, order: Order, items: Any, isolate: bool
@@ -120,6 +153,8 @@ class ClientBackend(Backend):
         self._large = {token: box for token, box in self._large.items() if token in tokens}
 
     def close(self) -> None:
+        with suppress(OSError, RuntimeError):
+            self._ask("check_out", run=self._run)
         if self._used:
             self.collect_messages()
             self._wait_briefly(self._call(outpost.close))
@@ -142,37 +177,75 @@ class ClientBackend(Backend):
             function, self._run, *arguments, workers=workers, on_error="ignore"
         )
 
-    async def _futures(self, graph: Any, keys: Any) -> Any:
+    def _ask(self, question: str, **arguments: Any) -> Future[Any]:
+        """Call our plugin on the scheduler."""
+
+        async def call() -> Any:
+            return await getattr(self._client.scheduler, f"shoal_{question}")(**arguments)
+
+        return self._start(call())
+
+    async def _futures(self, graph: Any, keys: Any, workers: list[str] | None = None) -> Any:
         self._used = True
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # One item may be large.
-            return self._client.get(graph, keys, sync=False, priority=next(self._priorities))
+            priority = next(self._priorities)
+            return self._client.get(graph, keys, sync=False, priority=priority, workers=workers)
 
     async def _see_through(
         self, key: Any, work: Work, order: Order, items: Any, isolate: bool
     ) -> Outcome:
-        """Run a chunk, and again as often as it lands on a worker that lacks its inputs."""
-        while True:
+        """Run a chunk, and again as often as it lands on a worker that cannot take it yet."""
+        for attempt in itertools.count():
+            workers = await self._roster.place(order.needs or 0)
+            name = (
+                (*key, attempt) if attempt else key
+            )  # A key still held would give its old answer.
             graph = chunk_graph(
-                key, items, outpost.run_remote_chunk, self._ticket(work), order, isolate
+                name, items, outpost.run_remote_chunk, self._ticket(work), order, isolate
             )
-            future = await self._futures(graph, key)
-            try:
-                answer = await future
-            except KilledWorker as error:
-                raise WorkerLost(str(error)) from error
-            except CancelledError as error:
-                if isinstance(items, Block) and self._client.status == "running":
-                    raise  # The user's own data has gone.
-                raise WorkerLost(str(error)) from error
-            finally:
-                future.release()
+            answer = await self._answer(await self._futures(graph, name, workers), workers, items)
             if isinstance(answer, Outcome):
-                return answer
-            async with self._sending:
-                for token in answer.tokens:
-                    await self._send(token, answer.worker)
-            key = (*key, 0)  # A key that Dask still holds would give the old answer.
+                break
+            if isinstance(answer, outpost.Declined):
+                self._roster.declined(answer.worker)
+            elif isinstance(answer, outpost.Unseen):
+                self._refuse_or_forget(answer)
+            else:
+                async with self._sending:
+                    for token in answer.tokens:
+                        await self._send(token, answer.worker)
+        return answer
+
+    async def _answer(self, future: Any, workers: list[str] | None, items: Any) -> Any:
+        waiting = asyncio.ensure_future(future)
+        try:
+            # Dask would keep a task for ever when the workers that it is bound to have gone.
+            while workers and not (await asyncio.wait([waiting], timeout=1))[0]:
+                if not self._roster.has_any(workers):
+                    raise WorkerLost(excused=True)
+            return await waiting
+        except KilledWorker as error:
+            excused = await self._client.scheduler.shoal_excuses(worker=error.last_worker.address)
+            raise WorkerLost(excused) from error
+        except CancelledError as error:
+            if isinstance(items, Block) and self._client.status == "running":
+                raise  # The user's own data has gone.
+            raise WorkerLost(excused=False) from error
+        finally:
+            waiting.cancel()
+            future.release()
+
+    def _refuse_or_forget(self, unseen: outpost.Unseen) -> None:
+        if os.path.exists(unseen.path):
+            raise InputError(
+                f"The worker on {unseen.machine} cannot see {unseen.path}. Put the files on a file "
+                "system that the workers share, or pass their contents as the items. If the "
+                "function does not open them, set shoal.check-paths to false."
+            )
+        self._paths = tuple(
+            path for path in self._paths if path != unseen.path
+        )  # An item moved it.
 
     def _ticket(self, work: Work) -> outpost.WorkTicket:
         def travel(box: Box) -> Box | outpost.Ticket:
@@ -182,7 +255,8 @@ class ClientBackend(Backend):
 
         shared = {name: travel(box) for name, box in work.shared.items()}
         driver, live = self._drivers[work], frozenset(self._large)
-        return outpost.WorkTicket(self._run, work.id, travel(work.recipe), shared, driver, live)
+        recipe = travel(work.recipe)
+        return outpost.WorkTicket(self._run, work.id, recipe, shared, driver, live, self._paths)
 
     async def _send(self, token: str, worker: str) -> None:
         """Send a large input to a worker, unless another process on its machine has it by now."""

@@ -17,6 +17,7 @@ from shoal.pipeline.graph.identity import Digester, fingerprint
 from shoal.pipeline.graph.nodes import Described, Foreign, Node, Stage, Then, in_order
 from shoal.pipeline.graph.sources import Source, source_of
 from shoal.pipeline.graph.work import Work
+from shoal.pipeline.isolation import figures
 from shoal.pipeline.isolation.surroundings import Surroundings
 from shoal.pipeline.run import staleness
 from shoal.pipeline.run.context import Context
@@ -55,6 +56,7 @@ class Conductor:
     def __init__(self, run: Context, feed: Feed | None) -> None:
         self._run, self._feed = run, feed
         self._driver = Surroundings.capture()
+        run.backend.introduce(self._driver)
         self._shared: dict[int, _Shared] = {}
         self._paces: dict[tuple[str, int], Pace] = {}
         self._stages_run = 0
@@ -128,10 +130,10 @@ class Conductor:
             return values[value] if isinstance(value, Node) else value
 
         run = self._run
-        run.emit(StageStarted(stage.name, stage.unit))
         if source is None:
             source = source_of(stage, [resolved(value) for value in stage.inputs])
             run.emit(WorkFound(expected_units(source)))
+        run.emit(StageStarted(stage.name, stage.unit, source.item))
         self._stages_run += 1
         shared = {name: self._share(resolved(value)) for name, value in stage.shared.items()}
         self._forget_old_inputs()
@@ -164,16 +166,16 @@ class Conductor:
     def _run_foreign(self, node: Foreign, slot: str) -> list[Any]:
         from shoal.pipeline.run.whole_graph import GraphRun
 
-        self._run.emit(StageStarted(node.name, "task"))
         return GraphRun(self._run, node, slot, self._driver).results()
 
     def _call(self, node: Then, inputs: list[Any]) -> Any:
         def call() -> Any:
+            figures.take()
             with single_threaded():
-                return node.fn(*inputs)
+                return node.fn(*inputs), figures.take()
 
         try:
-            return self._run.errand(call)
+            value, noted = self._run.errand(call)
         except Exception as error:
             given = [x for value in inputs for x in (value if isinstance(value, list) else [value])]
             failures = [value for value in given if isinstance(value, Failure)]
@@ -181,6 +183,9 @@ class Conductor:
                 raise
             lead = f"{node.name!r} could not use a result with {len(failures)} failures ({error}). "
             raise item_error(f"Item {failures[0].index}", failures, lead) from failures[0].error
+        if noted:
+            self._run.emit(noted)
+        return value
 
     def _share(self, value: Any) -> _Shared:
         if id(value) not in self._shared:
@@ -196,8 +201,8 @@ class Conductor:
 
     def _check_can_travel(self, stage: Stage, work: Work) -> None:
         backend = self._run.backend
-        stays_here = stage.releases_gil and not self._run.options.timeout and not backend.remote
-        if stays_here or not backend.isolates:
+        leaves = self._run.options.timeout or backend.remote or backend.always_isolates
+        if (stage.releases_gil and not leaves) or not backend.isolates:
             return
         boxes = {staleness.shared_label(name): box for name, box in work.shared.items()}
         for what, box in {"the function": work.recipe, **boxes}.items():

@@ -38,6 +38,11 @@ class Context:
         for listener in self.listeners:
             listener(event)
 
+    def refresh(self, slots_wanted: Callable[[], int] = int) -> None:
+        """Look again at the workers, if it is time to."""
+        if staff := self.backend.refresh(slots_wanted):
+            self.emit(staff)
+
     def wake(self, _: object = None) -> None:
         self.inbox.put(None)
 
@@ -63,6 +68,7 @@ class Context:
         future.add_done_callback(self.wake)
         while not future.done():
             self.wait()
+            self.refresh()
             self.raise_if_cancelled()
         return future.result()
 

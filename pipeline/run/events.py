@@ -1,9 +1,14 @@
 """The run loop's one stream of events, and the counts that follow from it. Displays only listen."""
 
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from shoal.pipeline.errors import Failure
+from shoal.pipeline.graph.work import Outcome
+from shoal.pipeline.isolation.figures import Figures
+from shoal.pipeline.isolation.packing import Packed
 
 
 @dataclass(frozen=True)
@@ -18,11 +23,24 @@ class WorkFound:
 class StageStarted:
     name: str
     unit: str
+    #: Returns the unit at a position, while it is running or just back.
+    unit_at: Callable[[int], Any] | None = None
 
 
 @dataclass(frozen=True)
 class ChunkStarted:
     units: int
+
+
+class Span(NamedTuple):
+    """Units that ran one after another."""
+
+    positions: Sequence[int]
+    started: float
+    seconds: float
+    #: The seconds of the last unit. Those before it took under 20 ms together.
+    last: float
+    failed: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,8 +49,41 @@ class ChunkEnded:
 
     units: int
     worker: str = ""
+    thread: int = 0
     started: float = 0.0
     seconds: float = 0.0
+    spans: Sequence[Span] = ()
+    #: The bytes of items and results that crossed between processes.
+    moved: int = 0
+
+
+def chunk_ended(positions: Sequence[int], outcome: Outcome, input_bytes: int) -> ChunkEnded:
+    late = time.time() - outcome.started - outcome.seconds
+    started = outcome.started + (0 if 0 <= late < 30 else late)  # A worker's clock may be wrong.
+    spans = [
+        Span(
+            positions[part.offsets.start : part.offsets.stop],
+            started + part.began - outcome.began,
+            part.seconds or part.last,
+            part.last,
+            bool(part.fault),
+        )
+        for part in outcome.parts
+    ]
+    packed = [part.values.nbytes for part in outcome.parts if isinstance(part.values, Packed)]
+    moved = sum(packed) + (input_bytes if packed else 0)
+    worker, thread = outcome.worker, outcome.thread
+    return ChunkEnded(len(positions), worker, thread, started, outcome.seconds, spans, moved)
+
+
+@dataclass(frozen=True)
+class Staff:
+    """The workers as they are now, and their batch jobs if they have any."""
+
+    #: Items that can run at once.
+    slots: int
+    workers: Sequence[dict[str, Any]] = ()
+    queue: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +116,7 @@ class Tick:
 @dataclass(frozen=True)
 class RunEnded:
     state: str
+    error: BaseException | None = None
 
 
 Event = (
@@ -72,6 +124,8 @@ Event = (
     | StageStarted
     | ChunkStarted
     | ChunkEnded
+    | Staff
+    | Figures
     | UnitsDone
     | UnitFailed
     | Notice
@@ -100,6 +154,8 @@ class Progress:
     rate : float
         Units computed a second.
     seconds_left : float or None
+    waiting : str
+        What batch jobs are waiting for, in the queue's words. Otherwise empty.
     """
 
     name: str
@@ -113,6 +169,7 @@ class Progress:
     seconds: float = 0.0
     rate: float = 0.0
     seconds_left: float | None = None
+    waiting: str = ""
 
 
 class Tally:
@@ -124,6 +181,9 @@ class Tally:
         self._final: Progress | None = None
         self._total = self._done = self._resumed = self._failed = self._running = 0
         self._weight, self._open_ended = 0.0, True
+        self._waiting = ""
+        # Time without a worker, as in a queue, says nothing of the run's speed.
+        self._unstaffed, self._staff_seen = 0.0, self._start
 
     def __call__(self, event: Event) -> None:
         match event:
@@ -141,18 +201,24 @@ class Tally:
                 self._total += event.units
                 self._open_ended = event.open_ended
             case StageStarted():
-                self._stage = event
+                self._stage = replace(event, unit_at=None)
+            case Staff():
+                now = time.monotonic()
+                self._waiting = event.queue["note"] if event.queue else ""
+                self._unstaffed += 0 if event.slots else now - self._staff_seen
+                self._staff_seen = now
             case RunEnded():
-                self._final = replace(self.progress(), state=event.state, running=0)
+                self._final = replace(self.progress(), state=event.state, running=0, waiting="")
 
     def progress(self) -> Progress:
         if self._final:
             return self._final
         seconds, left = time.monotonic() - self._start, None
+        working = max(seconds - self._unstaffed, 1e-9)
         if not self._open_ended and self._weight:
             # By cost, not by count: the dearest units run first.
             remaining = self._total - self._resumed - self._failed - self._weight
-            left = max(0.0, remaining * seconds / self._weight)
+            left = max(0.0, remaining * working / self._weight)
         return Progress(
             name=self._stage.name,
             unit=self._stage.unit,
@@ -162,6 +228,7 @@ class Tally:
             failed=self._failed,
             running=self._running,
             seconds=seconds,
-            rate=(self._done - self._resumed) / max(seconds, 1e-9),
+            rate=(self._done - self._resumed) / working,
             seconds_left=left,
+            waiting=self._waiting,
         )

@@ -1,13 +1,16 @@
 """The wrapper around each task of a user's graph: retries, isolation, and word to the driver."""
 
+import threading
 import time
 from typing import Any, NamedTuple
 
 from dask.typing import Key
 
+from shoal.cluster.schedulers import running_worker
 from shoal.pipeline.graph.box import Box
 from shoal.pipeline.graph.execute import Order, Recipe
-from shoal.pipeline.graph.work import Site, Work, run_chunk
+from shoal.pipeline.graph.site import Site, move_if_job_is_ending
+from shoal.pipeline.graph.work import Work, run_chunk
 from shoal.pipeline.isolation.packing import Fault, Packed, opened, pack
 from shoal.pipeline.run.options import retry_delay
 
@@ -30,7 +33,8 @@ class Guarded:
     """A user's task, held where Dask does not evaluate it."""
 
     def __init__(self, task: Any, number: int, isolate: bool) -> None:
-        self.task, self.number, self.isolate = task, number, isolate
+        # Boxed, so that the scheduler need not import the user's modules.
+        self.task, self.number, self.isolate = Box(task), number, isolate
 
 
 class Report(NamedTuple):
@@ -40,6 +44,9 @@ class Report(NamedTuple):
     fault: Fault | None = None
     #: The result, if it is to be saved.
     value: Packed | None = None
+    worker: str = ""
+    thread: int = 0
+    ended: float = 0.0
 
 
 class Skipped:
@@ -53,25 +60,23 @@ def guard(guarded: Guarded, rules: Rules, saves: bool, keys: tuple[Key, ...], *v
     if skipped := next((value for value in values if isinstance(value, Skipped)), None):
         return skipped
     site: Site = rules.site() if callable(rules.site) else rules.site
-    unit, order = (
-        (guarded.task, dict(zip(keys, values, strict=True))),
-        Order([0], timeout=rules.timeout),
-    )
+    unit = guarded.task, dict(zip(keys, values, strict=True))
+    order = Order([guarded.number], timeout=rules.timeout)
     for attempt in range(1, rules.retries + 2):
         result = _attempt(unit, order, rules, site, guarded.isolate)
         if result is None:
+            move_if_job_is_ending()
             return Skipped(None)
         if not isinstance(result, Fault):
             value, seconds = result
             keep = saves or (rules.saves_slow_tasks and seconds >= SLOW_SECONDS)
-            site.tell(
-                Report(guarded.number, seconds, attempt, value=_snapshot(value) if keep else None)
-            )
+            saved = _snapshot(value) if keep else None
+            site.tell(Report(guarded.number, seconds, attempt, None, saved, *_where_and_when()))
             return value
         if attempt <= rules.retries:
             _pause(retry_delay(rules.first_delay, attempt), site)
     assert isinstance(result, Fault)
-    site.tell(Report(guarded.number, 0, attempt, result))
+    site.tell(Report(guarded.number, 0, attempt, result, None, *_where_and_when()))
     return Skipped(guarded.number)
 
 
@@ -92,8 +97,12 @@ def _attempt(
     return outcome.fault
 
 
-def _call(task: Any, inputs: dict[Key, Any]) -> Any:
-    return task(inputs)
+def _where_and_when() -> tuple[str, int, float]:
+    return getattr(running_worker(), "address", ""), threading.get_native_id(), time.time()
+
+
+def _call(task: Box, inputs: dict[Key, Any]) -> Any:
+    return (task.value() if task.is_open else task.packed().load())(inputs)
 
 
 _CALL = Box(Recipe(_call, spread=True))

@@ -2,12 +2,13 @@
 
 import atexit
 import contextvars
+import html
 import os
 import queue
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from operator import itemgetter
 from typing import Any, Self
 
@@ -16,8 +17,8 @@ from dask.utils import parse_bytes
 from shoal.cluster.config import setting
 from shoal.cluster.connection import choose_scheduler
 from shoal.cluster.errors import InputError
-from shoal.cluster.schedulers import LocalScheduler, running_scheduler, running_worker
-from shoal.pipeline.errors import Failure
+from shoal.cluster.schedulers import LocalScheduler, Scheduler, running_scheduler, running_worker
+from shoal.pipeline.errors import Failure, describe
 from shoal.pipeline.graph.combine import Combiner
 from shoal.pipeline.graph.nodes import Node, Stage
 from shoal.pipeline.isolation import nesting
@@ -27,8 +28,10 @@ from shoal.pipeline.run.context import Context
 from shoal.pipeline.run.errands import Errands
 from shoal.pipeline.run.events import Notice, Progress, RunEnded, Tally
 from shoal.pipeline.run.feed import Feed
+from shoal.pipeline.run.monitor.outlets import outlets_for, write_report
+from shoal.pipeline.run.monitor.recorder import Recorder
 from shoal.pipeline.run.options import Options
-from shoal.pipeline.run.progress import Display
+from shoal.pipeline.run.progress import Display, as_html
 from shoal.pipeline.run.store import Store
 
 
@@ -50,7 +53,14 @@ class Run:
             if options.checkpoint is not None:
                 store = Store(options.checkpoint, drive=True)
                 cleanup.callback(store.close)
-            backend = _open_backend(options, nested, identifier, inbox, errands, cleanup)
+            serial = LocalScheduler("sync", 1)
+            scheduler = serial if nested else choose_scheduler(options.scheduler, cleanup)
+            backend = _backend_for(scheduler, identifier, inbox, errands)
+            _check_timeout(options, backend, nested)
+            outlets = outlets_for(None if nested else scheduler, backend, options, store)
+            if in_background or outlets:  # Otherwise nobody could read it.
+                self._recorder = Recorder(identifier, node.name, self._tally.progress, outlets)
+                listeners.append(self._recorder)
             self._run = Context(identifier, options, backend, store, inbox, errands, listeners)
             self._cleanup = cleanup.pop_all()
         self._feed = None
@@ -110,6 +120,18 @@ class Run:
         self._run.wake()
         self._ended.wait()
 
+    def timings(self) -> Any:
+        """Return a DataFrame with a row for each attempt at a unit so far.
+
+        Its columns are `stage`, `index`, `worker`, `started`, `seconds` and `failed`. Units that
+        take under 20 ms together are timed together, and each is given their mean.
+        """
+        return self._recorder.timings()
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the dashboard's views of this run, as it is now, to one HTML file."""
+        write_report(path, [self._recorder.snapshot()])
+
     def __enter__(self) -> Self:
         return self
 
@@ -120,6 +142,11 @@ class Run:
     def __repr__(self) -> str:
         now = self.progress
         return f"<Run {now.name!r}: {now.state}, {now.done:,} done, {now.failed:,} failed>"
+
+    def _repr_html_(self) -> str:
+        failures = [describe(failure) for failure in self._run.failures[:5]]
+        listed = "".join(f"<li><code>{html.escape(text)}</code></li>" for text in failures)
+        return f"<p>{as_html(self.progress)}</p>" + (f"<ul>{listed}</ul>" if listed else "")
 
     def _finish_here(self) -> Any:
         """Lend this thread to the run until it ends, and return the result."""
@@ -161,7 +188,7 @@ class Run:
     def _conduct(self) -> None:
         run, state = self._run, "finished"
         try:
-            with self._cleanup:
+            with closing(run.backend):
                 for repair in run.store.repairs if run.store else []:
                     run.emit(Notice(repair))
                 conductor = Conductor(run, self._feed)
@@ -173,10 +200,15 @@ class Run:
                 "cancelled" if isinstance(error, KeyboardInterrupt | CancelledError) else "failed"
             )
         try:
-            run.wait(0)  # Shows the last of the items' output.
-            run.emit(RunEnded(state))
-            if self._interrupted and state == "cancelled":
-                run.emit(Notice(self._how_to_resume()))
+            with (
+                self._cleanup
+            ):  # Last, since the end is shown on the cluster and in the checkpoint.
+                run.wait(0)  # Shows the last of the items' output.
+                run.emit(RunEnded(state, self._error if state == "failed" else None))
+                if self._interrupted and state == "cancelled":
+                    run.emit(Notice(self._how_to_resume()))
+        except Exception as error:
+            self._error = self._error or error
         finally:
             run.errands.close()
             if self._feed:
@@ -197,24 +229,18 @@ def _start_thread(target: Any) -> None:
     threading.Thread(target=contextvars.copy_context().run, args=(target,), daemon=True).start()
 
 
-def _open_backend(
-    options: Options, nested: bool, run: str, inbox: Inbox, errands: Errands, cleanup: ExitStack
-) -> Backend:
-    scheduler = (
-        LocalScheduler("sync", 1) if nested else choose_scheduler(options.scheduler, cleanup)
-    )
-    backend: Backend
+def _backend_for(scheduler: Scheduler, run: str, inbox: Inbox, errands: Errands) -> Backend:
     if isinstance(scheduler, LocalScheduler):
-        backend = LocalBackend(scheduler, inbox, errands)
-    else:
-        from shoal.pipeline.run.client_backend import ClientBackend
+        return LocalBackend(scheduler, inbox, errands)
+    from shoal.pipeline.run.client_backend import ClientBackend
 
-        backend = ClientBackend(scheduler, inbox, run)
-    cleanup.callback(backend.close)
+    return ClientBackend(scheduler, inbox, run)
+
+
+def _check_timeout(options: Options, backend: Backend, nested: bool) -> None:
     if options.timeout and not backend.isolates:
         why = "a job inside an item runs" if nested else "this scheduler runs items"
         raise InputError(
             f"timeout cannot be kept, because {why} in the calling process, where they cannot be "
             'stopped. Use it with "processes", "local" or a cluster.'
         )
-    return backend

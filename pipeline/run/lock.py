@@ -45,12 +45,25 @@ class DriverLock:
             os.close(self._descriptor)
 
 
+def is_held(folder: Path) -> bool | None:
+    """Tell whether a driver is at work, without getting in its way. None if it is elsewhere."""
+    try:
+        holder = (folder / "driver.lock").read_text(errors="replace").split()
+    except OSError:
+        return False
+    return None if holder[1:] not in ([], [socket.gethostname()]) else _may_be_alive(holder)
+
+
 def _may_be_alive(holder: list[str]) -> bool:
     import psutil
 
     if len(holder) != 2 or not holder[0].isdigit():
         return False
-    return holder[1] != socket.gethostname() or psutil.pid_exists(int(holder[0]))
+    try:
+        is_here = holder[1] == socket.gethostname()
+        return not is_here or psutil.Process(int(holder[0])).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return bool(psutil.pid_exists(int(holder[0])))
 
 
 def _let_go() -> None:

@@ -20,10 +20,11 @@ from shoal.pipeline.graph.nodes import Stage
 from shoal.pipeline.graph.sources import Source, Stream
 from shoal.pipeline.graph.work import Outcome, Work
 from shoal.pipeline.isolation.packing import Fault, opened, pack
+from shoal.pipeline.run import paths
 from shoal.pipeline.run.backend import WorkerLost
 from shoal.pipeline.run.common_inputs import CommonInputs
 from shoal.pipeline.run.context import TICK_SECONDS, WIND_DOWN_SECONDS, Context
-from shoal.pipeline.run.events import ChunkEnded, ChunkStarted, Notice, UnitsDone
+from shoal.pipeline.run.events import ChunkEnded, ChunkStarted, Notice, UnitsDone, chunk_ended
 from shoal.pipeline.run.feed import Feed
 from shoal.pipeline.run.intake import Intake
 from shoal.pipeline.run.ledger import Ledger
@@ -32,6 +33,8 @@ from shoal.pipeline.run.options import retry_delay
 # A chunk that was lost this often runs with nothing beside it, so that the blame is its own.
 _LOSSES_BEFORE_ALONE = 2
 _LONGEST_UNSAVED_SECONDS = 0.25
+# A worker must have this many times a chunk's expected time left.
+_MARGIN = 1.25
 
 
 class Chunk(NamedTuple):
@@ -39,6 +42,8 @@ class Chunk(NamedTuple):
     #: How often Dask has given up on these units because their workers died.
     losses: int = 0
     input_bytes: int = 0
+    #: Seconds that it is known to need, because a walltime has cut it off before.
+    needs: float = 0.0
 
 
 class StageLoop:
@@ -70,12 +75,13 @@ class StageLoop:
         self._failures: list[Failure] = []
         self._fatal: BaseException | None = None
         self._said_paused = False
+        self._paths_are_known = not run.backend.elsewhere
         self._next_save = 0.0
 
     def run(self) -> None:
         try:
             while True:
-                self._backend.refresh()
+                self._run.refresh(self._slots_wanted)
                 hurry = self._intake.admit(self._units_wanted())
                 self._dispatch()  # First, so that workers are busy while we save.
                 hurry |= self._resume()
@@ -148,6 +154,14 @@ class StageLoop:
         to_sort = 64 * self._backend.workers if self._stage.cost is not None else 0
         return int(min(max(chunks * self._typical_units(), to_sort), self._room()))
 
+    def _slots_wanted(self) -> int:
+        """Return how many items at once would be of use, for a cluster that scales."""
+        waiting = [*self._in_flight.values(), *(chunk for _, _, chunk in self._later)]
+        units: float = sum(len(chunk.positions) for chunk in waiting)
+        unseen = units + 1 if self._intake.endless else self._intake.unseen()
+        units += max(0, min(self._backlog.count + unseen, self._room()))
+        return self._pace.useful_slots(int(units), self._backlog.mean_cost)
+
     def _patience(self) -> float:
         wait = self._later[0][0] - time.monotonic() if self._later else math.inf
         return wait if 0 < wait < TICK_SECONDS else TICK_SECONDS
@@ -177,8 +191,11 @@ class StageLoop:
         stage, backend, options = self._stage, self._backend, self._options
         # After a loss even a kernel goes to a child, where a crash names its unit.
         isolate = backend.isolates and bool(
-            not stage.releases_gil or options.timeout or chunk.losses
+            not stage.releases_gil or options.timeout or chunk.losses or backend.always_isolates
         )
+        if not self._paths_are_known:
+            self._paths_are_known = True
+            backend.expect_paths(paths.named_by(self._source, chunk.positions, self._work))
         items: Any
         if self._common:
             items, nbytes = self._common.block(chunk.positions[0]), 0
@@ -194,6 +211,7 @@ class StageLoop:
         else:
             items = self._source.private_items(chunk.positions)
             nbytes = size_of(items)
+        expected = self._pace.seconds_for(self._backlog.cost_of(chunk.positions)) or 0
         order = Order(
             chunk.positions,
             budget=min(4 * backend.chunk_seconds, max(0.5, 1.5 * backend.chunk_seconds)),
@@ -202,6 +220,7 @@ class StageLoop:
             fold=stage.recipe.op is not None and self._ledger is None,
             pack=backend.remote,
             deposit=self._ledger.deposit if self._ledger and backend.remote else None,
+            needs=max(_MARGIN * expected, chunk.needs),
         )
         key = (stage.key_prefix() + self._run.id, next(self._numbers))
         future = backend.submit(key, self._work, order, items, isolate)
@@ -209,9 +228,8 @@ class StageLoop:
         self._run.emit(ChunkStarted(len(chunk.positions)))
         future.add_done_callback(self._run.inbox.put)
 
-    def _again(self, positions: Sequence[int], delay: float = 0, losses: int = 0) -> None:
-        due = time.monotonic() + delay
-        heapq.heappush(self._later, (due, next(self._numbers), Chunk(positions, losses)))
+    def _again(self, chunk: Chunk, delay: float = 0) -> None:
+        heapq.heappush(self._later, (time.monotonic() + delay, next(self._numbers), chunk))
 
     # Taking chunks back.
 
@@ -226,7 +244,7 @@ class StageLoop:
                 continue
             self._run.emit(ChunkEnded(len(chunk.positions)))
             if isinstance(error, WorkerLost):
-                self._absorb_loss(chunk)
+                self._absorb_loss(chunk, error.excused)
             elif self._common and isinstance(error, Exception):  # The block could not be made.
                 self._failed(chunk.positions[0], Fault.caught(error))
             else:
@@ -234,7 +252,7 @@ class StageLoop:
 
     def _absorb_outcome(self, chunk: Chunk, outcome: Outcome) -> None:
         positions = chunk.positions
-        self._run.emit(ChunkEnded(len(positions), outcome.worker, outcome.started, outcome.seconds))
+        self._run.emit(chunk_ended(positions, outcome, chunk.input_bytes))
         for message in outcome.messages:
             self._run.inbox.put(message)
         parts = sorted(outcome.parts, key=lambda part: part.offsets.start)
@@ -255,12 +273,17 @@ class StageLoop:
         starts = [0, *(part.offsets.stop for part in parts)]
         stops = [*(part.offsets.start for part in parts), len(positions)]
         for start, stop in reversed(list(zip(starts, stops, strict=True))):
+            if outcome.cut_off and outcome.cut_off[0] == start < stop:
+                self._again(Chunk(positions[start : start + 1], needs=2 * outcome.cut_off[1]))
+                start += 1
             if start < stop and outcome.fault and not outcome.in_setup:
                 self._narrow_down(positions[start:stop], outcome.fault)
             elif start < stop:
                 self._backlog.hand_back(positions[start:stop])
 
     def _absorb_part(self, part: Part, positions: Sequence[int]) -> None:
+        if part.noted:
+            self._run.emit(part.noted)
         if part.fault:
             self._failed(positions[0], part.fault)
             return
@@ -271,14 +294,14 @@ class StageLoop:
             self._narrow_down(positions, Fault(problem, ""))
             return
         if self._ledger and not self._ledger.redeem(positions, values):
-            self._again(positions)
+            self._again(Chunk(positions))
         else:
             self._arrived.append(Piece(positions, values, part.nbytes, part.folded))
 
-    def _absorb_loss(self, chunk: Chunk) -> None:
-        positions, losses = chunk.positions, chunk.losses + 1
+    def _absorb_loss(self, chunk: Chunk, excused: bool) -> None:
+        positions, losses = chunk.positions, max(chunk.losses + (not excused), 1)
         if losses <= _LOSSES_BEFORE_ALONE:
-            self._again(positions, losses=losses)
+            self._again(chunk._replace(losses=losses))
         else:
             error = CrashError("its Dask worker died each time, also when nothing else was running")
             self._narrow_down(positions, Fault(error, ""), losses=chunk.losses)
@@ -288,15 +311,14 @@ class StageLoop:
         if len(positions) == 1:
             self._failed(positions[0], fault)
         else:
-            self._again(positions[: len(positions) // 2], losses=losses)
-            self._again(positions[len(positions) // 2 :], losses=losses)
+            self._again(Chunk(positions[: len(positions) // 2], losses))
+            self._again(Chunk(positions[len(positions) // 2 :], losses))
 
     def _failed(self, position: int, fault: Fault) -> None:
         self._attempts[position] += 1
         if self._attempts[position] <= self._options.retries:
-            self._again(
-                [position], retry_delay(self._options.first_delay, self._attempts[position])
-            )
+            delay = retry_delay(self._options.first_delay, self._attempts[position])
+            self._again(Chunk([position]), delay)
             return
         failure = self._failure(position, fault)
         self._run.record(failure)

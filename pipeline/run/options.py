@@ -30,6 +30,7 @@ class Options:
     retries: int = 0
     timeout: float | None = None
     progress: bool | None = None
+    dashboard: bool | None = None
     limits: Limits = Limits()
     first_delay: float = field(default_factory=lambda: parse_timedelta(setting("retry-delay")))
 
@@ -43,6 +44,7 @@ class Options:
         _choice("stale", options.stale, ["raise", "keep", "redo"])
         _choice("errors", options.errors, ["raise", "collect"])
         _choice("progress", options.progress, [True, False])
+        _choice("dashboard", options.dashboard, [True, False])
         whole_number("retries", options.retries)
         if options.timeout is not None:
             real_number("timeout", options.timeout, 0, exclusive=True)

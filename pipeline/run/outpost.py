@@ -5,16 +5,22 @@ can die with a worker.
 """
 
 import os
+import socket
 import threading
 import time
 from collections import deque
 from typing import Any, NamedTuple
 
+from shoal.cluster.exchange import WORKER_KEY
+from shoal.cluster.lease import lease
 from shoal.cluster.schedulers import running_worker
 from shoal.pipeline.graph.box import Box
 from shoal.pipeline.graph.execute import Order
-from shoal.pipeline.graph.work import Outcome, Site, Work, run_chunk
+from shoal.pipeline.graph.site import Site
+from shoal.pipeline.graph.work import Outcome, Work, run_chunk
 from shoal.pipeline.isolation.parcel import Address, Parcel, nameless_file, write_at
+from shoal.pipeline.isolation.pool import children
+from shoal.pipeline.isolation.usage import Meter
 
 TOPIC = "shoal"
 # A driver that was killed cannot say that its run is over.
@@ -36,6 +42,8 @@ class WorkTicket(NamedTuple):
     driver: Box
     #: The large inputs that the run may still use.
     live: frozenset[str]
+    #: Files that the stage's inputs name.
+    paths: tuple[str, ...]
 
 
 class Missing(NamedTuple):
@@ -45,9 +53,22 @@ class Missing(NamedTuple):
     tokens: list[str]
 
 
+class Unseen(NamedTuple):
+    """A task's answer when its worker cannot see a file."""
+
+    machine: str
+    path: str
+
+
+class Declined(NamedTuple):
+    """A task's answer when its worker would expire first."""
+
+    worker: str
+
+
 class Outpost(Site):
     def __init__(self, run: str) -> None:
-        super().__init__()
+        super().__init__(seating=lease.seating)
         self.run, self.last_used, self.busy = run, time.monotonic(), 0
         self.boxes: dict[str, Box] = {}
         self.arriving: dict[str, Parcel] = {}
@@ -76,13 +97,15 @@ class Outpost(Site):
             self.boxes[ticket.token] = Box.from_parcel(parcel, ticket.token)
         return self.boxes.get(ticket.token)
 
-    def work_for(self, ticket: WorkTicket) -> Work | list[str]:
-        """Return the stage's work, or the tokens of the inputs that this machine lacks."""
+    def work_for(self, ticket: WorkTicket, worker: str) -> Work | Missing | Unseen:
+        """Return the stage's work, or what this machine lacks for it."""
         if self._work is None or self._work[0] != ticket.work:
+            if unseen := [path for path in ticket.paths if not os.path.exists(path)]:
+                return Unseen(socket.gethostname(), unseen[0])
             self.boxes = {token: box for token, box in self.boxes.items() if token in ticket.live}
             wanted = [x for x in (ticket.recipe, *ticket.shared.values()) if isinstance(x, Ticket)]
             if missing := [x.token for x in wanted if self.find(x) is None]:
-                return missing
+                return Missing(worker, missing)
             shared = {name: self._box(value) for name, value in ticket.shared.items()}
             self._work = ticket.work, Work(self._box(ticket.recipe), shared, ticket.driver.value())
         return self._work[1]
@@ -98,6 +121,7 @@ class Outpost(Site):
 
 _outposts: dict[str, Outpost] = {}
 _lock = threading.RLock()
+_meter = Meter()
 
 
 def outpost(run: str) -> Outpost:
@@ -109,7 +133,15 @@ def outpost(run: str) -> Outpost:
         found.last_used = time.monotonic()
     if worker := running_worker():
         found.memory_limit = worker.memory_manager.memory_limit or found.memory_limit
+        worker.metrics[WORKER_KEY] = _heartbeat
     return found
+
+
+def _heartbeat(worker: Any) -> dict[str, Any]:
+    """Return what Dask cannot see of this worker. It goes to the scheduler with Dask's figures."""
+    cpu, memory = _meter.read(children.pids())
+    running = {run: found.running() for run, found in list(_outposts.items())}
+    return {"cpu": cpu, "memory": memory, "running": running}
 
 
 def _forget_when_unused(run: str) -> None:
@@ -125,18 +157,22 @@ def _forget_when_unused(run: str) -> None:
 
 def run_remote_chunk(
     items: Any, ticket: WorkTicket, order: Order, isolate: bool
-) -> Outcome | Missing:
+) -> Outcome | Missing | Unseen | Declined:
     here, worker = outpost(ticket.run), running_worker().address
+    if not lease.time_left().allows(order.needs or 0):
+        return Declined(worker)
     with _lock:
-        work = here.work_for(ticket)
-        if isinstance(work, list):
-            return Missing(worker, work)
+        work = here.work_for(ticket, worker)
+        if not isinstance(work, Work):
+            return work
         here.busy += 1
     try:
-        outcome = run_chunk(work, order, items, here, isolate)
+        outcome = run_chunk(work, order, items, here, isolate or here.seating.needs_children)
     finally:
         with _lock:
             here.busy -= 1
+    if lease.revoked and not outcome.parts:
+        return Declined(worker)
     outcome.worker, outcome.messages = worker, here.take_messages()
     return outcome
 

@@ -27,21 +27,29 @@ def summary(progress: Progress) -> str:
     if progress.rate:
         parts.append(_rate(progress.rate))
     if progress.state != "running":
-        parts.append(f"{progress.state} after {_clock(progress.seconds)}")
+        parts.append(f"{progress.state} after {clock(progress.seconds)}")
     elif progress.seconds_left is not None:
-        parts.append(f"{_clock(progress.seconds_left)} left")
-    return ", ".join(parts)
+        parts.append(f"{clock(progress.seconds_left)} left")
+    return ", ".join([*parts, *filter(None, [printable(progress.waiting)])])
 
 
-def _clock(seconds: float) -> str:
+def clock(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return (
         f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
     )
 
 
-def _label(progress: Progress) -> str:
-    return "".join(letter if letter.isprintable() else "?" for letter in progress.name)
+def printable(text: str) -> str:
+    """Keep users' text from moving the cursor or setting colours."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text)
+
+
+def as_html(progress: Progress) -> str:
+    ended = progress.done + progress.failed
+    amount = f'value="{ended}" max="{progress.total}"' if progress.total else ""
+    name, text = html.escape(printable(progress.name)), html.escape(summary(progress))
+    return f"<b>{name}</b> <progress {amount}></progress> {text}"
 
 
 class _Log:
@@ -52,7 +60,7 @@ class _Log:
         return min(max(2.0, seconds / 4), 60.0)
 
     def show(self, progress: Progress) -> None:
-        print(f"{_label(progress)}: {summary(progress)}", file=sys.stderr, flush=True)
+        print(f"{printable(progress.name)}: {summary(progress)}", file=sys.stderr, flush=True)
 
 
 class _Terminal(_Log):
@@ -81,7 +89,7 @@ class _Terminal(_Log):
         width = max(5, min(30, self._live.console.width - len(text) - len(progress.name) - 3))
         row = Table.grid(padding=(0, 1))
         bar = ProgressBar(progress.total, progress.done + progress.failed, width)
-        row.add_row(Text(_label(progress), style="bold"), bar, Text(text))
+        row.add_row(Text(printable(progress.name), style="bold"), bar, Text(text))
         self._live.update(row, refresh=True)
         if progress.state != "running":
             self._live.stop()
@@ -97,11 +105,8 @@ class _Notebook(_Log):
     def show(self, progress: Progress) -> None:
         from IPython.display import display
 
-        name, text = _label(progress), summary(progress)
-        ended = progress.done + progress.failed
-        amount = f'value="{ended}" max="{progress.total}"' if progress.total else ""
-        markup = f"<b>{html.escape(name)}</b> <progress {amount}></progress> {text}"
-        bundle = {"text/html": markup, "text/plain": f"{name}: {text}"}
+        plain = f"{printable(progress.name)}: {summary(progress)}"
+        bundle = {"text/html": as_html(progress), "text/plain": plain}
         if self._handle is None:
             self._handle = display(bundle, raw=True, display_id=True)
         else:

@@ -5,10 +5,11 @@ import os
 import sqlite3
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from shoal.cluster.batch import SAVED_MARKER
 from shoal.pipeline.errors import CheckpointError
 from shoal.pipeline.run import values
 from shoal.pipeline.run.lock import DriverLock
@@ -99,6 +100,9 @@ class Store:
     def has_results(self, slot: str) -> bool:
         return bool(self._ask("SELECT 1 FROM results WHERE slot = ? LIMIT 1", slot))
 
+    def count_results(self) -> int:
+        return int(self._ask("SELECT count(*) FROM results")[0][0])
+
     def put_stage(self, slot: str, stage: SavedStage, *, discard_results: bool) -> None:
         with self._explained("write"), self._database:
             if discard_results:
@@ -131,6 +135,9 @@ class Store:
             self._database.executemany(
                 "INSERT OR REPLACE INTO results VALUES (?,?,?,?,?,?,?,?,?)", rows
             )
+        if marker := os.environ.get(SAVED_MARKER):
+            with suppress(OSError):
+                Path(marker).touch()
 
     def move(self, positions_and_rows: list[tuple[int, int]]) -> None:
         if self._lock and positions_and_rows:
@@ -221,7 +228,7 @@ class Store:
             self._database.execute(
                 "DELETE FROM results WHERE slot NOT IN (SELECT slot FROM stages)"
             )
-        ((count,),) = self._ask("SELECT count(*) FROM results")
+        count = self.count_results()
         self.repairs.append(
             f"The checkpoint's database was damaged. {count:,} results were recovered, and the "
             f"rest will run again. The old file is {damaged}."

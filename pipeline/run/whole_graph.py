@@ -20,7 +20,7 @@ from shoal.pipeline.graph.nodes import Foreign
 from shoal.pipeline.graph.structure import Graph, identities, materialize, needed_for
 from shoal.pipeline.isolation.surroundings import Surroundings
 from shoal.pipeline.run.context import WIND_DOWN_SECONDS, Context
-from shoal.pipeline.run.events import UnitsDone, WorkFound
+from shoal.pipeline.run.events import ChunkEnded, Span, StageStarted, UnitsDone, WorkFound
 from shoal.pipeline.run.guard import Guarded, Report, Rules, Skipped, guard
 from shoal.pipeline.run.staleness import adopt
 from shoal.pipeline.run.store import Identity, Record, SavedStage
@@ -41,6 +41,7 @@ class GraphRun:
 
     def results(self) -> list[Any]:
         """Return each collection's result, or a `Failure` for a `Delayed` that lost a task."""
+        self._run.emit(StageStarted(self._node.name, "task", self._tasks.__getitem__))
         self._resume()
         graph, names = self._guarded_graph()
         self._run.emit(WorkFound(len(self._tasks) + len(self._resumed)))
@@ -146,7 +147,7 @@ class GraphRun:
         future.add_done_callback(run.wake)
         try:
             while not future.done() and not run.has_too_many_failures:
-                run.backend.refresh()
+                run.refresh()
                 self._absorb(run.wait())
                 run.raise_if_cancelled()
         finally:
@@ -160,15 +161,24 @@ class GraphRun:
             self._absorb(run.wait(0))
         if run.has_too_many_failures:
             raise self._error(run.why_stopped())
-        return list(future.result())
+        try:
+            return list(future.result())
+        except Exception as error:
+            if type(error).__name__ == "KilledWorker":
+                error.add_note(
+                    "On a batch queue, this also ends a task that outlasts the walltime."
+                )
+            raise
 
     def _absorb(self, reports: list[Report]) -> None:
         records, done = [], 0
-        for number, _, attempts, fault, value in reports:
+        for number, seconds, attempts, fault, value, worker, thread, ended in reports:
             if number in self._reported:  # It ran again, after its worker died.
                 continue
             self._reported.add(number)
             key = self._tasks[number]
+            span = Span([number], ended - seconds, seconds, seconds, bool(fault))
+            self._run.emit(ChunkEnded(0, worker, thread, span.started, seconds, [span]))
             if fault:
                 replay = partial(dask.local.get_sync, self._graph, key)
                 self._failures[number] = failure_of(number, key, fault, attempts, replay)

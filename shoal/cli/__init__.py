@@ -3,15 +3,17 @@
 import click
 
 from shoal import __version__
+from shoal.cli.cluster import cluster
 from shoal.cli.decode import decode
 from shoal.cli.demo import demo
 from shoal.cli.factors import factors
 from shoal.cli.graph import graph
 from shoal.cli.link import link
 from shoal.cli.map import map_command
+from shoal.cli.status import status
 
 
-@click.group("shoal", commands=[decode, demo, factors, graph, link, map_command])
+@click.group("shoal", commands=[cluster, decode, demo, factors, graph, link, map_command, status])
 @click.version_option(__version__, prog_name="shoal")
 def main() -> None:
     """Run parallel work as Dask graphs, on a laptop or a cluster."""

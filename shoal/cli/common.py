@@ -5,8 +5,8 @@ import json
 import math
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields
 from typing import Any, NoReturn
 
@@ -27,11 +27,23 @@ class RunFlags:
     stale: str
     quiet: bool
     as_json: bool
+    pairs: Sequence[str] = ()
+    dashboard: bool | None = None
+    run_report: str | None = None
 
     @contextmanager
     def connected(self) -> Iterator[dict[str, Any]]:
         """Connect to the cluster, and yield the options to pass to `compute` or `fit`."""
-        with shoal.connect(self.cluster, workers=self.workers, quiet=self.quiet):
+        options = options_from(self.pairs)
+        if self.dashboard is not None:
+            options["dashboard"] = self.dashboard
+        with ExitStack() as stack:
+            if self.run_report:
+                from shoal.pipeline.run.monitor.outlets import reporting
+
+                stack.enter_context(reporting(self.run_report))
+            options = {"workers": self.workers, **options, "quiet": self.quiet}
+            stack.enter_context(shoal.connect(self.cluster, **options))
             yield {
                 "checkpoint": self.checkpoint,
                 "stale": self.stale,
@@ -54,6 +66,49 @@ class RunFlags:
             click.echo(f"{key.replace('_', ' '):<{width}}  {_readable(value)}")
 
 
+cluster_option = click.option(
+    "--cluster-option",
+    "pairs",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="An option of shoal.connect, such as cores=16 or max_jobs=50. May be repeated.",
+)
+
+
+def options_from(pairs: Sequence[str]) -> dict[str, Any]:
+    """Read NAME=VALUE pairs. A value is JSON if it can be, and otherwise text."""
+    options = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise shoal.InputError(f"--cluster-option takes NAME=VALUE, not {pair!r}.")
+        try:
+            value = json.loads(text.lower() if text in ("True", "False") else text)
+        except ValueError:
+            value = text
+        options[name.replace("-", "_")] = value
+    return options
+
+
+@contextmanager
+def explaining_errors() -> Iterator[None]:
+    """Turn errors that are the user's to mend into a line or two, and an exit status."""
+    try:
+        yield
+    except shoal.InputError as error:
+        _leave(re.sub(r'stale="(\w+)"', r"--stale \1", str(error)), BAD_INPUT)
+    except shoal.ItemError as error:
+        if isinstance(error.__cause__, shoal.InputError):  # A file that a worker read.
+            _leave(str(error.__cause__), BAD_INPUT)
+        _leave(str(error), ITEMS_FAILED)
+    except BrokenPipeError:
+        raise  # Click ends quietly when the reader of our output has left.
+    except OSError as error:
+        _leave(str(error), BAD_INPUT)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+
+
 def runs_work(cluster: str = "processes") -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command the shared flags, as its first argument, and the shared exit statuses."""
     options = [
@@ -62,8 +117,10 @@ def runs_work(cluster: str = "processes") -> Callable[[Callable[..., None]], Cal
             default=cluster,
             show_default=True,
             metavar="WHERE",
-            help="sync, threads, processes, local, or a scheduler's address or file.",
+            help="sync, threads, processes, local, slurm, pbs, sge, lsf, htcondor, a profile, or "
+            "a scheduler's address or file.",
         ),
+        cluster_option,
         click.option("--workers", type=int, help="How many items run at once.  [default: cores]"),
         click.option("--checkpoint", metavar="DIR", help="Save work here, and resume from it."),
         click.option(
@@ -71,6 +128,14 @@ def runs_work(cluster: str = "processes") -> Callable[[Callable[..., None]], Cal
             type=click.Choice(["raise", "keep", "redo"]),
             default="raise",
             help="What to do with work that was saved with other inputs or settings.",
+        ),
+        click.option(
+            "--dashboard/--no-dashboard",
+            default=None,
+            help="Show the run on a web page.  [default: on a cluster]",
+        ),
+        click.option(
+            "--report", "run_report", metavar="FILE", help="Write the run's diagnostics as HTML."
         ),
         click.option("--quiet", is_flag=True, help="Show no progress or notes."),
         click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
@@ -80,20 +145,8 @@ def runs_work(cluster: str = "processes") -> Callable[[Callable[..., None]], Cal
         @functools.wraps(command)
         def run(**arguments: Any) -> None:
             flags = RunFlags(*(arguments.pop(field.name) for field in fields(RunFlags)))
-            try:
+            with explaining_errors():
                 command(flags, **arguments)
-            except shoal.InputError as error:
-                _leave(re.sub(r'stale="(\w+)"', r"--stale \1", str(error)), BAD_INPUT)
-            except shoal.ItemError as error:
-                if isinstance(error.__cause__, shoal.InputError):  # A file that a worker read.
-                    _leave(str(error.__cause__), BAD_INPUT)
-                _leave(str(error), ITEMS_FAILED)
-            except BrokenPipeError:
-                raise  # Click ends quietly when the reader of our output has left.
-            except OSError as error:
-                _leave(str(error), BAD_INPUT)
-            except KeyboardInterrupt:
-                sys.exit(INTERRUPTED)
 
         for option in reversed(options):
             option(run)

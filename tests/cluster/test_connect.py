@@ -3,7 +3,6 @@ import signal
 import socket
 import sys
 import time
-import urllib.request
 
 import dask
 import psutil
@@ -11,7 +10,7 @@ import pytest
 from distributed import Client
 
 import shoal
-from tests.support import is_running, run_script, wait_until, worker_pids
+from tests.support import fetch, is_running, run_script, wait_until, worker_pids
 
 
 def where(_):
@@ -73,7 +72,8 @@ def test_workers_limits_the_items_at_once_on_a_larger_cluster(cluster):
     assert moments == sorted(moments)
 
 
-def test_local_is_private_survives_its_worker_and_leaves_nothing_behind(capsys):
+def test_local_is_private_survives_its_worker_and_leaves_nothing_behind(capsys, monkeypatch):
+    monkeypatch.delenv("SSH_CONNECTION", raising=False)
     environment, taken = dict(os.environ), socket.create_server(("127.0.0.1", 0))
     address = f"127.0.0.1:{taken.getsockname()[1]}"
     with (
@@ -83,8 +83,9 @@ def test_local_is_private_survives_its_worker_and_leaves_nothing_behind(capsys):
     ):
         url = connection.dashboard_url
         assert address not in url and capsys.readouterr() == ("", f"Dashboard: {url}\n")
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        assert b"Dask" in direct.open(url).read()
+        assert "<title>shoal" in fetch(url) and "Dask" in fetch(url.replace("/shoal", "/status"))
+        with pytest.raises(OSError):  # Another user of the machine has no keys.
+            Client(connection.client.scheduler.address.replace("tls", "tcp"), timeout=1)
         assert connection.workers == 3
         assert Client.current() is connection.client
         (worker,) = worker_pids(connection.client)

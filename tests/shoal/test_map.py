@@ -13,7 +13,7 @@ class Reading:
     values: object
 
 def measure(text):
-    print("measuring", text)
+    print(f"measuring {text}")
     if text == "crash":
         ctypes.string_at(0)
     if text == "set":

@@ -1,0 +1,1 @@
+"""The page at /shoal, and what serves it."""

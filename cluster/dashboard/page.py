@@ -1,0 +1,31 @@
+"""The page as one file that needs no network: live, or with its runs inside it as a report."""
+
+import base64
+import functools
+import hashlib
+import json
+from pathlib import Path
+from string import Template
+from typing import Any
+
+_STATIC = Path(__file__).with_name("static")
+
+
+def render(runs: list[dict[str, Any]] | None) -> str:
+    """Return the report of these runs, or with None the page that fetches them."""
+    template, style, script = _parts()
+    # With no "<" in it, nothing in the data can end its element.
+    data = json.dumps(runs).replace("<", "\\u003c").replace(">", "\\u003e")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'"
+    policy += "; img-src data:" + ("; connect-src 'self'" if runs is None else "")
+    return template.substitute(policy=policy, style=style, data=data, script=script)
+
+
+@functools.cache
+def _parts() -> tuple[Template, str, str]:
+    def read(name: str) -> str:
+        return (_STATIC / name).read_text("utf-8")
+
+    script = "\n".join(map(read, ["format.js", "charts.js", "views.js", "app.js"]))
+    return Template(read("page.html")), read("page.css"), f'"use strict";\n{script}'

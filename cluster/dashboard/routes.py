@@ -1,0 +1,25 @@
+"""Our addresses on a Dask scheduler's web server."""
+
+from typing import Any
+
+from tornado.web import RequestHandler
+
+from shoal.cluster.dashboard.board import ROUTE, Board
+
+
+class _Handler(RequestHandler):
+    SUPPORTED_METHODS = ("GET",)
+
+    def initialize(self, board: Board) -> None:
+        self._board = board
+
+    def get(self, tail: str) -> None:
+        response = self._board.respond(self.request.path)
+        self.set_status(response.status)
+        for name, value in response.headers.items():
+            self.set_header(name, value)
+        self.write(response.body)
+
+
+def add_routes(application: Any, board: Board) -> None:
+    application.add_handlers(".*", [(ROUTE, _Handler, {"board": board})])

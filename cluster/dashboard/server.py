@@ -1,0 +1,79 @@
+"""The page alone, for schedulers that have no web server. It needs only Python's own."""
+
+import errno
+import functools
+import socketserver
+import threading
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+from urllib.parse import urlsplit
+
+from shoal.cluster.announce import announce, through_hub
+from shoal.cluster.config import setting
+from shoal.cluster.dashboard.board import Board, Response
+from shoal.cluster.errors import InputError
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Any
+    timeout = 30
+
+    def do_GET(self) -> None:
+        path = urlsplit(self.path).path
+        if path == "/":
+            response = Response(302, {"Location": "shoal"}, b"")
+        else:
+            response = self.server.board.respond(path)
+        self.send_response(response.status)
+        headers = {**response.headers, "Content-Length": str(len(response.body))}
+        # Tells the page that Dask's own are not beside it.
+        for name, value in {**headers, "X-Shoal-Alone": "1"}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(response.body)
+
+    def log_message(self, format: str, *arguments: Any) -> None:
+        """Requests are of no interest to the user."""
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    # Not HTTPServer, which looks up the machine's name as it starts.
+    allow_reuse_address = daemon_threads = True
+    board: Board
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A browser that hangs up must not write across the progress bar."""
+
+
+class PageServer:
+    def __init__(self, address: str | int | None) -> None:
+        host, _, port = str(address or 0).rpartition(":")
+        host = host or "127.0.0.1"
+        try:
+            self._server = _listen(host, int(port))
+        except (OSError, ValueError, OverflowError) as error:
+            raise InputError(f"Cannot serve the dashboard at {address}: {error}") from error
+        self.board = self._server.board = Board()
+        self.url = through_hub(f"http://{host}:{self._server.server_address[1]}/shoal")
+        threading.Thread(target=self._server.serve_forever, args=(0.2,), daemon=True).start()
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+
+def _listen(host: str, port: int) -> _Server:
+    try:
+        return _Server((host, port), _Handler)
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+    return _Server((host, 0), _Handler)
+
+
+@functools.cache
+def server_of_this_process() -> PageServer:
+    """Return the server for runs that ask for a page themselves. It lasts until Python exits."""
+    server = PageServer(setting("dashboard-address"))
+    announce(server.url)
+    return server

@@ -1,0 +1,177 @@
+"""Opening each kind of target that `connect` takes."""
+
+import os
+import sys
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from dask.utils import parse_bytes
+
+from shoal.cluster import machine, scheduler_file
+from shoal.cluster.announce import page_beside, through_hub
+from shoal.cluster.config import setting
+from shoal.cluster.errors import InputError, whole_number
+from shoal.cluster.schedulers import ClientScheduler, LocalScheduler, Scheduler, default_workers
+from shoal.cluster.seating import Seating, counts_from
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+BATCH_SYSTEMS = ("slurm", "pbs", "sge", "lsf", "htcondor")
+
+_LOCAL_KINDS = {
+    **dict.fromkeys(["sync", "synchronous", "single-threaded"], "sync"),
+    **dict.fromkeys(["threads", "threading"], "threads"),
+    **dict.fromkeys(["processes", "multiprocessing"], "processes"),
+}
+_FOR_CHILDREN = ["memory_limit", "gpus", "cores_per_item"]
+
+
+def resolve_profile(target: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """Replace a profile's name with its target, and put its options under the given ones."""
+    profiles = setting("profiles") or {}
+    names = [target, target.replace("-", "_")] if isinstance(target, str) else []
+    name = next((name for name in names if name in profiles), None)
+    if name is None:
+        return target, options
+    if not isinstance(profiles[name], dict) or "target" not in {*profiles[name]}:
+        raise InputError(f"The profile {name!r} needs a `target`, such as `target: slurm`.")
+    saved = {str(key).replace("-", "_"): value for key, value in profiles[name].items()}
+    return saved.pop("target"), saved | options
+
+
+def open_target(
+    target: Any, options: dict[str, Any], cleanup: ExitStack, as_default: bool
+) -> Scheduler:
+    """Start or reach a scheduler. `cleanup` closes what had to be opened."""
+    target, options = resolve_profile(target, options)
+    options = dict(options)
+    workers, dashboard = options.pop("workers", None), options.pop("dashboard", None)
+    workers = None if workers is None else whole_number("workers", workers, 1)
+    if dashboard not in (None, True, False):
+        raise InputError(f"dashboard must be True or False, not {dashboard!r}.")
+    if isinstance(target, str) and target in _LOCAL_KINDS:
+        return _without_cluster(target, workers, bool(dashboard), options, cleanup)
+    scheduler = _with_cluster(target, workers, options, cleanup, as_default)
+    return replace(scheduler, dashboard_url=None) if dashboard is False else scheduler
+
+
+def for_client(client: "Client", workers: int | None, link: str | None = None) -> ClientScheduler:
+    from shoal.cluster.exchange import equip
+
+    equip(usable(client))
+    link = link or client.dashboard_link
+    return ClientScheduler(client, workers, through_hub(page_beside(link)) if link else None)
+
+
+def usable(client: "Client") -> "Client":
+    if client.asynchronous:
+        raise InputError("This Client is asynchronous. Use `await client.compute(job)` with it.")
+    if client.status in ("closing", "closed"):
+        raise InputError("This Client is closed. Connect again.")
+    return client
+
+
+def is_distributed(value: object, class_name: str) -> bool:
+    module = sys.modules.get("distributed")
+    return module is not None and isinstance(value, getattr(module, class_name))
+
+
+def _without_cluster(
+    target: str, workers: int | None, dashboard: bool, options: dict[str, Any], cleanup: ExitStack
+) -> LocalScheduler:
+    kind = _LOCAL_KINDS[target]
+    _allow_only(options, target, ["dashboard_address", *_FOR_CHILDREN * (kind == "processes")])
+    count, seating = _seats(1 if kind == "sync" else workers, options)
+    scheduler = LocalScheduler(kind, count, _memory_limit(options), seating)
+    if not dashboard:
+        return scheduler
+    from shoal.cluster.dashboard.server import PageServer
+
+    server = PageServer(options.get("dashboard_address", setting("dashboard-address")))
+    cleanup.callback(server.close)
+    return replace(scheduler, page=server)
+
+
+def _with_cluster(
+    target: Any, workers: int | None, options: dict[str, Any], cleanup: ExitStack, as_default: bool
+) -> ClientScheduler:
+    if is_distributed(target, "Client"):
+        _allow_only(options, "a Client", [])
+        return for_client(target, workers)
+    if target == "local":
+        from shoal.cluster import local
+
+        _allow_only(options, target, ["dashboard_address", *_FOR_CHILDREN])
+        count, seating = _seats(workers, options)
+        address = options.get("dashboard_address", setting("dashboard-address"))
+        memory = _memory_limit(options) or machine.memory()
+        client = cleanup.enter_context(local.running(count, memory, seating, address, as_default))
+        return replace(for_client(client, None), on_this_machine=True)
+    if target in BATCH_SYSTEMS:
+        from shoal.cluster.batch import launch, request
+
+        asked = request.Request(target, workers, options)
+        client = cleanup.enter_context(launch.running(asked, as_default))
+        return replace(for_client(client, workers), planned=asked.most_slots)
+    link = None
+    if isinstance(target, str | os.PathLike) and os.path.isfile(target):
+        found, link = scheduler_file.read(target)
+    elif hasattr(target, "scheduler_address") or (isinstance(target, str) and ":" in target):
+        found = {"address": target}
+    else:
+        names = ["sync", "threads", "processes", "local", *BATCH_SYSTEMS]
+        names += setting("profiles") or {}
+        raise InputError(
+            f"Cannot connect to {target!r}. Use {', '.join(names)}, "
+            "a scheduler's address or file, or a Cluster or Client."
+        )
+    client = dial(target, {"timeout": 10, "set_as_default": as_default, **found, **options})
+    cleanup.callback(client.close)
+    return for_client(client, workers, link)
+
+
+def dial(target: Any, options: dict[str, Any]) -> "Client":
+    from distributed import Client
+
+    if str(options["address"]).startswith("tls://") and not (
+        options.get("security") or _has_configured_keys()
+    ):
+        raise InputError(
+            f"The scheduler at {target} needs its keys. Join it by the scheduler file that "
+            "`shoal cluster start` writes, or give security=."
+        )
+    try:
+        return Client(**options)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"Cannot reach a scheduler at {target}: {error}") from error
+
+
+def _has_configured_keys() -> bool:
+    import dask.config
+
+    return bool(dask.config.get("distributed.comm.tls.ca-file", None))
+
+
+def _seats(workers: int | None, options: dict[str, Any]) -> tuple[int, Seating]:
+    """Return how many items run at once on this machine, and what each has."""
+    cores_per_item, gpus = counts_from(options)
+    if gpus and workers and workers > gpus:
+        raise InputError(f"Each card runs one item, so workers={workers} needs gpus={workers}.")
+    count = workers or gpus or max(1, default_workers() // cores_per_item)
+    return count, Seating.here(cores_per_item, gpus)
+
+
+def _allow_only(options: dict[str, Any], target: str, known: list[str]) -> None:
+    if unknown := sorted(options.keys() - known):
+        takes = ", ".join(["workers", "dashboard", *known])
+        raise InputError(f"Connecting to {target} takes {takes}, but not {unknown[0]}.")
+
+
+def _memory_limit(options: dict[str, Any]) -> int | None:
+    limit = options.get("memory_limit")
+    try:
+        return None if limit is None else whole_number("memory_limit", parse_bytes(limit), 1)
+    except (ValueError, AttributeError):
+        raise InputError(f'memory_limit must be a size such as "8GB", not {limit!r}.') from None

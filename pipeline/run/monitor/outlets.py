@@ -1,0 +1,97 @@
+"""Where a run's snapshots go: a page, its checkpoint, and reports."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from shoal.cluster.dashboard import board, page
+from shoal.cluster.schedulers import LocalScheduler, Scheduler
+from shoal.pipeline.data.atomic import atomic_write, check_writable
+from shoal.pipeline.errors import CheckpointError
+from shoal.pipeline.run import lock
+from shoal.pipeline.run.monitor.recorder import FORMAT_VERSION, Outlet, Snapshot
+from shoal.pipeline.run.options import Options
+from shoal.pipeline.run.store import Store
+
+STATUS_FILE = "status.json"
+#: A driver on another machine counts as dead when it has not written for so long.
+_SILENT_SECONDS = 120
+
+_collectors: list[Outlet] = []
+
+
+def outlets_for(
+    scheduler: Scheduler | None, backend: Any, options: Options, store: Store | None
+) -> list[Outlet]:
+    """Choose a run's outlets. A run inside an item has no scheduler, and is shown on no page."""
+    outlets: list[Outlet] = [_StatusFile(store.folder)] if store else []
+    if scheduler is None:
+        return outlets
+    if scheduler.dashboard_url and options.dashboard is not False:
+        shown_by = scheduler.page.board if isinstance(scheduler, LocalScheduler) else backend  # type: ignore[union-attr]
+        outlets.append(partial(_publish, shown_by))
+    elif options.dashboard:
+        from shoal.cluster.dashboard.server import server_of_this_process
+
+        outlets.append(partial(_publish, server_of_this_process().board))
+    return [*outlets, *_collectors]
+
+
+def _publish(target: Any, snapshot: Snapshot) -> None:
+    target.publish(board.summary_of(snapshot), board.as_json(snapshot))
+
+
+class _StatusFile:
+    def __init__(self, folder: Path) -> None:
+        self._path, self._due = folder / STATUS_FILE, 0.0
+
+    def __call__(self, snapshot: Snapshot) -> None:
+        if snapshot["state"] == "running" and time.monotonic() < self._due:
+            return
+        began, partial_file = time.monotonic(), self._path.with_suffix(".partial")
+        with suppress(OSError):  # No result depends on it, so it need not reach the disk either.
+            partial_file.write_text(board.as_json(snapshot), "utf-8")
+            partial_file.replace(self._path)
+        self._due = began + min(200 * (time.monotonic() - began), 30)
+
+
+def read_status(folder: str | os.PathLike[str]) -> Snapshot:
+    """Return the last snapshot in a checkpoint, with whether its driver lives and what is saved."""
+    with closing(Store(folder, drive=False)) as store:
+        saved, held = store.count_results(), lock.is_held(store.folder)
+        try:
+            run = dict(json.loads((store.folder / STATUS_FILE).read_bytes()))
+            version, state, silence = run["version"], run["state"], time.time() - run["updated"]
+        except (OSError, ValueError, TypeError, KeyError):
+            raise CheckpointError(
+                f"The checkpoint {folder} holds {saved:,} results, but no record of its last run."
+            ) from None
+    if version > FORMAT_VERSION:
+        raise CheckpointError(f"A newer shoal wrote the checkpoint {folder}. Upgrade shoal.")
+    if state == "running" and not (silence < _SILENT_SECONDS if held is None else held):
+        run = board.killed(run)
+    return run | {"saved": saved}
+
+
+def write_report(path: str | os.PathLike[str], runs: list[Snapshot]) -> None:
+    with atomic_write(path) as file:
+        file.write(page.render(runs).encode())
+
+
+@contextmanager
+def reporting(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Write one report of the runs that start in this block, however it ends."""
+    check_writable(path)
+    runs: dict[str, Snapshot] = {}
+    _collectors.append(lambda snapshot: runs.update({snapshot["id"]: snapshot}))
+    try:
+        yield
+    finally:
+        _collectors.pop()
+        if runs:
+            write_report(path, list(runs.values()))

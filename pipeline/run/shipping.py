@@ -1,0 +1,104 @@
+"""Sending the user's own modules to workers, which may not share the driver's file system."""
+
+import hashlib
+import os
+import sys
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from distributed import Client, WorkerPlugin
+
+from shoal.pipeline.isolation import finder
+from shoal.pipeline.isolation.surroundings import Surroundings, is_users_code
+
+#: Modules that the driver has not imported are sent only while all together are smaller than this.
+_MOST_BYTES = 16 << 20
+
+_sent: "weakref.WeakKeyDictionary[Client, object]" = weakref.WeakKeyDictionary()
+
+
+class Modules(WorkerPlugin):
+    """Dask sets this up on every worker, also on those that join later, before any task."""
+
+    def __init__(self, sources: dict[str, tuple[str, bytes]]) -> None:
+        self.sources = sources
+        paths = "\0".join(sorted(path for path, _ in sources.values()))
+        self.name = f"shoal-modules-{_digest(os.fsencode(paths))}"
+
+    def setup(self, worker: Any) -> None:
+        locations = dict(finder.last.locations)
+        for name, (original, text) in self.sources.items():
+            file = Path(original)
+            if _text_of(file) != text:
+                file = Path(worker.local_directory, "modules", _digest(text), file.name)
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(text)
+            finder.shipped[name, original] = locations[name] = finder.Location(original, str(file))
+            if _versions.setdefault(name, hash(text)) != hash(text):
+                _versions[name] = hash(text)
+                _forget_imported()
+        finder.use(locations)
+
+
+_versions: dict[str, int] = {}
+
+
+def _forget_imported() -> None:
+    """Let functions on the worker's own threads see an edit too."""
+    for name in finder.first.served | finder.last.served:
+        sys.modules.pop(name, None)
+
+
+def ship(client: Client, driver: Surroundings) -> None:
+    """Send the modules, unless this client has already sent them as they are."""
+    stamps, room = {}, _MOST_BYTES
+    for name, path in _candidates(driver):
+        with suppress(OSError):
+            status = os.stat(path)
+            if name not in stamps and (name in driver.modules or status.st_size <= room):
+                stamps[name] = path, status.st_mtime_ns, status.st_size
+                room -= status.st_size
+    if stamps and _sent.get(client) != stamps:
+        texts = {name: (path, _text_of(Path(path))) for name, (path, *_) in stamps.items()}
+        sources = {name: (path, text) for name, (path, text) in texts.items() if text is not None}
+        with suppress(OSError):  # A worker left meanwhile. The scheduler has it for the others.
+            client.register_plugin(Modules(sources))
+            _sent[client] = stamps
+
+
+def _candidates(driver: Surroundings) -> Iterator[tuple[str, str]]:
+    """Yield the imported modules, and then those that a function may import when it runs."""
+    imported = {name: file for name, (file, _) in driver.modules.items() if file.endswith(".py")}
+    yield from imported.items()
+    folders = [
+        (f"{name}.", os.path.dirname(file))
+        for name, file in imported.items()
+        if os.path.basename(file) == "__init__.py"
+    ]
+    if driver.path and is_users_code("script", driver.path[0] + os.sep):
+        folders.append(("", driver.path[0]))
+    for prefix, folder in folders:
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                stem, package = entry.name.removesuffix(".py"), f"{entry.path}/__init__.py"
+                if not stem.isidentifier() or stem.startswith("__"):
+                    continue
+                if stem != entry.name and (prefix or stem not in sys.stdlib_module_names):
+                    yield prefix + stem, entry.path
+                elif prefix and prefix + stem not in imported and os.path.isfile(package):
+                    folders.append((f"{prefix}{stem}.", entry.path))
+                    yield prefix + stem, package
+
+
+def _text_of(file: Path) -> bytes | None:
+    try:
+        return file.read_bytes()
+    except OSError:
+        return None
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -1,0 +1,75 @@
+"""The steps of `shoal cluster check`."""
+
+import os
+import socket
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import shoal
+from shoal.cluster.batch import launch, walltime
+from shoal.cluster.batch.queues import ENDED
+from shoal.cluster.batch.request import Request
+
+_SMALL_SECONDS = 600
+_SMALL_BYTES = 1 << 30
+
+
+class Step(NamedTuple):
+    verdict: str
+    text: str
+
+
+def steps(request: Request, options: dict[str, Any], timeout: float) -> Iterator[Step]:
+    try:
+        with launch.private_folder(request) as folder:
+            request.check(launch.worker_job(request, launch.SAMPLE_ADDRESS, folder, request.name))
+        accepted = ", and Slurm would take it" if request.system == "slurm" else ""
+        yield Step("ok", f"The job script is valid{accepted}.")
+        yield from _small_job(request, options, timeout)
+    except shoal.InputError as error:
+        yield Step("FAILED", str(error))
+
+
+def _small_job(request: Request, options: dict[str, Any], timeout: float) -> Iterator[Step]:
+    small = {
+        "cores": request.cores_per_item,
+        "gpus": min(request.gpus, 1),
+        "memory": min(request.memory, _SMALL_BYTES),
+        "walltime": walltime.spell(request.system, min(request.walltime, _SMALL_SECONDS)),
+        "workers": 1,
+        "max_jobs": None,
+        "dashboard_address": "127.0.0.1:0",
+    }
+    with shoal.connect(request.system, **options | small, quiet=True) as connection:
+        client: Any = connection.client
+        fleet = client.cluster.scheduler.plugins["shoal-fleet"]
+        yield Step("ok", f"The scheduler listens at {client.scheduler.address}.")
+        yield Step("ok", f"Job {', '.join(fleet.queue.jobs())} is submitted.")
+        deadline, said = time.monotonic() + timeout, ""
+        with shoal.map(partial(_look_around, os.getcwd()), [0]).submit(progress=False) as run:
+            while run.progress.state == "running":
+                if (waiting := run.progress.waiting) not in ("", said):
+                    yield Step("", f"{(said := waiting)}...")
+                if time.monotonic() > deadline:
+                    yield Step("FAILED", f"No result came within {timeout:g} s: {said}.")
+                    return
+                time.sleep(0.1)
+            ((node, sees_folder, card),) = run.result()
+    yield Step("ok", f"A worker on {node} joined, with the same Python, shoal and Dask.")
+    yield Step("ok", f"An item ran there{f', on card {card}' * bool(request.gpus)}, and came back.")
+    if sees_folder:
+        yield Step("ok", f"It sees this folder, {os.getcwd()}.")
+    else:
+        yield Step("note", f"It cannot see {os.getcwd()}, so items cannot be files in it.")
+    left = [job for job, entry in fleet.queue.jobs().items() if entry.phase != ENDED]
+    yield (
+        Step("FAILED", f"Job {left[0]} is still queued.")
+        if left
+        else Step("ok", "The job has ended.")
+    )
+
+
+def _look_around(folder: str, _: int) -> tuple[str, bool, str | None]:
+    return socket.gethostname(), os.path.isdir(folder), os.environ.get("CUDA_VISIBLE_DEVICES")
