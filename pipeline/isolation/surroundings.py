@@ -50,7 +50,7 @@ class Surroundings(NamedTuple):
     def module_locations(self) -> dict[str, finder.Location]:
         """Return where this machine has the user's modules, which may be as copies."""
         found = {name: finder.Location(file, file) for name, (file, _) in self.modules.items()}
-        roots = tuple(self.path[:1]) + tuple(os.path.dirname(x.file) for x in found.values())
+        roots = (*self.path, *(os.path.dirname(x.file) for x in found.values()))
         for (name, original), location in list(finder.shipped.items()):
             # Another driver's module may have the same name.
             if found[name].original == original if name in found else original.startswith(roots):

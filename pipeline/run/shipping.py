@@ -78,8 +78,7 @@ def _candidates(driver: Surroundings) -> Iterator[tuple[str, str]]:
         for name, file in imported.items()
         if os.path.basename(file) == "__init__.py"
     ]
-    if driver.path and is_users_code("script", driver.path[0] + os.sep):
-        folders.append(("", driver.path[0]))
+    folders += [("", entry) for entry in driver.path if is_users_code("script", entry + os.sep)]
     for prefix, folder in folders:
         with suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
