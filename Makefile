@@ -11,7 +11,7 @@ test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --ignore tests/system -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 # Real Slurm, network namespaces and speech models. These mostly wait, so three run at once.
-test-system: $(VENV)/.installed-dev
+test-system: $(VENV)/.installed-speech
 	$(BIN)/python -m pytest tests/system -n 3 --dist worksteal $(ARGS)
 
 # The long form of the test that kills workers and drivers.
@@ -42,3 +42,8 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
 	@touch $@ $(VENV)/.installed
+
+# PyTorch is pinned for the tests alone, so that they do not change with each of its releases.
+$(VENV)/.installed-speech: $(VENV)/.installed-dev
+	$(BIN)/python -m pip install --quiet torch==2.13.0 --editable '.[speech]'
+	@touch $@

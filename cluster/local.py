@@ -33,7 +33,7 @@ class WorkerProcess(ProcessInterface):
     def __init__(self, scheduler: str, name: object, config: str, **options: Any) -> None:
         super().__init__()
         self._scheduler, self._config = scheduler, config
-        self._options = options
+        self._name, self._options = name, options
         self.exits = 0
 
     async def start(self) -> None:
@@ -48,7 +48,10 @@ class WorkerProcess(ProcessInterface):
 
     def _launch(self) -> None:
         self._lifeline = Lifeline()
-        arguments = [str(self._lifeline.far_end), self._scheduler, json.dumps(self._options)]
+        # The scheduler may not yet have let go of a dead worker's name.
+        name = f"local-{self._name}{f'.{self.exits}' * bool(self.exits)}"
+        options = json.dumps({**self._options, "name": name})
+        arguments = [str(self._lifeline.far_end), self._scheduler, options]
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "shoal.cluster.worker", *arguments],
             env={

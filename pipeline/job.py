@@ -84,6 +84,15 @@ class Job(Described, DaskMethodsMixin):
         inputs = tuple(_as_nodes([self, *others], self.name))
         return Job(Then(name=self.name, fn=fn, inputs=inputs), self._facts)
 
+    def unsaved(self) -> "Job":
+        """Return this map with its results left out of checkpoints.
+
+        For a stage that is quicker to repeat than to save, or whose state is kept elsewhere.
+        """
+        if not isinstance(self._node, Stage):
+            raise InputError("unsaved applies to a map or a map_batches, before any then.")
+        return Job(dataclasses.replace(self._node, saved=False), self._facts)
+
     def with_facts(self, **facts: Any) -> "Job":
         """Return this job with facts for its plan to show, such as how many pairs it compares."""
         return Job(self._node, self._facts | facts)

@@ -225,7 +225,7 @@ class Fleet(SchedulerPlugin):
             try:
                 await self._submit()
             except QueueError as error:
-                self._failed(str(error))
+                self._failed(str(error), was_refused=True)
                 break
 
     def _is_new(self, job: Job) -> bool:
@@ -299,6 +299,8 @@ class Fleet(SchedulerPlugin):
                 self._failed(diagnosis.explain(headline, entry.id, self._logs))
             elif entry.state == "OUT_OF_MEMORY":
                 self._notice(f"Job {entry.id} ran out of memory. Ask for more with memory=.")
+            elif entry.state == "FAILED" and not job.cancelled:
+                self._notice(diagnosis.explain(f"Job {entry.id} failed.", entry.id, self._logs))
 
     async def _greet(self, job: Job, worker: str) -> None:
         """Results are fetched from workers, so the way back must be open too."""
@@ -314,7 +316,7 @@ class Fleet(SchedulerPlugin):
         else:
             self._has_worked, self._failures = True, 0
 
-    def _failed(self, message: str) -> None:
+    def _failed(self, message: str, was_refused: bool = False) -> None:
         """Hear of a job that gave no worker. One bad node must not end a run that has others."""
         self._failures += 1
         others = self._wanted_jobs()
@@ -322,7 +324,7 @@ class Fleet(SchedulerPlugin):
         allowed = _FAILURES_BEFORE_GIVING_UP if self._has_worked or others else 1
         is_hopeless = self._failures >= allowed and not any(job.worker for job in others)
         # A limit on submissions says nothing against the jobs that were taken.
-        if is_hopeless and not (others and "did not take" in message):
+        if is_hopeless and not (others and was_refused):
             self._give_up(message)
         elif self._failures == 1:
             self._notice(message)

@@ -80,9 +80,7 @@ class Pace:
         by_size = MOST_RESULT_BYTES / 2 * self._units / max(self._bytes, 1)
         return max(1, int(min(_GROWTH * self._largest, by_size, _MOST_UNITS)))
 
-    def most_cost(self, seconds: float, share_of_rest: float) -> float:
+    def most_cost(self, seconds: float, share_of_rest: float, least_seconds: float = 0) -> float:
         """Return the cost of a chunk. Chunks shrink near the end, so that workers end together."""
         per_second = self._cost / max(self._seconds, 1e-9)
-        # Below a twentieth of the target, a task's overhead outweighs any gain in balance.
-        floor = per_second * seconds / 20
-        return min(per_second * seconds, max(share_of_rest, floor))
+        return min(per_second * seconds, max(share_of_rest, per_second * least_seconds))

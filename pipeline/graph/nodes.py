@@ -43,6 +43,8 @@ class Stage(Node):
     cost: Callable[..., float] | list[float] | None = None
     batching: Batching | None = None
     releases_gil: bool = False
+    #: Whether a checkpoint holds its results.
+    saved: bool = True
     initial: Any = NO_INITIAL
 
     def upstream(self) -> list[Node]:

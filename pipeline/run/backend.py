@@ -58,6 +58,8 @@ class Backend(ABC):
     window: int
     #: The length of a chunk that makes this scheduler's overhead negligible.
     chunk_seconds: float
+    #: Below this length, a task's overhead outweighs any gain in balance.
+    least_chunk_seconds: float
 
     @abstractmethod
     def submit(
@@ -101,12 +103,25 @@ class Backend(ABC):
         """Free all that the run left with the workers."""
 
 
+class _Call:
+    """A chunk's function and arguments. Dask would pickle them twice more to name its graph."""
+
+    def __init__(self, key: Key, function: Callable[..., Any], *arguments: Any) -> None:
+        self.key, self.function, self.arguments = key, function, arguments
+
+    def __call__(self, *first: Any) -> Any:
+        return self.function(*first, *self.arguments)
+
+    def __dask_tokenize__(self) -> Key:
+        return self.key
+
+
 def chunk_graph(key: Key, items: Any, function: Callable[..., Any], *arguments: Any) -> Graph:
     """Return the graph in which `key` is `function(items, *arguments)`."""
     if not isinstance(items, Block):
-        return {key: Task(key, function, items, *arguments)}
+        return {key: Task(key, _Call(key, function, items, *arguments))}
     block = Task(None, private, TaskRef(items.key))
-    return {**items.tasks, key: Task(key, function, List(block), *arguments)}
+    return {**items.tasks, key: Task(key, _Call(key, function, *arguments), List(block))}
 
 
 class _InboxSite(Site):
@@ -128,6 +143,7 @@ class LocalBackend(Backend):
         self.isolates, self.workers = scheduler.isolates, scheduler.workers
         self.window = 1 if self._serial else 2 * self.workers
         self.chunk_seconds = max(0.1, 0.002 * self.workers)
+        self.least_chunk_seconds = self.chunk_seconds / 20
         self.always_isolates = scheduler.seating.needs_children
         self._meter, self._refreshed = Meter(), 0.0
 

@@ -97,6 +97,7 @@ class ClientBackend(Backend):
         if self._limit and threads < self._limit:
             self.window = min(self.window, self._limit)  # More workers may join at any moment.
         self.chunk_seconds = min(max(0.3, 0.005 * self.workers), 1.0)
+        self.least_chunk_seconds = self.chunk_seconds / 4
 
     def introduce(self, driver: Surroundings) -> None:
         if self.elsewhere:

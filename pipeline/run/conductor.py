@@ -105,7 +105,7 @@ class Conductor:
                 continue
             if not any(isinstance(value, Node) for value in stage.inputs):
                 sources[stage] = source_of(stage, stage.inputs)
-            if store:
+            if store and stage.saved:
                 # A returned job's inputs were made during the run, as an earlier stage's are.
                 given = {} if returned else given_inputs(stage)
                 known = staleness.stage_fingerprint(
@@ -140,7 +140,7 @@ class Conductor:
         work = Work(Box(stage.recipe), {name: x.box for name, x in shared.items()}, self._driver)
         self._check_can_travel(stage, work)
         ledger = None
-        if run.store:
+        if run.store and stage.saved:
             made = {
                 n: x.fingerprint
                 for n, x in shared.items()

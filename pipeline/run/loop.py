@@ -1,6 +1,5 @@
 """The run loop. Dask runs the tasks; this decides what is let in, and what a failure means."""
 
-import heapq
 import itertools
 import math
 import time
@@ -8,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from shoal.pipeline.errors import CrashError, Failure, failure_of, item_error
 from shoal.pipeline.graph.blocks import Blocks
@@ -29,21 +28,11 @@ from shoal.pipeline.run.feed import Feed
 from shoal.pipeline.run.intake import Intake
 from shoal.pipeline.run.ledger import Ledger
 from shoal.pipeline.run.options import retry_delay
+from shoal.pipeline.run.retries import Chunk, Retries
 
-# A chunk that was lost this often runs with nothing beside it, so that the blame is its own.
-_LOSSES_BEFORE_ALONE = 2
 _LONGEST_UNSAVED_SECONDS = 0.25
 # A worker must have this many times a chunk's expected time left.
 _MARGIN = 1.25
-
-
-class Chunk(NamedTuple):
-    positions: Sequence[int]
-    #: How often Dask has given up on these units because their workers died.
-    losses: int = 0
-    input_bytes: int = 0
-    #: Seconds that it is known to need, because a walltime has cut it off before.
-    needs: float = 0.0
 
 
 class StageLoop:
@@ -68,7 +57,7 @@ class StageLoop:
         self._backlog = self._intake.backlog
         self._common = CommonInputs(source, run.backend) if isinstance(source, Blocks) else None
         self._in_flight: dict[Future[Outcome], Chunk] = {}
-        self._later: list[tuple[float, int, Chunk]] = []  # A heap of chunks to try again, by time.
+        self._later = Retries()
         self._arrived: list[Piece] = []
         self._attempts: Counter[int] = Counter()
         self._numbers = itertools.count()
@@ -156,25 +145,25 @@ class StageLoop:
 
     def _slots_wanted(self) -> int:
         """Return how many items at once would be of use, for a cluster that scales."""
-        waiting = [*self._in_flight.values(), *(chunk for _, _, chunk in self._later)]
+        waiting = [*self._in_flight.values(), *self._later]
         units: float = sum(len(chunk.positions) for chunk in waiting)
         unseen = units + 1 if self._intake.endless else self._intake.unseen()
         units += max(0, min(self._backlog.count + unseen, self._room()))
         return self._pace.useful_slots(int(units), self._backlog.mean_cost)
 
     def _patience(self) -> float:
-        wait = self._later[0][0] - time.monotonic() if self._later else math.inf
+        wait = self._later.seconds_to_next()
         return wait if 0 < wait < TICK_SECONDS else TICK_SECONDS
 
     def _dispatch(self) -> None:
         backlog, workers = self._backlog, self._backend.workers
         while len(self._in_flight) < self._window() and not self._run.has_too_many_failures:
-            if any(chunk.losses >= _LOSSES_BEFORE_ALONE for chunk in self._in_flight.values()):
+            if any(chunk.runs_alone for chunk in self._in_flight.values()):
                 return
-            if self._later and self._later[0][0] <= time.monotonic():
-                if self._later[0][2].losses >= _LOSSES_BEFORE_ALONE and self._in_flight:
+            if retry := self._later.due():
+                if retry.runs_alone and self._in_flight:
                     return
-                self._start(heapq.heappop(self._later)[2])
+                self._start(self._later.pop())
                 continue
             if not backlog.count or (room := self._room()) <= 0:
                 return
@@ -184,7 +173,8 @@ class StageLoop:
             unseen = self._intake.unseen()
             rest = backlog.cost + unseen * backlog.mean_cost
             units = min(self._most_units(), room, (backlog.count + unseen) / workers + 0.999)
-            cost = self._pace.most_cost(self._backend.chunk_seconds, rest / workers / 2)
+            seconds, least = self._backend.chunk_seconds, self._backend.least_chunk_seconds
+            cost = self._pace.most_cost(seconds, rest / workers / 2, least)
             self._start(Chunk(backlog.take(max(1, int(units)), cost)))
 
     def _start(self, chunk: Chunk) -> None:
@@ -227,9 +217,6 @@ class StageLoop:
         self._in_flight[future] = chunk._replace(input_bytes=nbytes)
         self._run.emit(ChunkStarted(len(chunk.positions)))
         future.add_done_callback(self._run.inbox.put)
-
-    def _again(self, chunk: Chunk, delay: float = 0) -> None:
-        heapq.heappush(self._later, (time.monotonic() + delay, next(self._numbers), chunk))
 
     # Taking chunks back.
 
@@ -274,7 +261,7 @@ class StageLoop:
         stops = [*(part.offsets.start for part in parts), len(positions)]
         for start, stop in reversed(list(zip(starts, stops, strict=True))):
             if outcome.cut_off and outcome.cut_off[0] == start < stop:
-                self._again(Chunk(positions[start : start + 1], needs=2 * outcome.cut_off[1]))
+                self._later.add(Chunk(positions[start : start + 1], needs=2 * outcome.cut_off[1]))
                 start += 1
             if start < stop and outcome.fault and not outcome.in_setup:
                 self._narrow_down(positions[start:stop], outcome.fault)
@@ -294,14 +281,14 @@ class StageLoop:
             self._narrow_down(positions, Fault(problem, ""))
             return
         if self._ledger and not self._ledger.redeem(positions, values):
-            self._again(Chunk(positions))
+            self._later.add(Chunk(positions))
         else:
             self._arrived.append(Piece(positions, values, part.nbytes, part.folded))
 
     def _absorb_loss(self, chunk: Chunk, excused: bool) -> None:
         positions, losses = chunk.positions, max(chunk.losses + (not excused), 1)
-        if losses <= _LOSSES_BEFORE_ALONE:
-            self._again(chunk._replace(losses=losses))
+        if excused or not chunk.runs_alone:
+            self._later.add(chunk._replace(losses=losses))
         else:
             error = CrashError("its Dask worker died each time, also when nothing else was running")
             self._narrow_down(positions, Fault(error, ""), losses=chunk.losses)
@@ -311,14 +298,14 @@ class StageLoop:
         if len(positions) == 1:
             self._failed(positions[0], fault)
         else:
-            self._again(Chunk(positions[: len(positions) // 2], losses))
-            self._again(Chunk(positions[len(positions) // 2 :], losses))
+            self._later.add(Chunk(positions[: len(positions) // 2], losses))
+            self._later.add(Chunk(positions[len(positions) // 2 :], losses))
 
     def _failed(self, position: int, fault: Fault) -> None:
         self._attempts[position] += 1
         if self._attempts[position] <= self._options.retries:
             delay = retry_delay(self._options.first_delay, self._attempts[position])
-            self._again(Chunk([position]), delay)
+            self._later.add(Chunk([position]), delay)
             return
         failure = self._failure(position, fault)
         self._run.record(failure)

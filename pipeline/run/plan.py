@@ -95,6 +95,8 @@ class Plan:
         lines = [f"Plan for {_counted(self.workers, 'worker')}", *map(str, self.stages)]
         for name, value in self.facts.items():
             label = name.replace("_", " ")
+            if not isinstance(value, list | tuple) and "\n" in str(value):
+                value = str(value).splitlines()
             if not isinstance(value, list | tuple):
                 lines.append(f"{label}: {value:,}" if type(value) is int else f"{label}: {value}")
             elif value:
@@ -113,7 +115,7 @@ def plan(last: Node, facts: Mapping[str, Any], checkpoint: str | os.PathLike[str
         if checkpoint is not None and Path(checkpoint, DATABASE).exists():
             store = cleanup.enter_context(closing(Store(checkpoint, drive=False)))
         stages = [
-            _plan_stage(node, workers, store, slot)
+            _plan_stage(node, workers, store if node.saved else None, slot)
             for node, slot in slots(list(in_order(last))).items()
             if isinstance(node, Stage)
         ]

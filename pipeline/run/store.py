@@ -5,11 +5,10 @@ import os
 import sqlite3
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from shoal.cluster.batch import SAVED_MARKER
 from shoal.pipeline.errors import CheckpointError
 from shoal.pipeline.run import values
 from shoal.pipeline.run.lock import DriverLock
@@ -135,9 +134,6 @@ class Store:
             self._database.executemany(
                 "INSERT OR REPLACE INTO results VALUES (?,?,?,?,?,?,?,?,?)", rows
             )
-        if marker := os.environ.get(SAVED_MARKER):
-            with suppress(OSError):
-                Path(marker).touch()
 
     def move(self, positions_and_rows: list[tuple[int, int]]) -> None:
         if self._lock and positions_and_rows:

@@ -73,7 +73,7 @@ def _sections(run: dict[str, Any]) -> dict[str, list[str]]:
     again = " Run it again to resume." if run["state"] in ("killed", "cancelled") else ""
     return {
         "Error": run.get("error", "").splitlines(),
-        "Checkpoint": [f"{run['saved']:,} results are saved.{again}"] if "saved" in run else [],
+        "Checkpoint": [f"{run['saved']:,} results are saved.{again}"] if run.get("saved") else [],
         "Findings": [f"{x['text']} {x['remedy']}" for x in listed("findings")],
         "Failures": [
             "{count:,} of {cause}, such as {item}: {message}".format(**x, **x["examples"][0])

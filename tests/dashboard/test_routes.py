@@ -90,9 +90,11 @@ def test_a_workers_figures_include_its_children(url, calls):
 
 
 def test_a_million_items_with_many_failures_make_little_data():
+    kinds = [type(f"Error{number}", (Exception,), {}) for number in range(100)]
+
     def work(x):
-        if x % 10 == 0:  # A hundred causes, with long texts that JSON must escape.
-            raise type(f"Error{x % 1000}", (Exception,), {})('"é' * 5000 if x < 5000 else x)
+        if x % 10 == 0:  # Long texts, which JSON must escape.
+            raise kinds[x // 10 % 100]('"é' * 5000 if x < 5000 else x)
 
     with shoal.connect("sync", dashboard=True) as connection:
         shoal.map(work, range(1_000_000)).compute(errors="collect", progress=False)

@@ -104,28 +104,27 @@ function failuresView(run) {
     el("pre", failure.traceback || failure.message),
     failure.output && el("pre", `Its last output:\n${failure.output}`));
   const group = ({ cause, count, examples }) => el("details", { "data-key": cause },
-    el("summary", el("b", whole(count)), cause, el("span.soft", examples[0].message)),
+    el("summary", el("b", whole(count)), cause, el("span.soft", examples[0].message.replace(/^\w+: /, ""))),
     examples.map(example),
     count > examples.length && el("p.example.soft", `and ${whole(count - examples.length)} more, in run.failures`));
   return run.failures.length > 0 && wide(card("failures", "Failures", "by cause", run.failures.map(group)));
 }
 
 function unitsView(run) {
-  const longest = Math.max(1e-9, ...[...run.slowest, ...run.running_now].map((unit) => unit.seconds));
-  const columns = (title, ...more) => [
+  const list = (units, title, ...more) => table(units, [
     ["Index", "number", (unit) => String(unit.index)],
     ["Item", "text", itemCell],
     ...more,
-    ["", "meter", (unit) => bar([unit.seconds / longest])],
+    ["", "meter", (unit) => bar([unit.seconds / units[0].seconds])],
     [title, "number", (unit) => duration(unit.seconds)],
-  ];
+  ]);
   const stages = new Set(run.slowest.map((unit) => unit.stage)).size > 1 ? [["Stage", "", (unit) => unit.stage]] : [];
   const slowest = card("slowest", `Slowest ${plural(run.unit)}`, null,
-    run.slowest.length ? table(run.slowest, columns("Time", ...stages)) : el("p.soft", "None has ended yet."));
+    run.slowest.length ? list(run.slowest, "Time", ...stages) : el("p.soft", "None has ended yet."));
   if (run.state !== "running") return run.slowest.length > 0 && wide(slowest);
   const where = run.workers.length > 1 ? [["Worker", "", (unit) => unit.worker]] : [];
   return [slowest, card("running-now", "Running now", "oldest first",
-    run.running_now.length ? table(run.running_now, columns("Age", ...where)) : el("p.soft", "None has run for long."))];
+    run.running_now.length ? list(run.running_now, "Age", ...where) : el("p.soft", "None has run for long."))];
 }
 
 function workersView({ workers, state }) {
@@ -151,6 +150,6 @@ function jobsView({ jobs }) {
 }
 
 function cardsOf(run) {
-  const details = [findingsView, throughputView, spreadView, figuresView, timelineView, failuresView, unitsView, workersView, jobsView];
+  const details = [findingsView, throughputView, spreadView, timelineView, failuresView, figuresView, unitsView, workersView, jobsView];
   return [summaryView, ...(run.timeline ? details : [])].flatMap((view) => view(run)).filter(Boolean);
 }

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from shoal.cluster.batch import SAVED_MARKER
 from shoal.cluster.dashboard import board, page
 from shoal.cluster.schedulers import LocalScheduler, Scheduler
 from shoal.pipeline.data.atomic import atomic_write, check_writable
@@ -57,6 +58,8 @@ class _StatusFile:
         with suppress(OSError):  # No result depends on it, so it need not reach the disk either.
             partial_file.write_text(board.as_json(snapshot), "utf-8")
             partial_file.replace(self._path)
+            if snapshot["done"] > snapshot["resumed"] and SAVED_MARKER in os.environ:
+                Path(os.environ[SAVED_MARKER]).touch()
         self._due = began + min(200 * (time.monotonic() - began), 30)
 
 

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -47,16 +48,28 @@ class Recorder:
         #: The units that are running, by position: their worker, start and description.
         self._running: dict[int, tuple[str, float, str]] = {}
         self._ended: dict[int, None] = {}
-        self._error = ""
+        self._chunks, self._error = 0, ""
         self._final: Snapshot | None = None
 
     def __call__(self, event: events.Event) -> None:
+        try:
+            self._take(event)
+        except Exception as error:  # A fault in watching a night's run must not end it.
+            if self._outlets:
+                print(f"The run goes on, but can no longer be shown: {error!r}", file=sys.stderr)
+            self._outlets = []
+
+    def _take(self, event: events.Event) -> None:
         with self._lock:
             match event:
                 case events.Tick() if self._outlets and time.monotonic() >= self._due:
                     self._send()
-                case events.ChunkEnded() if event.seconds or event.spans:
-                    self._add_chunk(event)
+                case events.ChunkStarted():
+                    self._chunks += 1
+                case events.ChunkEnded():
+                    self._chunks -= bool(event.units)
+                    if event.seconds or event.spans:
+                        self._add_chunk(event)
                 case events.UnitFailed():
                     self._causes.add(self._stage.name, event.failure)
                 case Figures():
@@ -89,7 +102,8 @@ class Recorder:
     def _end(self, event: events.RunEnded) -> None:
         self._error = clip(summary(event.error), 2000) if event.error else ""
         self._pass_time()
-        self._running, self._stage = {}, replace(self._stage, unit_at=None)
+        self._running, self._chunks = {}, 0
+        self._stage = replace(self._stage, unit_at=None)
         self._final = self._describe()
         self._send()
         self._outlets = []
@@ -162,7 +176,7 @@ class Recorder:
             "name": self._name,
             "stage": self._stage.name,
             "waiting": clip(progress.waiting, 300),
-            "running": min(progress.running or len(running), staff.slots),
+            "running": min(self._chunks or len(running), staff.slots),
             "started": self._started,
             "updated": now,
             "error": self._error,
