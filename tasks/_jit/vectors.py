@@ -143,22 +143,6 @@ def scale_add(typing_context: Any, number: Any, vector: Any, addend: Any) -> Any
 
 
 @intrinsic
-def dot(typing_context: Any, left: Any, right: Any) -> Any:
-    """Return the dot product of two vectors of 1, 2, 4, 8 or a multiple of 16 elements."""
-    size = min(left.count, _PIECE)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        total = builder.fmul(*(_piece(builder, whole, 0, size) for whole in arguments))
-        for start in range(size, left.count, size):
-            first, second = (_piece(builder, whole, start, size) for whole in arguments)
-            total = _multiply_add(builder, first, second, total)
-        return builder.extract_element(_fold(builder, total, 1), cgutils.int32_t(0))
-
-    fits = left == right and left.count % size == 0 and size.bit_count() == 1
-    return (left.dtype(left, right), generate) if fits else None
-
-
-@intrinsic
 def multiply_add(typing_context: Any, left: Any, right: Any, addend: Any) -> Any:
     """Return `left * right + addend`, lane by lane."""
 

@@ -118,4 +118,6 @@ def ctc(
 
 
 def _decode(utterance: Utterance, search: Search) -> Transcript:
-    return search.decode(utterance.id, utterance.load())
+    frames = utterance.load()
+    pipeline.count(frames=len(frames))
+    return search.decode(utterance.id, frames)

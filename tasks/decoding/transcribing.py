@@ -95,6 +95,7 @@ def _hear_and_decode(
     recording: Recording, search: Search, model: pretrained.CtcModel
 ) -> Transcript:
     logits, frame_rate = model.hear(recording)
+    pipeline.count(audio_seconds=recording.seconds)
     check_utterance(make_utterance(recording.id, logits), search.alphabet)
     return search.decode(recording.id, as_frames(logits), frame_rate)
 

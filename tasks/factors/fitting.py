@@ -25,7 +25,7 @@ def fit(
     earlier: Model | None,
     options: dict[str, Any],
 ) -> Model:
-    checkpoint = options.pop("checkpoint", None)
+    checkpoint = options.get("checkpoint")
     matrix, *ids = tables.confidences(X, settings)
     if 0 in matrix.shape:
         raise InputError(f"A fit needs a user and an item, but the shape is {matrix.shape}.")

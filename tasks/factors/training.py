@@ -55,7 +55,7 @@ def alternate(
     features: tuple[Any, Any] = (None, None),
     save: Callable[[State], None] | None = None,
 ) -> Job:
-    """Return the job of a fit, from checked input. `save` is called after each half-step."""
+    """Return the job of a fit, from checked input. `save` stands in for the job's checkpoint."""
     steps = settings.cg_steps if settings.solver == "cg" else None
     sides = []
     for kind, by_row, own in zip(KINDS, (matrix, matrix.T.tocsr()), features, strict=True):
@@ -67,6 +67,7 @@ def alternate(
     latest = (start.half_steps - 1) % 2
     # Over the same blocks as when these were solved for, so that a resumed fit has the same bits.
     gram = gram_of(start.factors[latest].astype(settings.dtype, copy=False), sides[latest].blocks)
+    gram = gram.unsaved() if save else gram
     return gram.then(partial(_begin, sides, start, settings, save)).with_facts(
         users=matrix.shape[0], items=matrix.shape[1], interactions=matrix.nnz
     )
@@ -144,7 +145,7 @@ class _Training:
             name=f"factors_{KINDS[number]}s",
             releases_gil=True,
         )
-        return blocks.reduce(Solved.join).then(self._take)
+        return (blocks.unsaved() if self._save else blocks).reduce(Solved.join).then(self._take)
 
     def _take(self, solved: Solved) -> Fixed:
         side = self._done % 2
@@ -156,6 +157,7 @@ class _Training:
             for_users, for_items = (each.problem.regularization for each in self._sides)
             users = for_users * (self._squares[0] - self._explained[0])
             self._losses += (max(0.0, solved.loss - for_items * self._explained[1] + users),)
+            pipeline.record(loss=self._losses[-1])
         if self._save:
             self._save(State(self._done, self._factors, self._losses))
         return self.hold_latest(solved.gram)

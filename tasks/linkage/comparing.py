@@ -123,6 +123,7 @@ def score_pairs(
 ) -> _Part:
     """Return one unit's left rows, right rows and (comparisons, pairs) scores."""
     left, right = source.rows(unit)
+    pipeline.count(pairs=len(left))
     scores = np.empty((len(scorers), len(left)))
     for scorer, fill, row in zip(scorers, fills, scores, strict=True):
         scorer.score(left, right, fill, row)
@@ -132,6 +133,7 @@ def score_pairs(
 def level_pairs(unit: Unit, *, source: PairIndex | _PairList, grader: Grader) -> _Part:
     """Do as `score_pairs` does, with levels."""
     left, right = source.rows(unit)
+    pipeline.count(pairs=len(left))
     grades = zip(grader.fields, grader.grade(left, right), strict=True)
     return left, right, np.stack([field.levels(row) for field, row in grades])
 

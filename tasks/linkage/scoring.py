@@ -143,6 +143,7 @@ def find_pairs(
     """Keep the pairs of one unit whose log2 odds reach `floor`."""
     left, right = source.rows(unit)
     compared, grades = len(left), grader.screen(left, right)
+    pipeline.count(pairs=compared)
     # Most pairs would fall short even if all that is unsettled went their way.
     kept = np.flatnonzero(odds.of(grades) >= floor)
     left, right, grades = left.take(kept), right.take(kept), grades.take(kept, axis=1)

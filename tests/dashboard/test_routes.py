@@ -221,3 +221,14 @@ def test_the_printed_tunnel_goes_through_the_login_node(tmp_path):
         tmp_path, source, SLURM_JOB_ID="1", SLURM_SUBMIT_HOST="login9", LOGNAME="me"
     )
     assert f" -J me@login9 me@{os.uname().nodename}" in errors
+
+
+def test_a_fit_shows_its_loss_by_iteration_also_from_its_checkpoint(tmp_path, cli):
+    from shoal.tasks import factors
+
+    model = factors.ALS(factors=4, iterations=3).fit(np.eye(9), checkpoint=tmp_path)
+    (figure,) = json.loads(cli("status", tmp_path, "--json").stdout)["figures"]
+    assert figure["name"] == "loss" and figure["points"] == [
+        *map(list, enumerate(model.losses_, 1))
+    ]
+    assert list(shoal.read_checkpoint(tmp_path)) == []  # Its stages are unsaved.

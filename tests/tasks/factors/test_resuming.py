@@ -72,7 +72,7 @@ ALS(5, iterations=3).fit(random_confidence(1000, 300, 0.3), checkpoint=sys.argv[
     resumed = ALS(5, iterations=3).fit(CONFIDENCE, checkpoint=tmp_path, scheduler=cluster)
     assert saves == [4, 5, 6]
     assert_same(resumed, ALS(5, iterations=3).fit(CONFIDENCE))
-    assert len(list(tmp_path.iterdir())) == 3
+    assert len(list(tmp_path.glob("*als*"))) == 3
 
 
 def test_the_checkpoint_does_not_grow_and_allows_more_iterations(tmp_path, saves):
@@ -80,7 +80,7 @@ def test_the_checkpoint_does_not_grow_and_allows_more_iterations(tmp_path, saves
     longer = ALS(16, iterations=6).fit(CONFIDENCE, checkpoint=tmp_path)
     assert saves == list(range(1, 13))
     assert_same(longer, ALS(16, iterations=6).fit(CONFIDENCE))
-    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 1.1 * 1300 * 16 * 4
+    assert sum(path.stat().st_size for path in tmp_path.glob("als*")) < 1.1 * 1300 * 16 * 4
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_the_checkpoint_does_not_grow_and_allows_more_iterations(tmp_path, saves
 )
 def test_another_fits_checkpoint_is_refused_or_redone(tmp_path, settings, arguments, message):
     ALS(4, iterations=2).fit(CONFIDENCE, checkpoint=tmp_path)
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    before = {path: path.read_bytes() for path in tmp_path.glob("als*")}
 
     def fit(**options):
         return ALS(4, **{"iterations": 2} | settings).fit(**{"X": CONFIDENCE} | arguments | options)
@@ -103,7 +103,7 @@ def test_another_fits_checkpoint_is_refused_or_redone(tmp_path, settings, argume
         fit(checkpoint=tmp_path)
     with pytest.raises(shoal.InputError, match="retries"):
         fit(checkpoint=tmp_path, stale="redo", retries=-1)
-    assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert before == {path: path.read_bytes() for path in tmp_path.glob("als*")}
     assert_same(fit(checkpoint=tmp_path, stale="redo"), fit())
 
 
