@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any
 
 _set_handler = signal.signal
-signal.signal = lambda *_: None  # type: ignore[assignment]
+signal.signal = lambda *_: None
 try:
     Job: Any = import_module("dask_jobqueue.core").Job
 finally:

@@ -33,7 +33,7 @@ def steps(request: Request, options: dict[str, Any], timeout: float) -> Iterator
 
 
 def _small_job(request: Request, options: dict[str, Any], timeout: float) -> Iterator[Step]:
-    small = {
+    small: dict[str, Any] = {
         "cores": request.cores_per_item,
         "gpus": min(request.gpus, 1),
         "memory": min(request.memory, _SMALL_BYTES),

@@ -15,8 +15,6 @@ from numba.extending import intrinsic, models, register_model
 
 Lanes = tuple[bool | None, ...]
 
-_PIECE = 16
-
 
 @cache
 def lanes_of(count: int) -> Lanes:

@@ -116,6 +116,7 @@ def test_a_job_that_slurm_times_out_costs_no_finished_item(on_slurm, slurm, call
 
     def work(x):
         started.note(x)
+        time.sleep(0.03)  # Results leave a child every 20 ms.
         return hold(x, calls, str(gate)) if x == 5 else x
 
     with on_slurm(walltime="00:10:00"):

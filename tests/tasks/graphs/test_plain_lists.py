@@ -53,7 +53,7 @@ def rows(form="{} {}\n", scale=1):
         "\ufeffsource,target,weight\n" + rows("{},{},{:.11f}\n"),
         rows("{} {} {:.0f}\n"),
         rows(scale=8_000_000),
-        gzip.compress((rows() + "1 2\n" * 20_000).encode()),
+        gzip.compress((rows() + "1 2\n" * 20_000).encode(), mtime=0),
     ],
     ids=lambda content: repr(content[:20]),
 )
@@ -78,7 +78,7 @@ def test_plain_files_take_the_fast_route(both_ways, content):
         ",source,target\n" + rows("5,{},{}\n"),
         "%%MatrixMarket matrix coordinate integer general\n501 501 400\n"
         + "".join(f"{u + 1} {v + 1} 2\n" for u, v in ENDS),
-        gzip.compress(rows().encode())[:-20],
+        gzip.compress(rows().encode(), mtime=0)[:-20],
     ],
     ids=lambda content: repr(content[:9] + content[-12:]),
 )
