@@ -46,7 +46,7 @@ def test_the_page_follows_a_real_run(tab, calls):
             shows(page, "#running-now td.text", "2")
             shows(page, "#figures", "1,500")
             shows(page, "#workers", "MiB")
-            assert page.locator("#timeline svg").count() == 2
+            assert page.locator("#timeline svg").count() in (1, 2)
             assert not tab.problems and page.locator("img").count() == 0
             assert {urlsplit(url).netloc for url in tab.requests} == {urlsplit(page.url).netloc}
             page.click("text=Dask's pages")

@@ -25,7 +25,7 @@ def cells(frame):
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("latin-1"),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace(",", ";").encode(),
         CLEAN.replace(",", "\t").encode(),
@@ -50,7 +50,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
         (b'a,b\n1,2\n3,"4\n5,6\n', "line 3: a quotation mark"),
         (b"a,a\n1,2\n", "two columns named 'a'"),
         (b"\x00\x01\x02\x03" * 9, "not a text file"),
-        (gzip.compress(b"a,b\n" * 99)[:-9], "damaged"),
+        (gzip.compress(b"a,b\n" * 99, mtime=0)[:-9], "damaged"),
     ],
 )
 def test_a_broken_table_is_refused_with_the_cause(tmp_path, content, message):

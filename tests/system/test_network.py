@@ -108,5 +108,6 @@ def test_a_run_needs_no_shared_folder_and_survives_a_cut_link(network, tmp_path)
         assert done.returncode == 0, done.stderr
         wait_until(lambda: not queue.live())
     nodes, saved, on_threads, in_a_graph, refusal = json.loads(done.stdout)
-    assert {"1", "2"} <= set(nodes) and (saved, on_threads, in_a_graph) == (60, [2, 4], 8)
+    assert "2" in nodes and len(queue.jobs()) > 2  # The job behind the cut was replaced.
+    assert (saved, on_threads, in_a_graph) == (60, [2, 4], 8)
     assert f"cannot see {project / 'helpers.py'}" in refusal

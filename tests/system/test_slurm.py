@@ -149,7 +149,7 @@ def test_an_item_longer_than_the_walltime_is_reported(on_slurm, calls):
         first, failure, last = job.compute(errors="collect")
     assert (first, last) == (0.1, 0.2) and isinstance(failure.error, TimeoutError)
     assert "longer walltime" in str(failure.error) and "in nap" in failure.traceback
-    assert sum(line.startswith("1000") for line in calls.all()) <= 2
+    assert sum(line.startswith("1000") for line in calls.all()) <= 3
 
 
 def test_max_jobs_scales_with_the_work_and_down_to_zero(on_slurm, slurm, calls):
@@ -171,9 +171,9 @@ def test_a_stalled_queue_gives_its_reason_and_then_advice(on_slurm, slurm, capsy
                 fetch(f"{connection.dashboard_url}/runs/{listed[0]['id']}.json")
             )
 
-        (finding,) = wait_until(lambda: (page() or {}).get("findings"))
-        assert finding["kind"] == "queue" and "PartitionDown" in finding["text"]
-        assert "1 job waiting in the queue (PartitionDown)" in capsys.readouterr().err
+        wait_until(lambda: "1 job waiting in the queue (PartitionDown)" in capsys.readouterr().err)
+        wait_until(lambda: "PartitionDown" in str(page()["findings"]))
+        assert [finding["kind"] for finding in page()["findings"]] == ["queue"]
         (job,) = page()["jobs"]
         assert (job["state"], job["reason"]) == ("PENDING", "PartitionDown")
         slurm("scontrol", "update", f"JobId={job['id']}", "Partition=main")

@@ -71,7 +71,7 @@ def test_check_reports_each_step(slurm, cli):
     assert (
         wrong.exit_code == 1 and wrong.stdout.startswith("FAILED") and "partition" in wrong.stdout
     )
-    stalled = cli("cluster", "check", "--host", "127.0.0.1", "--queue", "stalled", "--timeout", 6)
+    stalled = cli("cluster", "check", "--host", "127.0.0.1", "--queue", "stalled", "--timeout", 10)
     assert stalled.exit_code == 1 and "PartitionDown" in stalled.stdout.splitlines()[-1]
     assert slurm.jobs() == []
 

@@ -51,7 +51,7 @@ class Timeline:
             own = [key for key in lanes if key[0] == worker]
             key = min(own, key=lambda k: sum(lanes[k][n] for n, _ in shares), default=None)
             if key is None or (self._by_thread and len(own) < workers[worker]["slots"]):
-                is_taken = key is None or sum(lanes[key][n] for n, _ in shares) > age / 2
+                is_taken = key is None or sum(lanes[key][n] for n, _ in shares) > self.step
                 spare[worker] -= is_taken
                 key = (worker, spare[worker] * self._by_thread) if is_taken else key
             for step, share in shares:

@@ -59,7 +59,7 @@ def test_scores_follow_the_backoff_rule(order, model):
     "content",
     [
         SMALL,
-        gzip.compress(SMALL.encode()),
+        gzip.compress(SMALL.encode(), mtime=0),
         SMALL.encode("utf-16"),
         "\ufeff" + SMALL.replace("\n", " \r\n"),
         "Made by a tool that writes \\data\\ here.\n\n" + SMALL.replace("\t", "  "),

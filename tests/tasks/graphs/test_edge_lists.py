@@ -56,7 +56,7 @@ def zipped(content):
         "1 20 {}\n20 3 {'colour': 'red'}\n",
         "1,20,likes\n20,3,knows\n",
         "1 20\n20 3\n".encode("utf-16"),
-        gzip.compress(b"1 20\n20 3\n"),
+        gzip.compress(b"1 20\n20 3\n", mtime=0),
         zipped("1,20\n20,3\n"),
         pd.DataFrame({"u": [1, 20], "v": [20, 3]}).to_parquet(),
     ],
