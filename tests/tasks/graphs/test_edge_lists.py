@@ -29,7 +29,7 @@ def arcs(tmp_path):
 
 def zipped(content):
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        archive.writestr("edges.csv", content)
+        archive.writestr(zipfile.ZipInfo("edges.csv"), content)  # A fixed date, for the ids.
     return buffer.getvalue()
 
 
