@@ -160,7 +160,7 @@ def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
 def _layout(content: bytes, path: object) -> _Layout:
     """Choose the separator that cuts the first rows most evenly."""
     sample = content[: 1 << 17].decode(errors="ignore")
-    layouts: list[tuple[float, _Layout]] = []
+    layouts: list[tuple[tuple[float, bool], _Layout]] = []
     for separator in _SEPARATORS:
         rows = list(islice(_rows(sample, separator), _SAMPLE_ROWS))
         if not rows:
@@ -172,7 +172,9 @@ def _layout(content: bytes, path: object) -> _Layout:
             titles += 1
         evenness = min(1, count / (len(rows) - titles))
         if width > 1 and (separator != " " or (evenness == 1 and not titles and not layouts)):
-            layouts.append((round(evenness, 1), _Layout(separator, width, rows[titles][0])))
+            # A wrong separator can look even by taking the header for a title.
+            score = round(evenness, 1), evenness == 1 and not titles
+            layouts.append((score, _Layout(separator, width, rows[titles][0])))
     if layouts:
         return max(layouts, key=lambda scored: scored[0])[1]
     if not sample.strip():

@@ -21,6 +21,9 @@ def kernel(
 ) -> Any:
     """Compile on first call: serial, without the GIL, and cached on disk where that is possible.
 
+    With `fastmath`, a loop that writes to an array must not also add up floats or divide them. Such
+    a loop runs as SIMD or not by how near its arrays lie in memory, and the two would round apart.
+
     With `allocates=False` the kernel cannot make an array, and Numba counts no references to those
     that it hands to other kernels, which can take as long as the work itself.
 

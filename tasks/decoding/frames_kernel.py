@@ -51,7 +51,7 @@ def _ordered(bits: Any) -> Any:
     return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
 
 
-@kernel(fastmath=True, allocates=False)
+@kernel(inline=True, allocates=False)
 def _exp(gap: Any) -> Any:
     """Return exp of a float32 that is at most zero. Unlike the library's, a loop of it is SIMD."""
     bounded = gap if gap > _LEAST_GAP else _LEAST_GAP
@@ -65,6 +65,14 @@ def _exp(gap: Any) -> Any:
 
 
 @kernel(fastmath=True, allocates=False)
+def _total(chances: np.ndarray) -> Any:
+    total = np.float32(0)
+    for column in range(len(chances)):
+        total += chances[column]
+    return total
+
+
+@kernel(allocates=False)
 def weigh(frames: np.ndarray, frame: int, linear: bool, chances: np.ndarray) -> float:
     """Write a frame's probabilities, scaled so that the highest is one, and return their sum.
 
@@ -74,19 +82,16 @@ def weigh(frames: np.ndarray, frame: int, linear: bool, chances: np.ndarray) -> 
     row, highest = frames[frame], np.int32(-(2**31))
     for column in range(len(chances)):  # The compiler vectorises a maximum only of integers.
         highest = max(highest, _ordered(np.float32(row[column]).view(np.int32)))
-    top, total = np.int32(_ordered(highest)).view(np.float32), np.float32(0)
+    top = np.int32(_ordered(highest)).view(np.float32)
     if top == _PADDING and _is_filled(frames, frame, _PADDING):
         return 0.0
     if linear:
         for column in range(len(chances)):
             chances[column] = row[column] / top
-            total += chances[column]
     else:
         for column in range(len(chances)):
-            chance = _exp(row[column] - top)
-            chances[column] = chance
-            total += chance
-    return float(total)
+            chances[column] = _exp(row[column] - top)
+    return float(_total(chances))
 
 
 @kernel(allocates=False)

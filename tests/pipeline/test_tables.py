@@ -4,7 +4,7 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from shoal import InputError
@@ -79,6 +79,7 @@ def test_numbers():
 
 
 @given(st.lists(st.text("=+-@'\",;a1\n ", min_size=1).map(str.strip).filter(bool), min_size=1))
+@example([";"])
 def test_written_text_cannot_run_as_a_formula_and_reads_back(tmp_path_factory, texts):
     path = tmp_path_factory.getbasetemp() / "written.csv"
     write_table(pd.DataFrame({"text": texts, "n": 1}), path)

@@ -191,3 +191,17 @@ def test_file_that_changes_after_planning_is_noticed(tmp_path):
     np.save(tmp_path / "a.npy", np.tile(BA, (4, 1)).astype("f4"))
     with pytest.raises(ItemError, match="has changed"):
         job.compute(scheduler="sync")
+
+
+@pytest.mark.parametrize("linear", [True, False])
+def test_a_frames_chances_do_not_depend_on_where_they_lie_in_memory(linear):
+    from shoal.tasks._jit import frozen
+    from shoal.tasks.decoding.frames_kernel import weigh
+
+    for width in (4, 13, 32):
+        found, memory = set(), np.random.default_rng(width).random(2000, np.float32)
+        frames = frozen(memory[:width].reshape(1, width))
+        for start in (width, width + 8, 1000):
+            chances = memory[start : start + width]
+            found.add((weigh(frames, 0, linear, chances), chances.tobytes()))
+        assert len(found) == 1
