@@ -96,7 +96,7 @@ class ClientBackend(Backend):
         self.window = self.workers if self.workers < threads else 2 * self.workers
         if self._limit and threads < self._limit:
             self.window = min(self.window, self._limit)  # More workers may join at any moment.
-        # A chunk costs the driver and the scheduler about 8 ms, so all together get 70 a second.
+        # A chunk costs the driver and the scheduler about 10 ms, so they get under 70 a second.
         self.chunk_seconds = min(max(0.3, 0.015 * self.workers), 5.0)
         self.least_chunk_seconds = self.chunk_seconds / 4
 
