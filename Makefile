@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# One example uses cobra. It is installed apart from its needs, or it would hold all tests to pandas 2.
+COBRA_NEEDS := appdirs depinfo future httpx optlang pydantic python-libsbml ruamel.yaml
 
 .PHONY: demo test test-system test-chaos lint bench clean
 
@@ -40,7 +42,8 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[test,lint]'
+	$(BIN)/python -m pip install --quiet --editable '.[test,lint]' $(COBRA_NEEDS)
+	$(BIN)/python -m pip install --quiet --no-deps cobra==0.32.1
 	@touch $@ $(VENV)/.installed
 
 # PyTorch is pinned for the tests alone, so that they do not change with each of its releases.
