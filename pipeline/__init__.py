@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from shoal.cluster.errors import InputError
+    from shoal.pipeline.data.patterns import files
     from shoal.pipeline.errors import CheckpointError, Failure, ItemError
     from shoal.pipeline.graph.chunks import balance
     from shoal.pipeline.isolation.figures import count, record
@@ -24,6 +25,7 @@ __all__ = [
     "balance",
     "count",
     "delayed",
+    "files",
     "map",
     "map_batches",
     "read_checkpoint",
@@ -33,6 +35,7 @@ __all__ = [
 
 # Child processes import this package, and must start without Dask.
 _HOMES = {
+    "data.patterns": ["files"],
     "errors": ["CheckpointError", "Failure", "InputError", "ItemError"],
     "graph.chunks": ["balance"],
     "isolation.figures": ["count", "record"],

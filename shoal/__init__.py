@@ -4,8 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from shoal import data as data
     from shoal.cluster.connection import Connection, connect
     from shoal.cluster.errors import InputError
+    from shoal.pipeline.data.patterns import files
     from shoal.pipeline.errors import CheckpointError, Failure, ItemError
     from shoal.pipeline.graph.chunks import balance
     from shoal.pipeline.isolation.figures import count, record
@@ -29,6 +31,7 @@ __all__ = [
     "connect",
     "count",
     "delayed",
+    "files",
     "map",
     "map_batches",
     "read_checkpoint",
@@ -45,6 +48,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "data":
+        return import_module("shoal.data")
     if name not in __all__:
         raise AttributeError(f"module 'shoal' has no attribute {name!r}")
     value = getattr(import_module(f"shoal.{_HOMES.get(name, 'pipeline')}"), name)
@@ -53,4 +58,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "__version__", "data"]

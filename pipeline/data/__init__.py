@@ -1,1 +1,1 @@
-"""Reading and writing files: text, tables and atomic outputs."""
+"""Reading and writing files: patterns, records, tokens, keyed datasets, text and tables."""

@@ -126,6 +126,11 @@ def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
         file.write(gzip.compress(content, mtime=0) if name.endswith(".gz") else content)
 
 
+def disarmed(text: str) -> str:
+    """Return one cell's text as `write_table` writes it."""
+    return f"'{text}" if re.match(_FORMULA, text) and not re.fullmatch(_NUMBER, text) else text
+
+
 def _plain(name: object) -> str:
     return re.sub(r"[\s_-]+", "", str(name)).casefold()
 

@@ -52,6 +52,11 @@ def to_utf8(content: bytes, source: object) -> bytes:
     return content
 
 
+def stream_encoding(start: bytes) -> str:
+    """Return the encoding of text that is too long to see whole: UTF-8, unless it is UTF-16."""
+    return _utf16_encoding(start) or "utf-8-sig"
+
+
 def _utf16_encoding(content: bytes) -> str | None:
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"

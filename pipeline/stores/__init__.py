@@ -1,0 +1,1 @@
+"""Where results end: Zarr stores and tables. It uses only the public builder."""

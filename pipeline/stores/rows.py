@@ -1,0 +1,172 @@
+"""`write_rows`: a job's results, streamed in order to a table."""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shoal.pipeline import Failure, InputError, Job
+from shoal.pipeline.data.urls import StorageOptions, Url, written_at_the_end
+from shoal.pipeline.errors import describe, item_error
+from shoal.pipeline.stores.formats import writer_for
+
+
+@dataclasses.dataclass(frozen=True)
+class Written:
+    """What `write_rows` returns."""
+
+    rows: int
+    #: In the rows' order. Those that were lists are joined into this one.
+    side_outputs: list[Any]
+    #: With `skip_failures`, the items that have no row and no side outputs.
+    failures: list[Failure]
+
+
+def write_rows(
+    results: Job | Iterable[Any],
+    url: Url,
+    *,
+    columns: Sequence[str] | None = None,
+    many: bool = False,
+    side_outputs: bool = False,
+    skip_failures: bool = False,
+    storage_options: StorageOptions = None,
+    **options: Any,
+) -> Written:
+    """Run a job and write its results as a table, in input order, whole or not at all.
+
+    Parameters
+    ----------
+    results
+        A job, a run or any iterable. Each result is a row: a dict, dataclass, named tuple, list,
+        1-d array or single value. A DataFrame gives all its rows, without its index.
+    url
+        Ends in .csv, .tsv or .jsonl, perhaps with .gz, or in .parquet.
+    columns
+        The columns' names and order. By default the first row's, if it has names.
+    many
+        Each result is any number of rows, such as a batch's.
+    side_outputs
+        Each result is a pair: the row, and something to return, such as paths that were written.
+    skip_failures
+        Leave out failed items, and return them. Otherwise a failure means no table.
+    storage_options
+        For the file system of `url`.
+    **options
+        Those of `Job.compute`.
+
+    Returns
+    -------
+    Written
+        With `rows`, a count, and the lists `side_outputs` and `failures`.
+    """
+    make_writer, shape = writer_for(url), _Shape(columns)
+    if not isinstance(results, Job | Iterable) or isinstance(results, str | bytes | Mapping):
+        raise InputError(f"write_rows needs a job or an iterable, not {describe(results)}.")
+    if options and not isinstance(results, Job):
+        raise InputError(f"{min(options)} is an option for running a job, and this is not one.")
+    if skip_failures:
+        options.setdefault("errors", "collect")
+    count, sides = 0, list[Any]()
+    failures: list[Failure] = []
+    with ExitStack() as stack:
+        file = stack.enter_context(written_at_the_end(url, storage_options))
+        writer = stack.enter_context(make_writer(file))
+        if isinstance(results, Job):
+            results = stack.enter_context(results.submit(**options))
+        for index, result in enumerate([results] if isinstance(results, pd.DataFrame) else results):
+            if isinstance(result, Failure):
+                failures.append(result)
+                continue
+            try:
+                for row in _rows_in(_without_side(result, sides) if side_outputs else result, many):
+                    cells = shape.cells(row)
+                    writer.write(shape.names, cells)
+                    count += 1
+            except (TypeError, ValueError) as error:
+                raise InputError(f"Cannot write result {index} to {url}: {error}") from error
+        if failures and not skip_failures:
+            lead = (
+                f"{os.fspath(url)} was not written, as it would lack {len(failures)} failed items. "
+                "skip_failures=True leaves them out. "
+            )
+            raise item_error(f"Item {failures[0].index}", failures, lead)
+        writer.finish(shape.names)
+    return Written(count, sides, failures)
+
+
+def _without_side(result: Any, sides: list[Any]) -> Any:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise ValueError(f"it must be a pair of a row and side outputs, not {describe(result)}.")
+    row, side = result
+    sides.extend(side if isinstance(side, list) else [side])
+    return row
+
+
+def _rows_in(result: Any, many: bool) -> Iterator[Any]:
+    if isinstance(result, pd.DataFrame):
+        if not result.columns.is_unique:
+            raise ValueError("two of its columns have one name.")
+        for row in result.itertuples(index=False, name=None):
+            yield dict(zip(result.columns, row, strict=True))
+    elif not many:
+        yield result
+    elif isinstance(result, Iterable) and not isinstance(result, str | bytes | Mapping):
+        yield from result
+    else:
+        raise ValueError(f"with many=True it must be a list of rows, not {describe(result)}.")
+
+
+class _Shape:
+    """The columns that every row must have."""
+
+    def __init__(self, columns: Sequence[str] | None) -> None:
+        self.names = None if columns is None else [str(name) for name in columns]
+        self._width = None if self.names is None else len(self.names)
+        if isinstance(columns, str) or self._width == 0 or self._has_repeats():
+            raise InputError(f"columns must be a list of different names, not {columns!r:.80}.")
+
+    def cells(self, row: Any) -> list[Any]:
+        if (named := _named(row)) is not None:
+            if self._width is None:
+                self.names, self._width = list(named), len(named)
+            cells = self._in_order(named)
+        elif getattr(row, "ndim", 0) > 1:
+            raise ValueError(
+                f"it has shape {row.shape}. Flatten it for one row, or pass many=True for several."
+            )
+        else:
+            row = row.tolist() if isinstance(row, np.ndarray) and row.dtype.kind != "M" else row
+            cells = list(row) if isinstance(row, list | tuple | range | np.ndarray) else [row]
+        self._width = len(cells) if self._width is None else self._width
+        if not cells:
+            raise ValueError("it has no values. For results that may have no rows, pass many=True.")
+        if len(cells) != self._width:
+            raise ValueError(f"it has {len(cells)} values, and the table {self._width} columns.")
+        return cells
+
+    def _has_repeats(self) -> bool:
+        return self.names is not None and len(set(self.names)) < len(self.names)
+
+    def _in_order(self, named: dict[str, Any]) -> list[Any]:
+        if self.names is None:
+            raise ValueError("it names its columns, and the rows before it did not.")
+        if missing := [name for name in self.names if name not in named]:
+            raise ValueError(f"it lacks the column {missing[0]!r}.")
+        if len(named) > len(self.names):
+            extra = next(name for name in named if name not in self.names)
+            raise ValueError(f"it has a column {extra!r}, which the table does not.")
+        return [named[name] for name in self.names]
+
+
+def _named(row: Any) -> dict[str, Any] | None:
+    if dataclasses.is_dataclass(row):
+        return {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
+    row = row._asdict() if hasattr(row, "_asdict") else row
+    if isinstance(row, Mapping | pd.Series):
+        return {str(name): value for name, value in row.items()}
+    return None
