@@ -1,0 +1,76 @@
+"""`shoal columns`: the constant, binary and identifier columns of a table."""
+
+import click
+
+from shoal.cli.common import RunFlags, runs_work
+
+_KINDS = ("constant", "binary", "presence", "identifier")
+
+
+@click.command()
+@click.argument("table")
+@click.option(
+    "--slack",
+    type=int,
+    default=10,
+    show_default=True,
+    help="Rows of an identifier that may repeat.",
+)
+@click.option("--out", metavar="FILE", help="Write the table without the columns of --drop.")
+@click.option(
+    "--drop",
+    type=click.Choice(_KINDS),
+    multiple=True,
+    default=("constant", "identifier"),
+    show_default=True,
+    help="A kind of column to leave out of --out. May be repeated.",
+)
+@runs_work()
+def columns(
+    flags: RunFlags, table: str, slack: int, out: str | None, drop: tuple[str, ...]
+) -> None:
+    """Find the constant, binary and identifier columns of TABLE, a CSV, TSV or Parquet file.
+
+    A "presence" column has one value, and is missing elsewhere.
+
+    \b
+    Examples:
+      shoal columns survey.csv
+      shoal columns survey.csv --out useful.csv --json
+    """
+    from shoal.pipeline import InputError
+    from shoal.pipeline.data.atomic import check_writable
+    from shoal.pipeline.data.tables import read_table, write_table
+    from shoal.tasks.columns import screen
+    from shoal.tasks.columns.files import typed
+
+    if out:
+        check_writable(out)
+    cells = read_table(table)
+    is_text = all(kind.kind == "O" for kind in cells.dtypes) and not _is_parquet(table)
+    job = screen(typed(cells) if is_text else cells, slack=slack)
+    with flags.connected() as options:
+        report = job.compute(**options)
+    if out:
+        kept = cells.loc[:, ~report[list(drop)].any(axis="columns")]
+        if not kept.shape[1]:
+            raise InputError(f"Every column would be dropped, so {out} was not written.")
+        write_table(kept, out)
+    if flags.as_json:
+        found = {kind: report.index[report[kind]].tolist() for kind in _KINDS}
+        details = report[["distinct", "missing", "reason"]].to_dict("index")
+        flags.report({"rows": len(cells), **found, "columns": details})
+        return
+    lines = [
+        (kind, str(name) if str(name).isprintable() else repr(name), reason)
+        for kind in _KINDS
+        for name, reason in report["reason"][report[kind]].items()
+    ]
+    width = max((len(name) for _, name, _ in lines), default=0)
+    for kind, name, reason in lines:
+        click.echo(f"{kind:<10}  {name:<{width}}  {reason}")
+    click.echo(f"{len(lines):,} of {len(report):,} columns flagged, in {len(cells):,} rows.")
+
+
+def _is_parquet(path: str) -> bool:
+    return path.lower().endswith((".parquet", ".pq"))

@@ -1,0 +1,114 @@
+"""`shoal exec`: a command for each item, with no shell."""
+
+import os
+import shlex
+import shutil
+import sys
+from typing import Any
+
+import click
+
+import shoal
+from shoal.cli.common import ITEMS_FAILED, RunFlags, runs_work
+from shoal.cli.map import _read_items
+
+_ON_THIS_MACHINE = ("sync", "threads", "processes", "local")
+_SHELL_WORDS = ("|", "||", "&&", ";", "<", ">", ">>", "2>", "2>&1")
+
+
+@click.command("exec")
+@click.argument("command")
+@click.argument("items", nargs=-1)
+@click.option("--from", "source", metavar="FILE", help="Read an item from each line; - is stdin.")
+@click.option("--files", metavar="PATTERNS", help="Take the files that match as the items.")
+@click.option("--warm-up", metavar="COMMAND", help="Run this first, and ignore its failure.")
+@click.option("--publish", metavar="COMMAND", help="Run this after COMMAND has succeeded.")
+@click.option("--retries", type=int, default=0, help="Try a failed COMMAND this many times more.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="End a step that takes longer.")
+@click.option("--logs", metavar="DIR", help="Write each item's output to a file here.")
+@click.option("--max-failures", type=int, help="Stop when more items than this have failed.")
+@click.option("--dry-run", is_flag=True, help="Print the commands, and run none.")
+@runs_work()
+def exec_command(
+    flags: RunFlags,
+    command: str,
+    items: tuple[str, ...],
+    source: str | None,
+    files: str | None,
+    warm_up: str | None,
+    publish: str | None,
+    max_failures: int | None,
+    dry_run: bool,
+    **settings: Any,
+) -> None:
+    """Run COMMAND for each item, with the item in place of each {}.
+
+    COMMAND is split into words once, and no shell sees it, so an item is always one argument. With
+    no {}, the item is the last argument. Items come from the arguments, a file or standard input.
+    Each one's output is printed whole, in input order. A failed item does not stop the others.
+
+    \b
+    Examples:
+      shoal exec 'gzip --keep {}' --files 'exports/**/*.csv' --checkpoint runs/gzip
+      shoal exec 'docker build -t shop/{} {}' api web --publish 'docker push shop/{}' --retries 2
+    """
+    from shoal.tasks.commands import graph
+    from shoal.tasks.commands.steps import words_for
+
+    if sum(map(bool, (items, source, files))) > 1:
+        raise shoal.InputError("Give the items in one way: as arguments, --from or --files.")
+    steps = graph.steps_of(warm_up=warm_up, build=command, publish=publish)
+    targets = list(shoal.files(files) if files else _read_items(items, source, as_json=False))
+    job = graph.each_target(graph.settings_of(steps, **settings), targets)
+    _check_commands(flags, steps, find_programs=not dry_run)
+    if dry_run:
+        commands = [words_for(step, target) for target in targets for step in steps.values()]
+        if flags.as_json:
+            flags.report({"items": len(targets), "commands": commands})
+        else:
+            _write("".join(f"{shlex.join(words)}\n" for words in commands))
+        return
+    results, failed = [], 0
+    with (
+        flags.connected() as options,
+        job.submit(errors="collect", max_failures=max_failures, **options) as run,
+    ):
+        for outcome, target in zip(map(graph.outcome_of, run), targets, strict=True):
+            failed += not outcome.ok
+            if flags.as_json:
+                results.append({"item": target, **outcome._asdict()})
+                continue
+            _write(outcome.stdout)
+            _write(outcome.stderr, err=True)
+            if not outcome.ok:
+                where = f" The log is {outcome.log}" if outcome.log else ""
+                _write(f"Failed: {outcome.error}.{where}\n", err=True)
+    if flags.as_json:
+        flags.report({"items": len(targets), "failed": failed, "results": results})
+    if failed:
+        flags.say(f"{failed:,} of {len(targets):,} items failed.")
+        sys.exit(ITEMS_FAILED)
+
+
+def _check_commands(flags: RunFlags, steps: dict[str, Any], find_programs: bool) -> None:
+    # A cluster's nodes may have programs that this machine lacks.
+    find_programs &= flags.cluster in _ON_THIS_MACHINE
+    for step, words in steps.items():
+        program = words[0]
+        if (
+            find_programs
+            and step != "warm_up"
+            and "{}" not in program
+            and not shutil.which(program)
+        ):
+            raise shoal.InputError(f"Cannot run {program!r}: there is no such program.")
+        if found := [word for word in words if word in _SHELL_WORDS]:
+            flags.say(
+                f"There is no shell, so {found[0]} is an argument of {program}. For a shell, write "
+                """sh -c 'SCRIPT' sh {} and use "$1" in the script."""
+            )
+
+
+def _write(text: str, err: bool = False) -> None:
+    if text:
+        click.echo(os.fsencode(text), nl=False, err=err)

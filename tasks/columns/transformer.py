@@ -1,0 +1,98 @@
+"""Screening as a step of a scikit-learn pipeline."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from shoal.pipeline import InputError
+from shoal.tasks.columns.counting import KINDS
+from shoal.tasks.columns.graph import is_frame, names_of, screen
+
+
+class ColumnScreen(TransformerMixin, BaseEstimator):
+    """Drop from any table the columns that `screen` flagged in the one that was fitted.
+
+    It takes pandas frames, Dask frames and 2-D arrays, and returns the kind that it is given.
+
+    Parameters
+    ----------
+    drop : str or list of str
+        Any of "constant", "binary", "presence" and "identifier".
+    slack : int
+        As for `screen`.
+
+    Attributes
+    ----------
+    report_ : DataFrame
+        The result of `screen`.
+    dropped_ : list
+        The columns' names, or for an array their positions.
+    """
+
+    def __init__(
+        self, drop: str | Sequence[str] = ("constant", "identifier"), *, slack: int = 10
+    ) -> None:
+        self.drop, self.slack = drop, slack
+
+    def fit(self, X: Any, y: Any = None, **options: Any) -> Self:
+        """Choose the columns to drop. `options` are those of `Job.compute`."""
+        kinds = list(self.drop) if isinstance(self.drop, list | tuple | set) else [self.drop]
+        if not all(kind in KINDS for kind in kinds):
+            raise InputError(f"drop takes any of {', '.join(KINDS)}, not {self.drop!r}.")
+        report = screen(_as_frame(X), slack=self.slack).compute(**options)
+        if (report["reason"] == "no rows").any():
+            raise InputError("The table has no rows, so every column would be dropped as constant.")
+        self.report_, self.n_features_in_ = report, len(report)
+        self.dropped_ = report.index[report[kinds].any(axis="columns")].tolist()
+        self.__dict__.pop("feature_names_in_", None)
+        if all(isinstance(name, str) for name in report.index):
+            self.feature_names_in_ = report.index.to_numpy(object)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Return the kept columns, in the order in which they were fitted."""
+        check_is_fitted(self)
+        fitted, kept, table = self.report_.index, self._kept(), _as_frame(X)
+        if not is_frame(X):
+            if table.shape[1] != len(fitted):
+                raise InputError(
+                    f"X has {table.shape[1]} features, but ColumnScreen is expecting "
+                    f"{len(fitted)} features as input."
+                )
+            return np.asarray(X)[:, kept]
+        names = names_of(table)
+        if absent := [name for name in fitted[kept] if name not in names]:
+            raise InputError(f"The table lacks columns that were fitted and kept: {absent[:10]}.")
+        if new := [name for name in names if name not in fitted]:
+            raise InputError(f"The table has columns that were not fitted: {new[:10]}.")
+        return table[fitted[kept].tolist()]
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the names of the kept columns."""
+        check_is_fitted(self)
+        names = input_features
+        if names is None:
+            names = getattr(self, "feature_names_in_", [f"x{n}" for n in range(len(self.report_))])
+        if len(names) != self.n_features_in_:
+            raise InputError(f"input_features must have {self.n_features_in_} names.")
+        return np.asarray(names, object)[self._kept()]
+
+    def _kept(self) -> np.ndarray:
+        return np.asarray(~self.report_.index.isin(self.dropped_))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        return tags
+
+
+def _as_frame(X: Any) -> Any:
+    if is_frame(X):
+        return X
+    if hasattr(X, "toarray") or np.asarray(X).ndim != 2:
+        raise InputError("X must be a DataFrame or a 2-D array, and not a sparse matrix.")
+    return pd.DataFrame(np.asarray(X))

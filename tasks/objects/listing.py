@@ -1,0 +1,146 @@
+"""The objects that patterns select, listed a page at a time."""
+
+import heapq
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from itertools import groupby
+from operator import attrgetter
+from typing import Any
+
+from shoal.pipeline import InputError
+from shoal.pipeline.data.urls import file_system
+
+_PAGE = 1000
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An object, or a version of one. It is the `item` of a failure."""
+
+    key: str
+    version: str | None = None
+    #: Changes with the content, so that a checkpoint runs a replaced object again.
+    stamp: str = field(default="", repr=False)
+    #: Whether it is a version that is neither current nor a delete marker.
+    is_old: bool = field(default=False, repr=False)
+    #: False for a key that was asked for by name, and is not there.
+    exists: bool = field(default=True, repr=False)
+
+
+@dataclass(frozen=True, repr=False)
+class Listing:
+    """Lists afresh each time that it is iterated, in the order of the keys."""
+
+    url: str
+    storage_options: Mapping[str, Any] | None
+    only: list[str]
+    excepted: list[str]
+    versions: bool
+
+    def __iter__(self) -> Iterator[Entry]:
+        system, bucket = file_system(self.url, self.storage_options)
+        store = _S3(system, bucket, self.versions) if is_s3(system) else _Folder(system, bucket)
+        starts = {pattern: re.split(r"[*?\[]", pattern)[0] for pattern in self.only}
+        prefixes = sorted({start for pattern, start in starts.items() if start != pattern})
+        names = sorted(x for x, start in starts.items() if start == x and self._wanted(x))
+        outermost = [x for x in prefixes if not any(x != y and x.startswith(y) for y in prefixes)]
+        listed = (entry for prefix in outermost for entry in store.under(prefix))
+        named = (
+            entry for name in names for entry in [*store.named(name)] or [Entry(name, exists=False)]
+        )
+        try:
+            if not is_s3(system) and not system.isdir(bucket):
+                raise FileNotFoundError("there is no such bucket or folder")
+            merged = heapq.merge(listed, named, key=attrgetter("key"))
+            for key, entries in groupby(merged, attrgetter("key")):
+                if self._wanted(key):
+                    # Dicts keep one of each, where a key is both named and listed.
+                    for entry in {x.version: x for x in entries}.values():
+                        if entry.is_old or not self.versions or not entry.exists:
+                            yield entry
+        except (FileNotFoundError, PermissionError) as error:
+            raise InputError(f"Cannot list {self.url}: {error}.") from None
+
+    def _wanted(self, key: str) -> bool:
+        selected = any(fnmatchcase(key, pattern) for pattern in self.only)
+        return selected and not any(fnmatchcase(key, pattern) for pattern in self.excepted)
+
+
+def is_s3(system: Any) -> bool:
+    return hasattr(system, "call_s3")
+
+
+@dataclass(frozen=True)
+class _S3:
+    system: Any
+    bucket: str
+    versions: bool
+
+    def under(self, prefix: str) -> Iterator[Entry]:
+        # A page is held back until the next has come. Its last entry marks where that one
+        # starts, and the function may delete it.
+        held: list[Entry] = []
+        for page in self._pages(prefix):
+            yield from held
+            held = page
+        yield from held
+
+    def named(self, key: str) -> Iterator[Entry]:
+        if self.versions:
+            for entry in self.under(key):
+                if entry.key != key:
+                    return
+                yield entry
+            return
+        try:  # This needs no right to list the bucket.
+            found = self.system.call_s3("head_object", Bucket=self.bucket, Key=key)
+        except FileNotFoundError:
+            return
+        yield Entry(key, stamp=found["ETag"])
+
+    def _pages(self, prefix: str) -> Iterator[list[Entry]]:
+        method = "list_object_versions" if self.versions else "list_objects_v2"
+        markers = ["KeyMarker", "VersionIdMarker"] if self.versions else ["ContinuationToken"]
+        start: dict[str, str] = {}
+        while True:
+            page = self.system.call_s3(
+                method, Bucket=self.bucket, Prefix=prefix, MaxKeys=_PAGE, **start
+            )
+            entries = [Entry(x["Key"], stamp=x["ETag"]) for x in page.get("Contents", ())]
+            for x in page.get("Versions", ()):
+                entries.append(Entry(x["Key"], x["VersionId"], x["ETag"], not x["IsLatest"]))
+            entries += [Entry(x["Key"], x["VersionId"]) for x in page.get("DeleteMarkers", ())]
+            yield sorted(entries, key=attrgetter("key"))
+            if not page.get("IsTruncated"):
+                return
+            start = {name: page[f"Next{name}"] for name in markers if page.get(f"Next{name}")}
+            if not start:
+                raise OSError(f"The listing of {self.bucket} was cut short, with no way to go on.")
+
+
+@dataclass(frozen=True)
+class _Folder:
+    """A bucket of any other fsspec file system, whose listings come whole."""
+
+    system: Any
+    root: str
+
+    def under(self, prefix: str) -> Iterable[Entry]:
+        self.system.invalidate_cache()
+        found = self.system.find(self._path(prefix.rpartition("/")[0]), detail=True)
+        entries = (self._entry(path.removeprefix(self._path("")), x) for path, x in found.items())
+        return sorted((x for x in entries if x.key.startswith(prefix)), key=attrgetter("key"))
+
+    def named(self, key: str) -> Iterator[Entry]:
+        self.system.invalidate_cache()
+        if self.system.isfile(self._path(key)):
+            yield self._entry(key, self.system.info(self._path(key)))
+
+    def _path(self, key: str) -> str:
+        return f"{self.root.rstrip('/')}/{key}"
+
+    def _entry(self, key: str, details: dict[str, Any]) -> Entry:
+        changed = next((details[x] for x in ("etag", "mtime", "created") if x in details), "")
+        return Entry(key, stamp=f"{details.get('size')} {changed}")

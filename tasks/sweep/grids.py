@@ -1,0 +1,123 @@
+"""Grids of parameters, and the trials that they stand for."""
+
+import copy
+import inspect
+import itertools
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Set
+from typing import Any, Self
+
+import cloudpickle
+
+from shoal.pipeline import InputError
+
+Point = dict[str, Any]
+
+
+class Trial(tuple[Any, ...]):
+    """One repeat of one point, whatever the order of its axes.
+
+    It is a flat tuple, so that a checkpoint notices when a file among its values has changed.
+    """
+
+    @classmethod
+    def of(cls, point: Point, repeat: int) -> Self:
+        names = tuple(sorted(point))
+        return cls((names, repeat, *(point[name] for name in names)))
+
+    @property
+    def repeat(self) -> int:
+        return int(self[1])
+
+    @property
+    def point(self) -> Point:
+        return dict(zip(self[0], self[2:], strict=True))
+
+    def arguments(self) -> Point:
+        """Return values that a function may change, although other trials hold them too."""
+        return copy.deepcopy(self.point)
+
+    def __repr__(self) -> str:
+        return ", ".join(f"{k}={v!r}" for k, v in [*self.point.items(), ("repeat", self.repeat)])
+
+
+def axes_of(grid: Mapping[Any, Any]) -> dict[str, list[Any]]:
+    """Return each axis as a list. A lone value, text included, is an axis of one."""
+    axes = {}
+    for name, values in grid.items():
+        if not isinstance(name, str):
+            raise InputError(f"A parameter's name must be text, not {name!r}.")
+        if isinstance(values, Set):
+            raise InputError(f"The axis {name!r} is a set, which has no order. Give a list.")
+        lone = isinstance(values, str | bytes | Mapping) or getattr(values, "ndim", 1) == 0
+        axes[name] = [values] if lone or not isinstance(values, Iterable) else list(values)
+    return axes
+
+
+def points_of(grid: Any) -> tuple[list[str], list[Point]]:
+    """Return a grid's parameters, and its points with the last axis changing fastest."""
+    parts = [grid] if isinstance(grid, Mapping) else grid
+    parts = list(parts) if isinstance(parts, Iterable) else [parts]
+    if not all(isinstance(part, Mapping) for part in parts):
+        raise InputError("grid must be a dict of each parameter's values, or a list of such dicts.")
+    products = [axes_of(part) for part in parts]
+    points = [
+        dict(zip(axes, values, strict=True))
+        for axes in products
+        for values in itertools.product(*axes.values())
+    ]
+    return list(dict.fromkeys(name for axes in products for name in axes)), points
+
+
+def trials_of(points: list[Point], repeats: int) -> list[Trial]:
+    """Repeat each point. One that is listed twice counts on, and so gets other seeds."""
+    seen: Counter[Hashable] = Counter()
+    trials = []
+    for point in points:
+        known = frozenset((name, label(value)) for name, value in point.items())
+        trials += [Trial.of(point, seen[known] + n) for n in range(repeats)]
+        seen[known] += repeats
+    return trials
+
+
+def label(value: Any) -> Hashable:
+    """Return something hashable that is equal for equal values, and tells 1 from 1.0 and True."""
+    if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):
+        value = value.item()
+    try:
+        hash(value)
+    except TypeError:
+        return bytes(cloudpickle.dumps(value))
+    return type(value).__name__, repr(value) if isinstance(value, float) else value  # NaN is not NaN.
+
+
+def parameters_of(fn: Callable[..., Any]) -> Collection[str]:
+    try:
+        return inspect.signature(fn).parameters
+    except (TypeError, ValueError):  # Compiled functions may have no signature.
+        return ()
+
+
+def check_calls(fn: Any, points: list[Point], others: Collection[str], complete: bool) -> None:
+    """Refuse a function that cannot take each point by keyword, along with `others`."""
+    if not callable(fn):
+        raise InputError(f"fn must be a function, not {fn!r}.")
+    try:
+        signature = inspect.signature(fn)
+    except (TypeError, ValueError):
+        return
+    bind = signature.bind if complete else signature.bind_partial
+    for names in dict.fromkeys(map(tuple, points)):
+        try:
+            bind(**dict.fromkeys([*names, *others]))
+        except TypeError as error:
+            raise InputError(
+                f"The function takes {signature}, so the parameters {list(names)} do not fit it: "
+                f"{error}."
+            ) from None
+
+
+def check_free(names: Iterable[str], taken: Collection[str], taker: str) -> None:
+    for name in names:
+        if name in taken:
+            raise InputError(f"The parameter {name!r} has the name of {taker}. Rename it.")

@@ -1,0 +1,159 @@
+"""Cross-validating a scikit-learn estimator over a grid, with an item for each fit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from shoal import pipeline
+from shoal.pipeline import InputError
+from shoal.tasks.sweep.grids import Point
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """The result of `cross_validate`, under the names that `GridSearchCV` uses.
+
+    ``cv_results_`` is a DataFrame, with an ``error`` column too. The others are None if there are
+    several scores and `refit` names none, and ``best_estimator_`` is None without `refit`.
+    """
+
+    cv_results_: Any = field(repr=False)
+    best_index_: int | None = None
+    best_params_: Point | None = None
+    best_score_: float | None = None
+    best_estimator_: Any = None
+
+
+def cross_validate(
+    estimator: Any,
+    grid: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    cv: Any = None,
+    scoring: Any = None,
+    groups: Any = None,
+    params: Mapping[str, Any] | None = None,
+    refit: bool | str = True,
+    return_train_score: bool = False,
+) -> pipeline.Job:
+    """Describe `GridSearchCV(estimator, grid, ...).fit(X, y, groups=groups, **params)`.
+
+    The arguments, the order of the points, the scores and the ranks are scikit-learn's.
+
+    Returns
+    -------
+    Job
+        Computes a `Search`. Under ``errors="collect"``, a failed fit scores NaN.
+    """
+    from sklearn.base import clone, is_classifier
+    from sklearn.metrics import check_scoring
+    from sklearn.model_selection import ParameterGrid, check_cv
+    from sklearn.utils import indexable
+
+    try:
+        estimator, points = clone(estimator), list(ParameterGrid(grid))
+        for point in points:
+            _configured(estimator, point)
+        check_scoring(estimator, scoring)
+        X, y, groups = indexable(X, y, groups)
+        splits = list(check_cv(cv, y, classifier=is_classifier(estimator)).split(X, y, groups))
+    except (TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"Cannot cross-validate: {error}") from None
+    if not points or not splits:
+        raise InputError("Cannot cross-validate: the grid has no points, or cv gives no splits.")
+    several = isinstance(scoring, list | tuple | set | dict)
+    if not isinstance(refit, bool | str) or (several and refit and refit not in scoring):
+        raise InputError(
+            f"refit must be False, True for one score, or one of several by name, not {refit!r}."
+        )
+    data = {"estimator": estimator, "X": X, "y": y, "params": dict(params or {})}
+    scoring = sorted(scoring) if isinstance(scoring, set) else scoring
+    shared = {
+        **data,
+        "splits": splits,
+        "scoring": scoring,
+        "return_train_score": return_train_score,
+    }
+    fits = [(point, fold) for point in points for fold in range(len(splits))]
+    job = pipeline.map(_score, fits, shared=shared, name="cross_validate")
+    choose = partial(_choose, points, refit, data)
+    return job.then(choose).with_facts(points=len(points), folds=len(splits))
+
+
+def _configured(estimator: Any, point: Point) -> Any:
+    from sklearn.base import clone
+
+    return clone(estimator).set_params(**clone(point, safe=False))  # A value may be an estimator.
+
+
+def _score(
+    fit: tuple[Point, int], X: Any, y: Any, params: dict[str, Any], splits: list[Any], **search: Any
+) -> dict[str, float]:
+    from sklearn.model_selection import GridSearchCV
+
+    # A search of one point and one fold, so that kernels and weights are treated by its own rules.
+    point, fold = fit
+    grid = {name: [value] for name, value in point.items()}
+    one = GridSearchCV(
+        param_grid=grid, cv=[splits[fold]], refit=False, error_score="raise", **search
+    )
+    results = one.fit(X, y, **params).cv_results_
+    return {name[5:]: float(results[name][0]) for name in results if name.startswith("mean_")}
+
+
+def _refit(point: Point, estimator: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
+    from copy import deepcopy
+
+    model = _configured(estimator, point)
+    X, y = deepcopy((X, y))  # Shared arrays are read-only, and some estimators work in place.
+    model.fit(*([X] if y is None else [X, y]), **params)
+    return model
+
+
+def _choose(points: list[Point], refit: bool | str, data: dict[str, Any], fits: list[Any]) -> Any:
+    results = _tabulate(points, fits)
+    metric = refit if f"rank_test_{refit}" in results else "score"
+    if f"rank_test_{metric}" not in results:
+        if refit:
+            raise InputError(
+                "scoring gave several scores. Name one of them as refit, or give False."
+            )
+        return Search(results)
+    best = int(results[f"rank_test_{metric}"].argmin())
+    search = Search(results, best, points[best], float(results[f"mean_test_{metric}"][best]))
+    if not refit:
+        return search
+    model = pipeline.map(_refit, [points[best]], shared=data, name="refit")
+    return model.then(lambda fitted: replace(search, best_estimator_=fitted[0]))
+
+
+def _tabulate(points: list[Point], fits: list[Any]) -> Any:
+    import numpy as np
+    import pandas as pd
+
+    from shoal.tasks.sweep.results import error_of, parameter_column
+
+    errors = np.array([error_of(fit) for fit in fits], object).reshape(len(points), -1)
+    scores = pd.DataFrame([{} if error_of(fit) else fit for fit in fits])
+    if scores.empty:
+        raise InputError("every fit failed")
+    columns: dict[str, Any] = {}
+    for name in scores:
+        folds = scores[name].to_numpy().reshape(len(points), -1)
+        if name.startswith(("test_", "train_")):
+            columns |= {f"split{n}_{name}": fold for n, fold in enumerate(folds.T)}
+        means = pd.Series(folds.mean(axis=1))
+        columns |= {f"mean_{name}": means, f"std_{name}": folds.std(axis=1)}
+        if name.startswith("test_"):
+            ranks = means.rank(method="min", ascending=False, na_option="bottom")
+            columns[f"rank_{name}"] = ranks.astype("int32")
+        if name == "score_time":
+            for key in dict.fromkeys(key for point in points for key in point):
+                columns[f"param_{key}"] = parameter_column([p.get(key, np.nan) for p in points])
+            columns["params"] = points
+    columns["error"] = pd.Series([next(filter(None, row), None) for row in errors], dtype="string")
+    return pd.DataFrame(columns)

@@ -1,0 +1,51 @@
+import json
+
+import pandas as pd
+import pytest
+
+TABLE = pd.DataFrame(
+    {
+        "row": [str(n + 1) for n in range(40)],
+        "code": [f"{7 * n:05}" for n in range(40)],
+        "long": [str(10**18 + 3 * n) for n in range(40)],
+        "mass": [f"{n},25" for n in range(39)] + ["inf"],
+        "price": [f"{n * n + 1000:,}" for n in range(40)],
+        "one": ["1", "1.0"] * 20,
+        "empty": ["NA", ""] * 20,
+        "smokes": ["yes", "no", "NA", "yes"] * 10,
+        "note": ["=1+1", ""] * 20,
+    }
+)
+
+
+@pytest.fixture
+def table(tmp_path):
+    TABLE.to_csv(tmp_path / "table.csv", sep=";", index=False)
+    return tmp_path / "table.csv"
+
+
+def test_text_is_judged_by_what_it_holds(cli, table):
+    found = json.loads(cli("columns", table, "--json").stdout)
+    assert found["identifier"] == ["row", "code", "long"] and found["rows"] == 40
+    assert (found["constant"], found["binary"]) == (["one", "empty"], ["smokes"])
+    assert found["presence"] == ["note"]
+
+
+def test_the_report_and_the_table_without_its_useless_columns(cli, table, tmp_path):
+    done = cli("columns", table, "--out", tmp_path / "out.csv")
+    assert "binary      smokes  'no' or 'yes'" in done.stdout and "7 of 9 columns" in done.stdout
+    lines = (tmp_path / "out.csv").read_text().splitlines()
+    assert lines[:2] == ["mass,price,smokes,note", '"0,25","1,000",yes,\'=1+1']
+
+
+def test_parquet_keeps_its_types(cli, tmp_path):
+    pd.DataFrame({"country": ["NA", "NO"]}).to_parquet(tmp_path / "t.parquet")
+    done = cli("columns", tmp_path / "t.parquet", "--json")
+    assert json.loads(done.stdout)["binary"] == ["country"]
+    done = cli("columns", tmp_path / "t.parquet", "--drop", "binary", "--out", tmp_path / "o.csv")
+    assert done.exit_code == 2 and "Every column" in done.stderr
+
+
+def test_a_missing_file_is_bad_input(cli, tmp_path):
+    done = cli("columns", tmp_path / "absent.csv")
+    assert done.exit_code == 2 and "no such file" in done.stderr
