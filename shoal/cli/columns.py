@@ -47,6 +47,8 @@ def columns(
     if out:
         check_writable(out)
     cells = read_table(table)
+    if cells.empty:
+        raise InputError(f"{table} has no rows.")
     is_text = all(kind.kind == "O" for kind in cells.dtypes) and not _is_parquet(table)
     job = screen(typed(cells) if is_text else cells, slack=slack)
     with flags.connected() as options:

@@ -59,6 +59,8 @@ def _frozen(cell: Any) -> Any:
         return tuple(map(_frozen, cell))
     if isinstance(cell, float) and cell != cell:
         return None
+    if isinstance(cell, bytearray):
+        return bytes(cell)
     return frozenset(cell) if isinstance(cell, Set) else cell
 
 

@@ -27,6 +27,5 @@ def _typed(column: pd.Series) -> pd.Series:
     except InputError:
         return text
     numbers[infinite] = [float(word) for word in plain[infinite]]
-    return (
-        numbers.astype("int64") if plain.str.fullmatch(r"[+-]?\d+").fillna(False).all() else numbers
-    )
+    is_whole = (numbers == numbers.round()) & (numbers.abs() < 2**53)
+    return numbers.astype("int64") if is_whole.all() else numbers

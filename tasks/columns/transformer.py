@@ -94,5 +94,5 @@ def _as_frame(X: Any) -> Any:
     if is_frame(X):
         return X
     if hasattr(X, "toarray") or np.asarray(X).ndim != 2:
-        raise InputError("X must be a DataFrame or a 2-D array, and not a sparse matrix.")
+        raise InputError("X must be a DataFrame or a 2-D array, not sparse. Reshape your data.")
     return pd.DataFrame(np.asarray(X))

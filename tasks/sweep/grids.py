@@ -88,7 +88,9 @@ def label(value: Any) -> Hashable:
         hash(value)
     except TypeError:
         return bytes(cloudpickle.dumps(value))
-    return type(value).__name__, repr(value) if isinstance(value, float) else value  # NaN is not NaN.
+    return type(value).__name__, repr(value) if isinstance(
+        value, float
+    ) else value  # NaN is not NaN.
 
 
 def parameters_of(fn: Callable[..., Any]) -> Collection[str]:

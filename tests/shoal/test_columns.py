@@ -5,7 +5,7 @@ import pytest
 
 TABLE = pd.DataFrame(
     {
-        "row": [str(n + 1) for n in range(40)],
+        "row": [f"{n + 1}.0" for n in range(40)],
         "code": [f"{7 * n:05}" for n in range(40)],
         "long": [str(10**18 + 3 * n) for n in range(40)],
         "mass": [f"{n},25" for n in range(39)] + ["inf"],
@@ -46,6 +46,8 @@ def test_parquet_keeps_its_types(cli, tmp_path):
     assert done.exit_code == 2 and "Every column" in done.stderr
 
 
-def test_a_missing_file_is_bad_input(cli, tmp_path):
+def test_a_missing_or_empty_table_is_bad_input(cli, tmp_path):
+    (tmp_path / "header.csv").write_text("a,b\n")
+    assert "has no rows" in cli("columns", tmp_path / "header.csv").stderr
     done = cli("columns", tmp_path / "absent.csv")
     assert done.exit_code == 2 and "no such file" in done.stderr
