@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import socket
 import time
@@ -64,6 +65,7 @@ def timings(
     shared = {
         "fn": fn,
         "prepare": prepare,
+        "collecting": gc.isenabled(),
         "rounds": whole_number("rounds", rounds, 1),
         "loops": None if loops is None else whole_number("loops", loops, 1),
     }
@@ -71,7 +73,9 @@ def timings(
     return job.then(partial(_tabulate, names, trials))
 
 
-def _measure(trial: Trial, fn: Any, prepare: Any, rounds: int, loops: int | None) -> Measurement:
+def _measure(
+    trial: Trial, fn: Any, prepare: Any, collecting: bool, rounds: int, loops: int | None
+) -> Measurement:
     began = time.time()  # Preparing disturbs the neighbours too.
     arguments = prepare(**trial.arguments()) if prepare else trial.arguments()
     if not isinstance(arguments, Mapping):
@@ -81,6 +85,8 @@ def _measure(trial: Trial, fn: Any, prepare: Any, rounds: int, loops: int | None
         timer.timeit(1)  # A first call that compiles or imports would pass for a whole round.
         loops = timer.autorange()[0]
     totals = tuple(timer.repeat(rounds, loops))
+    if collecting:
+        gc.enable()  # timeit's pauses of the collector can leave it off when threads overlap.
     return Measurement(loops, totals, socket.gethostname(), began, time.time())
 
 
