@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -32,10 +34,31 @@ def peer_python(peer: str) -> Path:
     python, installed = home / "bin" / "python", home / "installed.txt"
     if not installed.exists() or installed.read_text() != requirements.read_text():
         print(f"Installing {peer} into {home.relative_to(ROOT)}", file=sys.stderr)
-        venv.create(home, clear=True, with_pip=True, symlinks=True)
+        _create_environment(home, requirements.read_text())
         subprocess.run([python, "-m", "pip", "install", "-q", "-r", requirements], check=True)
         installed.write_text(requirements.read_text())
     return python
+
+
+def _create_environment(home: Path, requirements: str) -> None:
+    """Make an environment with pip, heeding the comments `# python: 3.12` and `# conda: PACKAGES`.
+
+    The second names builds to prefer where there is micromamba, such as PyTorch without CUDA.
+    """
+    wishes = dict(re.findall(r"(?m)^# (python|conda): (.+)$", requirements))
+    version = wishes.get("python")
+    if version is None:
+        venv.create(home, clear=True, with_pip=True, symlinks=True)
+    elif micromamba := shutil.which("micromamba"):
+        shutil.rmtree(home, ignore_errors=True)
+        packages = [f"python={version}", "pip", *wishes.get("conda", "").split()]
+        create = [micromamba, "create", "-qy", "-p", str(home), "-c", "conda-forge", *packages]
+        subprocess.run(create, check=True, stdout=sys.stderr)
+    elif python := shutil.which(f"python{version}"):
+        environment = {**os.environ, "PYENV_VERSION": version}  # In case it is pyenv's shim.
+        subprocess.run([python, "-m", "venv", "--clear", home], check=True, env=environment)
+    else:
+        sys.exit(f"{home.name} needs Python {version}. Install python{version} or micromamba.")
 
 
 def tree_memory(pid: int) -> int:

@@ -1,0 +1,120 @@
+"""`shoal distances`: the pairs of an ABXpy task file, measured."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+
+import shoal
+from shoal.cli.common import RunFlags, runs_work
+
+
+def measures_features(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options that say where frames are, and how they are compared."""
+    options = [
+        click.option("--rate", type=float, metavar="HZ", help="Frames a second, if without times."),
+        click.option("--times", metavar="PATH", help="Frames' times, as .npz or a folder of .npy."),
+        click.option("--group", metavar="NAME", help="In h5features.  [default: the only one]"),
+        click.option("--drop-last", is_flag=True, help="Cut items a frame short, as Libri-Light."),
+        click.option("--allow-empty", is_flag=True, help="Put items without frames at infinity."),
+        click.option(
+            "--metric",
+            default="angular",
+            show_default=True,
+            metavar="NAME",
+            help="angular, euclidean, kl, js, sqrt_js, hellinger, discrete, edit, or your own "
+            "MODULE:FUNCTION of two sequences.",
+        ),
+        click.option(
+            "--normalize/--no-normalize",
+            default=True,
+            help="Divide by the length of the warping path.  [default: normalize]",
+        ),
+        click.option("--band", type=int, metavar="FRAMES", help="How far a path may stray."),
+        click.option(
+            "--dtype",
+            type=click.Choice(["float32", "float64"]),
+            help="The arithmetic's precision.  [default: the features']",
+        ),
+    ]
+    for option in reversed(options):
+        option(command)
+    return command
+
+
+def open_features(
+    patterns: Sequence[str], inputs: Sequence[str], outputs: Sequence[str | None], given: Any
+) -> Any:
+    """Check the outputs and open the features. `given` is left with the library's own options."""
+    from shoal.cli.map import _find_function
+    from shoal.pipeline.data.atomic import check_writable
+    from shoal.tasks.distances import Features
+
+    paths = [path for pattern in patterns for path in _matches(pattern)]
+    taken = {os.path.realpath(path) for path in (*paths, *inputs, given["times"]) if path}
+    for path in (path for path in outputs if path is not None):
+        real = os.path.realpath(check_writable(path))
+        if real in taken:
+            raise shoal.InputError(f"{path} is named twice, so it would be overwritten.")
+        if real.lower().endswith((".npy", ".npz")) and os.path.exists(real):
+            raise shoal.InputError(f"{path} may hold features, and would be overwritten.")
+        taken.add(real)
+    if ":" in given["metric"]:
+        given["metric"] = _find_function(given["metric"])
+    return Features(paths, **{name: given.pop(name) for name in ("rate", "times", "group")})
+
+
+def _matches(pattern: str) -> list[str]:
+    """Return the files and folders of a pattern. A path that exists is never read as one."""
+    if "://" in pattern:
+        raise shoal.InputError(f"Features are read in pieces, so {pattern} must be a local path.")
+    if os.path.exists(pattern) or not set("*?[{,") & set(pattern):
+        return [pattern]
+    return list(shoal.files(pattern, folders=True))
+
+
+@click.command()
+@click.argument("task")
+@click.argument("features", nargs=-1, required=True)
+@click.option("--out", required=True, metavar="FILE", help="Where to write the distance file.")
+@click.option("--scores", metavar="FILE", help="Also write the score file.")
+@click.option("--results", metavar="FILE", help="Also write the cells, and report the error.")
+@measures_features
+@runs_work()
+def distances(
+    flags: RunFlags,
+    task: str,
+    features: tuple[str, ...],
+    out: str,
+    scores: str | None,
+    results: str | None,
+    drop_last: bool,
+    **given: Any,
+) -> None:
+    """Measure the pairs of an ABXpy task file, and write ABXpy's files.
+
+    FEATURES are h5features files, .npz files or folders of .npy files, or patterns for them. The
+    files that are written have the layout of TASK, be it the current one or the older.
+
+    \b
+    Examples:
+      shoal distances across.abx mfcc.features --out across.distance
+      shoal distances across.abx layer6/ --rate 50 --out d.h5 --scores s.h5 --results across.csv
+    """
+    from shoal.tasks.distances import dtw, read_task
+
+    read = read_task(task)
+    frames = open_features(features, [task], [out, scores, results], given)
+    job = dtw(frames.cut(read.items, drop_last=drop_last), read.pairs, **given)
+    with flags.connected() as how:
+        found = job.compute(**how)
+    read.write_distances(found, out)
+    summary: dict[str, Any] = {"items": len(read.items), "pairs": len(found)}
+    summary["triplets"] = read.triplets
+    if scores is not None:
+        read.write_scores(found, scores)
+    if results is not None:
+        cells = read.write_results(found, results)
+        summary |= {"cells": len(cells), "error": (1 - cells["score"]).mean()}
+    flags.report(summary)

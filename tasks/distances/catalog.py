@@ -1,0 +1,112 @@
+"""Listing the recordings in feature files, by their headers alone."""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from shoal.cluster.errors import InputError
+from shoal.tasks.distances import stored
+from shoal.tasks.distances.stored import Stored
+
+_TIMES = ("time", "times", "labels")
+
+
+class Recording(NamedTuple):
+    name: str
+    frames: Any
+    times: Any
+    #: Where it was found, for messages.
+    source: str
+
+
+def list_recordings(source: Any, group: str | None) -> Iterator[Recording]:
+    """Yield the recordings of a dict, a file, a folder, or a list of those."""
+    if isinstance(source, Mapping):
+        yield from (Recording(str(key), frames, None, "a dict") for key, frames in source.items())
+    elif isinstance(source, str | os.PathLike):
+        path = os.fspath(source)
+        yield from _in_folder(path) if os.path.isdir(path) else _in_file(path, group)
+    elif isinstance(source, list | tuple):
+        for each in source:
+            yield from list_recordings(each, group)
+    else:
+        raise InputError(
+            "Features must be an h5features, .npz or .npy file, a folder, a dict of arrays, or a "
+            f"list of those, not {type(source).__name__}."
+        )
+
+
+def _in_folder(folder: str) -> Iterator[Recording]:
+    paths = sorted(
+        os.path.join(parent, name)
+        for parent, _, names in os.walk(folder, followlinks=True)
+        for name in names
+        if name.lower().endswith((".npy", ".npz")) and not name.startswith(".")
+    )
+    if not paths:
+        raise InputError(f"The folder {folder} holds no .npy or .npz file.")
+    for path in paths:
+        yield from _in_file(path, None)
+
+
+def _in_file(path: str, group: str | None) -> Iterator[Recording]:
+    with stored.reading(path), open(path, "rb") as file:
+        magic = file.read(6)
+    if magic == b"\x93NUMPY":
+        yield Recording(Path(path).stem, stored.locate_npy(path), None, path)
+    elif magic.startswith(b"PK"):
+        arrays = stored.locate_npz(path)
+        times = [arrays[name] for name in _TIMES if name in arrays]
+        if len(arrays) == 2 and times and "features" in arrays:
+            yield Recording(Path(path).stem, arrays["features"], times[0], path)
+        else:
+            yield from (Recording(name, frames, None, path) for name, frames in arrays.items())
+    else:
+        with stored.reading(f"{path} as .npy, .npz or h5features"), stored.open_hdf5(path) as file:
+            recordings = _in_group(_chosen_group(file, group, path), path)
+        yield from recordings
+
+
+def _chosen_group(file: Any, name: str | None, path: str) -> Any:
+    found = []
+
+    def note(own: str, node: Any) -> None:
+        if hasattr(node, "keys") and "features" in node and {"index", "file_index"} & set(node):
+            found.append(own)
+
+    note("", file)
+    file.visititems(note)
+    if name is None and found:
+        name = found[0] if len(found) == 1 else "features"
+    if name is None:
+        raise InputError(f"{path} has no group in the format of h5features 1.0 or 1.1.")
+    if name.strip("/") not in found:
+        raise InputError(
+            f"{path} has no features in a group {name!r}. Choose the group from "
+            f"{', '.join(map(repr, found)) or 'none'}."
+        )
+    return file["/" + name.strip("/")]
+
+
+def _in_group(group: Any, path: str) -> list[Recording]:
+    if stored.text_of(group.attrs.get("format", "dense")) != "dense":
+        raise ValueError("its features are not dense")
+    keys = ("times", "files", "file_index") if "files" in group else ("labels", "items", "index")
+    times, names, index = (group[key] for key in keys)
+    frames, place = group["features"], (os.path.abspath(path), stored.stamp_of(path))
+    bounds = np.concatenate([[0], index[...].astype(np.int64).ravel() + 1])  # It holds last rows.
+    ordered = (np.diff(bounds) >= 0).all() and bounds[-1] <= min(len(frames), len(times))
+    if len(bounds) != len(names) + 1 or not ordered:
+        raise ValueError("its index does not fit its frames")
+    forms = [(array.shape[1:], array.dtype, array.name) for array in (frames, times)]
+    recordings = []
+    for name, begin, end in zip(names[...], bounds.tolist(), bounds[1:].tolist(), strict=False):
+        own, own_times = (
+            Stored(*place, (end - begin, *shape), dtype, dataset, begin)
+            for shape, dtype, dataset in forms
+        )
+        recordings.append(Recording(stored.text_of(name), own, own_times, path))
+    return recordings
