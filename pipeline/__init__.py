@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from shoal.pipeline.parallel import Parallel, delayed
     from shoal.pipeline.run.handle import Run
     from shoal.pipeline.run.store import read_checkpoint
+    from shoal.pipeline.stores.schema import Tensor
+    from shoal.pipeline.stores.transforms import transform
 
 __all__ = [
     "CheckpointError",
@@ -22,6 +24,7 @@ __all__ = [
     "Job",
     "Parallel",
     "Run",
+    "Tensor",
     "balance",
     "count",
     "delayed",
@@ -31,6 +34,7 @@ __all__ = [
     "read_checkpoint",
     "record",
     "submit",
+    "transform",
 ]
 
 # Child processes import this package, and must start without Dask.
@@ -43,6 +47,8 @@ _HOMES = {
     "parallel": ["Parallel", "delayed"],
     "run.handle": ["Run"],
     "run.store": ["read_checkpoint"],
+    "stores.schema": ["Tensor"],
+    "stores.transforms": ["transform"],
 }
 
 

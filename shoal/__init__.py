@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from shoal.pipeline.parallel import Parallel, delayed
     from shoal.pipeline.run.handle import Run
     from shoal.pipeline.run.store import read_checkpoint
+    from shoal.pipeline.stores.schema import Tensor
+    from shoal.pipeline.stores.transforms import transform
 
 __version__ = "0.1.0"
 
@@ -27,6 +29,7 @@ __all__ = [
     "Job",
     "Parallel",
     "Run",
+    "Tensor",
     "balance",
     "connect",
     "count",
@@ -37,6 +40,7 @@ __all__ = [
     "read_checkpoint",
     "record",
     "submit",
+    "transform",
 ]
 
 # Every `dask` command and every child process imports this package, so names load on first use.

@@ -4,20 +4,50 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from shoal.pipeline.data.finding import find_file
+    from shoal.pipeline.data.images import image_pairs
+    from shoal.pipeline.data.keyed import Dataset, merge
     from shoal.pipeline.data.mixing import mix
     from shoal.pipeline.data.patterns import Files
+    from shoal.pipeline.data.scratch import ScratchCopy
+    from shoal.pipeline.data.subsets import Subset, combine
+    from shoal.pipeline.data.token_files import write_tokens
+    from shoal.pipeline.data.tokens import Tokens
+    from shoal.pipeline.feeds.loading import filtered, load_ahead
+    from shoal.pipeline.stores.metadata import open_store
     from shoal.pipeline.stores.rows import write_rows
 
 __all__ = [
+    "Dataset",
     "Files",
+    "ScratchCopy",
+    "Subset",
+    "Tokens",
+    "combine",
+    "filtered",
+    "find_file",
+    "image_pairs",
+    "load_ahead",
+    "merge",
     "mix",
+    "open_store",
     "write_rows",
+    "write_tokens",
 ]
 
-# Names load on first use, so that a worker which reads tokens does not import Zarr.
+# Names load on first use, so that a worker which reads tokens does not import pandas.
 _HOMES = {
+    "data.finding": ["find_file"],
+    "data.images": ["image_pairs"],
+    "data.keyed": ["Dataset", "merge"],
     "data.mixing": ["mix"],
     "data.patterns": ["Files"],
+    "data.scratch": ["ScratchCopy"],
+    "data.subsets": ["Subset", "combine"],
+    "data.token_files": ["write_tokens"],
+    "data.tokens": ["Tokens"],
+    "feeds.loading": ["filtered", "load_ahead"],
+    "stores.metadata": ["open_store"],
     "stores.rows": ["write_rows"],
 }
 

@@ -24,6 +24,8 @@ def matches(pattern: Pattern, storage_options: StorageOptions, folders: bool) ->
     found = _remote(pattern.glob, storage_options) if local is None else _local(local)
     kept = sorted(entry for entry in found if folders or not entry.is_folder)
     shown = unescape(pattern.glob)
+    if not found and not has_wildcards(pattern.glob):
+        raise InputError(f"Cannot read {shown}: no such file.")
     if not kept:
         hint = " It matches only folders: add /* or /** for the files in them." if found else ""
         raise InputError(f"No file matches {shown!r}.{hint}")

@@ -24,6 +24,8 @@ class Source:
     pattern: str
     weight: float
     paths: tuple[str, ...]
+    #: Whether the pattern gave the weight.
+    is_weighted: bool
 
 
 class Files(Sequence[str]):
@@ -33,6 +35,7 @@ class Files(Sequence[str]):
     ----------
     sources : tuple
         Each has its `pattern`, `weight` and `paths`.
+    storage_options : dict or None
     """
 
     def __init__(
@@ -44,7 +47,7 @@ class Files(Sequence[str]):
     ) -> None:
         self.sources = tuple(sources)
         self._paths = [path for source in sources for path in source.paths]
-        self._sizes, self._storage_options, self._host = sizes, storage_options, host
+        self._sizes, self.storage_options, self._host = sizes, storage_options, host
 
     def __len__(self) -> int:
         return len(self._paths)
@@ -70,7 +73,7 @@ class Files(Sequence[str]):
 
     def open(self, path: str) -> IO[bytes]:
         """Open a path for reading bytes, with the `storage_options` that listed it."""
-        return open_url(path, self._storage_options)
+        return open_url(path, self.storage_options)
 
     def shard(self, host: int, hosts: int) -> "Files":
         """Return one host's files: `paths[host::hosts]` of each source."""
@@ -83,7 +86,7 @@ class Files(Sequence[str]):
                     "records(host=, hosts=), which shares such a source out by record."
                 )
         sources = [replace(source, paths=source.paths[host::hosts]) for source in self.sources]
-        return Files(sources, self._sizes, self._storage_options, host)
+        return Files(sources, self._sizes, self.storage_options, host)
 
     def records(
         self,
@@ -111,7 +114,7 @@ class Files(Sequence[str]):
             How many of a source's files are read at once, a record from each in turn.
         """
         host, hosts = check_host(host, hosts)
-        read = partial(records.read, records.parser_for(parse), self._storage_options)
+        read = partial(records.read, records.parser_for(parse), self.storage_options)
         width = whole_number("interleave", interleave, 1)
         streams = [records.Stream(x.paths, read, width, host, hosts) for x in self.sources]
         weights = [source.weight for source in self.sources]
@@ -123,7 +126,7 @@ class Files(Sequence[str]):
         if size is None and local_path(path) is not None:
             size = os.path.getsize(path)
         elif size is None:
-            system, name = file_system(path, self._storage_options)
+            system, name = file_system(path, self.storage_options)
             if (size := system.size(name)) is None:
                 raise OSError(f"The file system does not give the size of {path}.")
         self._sizes[path] = size
@@ -155,8 +158,13 @@ def files(spec: Spec, *, storage_options: StorageOptions = None, folders: bool =
     else:
         found += map(find, patterns[1:])
     sources = [
-        Source(unescape(pattern.glob), pattern.weight, tuple(entry.path for entry in entries))
-        for pattern, entries in zip(patterns, found, strict=True)
+        Source(
+            unescape(glob),
+            1.0 if weight is None else weight,
+            tuple(entry.path for entry in entries),
+            is_weighted=weight is not None,
+        )
+        for (glob, weight, _), entries in zip(patterns, found, strict=True)
     ]
     sizes = {entry.path: entry.size for entries in found for entry in entries}
     return Files(sources, sizes, storage_options)

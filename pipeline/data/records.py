@@ -48,7 +48,7 @@ def read(parse: Parser, storage_options: StorageOptions, path: str) -> Generator
         except (_Damaged, gzip.BadGzipFile, zlib.error) as error:
             raise InputError(f"Cannot read {path}: {error}.") from None
         except Exception as error:
-            if codec and isinstance(error, EOFError):
+            if isinstance(error, EOFError) and (codec or parse in (_lines, _tfrecords)):
                 raise InputError(f"Cannot read {path}: it is cut short.") from None
             error.add_note(f"While reading {path}")
             raise

@@ -23,7 +23,7 @@ class Pattern(NamedTuple):
     """One source: a glob with its backslashes still in, and its options."""
 
     glob: str
-    weight: float = 1.0
+    weight: float | None = None
     part: slice = slice(None)
 
 
@@ -94,7 +94,7 @@ def _with_options(text: str) -> Pattern:
         ends = [int(given[name]) if name in given else None for name in ("from", "upto")]
     except ValueError:
         raise InputError(f"In {text!r}, from and upto must be whole numbers.") from None
-    return Pattern(text.removesuffix(tail), weight, slice(*ends))
+    return Pattern(text.removesuffix(tail), weight if "weight" in given else None, slice(*ends))
 
 
 def _outermost(text: str, whole: str) -> Iterator[tuple[int, str]]:

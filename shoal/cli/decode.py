@@ -15,7 +15,7 @@ _BESIDE_OUT = "\0"
 
 
 @click.command()
-@click.argument("source")
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.option("--vocab", metavar="FILE", help="The emissions' labels, as in a vocab.json.")
 @click.option("--model", metavar="NAME", help="For audio: a Hugging Face CTC or Whisper model.")
 @click.option("--lm", metavar="FILE", help="A model of words: ARPA, plain or gzipped, or saved.")
@@ -50,7 +50,7 @@ _BESIDE_OUT = "\0"
 @runs_work()
 def decode(
     flags: RunFlags,
-    source: str,
+    sources: tuple[str, ...],
     vocab: str | None,
     model: str | None,
     truth: str | None,
@@ -65,7 +65,8 @@ def decode(
 
     With --vocab, SOURCE is an .npz file or a folder of .npy files, with a (frames, labels) array of
     a CTC model's probabilities, log-probabilities or logits for each utterance. With --model, it is
-    an audio file or a folder of them, whose .trans.txt files hold the true text.
+    an audio file or a folder of them, whose .trans.txt files hold the true text. There may be
+    several, and each may be a pattern, such as 'LibriSpeech/test-{clean,other}' or '*.npy&upto=9'.
 
     \b
     Examples:
@@ -74,14 +75,14 @@ def decode(
     """
     from shoal.tasks import decoding
     from shoal.tasks.decoding import files
-    from shoal.tasks.decoding.emissions import list_utterances
     from shoal.tasks.decoding.scorer import as_model
 
     if (vocab is None) == (model is None):
         raise shoal.InputError("Give either --vocab, to decode emissions, or --model, for audio.")
     if beams == _BESIDE_OUT:
         beams = re.sub(r"(\.[^./\\]+)?(\.gz)?$", r"-beams\g<0>", out, count=1)
-    inputs = [source, vocab, truth, given["lm"], given["hotwords"], given["lexicon"]]
+    paths = _local_paths(sources)
+    inputs = [*paths, vocab, truth, given["lm"], given["hotwords"], given["lexicon"]]
     _check_outputs([path for path in (out, beams, words) if path is not None], inputs)
     options = _search_options(given, all_beams=beams is not None, word_times=words is not None)
     if tune and (model or not truth or "lm" not in options or {"alpha", "beta"} & set(options)):
@@ -95,12 +96,12 @@ def decode(
         if "lm" in options:
             options["lm"] = as_model(options["lm"])
         if model is None:
-            arrays = list_utterances(source)
+            arrays = _emissions_in(paths)
             truths = None if truth is None else _read_truths(truth, [each.id for each in arrays])
             job = decoding.ctc(arrays, vocab, **options)  # This checks the options, even to tune.
             job = _tuned(arrays, vocab, truths, options, weights) if tune else job
         else:
-            corpus = decoding.read_corpus(source)
+            corpus = _corpus_in(paths)
             ids = [sample.id for sample in corpus]
             truths = (corpus.truths or None) if truth is None else _read_truths(truth, ids)
             job = decoding.transcribe(corpus, model, **options)
@@ -116,6 +117,35 @@ def decode(
         files.write_words(transcripts, words)
     scores = _scores(truths, transcripts, ignore_punctuation)
     flags.report({"utterances": len(transcripts), **scores, **weights})
+
+
+def _local_paths(sources: tuple[str, ...]) -> list[str]:
+    from shoal.pipeline.data.urls import local_path
+
+    if urls := [source for source in sources if local_path(source) is None]:
+        raise shoal.InputError(f"Cannot decode {urls[0]}: copy it to a disk first.")
+    return list(dict.fromkeys(path for spec in sources for path in shoal.files(spec, folders=True)))
+
+
+def _emissions_in(paths: list[str]) -> list[Any]:
+    from shoal.tasks.decoding.emissions import list_utterances
+
+    utterances, homes = [], dict[Any, str]()
+    for path in paths:
+        for utterance in list_utterances(path):
+            if (home := homes.setdefault(utterance.id, path)) != path:
+                raise shoal.InputError(f"{home} and {path} both hold {utterance!r}. Rename one.")
+            utterances.append(utterance)
+    return utterances
+
+
+def _corpus_in(paths: list[str]) -> Any:
+    from shoal.tasks.decoding import read_corpus
+
+    if len(paths) == 1:
+        return read_corpus(paths[0])
+    absolute = [os.path.abspath(path) for path in paths]
+    return read_corpus(os.path.commonpath(absolute), absolute)
 
 
 def _tuned(arrays: Any, vocab: Any, truths: Any, options: Any, weights: dict[str, float]) -> Any:

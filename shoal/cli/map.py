@@ -3,26 +3,38 @@
 import dataclasses
 import json
 import os
-import shutil
 import sys
-import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, nullcontext, redirect_stdout
 from functools import reduce
 from importlib import import_module
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import click
 
 import shoal
-from shoal.cli.common import ITEMS_FAILED, RunFlags, jsonable, runs_work
+from shoal.cli.common import ITEMS_FAILED, RunFlags, jsonable, options_from, runs_work
 
 
 @click.command("map")
 @click.argument("function")
 @click.argument("items", nargs=-1)
 @click.option("--from", "source", metavar="FILE", help="Read an item from each line; - is stdin.")
+@click.option(
+    "--files",
+    "patterns",
+    multiple=True,
+    metavar="PATTERN",
+    help="Take as items the paths or URLs that match, such as 'data/{a,b}/*.wav&upto=100'.",
+)
+@click.option(
+    "--storage-option",
+    "storage",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="For URLs in --files and --out, such as anon=true. May be repeated.",
+)
 @click.option("--json-items", is_flag=True, help="Parse each item as JSON.  [default: text]")
 @click.option("--out", metavar="FILE", help="Write the lines here, whole or not at all.")
 @click.option("--seed", type=int, help="Also pass `rng`, a NumPy generator for each item.")
@@ -35,6 +47,8 @@ def map_command(
     function: str,
     items: tuple[str, ...],
     source: str | None,
+    patterns: tuple[str, ...],
+    storage: tuple[str, ...],
     json_items: bool,
     out: str | None,
     seed: int | None,
@@ -42,21 +56,32 @@ def map_command(
 ) -> None:
     """Call FUNCTION, given as module:name, on each item.
 
-    Items come from the arguments, a file or standard input. Each gives a line of JSON, in input
-    order, with "index", "item", and "result" or else "error" and "traceback". A failed item does
-    not stop the others.
+    Items come from the arguments, file patterns, a file or standard input. Each gives a line of
+    JSON, in input order, with "index", "item", and "result" or else "error" and "traceback". A
+    failed item does not stop the others.
 
     \b
     Examples:
       shoal map os.path:getsize *.csv
+      shoal map audio:duration --files 'corpus/{dev,test}/**/*.wav'
       ls *.wav | shoal map audio:duration --checkpoint runs/durations --out durations.jsonl
     """
+    from shoal.pipeline.data.urls import written_at_the_end
+
     if items and source:
         raise shoal.InputError("Give the items as arguments or with --from, not both.")
+    if patterns and (items or source or json_items):
+        raise shoal.InputError("--files gives the items, so leave out the others and --json-items.")
     with ExitStack() as stack:
-        lines = stack.enter_context(_written_at_the_end(out)) if out else sys.stdout.buffer
+        storage_options = _storage_options(storage)
+        writing = (
+            written_at_the_end(out, storage_options) if out else nullcontext(sys.stdout.buffer)
+        )
+        lines = stack.enter_context(writing)
         stack.enter_context(redirect_stdout(sys.stderr))  # Items' prints must not join the lines.
-        fn, given = _find_function(function), _read_items(items, source, json_items)
+        fn = _find_function(function)
+        paths = [x for spec in patterns for x in shoal.files(spec, storage_options=storage_options)]
+        given = paths or _read_items(items, source, json_items)
         unanswered: deque[Any] = deque(given if isinstance(given, list) else ())
         job = shoal.map(
             fn, given if isinstance(given, list) else _noting(given, unanswered), seed=seed
@@ -74,19 +99,6 @@ def map_command(
         sys.exit(ITEMS_FAILED)
 
 
-@contextmanager
-def _written_at_the_end(path: str) -> Iterator[BinaryIO]:
-    """Gather lines in a file with no name, so that a kill in a long run leaves nothing behind."""
-    from shoal.pipeline.data.atomic import atomic_write, check_writable
-
-    target = check_writable(path)
-    with tempfile.TemporaryFile(dir=None if target.is_char_device() else target.parent) as lines:
-        yield lines
-        lines.seek(0)
-        with atomic_write(path) as file:
-            shutil.copyfileobj(lines, file)
-
-
 def _find_function(spec: str) -> Callable[..., Any]:
     module, _, name = spec.rpartition(":")
     if not module or not name:
@@ -102,6 +114,12 @@ def _find_function(spec: str) -> Callable[..., Any]:
     if not callable(found):
         raise shoal.InputError(f"{spec} is not a function.")
     return found
+
+
+def _storage_options(pairs: tuple[str, ...]) -> dict[str, Any]:
+    if bare := [pair for pair in pairs if "=" not in pair]:
+        raise shoal.InputError(f"--storage-option takes NAME=VALUE, not {bare[0]!r}.")
+    return options_from(pairs)
 
 
 def _read_items(arguments: tuple[str, ...], source: str | None, as_json: bool) -> Iterable[Any]:
@@ -169,7 +187,7 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"it holds a {type(value).__name__}")
 
 
-def _write(records: Iterable[dict[str, Any]], lines: BinaryIO | None) -> dict[str, int]:
+def _write(records: Iterable[dict[str, Any]], lines: IO[bytes] | None) -> dict[str, int]:
     counts = {"items": 0, "failed": 0}
     for record in records:
         counts["items"] += 1

@@ -87,7 +87,7 @@ def test_odd_names_are_found_as_they_are_or_escaped(tmp_path, name):
     [
         ("a/*,c/*", r"No file matches 'c/\*'"),
         (["a/*,b/*"], "No file matches"),
-        ("a/99.txt", "No file matches"),
+        ("a/99.txt", "a/99.txt: no such file"),
         ("a", "only folders"),
         ("b/*&from=3", "matches 3 files, but &from=3 leaves none"),
         ("a/*&wieght=2", "'wieght'"),
@@ -98,7 +98,7 @@ def test_odd_names_are_found_as_they_are_or_escaped(tmp_path, name):
         ("a}/{*", "unbalanced"),
         ("{0..99999999999999999999}", "Use a wildcard"),
         ("nowhere://a/*", "Protocol not known"),
-        ("&weight=1", "No file matches"),
+        ("&weight=1", "no such file"),
         ("", "No file pattern"),
         ([], "No file pattern"),
         ([3], "text or a path"),
@@ -176,5 +176,5 @@ def test_a_bucket_of_more_than_one_page(s3):  # noqa: F811
     latest = shoal.files(f"{s3.url}/logs/1*&from=-2", storage_options=s3.options)
     assert list(latest.records()) == ["1099", "new"]
     for missing in (f"{s3.url}/logs/x*", f"{s3.url}/x", "s3://no-such-bucket/*"):
-        with pytest.raises(shoal.InputError, match="No file matches"):
+        with pytest.raises(shoal.InputError, match=r"No file matches|no such file"):
             shoal.files(missing, storage_options=s3.options)

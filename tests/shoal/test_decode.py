@@ -188,3 +188,14 @@ def test_librispeech(cli, data):
     summary = json.loads(result.stdout)
     assert summary["utterances"] == len(read_table("hyp.tsv")) == 103
     assert summary["wer"] <= 0.223
+
+
+def test_sources_may_be_patterns(cli, speech):
+    names = sorted(speech.emissions)
+    np.savez("part1.npz", **{name: speech.emissions[name] for name in names[:2]})
+    np.savez("part2.npz", **{name: speech.emissions[name] for name in names[2:5]})
+    np.save(f"{names[5]}.npy", speech.emissions[names[5]])
+    assert cli("decode", "part{1..2}.npz", "*.npy,part1.npz", *COMMAND[2:]).exit_code == 0
+    assert read_table("hyp.tsv")["idx"].tolist() == names[:6]
+    refused = cli("decode", "*.npz", *COMMAND[2:])
+    assert refused.exit_code == 2 and "part1.npz and speech.npz both hold" in refused.stderr

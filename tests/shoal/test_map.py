@@ -109,3 +109,16 @@ def test_bad_input_is_one_line_and_leaves_the_old_output(shoal_map, tmp_path, ar
     done = shoal_map(*arguments, "--out", "out.jsonl")
     assert done.returncode == 2 and cause in done.stderr and done.stderr.count("\n") == 1
     assert (tmp_path / "out.jsonl").read_text() == "old"
+
+
+def test_items_from_file_patterns(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    for name in ("a1", "a22", "b333", "c"):
+        (tmp_path / name).write_text(name)
+    command = ["map", "os.path:getsize", "--cluster", "sync", "--files"]
+    lines = map(json.loads, cli(*command, "{b,a}*&upto=1", "--files", "c").stdout.splitlines())
+    assert [(x["item"], x["result"]) for x in lines] == [("b333", 4), ("a1", 2), ("c", 1)]
+    for more, message in [(["d*"], "No file matches"), (["c", "item"], "--files")]:
+        refused = cli(*command, *more)
+        assert refused.exit_code == 2 and message in refused.stderr

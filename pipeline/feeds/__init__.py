@@ -1,0 +1,1 @@
+"""Keyed datasets read on the workers. It uses only the public builder."""

@@ -1,0 +1,153 @@
+"""The workers' part in storing: write a block's chunks, and then its receipt.
+
+A block's first `block_rows` rows go where they belong if every sample gives one row. Any more are
+set aside. If the counts turn out otherwise, `repack` moves all rows to their places.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from shoal.pipeline.data.identity import digest, samples_digest
+from shoal.pipeline.stores.folder import Folder
+from shoal.pipeline.stores.layout import Layout, decode, encode, rows_that_fit
+from shoal.pipeline.stores.samples import Block, LazyData, parts_of
+from shoal.pipeline.stores.schema import is_text, memory_type
+from shoal.pipeline.stores.steps import Step, rows_of
+
+#: Written last. Until then, no Zarr reader finds a store.
+ROOT = "zarr.json"
+#: Holds the record of the work, until the store is finished.
+WORKSHOP = ".shoal"
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where one run writes."""
+
+    folder: Folder
+    #: New whenever blocks may need writing, so that a checkpoint cannot vouch for them.
+    token: str
+    lazy: LazyData | None
+
+
+class Piece(NamedTuple):
+    """A file that holds some of a field's rows, perhaps followed by padding."""
+
+    name: str
+    rows: int
+    size: int
+
+
+class Receipt(NamedTuple):
+    samples: str
+    rows: int
+    pieces: dict[str, list[Piece]]
+
+
+def write_block(block: Block, steps: Sequence[Step], layout: Layout, site: Site) -> Receipt:
+    """Write a block, unless it is there already. In a finished store, only digest its samples."""
+    number, folder = block[0], site.folder
+    record = f"{WORKSHOP}/done/{number}"
+    is_finished = folder.size(ROOT) is not None
+    earlier = None if is_finished else _receipt_in(folder, record)
+    if is_finished or earlier:
+        samples = digest([samples_digest(part) for part in parts_of(block, site.lazy)])
+        if earlier is None:
+            return Receipt(samples, 0, {})
+        if earlier.samples == samples and _is_intact(folder, earlier):
+            return earlier
+        folder.remove([record])
+    columns = {path: _Column(folder, layout, path, number) for path in layout.fields}
+    digests, count, position = [], 0, number * layout.block_rows
+    for part in parts_of(block, site.lazy):
+        digests.append(samples_digest(part))  # First, since the function may change them.
+        for sample in part:
+            for row in rows_of(steps, position, sample):
+                for path, value in row.items():
+                    columns[path].add(value)
+                count += 1
+            position += 1
+    receipt = Receipt(digest(digests), count, {path: x.close() for path, x in columns.items()})
+    folder.write_json(record, receipt)
+    return receipt
+
+
+def _receipt_in(folder: Folder, name: str) -> Receipt | None:
+    try:
+        samples, rows, pieces = folder.read_json(name)
+        return Receipt(samples, rows, {path: [Piece(*x) for x in pieces[path]] for path in pieces})
+    except (TypeError, ValueError):
+        return None
+
+
+def _is_intact(folder: Folder, receipt: Receipt) -> bool:
+    pieces = [piece for column in receipt.pieces.values() for piece in column]
+    return all(folder.size(piece.name) == piece.size for piece in pieces)
+
+
+class _Column:
+    """One field of one block. It holds a single chunk in memory, however long the block is."""
+
+    def __init__(self, folder: Folder, layout: Layout, path: str, block: int) -> None:
+        self._folder, self._layout, self._path, self._block = folder, layout, path, block
+        self._field = layout.fields[path]
+        self._chunks = layout.block_rows // layout.chunk_rows[path]
+        self._pieces: list[Piece] = []
+        self._filled = 0
+        self._make_room(layout.chunk_rows[path])
+
+    def add(self, value: np.ndarray) -> None:
+        self._rows[self._filled, ...] = value
+        self._filled += 1
+        if self._filled == len(self._rows):
+            self._flush()
+
+    def extend(self, values: np.ndarray) -> None:
+        while len(values):
+            count = min(len(values), len(self._rows) - self._filled)
+            self._rows[self._filled : self._filled + count] = values[:count]
+            self._filled, values = self._filled + count, values[count:]
+            if self._filled == len(self._rows):
+                self._flush()
+
+    def close(self) -> list[Piece]:
+        if self._filled:
+            self._flush()
+        return self._pieces
+
+    def _make_room(self, rows: int) -> None:
+        self._rows = np.empty((rows, *self._field.shape), memory_type(self._field))
+
+    def _flush(self) -> None:
+        number = len(self._pieces)
+        if number < self._chunks:
+            name = self._layout.chunk_name(self._path, self._block * self._chunks + number)
+            self._rows[self._filled :] = "" if is_text(self._field) else 0  # Chunks are whole.
+            content = encode(self._field, self._rows)
+        else:
+            name = f"{WORKSHOP}/more/{self._path}/{self._block}.{number}"
+            content = encode(self._field, self._rows[: self._filled])
+        self._folder.write(name, content)
+        self._pieces.append(Piece(name, self._filled, len(content)))
+        self._filled = 0
+        if len(self._pieces) == self._chunks:
+            self._make_room(rows_that_fit(self._field))
+
+
+#: A block's number, and for each field the (file, first row, last row + 1) that make it up.
+Move = tuple[int, dict[str, list[tuple[str, int, int]]]]
+
+
+def repack(move: Move, layout: Layout, folder: Folder) -> dict[str, int]:
+    """Write a block from rows that are already stored, and return its files' sizes."""
+    number, sources = move
+    sizes: dict[str, int] = {}
+    for path, field in layout.fields.items():
+        column = _Column(folder, layout, path, number)
+        for name, start, stop in sources[path]:
+            column.extend(decode(field, folder.read(name))[start:stop])
+        sizes |= {piece.name: piece.size for piece in column.close()}
+    return sizes

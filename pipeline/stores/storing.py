@@ -1,0 +1,202 @@
+"""The driver's part in storing: claim the folder, let the workers write, and mark it finished."""
+
+import os
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from shoal import pipeline
+from shoal.pipeline.data.identity import digest, fingerprint
+from shoal.pipeline.data.urls import check_bucket
+from shoal.pipeline.errors import Failure, InputError
+from shoal.pipeline.stores.blocks import ROOT, WORKSHOP, Move, Receipt, Site, repack, write_block
+from shoal.pipeline.stores.folder import Folder
+from shoal.pipeline.stores.layout import Layout, layout_for
+from shoal.pipeline.stores.metadata import (
+    RECORD,
+    VERSION,
+    checked_record,
+    documents,
+    finished_record,
+    open_store,
+)
+from shoal.pipeline.stores.samples import Samples
+from shoal.pipeline.stores.steps import Step
+
+if TYPE_CHECKING:
+    from shoal.pipeline import Job
+
+_LAYOUT = "the schema or its chunks"
+# A store's record while its files are swapped, by which a rerun finds the new ones.
+_REPLACING = {"version": VERSION, "replacing": True}
+
+
+@dataclass(frozen=True)
+class Target:
+    folder: Folder
+    overwrite: bool
+    stale: str
+
+    def check(self) -> None:
+        """Refuse what can be told without a request."""
+        if self.stale not in ("raise", "keep", "redo"):
+            raise InputError(f'stale must be "raise", "keep" or "redo", not {self.stale!r}.')
+        if "::" in self.folder.url:
+            raise InputError(f"Cannot store in {self.folder.url}: name a folder with a plain URL.")
+        if self.folder.is_local:
+            nearest = self.folder.url
+            while not os.path.exists(nearest):
+                nearest = os.path.dirname(nearest)
+            if not os.path.isdir(nearest):
+                raise InputError(f"Cannot store in {self.folder.url}: {nearest} is a file.")
+
+
+def store_job(steps: Sequence[Step], samples: Samples, target: Target) -> "Job":
+    if samples.source:
+        ours, theirs = f"{target.folder.url}/", f"{Folder.at(samples.source, None).url}/"
+        if ours.startswith(theirs) or theirs.startswith(ours):
+            raise InputError(f"Cannot store in {target.folder.url}: the samples are read from it.")
+    layout = layout_for(steps[-1].fields, samples.count, samples.rows_read_together)
+    storing, name = _Storing(tuple(steps), layout, target), steps[-1].name
+    # A job that does nothing, so that the folder is claimed when the run starts and not before.
+    site = pipeline.map(bool, [], name=name).unsaved().then(partial(storing.claim, samples))
+    shared = {"steps": storing.steps, "layout": layout, "site": site}
+    blocks = pipeline.map(write_block, samples.blocks(layout.block_rows), shared=shared, name=name)
+    return blocks.then(storing.finish, site).with_facts(samples_an_item=layout.block_rows)
+
+
+@dataclass(frozen=True)
+class _Storing:
+    steps: tuple[Step, ...]
+    layout: Layout
+    target: Target
+
+    def claim(self, samples: Samples, _: Any) -> Site:
+        """Choose the folder to write in, and make sure that all it holds belongs to this work."""
+        folder, overwrite = self.target.folder, self.target.overwrite
+        check_bucket(folder.url, folder.storage_options)
+        _refuse_strangers(folder)
+        finished, work = finished_record(folder), self._fingerprint()
+        if finished is not None and not overwrite:
+            if self._changes(finished.get("work", {}), work):
+                raise self._taken("another transform's results")
+            return Site(folder, finished["token"], samples.lazy_data())
+        if finished is not None or folder.read_json(RECORD) == _REPLACING:
+            # The old store stays whole until the new one, beside it, is ready.
+            folder = Folder(f"{folder.url}.shoal-partial", folder.storage_options)
+            _refuse_strangers(folder)
+        earlier = checked_record(folder, folder.read_json(RECORD))
+        if changes := self._changes(earlier.get("work", {}), work):
+            names = folder.sizes()
+            has_work = earlier and any(name.startswith(f"{WORKSHOP}/done/") for name in names)
+            if has_work and not overwrite and self.target.stale != "redo":
+                keep = "" if _LAYOUT in changes else 'stale="keep" to use its rows anyway, or '
+                raise InputError(
+                    f"Cannot resume {folder.url}, because these differ from when it was begun: "
+                    f"{'; '.join(changes[:6])}. Nothing was changed. Give store {keep}"
+                    'stale="redo" to start again.'
+                )
+            folder.remove(name for name in names if name != RECORD)
+        token = uuid.uuid4().hex
+        folder.write_json(RECORD, {"version": VERSION, "work": work, "token": token})
+        return Site(folder, token, samples.lazy_data())
+
+    def finish(self, receipts: list[Any], site: Site) -> Any:
+        """Return the dataset, or a job that moves the rows to their places and then gives it."""
+        folder, layout = site.folder, self.layout
+        if any(isinstance(receipt, Failure) for receipt in receipts):
+            raise InputError(f"the other blocks are stored, but {folder.url} is unfinished")
+        samples = digest([receipt.samples for receipt in receipts])
+        if (finished := finished_record(folder)) is not None:
+            if finished["samples"] != samples:
+                raise self._taken("the results of other samples, or of files that have changed")
+            return open_store(folder.url, storage_options=folder.storage_options)
+        rows = sum(receipt.rows for receipt in receipts)
+        pieces = [piece for x in receipts for column in x.pieces.values() for piece in column]
+        sizes = {piece.name: piece.size for piece in pieces}
+        expected = [min(layout.block_rows, rows - n) for n in range(0, rows, layout.block_rows)]
+        if [x.rows for x in receipts[: len(expected)]] == expected:
+            return self._publish(folder, layout, rows, samples, [sizes])
+        _listing_with(folder, sizes)
+        # The other separator, so that no chunk replaces one that another task has yet to read.
+        layout = layout_for(layout.fields, rows, separator="/")
+        shared = {"layout": layout, "folder": folder}
+        moved = pipeline.map(repack, _moves(receipts, layout), shared=shared, name="repack")
+        return moved.unsaved().then(partial(self._publish, folder, layout, rows, samples))
+
+    def _publish(
+        self, folder: Folder, layout: Layout, rows: int, samples: str, written: list[dict[str, int]]
+    ) -> Any:
+        chunks = {name: size for sizes in written for name, size in sizes.items()}
+        found = _listing_with(folder, chunks)
+        record = folder.read_json(RECORD) | {"samples": samples, "fields": list(layout.fields)}
+        metadata, target = documents(layout, rows, record), self.target.folder
+        if folder != target:
+            target.write_json(RECORD, _REPLACING)
+            target.remove(name for name in (ROOT, ".zmetadata", ".zgroup") if target.size(name))
+            target.remove(name for name in target.sizes() if name != RECORD)
+            folder.hand_to(target, list(chunks))
+        for name, content in metadata.items():
+            target.write(name, content)
+        if folder == target:
+            folder.remove(found.keys() - chunks.keys() - metadata.keys())
+        else:
+            target.remove([RECORD])
+            folder.discard()
+        return open_store(target.url, storage_options=target.storage_options)
+
+    def _fingerprint(self) -> dict[str, str]:
+        steps = [(step.fn, step.fields, step.seed, step.keywords) for step in self.steps]
+        # Plain values, so that a later version with other classes knows its stores again.
+        fields = [(x, f.shape, f.dtype.str, f.dims, f.compress) for x, f in steps[-1][1].items()]
+        layout = digest([fields, self.layout.block_rows, self.layout.chunk_rows])
+        calls = [(fn, [x.dtype.str for x in own.values()], *rest) for fn, own, *rest in steps]
+        return fingerprint(calls, "the transforms or their arguments") | {_LAYOUT: layout}
+
+    def _changes(self, old: dict[str, str], new: dict[str, str]) -> list[str]:
+        labels = [_LAYOUT] if self.target.stale == "keep" else new | old
+        return [label for label in labels if old.get(label) != new.get(label)]
+
+    def _taken(self, content: str) -> InputError:
+        url = self.target.folder.url
+        return InputError(f"{url} holds {content}. Give store overwrite=True to replace it.")
+
+
+def _refuse_strangers(folder: Folder) -> None:
+    """Refuse a folder that is neither empty nor a store, since we delete what is not ours."""
+    if folder.size(RECORD) is not None or finished_record(folder) is not None or folder.is_empty():
+        return
+    names = folder.sizes()
+    if not names and folder.size("") and not folder.is_local:
+        raise InputError(f"Cannot store in {folder.url}: it is a file.")
+    if strangers := [name for name in names if not name.startswith(f"{WORKSHOP}/")]:
+        raise InputError(
+            f"Cannot store in {folder.url}: it is not a Zarr store, and holds {strangers[0]}."
+        )
+
+
+def _listing_with(folder: Folder, expected: dict[str, int]) -> dict[str, int]:
+    found = folder.sizes()
+    if lost := [name for name, size in expected.items() if found.get(name) != size]:
+        raise InputError(
+            f"{folder.url} lacks {len(lost):,} chunks that workers wrote, such as {lost[0]}. "
+            "Every worker must see the same storage as this process."
+        )
+    return found
+
+
+def _moves(receipts: list[Receipt], layout: Layout) -> list[Move]:
+    count = -(-sum(receipt.rows for receipt in receipts) // layout.block_rows)
+    moves: list[Move] = [(n, {path: [] for path in layout.fields}) for n in range(count)]
+    for path in layout.fields:
+        row = 0
+        for piece in (piece for receipt in receipts for piece in receipt.pieces[path]):
+            start = 0
+            while start < piece.rows:
+                block, offset = divmod(row, layout.block_rows)
+                taken = min(piece.rows - start, layout.block_rows - offset)
+                moves[block][1][path].append((piece.name, start, start + taken))
+                start, row = start + taken, row + taken
+    return moves
