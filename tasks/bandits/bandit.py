@@ -1,0 +1,292 @@
+"""The estimator: it checks its input, and makes the jobs."""
+
+from collections.abc import Sequence
+from functools import partial
+from numbers import Integral
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from shoal import pipeline
+from shoal.cluster.errors import real_number, whole_number
+from shoal.pipeline import InputError, Job
+from shoal.tasks.bandits import policies
+from shoal.tasks.bandits.neighbours import METRICS, Neighbourhood, sketch_of
+from shoal.tasks.bandits.policies import LINEAR, POLICIES, Log, Nearby, Overall, Policy
+
+_BATCH = 8192
+#: Sums of squares of numbers below this are finite.
+_LARGEST = 1e100
+
+
+class Decisions(NamedTuple):
+    """A row for each query, under the index of the queries if they have one."""
+
+    arms: pd.Series
+    #: A column for each arm.
+    scores: pd.DataFrame
+
+
+class Bandit(BaseEstimator):
+    """Chooses arms, from a log of contexts, arms and rewards.
+
+    Parameters
+    ----------
+    policy
+        "greedy", "ucb1", "thompson" or "softmax", which look only at rewards; or "lingreedy",
+        "linucb" or "lints", which fit a ridge regression on the contexts for each arm.
+    arms
+        Every arm, in the order that settles ties. By default those of the log, sorted.
+    alpha
+        The weight of uncertainty in "ucb1", "linucb" and "lints".
+    epsilon
+        The probability of choosing any arm, whatever the scores.
+    tau
+        The temperature of "softmax".
+    regularization
+        The ridge penalty.
+    n_neighbors, radius
+        With either, the policy is fitted anew for each query, to its neighbours in the log.
+    metric
+        The distance between contexts, by SciPy's name.
+    fallback
+        Each arm's probability for a query without neighbours. By default they are equal.
+    random_state
+        A query's draws depend only on this, the number of the call and the query's row.
+
+    Examples
+    --------
+    >>> bandit = Bandit("greedy").fit(None, ["a", "b", "b"], [0, 1, 0])
+    >>> bandit.predict(2).tolist()
+    ['b', 'b']
+    """
+
+    def __init__(
+        self,
+        policy: str = "linucb",
+        *,
+        arms: Sequence[Any] | None = None,
+        alpha: float = 1.0,
+        epsilon: float = 0.0,
+        tau: float = 1.0,
+        regularization: float = 1.0,
+        n_neighbors: int | None = None,
+        radius: float | None = None,
+        metric: str = "euclidean",
+        fallback: Sequence[float] | None = None,
+        random_state: int | None = 0,
+    ) -> None:
+        self.policy = policy
+        self.arms = arms
+        self.alpha = alpha
+        self.epsilon = epsilon
+        self.tau = tau
+        self.regularization = regularization
+        self.n_neighbors = n_neighbors
+        self.radius = radius
+        self.metric = metric
+        self.fallback = fallback
+        self.random_state = random_state
+
+    def fit(self, contexts: Any, arms: Any, rewards: Any, **options: Any) -> Self:
+        """Learn from a log, with the options of `compute`. `contexts` may be None if unused."""
+        seed = (
+            None if self.random_state is None else whole_number("random_state", self.random_state)
+        )
+        table, played, rewards = self._checked_log(contexts, arms, rewards, None)
+        self._learn(table, played, rewards, options)
+        self._columns = contexts.columns if isinstance(contexts, pd.DataFrame) else None
+        self._seed, self.calls_ = np.random.SeedSequence(seed).entropy, 0
+        return self
+
+    def partial_fit(self, contexts: Any, arms: Any, rewards: Any, **options: Any) -> Self:
+        """Add rows to the log, and fit again. The count of calls goes on."""
+        if not hasattr(self, "arms_"):
+            return self.fit(contexts, arms, rewards, **options)
+        table, played, rewards = self._checked_log(contexts, arms, rewards, self._columns)
+        self._check_width(table)
+        log = self._log
+        played = self.arms_[log.arms].append(played)
+        self._learn(
+            np.vstack([log.contexts, table]), played, np.append(log.rewards, rewards), options
+        )
+        return self
+
+    def decide(self, contexts: Any, *, call: int | None = None) -> Job:
+        """Return the job of the `Decisions` for (queries, features) contexts.
+
+        Where contexts are unused, a number of queries will do. Calls are numbered from 0 and draw
+        afresh. Pass a `call` to replay that one.
+        """
+        check_is_fitted(self)
+        if self.n_features_in_:
+            queries = _table(contexts, self._columns)
+            self._check_width(queries)
+        elif isinstance(contexts, Integral) or not hasattr(contexts, "__len__"):
+            queries = np.zeros((whole_number("The number of queries", contexts), 0))
+        else:
+            queries = np.zeros((len(contexts), 0))
+        if call is None:
+            call, self.calls_ = self.calls_, self.calls_ + 1
+        entropy = np.random.SeedSequence(self._seed, spawn_key=[whole_number("call", call)])
+        model, size = self._model, _BATCH
+        if isinstance(model, Nearby):
+            size = model.neighbourhood.batch_size(len(model.log.arms))
+        firsts = range(0, max(len(queries), 1), size)
+        batches = pipeline.map(
+            policies.decide,
+            firsts,
+            [queries[first : first + size] for first in firsts],
+            shared={
+                "model": model,
+                "policy": self._policy,
+                "key": int(entropy.generate_state(1, np.uint64)[0]),
+            },
+            name="bandits",
+            releases_gil=True,
+        )
+        index = contexts.index if isinstance(contexts, pd.DataFrame) else None
+        return batches.then(partial(_gather, self.arms_, index)).with_facts(queries=len(queries))
+
+    def predict(self, contexts: Any, *, call: int | None = None, **options: Any) -> np.ndarray:
+        """Return each query's arm: `decide`, computed with these options."""
+        return self.decide(contexts, call=call).compute(**options).arms.to_numpy(copy=True)
+
+    def _checked_log(
+        self, contexts: Any, arms: Any, rewards: Any, columns: Any
+    ) -> tuple[np.ndarray, pd.Index, np.ndarray]:
+        if self.policy not in POLICIES:
+            raise InputError(f"policy must be one of {', '.join(POLICIES)}, not {self.policy!r}.")
+        played, rewards = _labels("The log's arms", arms), _numbers("rewards", rewards, 1)
+        used = self.policy in LINEAR or self.n_neighbors is not None or self.radius is not None
+        table = _table(contexts, columns) if used else np.zeros((len(rewards), 0))
+        if not len(table) == len(played) == len(rewards):
+            raise InputError(
+                f"The log has {len(played)} arms and {len(rewards)} rewards"
+                f"{f' for {len(table)} contexts' if used else ''}. It needs as many of each."
+            )
+        if self.policy == "thompson" and (odd := (rewards != 0) & (rewards != 1)).any():
+            row = np.argmax(odd)
+            raise InputError(
+                f'"thompson" needs rewards of 0 or 1: rewards[{row}] is {rewards[row]}.'
+            )
+        return table, played, rewards
+
+    def _check_width(self, table: np.ndarray) -> None:
+        if table.shape[1] != self.n_features_in_:
+            raise InputError(
+                f"contexts has {table.shape[1]} features, and the log had {self.n_features_in_}."
+            )
+
+    def _learn(
+        self, table: np.ndarray, played: pd.Index, rewards: np.ndarray, options: Any
+    ) -> None:
+        arms = (
+            pd.factorize(played, sort=True)[1] if self.arms is None else _labels("arms", self.arms)
+        )
+        if not len(arms) or not arms.is_unique:
+            raise InputError(f"arms must list one or more arms, each once, not {list(arms)}.")
+        log = Log(table, arms.get_indexer(played), rewards)
+        if (unknown := log.arms < 0).any():
+            row = int(np.argmax(unknown))
+            raise InputError(
+                f"Row {row} of the log has the arm {played.tolist()[row]!r}: add it to arms."
+            )
+        policy, neighbourhood = self._checked_policy(len(arms)), self._neighbourhood(table)
+        groups = [] if neighbourhood else [np.flatnonzero(log.arms == n) for n in range(len(arms))]
+        summaries = pipeline.map(
+            policies.summarise,
+            [table[rows] for rows in groups],
+            [rewards[rows] for rows in groups],
+            shared={"policy": policy},
+            name="bandits_fit",
+            releases_gil=True,
+        ).then(_stack)
+        stacked = summaries.compute(**options)
+        self._model = Nearby(log, neighbourhood) if neighbourhood else Overall(*stacked)
+        self._log, self._policy = log, policy
+        self.arms_, self.n_features_in_ = arms, table.shape[1]
+
+    def _checked_policy(self, arms: int) -> Policy:
+        if real_number("epsilon", self.epsilon, 0) > 1:
+            raise InputError(f"epsilon must be a probability, not {self.epsilon}.")
+        fallback = np.full(arms, 1 / arms)
+        if self.fallback is not None:
+            fallback = _numbers("fallback", self.fallback, 1)
+        if len(fallback) != arms or fallback.min() < 0 or abs(fallback.sum() - 1) > 1e-6:
+            raise InputError(f"fallback must be {arms} probabilities that add up to 1.")
+        return Policy(
+            self.policy,
+            real_number("alpha", self.alpha, 0),
+            float(self.epsilon),
+            real_number("tau", self.tau, 0, exclusive=True),
+            real_number("regularization", self.regularization, 0, exclusive=True),
+            fallback,
+        )
+
+    def _neighbourhood(self, table: np.ndarray) -> Neighbourhood | None:
+        count, radius = self.n_neighbors, self.radius
+        if self.metric not in METRICS:
+            raise InputError(f"metric must be one of {', '.join(METRICS)}, not {self.metric!r}.")
+        if count is None and radius is None:
+            return None
+        if count is not None and radius is not None:
+            raise InputError("Give n_neighbors or radius, not both.")
+        return Neighbourhood(
+            None if count is None else whole_number("n_neighbors", count, 1),
+            None if radius is None else real_number("radius", radius, 0),
+            self.metric,
+            sketch_of(table) if self.metric == "euclidean" else None,
+        )
+
+
+def _numbers(name: str, given: Any, dimensions: int) -> np.ndarray:
+    try:
+        values = np.array(given, np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a dense array of numbers: {error}") from None
+    if values.ndim != dimensions:
+        wanted = "(rows, features)" if dimensions == 2 else "a list of numbers"
+        raise InputError(f"{name} must be {wanted}, not of shape {values.shape}.")
+    if not (fine := np.abs(values) < _LARGEST).all():
+        place = np.argwhere(~fine)[0].tolist()
+        raise InputError(
+            f"{name}{place} is {values[tuple(place)]}: it must be finite and below 1e100."
+        )
+    return values
+
+
+def _table(contexts: Any, columns: Any) -> np.ndarray:
+    if contexts is None:
+        raise InputError("Linear policies and neighbourhoods need contexts.")
+    if isinstance(contexts, pd.DataFrame) and columns is not None:
+        if missing := [name for name in columns if name not in contexts]:
+            raise InputError(f"contexts has no column {missing[0]!r}, which the log had.")
+        contexts = contexts if contexts.columns.equals(columns) else contexts[columns]
+    table = _numbers("contexts", contexts, 2)
+    if not table.shape[1]:
+        raise InputError("contexts must have at least one feature.")
+    return table
+
+
+def _labels(name: str, given: Any) -> pd.Index:
+    if not pd.api.types.is_list_like(given, allow_sets=False) or getattr(given, "ndim", 1) != 1:
+        raise InputError(f"{name} must be a list of names or numbers.")
+    values = np.array(given) if hasattr(given, "dtype") else list(given)
+    labels = pd.Index(values, tupleize_cols=False)
+    if labels.hasnans:
+        raise InputError(f"{name} have a gap at row {np.argmax(labels.isna())}.")
+    return labels
+
+
+def _stack(summaries: list[tuple[Any, Any]]) -> list[np.ndarray]:
+    return [np.array(values) for values in zip(*summaries, strict=True)]
+
+
+def _gather(arms: pd.Index, index: Any, batches: list[Any]) -> Decisions:
+    chosen, scores = map(np.concatenate, zip(*batches, strict=True))
+    table = pd.DataFrame(scores, index, arms, copy=False)
+    return Decisions(pd.Series(arms[chosen], table.index, name="arm"), table)

@@ -1,0 +1,87 @@
+"""Tables of intervals, from a frame, a table's file or ActivityNet's JSON."""
+
+import json
+import os
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shoal.pipeline import InputError
+from shoal.pipeline.data.tables import find_column, read_table, to_numbers
+from shoal.pipeline.data.text import read_bytes, to_utf8
+
+#: The names in ActivityNet's own frames.
+_ALIASES = {"video": "video-id", "start": "t-start", "end": "t-end"}
+_NUMBERS = ("start", "end", "score")
+
+
+def read(path: str | os.PathLike[str], *, subset: str | None = None) -> pd.DataFrame:
+    """Read intervals from CSV, TSV, Parquet, or ActivityNet's JSON of truth or of results.
+
+    `subset`, such as "validation", picks the videos of a JSON truth that has several subsets.
+    """
+    if not os.fspath(path).lower().removesuffix(".gz").endswith(".json"):
+        if subset is not None:
+            raise InputError(f"subset is for truth in ActivityNet's JSON, and {path} is a table.")
+        return read_table(path)
+    text = to_utf8(read_bytes(path), path)
+    try:
+        return _from_json(json.loads(text), subset, path)
+    except InputError:
+        raise
+    except (ValueError, TypeError, AttributeError, KeyError, RecursionError) as error:
+        problem = f"an entry has no {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"Cannot read {path} as ActivityNet's JSON: {problem}.") from None
+
+
+def _from_json(document: Any, subset: str | None, path: object) -> pd.DataFrame:
+    fields = ["label"]
+    if "database" in document:
+        videos = {name: x for name, x in document["database"].items() if x.get("annotations")}
+        subsets = sorted({str(video.get("subset")) for video in videos.values()})
+        if len(subsets) > 1 if subset is None else subset not in subsets:
+            raise InputError(f"{path} has truth for the subsets {subsets}. Name one as the subset.")
+        lists = {
+            name: video["annotations"]
+            for name, video in videos.items()
+            if subset in (None, str(video.get("subset")))
+        }
+    elif "results" in document:
+        lists, fields = document["results"], ["label", "score"]
+    else:
+        raise ValueError('it has neither "database" nor "results"')
+    rows = []
+    for video, entries in lists.items():
+        for entry in entries:
+            start, end = entry["segment"]
+            rows.append((video, start, end, *(entry[field] for field in fields)))
+    return pd.DataFrame(rows, columns=["video", "start", "end", *fields])
+
+
+def columns_of(table: Any, role: str, names: tuple[str, ...]) -> dict[str, Any]:
+    """Return the checked columns of a frame or a file: numbers as arrays, and ids as series."""
+    if isinstance(table, str | os.PathLike):
+        table, role = read(table), os.fspath(table)
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(f"{role} must be a DataFrame or a path, not a {type(table).__name__}.")
+
+    def refuse(wrong: np.ndarray, problem: str) -> None:
+        if wrong.any():
+            raise InputError(f"{role}, row {np.argmax(wrong) + 1}: {problem}.")
+
+    columns = {}
+    for name in names:
+        wanted = _ALIASES[name] if name not in table and _ALIASES.get(name) in table else name
+        column = table[find_column(table, wanted, role)]
+        if column.ndim > 1:
+            raise InputError(f"{role} has two columns named {wanted!r}. Drop one.")
+        if name in _NUMBERS:
+            column = to_numbers(column, role)
+            wrong = np.isnan(column) if name == "score" else ~np.isfinite(column)
+            refuse(wrong, f"the {name} is missing or not finite")
+        else:
+            refuse(column.isna().to_numpy(), f"the {name} is missing")
+        columns[name] = column
+    refuse(columns["end"] < columns["start"], "the end is before the start")
+    return columns

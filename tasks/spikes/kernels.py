@@ -1,0 +1,26 @@
+"""Counting coincident spikes."""
+
+import numpy as np
+
+from shoal.tasks._jit import kernel
+
+
+@kernel
+def count_matches(
+    firsts: np.ndarray, ends: np.ndarray, units: np.ndarray, unit_count: int
+) -> np.ndarray:
+    """Return the most one-to-one pairs between a sorted train and each unit of a sorting.
+
+    `units` names the sorting's spikes in time order, and `firsts[n]:ends[n]` are those near the
+    train's n-th. Each spike takes the earliest free one of every unit. That is optimal, since a
+    later spike's window begins and ends no earlier.
+    """
+    counts = np.zeros(unit_count, np.int64)
+    last_taken, last_taker = np.full(unit_count, -1), np.full(unit_count, -1)
+    for spike in range(len(firsts)):
+        for other in range(firsts[spike], ends[spike]):
+            unit = units[other]
+            if other > last_taken[unit] and spike > last_taker[unit]:
+                last_taken[unit], last_taker[unit] = other, spike
+                counts[unit] += 1
+    return counts
