@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.harness import CORES, Benchmark
 
-LOGGED, QUERIES, FEATURES, ARMS, NEIGHBOURS = 50_000, 3_000, 16, 8, 100
+LOGGED, QUERIES, FEATURES, ARMS, NEIGHBOURS = 50_000, 2_000, 16, 8, 100
 
 
 def prepare(folder):

@@ -146,9 +146,10 @@ def _job(truth: Any, predictions: Any, ambiguous: Any, rules: Rules, normalized:
     classes = pipeline.map(
         score_class,
         range(len(labels)),
-        [every.take(rows) for rows in groups],
-        [found["score"][rows] for rows in groups],
+        groups,
         shared={
+            "predictions": every,
+            "scores": found["score"],
             "truth": known,
             "truth_labels": truth_labels,
             "ambiguous": _by_video(_intervals(vague, videos)),

@@ -56,19 +56,20 @@ class Scored(NamedTuple):
 
 def score_class(
     label: int,
-    found: Intervals,
-    scores: np.ndarray,
+    rows: np.ndarray,
     *,
+    predictions: Intervals,
+    scores: np.ndarray,
     truth: Intervals,
     truth_labels: np.ndarray,
     ambiguous: Intervals,
     rules: Rules,
 ) -> Scored:
-    """Score a class's predictions. `truth` and `ambiguous` are sorted by video."""
+    """Score a class's `rows` of the predictions. `truth` and `ambiguous` are sorted by video."""
     is_own = truth_labels == label
     own = truth.take(np.flatnonzero(is_own))
     size = len(own.rows)
-    found = found.take(np.argsort(-scores, kind="stable")[: rules.limit and rules.limit * size])
+    found = predictions.take(rows[_best_first(scores[rows])[: rules.limit and rules.limit * size]])
     holders = _holders(found, own, rules)
     ranking = _Ranking(holders, len(found.rows), rules)
     if rules.min_precision:
@@ -96,7 +97,7 @@ def score_class(
         overlap, same_label = kernels.nearest(*found.against(truth), frozen(is_own))
         of_rows["kind"] = _kinds(hits, overlap, same_label, rules.thresholds)
         of_class.update(_costs(of_rows["kind"], ranking, rules.slices))
-    pipeline.count(predictions=len(scores))
+    pipeline.count(predictions=len(rows))
     return Scored(of_class, (found.rows[ranks], threshold, own.rows[matched]), found.rows, of_rows)
 
 
@@ -132,6 +133,16 @@ class _Ranking:
             # Precision falls between hits, so the largest at any later rank is at a hit.
             precision = np.maximum.accumulate(precision[:, ::-1], axis=1)
         return precision.sum(axis=1) / self.size
+
+
+def _best_first(scores: np.ndarray) -> np.ndarray:
+    """Return a stable order. NumPy's stable sort is slower than two of its SIMD ones."""
+    order = np.argsort(-scores)
+    ranked = scores[order]
+    if (distinct := ranked[1:] != ranked[:-1]).all():
+        return order
+    offsets = np.append(0, distinct.cumsum()) * len(order)
+    return np.sort(offsets + order) - offsets
 
 
 def _holders(found: Intervals, own: Intervals, rules: Rules) -> np.ndarray:

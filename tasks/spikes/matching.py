@@ -110,8 +110,7 @@ def _count(trains: list[np.ndarray], merged: list[Any], unit_count: int, delta: 
     counts = np.zeros(unit_count, np.int64)
     for train, (frames, units) in zip(map(np.sort, trains), merged, strict=True):
         firsts = frames.searchsorted(train - delta)
-        ends = frames.searchsorted(train + delta, "right")
-        counts += count_matches(firsts, ends, frozen(units), unit_count)
+        counts += count_matches(firsts, train + delta, frozen(frames), frozen(units), unit_count)
         pipeline.count(spikes=len(train))
     return counts
 

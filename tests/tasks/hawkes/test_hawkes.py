@@ -56,14 +56,23 @@ def test_sweeps_of_several_recordings_agree_with_enumeration(binned):
     np.testing.assert_allclose(samples.log_likelihood[-1], oracle.log_likelihoods(recordings, last))
 
 
-def test_each_edge_sees_the_earlier_draws_and_survives_cancellation():
-    # Senders 0 and 1 explain the event of 2 equally. Taking 0's share off must leave 1's.
-    events = hawkes.Events([1, 1, 2], [0, 1, 2], 3)
-    weights = np.array([[0, 0, 1e20], [0, 0, 1], [0, 0, 0]])
-    prior = np.array([[0, 0, 0], [0, 0, 0.5], [0, 0, 0]])
-    network = hawkes.Network([0.5, 0.5, 0.5], weights, IMPULSE)
-    found = hawkes.resample(events, network, prior=prior, seed=0).compute().edge_probability[1, 2]
-    odds = (1 + oracle.logistic_normal(np.array(1.0), 2, 0, 1.0) / 0.5) / np.e
+def test_a_cluster_draws_the_same_edges_and_each_column_has_its_own_stream(cluster):
+    network = hawkes.Network([1] * 8, 0, hawkes.Basis([1, 1]))
+    job = hawkes.resample(np.ones((5, 8)), network, draws=5, seed=0)
+    found = job.compute(scheduler=cluster)
+    assert found.identical(job.compute())
+    assert len(np.unique(found.adjacency.values.reshape(-1, 8).T, axis=0)) == 8
+
+
+def test_taking_off_a_huge_share_leaves_the_rest_of_the_rate():
+    # Three senders excite the last event. The edge of 0 must go, and that of 2 must stay.
+    weights, prior = np.zeros((2, 4, 4))
+    weights[:3, 3], prior[:3, 3] = [1e20, 1, 1], [0, 0.5, 1]
+    events = hawkes.Events([1, 1, 1, 2], range(4), 3)
+    network = hawkes.Network([0.5] * 4, weights, IMPULSE)
+    found = hawkes.resample(events, network, prior=prior, seed=0).compute().edge_probability[1, 3]
+    share = oracle.logistic_normal(np.array(1.0), 2, 0, 1.0)
+    odds = (1 + share / (0.5 + share)) / np.e
     assert found == pytest.approx(odds / (1 + odds))
 
 

@@ -31,6 +31,11 @@ def test_components_are_scikit_learns(options, used, monkeypatch):
         np.testing.assert_allclose(features[:, model.feature_mask_[channel]], expected, atol=1e-9)
 
 
+def test_a_cluster_gives_the_same_features(cluster):
+    found = spikes.ChannelPCA().fit_transform(WAVEFORMS, scheduler=cluster)
+    np.testing.assert_array_equal(found, spikes.ChannelPCA().fit_transform(WAVEFORMS))
+
+
 def test_without_centring_it_is_an_svd():
     model = spikes.ChannelPCA(2, center=False).fit(WAVEFORMS)
     axes = np.linalg.svd(WAVEFORMS[:, :, 3], full_matrices=False)[2][:2]
