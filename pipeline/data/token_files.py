@@ -83,10 +83,15 @@ class ByteRanges:
         """Return one range of a file, which is not a copy if the file is local."""
         if self._is_local:
             return self._mapped(file)[start:stop]
-        return self.gather([file], [start], stop - start)
+        return self._fetch([file], [start], stop - start)
 
-    def gather(self, files: list[int], starts: list[int], size: int) -> bytes:
-        """Return many ranges of one size, end to end."""
+    def gather(self, numbers: np.ndarray, offsets: np.ndarray, size: int) -> Any:
+        """Return a buffer of many ranges of one size, end to end."""
+        if self._is_local and len(self._paths) == 1:
+            # Each range is one element of an overlapping view, so NumPy makes the loop.
+            count = self._sizes[0] - size + 1
+            return np.ndarray((count,), f"V{size}", self._mapped(0), strides=(1,))[offsets]
+        files, starts = numbers.tolist(), offsets.tolist()
         if not self._is_local:
             return self._fetch(files, starts, size)
         if len(self._paths) > _MOST_MAPS:  # Copies, as a slice would keep its map open.

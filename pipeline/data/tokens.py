@@ -192,7 +192,7 @@ class _Sampler(NamedTuple):
             rng = np.random.default_rng(np.random.SeedSequence(key[0], spawn_key=(*key[1:], draw)))
             spans = rng.choice(len(self.files), (steps, size), p=self.chances)
             offsets = (self.starts[spans] + rng.integers(self.counts[spans])) * self.itemsize
-            yield from zip(self.files[spans[skip:]].tolist(), offsets[skip:].tolist(), strict=True)
+            yield from zip(self.files[spans[skip:]], offsets[skip:], strict=True)
             draw, skip = draw + 1, 0
 
 
