@@ -193,14 +193,14 @@ def _layout(file: Any) -> Iterator[tuple[str, int, np.ndarray, slice]]:
 
 def _item_columns(table: Any) -> list[np.ndarray]:
     """Return the file, onset and offset of a table that pandas wrote, in blocks of one type."""
-    rows, columns = table[...], {}
+    rows = table[...]
+    columns: dict[str, np.ndarray] = {}
     for field in set(rows.dtype.names) - {"index"}:
         # A pickled list of names. Its instructions are only listed, never run.
         instructions = pickletools.genops(bytes(table.attrs[f"{field}_kind"]))
         names = [text_of(word) for _, word, _ in instructions if isinstance(word, str | bytes)]
         columns |= dict(zip(names, rows[field].reshape(len(rows), len(names)).T, strict=True))
-    files = np.array([text_of(name) for name in columns["file"].tolist()], object)
-    return [files, *(columns[name].astype(np.float64) for name in PLACE[1:])]
+    return [_texts(columns["file"]), *(columns[name].astype(np.float64) for name in PLACE[1:])]
 
 
 def _tallied(regressors: Any, block: _Block, rows: slice, scores: np.ndarray) -> pd.DataFrame:
@@ -212,11 +212,15 @@ def _tallied(regressors: Any, block: _Block, rows: slice, scores: np.ndarray) ->
     sizes = [len(own) for own in values]
     cells, members = np.unique(np.ravel_multi_index(codes.T, sizes), return_inverse=True)
     table: dict[str, Any] = {
-        name: np.array([text_of(value) for value in own.tolist()], object)[positions]
+        name: _texts(own)[positions]
         for name, own, positions in zip(names, values, np.unravel_index(cells, sizes), strict=True)
     }
     totals = {"score": np.bincount(members, scores), "n": np.bincount(members)}
     return pd.DataFrame(table | {"by": block.name} | totals)
+
+
+def _texts(values: np.ndarray) -> np.ndarray:
+    return np.array([text_of(value) for value in values.tolist()], "O")
 
 
 def _harmless(text: str) -> str:

@@ -88,7 +88,7 @@ def _ranked(a: np.ndarray, x: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarr
     by_rank = np.lexsort((lengths, groups)).astype(np.int32)
     ranks = np.empty_like(by_rank)
     ranks[by_rank] = np.arange(len(ranks))
-    left_fill, right_fill = (_fill(np.count_nonzero(sides & side)) for side in (LEFT, RIGHT))
+    left_fill, right_fill = (_fill(int(np.count_nonzero(sides & side))) for side in (LEFT, RIGHT))
     flip = bool(right_fill > left_fill + 0.1)
     swapped, in_lanes = np.empty(len(a), bool), np.zeros(len(lengths), bool)
     pair_kernels.orient(a, x, ranks, sides, flip, a, x, swapped, in_lanes)

@@ -22,21 +22,48 @@ class Recording(NamedTuple):
     source: str
 
 
-def list_recordings(source: Any, group: str | None) -> Iterator[Recording]:
+def _listed(source: Any, group: str | None) -> Iterator[Recording]:
     """Yield the recordings of a dict, a file, a folder, or a list of those."""
     if isinstance(source, Mapping):
         yield from (Recording(str(key), frames, None, "a dict") for key, frames in source.items())
     elif isinstance(source, str | os.PathLike):
         path = os.fspath(source)
-        yield from _in_folder(path) if os.path.isdir(path) else _in_file(path, group)
+        yield from (
+            _in_folder(path) if os.path.isdir(path) else _in_file(path, group, Path(path).stem)
+        )
     elif isinstance(source, list | tuple):
         for each in source:
-            yield from list_recordings(each, group)
+            yield from _listed(each, group)
     else:
         raise InputError(
             "Features must be an h5features, .npz or .npy file, a folder, a dict of arrays, or a "
             f"list of those, not {type(source).__name__}."
         )
+
+
+class Catalog:
+    """Recordings by name. One in a subfolder is `inner/name`, and also just `name`."""
+
+    def __init__(self, source: Any, group: str | None) -> None:
+        self.recordings: dict[str, Recording] = {}
+        self._by_last_part: dict[str, list[Recording]] = {}
+        for recording in _listed(source, group):
+            name = recording.name
+            if (first := self.recordings.setdefault(name, recording)) is not recording:
+                raise _named_twice(name, first, recording)
+            self._by_last_part.setdefault(name.rpartition("/")[2], []).append(recording)
+
+    def find(self, name: str) -> Recording | None:
+        found = self._by_last_part.get(name, [])
+        if len(found) > 1:
+            raise _named_twice(name, *found[:2])
+        return found[0] if found else self.recordings.get(name)
+
+
+def _named_twice(name: str, first: Recording, second: Recording) -> InputError:
+    return InputError(
+        f"The file {name!r} has features in both {first.source} and {second.source}. Leave one out."
+    )
 
 
 def _in_folder(folder: str) -> Iterator[Recording]:
@@ -49,19 +76,20 @@ def _in_folder(folder: str) -> Iterator[Recording]:
     if not paths:
         raise InputError(f"The folder {folder} holds no .npy or .npz file.")
     for path in paths:
-        yield from _in_file(path, None)
+        yield from _in_file(path, None, Path(path).relative_to(folder).with_suffix("").as_posix())
 
 
-def _in_file(path: str, group: str | None) -> Iterator[Recording]:
+def _in_file(path: str, group: str | None, title: str) -> Iterator[Recording]:
+    """Yield a file's recordings. `title` is the name, if the file is one recording."""
     with stored.reading(path), open(path, "rb") as file:
         magic = file.read(6)
     if magic == b"\x93NUMPY":
-        yield Recording(Path(path).stem, stored.locate_npy(path), None, path)
+        yield Recording(title, stored.locate_npy(path), None, path)
     elif magic.startswith(b"PK"):
         arrays = stored.locate_npz(path)
         times = [arrays[name] for name in _TIMES if name in arrays]
         if len(arrays) == 2 and times and "features" in arrays:
-            yield Recording(Path(path).stem, arrays["features"], times[0], path)
+            yield Recording(title, arrays["features"], times[0], path)
         else:
             yield from (Recording(name, frames, None, path) for name, frames in arrays.items())
     else:

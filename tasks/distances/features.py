@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from shoal.cluster.errors import InputError, real_number
-from shoal.tasks.distances.catalog import Recording, list_recordings
+from shoal.tasks.distances.catalog import Catalog, Recording
 from shoal.tasks.distances.items import as_items
 from shoal.tasks.distances.segments import Segments, checked_array
 from shoal.tasks.distances.stored import Reader, Stored
@@ -38,24 +38,22 @@ class Features:
         if rate is not None and times is not None:
             raise InputError("Give either rate or times, not both.")
         self._rate = None if rate is None else real_number("rate", rate, 0, exclusive=True)
-        self._recordings = _by_name(source, group)
-        if not self._recordings:
+        self._catalog = Catalog(source, group)
+        self._times = None if times is None else Catalog(times, None)
+        if not self.names:
             raise InputError("The features hold no recording.")
-        for name, own in ({} if times is None else _by_name(times, None)).items():
-            if name in self._recordings:
-                self._recordings[name] = self._recordings[name]._replace(times=own.frames)
 
     @property
     def names(self) -> list[str]:
         """The recordings' names."""
-        return list(self._recordings)
+        return list(self._catalog.recordings)
 
     def __repr__(self) -> str:
-        return f"<Features of {len(self._recordings):,} recordings>"
+        return f"<Features of {len(self.names):,} recordings>"
 
     def whole(self) -> Segments:
         """Return each recording as one sequence."""
-        arrays = [checked_array(each.frames, name) for name, each in self._recordings.items()]
+        arrays = [checked_array(own.frames, own.name) for own in self._catalog.recordings.values()]
         return Segments.whole(arrays, self.names)
 
     def cut(self, items: Any, *, drop_last: bool = False) -> Segments:
@@ -70,24 +68,29 @@ class Features:
         """
         table = as_items(items)
         homes, names = pd.factorize(table["file"])
-        self._check_present(list(names))
+        recordings = self._found(list(names))
         times = table[["onset", "offset"]].to_numpy(np.float64)
-        arrays = [checked_array(self._recordings[name].frames, name) for name in names]
+        arrays = [checked_array(own.frames, own.name) for own in recordings]
         starts, stops = np.empty((2, len(table)), np.int64)
         by_home = np.split(np.argsort(homes, kind="stable"), np.cumsum(np.bincount(homes))[:-1])
         with Reader() as reader:
-            for name, array, rows in zip(names, arrays, by_home, strict=False):
-                first, end = self._frames_within(self._recordings[name], array, times[rows], reader)
+            for name, recording, array, rows in zip(
+                names, recordings, arrays, by_home, strict=False
+            ):
+                if self._times and (own := self._times.find(name)):
+                    recording = recording._replace(times=own.frames)
+                first, end = self._frames_within(recording, array, times[rows], reader)
                 starts[rows] = np.clip(first, 0, len(array))
                 stops[rows] = np.clip(end - bool(drop_last), starts[rows], len(array))
         return Segments(arrays, list(names), homes, starts, stops - starts, times, table.index)
 
-    def _check_present(self, names: list[str]) -> None:
-        missing = [name for name in names if name not in self._recordings]
+    def _found(self, names: list[str]) -> list[Recording]:
+        found = [self._catalog.find(name) for name in names]
+        missing = [name for name, own in zip(names, found, strict=True) if own is None]
         if not missing:
-            return
+            return list(filter(None, found))
         more = f" and {len(missing) - 5:,} more" if len(missing) > 5 else ""
-        alike = [name for name in self._recordings if _core(name) == _core(missing[0])]
+        alike = [name for name in self.names if _core(name) == _core(missing[0])]
         raise InputError(
             f"The items name files that the features lack: {', '.join(map(repr, missing[:5]))}"
             f"{more}. The features have names such as {(alike or self.names)[0]!r}."
@@ -107,17 +110,6 @@ class Features:
             )
         positions = spans * self._rate - 0.5
         return np.ceil(positions[:, 0] - _ROUNDING), np.floor(positions[:, 1] + _ROUNDING) + 1
-
-
-def _by_name(source: Any, group: str | None) -> dict[str, Recording]:
-    recordings: dict[str, Recording] = {}
-    for recording in list_recordings(source, group):
-        if (first := recordings.setdefault(recording.name, recording)) is not recording:
-            raise InputError(
-                f"The file {recording.name!r} has features in both {first.source} and "
-                f"{recording.source}. Leave one out."
-            )
-    return recordings
 
 
 def _checked_times(recording: Recording, frames: int, reader: Reader) -> np.ndarray:

@@ -21,6 +21,7 @@ from shoal.tasks.distances.pair_kernels import PANEL
 from shoal.tasks.distances.segments import Segments, checked_array
 
 _MOST_TILE_ITEMS = 1024
+_MANY_ITEMS = 20_000
 
 
 def dtw(
@@ -91,13 +92,15 @@ def block_job(
     name: str, measure: Callable[..., Any], blocks: list[Any], gather: Any, **shared: Any
 ) -> pipeline.Job:
     """Return the job that measures each block, and then gathers their results on the driver."""
+    # Reading holds the GIL, and h5py has one lock a process, so threads would queue for many items.
+    reads_much = len(shared["segments"]) >= _MANY_ITEMS and shared["segments"].on_disk
     return pipeline.map(
         measure,
         blocks,
         shared=shared,
         cost=[block.cost for block in blocks],
         name=name,
-        releases_gil=not callable(shared["method"].metric),
+        releases_gil=not (reads_much or callable(shared["method"].metric)),
     ).then(partial(_unless_failed, gather, name))
 
 

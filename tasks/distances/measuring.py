@@ -62,10 +62,8 @@ def measure_block(block: Block, segments: Segments, method: Method) -> Any:
     del loaded
     frames = distance.prepare(frames)
     if method.paths:
-        return [
-            _align(*(frames[starts[n] : starts[n] + lengths[n]] for n in pair), distance, method)
-            for pair in _as_asked(block)
-        ]
+        items = [frames[start : start + n] for start, n in zip(starts, lengths, strict=False)]
+        return [_align(items[a], items[x], distance, method) for a, x in _as_asked(block)]
     distances = _warp_in_lanes(block, frames, starts, distance, method)
     if not lengths.all():
         one, other = lengths[block.lefts], lengths[block.rights]

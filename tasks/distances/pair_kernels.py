@@ -1,4 +1,4 @@
-"""Arranging pairs so that blocks need few items and lanes are full. All integers are checked."""
+"""Arranging pairs so that blocks need few items and lanes are full."""
 
 import numpy as np
 
@@ -75,12 +75,12 @@ def seat(
 def sort_by(keys: np.ndarray, order: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
     """Sort `order` by `keys[order]`, stably. `places` is zeros, one more than there are keys."""
     for key in keys:
-        places[key + 1] += 1
+        places[np.uint64(key + 1)] += 1
     for key in range(1, len(places)):
         places[key] += places[key - 1]
     for pair in order:
-        key = keys[pair]
-        out[places[key]] = pair
+        key = np.uint32(keys[np.uint64(pair)])
+        out[np.uint64(places[key])] = pair
         places[key] += 1
 
 
@@ -108,10 +108,11 @@ def cut_block(
     """
     count, frames, cost, previous, end = 0, 0, 0.0, -1, begin
     while end < len(order):
-        left, right = lefts[order[end]], rights[order[end]]
+        pair = np.uint64(order[end])  # Unsigned, to spare each look-up the test for a negative.
+        left, right = np.uint32(lefts[pair]), np.uint32(rights[pair])
         if end > begin and frames > most_frames and min(numbers[left], numbers[right]) < 0:
             break
-        if cost >= budget and (right != previous or not in_lanes):
+        if cost >= budget and (not in_lanes or (right != previous and end - begin >= PANEL)):
             break
         for side, item in enumerate((left, right)):
             if numbers[item] < 0:

@@ -48,6 +48,10 @@ class Segments:
     def __repr__(self) -> str:
         return f"<Segments: {len(self):,} items, {self.lengths.sum():,} frames>"
 
+    @property
+    def on_disk(self) -> bool:
+        return any(isinstance(array, Stored) for array in self.arrays)
+
     def describe(self, item: int) -> str:
         name = self.names[self.homes[item]]
         if self.times is None:

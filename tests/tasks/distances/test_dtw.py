@@ -1,6 +1,8 @@
+import os
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 from rapidfuzz.distance import Levenshtein
 
@@ -172,22 +174,18 @@ def test_a_function_gets_its_own_copies_in_the_order_asked():
     assert own[0].tolist() == [1, 2]
 
 
-def test_a_failure_names_both_items_and_the_run_resumes(tmp_path, cluster):
-    import pandas as pd
-
+def test_a_failure_names_both_items_and_the_run_resumes(tmp_path):
     items = pd.DataFrame({"file": "f", "onset": np.arange(12) / 4, "offset": np.arange(1, 13) / 4})
     cut = Features({"f": np.arange(12.0)}, rate=4).cut(items)
     mended = str(tmp_path / "mended")
 
     def fragile(a, x):
-        import os
-
         return a - x if (a, x) != (1, 10) or os.path.exists(mended) else 1 / 0
 
     job = dtw(cut, list(product(range(12), repeat=2)), metric=fragile)
     names = r"item 1 \(file 'f', 0.25 to 0.5 s\) and item 10 \(file 'f', 2.5 to 2.75 s\).*ZeroDiv"
     with pytest.raises(shoal.ItemError, match=f"1 of .* blocks failed.*{names}"):
-        job.compute(scheduler=cluster, checkpoint=tmp_path / "run", errors="collect")
+        job.compute(checkpoint=tmp_path / "run", errors="collect")
     (tmp_path / "mended").touch()
     run = job.submit(checkpoint=tmp_path / "run")
     assert run.result().tolist() == [a - x for a, x in product(range(12), repeat=2)]

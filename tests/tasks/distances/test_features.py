@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import shoal
-from shoal.tasks.distances import Features, dtw, read_items, stored
+from shoal.tasks.distances import Features, dtw, graph, read_items, stored
 from tests.tasks.distances.samples import corpus, write_h5features
 
 
@@ -96,6 +96,24 @@ def test_a_file_in_two_feature_sets_is_named(tmp_path):
     paths = [archived(tmp_path / name, {"s1": np.ones(2)}) for name in ("a.npz", "b.npz")]
     with pytest.raises(shoal.InputError, match=r"'s1' has features in both .*a.npz and .*b.npz"):
         Features(paths)
+
+
+def test_a_file_in_a_subfolder_goes_by_its_path_or_its_name(tmp_path):
+    frames = Features(in_a_folder(tmp_path, {"a": [1], "b": [2]}), rate=1)
+    assert [own.item() for own in frames.cut(table(("b", 0, 1), ("inner/b", 0, 1)))] == [2, 2]
+    np.save(tmp_path / "b", [3])
+    with pytest.raises(shoal.InputError, match="'b' has features in both"):
+        Features(tmp_path, rate=1).cut(table(("b", 0, 1)))
+
+
+def test_many_items_on_disk_are_read_in_child_processes(tmp_path, monkeypatch):
+    def refuse(*arguments):
+        raise AssertionError("read on a thread")
+
+    monkeypatch.setattr(graph, "_MANY_ITEMS", 2)
+    monkeypatch.setattr(stored.Reader, "rows_of", refuse)
+    path = write_h5features(tmp_path / "f.h5", {"a": [[1]], "b": [[4]]}, {"a": [0], "b": [0]})
+    assert dtw(path, [(0, 1)], metric="euclidean").compute(scheduler="processes") == 3
 
 
 def test_an_empty_item_is_named_with_its_times():
