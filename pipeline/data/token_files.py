@@ -39,8 +39,11 @@ def write_tokens(
 ) -> int:
     """Write arrays of tokens end to end, whole or not at all, and return the number of tokens.
 
-    `arrays` is one array, or any iterable of them, such as the run of a job that tokenises.
+    `arrays` is one array, or any iterable of them, or a job that gives them, which is then run.
     """
+    if hasattr(arrays, "submit"):
+        with arrays.submit() as run:
+            return write_tokens(run, url, dtype=dtype, storage_options=storage_options)
     stored = token_type(dtype)
     limits, count = np.iinfo(stored), 0
     if not isinstance(arrays, Iterable) or isinstance(arrays, str | bytes):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shoal import pipeline
 from shoal.pipeline.data.identity import digest, samples_digest
 from shoal.pipeline.stores.folder import Folder
 from shoal.pipeline.stores.layout import Layout, decode, encode, rows_that_fit
@@ -72,6 +73,7 @@ def write_block(block: Block, steps: Sequence[Step], layout: Layout, site: Site)
             position += 1
     receipt = Receipt(digest(digests), count, {path: x.close() for path, x in columns.items()})
     folder.write_json(record, receipt)
+    pipeline.count(rows=count)
     return receipt
 
 

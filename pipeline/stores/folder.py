@@ -65,13 +65,15 @@ class Folder:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def is_empty(self) -> bool:
+    def entries(self) -> list[str]:
+        """Return the names at the top. If this is a file and no folder, the one name is ""."""
         system, root = self._locate("")
         system.invalidate_cache()
         try:
-            return not system.ls(root)
+            found = system.ls(root, detail=False)
         except FileNotFoundError:
-            return True
+            return []
+        return [path.removeprefix(root).strip("/") for path in found if path != f"{root}/"]
 
     def sizes(self) -> dict[str, int]:
         """Return the size of every file, at any depth."""

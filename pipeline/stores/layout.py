@@ -60,7 +60,7 @@ def _largest_divisor(number: int, most: int) -> int:
 
 
 def encode(field: Tensor, rows: np.ndarray) -> Any:
-    from numcodecs import VLenUTF8, Zstd
+    from numcodecs import VLenUTF8, Zstd  # type: ignore[import-untyped]
 
     content = (
         VLenUTF8().encode(rows.ravel()) if is_text(field) else rows.reshape(-1).view("u1").data

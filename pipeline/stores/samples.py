@@ -44,7 +44,7 @@ class Samples:
         if (
             (isinstance(given, str | bytes | Set | Mapping) and not self._is_sliced)
             or getattr(given, "ndim", 1) == 0
-            or hasattr(given, "npartitions")
+            or _library(given) in ("dask", "zarr")
             or not (isinstance(given, Iterable) or hasattr(given, "__getitem__"))
         ):
             raise InputError(

@@ -41,6 +41,8 @@ def _through(steps: Sequence[Step], lineage: tuple[int, ...], sample: Any) -> It
         rng = np.random.default_rng(np.random.SeedSequence(step.seed, spawn_key=lineage))
         keywords = {**keywords, "rng": rng}
     result = step.fn(sample, **keywords)
+    if hasattr(result, "iloc"):  # A Series is one row, and a DataFrame many.
+        result = result.to_dict("records") if result.ndim == 2 else result.to_dict()
     is_many = isinstance(result, Iterable) and not isinstance(result, Mapping | str | np.ndarray)
     for number, given in enumerate(result if is_many else () if result is None else [result]):
         try:

@@ -61,7 +61,7 @@ def store_job(steps: Sequence[Step], samples: Samples, target: Target) -> "Job":
     layout = layout_for(steps[-1].fields, samples.count, samples.rows_read_together)
     storing, name = _Storing(tuple(steps), layout, target), steps[-1].name
     # A job that does nothing, so that the folder is claimed when the run starts and not before.
-    site = pipeline.map(bool, [], name=name).unsaved().then(partial(storing.claim, samples))
+    site = pipeline.map(bool, [], name="claim").unsaved().then(partial(storing.claim, samples))
     shared = {"steps": storing.steps, "layout": layout, "site": site}
     blocks = pipeline.map(write_block, samples.blocks(layout.block_rows), shared=shared, name=name)
     return blocks.then(storing.finish, site).with_facts(samples_an_item=layout.block_rows)
@@ -166,15 +166,11 @@ class _Storing:
 
 def _refuse_strangers(folder: Folder) -> None:
     """Refuse a folder that is neither empty nor a store, since we delete what is not ours."""
-    if folder.size(RECORD) is not None or finished_record(folder) is not None or folder.is_empty():
+    if folder.size(RECORD) is not None or finished_record(folder) is not None:
         return
-    names = folder.sizes()
-    if not names and folder.size("") and not folder.is_local:
-        raise InputError(f"Cannot store in {folder.url}: it is a file.")
-    if strangers := [name for name in names if not name.startswith(f"{WORKSHOP}/")]:
-        raise InputError(
-            f"Cannot store in {folder.url}: it is not a Zarr store, and holds {strangers[0]}."
-        )
+    if strangers := [name for name in folder.entries() if name != WORKSHOP]:
+        why = f"not a Zarr store, and holds {strangers[0]}" if strangers[0] else "a file"
+        raise InputError(f"Cannot store in {folder.url}: it is {why}.")
 
 
 def _listing_with(folder: Folder, expected: dict[str, int]) -> dict[str, int]:

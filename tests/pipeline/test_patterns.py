@@ -1,5 +1,7 @@
+import json
 import os
 import pickle
+import sys
 import zipfile
 
 import fsspec
@@ -178,3 +180,15 @@ def test_a_bucket_of_more_than_one_page(s3):  # noqa: F811
     for missing in (f"{s3.url}/logs/x*", f"{s3.url}/x", "s3://no-such-bucket/*"):
         with pytest.raises(shoal.InputError, match=r"No file matches|no such file"):
             shoal.files(missing, storage_options=s3.options)
+
+
+def test_shoal_map_reads_and_writes_a_bucket(s3, cli, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    s3.put({"in/a": b"", "in/b": b""})
+    flags = ["--files", f"{s3.url}/in/*", "--out", f"{s3.url}/out.jsonl", "--cluster", "sync"]
+    flags += [
+        f"--storage-option={name}={s3.options[name]}" for name in ("endpoint_url", "key", "secret")
+    ]
+    assert cli("map", "os.path:basename", *flags).exit_code == 0
+    lines = shoal.files(f"{s3.url}/out.jsonl", storage_options=s3.options).records()
+    assert [json.loads(line)["result"] for line in lines] == ["a", "b"]

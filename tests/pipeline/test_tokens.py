@@ -32,6 +32,9 @@ def first(count, batches):
 def test_the_file_is_raw_little_endian_integers():
     assert write_tokens(iter([[1, 258], [], np.array([[3]], ">i8")]), "t") == 3
     assert Path("t").read_bytes() == b"\1\0\2\1\3\0"
+    with shoal.connect("sync"):
+        write_tokens(shoal.map(np.arange, [2, 3]), "t")
+    assert list(Tokens("t")) == [0, 1, 0, 1, 2]
     write_tokens([70_000], "t", dtype="uint32")
     assert list(Tokens("t", dtype="uint32")) == [70_000]
 

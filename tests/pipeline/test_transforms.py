@@ -200,6 +200,11 @@ def test_wrong_fields_end_the_run_and_name_their_sample(row, message):
         wrong(range(9)).store("s").compute()
 
 
+def test_pandas_objects_are_rows():
+    results = [pd.Series({"x": 1}), pd.DataFrame({"x": [2, 3]})]
+    assert [row["x"] for row in shoal.transform(ONE)(lambda x: x)(results)] == [1, 2, 3]
+
+
 def test_values_that_fit_are_cast():
     schema = {"a": Tensor((), "int8"), "b": Tensor((), "float32"), "c": Tensor(2, "uint64")}
     (row,) = shoal.transform(schema)(dict)([{"a": -128.0, "b": 0.1, "c": [True, 2**63 - 1]}])
@@ -218,6 +223,7 @@ def test_values_that_fit_are_cast():
         (lambda: shoal.transform({"../a": Tensor()}), "cannot name"),
         (lambda: shoal.transform({"a": {"b": "int8"}}), "'a/b' must be a Tensor"),
         (lambda: shoal.transform(row_of), "schema"),
+        (lambda: picture(zarr.group()), "open_store"),
         (lambda: picture("*.png"), "shoal.files"),
         (lambda: picture([]).store("s", stale="no"), "stale"),
         (lambda: picture([]).store(f"{__file__}/s"), "is a file"),
