@@ -2,10 +2,24 @@
 
 from typing import Any
 
+import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+
+def address_in(context: Any, builder: Any, signature: Any, arguments: Any, count: int) -> Any:
+    """Generate the address of `count` elements, for an intrinsic that takes (array, flat offset).
+
+    With `NUMBA_BOUNDSCHECK=1` they are checked, as Numba's own indexing is.
+    """
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    if numba.config.BOUNDSCHECK:
+        for index in offset, builder.add(offset, offset.type(count - 1)):
+            cgutils.do_boundscheck(context, builder, index, array.nitems)
+    return builder.gep(array.data, [offset])
 
 
 @intrinsic

@@ -13,6 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+from shoal.tasks._jit.intrinsics import address_in
+
 Lanes = tuple[bool | None, ...]
 
 
@@ -201,9 +203,9 @@ def _count(lanes: Any) -> int:
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
-    return builder.bitcast(builder.gep(data, [offset]), context.get_value_type(kind).as_pointer())
+    count = kind.count if isinstance(kind, Vector) else 1
+    address = address_in(context, builder, signature, arguments, count)
+    return builder.bitcast(address, context.get_value_type(kind).as_pointer())
 
 
 def _broadcast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

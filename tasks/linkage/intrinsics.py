@@ -6,14 +6,16 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from shoal.tasks._jit.intrinsics import address_in
+
 #: The symbols that `places_of` reads.
 SPAN = 32
 
 
 def _load(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    at = context.cast(builder, arguments[1], signature.args[1], types.intp)
-    return builder.load(builder.bitcast(builder.gep(data, [at]), kind.as_pointer()), align=1)
+    count = kind.count if isinstance(kind, ir.VectorType) else 8
+    address = address_in(context, builder, signature, arguments, count)
+    return builder.load(builder.bitcast(address, kind.as_pointer()), align=1)
 
 
 @intrinsic
