@@ -7,6 +7,8 @@ from typing import Any
 import numba
 import numpy as np
 
+from shoal.tasks._jit.cache import keep_on_disk
+
 # Reordering and fusing allow SIMD sums. The "no NaN" and "no infinity" flags stay off, so that
 # checks for them are not compiled away.
 _REORDERING = {"reassoc", "contract", "nsz", "arcp"}
@@ -26,9 +28,6 @@ def kernel(
 
     With `allocates=False` the kernel cannot make an array, and Numba counts no references to those
     that it hands to other kernels, which can take as long as the work itself.
-
-    The cache watches only the kernel's own file. After editing a kernel that another file calls,
-    delete the caller's `__pycache__`.
     """
     if function is None:
         return partial(kernel, fastmath=fastmath, inline=inline, allocates=allocates)
@@ -39,10 +38,10 @@ def kernel(
         "inline": "always" if inline else "never",
         **({} if allocates else {"_nrt": False}),
     }
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # A read-only install with no home folder has nowhere to cache.
-        return numba.njit(**options)(function)
+    compiled = numba.njit(**options)(function)
+    if not numba.config.DISABLE_JIT:
+        keep_on_disk(compiled)
+    return compiled
 
 
 def frozen(values: Any, dtype: Any = None) -> np.ndarray:
