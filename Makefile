@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # One example uses cobra. It is installed apart from its needs, or it would hold all tests to pandas 2.
 COBRA_NEEDS := appdirs depinfo future httpx optlang pydantic python-libsbml ruamel.yaml
 
-.PHONY: demo test test-system test-chaos lint bench clean
+.PHONY: demo test test-system test-memory test-chaos lint bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/shoal demo
@@ -15,6 +15,11 @@ test: $(VENV)/.installed-dev
 # Real Slurm, network namespaces and speech models. These mostly wait, so three run at once.
 test-system: $(VENV)/.installed-speech
 	$(BIN)/python -m pytest tests/system -n 3 --dist worksteal $(ARGS)
+
+# Kernels with every index checked, and with freed memory overwritten.
+test-memory: $(VENV)/.installed-dev
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(VENV)/checked-kernels PYTHONMALLOC=debug \
+		$(BIN)/python -m pytest tests/tasks -n auto --dist loadfile $(ARGS)
 
 # The long form of the test that kills workers and drivers.
 test-chaos: $(VENV)/.installed-dev

@@ -1,7 +1,9 @@
 """Putting a stage's results together: as a list, as one array or table, or as a reduction."""
 
 import copy
+import sys
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from shoal.cluster.errors import InputError
@@ -23,14 +25,17 @@ class Piece(NamedTuple):
 class Combiner:
     """Takes pieces in any order, and gives the one result."""
 
-    def __init__(self, stage: Stage, dim: Any = None) -> None:
+    def __init__(self, stage: Stage, dim: Any = None, row_counts: Sequence[int] = ()) -> None:
         self._name, self._batched, self._initial = stage.name, bool(stage.batching), stage.initial
         self._op, self._dim = stage.recipe.op, dim
         self._tree = Tree(self._op) if self._op else None
         self._pieces: list[Piece] = []
+        self._rows = _RowsInPlace(row_counts) if len(row_counts) > 1 else None
 
     def add(self, piece: Piece) -> None:
         if self._tree is None:
+            if self._rows:
+                piece = piece._replace(values=[*map(self._rows.put, piece.positions, piece.values)])
             self._pieces.append(piece)
             return
         with single_threaded():
@@ -40,6 +45,8 @@ class Combiner:
                 self._tree.add_leaves(piece.positions, piece.values)
 
     def result(self) -> Any:
+        if self._rows and not self._rows.missing:
+            return self._rows.whole
         if self._tree is None or self._op is None:
             values = in_position_order(self._pieces)
             return concatenate(values, self._dim, self._name) if self._batched else values
@@ -53,6 +60,42 @@ class Combiner:
         with single_threaded():
             root = self._tree.root()
             return self._op(copy.deepcopy(self._initial), root) if has_initial else root
+
+
+class _RowsInPlace:
+    """Copies batches' arrays into one as they arrive, while each gives a row for a row.
+
+    The result is then held once and not twice, and nothing is left to join at the end.
+    """
+
+    def __init__(self, row_counts: Sequence[int]) -> None:
+        self._starts = [0, *accumulate(row_counts)]
+        self.missing = len(row_counts)
+        self.whole: Any = None
+        self._given_up = False
+
+    def put(self, position: int, value: Any) -> Any:
+        """Return the value, or an equal view of the whole."""
+        start, stop = self._starts[position : position + 2]
+        if self._given_up or not self._fits(value, stop - start):
+            self._given_up = True
+            return value
+        self.whole[start:stop] = value
+        self.missing -= 1
+        return self.whole[start:stop]
+
+    def _fits(self, value: Any, rows: int) -> bool:
+        np = sys.modules.get("numpy")
+        if np is None or type(value) is not np.ndarray or value.shape[:1] != (rows,):
+            return False
+        if not (value.flags.c_contiguous and value.dtype.isnative and value.dtype.kind in "biufc"):
+            return False
+        if self.whole is None:
+            try:
+                self.whole = np.empty((self._starts[-1], *value.shape[1:]), value.dtype)
+            except MemoryError:  # The rows may have matched by chance.
+                return False
+        return value.dtype == self.whole.dtype and value.shape[1:] == self.whole.shape[1:]
 
 
 def in_position_order(pieces: Iterable[Piece]) -> list[Any]:

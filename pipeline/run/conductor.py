@@ -15,7 +15,7 @@ from shoal.pipeline.graph.chunks import Pace
 from shoal.pipeline.graph.combine import Combiner
 from shoal.pipeline.graph.identity import Digester, fingerprint
 from shoal.pipeline.graph.nodes import Described, Foreign, Node, Stage, Then, in_order
-from shoal.pipeline.graph.sources import Source, source_of
+from shoal.pipeline.graph.sources import Batches, Source, source_of
 from shoal.pipeline.graph.work import Work
 from shoal.pipeline.isolation import figures
 from shoal.pipeline.isolation.surroundings import Surroundings
@@ -152,7 +152,9 @@ class Conductor:
             )
             ledger = Ledger(run.store, slot, stage, source)
         self.dim = getattr(source, "dim", None)
-        combiner = Combiner(stage, self.dim)
+        combiner = Combiner(
+            stage, self.dim, source.row_counts if isinstance(source, Batches) else ()
+        )
         pace = self._paces.setdefault((stage.name, id(stage.recipe.fn)), Pace())
         deliver = feed.put if feed else combiner.add
         try:

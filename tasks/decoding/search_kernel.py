@@ -179,5 +179,5 @@ def beam_search(frames: np.ndarray, scorer: Any, pruning: Any, room: int) -> tup
             node = np.int64(nodes[node].parent)
         size = spell_out(paths[step : ending.path_stop], labels, scorer.text, text, np.int64(size))
         ending.text_stop = size
-    # Not by `state`: a record holds no reference, so its array is freed after its own last use.
-    return progress[0].frame if outcome == BAD_FRAME else -1, endings[:wanted], paths, text
+    # A record holds no reference, so `state` is alive only until this last use of its array.
+    return progress["frame"][0] if outcome == BAD_FRAME else -1, endings[:wanted], paths, text

@@ -18,7 +18,7 @@ THRESHOLD, OWN, OTHER = range(3)
 #: The size of the filter that rules out most arcs before a search for them.
 FILTER_BITS_PER_ARC = 16
 
-_LANES, _BIASED_LANES = 64, 256
+_LANES, _BIASED_LANES = 128, 256
 _GOLDEN, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
 _FEWEST_TRIALS = 16
 #: The first, as an int32, is the padding.
@@ -130,37 +130,36 @@ def first_order(
 ) -> None:
     """Fill in walks from number `first`. They step uniformly if the alias table is empty.
 
-    Two cursors circle the lanes. One picks an arc and asks for it, and the other reads it later.
+    Each step takes two passes over the lanes. One picks arcs and asks for them; the other reads.
     """
     states, draws = np.empty(_LANES, np.uint64), np.empty(_LANES, np.uint64)
     arcs, nodes = np.empty(_LANES, np.uint64), np.empty(_LANES, np.uint32)
-    zero, one = np.uint64(0), np.uint64(1)
-    for base in range(0, len(walks), _LANES):
-        n_lanes = np.uint64(min(_LANES, len(walks) - base))
-        for row in range(base, base + np.int64(n_lanes)):
-            states[row - base] = _first_state(key, first + row)
-            walks[row, 0] = nodes[row - base] = (first + row) % (len(offsets) - 1)
-        n_steps, lag = np.int64(n_lanes) * (walks.shape[1] - 1), np.int64(n_lanes) * 3 // 4
-        picking, reading, step = zero, zero, one
-        for tick in range(n_steps + lag):
-            if tick < n_steps:
-                node, arc = nodes[picking], _NO_ARC
+    one = np.uint64(1)
+    for base in range(np.uint64(0), np.uint64(len(walks)), np.uint64(_LANES)):
+        n_lanes = np.uint64(min(_LANES, len(walks) - np.int64(base)))
+        for lane in range(n_lanes):
+            number = first + np.int64(base + lane)
+            states[lane] = _first_state(key, number)
+            walks[base + lane, 0] = nodes[lane] = number % (len(offsets) - 1)
+        for step in range(one, np.uint64(walks.shape[1])):
+            if len(alias) or step & one:
+                for lane in range(n_lanes):
+                    draws[lane] = _mix(states[lane] + step * _GOLDEN)
+            else:  # A uniform step takes half a draw.
+                for lane in range(n_lanes):
+                    draws[lane] <<= _HALF
+            for lane in range(n_lanes):
+                node, arc = nodes[lane], _NO_ARC
                 if node != _NO_NODE and offsets[node] < offsets[np.uint64(node) + one]:
-                    state = states[picking] + _GOLDEN
-                    states[picking], draws[picking] = state, _mix(state)
-                    arc = _pick(offsets[node], offsets[np.uint64(node) + one], _mix(state))
+                    arc = _pick(offsets[node], offsets[np.uint64(node) + one], draws[lane])
                     _ask_for(neighbours, alias, arc)
-                arcs[picking] = arc
-                picking = picking + one if picking + one < n_lanes else zero
-            if tick >= lag:
+                arcs[lane] = arc
+            for lane in range(n_lanes):
                 node = _NO_NODE
-                if arcs[reading] != _NO_ARC:
-                    node = _follow(neighbours, alias, arcs[reading], draws[reading])
+                if arcs[lane] != _NO_ARC:
+                    node = _follow(neighbours, alias, arcs[lane], draws[lane])
                     prefetch(offsets, node)
-                nodes[reading], walks[np.uint64(base) + reading, step] = node, np.int32(node)
-                reading += one
-                if reading == n_lanes:
-                    reading, step = zero, step + one
+                nodes[lane], walks[base + lane, step] = node, np.int32(node)
 
 
 @kernel(allocates=False)

@@ -135,6 +135,8 @@ def _tabulate(biased: bool, *, adjacency: Adjacency, weights: np.ndarray | None)
     bits = np.zeros(len(neighbours) * kernels.FILTER_BITS_PER_ARC // 8 * biased, np.uint8)
     if biased:
         kernels.fill_filter(frozen(offsets), frozen(neighbours), bits)
+    if not biased and len(neighbours) < 2**32:  # Half as wide, more of them stay in the cache.
+        offsets = offsets.astype(np.uint32)
     scanned = weights if biased and weights is not None else np.empty(0)
     return _Tables(offsets, neighbours, alias, scanned, bits)
 
@@ -143,6 +145,7 @@ def _walk(
     numbers: range, *, length: int, key: np.uint64, tables: _Tables, biases: tuple[float, ...]
 ) -> np.ndarray:
     steps = np.empty((len(numbers), length), np.int32)
+    pipeline.count(walks=len(numbers))
     if len(tables.filter_bits):
         kernels.second_order(*tables, biases, key, numbers.start, steps)
     else:

@@ -43,7 +43,8 @@ def make_pairs(
     made = 0
     for at in range(len(anchors)):
         anchor = _at(anchors[at])
-        if at + _AHEAD < len(anchors):  # Most blocks are small, and their rows far apart.
+        # Most blocks are small, and their rows far apart.
+        if at + _AHEAD < len(anchors) and counts[at + _AHEAD]:
             prefetch(left_keys, anchors[at + _AHEAD] * left_keys.shape[1])
             prefetch(right_keys, partners[firsts[at + _AHEAD]] * right_keys.shape[1])
         for position in range(firsts[at], firsts[at] + counts[at]):
