@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shoal.tasks.linkage import alignment_kernels, string_kernels
+from shoal.tasks.linkage.jaro_kernels import short_jaro
 from shoal.tasks.linkage.string_kernels import Texts
 from shoal.tasks.linkage.vector_kernels import Vectors, overlaps
 
@@ -25,7 +26,7 @@ class Spelling(NamedTuple):
 
     def __call__(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         if self.method.startswith("jaro"):
-            return string_kernels.jaro(self.texts, left, right, self.method == "jaro_winkler")
+            return self._jaro(left, right, self.method == "jaro_winkler")
         if self.method == "smith_waterman":
             return alignment_kernels.smith_waterman(self.texts, left, right)
         if self.method == "lcs":
@@ -37,6 +38,14 @@ class Spelling(NamedTuple):
         if self.widths is None:
             return -edits
         return 1 - edits / np.maximum(self.widths.take(left), self.widths.take(right))
+
+    def _jaro(self, left: np.ndarray, right: np.ndarray, winkler: bool) -> np.ndarray:
+        if self.texts.symbols.itemsize > 1:
+            return string_kernels.jaro(self.texts, left, right, winkler)
+        scores, rest = short_jaro(self.texts, left, right, winkler)
+        if len(rest):
+            scores[rest] = string_kernels.jaro(self.texts, left[rest], right[rest], winkler)
+        return scores
 
 
 class Overlap(NamedTuple):

@@ -72,7 +72,7 @@ def jaro(texts: Texts, left: np.ndarray, right: np.ndarray, winkler: bool) -> np
     masks, scratch = np.zeros(alphabet, np.uint64), np.empty(3 * longest, np.int64)
     scores = np.empty(len(left))
     for pair in range(len(left)):
-        a, m, b, n = _locate(symbols, starts, left, right, pair)
+        a, m, b, n = locate(symbols, starts, left, right, pair)
         if max(m, n) <= SPAN and a + SPAN <= len(symbols):
             matched, misplaced = _match_short(symbols, a, m, b, n)
         else:
@@ -96,7 +96,7 @@ def levenshtein(texts: Texts, left: np.ndarray, right: np.ndarray) -> np.ndarray
     masks, carries = np.zeros(alphabet, np.uint64), np.empty(longest, np.int64)
     distances = np.empty(len(left))
     for pair in range(len(left)):
-        a, m, b, n = _locate(symbols, starts, left, right, pair)
+        a, m, b, n = locate(symbols, starts, left, right, pair)
         if m <= SPAN and a + SPAN <= len(symbols):
             distances[pair] = _edits_short(symbols, a, m, b, n)
         else:
@@ -105,7 +105,7 @@ def levenshtein(texts: Texts, left: np.ndarray, right: np.ndarray) -> np.ndarray
 
 
 @kernel(allocates=False)
-def _locate(
+def locate(
     symbols: np.ndarray, starts: np.ndarray, left: np.ndarray, right: np.ndarray, pair: int
 ) -> tuple[int, int, int, int]:
     """Return the start and the length of both strings of a pair."""

@@ -54,6 +54,17 @@ def test_strings_of_any_length_and_script_equal_rapidfuzz(method, alphabet):
     assert scores(String("x", method), left, right) == pytest.approx(expected, abs=1e-12)
 
 
+@pytest.mark.parametrize("method", ["jaro", "jaro_winkler"])
+@pytest.mark.parametrize("alphabet", ["ab", "abcde", [*map(chr, range(0x410, 0x450))]], ids=len)
+def test_strings_that_are_scored_side_by_side_equal_rapidfuzz(method, alphabet):
+    rng = np.random.default_rng(0)
+    left, right = (
+        ["".join(rng.choice([*alphabet], size)) for size in rng.integers(1, 19, 3001)] for _ in "lr"
+    )
+    expected = [oracle.score(method, a, b) for a, b in zip(left, right, strict=True)]
+    assert scores(String("x", method), left, right) == expected
+
+
 @given(st.lists(st.tuples(*[st.none() | st.text("abc д", max_size=8)] * 2), min_size=1), st.data())
 def test_short_strings_equal_rapidfuzz(pairs, data):
     method = data.draw(st.sampled_from(METHODS))
