@@ -7,6 +7,7 @@ entity. Rules are then taken greedily, for the simulated matches that no earlier
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -93,7 +94,9 @@ def _options(columns: list[list[Key]], sample: Tables, tables: Tables) -> list[_
     wholes = [keys[0] for keys in columns]
     scale = tables.all_pairs / sample.all_pairs
     rules: list[tuple[Key, ...]] = [(key,) for keys in columns for key in keys]
+    sample.each(lambda key: key_column(key, sample), [key for (key,) in rules])
     for size in (1, 2, 3, 4):
+        sample.each(partial(find_blocks, tables=sample), [k for k in rules if len(k) == size])
         # Another key is worth adding only to keys that each leave too many pairs without it.
         crowded = {
             keys

@@ -103,10 +103,7 @@ def plan_pairs(
             f"{'; '.join(worst_keys) or 'none'}. Add a key to the rule, set its max_size, or raise "
             "max_pairs."
         )
-    keys = [np.empty((len(frame), len(keyed)), np.int32) for frame in tables.frames]
-    for side, table in enumerate(keys):
-        for number, rule in enumerate(keyed):
-            table[:, number] = rule[side]
+    keys = [_key_table(keyed, side, tables) for side in range(len(tables.frames))]
     reaches = np.array([rule.reach for rule in keyed], np.int64)
     runs = tuple(rule.runs for rule in keyed)
     source: Any = PairIndex(runs, keys[0], keys[-1], reaches, tables.single, first_new)
@@ -141,6 +138,17 @@ def _index_rule(rule: Block | SortedNeighbourhood, tables: Tables, first_new: in
     kept_runs = [part.take(useful).astype(np.int32) for part in (anchors, firsts, counts)]
     runs = _Runs._make([*kept_runs, partners])
     return _Keyed(left, right, reach, runs, _worst_keys(rule, tables, runs, keys.take(useful)))
+
+
+def _key_table(keyed: Sequence[_Keyed], side: int, tables: Tables) -> np.ndarray:
+    table = np.empty((len(tables.frames[side]), len(keyed)), np.int32)
+
+    def fill(rows: slice) -> None:
+        for number, rule in enumerate(keyed):
+            table[rows, number] = (rule.left, rule.right)[side][rows]
+
+    tables.by_stripes(fill, len(table))
+    return table
 
 
 def _rows_by_key(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shoal.cluster.errors import InputError
+from shoal.tasks._jit import frozen
+from shoal.tasks.linkage.block_kernels import blocks_with_pairs, join_key
 from shoal.tasks.linkage.cleaning import TEXT, utf8_bytes
 from shoal.tasks.linkage.columns import Column, Tables
 from shoal.tasks.linkage.numbering import number_integers
@@ -70,26 +72,25 @@ def _cut(column: Column, key: Key) -> Column:
 def _group(keys: Sequence[Key], tables: Tables) -> Blocks:
     columns = [key_column(key, tables) for key in keys]
     codes = columns[0].pooled() if keys else np.zeros(tables.records, np.int32)
+    span = len(columns[0].values) if keys else 1
     if len(keys) > 1:
-        joint, span, missing = codes.astype(np.int64), len(columns[0].values), codes < 0
+        joint = codes.astype(np.int64)
         for column in columns[1:]:
             if span * len(column.values) >= 1 << 62:
-                joint, span = number_integers(joint).astype(np.int64), tables.records
-            part, span = column.pooled(), span * len(column.values)
-            joint *= len(column.values)
-            joint += part
-            missing |= part < 0
-        codes = number_integers(joint)
-        codes[missing] = -1
-    sizes, rows = np.bincount(codes + 1)[1:], len(tables.left)
-    if tables.single:
-        pairs = sizes * (sizes - 1) // 2
-    else:
-        on_left = np.bincount(codes[:rows] + 1, minlength=len(sizes) + 1)[1:]
-        pairs = on_left * (sizes - on_left)
-    kept = np.flatnonzero(pairs)
-    numbers = np.full(len(sizes) + 1, -1, np.int32)
-    numbers[kept] = np.arange(len(kept))
-    codes = numbers.take(codes)
+                joint, span = _renumbered(joint).astype(np.int64), tables.records
+            join_key(joint, frozen(column.pooled(), np.int32), len(column.values))
+            span *= len(column.values)
+        codes = _renumbered(joint)
+        span = int(codes.max(initial=0)) + 1
+    rows = len(tables.left)
+    codes, sizes, pairs, keyed = blocks_with_pairs(
+        frozen(codes, np.int32), span, rows, tables.single
+    )
     left, right = (codes, codes) if tables.single else (codes[:rows], codes[rows:])
-    return Blocks(left, right, sizes[kept], pairs[kept], int(sizes.sum()))
+    return Blocks(left, right, sizes, pairs, keyed)
+
+
+def _renumbered(joint: np.ndarray) -> np.ndarray:
+    numbers = number_integers(joint)
+    numbers[joint < 0] = -1
+    return numbers

@@ -26,6 +26,7 @@ _KINDS = {
 _CURRENCY = r"[$£€¥₹\s]"
 _WORTH_THREADS = 20_000
 _SAMPLED_ROWS = 64_000
+_STRIPE_ROWS = 1 << 14
 
 T = TypeVar("T")
 
@@ -109,8 +110,16 @@ class Tables:
         drawn = [np.zeros(len(frame), bool) for frame in self.frames]
         for chosen in drawn:  # Arrow filters a column of many chunks far faster than it takes rows.
             chosen[spread(len(chosen), most)] = True
-        left, *right = map(_filtered, self.frames, drawn)
+        left, *right = map(self._filtered, self.frames, drawn)
         return Tables(left, right[0] if right else None)
+
+    def _filtered(self, frame: pd.DataFrame, chosen: np.ndarray) -> pd.DataFrame:
+        columns = self.each(
+            lambda column: pd.Series(column.array[chosen], dtype=column.dtype),
+            [column for _, column in frame.items()],
+        )
+        filtered = pd.DataFrame(dict(enumerate(columns)), range(chosen.sum()))
+        return filtered.set_axis(frame.columns, axis=1)
 
     def each(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         """Prepare several columns, on as many threads as Arrow may use."""
@@ -118,6 +127,10 @@ class Tables:
             return [function(item) for item in items]
         with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as threads:
             return list(threads.map(function, items))
+
+    def by_stripes(self, fill: Callable[[slice], None], rows: int) -> None:
+        """Fill a table a few rows at a time, which stay in the cache from column to column."""
+        self.each(fill, [slice(at, at + _STRIPE_ROWS) for at in range(0, rows, _STRIPE_ROWS)])
 
     def remember(self, key: Hashable, make: Callable[[], T]) -> T:
         """Return what `make` gives, calling it only the first time."""
@@ -148,13 +161,6 @@ class Tables:
         """Return what `series` does, as floats with NaN for missing values."""
         sides = zip(self.series(column, right), self.names, strict=False)
         return [to_numbers(_bare(side), name) for side, name in sides]
-
-
-def _filtered(frame: pd.DataFrame, chosen: np.ndarray) -> pd.DataFrame:
-    columns = [pd.Series(column.array[chosen], dtype=column.dtype) for _, column in frame.items()]
-    return pd.DataFrame(dict(enumerate(columns)), range(chosen.sum())).set_axis(
-        frame.columns, axis=1
-    )
 
 
 def spread(count: int, most: int) -> np.ndarray:

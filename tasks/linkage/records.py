@@ -25,11 +25,17 @@ def record_ids(tables: Tables, id: Hashable) -> list[pd.Index]:
         where = f"in column {side.name!r}. Each record needs an id of its own"
         if side.hasnans:
             raise InputError(f"{name} has no id in row {side.isna().argmax() + 1} {where}.")
-        if len(side.array.unique()) < len(side):
+        if _has_repeats(side):
             repeated = side[side.duplicated()].tolist()[0]
             first, second = np.flatnonzero(side == repeated)[:2] + 1
             raise InputError(f"{name} has {repeated!r} in rows {first} and {second} {where}.")
     return ids
+
+
+def _has_repeats(ids: pd.Index) -> bool:
+    if ids.dtype.kind in "iu":  # Sorting is several times quicker than hashing.
+        return not np.diff(np.sort(ids.to_numpy())).all()
+    return len(ids.array.unique()) < len(ids)
 
 
 def check_evidence(settings: Settings, tables: Tables, excluded: Iterable[Hashable]) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from shoal.tasks._jit import frozen
 from shoal.tasks.linkage.binding import bind
+from shoal.tasks.linkage.block_kernels import look_up
 from shoal.tasks.linkage.columns import Tables
 from shoal.tasks.linkage.comparisons import EDIT_METHODS, Comparison
 from shoal.tasks.linkage.fields import Field, Grader, Scorer
@@ -39,20 +40,26 @@ def make_grader(
     sides = tables.frames
     if tables.single and any(right is not None for each in comparisons for _, right in each.uses):
         sides = sides * 2
-    by_row = [np.empty((len(side), len(comparisons), 2), np.int64) for side in sides]
 
-    def prepare(number: int) -> tuple[Field, np.ndarray]:
+    def prepare(number: int) -> tuple[Field, np.ndarray, np.ndarray]:
         comparison = comparisons[number]
         field = Field(bind(comparison, tables, for_levels=True), comparison.steps)
         chances = _chances(field.scorer) * seen + (usual[number] * (1 - seen) if usual else 0)
-        by_value, needed = _sketch(field, chances)
-        for table, codes in zip(by_row, field.scorer[:2], strict=False):
-            # Two words as one complex number are copied several times faster.
-            table.view(complex)[:, number, 0] = by_value.view(complex)[:, 0].take(codes)
-        return field, needed
+        return field, *_sketch(field, chances)
 
-    fields, needed = zip(*tables.each(prepare, range(len(comparisons))), strict=True)
-    return Grader(fields, by_row[0], by_row[-1], np.concatenate(needed))
+    def by_row(side: int) -> np.ndarray:
+        table = np.empty((len(sides[side]), len(fields), 2), np.int64)
+
+        def fill(rows: slice) -> None:
+            for number, field in enumerate(fields):
+                look_up(by_value[number], field.scorer[side][rows], table[rows], number)
+
+        tables.by_stripes(fill, len(table))
+        return table
+
+    fields, by_value, needed = zip(*tables.each(prepare, range(len(comparisons))), strict=True)
+    sketches = [by_row(side) for side in range(len(sides))]
+    return Grader(fields, sketches[0], sketches[-1], np.concatenate(needed))
 
 
 def _sketch(field: Field, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
