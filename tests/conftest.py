@@ -1,4 +1,6 @@
+import faulthandler
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,27 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # Hypothesis also draws on the constants of whichever modules are loaded, which the seed cannot fix.
 providers._get_local_constants = lambda: providers._local_constants
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_configure(config):
+    """Keep the stacks of a test process that crashes, which would be lost among the dots."""
+    if not hasattr(config, "workerinput"):
+        config.crash_folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(config.crash_folder.cleanup)
+        os.environ["SHOAL_TEST_CRASHES"] = config.crash_folder.name
+    else:
+        path = Path(os.environ["SHOAL_TEST_CRASHES"], config.workerinput["workerid"])
+        faulthandler.enable(os.open(path, os.O_WRONLY | os.O_CREAT))
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    for path in Path(os.environ["SHOAL_TEST_CRASHES"]).iterdir():
+        if stacks := path.read_text():
+            terminalreporter.section(f"the crash of {path.name}")
+            cause, *threads = stacks.split("\n\n")
+            current = [thread for thread in threads if thread.startswith("Current")] or threads
+            terminalreporter.write_line("\n".join([cause, *current[0].splitlines()[:25]]))
 
 
 @pytest.fixture(scope="session", autouse=True)

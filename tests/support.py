@@ -116,6 +116,24 @@ def worker_pids(client):
     return list(client.run(os.getpid).values())
 
 
+def die_in_the_next_chunk(marker):
+    """Make this worker die after it has run a chunk, unless another has already."""
+    from shoal.pipeline.run import outpost
+
+    real = outpost.run_chunk
+
+    def fatal(*arguments):
+        outpost.run_chunk = real
+        outcome = real(*arguments)
+        try:
+            os.mkdir(marker)
+        except FileExistsError:
+            return outcome
+        os._exit(1)
+
+    outpost.run_chunk = fatal
+
+
 def assert_identical(actual, expected):
     """Assert that two results are the same, bit for bit."""
     import numpy as np

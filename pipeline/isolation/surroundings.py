@@ -25,6 +25,16 @@ def is_users_code(module_name: str, file: str | None) -> bool:
     return not in_library and not file.startswith((_STANDARD_LIBRARY, "<frozen"))
 
 
+def _builtin_warning_filters() -> list[tuple[Any, ...]]:
+    """Another category would make each child import the library that defines it."""
+    return [
+        (action, message, category, *rest)
+        for action, message, given, *rest in warnings.filters
+        for category in (given if isinstance(given, tuple) else [given])
+        if category.__module__ == "builtins"
+    ]
+
+
 class Surroundings(NamedTuple):
     python: str
     path: list[str]
@@ -43,8 +53,7 @@ class Surroundings(NamedTuple):
             os.getcwd(),
             _users_modules(),
             {n: x.level for n, x in loggers.items() if isinstance(x, logging.Logger) and x.level},
-            # Another category would make each child import the library that defines it.
-            [entry for entry in warnings.filters if entry[2].__module__ == "builtins"],
+            _builtin_warning_filters(),
         )
 
     def module_locations(self) -> dict[str, finder.Location]:

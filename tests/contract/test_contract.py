@@ -1,6 +1,5 @@
 """The promises that every workload keeps."""
 
-import os
 import pickle
 import sqlite3
 from contextlib import closing
@@ -14,7 +13,7 @@ from shoal.pipeline.graph.chunks import Pace
 from shoal.pipeline.graph.execute import Runner
 from shoal.pipeline.graph.identity import Digester
 from tests.contract.cases import all_cases
-from tests.support import assert_identical, dask_cluster, worker_pids
+from tests.support import assert_identical, dask_cluster, die_in_the_next_chunk, worker_pids
 
 
 @pytest.fixture(scope="module", params=all_cases(), ids=lambda case: case.name)
@@ -62,27 +61,15 @@ def test_is_the_same_for_any_chunking(workload, monkeypatch, units):
     workload.check_same(workload.job.compute(scheduler="threads"))
 
 
-def die_in_the_next_chunk(marker):
-    """Make this worker die after it has run a chunk, unless another has already."""
-    from shoal.pipeline.run import outpost
-
-    real = outpost.run_chunk
-
-    def fatal(*arguments):
-        outpost.run_chunk = real
-        outcome = real(*arguments)
-        try:
-            os.mkdir(marker)
-        except FileExistsError:
-            return outcome
-        os._exit(1)
-
-    outpost.run_chunk = fatal
-
-
 @pytest.fixture(scope="module")
 def expendable_cluster():
-    with dask_cluster(workers=2) as client:
+    from distributed.utils import get_mp_context
+
+    # Each case kills a worker. A fork that has the libraries loaded replaces it at little cost.
+    forking = {"distributed.worker.multiprocessing-method": "forkserver"}
+    with dask.config.set(forking):
+        get_mp_context().set_forkserver_preload(["distributed", "numba", "sklearn.base", "xarray"])
+    with dask_cluster(workers=2, **forking) as client:
         yield client
 
 

@@ -4,6 +4,7 @@ import operator
 import os
 import threading
 import time
+import warnings
 
 import dask
 import numpy as np
@@ -366,3 +367,10 @@ def test_balance_is_within_its_bound_of_the_best_split(costs, parts):
         for choice in itertools.product(range(parts), repeat=len(costs))
     )
     assert 3 * max(sum(costs[n] for n in group) for group in groups) <= 4 * best
+
+
+def test_a_warning_filter_may_name_several_categories(isolating):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", (FutureWarning, UserWarning))
+        (failure,) = shoal.map(warnings.warn, ["careful"]).compute(errors="collect")
+    assert isinstance(failure.error, UserWarning)

@@ -45,7 +45,7 @@ def answer(folder):
 
 
 def test_one_process_compiles_and_an_edited_callee_or_a_damaged_cache_compiles_again(workload):
-    processes = [start_script(workload.parent, SCRIPT, name=f"{n}.py", stdin=PIPE) for n in range(3)]
+    processes = [start_script(workload.parent, SCRIPT, name=f"{n}.py", stdin=PIPE) for n in "abc"]
     assert [process.stdout.readline() for process in processes] == ["ready\n"] * 3
     for process in processes:
         process.stdin.close()
