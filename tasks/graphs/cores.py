@@ -6,7 +6,7 @@ from shoal.tasks._jit import frozen, kernel
 from shoal.tasks._jit.intrinsics import prefetch
 from shoal.tasks.graphs.adjacency import Adjacency, from_edges, prefetch_row
 
-_LOOK_AHEAD = 4
+_LOOK_AHEAD = 8
 
 
 def core_numbers(adjacency: Adjacency) -> np.ndarray:
@@ -53,11 +53,15 @@ def _peel(
             kept += np.uint64(degree > level)
         n_alive = kept
         while head < tail:
-            prefetch(offsets, queue[head + np.uint64(2 * _LOOK_AHEAD)])
-            prefetch_row(neighbours, offsets[queue[head + np.uint64(_LOOK_AHEAD)]])
             node = queue[head]
             head += np.uint64(1)
             cores[node] = level
+            if tail == len(alive):  # The innermost core has the longest rows, and none to peel.
+                continue
+            prefetch(offsets, queue[head + np.uint64(2 * _LOOK_AHEAD)])
+            coming = offsets[queue[head + np.uint64(_LOOK_AHEAD)]]
+            prefetch_row(neighbours, coming)
+            prefetch(neighbours, coming + 32)
             for arc in range(np.uint64(offsets[node]), np.uint64(offsets[node + 1])):
                 other = neighbours[arc]
                 left = degrees[other] - 1

@@ -53,6 +53,22 @@ def test_batches_are_fixed_by_the_data_and_the_size(scheduler):
     assert job.map(str).compute() == ["50", "50", "15"]
 
 
+@pytest.mark.parametrize(
+    "change",
+    [lambda x: x, lambda x: x / 2, lambda x: x[:1], lambda x: x.astype(str), np.asfortranarray],
+    ids=["nothing", "dtype", "rows", "text", "order"],
+)
+@pytest.mark.parametrize("odd_one", [0, 6, 16])
+def test_arrays_join_as_numpy_joins_them_when_one_batch_differs(change, odd_one):
+    def work(batch):
+        return change(batch) if batch[0, 0] == odd_one * 2 else batch
+
+    table = np.arange(36).reshape(18, 2)
+    expected = np.concatenate([work(table[at : at + 2]) for at in range(0, 18, 2)])
+    found = shoal.map_batches(work, table, batch_size=2).compute(scheduler="threads")
+    np.testing.assert_array_equal(found, expected, strict=True)
+
+
 def test_tuples_and_dicts_are_joined_by_field():
     job = shoal.map_batches(lambda x: (x[:, 0], {"n": list(x[:, 1])}), ARRAY)
     assert_identical(job.compute(scheduler="sync"), (ARRAY[:, 0], {"n": list(ARRAY[:, 1])}))
