@@ -105,6 +105,8 @@ def item_error(where: str, failures: list[Failure], lead: str = "") -> ItemError
     error.__cause__ = first.error
     if first.traceback and first.error.__traceback__ is None and first.error.__cause__ is None:
         first.error.__cause__ = RemoteTraceback(first.traceback)
+    for note in getattr(first.error, "__notes__", ()):
+        error.add_note(str(note))
     if first.output:
         error.add_note(f"Its last output:\n{first.output.rstrip()}")
     return error

@@ -31,7 +31,7 @@ def write_rows(
     url: Url,
     *,
     columns: Sequence[str] | None = None,
-    many: bool = False,
+    many: bool | None = None,
     side_outputs: bool = False,
     skip_failures: bool = False,
     storage_options: StorageOptions = None,
@@ -49,7 +49,7 @@ def write_rows(
     columns
         The columns' names and order. By default the first row's, if it has names.
     many
-        Each result is any number of rows, such as a batch's.
+        Each result is any number of rows, such as a batch's. By default, so for `map_batches`.
     side_outputs
         Each result is a pair: the row, and something to return, such as paths that were written.
     skip_failures
@@ -69,6 +69,8 @@ def write_rows(
         raise InputError(f"write_rows needs a job or an iterable, not {describe(results)}.")
     if options and not isinstance(results, Job):
         raise InputError(f"{min(options)} is an option for running a job, and this is not one.")
+    if many is None:
+        many = isinstance(results, Job) and getattr(results._node, "batching", None) is not None
     if skip_failures:
         options.setdefault("errors", "collect")
     count, sides = 0, list[Any]()

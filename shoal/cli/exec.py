@@ -10,7 +10,7 @@ import click
 
 import shoal
 from shoal.cli.common import ITEMS_FAILED, RunFlags, runs_work
-from shoal.cli.map import _read_items
+from shoal.cli.items import given_items, takes_items
 
 _ON_THIS_MACHINE = ("sync", "threads", "processes", "local")
 _SHELL_WORDS = ("|", "||", "&&", ";", "<", ">", ">>", "2>", "2>&1")
@@ -18,9 +18,7 @@ _SHELL_WORDS = ("|", "||", "&&", ";", "<", ">", ">>", "2>", "2>&1")
 
 @click.command("exec")
 @click.argument("command")
-@click.argument("items", nargs=-1)
-@click.option("--from", "source", metavar="FILE", help="Read an item from each line; - is stdin.")
-@click.option("--files", metavar="PATTERNS", help="Take the files that match as the items.")
+@takes_items
 @click.option("--warm-up", metavar="COMMAND", help="Run this first, and ignore its failure.")
 @click.option("--publish", metavar="COMMAND", help="Run this after COMMAND has succeeded.")
 @click.option("--retries", type=int, default=0, help="Try a failed COMMAND this many times more.")
@@ -34,7 +32,8 @@ def exec_command(
     command: str,
     items: tuple[str, ...],
     source: str | None,
-    files: str | None,
+    patterns: tuple[str, ...],
+    storage: dict[str, Any],
     warm_up: str | None,
     publish: str | None,
     max_failures: int | None,
@@ -55,10 +54,8 @@ def exec_command(
     from shoal.tasks.commands import graph
     from shoal.tasks.commands.steps import words_for
 
-    if sum(map(bool, (items, source, files))) > 1:
-        raise shoal.InputError("Give the items in one way: as arguments, --from or --files.")
     steps = graph.steps_of(warm_up=warm_up, build=command, publish=publish)
-    targets = list(shoal.files(files) if files else _read_items(items, source, as_json=False))
+    targets = list(given_items(items, source, patterns, storage))
     job = graph.each_target(graph.settings_of(steps, **settings), targets)
     _check_commands(flags, steps, find_programs=not dry_run)
     if dry_run:

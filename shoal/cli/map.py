@@ -14,27 +14,13 @@ from typing import IO, Any
 import click
 
 import shoal
-from shoal.cli.common import ITEMS_FAILED, RunFlags, jsonable, options_from, runs_work
+from shoal.cli.common import ITEMS_FAILED, RunFlags, jsonable, runs_work
+from shoal.cli.items import given_items, takes_items
 
 
 @click.command("map")
 @click.argument("function")
-@click.argument("items", nargs=-1)
-@click.option("--from", "source", metavar="FILE", help="Read an item from each line; - is stdin.")
-@click.option(
-    "--files",
-    "patterns",
-    multiple=True,
-    metavar="PATTERN",
-    help="Take as items the paths or URLs that match, such as 'data/{a,b}/*.wav&upto=100'.",
-)
-@click.option(
-    "--storage-option",
-    "storage",
-    multiple=True,
-    metavar="NAME=VALUE",
-    help="For URLs in --files and --out, such as anon=true. May be repeated.",
-)
+@takes_items
 @click.option("--json-items", is_flag=True, help="Parse each item as JSON.  [default: text]")
 @click.option("--out", metavar="FILE", help="Write the lines here, whole or not at all.")
 @click.option("--seed", type=int, help="Also pass `rng`, a NumPy generator for each item.")
@@ -48,7 +34,7 @@ def map_command(
     items: tuple[str, ...],
     source: str | None,
     patterns: tuple[str, ...],
-    storage: tuple[str, ...],
+    storage: dict[str, Any],
     json_items: bool,
     out: str | None,
     seed: int | None,
@@ -68,20 +54,12 @@ def map_command(
     """
     from shoal.pipeline.data.urls import written_at_the_end
 
-    if items and source:
-        raise shoal.InputError("Give the items as arguments or with --from, not both.")
-    if patterns and (items or source or json_items):
-        raise shoal.InputError("--files gives the items, so leave out the others and --json-items.")
     with ExitStack() as stack:
-        storage_options = _storage_options(storage)
-        writing = (
-            written_at_the_end(out, storage_options) if out else nullcontext(sys.stdout.buffer)
-        )
+        writing = written_at_the_end(out, storage) if out else nullcontext(sys.stdout.buffer)
         lines = stack.enter_context(writing)
         stack.enter_context(redirect_stdout(sys.stderr))  # Items' prints must not join the lines.
         fn = _find_function(function)
-        paths = [x for spec in patterns for x in shoal.files(spec, storage_options=storage_options)]
-        given = paths or _read_items(items, source, json_items)
+        given = given_items(items, source, patterns, storage, json_items)
         unanswered: deque[Any] = deque(given if isinstance(given, list) else ())
         job = shoal.map(
             fn, given if isinstance(given, list) else _noting(given, unanswered), seed=seed
@@ -114,46 +92,6 @@ def _find_function(spec: str) -> Callable[..., Any]:
     if not callable(found):
         raise shoal.InputError(f"{spec} is not a function.")
     return found
-
-
-def _storage_options(pairs: tuple[str, ...]) -> dict[str, Any]:
-    if bare := [pair for pair in pairs if "=" not in pair]:
-        raise shoal.InputError(f"--storage-option takes NAME=VALUE, not {bare[0]!r}.")
-    return options_from(pairs)
-
-
-def _read_items(arguments: tuple[str, ...], source: str | None, as_json: bool) -> Iterable[Any]:
-    from shoal.pipeline.data.text import read_text
-
-    def parsed(texts: Iterable[str]) -> Iterator[Any]:
-        for number, text in enumerate(texts, 1):
-            try:
-                if text.strip() or arguments:
-                    yield json.loads(text) if as_json else text
-            except ValueError as error:
-                raise shoal.InputError(
-                    f"Item {number}, {text[:80]!r}, is not JSON: {error}"
-                ) from None
-
-    if source not in (None, "-"):
-        return list(parsed(read_text(str(source)).split("\n")))
-    if arguments and arguments != ("-",):
-        return list(parsed(arguments))
-    if not source and not arguments and sys.stdin.isatty():
-        raise shoal.InputError("No items: give them as arguments, with --from, or through a pipe.")
-    arguments = ()
-    return parsed(_lines_of_standard_input())
-
-
-def _lines_of_standard_input() -> Iterator[str]:
-    # A reader of our own: Python aborts at exit if a thread still waits inside sys.stdin.
-    try:
-        lines = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
-    except OSError:
-        lines = sys.stdin.buffer  # type: ignore[assignment]
-    with lines:
-        for line in lines:
-            yield os.fsdecode(line).removeprefix("\ufeff").rstrip("\r\n")
 
 
 def _noting(items: Iterable[Any], drawn: deque[Any]) -> Iterator[Any]:

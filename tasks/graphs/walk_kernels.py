@@ -136,7 +136,7 @@ def first_order(
     arcs, nodes = np.empty(_LANES, np.uint64), np.empty(_LANES, np.uint32)
     one = np.uint64(1)
     for base in range(np.uint64(0), np.uint64(len(walks)), np.uint64(_LANES)):
-        n_lanes = np.uint64(min(_LANES, len(walks) - np.int64(base)))
+        n_lanes = np.uint64(min(_LANES, len(walks) - int(np.int64(base))))
         for lane in range(n_lanes):
             number = first + np.int64(base + lane)
             states[lane] = _first_state(key, number)

@@ -36,7 +36,7 @@ def blocks_with_pairs(
         sizes[blocks] = ours + theirs
         pairs[blocks] = ours * (ours - 1) // 2 if single else ours * theirs
         counts[code] = blocks if pairs[blocks] else -1
-        keyed += ours + theirs
+        keyed += sizes[blocks]
         blocks += pairs[blocks] > 0
     counts[0] = -1
     numbers = np.empty(len(codes), np.int32)

@@ -89,7 +89,7 @@ def test_every_form_of_row(tmp_path):
     write_rows(rows, tmp_path / "t.csv", columns=["x", "y"])
     assert (tmp_path / "t.csv").read_text() == "x,y\n1,2\n3,4\n5,6\n7,8\n9,10\n"
     batches = shoal.map_batches(np.negative, np.arange(6).reshape(3, 2), batch_size=2)
-    write_rows(batches, tmp_path / "t.jsonl", many=True, scheduler="sync")
+    write_rows(batches, tmp_path / "t.jsonl", scheduler="sync")
     assert (tmp_path / "t.jsonl").read_text() == "[0, -1]\n[-2, -3]\n[-4, -5]\n"
 
 
