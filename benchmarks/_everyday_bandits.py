@@ -46,4 +46,6 @@ def check(ours, theirs, folder):
     return "Every query gets the same arm."
 
 
-BENCHMARKS = [Benchmark("Bandits: nearest neighbours", prepare, ours, theirs, "mabwiser", check)]
+BENCHMARKS = [
+    Benchmark("Bandits: nearest neighbours", prepare, ours, theirs, "mabwiser", check, repeats=1)
+]

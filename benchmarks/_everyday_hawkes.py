@@ -136,6 +136,7 @@ BENCHMARKS = [
         one_theirs,
         "pandas-joblib",
         check,
+        repeats=2,
     ),
     Benchmark(
         f"Hawkes: {SWEEPS} sweeps, against tuned NumPy",
@@ -144,5 +145,6 @@ BENCHMARKS = [
         many_theirs,
         "pandas-joblib",
         check,
+        repeats=2,
     ),
 ]

@@ -29,3 +29,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     homes = {"Events": "recordings", "simulate": "simulation"}
     return getattr(import_module(f"{__name__}.{homes.get(name, 'graph')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -17,3 +17,7 @@ def __getattr__(name: str) -> Any:
     return getattr(
         import_module(f"{__name__}.{'matching' if name == 'match' else 'features'}"), name
     )
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -104,7 +104,7 @@ def test_what_is_left_out_is_reported():
         detection.evaluate(TRUTH, FOUND.assign(video="v.mp4"))
 
 
-def test_empty_tables(tmp_path):
+def test_empty_tables():
     assert detection.evaluate(TRUTH, table(), protocol="thumos").compute().mean_ap.sum() == 0
     assert detection.diagnose(TRUTH, table()).compute().counts.sum() == 0
     result = detection.diagnose(table(), table()).compute()
