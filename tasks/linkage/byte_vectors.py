@@ -83,11 +83,13 @@ def lay_across(typing_context: Any, symbols: Any, starts: Any, rows: Any, first:
         word, text = ir.IntType(64), ir.VectorType(ir.IntType(8), DEPTH)
         texts = [read(0, read(1, word(lane), word, 1), text, DEPTH) for lane in range(PAIRS)]
         # Four rounds of interleaving transpose a square. Each half of a vector holds one square.
-        vectors = [_shuffle(builder, *texts[k::DEPTH], range(PAIRS)) for k in range(DEPTH)]
+        vectors = [
+            _shuffle(builder, texts[k], texts[k + DEPTH], range(PAIRS)) for k in range(DEPTH)
+        ]
         low = [half + k + side for half in (0, DEPTH) for k in range(8) for side in (0, PAIRS)]
         for _ in range(4):
             vectors = [
-                _shuffle(builder, *vectors[k::8], [lane + shift for lane in low])
+                _shuffle(builder, vectors[k], vectors[k + 8], [lane + shift for lane in low])
                 for k in range(8)
                 for shift in (0, 8)
             ]
