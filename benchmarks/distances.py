@@ -51,6 +51,10 @@ def prepare_digits(folder):
     return write_pairs(folder, 600, lambda digits, rng: digits)
 
 
+def prepare_fewer_digits(folder):
+    return write_pairs(folder, 240, lambda digits, rng: digits)
+
+
 def prepare_phones(folder):
     def cut_and_widen(digits, rng):
         widening = rng.normal(size=(13, 768)).astype(np.float32)
@@ -108,17 +112,15 @@ BENCHMARKS = [
     Benchmark(
         "Angular DTW of digits (target: 6x)",
         *(prepare_digits, angular, peers.torchdtw, "torchdtw", same_distances),
-        repeats=2,
     ),
     Benchmark(
         "Euclidean DTW of digits (target: 8x)",
-        *(prepare_digits, euclidean, peers.dtaidistance, "dtaidistance", same_distances),
+        *(prepare_fewer_digits, euclidean, peers.dtaidistance, "dtaidistance", same_distances),
         repeats=1,
     ),
     Benchmark(
         "Angular DTW of phone-sized cuts (target: 1.2x)",
         *(prepare_phones, angular, peers.torchdtw, "torchdtw", same_distances),
-        repeats=2,
     ),
     Benchmark(
         "A whole ABX task (target: 20x, in a quarter of the memory)",

@@ -106,7 +106,7 @@ def cut_block(
     Its items go to `items`, and its pairs, as positions there, to `local`. `numbers` is -1 before
     and after. `prices` are the seconds for a pair, a cell, and a frame that is loaded.
     """
-    count, frames, cost, previous, end = 0, 0, 0.0, -1, begin
+    count, frames, cost, previous, end = 0, 0, 0.0, np.uint32(0), begin
     while end < len(order):
         pair = np.uint64(order[end])  # Unsigned, to spare each look-up the test for a negative.
         left, right = np.uint32(lefts[pair]), np.uint32(rights[pair])
