@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from shoal.cluster import machine
@@ -15,11 +16,17 @@ from shoal.pipeline.isolation.protocol import CURRENT, STARTED, STOP, Board
 
 class Site:
     def __init__(self, memory_limit: int | None = None, seating: Seating | None = None) -> None:
-        self.memory_limit = memory_limit or machine.memory()
+        if memory_limit:
+            self.memory_limit = memory_limit
         self.seating = seating or Seating()
         self._stopped = False
         self._boards: dict[int, tuple[Sequence[int], Board]] = {}
         self._warned: dict[Any, Any] = {}
+
+    @cached_property
+    def memory_limit(self) -> int:
+        """Found when first needed: reading the control groups is a quarter of a short run."""
+        return machine.memory()
 
     def stop(self) -> None:
         self._stopped = True

@@ -18,11 +18,9 @@ THRESHOLD, OWN, OTHER = range(3)
 #: The size of the filter that rules out most arcs before a search for them.
 FILTER_BITS_PER_ARC = 16
 
-_LANES, _BIASED_LANES = 128, 256
+_LANES, _BIASED_LANES = 64, 256
 _GOLDEN, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
 _FEWEST_TRIALS = 16
-#: The first, as an int32, is the padding.
-_NO_NODE, _NO_ARC = np.uint32(2**32 - 1), np.uint64(2**64 - 1)
 
 
 @kernel(allocates=False)
@@ -130,36 +128,53 @@ def first_order(
 ) -> None:
     """Fill in walks from number `first`. They step uniformly if the alias table is empty.
 
-    Each step takes two passes over the lanes. One picks arcs and asks for them; the other reads.
+    Each step asks for every lane's arc, and then reads them. A walk goes on from a dead end along
+    the first arc of all, and is cut back afterwards, so that steps need not test for padding.
     """
-    states, draws = np.empty(_LANES, np.uint64), np.empty(_LANES, np.uint64)
-    arcs, nodes = np.empty(_LANES, np.uint64), np.empty(_LANES, np.uint32)
-    one = np.uint64(1)
-    for base in range(np.uint64(0), np.uint64(len(walks)), np.uint64(_LANES)):
-        n_lanes = np.uint64(min(_LANES, len(walks) - int(np.int64(base))))
-        for lane in range(n_lanes):
-            number = first + np.int64(base + lane)
-            states[lane] = _first_state(key, number)
-            walks[base + lane, 0] = nodes[lane] = number % (len(offsets) - 1)
-        for step in range(one, np.uint64(walks.shape[1])):
+    one, width = np.uint64(1), min(_LANES, len(walks))
+    lanes, length = np.uint64(width), np.uint64(walks.shape[1])
+    states, draws = np.empty(width, np.uint64), np.empty(width, np.uint64)
+    arcs, trail = np.empty(width, np.uint64), np.empty((walks.shape[1], width), np.uint32)
+    for base in range(0, len(walks), width):
+        for place in range(width):
+            states[place] = _first_state(key, first + base + place)
+            trail[0, place] = (first + base + place) % (len(offsets) - 1)
+        is_stuck = not len(neighbours)
+        for step in range(one, length if len(neighbours) else one):
             if len(alias) or step & one:
-                for lane in range(n_lanes):
+                for lane in range(lanes):
                     draws[lane] = _mix(states[lane] + step * _GOLDEN)
             else:  # A uniform step takes half a draw.
-                for lane in range(n_lanes):
+                for lane in range(lanes):
                     draws[lane] <<= _HALF
-            for lane in range(n_lanes):
-                node, arc = nodes[lane], _NO_ARC
-                if node != _NO_NODE and offsets[node] < offsets[np.uint64(node) + one]:
-                    arc = _pick(offsets[node], offsets[np.uint64(node) + one], draws[lane])
-                    _ask_for(neighbours, alias, arc)
+            for lane in range(lanes):
+                node = np.uint64(trail[step - one, lane])
+                arc = _pick(offsets[node], offsets[node + one], draws[lane])
+                if offsets[node] == offsets[node + one]:
+                    is_stuck, arc, draws[lane] = True, np.uint64(0), 0
+                _ask_for(neighbours, alias, arc)
                 arcs[lane] = arc
-            for lane in range(n_lanes):
-                node = _NO_NODE
-                if arcs[lane] != _NO_ARC:
-                    node = _follow(neighbours, alias, arcs[lane], draws[lane])
+            if len(alias):
+                for lane in range(lanes):
+                    trail[step, lane] = node = _follow(neighbours, alias, arcs[lane], draws[lane])
                     prefetch(offsets, node)
-                nodes[lane], walks[base + lane, step] = node, np.int32(node)
+            else:
+                for lane in range(lanes):
+                    trail[step, lane] = node = neighbours[arcs[lane]]
+                    prefetch(offsets, node)
+        for lane in range(np.uint64(min(width, len(walks) - base))):
+            for step in range(length):
+                walks[np.uint64(base) + lane, step] = trail[step, lane]
+            if is_stuck:
+                _cut_at_dead_end(offsets, walks[np.uint64(base) + lane])
+
+
+@kernel(allocates=False)
+def _cut_at_dead_end(offsets: np.ndarray, walk: np.ndarray) -> None:
+    for step in range(1, len(walk)):
+        node = walk[step - 1]
+        if node == PADDING or offsets[node] == offsets[node + 1]:
+            walk[step] = PADDING
 
 
 @kernel(allocates=False)
