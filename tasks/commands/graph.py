@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
-import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from shoal import pipeline
 from shoal.cluster.errors import InputError, real_number, whole_number
-from shoal.tasks.commands.steps import CommandError, Outcome, Template, as_word, run_steps
+from shoal.tasks.commands.steps import CommandError, Outcome, Target, Template, as_word, run_steps
 
 
 def run(
@@ -85,12 +84,12 @@ def _template(step: str, command: Any) -> Template:
 def settings_of(
     steps: dict[str, Template], retries: Any, timeout: Any, logs: Any
 ) -> dict[str, Any]:
-    return {
-        "steps": steps,
-        "retries": whole_number("retries", retries),
-        "timeout": None if timeout is None else real_number("timeout", timeout, 0, exclusive=True),
-        "logs": None if logs is None else _log_folder(logs),
-    }
+    # A success holds whatever its limits were, so changing them must not make a checkpoint stale.
+    # A module is known to a checkpoint by its name alone, and reaches the workers by value.
+    limits: Any = ModuleType("command limits")
+    limits.retries = whole_number("retries", retries)
+    limits.timeout = None if timeout is None else real_number("timeout", timeout, 0, exclusive=True)
+    return {"steps": steps, "limits": limits, "logs": None if logs is None else _log_folder(logs)}
 
 
 def _log_folder(logs: Any) -> str:
@@ -110,21 +109,12 @@ def each_target(settings: dict[str, Any], targets: list[Any]) -> pipeline.Job:
     if not all(map(callable, settings["steps"].values())):
         for target in targets:
             as_word(target)
-    items = [targets, _log_names(targets)] if settings["logs"] else [targets]
-    return pipeline.map(run_steps, *items, shared=settings, name="commands")
-
-
-def _log_names(targets: list[Any]) -> list[str]:
-    """Name logs by their targets alone, so that a rerun with other targets finds them again."""
     seen: Counter[str] = Counter()
-    names = []
-    for text in map(str, targets):
+    items = []
+    for target, text in zip(targets, map(str, targets), strict=True):
         seen[text] += 1
-        stem = re.sub(r"[^A-Za-z0-9_.-]+", "_", text)[-80:].lstrip("._-") or "target"
-        if stem != text.lower():  # a/b and a_b must differ, and so must A and a on a Mac.
-            stem += "+" + hashlib.sha256(os.fsencode(text)).hexdigest()[:8]
-        names.append(f"{stem}.log" if seen[text] == 1 else f"{stem}~{seen[text]}.log")
-    return names
+        items.append(Target.of(target, seen[text]))
+    return pipeline.map(run_steps, items, shared=settings, name="commands")
 
 
 def outcome_of(value: Any) -> Outcome:

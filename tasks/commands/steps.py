@@ -1,12 +1,14 @@
 """One target's steps, in order, with their retries and their log."""
 
+import hashlib
 import os
+import re
 import shlex
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Self
 
 from shoal.pipeline import InputError
 from shoal.tasks.commands.process import Exit, call
@@ -16,6 +18,33 @@ Template = Sequence[str] | Callable[[Any], Sequence[Any]]
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30
 _TAIL_BYTES = 2000
+
+
+class Target(tuple[Any, ...]):
+    """A target as an item: which time this is that it is listed, its value, and the value's parts.
+
+    A checkpoint watches the files that a flat tuple names. The count comes first, because a file
+    in that place would look changed after a command had edited or removed it, and be run again.
+    """
+
+    @classmethod
+    def of(cls, value: Any, occurrence: int) -> Self:
+        return cls((occurrence, value, *(value if isinstance(value, tuple) else ())))
+
+    @property
+    def value(self) -> Any:
+        return self[1]
+
+    def log_name(self) -> str:
+        """Name a log by its target alone, so that a rerun with other targets finds it again."""
+        text = str(self.value)
+        stem = re.sub(r"[^A-Za-z0-9_.-]+", "_", text)[-80:].lstrip("._-") or "target"
+        if stem != text.lower():  # a/b and a_b must differ, and so must A and a on a Mac.
+            stem += "+" + hashlib.sha256(os.fsencode(text)).hexdigest()[:8]
+        return f"{stem}.log" if self[0] == 1 else f"{stem}~{self[0]}.log"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
 
 
 class Outcome(NamedTuple):
@@ -61,23 +90,16 @@ def as_word(value: Any) -> str:
     return str(word)
 
 
-def run_steps(
-    target: Any,
-    log_name: str | None = None,
-    *,
-    steps: dict[str, Template],
-    retries: int,
-    timeout: float | None,
-    logs: str | None,
-) -> Outcome:
+def run_steps(target: Target, steps: dict[str, Template], limits: Any, logs: str | None) -> Outcome:
     """Return how a target went. A failure is raised, so that no checkpoint takes it for done."""
     began, attempts = time.monotonic(), 0
-    log = os.path.join(logs, log_name) if logs and log_name else None
+    retries, timeout = limits.retries, limits.timeout
+    log = os.path.join(logs, target.log_name()) if logs else None
     with ExitStack() as files:
         out = files.enter_context(_output_file(log))
         err = out if log else files.enter_context(_output_file(None))
         for step, template in steps.items():
-            words = words_for(template, target)
+            words = words_for(template, target.value)
             for attempt in range(retries + 1 if step == "build" else 1):
                 if attempt:
                     time.sleep(min(_FIRST_PAUSE * 2 ** min(attempt - 1, 20), _LONGEST_PAUSE))

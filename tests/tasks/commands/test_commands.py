@@ -126,3 +126,28 @@ def test_a_killed_driver_leaves_no_command_behind(tmp_path):
         finally:
             driver.kill()
     assert wait_until(lambda: not is_running(Path("pid").read_text()))
+
+
+def test_a_resume_may_have_other_limits_and_may_start_to_keep_logs(calls):
+    def resume(stale="raise", **settings):
+        script = sh(f'echo "$1" >> {calls.path}; [ "$1" = good ]')
+        job = commands.run(script, ["good", "bad"], **settings)
+        job.compute(checkpoint="saved", errors="collect", stale=stale)
+        return calls.take()
+
+    assert resume() == ["bad", "good"]
+    assert resume(retries=1, timeout=600) == ["bad", "bad"]
+    assert resume("keep", logs="logs") == ["bad"]
+    with pytest.raises(shoal.CheckpointError):
+        resume(logs="logs", publish="true")
+
+
+def test_a_resume_tells_a_commands_own_changes_from_other_peoples():
+    for name in ("edited", "removed", "read"):
+        Path(name).write_text("a")
+    script = 'case $1 in edited) printf b >> "$1";; removed) rm "$1";; read) cat "$1";; esac'
+    job = commands.run(sh(script), ["edited", "removed", "read"])
+    job.compute(checkpoint="saved")
+    Path("read").write_text("new")
+    assert job.compute(checkpoint="saved")["stdout"].tolist() == ["", "", "new"]
+    assert Path("edited").read_text() == "ab"
