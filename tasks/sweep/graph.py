@@ -108,7 +108,13 @@ def _sweep(
     if not isinstance(shared, Mapping | None):
         raise InputError("shared must be a dict of keyword arguments.")
     given = list(shared or ())
-    wanted = [x for x in ("seed", "rng") if x in grids.parameters_of(fn) and x not in names + given]
+    fixed = [*names, *given, *(fn.keywords if isinstance(fn, partial) else ())]
+    wanted = [x for x in ("seed", "rng") if x in grids.parameters_of(fn) and x not in fixed]
+    if "seed" in fixed and "seed" not in names and "rng" not in wanted:
+        raise InputError(
+            "The function's seed is fixed, so the rows' seeds would not be the ones that it used. "
+            "Give it as an axis, or leave it to the sweep."
+        )
     grids.check_free(names, _OURS, "a column of the result")
     grids.check_free(names, given, "a shared input")
     grids.check_calls(fn, points, given + wanted, complete=setup is None)
@@ -131,7 +137,12 @@ def _run(
     import numpy as np
 
     seed, arguments = _draw_seed(trial, rng), trial.arguments()
-    arguments |= {name: seed if name == "seed" else np.random.default_rng(seed) for name in wanted}
+    if "seed" in wanted:
+        arguments["seed"] = seed
+    if (
+        "rng" in wanted
+    ):  # The `seed` column, which may be an axis, must be enough to run a row again.
+        arguments["rng"] = np.random.default_rng(arguments.get("seed", seed))
     began = perf_counter()
     value = fn(**arguments, **shared)
     seconds = perf_counter() - began

@@ -4,7 +4,9 @@ import copy
 import inspect
 import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Set
+from collections.abc import Callable, Collection, Hashable, Iterable, KeysView, Mapping, Set
+from contextlib import suppress
+from pickle import PicklingError
 from typing import Any, Self
 
 import cloudpickle
@@ -35,10 +37,17 @@ class Trial(tuple[Any, ...]):
 
     def arguments(self) -> Point:
         """Return values that a function may change, although other trials hold them too."""
-        return copy.deepcopy(self.point)
+        return {name: _copy(value) for name, value in self.point.items()}
 
     def __repr__(self) -> str:
         return ", ".join(f"{k}={v!r}" for k, v in [*self.point.items(), ("repeat", self.repeat)])
+
+
+def _copy(value: Any) -> Any:
+    try:
+        return copy.deepcopy(value)
+    except TypeError:  # A module or a connection can only be shared.
+        return value
 
 
 def axes_of(grid: Mapping[Any, Any]) -> dict[str, list[Any]]:
@@ -47,11 +56,18 @@ def axes_of(grid: Mapping[Any, Any]) -> dict[str, list[Any]]:
     for name, values in grid.items():
         if not isinstance(name, str):
             raise InputError(f"A parameter's name must be text, not {name!r}.")
-        if isinstance(values, Set):
+        if isinstance(values, Set) and not isinstance(values, KeysView):
             raise InputError(f"The axis {name!r} is a set, which has no order. Give a list.")
-        lone = isinstance(values, str | bytes | Mapping) or getattr(values, "ndim", 1) == 0
-        axes[name] = [values] if lone or not isinstance(values, Iterable) else list(values)
+        axes[name] = [values] if _is_lone(values) else list(values)
     return axes
+
+
+def _is_lone(value: Any) -> bool:
+    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+        return True
+    # A table would give its columns' names, and an ensemble or a network its parts.
+    is_whole = any(hasattr(type(value), x) for x in ("columns", "data_vars", "fit", "forward"))
+    return is_whole or getattr(value, "ndim", 1) == 0
 
 
 def points_of(grid: Any) -> tuple[list[str], list[Point]]:
@@ -84,13 +100,21 @@ def label(value: Any) -> Hashable:
     """Return something hashable that is equal for equal values, and tells 1 from 1.0 and True."""
     if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):
         value = value.item()
+    if isinstance(value, float):
+        return "float", repr(value)  # NaN is not NaN.
+    if type(value) in (list, tuple):
+        return type(value).__name__, *map(label, value)
+    if type(value) is dict:
+        return "dict", *map(label, value.items())
+    # Two estimators that were made alike are unequal, and yet are given one seed.
+    if not isinstance(value, Hashable) or hasattr(type(value), "get_params"):
+        with suppress(TypeError, PicklingError):
+            return bytes(cloudpickle.dumps(value))
     try:
         hash(value)
     except TypeError:
-        return bytes(cloudpickle.dumps(value))
-    return type(value).__name__, repr(value) if isinstance(
-        value, float
-    ) else value  # NaN is not NaN.
+        return id(value)
+    return type(value).__name__, value
 
 
 def parameters_of(fn: Callable[..., Any]) -> Collection[str]:

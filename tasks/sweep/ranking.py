@@ -52,7 +52,12 @@ def rank(
     if output not in results and "error" in results and results["error"].notna().all():
         results = results.assign(**{str(output): float("nan")})  # No run lived to name its outputs.
     output = find_column(results, output, "The table")
+    for name in ("runs", "failed", f"{output}_std"):
+        if name in (*names, output):
+            raise InputError(f"The ranking has a column {name!r} of its own. Rename the table's.")
     try:
+        if results[output].dtype.kind == "c":
+            raise TypeError
         scores = results[output].astype("float64").reset_index(drop=True)
     except (TypeError, ValueError):
         raise InputError(f"Cannot rank by {output!r}: it does not hold numbers.") from None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from numbers import Number
+from numbers import Integral, Number
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,7 +43,13 @@ def _outputs(outcomes: list[Outcome]) -> dict[str, list[Any]]:
 
 def _output_column(values: list[Any]) -> pd.Series:
     plain = (x.item() if isinstance(x, np.ndarray) and not x.ndim else x for x in values)
-    return pd.Series(_objects(np.nan if x is None else x for x in plain)).infer_objects()
+    column = pd.Series(_objects(np.nan if x is None else x for x in plain), dtype=object)
+    inferred = column.infer_objects()
+    # A gap makes floats of integers, which would round a hash or a time in nanoseconds.
+    is_rounded = inferred.dtype.kind == "f" and any(
+        isinstance(x, Integral) and abs(int(x)) > 2**53 for x in column
+    )
+    return column if is_rounded else inferred
 
 
 def as_table(names: list[str], trials: list[Trial], outcomes: list[Outcome]) -> pd.DataFrame:
@@ -77,6 +83,10 @@ def as_dataset(
     variables = {}
     for name, flat in outputs.items():
         own = flat.dims[1:]
+        if clashes := [dim for dim in own if dim in coords]:
+            raise InputError(
+                f"The output {name!r} has a dimension {clashes[0]!r}, as the sweep does. Rename it."
+            )
         variables[name] = xr.DataArray(
             flat.to_numpy().reshape(shape + flat.shape[1:]),
             dims=(*coords, *own),

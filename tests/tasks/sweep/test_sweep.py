@@ -1,6 +1,7 @@
 import itertools
 import time
 from dataclasses import dataclass
+from functools import partial
 from threading import Barrier
 
 import numpy as np
@@ -176,3 +177,39 @@ def test_timings_record_how_many_ran_at_once(workers, monkeypatch):
     with shoal.connect("threads", workers=workers):
         rows = sweep.timings(lambda n: together.wait(200), {"n": [1, 2]}, loops=1).compute()
     assert rows["concurrency"].tolist() == [workers, workers]
+
+
+def test_the_seed_column_holds_the_seed_that_was_used():
+    rows = sweep.table(lambda seed, rng: rng.random(), {"seed": [4, 5]}).compute()
+    assert rows["value"].tolist() == [np.random.default_rng(seed).random() for seed in (4, 5)]
+    for fn, shared in [(partial(lambda seed: 0, seed=3), None), (lambda seed: 0, {"seed": 3})]:
+        with pytest.raises(shoal.InputError, match="seed is fixed"):
+            sweep.table(fn, {}, shared=shared)
+
+
+def test_tables_models_and_modules_are_values():
+    from sklearn.ensemble import BaggingRegressor
+
+    grid = {
+        "data": pd.DataFrame({"u": [1], "v": [2]}),
+        "model": BaggingRegressor(),
+        "module": {np: "quick", itertools: "plain"}.keys(),
+    }
+    rows = sweep.table(lambda data, model, module: (data.size, module.__name__), grid).compute()
+    assert rows["value"].tolist() == [(2, "numpy"), (2, "itertools")]
+    twins = sweep.table(lambda model: 0, {"model": [BaggingRegressor(), BaggingRegressor()]})
+    assert twins.compute()["seed"].is_unique
+
+
+def test_a_gap_does_not_round_large_integers():
+    rows = sweep.table(lambda a: {"hash": 2**60 + 1} if a else {}, {"a": [1, 0]}).compute()
+    assert int(rows["hash"][0]) == 2**60 + 1 and rows["hash"].isna().tolist() == [False, True]
+
+
+def test_names_that_would_overwrite_others_are_refused():
+    rows = sweep.table(lambda runs: {"failed": runs}, {"runs": [10, 20]}).compute()
+    for settings in [{"minimize": "seconds"}, {"minimize": "failed", "by": "repeat"}]:
+        with pytest.raises(shoal.InputError, match="of its own"):
+            sweep.rank(rows, **settings)
+    with pytest.raises(shoal.InputError, match="has a dimension 'a'"):
+        sweep.dataset(lambda a: xr.DataArray([1, 2], dims="a"), {"a": [0, 2]}).compute()
