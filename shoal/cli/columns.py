@@ -50,6 +50,9 @@ def columns(
     if cells.empty:
         raise InputError(f"{table} has no rows.")
     is_text = all(kind.kind == "O" for kind in cells.dtypes) and not _is_parquet(table)
+    # A Parquet file's named index is among its columns, and would be lost from --out.
+    if named := [name for name in cells.index.names if name not in (None, *cells.columns)]:
+        cells = cells.reset_index(named)
     job = screen(typed(cells) if is_text else cells, slack=slack)
     with flags.connected() as options:
         report = job.compute(**options)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_array, check_is_fitted
 
 from shoal.pipeline import InputError
 from shoal.tasks.columns.counting import KINDS
@@ -47,6 +47,7 @@ class ColumnScreen(TransformerMixin, BaseEstimator):
         if (report["reason"] == "no rows").any():
             raise InputError("The table has no rows, so every column would be dropped as constant.")
         self.report_, self.n_features_in_ = report, len(report)
+        self._by_position = not is_frame(X)
         self.dropped_ = report.index[report[kinds].any(axis="columns")].tolist()
         self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in report.index):
@@ -57,28 +58,36 @@ class ColumnScreen(TransformerMixin, BaseEstimator):
         """Return the kept columns, in the order in which they were fitted."""
         check_is_fitted(self)
         fitted, kept, table = self.report_.index, self._kept(), _as_frame(X)
-        if not is_frame(X):
-            if table.shape[1] != len(fitted):
+        if not is_frame(X) or self._by_position:
+            if len(table.columns) != len(fitted):
                 raise InputError(
-                    f"X has {table.shape[1]} features, but ColumnScreen is expecting "
+                    f"X has {len(table.columns)} features, but ColumnScreen is expecting "
                     f"{len(fitted)} features as input."
                 )
-            return np.asarray(X)[:, kept]
+            if not is_frame(X):
+                return _as_array(X)[:, kept]
+            chosen = X.iloc[:, np.flatnonzero(kept).tolist()]
+            chosen.columns = self.get_feature_names_out().tolist()
+            return chosen
         names = names_of(table)
         if absent := [name for name in fitted[kept] if name not in names]:
             raise InputError(f"The table lacks columns that were fitted and kept: {absent[:10]}.")
         if new := [name for name in names if name not in fitted]:
             raise InputError(f"The table has columns that were not fitted: {new[:10]}.")
-        return table[fitted[kept].tolist()]
+        # By position, since a list of the names True and False would be taken for a mask of rows.
+        return table.iloc[:, names.get_indexer(fitted[kept]).tolist()]
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Return the names of the kept columns."""
         check_is_fitted(self)
-        names = input_features
+        fitted = getattr(self, "feature_names_in_", None)
+        names = fitted if input_features is None else input_features
         if names is None:
-            names = getattr(self, "feature_names_in_", [f"x{n}" for n in range(len(self.report_))])
+            names = [f"x{n}" for n in range(self.n_features_in_)]
+        if fitted is not None and list(names) != list(fitted):
+            raise InputError("input_features is not equal to feature_names_in_.")
         if len(names) != self.n_features_in_:
-            raise InputError(f"input_features must have {self.n_features_in_} names.")
+            raise InputError(f"input_features should have length equal to {self.n_features_in_}.")
         return np.asarray(names, object)[self._kept()]
 
     def _kept(self) -> np.ndarray:
@@ -87,12 +96,19 @@ class ColumnScreen(TransformerMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
 
 def _as_frame(X: Any) -> Any:
-    if is_frame(X):
-        return X
-    if hasattr(X, "toarray") or np.asarray(X).ndim != 2:
-        raise InputError("X must be a DataFrame or a 2-D array, not sparse. Reshape your data.")
-    return pd.DataFrame(np.asarray(X))
+    return X if is_frame(X) else pd.DataFrame(_as_array(X))
+
+
+def _as_array(X: Any) -> np.ndarray:
+    try:
+        # In a list of rows, one text cell would make text of every number.
+        if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "SU":
+            X = np.asarray(X, object)
+        return np.asarray(check_array(X, dtype=None, ensure_all_finite=False))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"X must be a DataFrame or a dense 2-D array. {error}") from None

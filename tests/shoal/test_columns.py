@@ -51,3 +51,13 @@ def test_a_missing_or_empty_table_is_bad_input(cli, tmp_path):
     assert "has no rows" in cli("columns", tmp_path / "header.csv").stderr
     done = cli("columns", tmp_path / "absent.csv")
     assert done.exit_code == 2 and "no such file" in done.stderr
+
+
+def test_timestamps_and_a_named_index_reach_the_output(cli, tmp_path):
+    table = pd.DataFrame({"when": pd.date_range("2026", periods=40, freq="7h"), "site": "A"})
+    table["mass"] = table.index / 3
+    table.to_csv(tmp_path / "t.csv", index=False)
+    table.set_index("when").to_parquet(tmp_path / "t.parquet")
+    for name in ("t.csv", "t.parquet"):
+        cli("columns", tmp_path / name, "--out", tmp_path / "out.csv")
+        assert list(pd.read_csv(tmp_path / "out.csv")) == ["when", "mass"]

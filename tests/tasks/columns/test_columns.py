@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
+from sklearn.utils import estimator_checks
 
 import shoal
 from shoal.tasks import columns
@@ -129,3 +130,20 @@ def test_the_transformer_takes_arrays_in_a_pipeline():
     model = make_pipeline(columns.ColumnScreen(), LinearRegression()).set_output(transform="pandas")
     assert model.fit(X, 3 * X[:, 1])[-1].coef_ == pytest.approx([3])
     assert model[-1].feature_names_in_.tolist() == ["x1"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_transformer_passes_scikit_learns_checks():
+    screen = columns.ColumnScreen()
+    with shoal.connect("sync"):
+        estimator_checks.check_estimator(screen)
+        estimator_checks.check_transformer_get_feature_names_out("ColumnScreen", screen)
+        estimator_checks.check_transformer_get_feature_names_out_pandas("ColumnScreen", screen)
+        estimator_checks.check_set_output_transform_pandas("ColumnScreen", screen)
+
+
+def test_the_transformer_misreads_neither_names_nor_lists_of_rows():
+    table = pd.DataFrame({True: [1, 2], False: [3, 4]})
+    pd.testing.assert_frame_equal(columns.ColumnScreen().fit_transform(table), table)
+    rows = [[n + 0.5, "ab"[n % 2], f"T{n}"] for n in range(40)]
+    assert columns.ColumnScreen().fit_transform(rows).tolist() == [row[:2] for row in rows]
