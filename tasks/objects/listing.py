@@ -1,11 +1,12 @@
 """The objects that patterns select, listed a page at a time."""
 
 import heapq
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from itertools import groupby
+from itertools import accumulate, groupby
 from operator import attrgetter
 from typing import Any
 
@@ -129,14 +130,45 @@ class _Folder:
 
     def under(self, prefix: str) -> Iterable[Entry]:
         self.system.invalidate_cache()
-        found = self.system.find(self._path(prefix.rpartition("/")[0]), detail=True)
-        entries = (self._entry(path.removeprefix(self._path("")), x) for path, x in found.items())
-        return sorted((x for x in entries if x.key.startswith(prefix)), key=attrgetter("key"))
+        folder = prefix.rpartition("/")[0]
+        if not self._is_inside(folder) or not self.system.isdir(self._path(folder)):
+            return []
+        entries: list[Entry] = []
+        for path, details in self._files(self._path(folder)):
+            if (key := path.removeprefix(self._path(""))).startswith(prefix):
+                entries += self.named(key) if details.get("islink") else [self._entry(key, details)]
+        return sorted(entries, key=attrgetter("key"))
+
+    def _files(self, folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        if not self._is_local:
+            yield from self.system.find(folder, detail=True).items()
+            return
+        # `find` would pass over a folder that cannot be read, and say nothing.
+        for details in self.system.ls(folder, detail=True):
+            if details["type"] == "directory" and not details.get("islink"):
+                yield from self._files(details["name"])
+            else:
+                yield details["name"], details
 
     def named(self, key: str) -> Iterator[Entry]:
         self.system.invalidate_cache()
-        if self.system.isfile(self._path(key)):
-            yield self._entry(key, self.system.info(self._path(key)))
+        path = self._path(key)
+        if self._is_inside(key.rpartition("/")[0]) and self.system.isfile(path):
+            # A link's own size and time say nothing of its content.
+            details = self.system.info(os.path.realpath(path) if self._is_local else path)
+            yield self._entry(key, details)
+
+    @property
+    def _is_local(self) -> bool:
+        return bool(getattr(self.system, "local_file", False))
+
+    def _is_inside(self, folder: str) -> bool:
+        """Tell whether a listing of the whole would come here: it follows no links to folders."""
+        parts = folder.split("/") if folder else []
+        if {"", ".", ".."} & set(parts):
+            return False
+        steps = accumulate(parts, "{}/{}".format)
+        return not (self._is_local and any(os.path.islink(self._path(step)) for step in steps))
 
     def _path(self, key: str) -> str:
         return f"{self.root.rstrip('/')}/{key}"

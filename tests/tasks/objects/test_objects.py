@@ -1,3 +1,4 @@
+import os
 from fnmatch import fnmatchcase
 
 import pytest
@@ -136,3 +137,34 @@ def test_buckets_that_are_empty_absent_or_not_buckets(s3):
         objects.map(read, f"{s3.url}/logs/", storage_options=s3.options)
     with pytest.raises(shoal.InputError, match=r"fn must take \(bucket, key, version\)"):
         over(s3, read, versions=True)
+
+
+def test_a_folders_objects_are_its_files_and_its_links_to_files(tmp_path):
+    root = tmp_path / "bucket"
+    (root / "real").mkdir(parents=True)
+    (root / "real" / "x").write_text("1")
+    (tmp_path / "outside").write_text("2")
+    for name, target in {"folder": "real", "file": "../outside", "broken": "nowhere"}.items():
+        (root / name).symlink_to(target)
+    job = objects.map(read, root)
+    assert job.compute(checkpoint=tmp_path / "saved") == [("file", b"2"), ("real/x", b"1")]
+    (tmp_path / "outside").write_text("3")
+    os.utime(tmp_path / "outside", (0, 0))
+    assert job.compute(checkpoint=tmp_path / "saved")[0] == ("file", b"3")
+    assert objects.map(read, root, only=["folder/*", "../*", "absent/*"]).compute() == []
+    with pytest.raises(shoal.ItemError, match="has no object"):
+        objects.map(read, root, only="../outside").compute()
+
+
+def test_a_folder_that_cannot_be_read_is_not_passed_over(tmp_path, monkeypatch):
+    (tmp_path / "private").mkdir()
+    scan = os.scandir
+
+    def refusing(path):  # Permissions would not stop root.
+        if str(path).endswith("private"):
+            raise PermissionError(13, "Permission denied", path)
+        return scan(path)
+
+    with monkeypatch.context() as patch, pytest.raises(shoal.InputError, match=r"denied.*private"):
+        patch.setattr(os, "scandir", refusing)
+        objects.map(read, tmp_path).compute()
