@@ -18,6 +18,8 @@ AT_ONCE = 4  # The daemon does the work, so this is not a count of cores.
 
 def main(folder: str, registry: str, tag: str) -> int:
     names = sorted(path.parent.name for path in Path(folder).glob("*/Dockerfile"))
+    if not names:
+        sys.exit(f"No folder in {folder} holds a Dockerfile.")
     image = f"{registry}/{{}}:{tag}"
     job = commands.run(
         ["docker", "build", "--cache-from", image, "--tag", image, f"{folder}/{{}}"],

@@ -28,6 +28,7 @@ def git(repository: str, *arguments: str, stdin: str = "") -> list[str]:
     environment = {name: x for name, x in os.environ.items() if not name.startswith("GIT_")}
     # Or a plain folder inside a checkout would answer for that checkout.
     environment["GIT_CEILING_DIRECTORIES"] = os.path.dirname(os.path.realpath(repository))
+    environment["GIT_NO_LAZY_FETCH"] = "1"  # A partial clone would fetch what it lacks.
     done = subprocess.run(
         ["git", "-C", repository, *arguments],
         input=stdin,

@@ -4,7 +4,7 @@
 
 Three workloads make one graph, with one progress bar and one checkpoint: `commands` unpacks each
 shard with an outside program, `columns` finds the columns that cannot help, and `sweep`
-cross-validates a model of the column TARGET on the others.
+cross-validates a model of the column TARGET on the others. Rows with no TARGET are left out.
 
 WHERE is any target of `shoal.connect`, such as slurm, or a profile with your site's settings.
 """
@@ -27,11 +27,15 @@ GRID = {"model__C": [0.001, 0.1, 10.0]}
 
 
 def joined(unpacked: pd.DataFrame) -> pd.DataFrame:
-    shards = [pd.read_csv(io.StringIO(text)) for text in unpacked["stdout"]]
-    return pd.concat(shards, ignore_index=True)
+    # Types are inferred from all the rows: in one shard, a column of codes may pass for numbers.
+    shards = [pd.read_csv(io.StringIO(text), dtype=str) for text in unpacked["stdout"]]
+    return pd.read_csv(io.StringIO(pd.concat(shards).to_csv(index=False)), low_memory=False)
 
 
 def tune(target: str, table: pd.DataFrame, report: pd.DataFrame) -> shoal.Job:
+    if target not in table:
+        raise shoal.InputError(f"The shards have no column {target!r}.")
+    table = table.dropna(subset=target)
     useless = report.index[report["constant"] | report["identifier"]]
     features = table.drop(columns=[*useless, target])
     numbers = make_pipeline(SimpleImputer(), StandardScaler())

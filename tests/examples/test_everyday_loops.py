@@ -138,6 +138,8 @@ def test_container_images(capsys, monkeypatch, tmp_path):
     }
     assert "broken False build 9 3" in " ".join(capsys.readouterr().out.split())
     assert "no such base image" in Path("logs/broken.log").read_text()
+    with pytest.raises(SystemExit, match="No folder in aps"):
+        example("container_images").main("aps", "shop", "v2")
 
 
 def test_scan_frames():
@@ -192,3 +194,14 @@ def test_shards_to_model(capsys):
         "Columns used: size, colour\n"
         f"Best: {expected.best_params_}, with an accuracy of {expected.best_score_:.4f}\n"
     )
+
+
+def test_shards_may_differ_in_their_types_and_lack_some_labels():
+    script = example("shards_to_model")
+    shards = ["code,label\n" + "07,yes\n" * 3, "code,label\n" + "7a,no\n" * 3 + "7a,\n"]
+    table = script.joined(pd.DataFrame({"stdout": shards}))
+    assert table["code"].tolist() == ["07"] * 3 + ["7a"] * 4
+    report = script.columns.screen(table).compute()
+    assert script.tune("label", table, report).compute().best_score_ == 1
+    with pytest.raises(shoal.InputError, match="no column 'lable'"):
+        script.tune("lable", table, report)
