@@ -1,7 +1,9 @@
 """`shoal distances`: the pairs of an ABXpy task file, measured."""
 
 import os
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -65,6 +67,16 @@ def open_features(
     return Features(paths, **{name: given.pop(name) for name in ("rate", "times", "group")})
 
 
+@contextmanager
+def saying_warnings(flags: RunFlags) -> Iterator[None]:
+    """Show the library's warnings as plain notes, without their place in the code."""
+    with warnings.catch_warnings(record=True) as noted:
+        warnings.simplefilter("always", UserWarning)
+        yield
+    for note in noted:
+        flags.say(str(note.message))
+
+
 def _matches(pattern: str) -> list[str]:
     """Return the files and folders of a pattern. A path that exists is never read as one."""
     if "://" in pattern:
@@ -105,8 +117,9 @@ def distances(
     from shoal.tasks.distances import dtw, read_task
 
     read = read_task(task)
-    frames = open_features(features, [task], [out, scores, results], given)
-    job = dtw(frames.cut(read.items, drop_last=drop_last), read.pairs, **given)
+    frames = open_features(features, [task], [out, scores, results, flags.run_report], given)
+    with saying_warnings(flags):
+        job = dtw(frames.cut(read.items, drop_last=drop_last), read.pairs, **given)
     with flags.connected() as how:
         found = job.compute(**how)
     read.write_distances(found, out)

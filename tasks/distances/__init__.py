@@ -11,14 +11,12 @@ if TYPE_CHECKING:
     from shoal.tasks.distances.items import read_items
     from shoal.tasks.distances.measuring import Alignment
     from shoal.tasks.distances.score import Score
-    from shoal.tasks.distances.segments import Segments
 
 __all__ = [
     "AbxpyTask",
     "Alignment",
     "Features",
     "Score",
-    "Segments",
     "abx",
     "dtw",
     "read_items",
@@ -31,7 +29,6 @@ _HOMES = {
     "Alignment": "measuring",
     "Features": "features",
     "Score": "score",
-    "Segments": "segments",
     "abx": "abx_graph",
     "dtw": "graph",
     "read_items": "items",

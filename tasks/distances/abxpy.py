@@ -64,7 +64,7 @@ class AbxpyTask:
     def write_distances(self, distances: Any, path: Path) -> None:
         """Write the distance file, in the task's own layout."""
         column = self._checked(distances)[:, None]
-        with _writing(path) as file:
+        with _writing(self._output(path)) as file:
             file.attrs["done"] = False
             group = file.create_group("distances")
             if self._older:
@@ -77,7 +77,7 @@ class AbxpyTask:
     def write_scores(self, distances: Any, path: Path) -> None:
         """Write the score file: 1 for each triplet where A is nearer, 0 for a tie, and else -1."""
         distances = self._checked(distances)
-        with _writing(path) as file:
+        with _writing(self._output(path)) as file:
             if self._older:
                 sizes = {f"scores/{block.name}": block.triplets.stop for block in self._blocks}
             else:
@@ -105,9 +105,14 @@ class AbxpyTask:
         shown = table.rename(columns=_harmless)
         for name in shown.columns[:-2]:
             shown[name] = shown[name].map({x: _harmless(x) for x in shown[name].dropna().unique()})
-        with atomic_write(path) as file:
+        with atomic_write(self._output(path)) as file:
             shown.to_csv(file, sep="\t", index=False, lineterminator="\n")
         return table
+
+    def _output(self, path: Path) -> Path:
+        if os.path.realpath(path) == os.path.realpath(self._path):
+            raise InputError(f"{path} is the task file, and would be overwritten. Name another.")
+        return path
 
     def _checked(self, distances: Any) -> np.ndarray:
         values, count = np.asarray(distances), len(self.pairs)

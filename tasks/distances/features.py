@@ -51,7 +51,7 @@ class Features:
     def __repr__(self) -> str:
         return f"<Features of {len(self.names):,} recordings>"
 
-    def whole(self) -> Segments:
+    def _whole(self) -> Segments:
         """Return each recording as one sequence."""
         arrays = [checked_array(own.frames, own.name) for own in self._catalog.recordings.values()]
         return Segments.whole(arrays, self.names)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import chain, combinations_with_replacement
@@ -117,6 +118,12 @@ def check_frames(segments: Segments, items: np.ndarray, method: Method, allow_em
     for item, frames in segments.in_memory(items):
         if fault := method.fault_in(frames):
             raise InputError(f"The {segments.describe(item)} {fault}.")
+    if method.metric == "angular" and method.dim == 1 and len(empty) < len(items):
+        warnings.warn(
+            "The frames are single numbers, whose angle tells only their signs apart. Choose the "
+            'metric "euclidean" for measurements, or "discrete" for units.',
+            stacklevel=3,
+        )
 
 
 def _unless_failed(gather: Callable[[list[Any]], Any], name: str, parts: list[Any]) -> Any:
@@ -141,7 +148,7 @@ def _as_segments(sequences: Any) -> Segments:
 
         if not isinstance(sequences, Features | str | os.PathLike):
             raise InputError(f"sequences must be a list of arrays, not {type(sequences).__name__}.")
-        return (sequences if isinstance(sequences, Features) else Features(sequences)).whole()
+        return (sequences if isinstance(sequences, Features) else Features(sequences))._whole()
     return Segments.whole(list(map(checked_array, values, names)), names)
 
 

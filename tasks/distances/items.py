@@ -14,6 +14,7 @@ from shoal.pipeline.data.text import read_bytes, to_utf8
 
 PLACE = ["file", "onset", "offset"]
 _HEADER = re.compile(r"(?im)^[ \t]*#file[ \t]+onset[ \t]+offset(?=\s|$)")
+_ITEM = re.compile(r"\s*[^#\s]\S*(\s+[-+.]?\d[\d.,eE+-]*){2}(\s|$)")
 
 
 def read_items(path: str | os.PathLike[str]) -> pd.DataFrame:
@@ -63,11 +64,16 @@ def _split_lines(text: str, begin: int, path: object) -> pd.DataFrame:
     # Only ASCII spacing separates, and under a header with tabs a label may hold a space.
     words = re.compile(r"[^ \t]+").findall
     names, rows = words(header), []
+    for number, line in enumerate(text[:begin].split("\n"), 1):
+        if _ITEM.match(line):  # ABXpy takes these lines for a preamble, and loses their items.
+            raise InputError(f"{path}, line {number}: an item is above the header. Put that first.")
+    tabbed = header.rstrip().count("\t") == len(names) - 1
     for number, line in enumerate(lines, text.count("\n", 0, begin) + 2):
         cells: list[Any] = words(line)
         if not cells:
             continue
-        if len(cells) != len(names) and "\t" in header:
+        fits_tabs = tabbed and line.count("\t") == len(names) - 1
+        if fits_tabs or (len(cells) != len(names) and "\t" in header):
             cells = [cell.strip() or None for cell in line.split("\t")]
         if len(cells) != len(names):
             raise InputError(

@@ -69,6 +69,9 @@ FRAME_DISTANCES = {
     "edit": _DISCRETE,
 }
 _OTHER_NAMES = {"cosine": "angular", "kl_symmetric": "kl", "identical": "discrete"}
+_PRECISIONS = ("float32", "float64", np.float32, np.float64, float)
+#: Frames whose squares add up to less than this overflow no metric, even in float32.
+_MODEST = 1e37
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,8 @@ class Method:
         warps = not callable(metric) and metric != "edit"
         if not warps and (band is not None or paths):
             raise InputError("band and paths are for DTW, not for the edit distance or a function.")
-        if dtype is not None and dtype not in ("float32", "float64", np.float32, np.float64):
+        named = isinstance(dtype, str | type | np.dtype)
+        if dtype is not None and not (named and dtype in _PRECISIONS):
             raise InputError(f"dtype must be float32 or float64, not {dtype!r}.")
         if dtype is None:
             as_they_are = not warps or metric == "discrete"
@@ -132,22 +136,26 @@ class Method:
         height = np.minimum(short, long - short + 2 * self.band + 1)
         return self.prices[0] + self.prices[1] * long * height
 
+    @property
+    def _largest(self) -> float:
+        """The size up to which a frame's sum, or that of its squares, cannot overflow."""
+        most = float(np.finfo(np.float64 if self.metric == "angular" else self.dtype).max)
+        squared = self.metric in ("angular", "euclidean")
+        return math.sqrt(most / self.dim) / 2 if squared else most / self.dim
+
     def fault_in(self, frames: np.ndarray) -> str | None:
         """Say what makes these frames unfit, if anything does."""
         if (distance := self.frame_distance) is None:
             return None
-        if not _all_finite(frames):
-            return "holds NaN or infinity"
+        # The sum of squares is the quickest test, and nearly always settles both questions.
+        if not (frames.dtype.char in "fd" and float(np.vdot(frames, frames)) < _MODEST):
+            if not np.isfinite(frames).all():
+                return "holds NaN or infinity"
+            if distance is not _DISCRETE and float(np.abs(frames).max()) > self._largest:
+                return f"has a number too large for the metric {self.metric!r} in {self.dtype}"
         if distance.takes_distributions and ((frames < 0).any() or not frames.any(1).all()):
             return (
                 f"has a negative number or a frame of zeros, and the metric {self.metric!r} is for "
                 "probabilities. Apply exp or softmax to log-probabilities"
             )
         return None
-
-
-def _all_finite(frames: np.ndarray) -> bool:
-    # The sum of squares is the quickest test, but may also overflow.
-    if frames.dtype.char in "fd" and math.isfinite(np.vdot(frames, frames)):
-        return True
-    return bool(np.isfinite(frames).all())

@@ -1,5 +1,6 @@
 """Sequences as runs of rows in arrays, which may be on disk."""
 
+import operator
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,8 @@ _GAP_BYTES, _READ_BYTES = 1 << 15, 1 << 22
 class Segments:
     """Items that were cut from features, and are read only when needed.
 
-    It has a length, and `segments[n]` gives item `n` as a (frames, dimensions) array.
+    It has a length, and `segments[n]` gives item `n` as a (frames, dimensions) array. The rest is
+    internal.
     """
 
     #: The arrays, and their names.
@@ -43,7 +45,7 @@ class Segments:
         return len(self.lengths)
 
     def __getitem__(self, item: int) -> np.ndarray:
-        return np.array(self.load(np.array([range(len(self))[item]]))[0])
+        return np.array(self.load(np.array([range(len(self))[operator.index(item)]]))[0])
 
     def __repr__(self) -> str:
         return f"<Segments: {len(self):,} items, {self.lengths.sum():,} frames>"

@@ -144,7 +144,8 @@ def reading(source: object) -> Iterator[None]:
     except FileNotFoundError:
         raise InputError(f"Cannot read {source}: no such file.") from None
     except _DAMAGE as error:
-        reason = str(getattr(error, "strerror", None) or error).strip("\"'") or "it is damaged"
+        told = error.args[0] if isinstance(error, KeyError) and error.args else error
+        reason = str(getattr(error, "strerror", None) or told) or "it is damaged"
         raise InputError(f"Cannot read {source}: {reason.splitlines()[0]:.200}.") from None
 
 

@@ -69,6 +69,8 @@ def test_a_failing_function_names_its_items_and_writes_nothing(cli, here, tmp_pa
         ("abx a.item . --rate 10 --on phone --average speaker", "Cannot average over 'speaker'"),
         ("abx a.item . --rate 10 --on phone --out a.item", "would be overwritten"),
         ("abx a.item . --rate 10 --on phone --out s1.npy", "would be overwritten"),
+        ("abx a.item . --rate 10 --on phone --report a.item", "would be overwritten"),
+        ("distances t.abx task.npz --rate 1 --out d.h5 --report t.abx", "would be overwritten"),
         ("abx a.item memory://f.npz --on phone", "must be a local path"),
         ("distances task.npz t.abx --out d.h5", "as an ABXpy task"),
         ("distances t.abx task.npz --rate 1 --out no/d.h5", "does not exist"),

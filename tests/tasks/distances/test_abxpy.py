@@ -90,3 +90,11 @@ def test_a_failed_write_leaves_the_older_file(tmp_path):
     with pytest.raises(shoal.InputError, match="has changed"):
         task.write_scores(np.ones(4), out)
     assert out.read_text() == "older" and len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize("method", ["write_distances", "write_scores", "write_results"])
+def test_the_task_file_is_never_overwritten(method, tmp_path):
+    task = read_task(write_task(tmp_path / "t.abx"))
+    with pytest.raises(shoal.InputError, match="is the task file"):
+        getattr(task, method)(np.ones(4), tmp_path / "t.abx")
+    assert read_task(tmp_path / "t.abx").triplets == 2

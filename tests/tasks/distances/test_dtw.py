@@ -145,7 +145,7 @@ def test_no_pairs_give_no_distances():
         ({"sequences": [np.ones((1, 2, 3))] * 2}, r"shape \(1, 2, 3\)"),
         ({"sequences": ["abc", "abd"]}, "not real numbers"),
         ({"sequences": 3}, "list of arrays"),
-        ({"sequences": [[1.0], [np.inf]]}, "sequence 1 holds NaN or infinity"),
+        ({"sequences": [[[1.0, 1]], [[1, np.inf]]]}, "sequence 1 holds NaN or infinity"),
         ({"metric": "kl"}, "for probabilities"),
         ({"metric": "edit", "band": 2}, "are for DTW"),
         ({"band": -1}, "band must be"),
@@ -229,3 +229,25 @@ def test_pairs_that_share_items_fill_the_lanes(monkeypatch, one_block):
     dtw(own, [(n, n + 32) for n in range(32)]).compute()
     dtw(own, list(product(range(64), repeat=2))).compute()
     assert sweeps[:2] == [32 * 32 // 16, 2] and sweeps[2] < 0.7 * 64 * 64 / 16
+
+
+@pytest.mark.parametrize(
+    ("metric", "dtype", "fits", "overflows"),
+    [
+        ("euclidean", "f4", 5e18, 1e19),
+        ("hellinger", "f4", 1e38, 3e38),
+        ("angular", "f8", 1e150, 1e160),
+    ],
+)
+def test_numbers_that_would_overflow_are_refused(metric, dtype, fits, overflows):
+    own = np.array([[[1, 1]], [[0, 1] if metric == "hellinger" else [-1, -1]]], dtype)
+    wanted = dtw(own, [(0, 1)], metric=metric).compute() * (fits if metric == "euclidean" else 1)
+    assert dtw(own * fits, [(0, 1)], metric=metric).compute() == pytest.approx(wanted, rel=1e-6)
+    with pytest.raises(shoal.InputError, match="sequence 0 has a number too large"):
+        dtw(own * overflows, metric=metric)
+
+
+def test_the_angle_between_single_numbers_is_warned_of():
+    with pytest.warns(UserWarning, match="only their signs") as noted:
+        dtw([[1, 2, 3], [7, 9]])
+    assert noted[0].filename == __file__

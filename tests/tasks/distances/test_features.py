@@ -127,7 +127,7 @@ def test_an_empty_item_is_named_with_its_times():
 def test_a_group_is_chosen_by_name(tmp_path):
     for group, value in (("mfcc", 1), ("plp", 2)):
         write_h5features(tmp_path / "f.h5", {"f": np.full((1, 1), value)}, {"f": [0]}, group)
-    assert Features(tmp_path / "f.h5", group="/plp/").whole()[0] == 2
+    assert Features(tmp_path / "f.h5", group="/plp/")._whole()[0] == 2
     with pytest.raises(shoal.InputError, match="from 'mfcc', 'plp'"):
         Features(tmp_path / "f.h5")
 
@@ -187,6 +187,7 @@ def test_only_the_items_that_are_needed_are_read(tmp_path, monkeypatch):
     assert read == [5 * 16, 3 * 16]
 
 
+@pytest.mark.filterwarnings("ignore:The frames are single")
 def test_changed_features_are_noticed(tmp_path):
     path = archived(tmp_path / "f.npz", {"a": np.ones(2), "b": np.ones(3)})
     job = dtw(path)
@@ -229,3 +230,18 @@ def test_a_bad_item_is_named(lines, message, tmp_path):
     (tmp_path / "a.item").write_text("#file onset offset #phone\n" + lines)
     with pytest.raises(shoal.InputError, match=message):
         read_items(tmp_path / "a.item")
+
+
+def test_a_preamble_is_skipped_but_no_item_with_it(tmp_path):
+    path, rest = tmp_path / "a.item", "#file onset offset #phone\nf 0 1 a\n"
+    path.write_text("Made from 12 talks\n# f 1 2 b\n" + rest)
+    assert len(read_items(path)) == 1
+    path.write_text("007 0.5 1.5 b\n" + rest)  # As `sort` leaves it.
+    with pytest.raises(shoal.InputError, match="line 1: an item is above the header"):
+        read_items(path)
+
+
+def test_a_label_with_a_space_does_not_fill_in_for_a_missing_one(tmp_path):
+    (tmp_path / "a.item").write_text("#file\tonset\toffset\t#word\twho\nf\t0\t1\tice cream\t\n")
+    items = read_items(tmp_path / "a.item")
+    assert items["word"].item() == "ice cream" and items["who"].isna().item()
