@@ -1,6 +1,5 @@
 """`shoal detect`: score temporal detections."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import click
 
 import shoal
 from shoal.cli.common import RunFlags, runs_work
+from shoal.cli.distances import saying_warnings
 
 
 @click.command()
@@ -65,7 +65,7 @@ def detect(
     from shoal.pipeline.data.tables import write_table
     from shoal.tasks import detection
 
-    outputs = {"--chart": chart, "--out": out, "--matches": matches}
+    outputs = {"--chart": chart, "--out": out, "--matches": matches, "--report": flags.run_report}
     _check_outputs(outputs, [truth, predictions, ambiguous])
     build: Any = detection.diagnose
     if not (diagnose or chart):
@@ -76,11 +76,8 @@ def detect(
     elif protocol == "thumos" or ambiguous:
         raise shoal.InputError("--diagnose and --chart go by the activitynet protocol alone.")
     table = truth if subset is None else detection.read(truth, subset=subset)
-    with warnings.catch_warnings(record=True) as noted:
-        warnings.simplefilter("always", UserWarning)
+    with saying_warnings(flags):
         job = build(table, predictions, thresholds or None, **options)
-    for note in noted:
-        flags.say(str(note.message))
     with flags.connected() as how:
         result = job.compute(**how)
     if dropped := result.attrs["zero_length_truths"]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from shoal.pipeline.data.text import read_bytes, to_utf8
 #: The names in ActivityNet's own frames.
 _ALIASES = {"video": "video-id", "start": "t-start", "end": "t-end"}
 _NUMBERS = ("start", "end", "score")
+_WHOLE = re.compile(r"0|-?[1-9][0-9]*")
 
 
 def read(path: str | os.PathLike[str], *, subset: str | None = None) -> pd.DataFrame:
@@ -85,3 +87,21 @@ def columns_of(table: Any, role: str, names: tuple[str, ...]) -> dict[str, Any]:
         columns[name] = column
     refuse(columns["end"] < columns["start"], "the end is before the start")
     return columns
+
+
+def agree_on_ids(tables: list[dict[str, Any]]) -> None:
+    """Make whole-number ids text where another file has them as text, as every CSV does.
+
+    Ids such as 007 are left to be refused, since they may or may not mean 7.
+    """
+    for name in ("video", "label"):
+        having = [table for table in tables if len(table.get(name, ()))]
+        numbered = [table for table in having if table[name].dtype.kind in "iu"]
+        others = [table[name] for table in having if table[name].dtype.kind not in "iu"]
+        if numbered and others and all(map(_spells_numbers, others)):
+            for table in numbered:
+                table[name] = table[name].astype(str)
+
+
+def _spells_numbers(ids: pd.Series) -> bool:
+    return all(isinstance(x, str) and _WHOLE.fullmatch(x) for x in ids.tolist())

@@ -12,7 +12,7 @@ import xarray as xr
 from shoal import pipeline
 from shoal.cluster.errors import real_number, whole_number
 from shoal.pipeline import InputError, Job
-from shoal.tasks.detection.files import columns_of
+from shoal.tasks.detection.files import agree_on_ids, columns_of
 from shoal.tasks.detection.scoring import ERRORS, OUTCOMES, Intervals, Rules, Scored, score_class
 
 _PLACE = ("video", "start", "end")
@@ -91,7 +91,8 @@ def _rules(thresholds: Any, normalized: bool, min_precision: float, limit: int |
         thresholds = np.linspace(0.5, 0.95, 10)
     many = np.iterable(thresholds) and not isinstance(thresholds, str)
     values = [real_number("A threshold", x) for x in (thresholds if many else [thresholds])]
-    if not values or min(values) <= 0 or max(values) > 1 or len(set(values)) < len(values):
+    repeated = len(set(np.round(values, 12))) < len(values)  # As the coordinate has them.
+    if not values or min(values) <= 0 or max(values) > 1 or repeated:
         raise InputError(f"thresholds must be distinct, above 0 and at most 1, not {values}.")
     if real_number("min_precision", min_precision, 0) and not normalized:
         raise InputError("min_precision is a floor for normalized precision. Ask for that too.")
@@ -107,6 +108,8 @@ def _job(truth: Any, predictions: Any, ambiguous: Any, rules: Rules, normalized:
     vague = columns_of(
         pd.DataFrame(columns=_PLACE) if ambiguous is None else ambiguous, "ambiguous", _PLACE
     )
+    if not any(isinstance(table, pd.DataFrame) for table in (truth, predictions)):
+        agree_on_ids([true, found, vague])
     videos = _distinct(true["video"], "video").append(_distinct(vague["video"], "video")).unique()
     kept = np.flatnonzero(true["end"] > true["start"])
     labels = _distinct(true["label"].iloc[kept], "label")
@@ -175,10 +178,12 @@ def _positions(ids: pd.Series, known: pd.Index, name: str) -> np.ndarray:
         codes, distinct = pd.factorize(ids)
     except TypeError as error:
         raise InputError(f"The {name}s must be all text or all numbers: {error}.") from None
-    if len(ids) and len(known) and isinstance(distinct[0], str) != isinstance(known[0], str):
+    # Every id is looked at: pandas reads a long column in pieces, which may get different types.
+    is_text = len(known) and isinstance(known[0], str)
+    if len(known) and (odd := [x for x in distinct.tolist() if isinstance(x, str) != is_text]):
         raise InputError(
-            f"The {name}s are text in one table and numbers in another, such as {known[0]!r} and "
-            f"{distinct[0]!r}. Give them one type."
+            f"The {name}s are text in one place and numbers in another, such as "
+            f"{known[:1].tolist()[0]!r} and {odd[0]!r}. Give them one type."
         )
     return known.get_indexer(np.asarray(distinct))[codes]
 

@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 TRUTH = "video,start,end,label\n007,0,10,=jump\n007,20,30,=jump\n007,5,5,=jump\n"
@@ -57,6 +58,7 @@ def test_activitynets_json(cli):
         (["truth.csv"], "truth.csv has no column 'score'"),
         (["absent.csv"], "absent.csv"),
         (["found.csv", "--out", "truth.csv"], "would overwrite the input"),
+        (["found.csv", "--report", "truth.csv"], "would overwrite the input"),
         (["found.csv", "--chart", "absent/errors.html"], "does not exist"),
         (["found.csv", "--diagnose", "--protocol", "thumos"], "activitynet protocol alone"),
     ],
@@ -65,3 +67,12 @@ def test_bad_input(cli, arguments, message):
     done = cli("detect", "truth.csv", *arguments)
     assert done.exit_code == 2 and message in done.stderr
     assert Path("truth.csv").read_text() == TRUTH
+
+
+def test_numbers_in_parquet_match_those_in_a_csv(cli):
+    found = {"video": [7], "start": 0, "end": 1, "label": 3, "score": 0.5}
+    pd.DataFrame(found).to_parquet("found.parquet")
+    Path("truth.csv").write_text("video,start,end,label\n7,0,1,3\n")
+    assert json.loads(cli("detect", "truth.csv", "found.parquet", "--json").stdout)["map"] == 1
+    Path("truth.csv").write_text("video,start,end,label\n007,0,1,3\n")
+    assert "'007' and 7" in cli("detect", "truth.csv", "found.parquet").stderr

@@ -130,7 +130,7 @@ def test_categories_numbers_and_activitynets_column_names_are_understood():
         ({"truth": TRUTH.assign(end=[10, 19, 50, 70])}, "truth, row 2: the end is before"),
         ({"truth": TRUTH.assign(label=["a", None, "a", "b"])}, "row 2: the label is missing"),
         ({"truth": TRUTH.assign(label=["a", 1, "a", "b"])}, "all text or all numbers"),
-        ({"truth": TRUTH.assign(video=7)}, "text in one table and numbers in another"),
+        ({"truth": TRUTH.assign(video=7)}, "text in one place and numbers in another"),
         ({"predictions": TRUTH}, "no column 'score'"),
         ({"truth": [1]}, "a DataFrame or a path"),
         ({"thresholds": 50}, "at most 1"),
@@ -153,3 +153,9 @@ def test_the_chart_shows_the_diagnosis():
     assert gains.renderers[0].data_source.data["gain"] == close([0, 0, 0, 0, 100 / 9])
     with pytest.raises(shoal.InputError, match="diagnose"):
         detection.chart(result.drop_vars("gain"))
+
+
+def test_ids_that_are_text_only_in_some_rows_are_refused():
+    found = table(("7", 0, 1, "a", 0.9), (7, 2, 3, "a", 0.8))
+    with pytest.raises(shoal.InputError, match="such as '7' and 7"):
+        detection.evaluate(table(("7", 0, 1, "a"), ("7", 2, 3, "a")), found)
