@@ -189,6 +189,10 @@ class Bandit(BaseEstimator):
         )
         if not len(arms) or not arms.is_unique:
             raise InputError(f"arms must list one or more arms, each once, not {list(arms)}.")
+        if self.arms is None and (again := arms.map(str).duplicated()).any():
+            raise InputError(
+                f"The log has the arm {arms[again][0]} as text and as a number. Give arms one type."
+            )
         log = Log(table, arms.get_indexer(played), rewards)
         if (unknown := log.arms < 0).any():
             row = int(np.argmax(unknown))
@@ -244,6 +248,10 @@ class Bandit(BaseEstimator):
 
 
 def _numbers(name: str, given: Any, dimensions: int) -> np.ndarray:
+    # NumPy would count dates in whatever unit they have, and a missing one as -9e18.
+    types = given.dtypes if isinstance(given, pd.DataFrame) else [getattr(given, "dtype", None)]
+    if odd := [own for own in types if getattr(own, "kind", "") in ("m", "M", "c")]:
+        raise InputError(f"{name} must be real numbers, not {odd[0]}. Convert them first.")
     try:
         values = np.array(given, np.float64, order="C")
     except (TypeError, ValueError) as error:
@@ -277,6 +285,8 @@ def _labels(name: str, given: Any) -> pd.Index:
         raise InputError(f"{name} must be a list of names or numbers.")
     values = np.array(given) if hasattr(given, "dtype") else list(given)
     labels = pd.Index(values, tupleize_cols=False)
+    if labels.dtype == object and not all(map(pd.api.types.is_hashable, labels)):
+        raise InputError(f"{name} must be a list of names or numbers, not of lists.")
     if labels.hasnans:
         raise InputError(f"{name} have a gap at row {np.argmax(labels.isna())}.")
     return labels

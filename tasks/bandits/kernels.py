@@ -9,6 +9,8 @@ from shoal.tasks._jit import kernel
 Array = np.ndarray
 #: The rough distances that are tested at once, by SIMD.
 RUN = 32
+#: A pivot that elimination takes down to this share of itself has lost too many digits.
+_CANCELLED = 1e-6
 
 
 @kernel(allocates=False)
@@ -90,7 +92,7 @@ def ridge(
     """Fill in x.beta and sqrt(x' M^-1 x) for each (query, arm), whose `rows` `starts` bounds."""
     size, arms = queries.shape[1], means.shape[1]
     # Eliminating M in [M, X'y, x] leaves both answers as sums over its pivots.
-    system = np.zeros((size, size + 2))
+    system, diagonal = np.zeros((size, size + 2)), np.zeros(size)
     for cell in range(len(starts) - 1):
         query, arm = cell // arms, cell % arms
         for i in range(size):
@@ -104,9 +106,15 @@ def ridge(
                 for j in range(np.uint64(i), np.uint64(size)):
                     system[i, j] += value * contexts[row, j]
                 system[i, size] += value * rewards[row]
+        for i in range(size):
+            diagonal[i] = system[i, i]
         mean = variance = 0.0
         for i in range(size):
-            pivot = max(system[i, i], regularization)  # Only rounding can take it lower.
+            pivot = system[i, i]
+            if pivot < _CANCELLED * diagonal[i]:
+                own = rows[starts[cell] : starts[cell + 1]]
+                mean, variance = _rotated(queries[query], own, contexts, rewards, regularization)
+                break
             mean += system[i, size] * system[i, size + 1] / pivot
             variance += system[i, size + 1] * system[i, size + 1] / pivot
             for below in range(i + 1, size):
@@ -114,3 +122,36 @@ def ridge(
                 for j in range(np.uint64(below), np.uint64(size + 2)):
                     system[below, j] -= factor * system[i, j]
         means[query, arm], widths[query, arm] = mean, math.sqrt(variance)
+
+
+@kernel
+def _rotated(
+    query: Array, rows: Array, contexts: Array, rewards: Array, regularization: float
+) -> tuple[float, float]:
+    """Return x.beta and x' M^-1 x by Givens rotations, which are slower but never form X'X.
+
+    That loses the regularization beside features as large as timestamps.
+    """
+    size = len(query)
+    triangle, line = np.zeros((size, size + 1)), np.zeros(size + 1)
+    for i in range(size):
+        triangle[i, i] = math.sqrt(regularization)
+    for row in rows:
+        for i in range(size):
+            line[i] = contexts[row, i]
+        line[size] = rewards[row]
+        for i in range(size):
+            length = math.hypot(triangle[i, i], line[i])
+            cosine, sine = triangle[i, i] / length, line[i] / length
+            for j in range(i, size + 1):
+                upper = triangle[i, j]
+                triangle[i, j] = cosine * upper + sine * line[j]
+                line[j] = cosine * line[j] - sine * upper
+    mean = variance = 0.0
+    for i in range(size):
+        rest = query[i]
+        for j in range(i):
+            rest -= triangle[j, i] * line[j]
+        line[i] = rest / triangle[i, i]
+        mean, variance = mean + line[i] * triangle[i, size], variance + line[i] * line[i]
+    return mean, variance

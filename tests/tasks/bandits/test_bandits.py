@@ -1,4 +1,5 @@
 import pickle
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -154,3 +155,25 @@ def test_partial_fit_frames_and_new_arms():
 def test_bad_input(options, log, message):
     with pytest.raises(shoal.InputError, match=message):
         Bandit(**options).fit(*log)
+
+
+@pytest.mark.parametrize("nearby", [{}, {"n_neighbors": 6}], ids=["overall", "nearby"])
+def test_features_as_large_as_timestamps_keep_the_regularization(nearby):
+    rng = np.random.default_rng(0)
+    contexts = np.column_stack([1.7e9 + rng.integers(10**6, size=(6, 3)), rng.random(6)])
+    rewards, query = rng.random(6), contexts[:1] + 1
+    found = Bandit(**nearby).fit(contexts, [0, 0, 0, 1, 1, 2], rewards).decide(query).compute()
+    # The last arm has one row, so M has a closed inverse, which fractions give exactly.
+    x, q = (np.array([Fraction(value) for value in row]) for row in (contexts[5], query[0]))
+    mean, variance = x @ q / (1 + x @ x), q @ q - (x @ q) ** 2 / (1 + x @ x)
+    assert found.scores[2].item() == pytest.approx(mean * rewards[5] + variance**0.5, rel=1e-9)
+
+
+def test_a_log_that_would_be_misread_is_refused():
+    dates = pd.DataFrame({"day": pd.to_datetime(["2020-01-01", None])})
+    with pytest.raises(shoal.InputError, match="real numbers, not datetime64"):
+        Bandit().fit(dates, [0, 1], [0, 1])
+    with pytest.raises(shoal.InputError, match="not of lists"):
+        Bandit("greedy").fit(None, [[0], [1]], [0, 1])
+    with pytest.raises(shoal.InputError, match="arm 1 as text and as a number"):
+        Bandit("greedy").fit(None, [0, 1], [0, 1]).partial_fit(None, ["1"], [1])
