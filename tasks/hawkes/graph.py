@@ -11,9 +11,9 @@ from shoal import pipeline
 from shoal.cluster.errors import whole_number
 from shoal.pipeline import Job
 from shoal.tasks.hawkes import columns, model
-from shoal.tasks.hawkes.columns import Column, Draws
+from shoal.tasks.hawkes.columns import Column, Draws, History
 from shoal.tasks.hawkes.model import Basis, LogisticNormal, Network, Priors
-from shoal.tasks.hawkes.recordings import history_of
+from shoal.tasks.hawkes.recordings import check_order, history_of
 
 #: The sweeps in one task of `sample`, and so between checkpoints. Random streams depend on it.
 _LEG = 100
@@ -25,8 +25,7 @@ def log_likelihood(data: Any, network: Network) -> Job:
     Each event is charged its whole weight, even just before the end. For counts, the terms in
     log(count!) and log(dt) are left out.
     """
-    network = model.checked_network(network)
-    history, names = history_of(data, network.impulse, len(network.background))
+    network, history, names = _checked(data, network)
     job = pipeline.map(
         columns.likelihood,
         _columns(network, network.adjacency),
@@ -60,8 +59,9 @@ def resample(data: Any, network: Network, *, prior: Any = 0.5, draws: int = 1, s
     Job of an xarray.Dataset with `adjacency` (draw, sender, receiver), `log_likelihood` (draw,
     receiver) and `edge_probability` (sender, receiver).
     """
-    network, draws = model.checked_network(network), whole_number("draws", draws, 1)
-    history, names = history_of(data, network.impulse, len(network.background))
+    draws = whole_number("draws", draws, 1)
+    network, history, names = _checked(data, network)
+    check_order(names, prior=prior)
     job = pipeline.map(
         columns.sweep_edges,
         _columns(network, model.numbers("prior", prior, "from 0 to 1", network.weights.shape)),
@@ -107,14 +107,14 @@ def sample(
     burn, chains = whole_number("burn", burn), whole_number("chains", chains, 1)
     seed = whole_number("seed", seed)
     if isinstance(start, Network):
-        network = model.checked_network(start)
-        history, names = history_of(data, network.impulse, len(network.background))
+        network, history, names = _checked(data, start)
     else:
         history, names = history_of(data, start, None)
         # With every edge, and half of the events put down to the background.
         background = (history.totals + 1) / 2 / (history.duration or 1)
         network = model.checked_network(Network(background, 0.5 / max(len(names), 1), start))
     mean_rate = (history.totals.sum() + 1) / (history.duration * len(names) or 1)
+    check_order(names, edge=getattr(priors, "edge", None))
     priors = model.checked_priors(Priors() if priors is None else priors, len(names), mean_rate)
     first = _columns(network, priors.edge)
     states: Any = [column._replace(chain=chain) for chain in range(chains) for column in first]
@@ -136,6 +136,13 @@ def sample(
     shape = ("mixture",) if isinstance(network.impulse, Basis) else ("mu", "tau")
     variables = ("adjacency", "weights", "background", *shape)
     return legs[0].then(partial(_gather, names, chains, draws, variables), *legs[1:])
+
+
+def _checked(data: Any, given: Any) -> tuple[Network, History, pd.Index]:
+    network = model.checked_network(given)
+    history, names = history_of(data, network.impulse, len(network.background))
+    check_order(names, **given._asdict(), **given.impulse._asdict() | {"shapes": None})
+    return network, history, names
 
 
 def _columns(network: Network, prior: np.ndarray) -> list[Column]:

@@ -67,14 +67,16 @@ def _from_events(data: Any, size: int | None) -> tuple[list[Any], pd.Index, floa
             "In continuous time, the data is hawkes.Events(times, processes, duration), or a list "
             "of them. For counts in bins, use a Basis."
         )
-    if any(np.ndim(recording.processes) != 1 for recording in recordings):
+    if not all(_is_flat(recording.processes) for recording in recordings):
         raise InputError("processes must be a list, with one for each event.")
     owners = [pd.Series(recording.processes) for recording in recordings]
-    codes, names = _numbered(pd.concat([x for x in owners if len(x)] or owners), size)
+    codes, names = _numbered(_joined(owners), size)
     parts, total = [], 0.0
     for recording, owner in zip(recordings, owners, strict=True):
         duration = real_number("duration", recording.duration, 0)
-        if np.asarray(recording.times).dtype.kind in "mM":
+        if not _is_flat(recording.times):
+            raise InputError("times must be a list, with one for each event.")
+        if pd.Series(recording.times, copy=False).dtype.kind in "mM":
             raise InputError("times must be numbers, such as the days since the recording began.")
         times = numbers("times", recording.times, "at least 0")
         if times.shape != owner.shape:
@@ -89,6 +91,36 @@ def _from_events(data: Any, size: int | None) -> tuple[list[Any], pd.Index, floa
         parts.append((times, senders, np.ones(len(times))))
         total += duration
     return parts, names, total
+
+
+def _is_flat(values: Any) -> bool:
+    try:
+        return np.ndim(values) == 1
+    except ValueError:  # Lists of unequal lengths.
+        return False
+
+
+def _joined(owners: list[pd.Series]) -> pd.Series:
+    """Join the recordings' processes. pandas would drop categories that differ, and their order."""
+    stated = [x.cat.categories for x in owners if isinstance(x.dtype, pd.CategoricalDtype)]
+    joined = pd.concat([x for x in owners if len(x)] or owners)
+    if not stated:
+        return joined
+    names = stated[0]
+    if not all(map(names.equals, stated)) or not (joined.isin(names) | joined.isna()).all():
+        raise InputError("Every recording's processes must have the same categories, in one order.")
+    return pd.Series(pd.Categorical(joined, names))
+
+
+def check_order(names: pd.Index, **given: Any) -> None:
+    """Refuse values that have the processes' names in another order, as they go by position."""
+    for role, values in given.items():
+        for axis in values.axes if isinstance(values, pd.Series | pd.DataFrame) else ():
+            if set(axis) == set(names) and list(axis) != list(names):
+                raise InputError(
+                    f"{role} is labelled {axis.tolist()}, and the data's processes are in the "
+                    f"order {names.tolist()}. Reindex it."
+                )
 
 
 def _numbered(processes: pd.Series, size: int | None) -> tuple[np.ndarray, pd.Index]:

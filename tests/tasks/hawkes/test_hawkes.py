@@ -192,3 +192,37 @@ def test_bad_input(data, start, message):
 def test_an_explosive_network_is_not_simulated():
     with pytest.raises(shoal.InputError, match="spectral radius"):
         hawkes.simulate(NETWORK._replace(weights=0.5), 10, seed=0)
+
+
+def test_categories_keep_their_order_over_several_recordings():
+    def recording(processes):
+        return hawkes.Events([1, 2][: len(processes)], processes, 5)
+
+    stated, network = ["z", "a", "quiet"], hawkes.Network([1, 2, 3], 0, IMPULSE)
+    for first, second in [(["z", "a"], ["a"]), ([], ["a", "z"])]:
+        data = [recording(pd.Categorical(first, stated)), recording(second)]
+        found = hawkes.log_likelihood(data, network).compute()
+        assert found.receiver.values.tolist() == stated
+        assert found.sel(receiver="a") == pytest.approx(
+            -20 + (first + second).count("a") * np.log(2)
+        )
+    for other in (pd.Categorical(["a"]), ["unknown"]):
+        with pytest.raises(shoal.InputError, match="the same categories"):
+            hawkes.log_likelihood([data[0], recording(other)], network)
+
+
+def test_labels_in_another_order_are_refused():
+    events, rates = hawkes.Events([1, 2], ["b", "a"], 5), pd.Series({"b": 2.0, "a": 0.1})
+    with pytest.raises(shoal.InputError, match=r"background is labelled \['b', 'a'\]"):
+        hawkes.log_likelihood(events, hawkes.Network(rates, 0, IMPULSE))
+    network = hawkes.Network(rates.sort_index(), 0, IMPULSE)
+    with pytest.raises(shoal.InputError, match="prior is labelled"):
+        hawkes.resample(events, network, prior=pd.DataFrame(0.5, ["a", "b"], ["b", "a"]), seed=0)
+
+
+@pytest.mark.parametrize(
+    "times", [[[1], [1, 2]], pd.Series(pd.to_datetime([1, 2], utc=True))], ids=["ragged", "zoned"]
+)
+def test_times_that_are_not_numbers_are_refused(times):
+    with pytest.raises(shoal.InputError, match="times must be"):
+        hawkes.sample(hawkes.Events(times, [0, 1], 5), IMPULSE, seed=0)
