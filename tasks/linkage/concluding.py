@@ -126,6 +126,12 @@ def _notes(model: Model, compared: int, table: pd.DataFrame, matches: int) -> tu
         )
     elif not model.converged:
         notes.append(f"EM had not converged after {model.iterations} iterations.")
+    if model.relatives:
+        names = ", ".join(repr(settings.comparisons[n].column) for n in model.relatives.apart)
+        notes.append(
+            f"Many pairs share much, but differ on all of {names}. They are taken for relatives, "
+            "and not for matches. To find households, ignore those columns."
+        )
     if model.lifts and matches < _FEW_MATCHES and model.records <= len(clusters):
         notes.append("There were few matches to learn from, so the probabilities are rough.")
     if two_tables and not model.one_to_one and matches < len(clusters) / 50:

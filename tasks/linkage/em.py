@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from shoal.tasks.linkage.comparisons import Comparison
-from shoal.tasks.linkage.model import Model, Odds, weigh
+from shoal.tasks.linkage.model import Model, Odds, Relatives, odds_of, to_probability, weigh
 from shoal.tasks.linkage.pair_kernels import DIFFERENT, GRADES, MISSING, count_patterns, expect
+from shoal.tasks.linkage.relatives import telling_apart
 from shoal.tasks.linkage.settings import Settings
 
 _TOLERANCE = 1e-4
@@ -58,6 +59,8 @@ class Lesson(NamedTuple):
     stride: int
     max_iterations: int
     from_labels: bool
+    #: What each comparison reads, as `relatives.kinds_of` says.
+    kinds: tuple[str, ...]
 
 
 def tally(grades: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
@@ -94,7 +97,34 @@ def fit(patterns: Patterns, at_random: np.ndarray, reviewed: np.ndarray, lesson:
             m = _match_chances(seen + reviewed[1], comparisons)
         prior = (matches + 1) / (all_pairs + 2)
         converged, iterations = _has_settled(m, matches, *earlier), iterations + 1
-    return Model(lesson.settings, m, u, lifts, float(prior), records, converged, iterations)
+    model = Model(lesson.settings, m, u, lifts, float(prior), records, converged, iterations)
+    return _without_relatives(model, Patterns(patterns.grades, counts), reviewed[1], lesson)
+
+
+def _without_relatives(
+    model: Model, patterns: Patterns, reviewed: np.ndarray, lesson: Lesson
+) -> Model:
+    """Share out the seeming matches between true ones and relatives, if there are such."""
+    likely = patterns.counts * to_probability(odds_of(model).of(np.array(patterns.grades)))
+    grades, likely = np.ascontiguousarray(patterns.grades[:, likely > 1e-3]), likely[likely > 1e-3]
+    apart = telling_apart(grades, likely / lesson.stride, model.u, lesson.kinds)
+    if not apart:
+        return model
+    share = 1.0 * (grades[list(apart)] != DIFFERENT).all(axis=0)
+    for _ in range(lesson.max_iterations):
+        earlier = model.m, model.prior * lesson.all_pairs
+        matches, others = (likely * share).sum() + 1, (likely * (1 - share)).sum() + 1
+        m = _match_chances(tally(grades, likely * share) + reviewed, model.settings.comparisons)
+        model = replace(
+            model,
+            m=model.m if lesson.from_labels else m,
+            prior=float(matches / (lesson.all_pairs + 2)),
+            relatives=Relatives(apart, float(np.log2(matches / others))),
+        )
+        if _has_settled(model.m, matches, *earlier):
+            break
+        share = to_probability(odds_of(model).against_relatives(grades))
+    return model
 
 
 def refit_one_to_one(
@@ -118,7 +148,7 @@ def refit_one_to_one(
     converged, iterations = False, 0
     while iterations < lesson.max_iterations and not converged:
         earlier = m, matches
-        weights = Odds(np.log2(odds), weigh(m, u, lifts)).of(grades)
+        weights = Odds(np.log2(odds), weigh(m, u, lifts), model.relatives).of(grades)
         pull = np.exp2(np.minimum(weights, 30))  # More would be lost to rounding in the sums.
         for _ in range(3):
             claim = pull / (1 + _of_the_others(left, pull * free))

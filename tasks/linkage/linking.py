@@ -26,6 +26,7 @@ from shoal.tasks.linkage.entities import CLUSTERINGS, MATCHINGS, positions
 from shoal.tasks.linkage.fields import Grader
 from shoal.tasks.linkage.labels import read_labels
 from shoal.tasks.linkage.model import Model
+from shoal.tasks.linkage.relatives import kinds_of
 from shoal.tasks.linkage.rules import as_rules
 from shoal.tasks.linkage.scoring import MOST_PAIRS, find_pairs
 from shoal.tasks.linkage.settings import Settings
@@ -121,7 +122,8 @@ def link(
     grader = make_grader(settings.comparisons, tables)
     candidates = plan_pairs(settings.blocking, tables, max_pairs)
     stride, sizes = learning.stride_for(candidates.facts["pairs"]), tuple(map(len, ids))
-    lesson = em.Lesson(settings, sizes, tables.all_pairs, stride, rounds, learn == "labels")
+    kinds = kinds_of(settings.comparisons, tables)
+    lesson = em.Lesson(settings, sizes, tables.all_pairs, stride, rounds, learn == "labels", kinds)
     learned = learning.learn(candidates, grader, reviewed, lesson, seed)
     policy = policy._replace(lesson=lesson if matching else None)
     return _match(candidates, grader, learned, settings, policy)

@@ -27,15 +27,38 @@ _FORMAT, _VERSION = "shoal.linkage.model", 1
 _PLAIN = ("lifts", "prior", "records", "converged", "iterations", "one_to_one")
 
 
+class Relatives(NamedTuple):
+    """Pairs that agree as matches do, but for some comparisons, where they agree only by chance."""
+
+    #: The positions of those comparisons.
+    apart: tuple[int, ...]
+    #: The log2 of the matches for each such pair.
+    prior: float
+
+
 class Odds(NamedTuple):
     """A model as the kernels read it: log2 odds of the prior, and for (comparisons, grades)."""
 
     prior: float
     weights: np.ndarray
+    relatives: Relatives | None = None
 
     def of(self, grades: np.ndarray) -> np.ndarray:
         """Return the log2 odds of each column of grades: at most that, if some are unsettled."""
+        odds = self.against_strangers(grades)
+        if self.relatives is None:
+            return odds
+        return -np.logaddexp2(-odds, -self.against_relatives(grades))
+
+    def against_strangers(self, grades: np.ndarray) -> np.ndarray:
+        """Return the log2 odds of a match against a pair that has nothing in common."""
         return add_weights(grades, frozen(self.weights), self.prior)
+
+    def against_relatives(self, grades: np.ndarray) -> np.ndarray:
+        """Return the log2 odds of a match against relatives."""
+        assert self.relatives
+        apart = list(self.relatives.apart)
+        return add_weights(grades[apart], frozen(self.weights[apart]), self.relatives.prior)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +86,9 @@ class Model:
         The rounds of EM that ran.
     one_to_one
         Whether it learned that a record has at most one match.
+    relatives
+        If many pairs share much and are still two people: the positions of the comparisons that
+        tell them `apart`, and the `prior` log2 odds of a match against such a pair.
     """
 
     settings: Settings = field(repr=False)
@@ -74,6 +100,7 @@ class Model:
     converged: bool
     iterations: int
     one_to_one: bool = False
+    relatives: Relatives | None = None
 
     @property
     def weights(self) -> pd.DataFrame:
@@ -100,6 +127,7 @@ class Model:
             **self.settings.to_plain(),
             "levels": [levels[end - len(m) : end] for end, m in zip(ends, self.m, strict=True)],
             **{name: getattr(self, name) for name in _PLAIN},
+            "relatives": self.relatives and self.relatives._asdict(),
         }
         with atomic_write(path) as file:
             file.write(json.dumps(plain, indent=1, ensure_ascii=False).encode() + b"\n")
@@ -118,7 +146,8 @@ class Model:
         settings = Settings.from_plain(plain, path, functions)
         try:
             m, u = (_chances(plain["levels"], name, settings) for name in "mu")
-            model = cls(settings, m, u, **{name: plain[name] for name in _PLAIN})
+            relatives = _relatives(plain["relatives"], len(m))
+            model = cls(settings, m, u, relatives=relatives, **{x: plain[x] for x in _PLAIN})
             whole_number("records", model.records)
             if model.lifts is not None and len(
                 [real_number("A lift", x) for x in model.lifts]
@@ -134,7 +163,7 @@ class Model:
 
 def odds_of(model: Model) -> Odds:
     """Return a model's weights for every grade."""
-    return Odds(to_weight(model.prior), weigh(model.m, model.u, model.lifts))
+    return Odds(to_weight(model.prior), weigh(model.m, model.u, model.lifts), model.relatives)
 
 
 def weigh(
@@ -160,6 +189,15 @@ def to_weight(probability: Any) -> Any:
 def to_probability(weight: Any) -> Any:
     """Turn log2 odds into probabilities."""
     return expit(weight * np.log(2))
+
+
+def _relatives(plain: Any, comparisons: int) -> Relatives | None:
+    if plain is None:
+        return None
+    apart = tuple(whole_number("A comparison's position", each) for each in plain["apart"])
+    if not apart or max(apart) >= comparisons:
+        raise InputError("its relatives name no comparison that it has.")
+    return Relatives(apart, real_number("The relatives' prior", plain["prior"]))
 
 
 def _chances(levels: Any, name: str, settings: Settings) -> list[np.ndarray]:

@@ -100,6 +100,7 @@ def explain(
     DataFrame
         A row for the prior and one for each comparison: the `left` and `right` values, their
         `level`, its `weight` in log2 odds, and the `probability` so far. The last is the pair's.
+        If the model knows of relatives, a last row takes off the chance that these are such.
     """
     tables = Tables(left, right)
     records.check_model(model)
@@ -126,6 +127,9 @@ def explain(
         shown = [value if len(value) > 1 else value[0] for value in values]
         level = [*each.levels[::-1], "missing"][field.levels(grade)[0]]
         steps[label] = [*(shown if ends == rows else shown[::-1]), level, weights[grade[0]]]
+    if odds.relatives:
+        doubt = odds.of(grades)[0] - odds.against_strangers(grades)[0]
+        steps["(relatives)"] = [None, None, None, doubt]
     index = pd.Index(list(steps), tupleize_cols=False)
     frame = pd.DataFrame(list(steps.values()), index, ["left", "right", "level", "weight"])
     return frame.assign(probability=to_probability(frame["weight"].cumsum()))
