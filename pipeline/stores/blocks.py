@@ -4,8 +4,8 @@ A block's first `block_rows` rows go where they belong if every sample gives one
 set aside. If the counts turn out otherwise, `repack` moves all rows to their places.
 """
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,21 +17,10 @@ from shoal.pipeline.stores.layout import Layout, decode, encode, rows_that_fit
 from shoal.pipeline.stores.samples import Block, LazyData, parts_of
 from shoal.pipeline.stores.schema import is_text, memory_type
 from shoal.pipeline.stores.steps import Step, rows_of
+from shoal.pipeline.stores.tenancy import WORKSHOP, Site
 
 #: Written last. Until then, no Zarr reader finds a store.
 ROOT = "zarr.json"
-#: Holds the record of the work, until the store is finished.
-WORKSHOP = ".shoal"
-
-
-@dataclass(frozen=True)
-class Site:
-    """Where one run writes."""
-
-    folder: Folder
-    #: New whenever blocks may need writing, so that a checkpoint cannot vouch for them.
-    token: str
-    lazy: LazyData | None
 
 
 class Piece(NamedTuple):
@@ -48,22 +37,35 @@ class Receipt(NamedTuple):
     pieces: dict[str, list[Piece]]
 
 
-def write_block(block: Block, steps: Sequence[Step], layout: Layout, site: Site) -> Receipt:
+def write_block(
+    block: Block, steps: Sequence[Step], layout: Layout, site: Site, lazy: LazyData | None
+) -> Receipt:
     """Write a block, unless it is there already. In a finished store, only digest its samples."""
-    number, folder = block[0], site.folder
-    record = f"{WORKSHOP}/done/{number}"
-    is_finished = folder.size(ROOT) is not None
-    earlier = None if is_finished else _receipt_in(folder, record)
-    if is_finished or earlier:
-        samples = digest([samples_digest(part) for part in parts_of(block, site.lazy)])
-        if earlier is None:
-            return Receipt(samples, 0, {})
-        if earlier.samples == samples and _is_intact(folder, earlier):
-            return earlier
-        folder.remove([record])
-    columns = {path: _Column(folder, layout, path, number) for path in layout.fields}
+    if site.folder.size(ROOT) is not None:
+        return Receipt(_digest_of(block, lazy), 0, {})
+    with site.writing():
+        folder, record = site.folder, f"{WORKSHOP}/done/{block[0]}"
+        if earlier := _receipt_in(folder, record):
+            if earlier.samples == _digest_of(block, lazy) and _is_intact(folder, earlier):
+                return earlier
+            folder.remove([record])
+        receipt = _write_chunks(block, steps, layout, site, lazy)
+        site.write(record, json.dumps(receipt).encode())
+    pipeline.count(rows=receipt.rows)
+    return receipt
+
+
+def _digest_of(block: Block, lazy: LazyData | None) -> str:
+    return digest([samples_digest(part) for part in parts_of(block, lazy)])
+
+
+def _write_chunks(
+    block: Block, steps: Sequence[Step], layout: Layout, site: Site, lazy: LazyData | None
+) -> Receipt:
+    number = block[0]
+    columns = {path: _Column(site, layout, path, number) for path in layout.fields}
     digests, count, position = [], 0, number * layout.block_rows
-    for part in parts_of(block, site.lazy):
+    for part in parts_of(block, lazy):
         digests.append(samples_digest(part))  # First, since the function may change them.
         for sample in part:
             for row in rows_of(steps, position, sample):
@@ -71,10 +73,7 @@ def write_block(block: Block, steps: Sequence[Step], layout: Layout, site: Site)
                     columns[path].add(value)
                 count += 1
             position += 1
-    receipt = Receipt(digest(digests), count, {path: x.close() for path, x in columns.items()})
-    folder.write_json(record, receipt)
-    pipeline.count(rows=count)
-    return receipt
+    return Receipt(digest(digests), count, {path: x.close() for path, x in columns.items()})
 
 
 def _receipt_in(folder: Folder, name: str) -> Receipt | None:
@@ -93,8 +92,8 @@ def _is_intact(folder: Folder, receipt: Receipt) -> bool:
 class _Column:
     """One field of one block. It holds a single chunk in memory, however long the block is."""
 
-    def __init__(self, folder: Folder, layout: Layout, path: str, block: int) -> None:
-        self._folder, self._layout, self._path, self._block = folder, layout, path, block
+    def __init__(self, site: Site, layout: Layout, path: str, block: int) -> None:
+        self._site, self._layout, self._path, self._block = site, layout, path, block
         self._field = layout.fields[path]
         self._chunks = layout.block_rows // layout.chunk_rows[path]
         self._pieces: list[Piece] = []
@@ -132,7 +131,7 @@ class _Column:
         else:
             name = f"{WORKSHOP}/more/{self._path}/{self._block}.{number}"
             content = encode(self._field, self._rows[: self._filled])
-        self._folder.write(name, content)
+        self._site.write(name, content)
         self._pieces.append(Piece(name, self._filled, len(content)))
         self._filled = 0
         if len(self._pieces) == self._chunks:
@@ -143,13 +142,14 @@ class _Column:
 Move = tuple[int, dict[str, list[tuple[str, int, int]]]]
 
 
-def repack(move: Move, layout: Layout, folder: Folder) -> dict[str, int]:
+def repack(move: Move, layout: Layout, site: Site) -> dict[str, int]:
     """Write a block from rows that are already stored, and return its files' sizes."""
     number, sources = move
     sizes: dict[str, int] = {}
-    for path, field in layout.fields.items():
-        column = _Column(folder, layout, path, number)
-        for name, start, stop in sources[path]:
-            column.extend(decode(field, folder.read(name))[start:stop])
-        sizes |= {piece.name: piece.size for piece in column.close()}
+    with site.writing():
+        for path, field in layout.fields.items():
+            column = _Column(site, layout, path, number)
+            for name, start, stop in sources[path]:
+                column.extend(decode(field, site.folder.read(name))[start:stop])
+            sizes |= {piece.name: piece.size for piece in column.close()}
     return sizes

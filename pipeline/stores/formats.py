@@ -25,6 +25,15 @@ from shoal.pipeline.data.urls import Url, local_path
 
 _GROUP_CELLS = 1 << 20
 _GROUP_BYTES = 64 << 20
+_KINDS: dict[str, Any] = {
+    "boolean": bool | np.bool_,
+    "number": int | float | np.number | decimal.Decimal,
+    "text": str,
+    "bytes": bytes | bytearray,
+    "time": datetime.datetime,
+    "date": datetime.date,
+    "duration": datetime.timedelta,
+}
 
 Names = list[str] | None
 
@@ -144,6 +153,39 @@ def _parquet(url: Url, file: IO[bytes]) -> Iterator[Writer]:
         yield _Parquet(url, file, spool)
 
 
+def _column(cells: tuple[Any, ...]) -> Any:
+    """Make an Arrow array. Left alone, Arrow forces each value into the first's type."""
+    types = set(map(type, cells)) - {type(None)}
+    kinds = {_kind(found) for found in types}
+    if float in types and len(kinds) > 1 and any(map(_is_nan, cells)):  # A blank, from pandas.
+        return _column(tuple(None if _is_nan(cell) else cell for cell in cells))
+    if "time" in kinds:
+        zones = {cell.tzinfo is None for cell in cells if isinstance(cell, datetime.datetime)}
+        kinds |= {"time with a zone"} if len(zones) > 1 else set()
+    if len(kinds) > 1:
+        raise TypeError(f"it mixes {' and '.join(sorted(kinds))}")
+    if types & {pd.Timestamp, pd.Timedelta} and any(
+        getattr(cell, "nanosecond", 0) or getattr(cell, "nanoseconds", 0) for cell in cells
+    ):
+        coarse = pa.array(cells).type
+        is_time = kinds == {"time"}
+        return pa.array(cells, pa.timestamp("ns", coarse.tz) if is_time else pa.duration("ns"))
+    try:
+        return pa.array(cells)
+    except OverflowError:
+        if types != {int}:
+            raise
+        return pa.array(cells, pa.uint64())
+
+
+def _is_nan(cell: Any) -> bool:
+    return type(cell) is float and math.isnan(cell)
+
+
+def _kind(found: type) -> str:
+    return next((name for name, kind in _KINDS.items() if issubclass(found, kind)), "other values")
+
+
 class _Parquet:
     """Holds groups of rows back until the end: a late row may widen a column's type."""
 
@@ -161,14 +203,14 @@ class _Parquet:
             for cell in cells
         )
         if len(self._rows) * len(cells) >= _GROUP_CELLS or self._bytes >= _GROUP_BYTES:
-            self._spool_rows(names)
+            self._spool_rows(names, is_alone=False)
 
     def finish(self, names: Names) -> None:
         import pyarrow.parquet
 
         try:
             if self._rows:
-                self._spool_rows(names)
+                self._spool_rows(names, is_alone=not self._sizes)
             empty = pa.schema([(name, pa.null()) for name in names or []])
             schema = empty if self._schema is None else self._schema
             self._spool.seek(0)
@@ -179,14 +221,16 @@ class _Parquet:
         except (pa.ArrowException, ValueError) as error:
             raise InputError(f"Cannot write {self._url}: {error}") from error
 
-    def _spool_rows(self, names: Names) -> None:
+    def _spool_rows(self, names: Names, is_alone: bool) -> None:
         names = names or [str(n + 1) for n in range(len(self._rows[0]))]
         where = f"rows {self._spooled_rows} to {self._spooled_rows + len(self._rows) - 1}"
         columns = {}
         for name, cells in zip(names, zip(*self._rows, strict=True), strict=True):
+            # Blanks alone say nothing of the type that the other groups have.
+            is_blank = not is_alone and all(cell is None or _is_nan(cell) for cell in cells)
             try:
-                columns[name] = pa.array(cells)
-            except (pa.ArrowException, OverflowError) as error:
+                columns[name] = pa.nulls(len(cells)) if is_blank else _column(cells)
+            except (pa.ArrowException, OverflowError, TypeError) as error:
                 raise ValueError(f"column {name!r} has no one type in {where}: {error}") from None
         group = pa.table(columns)
         schemas = [group.schema] if self._schema is None else [self._schema, group.schema]

@@ -5,14 +5,13 @@ from typing import Any
 
 from shoal.pipeline.data.urls import StorageOptions, Url
 from shoal.pipeline.errors import InputError
-from shoal.pipeline.stores.blocks import ROOT, WORKSHOP
+from shoal.pipeline.stores.blocks import ROOT
 from shoal.pipeline.stores.folder import Folder
 from shoal.pipeline.stores.layout import Layout
 from shoal.pipeline.stores.schema import ROWS, dimensions, is_text
+from shoal.pipeline.stores.tenancy import RECORD
 
 VERSION = 1
-#: The record of unfinished work. A finished store has it as the root's attribute "shoal".
-RECORD = f"{WORKSHOP}/work.json"
 
 
 def documents(layout: Layout, rows: int, record: dict[str, Any]) -> dict[str, bytes]:
@@ -42,7 +41,7 @@ def documents(layout: Layout, rows: int, record: dict[str, Any]) -> dict[str, by
 def finished_record(folder: Folder) -> dict[str, Any] | None:
     """Return our record in a finished store, which is empty if another program wrote that."""
     root = folder.read_json(ROOT)
-    if not isinstance(root, dict):
+    if not isinstance(root, dict) or "zarr_format" not in root:
         return {} if any(folder.size(name) is not None for name in (".zgroup", ".zarray")) else None
     return checked_record(folder, root.get("attributes", {}).get("shoal", {}))
 
@@ -77,4 +76,6 @@ def open_store(url: Url, *, storage_options: StorageOptions = None) -> Any:
     if largest.size:
         dataset = dataset.chunk({ROWS: largest.encoding["chunks"][0]})
     dataset.encoding["source"] = folder.url
+    for variable in dataset.variables.values():
+        variable.encoding["source"] = folder.url
     return dataset

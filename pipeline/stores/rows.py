@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from shoal.pipeline import Failure, InputError, Job
+from shoal.pipeline import Failure, InputError, Job, Run
 from shoal.pipeline.data.urls import StorageOptions, Url, written_at_the_end
 from shoal.pipeline.errors import describe, item_error
 from shoal.pipeline.stores.formats import writer_for
@@ -43,7 +43,7 @@ def write_rows(
     ----------
     results
         A job, a run or any iterable. Each result is a row: a dict, dataclass, named tuple, list,
-        1-d array or single value. A DataFrame gives all its rows, without its index.
+        1-d array or single value. A DataFrame gives all its rows, with its index if that is named.
     url
         Ends in .csv, .tsv or .jsonl, perhaps with .gz, or in .parquet.
     columns
@@ -70,11 +70,14 @@ def write_rows(
     if options and not isinstance(results, Job):
         raise InputError(f"{min(options)} is an option for running a job, and this is not one.")
     if many is None:
-        many = isinstance(results, Job) and getattr(results._node, "batching", None) is not None
+        many = (
+            isinstance(results, Job | Run) and getattr(results._node, "batching", None) is not None
+        )
     if skip_failures:
         options.setdefault("errors", "collect")
     count, sides = 0, list[Any]()
     failures: list[Failure] = []
+    header = None  # For a table of frames that are all empty.
     with ExitStack() as stack:
         file = stack.enter_context(written_at_the_end(url, storage_options))
         writer = stack.enter_context(make_writer(file))
@@ -85,7 +88,11 @@ def write_rows(
                 failures.append(result)
                 continue
             try:
-                for row in _rows_in(_without_side(result, sides) if side_outputs else result, many):
+                given = _without_side(result, sides) if side_outputs else result
+                if isinstance(given, pd.DataFrame):
+                    given = _with_named_index(given)
+                    header = [str(name) for name in given.columns] or header
+                for row in _rows_in(given, many):
                     cells = shape.cells(row)
                     writer.write(shape.names, cells)
                     count += 1
@@ -97,7 +104,7 @@ def write_rows(
                 "skip_failures=True leaves them out. "
             )
             raise item_error(f"Item {failures[0].index}", failures, lead)
-        writer.finish(shape.names)
+        writer.finish(shape.names if count else shape.names or header)
     return Written(count, sides, failures)
 
 
@@ -109,13 +116,19 @@ def _without_side(result: Any, sides: list[Any]) -> Any:
     return row
 
 
+def _with_named_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """Keep an index that is data, as after `groupby`."""
+    names = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return frame.reset_index(names) if names else frame
+
+
 def _rows_in(result: Any, many: bool) -> Iterator[Any]:
     if isinstance(result, pd.DataFrame):
         if not result.columns.is_unique:
             raise ValueError("two of its columns have one name.")
         for row in result.itertuples(index=False, name=None):
             yield dict(zip(result.columns, row, strict=True))
-    elif not many:
+    elif not (many or (isinstance(result, np.ndarray) and result.ndim and result.dtype.names)):
         yield result
     elif isinstance(result, Iterable) and not isinstance(result, str | bytes | Mapping):
         yield from result
@@ -142,7 +155,10 @@ class _Shape:
                 f"it has shape {row.shape}. Flatten it for one row, or pass many=True for several."
             )
         else:
-            row = row.tolist() if isinstance(row, np.ndarray) and row.dtype.kind != "M" else row
+            row = row[()] if isinstance(row, np.ndarray) and not row.ndim else row
+            row = (
+                row.tolist() if isinstance(row, np.ndarray) and row.dtype.kind not in "Mm" else row
+            )
             cells = list(row) if isinstance(row, list | tuple | range | np.ndarray) else [row]
         self._width = len(cells) if self._width is None else self._width
         if not cells:
@@ -169,6 +185,11 @@ def _named(row: Any) -> dict[str, Any] | None:
     if dataclasses.is_dataclass(row):
         return {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
     row = row._asdict() if hasattr(row, "_asdict") else row
-    if isinstance(row, Mapping | pd.Series):
-        return {str(name): value for name, value in row.items()}
-    return None
+    if isinstance(row, np.void) and row.dtype.names:
+        return {name: row[name] for name in row.dtype.names}
+    if not isinstance(row, Mapping | pd.Series):
+        return None
+    named = {str(name): value for name, value in row.items()}
+    if len(named) < len(row):
+        raise ValueError("two of its columns have one name.")
+    return named

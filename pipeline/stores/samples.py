@@ -23,10 +23,22 @@ def _library(value: Any) -> str:
     return type(value).__module__.partition(".")[0]
 
 
+def _source_of(given: Any) -> str | None:
+    if _library(given) == "xarray":
+        parts = [given, *getattr(given, "variables", {}).values()]
+        return next(filter(None, (part.encoding.get("source") for part in parts)), None)
+    store: Any = getattr(given, "store", None) if _library(given) == "zarr" else None
+    if hasattr(store, "fs"):
+        return store.fs.unstrip_protocol(f"{store.path}/{given.path}")
+    return f"{store.root}/{given.path}" if hasattr(store, "root") else None
+
+
 class Samples:
     """Any iterable, the rows of an array or a DataFrame, or those of an xarray object."""
 
     def __init__(self, given: Any) -> None:
+        #: The URL from which the samples were opened, where they tell it.
+        self.source = _source_of(given)
         if _library(given) == "zarr" and hasattr(given, "shape"):
             import dask.array
 
@@ -51,6 +63,8 @@ class Samples:
                 f"The samples must be a list, an iterator, an array, a DataFrame or a dataset, not "
                 f"{describe(given)}. For files use shoal.files, and for a store open_store."
             )
+        if hasattr(given, "iloc") and given.ndim == 2 and not given.columns.is_unique:
+            raise InputError("Two of the samples' columns have one name.")
         self._is_used_up = False
 
     @property
@@ -66,11 +80,6 @@ class Samples:
             return 1
         lazy = [x for x in _variables(self._data, self._dim).values() if x.chunks]
         return max(max(lazy, key=lambda x: x.nbytes).chunksizes[self._dim]) or 1 if lazy else 1
-
-    @property
-    def source(self) -> str | None:
-        """The URL from which xarray opened the samples."""
-        return self._data.encoding.get("source") if self._dim is not None else None
 
     def lazy_data(self) -> "LazyData | None":
         """Return what the blocks of a chunked dataset refer to, for sending once."""

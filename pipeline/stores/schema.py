@@ -1,5 +1,6 @@
 """Schemas: each field's shape and type, and the check of a row against them."""
 
+import datetime
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from shoal.pipeline.errors import describe
 ROWS = "sample"
 
 _NAME = re.compile(r"(?!__|zarr\.json$)[^./\\\0*?\[][^/\\\0*?\[]*")
+_TIME_UNITS = [(unit, 1) for unit in ("s", "ms", "us", "ns")]  # Those that xarray works in.
 _TEXT_BYTES = 256  # A guess, for sizing chunks.
 
 
@@ -27,7 +29,8 @@ class Tensor:
     shape
         Of one row. `()` is a single value.
     dtype
-        A NumPy number or boolean type, or `str` for text of any length.
+        A NumPy number or boolean type; `datetime64` or `timedelta64` in s, ms, us or ns; or `str`
+        for text of any length.
     chunks
         Rows in a Zarr chunk. By default, as many as fit 8 MiB and leave work for every worker.
     dims
@@ -63,8 +66,11 @@ def _storable(dtype: Any) -> np.dtype:
         found = np.dtype(dtype)
     except (TypeError, ValueError):
         raise InputError(f"dtype must be a NumPy type, not {dtype!r}.") from None
-    if found.kind not in "biufcU" or found.char in "gG":
-        raise InputError(f"A Tensor holds numbers, booleans or str, and not {found}.")
+    if found.kind not in "biufcUMm" or found.char in "gG":
+        raise InputError(f"A Tensor holds numbers, booleans, times or str, and not {found}.")
+    if found.kind in "Mm" and np.datetime_data(found) not in _TIME_UNITS:
+        example = found.name.partition("[")[0] + "[s]"
+        raise InputError(f"{found} needs the unit s, ms, us or ns, as in {example!r}.")
     return found.newbyteorder("<")
 
 
@@ -132,7 +138,11 @@ def checked_row(fields: Fields, row: Any) -> dict[str, np.ndarray]:
     """Return each field's value as an array of its type."""
     if not isinstance(row, Mapping):
         raise Misfit(f"a row must be a dict, not {describe(row)}")
-    given = dict(_values(row, "", fields))
+    given: dict[str, Any] = {}
+    for path, value in _values(row, "", fields):
+        if path in given:
+            raise Misfit(f"the field {path!r} is given twice")
+        given[path] = value
     if given.keys() != fields.keys():
         missing = [f"the field {path!r} is missing" for path in fields if path not in given]
         extra = [f"the field {path!r} is not in the schema" for path in given if path not in fields]
@@ -159,11 +169,25 @@ def _cast(path: str, field: Tensor, value: Any) -> np.ndarray:
         raise Misfit(f"the field {path!r} has masked values. Fill them first")
     if is_text(field):
         return _as_text(path, field, array)
+    return _converted(path, field, value, array)
+
+
+def _converted(path: str, field: Tensor, value: Any, array: np.ndarray) -> np.ndarray:
+    """Cast `array`, which NumPy made of `value`."""
+    if array.dtype == object and array.ndim:  # As from a pandas row.
+        value = value if isinstance(value, list | tuple) else array.tolist()
+    if isinstance(value, list | tuple) and _may_be_changed(array):
+        parts = [_converted(path, field, part, np.asarray(part)) for part in value]
+        if any(part.shape != array.shape[1:] for part in parts):
+            raise _cannot_hold(path, field.dtype.name, value)
+        return np.array(parts, field.dtype)
     if array.dtype == field.dtype:
         return array
-    if array.dtype == object:  # As from a pandas row.
-        array = np.array(array.tolist())
-    if array.dtype.kind not in "biufc" or array.shape != field.shape:
+    if field.dtype.kind in "Mm":
+        return _as_times(path, field, array)
+    if array.dtype == object and np.ndim(inner := array.item()) == 0:
+        array = np.asarray(inner)
+    if array.dtype.kind not in "biufc":
         raise _cannot_hold(path, field.dtype.name, value)
     if array.dtype.kind == "c" and field.dtype.kind != "c":
         if array.imag.any():
@@ -177,6 +201,39 @@ def _cast(path: str, field: Tensor, value: Any) -> np.ndarray:
             lost = _is_lost(array, cast.real)
     if lost.any():
         raise _cannot_hold(path, field.dtype.name, array[lost][0].item())
+    return cast
+
+
+def _may_be_changed(array: np.ndarray) -> bool:
+    """Tell whether a list's values may have suffered for one type, as [2**63 + 1, 1] in float."""
+    if array.dtype.kind in "fc":
+        return array.dtype.itemsize > 4 and bool((abs(array) >= 2.0**53).any())
+    return array.dtype.kind in "OMm"
+
+
+def _as_times(path: str, field: Tensor, array: np.ndarray) -> np.ndarray:
+    import pandas as pd
+
+    given, name = array[()], field.dtype.name
+    if given is pd.NaT:
+        return np.array("NaT", field.dtype)
+    if getattr(given, "tzinfo", None):
+        raise _cannot_hold(path, f"{name}, with no time zone", given)
+    if isinstance(given, pd.Timestamp | pd.Timedelta):
+        array = np.asarray(given.to_numpy())
+    elif isinstance(given, datetime.date):
+        array = np.asarray(np.datetime64(given))
+    elif isinstance(given, datetime.timedelta) and abs(given.days) < 10**8:  # Or NumPy wraps it.
+        array = np.asarray(np.timedelta64(given))
+    if array.dtype.kind != field.dtype.kind or not np.can_cast(array, field.dtype, "same_kind"):
+        raise _cannot_hold(path, name, given)
+    try:
+        cast = array.astype(field.dtype)
+        lost = (cast.astype(array.dtype) != array) & ~np.isnat(array)
+    except OverflowError:
+        raise _cannot_hold(path, name, given) from None
+    if lost.any():
+        raise _cannot_hold(path, name, array[lost][0])
     return cast
 
 

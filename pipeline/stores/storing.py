@@ -11,11 +11,10 @@ from shoal import pipeline
 from shoal.pipeline.data.identity import digest, fingerprint
 from shoal.pipeline.data.urls import check_bucket
 from shoal.pipeline.errors import Failure, InputError
-from shoal.pipeline.stores.blocks import ROOT, WORKSHOP, Move, Receipt, Site, repack, write_block
+from shoal.pipeline.stores.blocks import ROOT, Move, Receipt, repack, write_block
 from shoal.pipeline.stores.folder import Folder
 from shoal.pipeline.stores.layout import Layout, layout_for
 from shoal.pipeline.stores.metadata import (
-    RECORD,
     VERSION,
     checked_record,
     documents,
@@ -24,6 +23,7 @@ from shoal.pipeline.stores.metadata import (
 )
 from shoal.pipeline.stores.samples import Samples
 from shoal.pipeline.stores.steps import Step
+from shoal.pipeline.stores.tenancy import RECORD, WORKSHOP, Site, beginning
 
 if TYPE_CHECKING:
     from shoal.pipeline import Job
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _LAYOUT = "the schema or its chunks"
 # A store's record while its files are swapped, by which a rerun finds the new ones.
 _REPLACING = {"version": VERSION, "replacing": True}
+_METADATA = (ROOT, ".zmetadata", ".zgroup", ".zarray")
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,9 @@ class Target:
             raise InputError(f'stale must be "raise", "keep" or "redo", not {self.stale!r}.')
         if "::" in self.folder.url:
             raise InputError(f"Cannot store in {self.folder.url}: name a folder with a plain URL.")
+        if not self.folder.is_local and set("*?[") & set(self.folder.url.split("/", 3)[-1]):
+            # fsspec would take them for wildcards when it deletes and copies.
+            raise InputError(f"Cannot store in {self.folder.url}: its path has *, ? or [.")
         if self.folder.is_local:
             nearest = self.folder.url
             while not os.path.exists(nearest):
@@ -61,10 +65,15 @@ def store_job(steps: Sequence[Step], samples: Samples, target: Target) -> "Job":
     layout = layout_for(steps[-1].fields, samples.count, samples.rows_read_together)
     storing, name = _Storing(tuple(steps), layout, target), steps[-1].name
     # A job that does nothing, so that the folder is claimed when the run starts and not before.
-    site = pipeline.map(bool, [], name="claim").unsaved().then(partial(storing.claim, samples))
-    shared = {"steps": storing.steps, "layout": layout, "site": site}
+    start = pipeline.map(bool, [], name="claim").unsaved()
+    site, lazy = start.then(storing.claim), start.then(partial(_lazy_data, samples))
+    shared = {"steps": storing.steps, "layout": layout, "site": site, "lazy": lazy}
     blocks = pipeline.map(write_block, samples.blocks(layout.block_rows), shared=shared, name=name)
     return blocks.then(storing.finish, site).with_facts(samples_an_item=layout.block_rows)
+
+
+def _lazy_data(samples: Samples, _: Any) -> Any:
+    return samples.lazy_data()
 
 
 @dataclass(frozen=True)
@@ -73,17 +82,27 @@ class _Storing:
     layout: Layout
     target: Target
 
-    def claim(self, samples: Samples, _: Any) -> Site:
-        """Choose the folder to write in, and make sure that all it holds belongs to this work."""
-        folder, overwrite = self.target.folder, self.target.overwrite
+    def claim(self, _: Any) -> Site:
+        folder, work = self.target.folder, self._fingerprint()
         check_bucket(folder.url, folder.storage_options)
         _refuse_strangers(folder)
-        finished, work = finished_record(folder), self._fingerprint()
-        if finished is not None and not overwrite:
-            if self._changes(finished.get("work", {}), work):
-                raise self._taken("another transform's results")
-            return Site(folder, finished["token"], samples.lazy_data())
-        if finished is not None or folder.read_json(RECORD) == _REPLACING:
+        if site := self._finished_site(work):  # Any number of runs may open it at once.
+            return site
+        with beginning(folder):
+            return self._finished_site(work) or self._new_site(work)
+
+    def _finished_site(self, work: dict[str, str]) -> Site | None:
+        folder = self.target.folder
+        if self.target.overwrite or (finished := finished_record(folder)) is None:
+            return None
+        if self._changes(finished.get("work", {}), work):
+            raise self._taken("another transform's results")
+        return Site(folder, folder, finished["token"])
+
+    def _new_site(self, work: dict[str, str]) -> Site:
+        """Choose the folder to write in, and make sure that all it holds belongs to this work."""
+        folder, overwrite = self.target.folder, self.target.overwrite
+        if finished_record(folder) is not None or folder.read_json(RECORD) == _REPLACING:
             # The old store stays whole until the new one, beside it, is ready.
             folder = Folder(f"{folder.url}.shoal-partial", folder.storage_options)
             _refuse_strangers(folder)
@@ -98,10 +117,12 @@ class _Storing:
                     f"{'; '.join(changes[:6])}. Nothing was changed. Give store {keep}"
                     'stale="redo" to start again.'
                 )
-            folder.remove(name for name in names if name != RECORD)
+            if earlier:  # First stop a run that is still at work here.
+                folder.write_json(RECORD, earlier | {"token": ""})
+            folder.remove(name for name in folder.sizes() if name != RECORD)
         token = uuid.uuid4().hex
         folder.write_json(RECORD, {"version": VERSION, "work": work, "token": token})
-        return Site(folder, token, samples.lazy_data())
+        return Site(folder, self.target.folder, token)
 
     def finish(self, receipts: list[Any], site: Site) -> Any:
         """Return the dataset, or a job that moves the rows to their places and then gives it."""
@@ -109,34 +130,44 @@ class _Storing:
         if any(isinstance(receipt, Failure) for receipt in receipts):
             raise InputError(f"the other blocks are stored, but {folder.url} is unfinished")
         samples = digest([receipt.samples for receipt in receipts])
-        if (finished := finished_record(folder)) is not None:
+        if (finished := finished_record(folder)) and finished["token"] == site.token:
             if finished["samples"] != samples:
                 raise self._taken("the results of other samples, or of files that have changed")
             return open_store(folder.url, storage_options=folder.storage_options)
+        site.check()
         rows = sum(receipt.rows for receipt in receipts)
         pieces = [piece for x in receipts for column in x.pieces.values() for piece in column]
         sizes = {piece.name: piece.size for piece in pieces}
         expected = [min(layout.block_rows, rows - n) for n in range(0, rows, layout.block_rows)]
         if [x.rows for x in receipts[: len(expected)]] == expected:
-            return self._publish(folder, layout, rows, samples, [sizes])
+            return self._publish(site, layout, rows, samples, [sizes])
         _listing_with(folder, sizes)
         # The other separator, so that no chunk replaces one that another task has yet to read.
         layout = layout_for(layout.fields, rows, separator="/")
-        shared = {"layout": layout, "folder": folder}
+        shared = {"layout": layout, "site": site}
         moved = pipeline.map(repack, _moves(receipts, layout), shared=shared, name="repack")
-        return moved.unsaved().then(partial(self._publish, folder, layout, rows, samples))
+        return moved.unsaved().then(partial(self._publish, site, layout, rows, samples))
 
     def _publish(
-        self, folder: Folder, layout: Layout, rows: int, samples: str, written: list[dict[str, int]]
+        self, site: Site, layout: Layout, rows: int, samples: str, written: list[dict[str, int]]
     ) -> Any:
         chunks = {name: size for sizes in written for name, size in sizes.items()}
+        with site.writing():
+            self._complete(site.folder, layout, rows, samples, chunks)
+            return open_store(site.target.url, storage_options=site.target.storage_options)
+
+    def _complete(
+        self, folder: Folder, layout: Layout, rows: int, samples: str, chunks: dict[str, int]
+    ) -> None:
         found = _listing_with(folder, chunks)
         record = folder.read_json(RECORD) | {"samples": samples, "fields": list(layout.fields)}
         metadata, target = documents(layout, rows, record), self.target.folder
         if folder != target:
             target.write_json(RECORD, _REPLACING)
-            target.remove(name for name in (ROOT, ".zmetadata", ".zgroup") if target.size(name))
-            target.remove(name for name in target.sizes() if name != RECORD)
+            # Metadata first, from the top, or a missing chunk would read as fill values.
+            old = sorted(target.sizes().keys() - {RECORD}, key=lambda name: name.count("/"))
+            target.remove(name for name in old if os.path.basename(name) in _METADATA)
+            target.remove(name for name in old if os.path.basename(name) not in _METADATA)
             folder.hand_to(target, list(chunks))
         for name, content in metadata.items():
             target.write(name, content)
@@ -145,7 +176,6 @@ class _Storing:
         else:
             target.remove([RECORD])
             folder.discard()
-        return open_store(target.url, storage_options=target.storage_options)
 
     def _fingerprint(self) -> dict[str, str]:
         steps = [(step.fn, step.fields, step.seed, step.keywords) for step in self.steps]

@@ -147,3 +147,48 @@ def test_bad_rows_are_named_and_nothing_is_written(tmp_path, rows, name, options
     with pytest.raises(shoal.InputError, match=message):
         write_rows(rows, tmp_path / name, **options)
     assert os.listdir(tmp_path) == []
+
+
+NOON = datetime.datetime(2020, 1, 1, 12)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [NOON.date(), NOON],
+        [NOON, NOON.replace(tzinfo=datetime.UTC)],
+        [NOON, 5],
+        ["a", b"b"],
+        [0.5, True],
+    ],
+)
+def test_parquet_never_forces_a_value_into_the_firsts_type(tmp_path, cells):
+    with pytest.raises(shoal.InputError, match=r"column 'a'.*mixes"):
+        write_rows([{"a": cell} for cell in cells], tmp_path / "t.parquet")
+
+
+@pytest.mark.parametrize("group_cells", [1, 1000])
+def test_parquet_keeps_blanks_nanoseconds_and_a_named_index(tmp_path, monkeypatch, group_cells):
+    monkeypatch.setattr(formats, "_GROUP_CELLS", group_cells)
+    columns = {
+        "id": np.array([2**63 + 1, 2**63 + 2], "uint64"),
+        "text": [None, "a"],
+        "at": pd.to_datetime([1, 2], unit="ns"),
+        "wait": pd.to_timedelta([1, 2], unit="ns"),
+    }
+    write_rows([pd.DataFrame(columns).set_index("id")], tmp_path / "t.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "t.parquet"), pd.DataFrame(columns))
+
+
+def test_names_and_rows_are_not_lost(tmp_path):
+    def written(results):
+        write_rows(results, tmp_path / "t.csv")
+        return (tmp_path / "t.csv").read_text().split()
+
+    assert written([pd.DataFrame({"a": [], "b": []})]) == ["a,b"]
+    assert written([np.array([(1, 2), (3, 4)], "i4,i4")]) == ["f0,f1", "1,2", "3,4"]
+    assert written([np.array([1], "m8[ns]")]) == [pd.Timedelta(1).isoformat()]
+    with shoal.map_batches(list, [1, 2, 3], batch_size=2).submit(scheduler="sync") as run:
+        assert written(run) == ["1", "2", "3"]
+    with pytest.raises(shoal.InputError, match="one name"):
+        written([pd.Series([1, 2], ["a", "a"])])

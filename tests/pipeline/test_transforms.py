@@ -1,8 +1,11 @@
+import datetime
+import errno
 import json
 import os
 import shutil
 import signal
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask.array
@@ -17,6 +20,7 @@ from hypothesis import strategies as st
 import shoal
 from shoal import InputError, ItemError, Tensor
 from shoal.data import open_store
+from shoal.pipeline.stores import tenancy
 from shoal.pipeline.stores.folder import Folder
 from shoal.pipeline.stores.layout import layout_for
 from tests.s3 import s3, s3_server  # noqa: F401
@@ -182,6 +186,16 @@ def test_a_frames_rows_and_names_that_xarray_treats_specially():
         (Tensor(1), np.ma.masked_all(1), "masked"),
         (Tensor((), str), 7, "text, which cannot hold 7"),
         (Tensor((), "U2"), "abc", "at most 2"),
+        (Tensor(2, "float64"), [2**53 + 1, 0.5], "9007199254740993"),
+        (Tensor((), "int64"), np.datetime64("2020-01-01"), "2020"),
+        (Tensor((), "M8[s]"), 5, "5"),
+        (Tensor((), "M8[s]"), "2020-01-01", "2020"),
+        (Tensor((), "M8[s]"), np.timedelta64(1, "s"), "timedelta"),
+        (Tensor((), "M8[us]"), pd.Timestamp(1, unit="ns"), "000000001"),
+        (Tensor((), "M8[s]"), pd.Timestamp("2020", tz="UTC"), "no time zone"),
+        (Tensor((), "M8[ns]"), datetime.date(3000, 1, 1), "3000"),
+        (Tensor((), "m8[s]"), np.timedelta64(1, "M"), "timedelta"),
+        (Tensor((), "m8[us]"), datetime.timedelta.max, "999999999"),
     ],
 )
 def test_a_value_that_does_not_fit_names_its_sample_and_field(field, value, message):
@@ -205,6 +219,28 @@ def test_pandas_objects_are_rows():
     assert [row["x"] for row in shoal.transform(ONE)(lambda x: x)(results)] == [1, 2, 3]
 
 
+def test_large_integers_in_a_list_are_not_rounded():
+    schema = {"a": Tensor((1, 2), "uint64"), "b": Tensor(2, "int64")}
+    (row,) = shoal.transform(schema)(dict)([{"a": [[2**63 + 1, 1]], "b": [2**53 + 1, 1.0]}])
+    assert (row["a"].tolist(), row["b"].tolist()) == ([[2**63 + 1, 1]], [2**53 + 1, 1])
+
+
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_dates_and_durations(unit):
+    day, hour = datetime.date(1969, 7, 20), datetime.timedelta(hours=1)
+    noon = datetime.datetime(1969, 7, 20, 12)
+    times = [[day, noon], [pd.Timestamp(noon), pd.NaT], [np.datetime64(day), np.datetime64("NaT")]]
+    waits = [hour, pd.Timedelta(hour), np.timedelta64(1, "h")]
+    schema = {"at": Tensor(2, f"M8[{unit}]", chunks=2), "wait": Tensor((), f"m8[{unit}]")}
+    copied = shoal.transform(schema)(lambda row: row)
+    rows = [None, *({"at": at, "wait": wait} for at, wait in zip(times, waits, strict=True))]
+    dataset = copied(copied(rows).store("s")).store("t").compute()
+    expected = np.array([[day, noon], [noon, "NaT"], [day, "NaT"]], f"M8[{unit}]")
+    for read in (dataset, xr.open_zarr("s"), zarr.open_group("t")):
+        np.testing.assert_array_equal(np.asarray(read["at"][:]), expected, strict=True)
+        assert (np.asarray(read["wait"][:]) == np.timedelta64(3600, "s")).all()
+
+
 def test_values_that_fit_are_cast():
     schema = {"a": Tensor((), "int8"), "b": Tensor((), "float32"), "c": Tensor(2, "uint64")}
     (row,) = shoal.transform(schema)(dict)([{"a": -128.0, "b": 0.1, "c": [True, 2**63 - 1]}])
@@ -215,7 +251,12 @@ def test_values_that_fit_are_cast():
     ("build", "message"),
     [
         (lambda: Tensor((2, None)), "shape"),
-        (lambda: Tensor((), object), "numbers, booleans or str"),
+        (lambda: Tensor((), object), "booleans, times or str"),
+        (lambda: Tensor((), "datetime64"), "needs the unit"),
+        (lambda: Tensor((), "M8[D]"), "needs the unit"),
+        (lambda: picture([]).store("memory://run[1]"), "its path has"),
+        (lambda: picture(pd.DataFrame([[1, 2]], columns=["a", "a"])), "one name"),
+        (lambda: list(shoal.transform({"g": ONE})(dict)([{"g": {"x": 1}, "g/x": 2}])), "twice"),
         (lambda: Tensor((), "floot"), "NumPy type"),
         (lambda: Tensor((), chunks=0), "chunks"),
         (lambda: Tensor((2, 2), dims=["y"]), "dims"),
@@ -314,12 +355,59 @@ def test_the_input_and_other_peoples_files_are_never_overwritten():
     dataset = picture(range(3)).store("in/s").compute()
     os.symlink("in", "link")
     for url in ("in/s", "link/s/", "in/s/more", "in"):
-        for samples in (dataset, xr.open_zarr("in/s").isel(sample=[0])):
+        for samples in (dataset, dataset["image"], xr.open_zarr("in/s").isel(sample=[0])):
             with pytest.raises(InputError, match="read from it"):
                 totals(samples).store(url, overwrite=True)
+    with pytest.raises(InputError, match="read from it"):
+        totals(zarr.open_group("in/s")["image"]).store("in/s", overwrite=True)
+    Path("in/zarr.json").write_text("{}")
     with pytest.raises(InputError, match="not a Zarr store"):
         picture(range(3)).store("in", overwrite=True).compute()
     assert_holds("in/s", open_store("in/s"), range(3))
+
+
+def in_another_thread(job):
+    """Return a job's result or its error, outside the item from which this is called."""
+    with ThreadPoolExecutor(1) as pool:
+        outcome = pool.submit(job.compute, scheduler="sync")
+    return outcome.exception() or outcome.result()
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_second_run_is_refused_while_the_first_writes(overwrite):
+    if overwrite:
+        picture([0]).store("s").compute()
+    second, seen = picture(range(3)).store("s", overwrite=True), []
+
+    @shoal.transform(ONE)
+    def first(n):
+        if n == 3:
+            seen.append(in_another_thread(second))
+        return {"x": n}
+
+    dataset = first(range(5)).store("s", overwrite=overwrite).compute()
+    assert dataset["x"].values.tolist() == [*range(5)]
+    assert isinstance(seen[0], InputError) and "Another run is writing" in str(seen[0])
+    assert_holds("s", second.compute(), range(3))
+
+
+def test_where_there_are_no_locks_a_run_that_is_taken_over_stops(monkeypatch):
+    def no_locks(*arguments):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(tenancy.fcntl, "flock", no_locks)
+    second = shoal.transform(ONE)(lambda n: {"x": -n})(range(5)).store("s", stale="redo")
+
+    @shoal.transform(ONE)
+    def first(n):
+        if n == 3:
+            in_another_thread(second)
+        return {"x": n}
+
+    with pytest.raises(ItemError, match="taken it over"):
+        first(range(5)).store("s").compute()
+    assert open_store("s")["x"].values.tolist() == [0, -1, -2, -3, -4]
+    assert sorted(os.listdir("s")) == ["x", "zarr.json"]
 
 
 def test_workers_that_write_elsewhere_are_noticed(monkeypatch):
