@@ -146,12 +146,28 @@ def _stacked(keys: Sequence[Any], items: Sequence[Any], what: str) -> Any:
         columns = enumerate(zip(*items, strict=True))
         fields = [_stacked(keys, column, f"Part {n} of the item") for n, column in columns]
         return getattr(first, "_make", tuple)(fields)
-    arrays = [np.asarray(item) for item in items]
+    arrays = [_as_array(key, item, what) for key, item in zip(keys, items, strict=True)]
     if len({array.shape for array in arrays}) > 1:
         _check_alike(keys, [f"shape {array.shape}" for array in arrays], what)
     if len({array.dtype for array in arrays}) > 1:  # NumPy would turn the numbers into text.
         _check_alike(keys, ["text" if x.dtype.kind in "US" else "no text" for x in arrays], what)
+        if all(x.dtype.kind in "iu" for x in arrays) and np.result_type(*arrays).kind == "f":
+            # Hashes on both sides of 2**63, which NumPy would round to floats.
+            signs = ["a negative value" if (x < 0).any() else "no negative value" for x in arrays]
+            if any((x >= 2**63).any() for x in arrays):
+                _check_alike(keys, signs, what)
+                return np.array([x.astype(np.uint64) for x in arrays])
+            return np.array([x.astype(np.int64) for x in arrays])
     return np.array(arrays) if arrays[0].dtype != object else np.stack(arrays)
+
+
+def _as_array(key: Any, item: Any, what: str) -> np.ndarray:
+    try:
+        return np.asarray(item)
+    except ValueError:
+        raise InputError(
+            f"{what} is a ragged list for {key!r}. Give parts of different shapes as a tuple."
+        ) from None
 
 
 def _form(item: Any) -> str:

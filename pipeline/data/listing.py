@@ -4,6 +4,8 @@ import glob
 import os
 import re
 import stat
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from shoal.cluster.errors import InputError
@@ -38,10 +40,44 @@ def matches(pattern: Pattern, storage_options: StorageOptions, folders: bool) ->
 
 def _local(pattern: str) -> list[Entry]:
     if has_wildcards(pattern):
-        paths = set(glob.glob(as_glob(pattern), recursive=True))
+        paths = set(_glob(as_glob(pattern)))
     else:
         paths = set(filter(os.path.lexists, [unescape(pattern)]))
     return [_local_entry(path) for path in paths]
+
+
+def _glob(pattern: str) -> Iterator[str]:
+    """Match as `glob` does, whose `**` would go round and round a link to a folder above it."""
+    if not (found := re.search(r"(?:^|(?<=/))\*\*(?:/+|$)", pattern)):
+        yield from glob.glob(pattern)
+        return
+    before, after = pattern[: found.start()], pattern[found.end() :]
+    for top in glob.glob(before) if before else [""]:
+        for folder in _folders_under(top, frozenset()):
+            if after:
+                yield from _glob(glob.escape(folder) + after)
+            elif found[0].endswith("/"):
+                yield from filter(None, [folder])
+            else:
+                yield from filter(None, [top, *glob.glob(glob.escape(folder) + "*")])
+
+
+def _folders_under(folder: str, above: frozenset[tuple[int, int]]) -> Iterator[str]:
+    """Yield a folder, which is "" or ends in a slash, and those in it at any depth."""
+    names = []
+    with suppress(OSError):
+        status = os.stat(folder or os.curdir)
+        if (identity := (status.st_dev, status.st_ino)) in above:
+            return
+        with os.scandir(folder or os.curdir) as entries:
+            names = [x.name for x in entries if not x.name.startswith(".") and _is_folder(x)]
+    yield folder
+    for name in names:
+        yield from _folders_under(f"{folder}{name}/", above | {identity})
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
 
 
 def _local_entry(path: str) -> Entry:

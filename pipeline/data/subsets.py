@@ -1,8 +1,9 @@
 """Subsets: which items an epoch visits, and in what order."""
 
 import copy
+import math
 import operator
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, Self
 
@@ -16,15 +17,20 @@ KeyFunction = Callable[[Any], Any] | Mapping[Any, Any]
 
 
 def as_key_function(role: str, given: KeyFunction) -> Callable[[Any], Any]:
-    if callable(given):
-        return given
-    if not hasattr(given, "keys"):
+    if not callable(given) and not hasattr(given, "keys"):
         raise InputError(f"{role} must be a function of a key, or a dict, not {given!r:.80}.")
 
     def look_up(key: Any) -> Any:
-        if key not in given:
+        if callable(given):
+            name = given(key)
+        elif key in given:
+            name = given[key]
+        else:
             raise InputError(f"There is no {role} for the key {key!r}.")
-        return given[key]
+        name = name.item() if getattr(name, "ndim", None) == 0 else name  # Tensors hash by address.
+        if not isinstance(name, Hashable) or (isinstance(name, float) and math.isnan(name)):
+            raise InputError(f"{name!r:.80} cannot be the {role} of the key {key!r}.")
+        return name
 
     return look_up
 

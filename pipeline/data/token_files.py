@@ -2,7 +2,7 @@
 
 import mmap
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from shoal.pipeline.data.urls import (
 
 # Each map holds a file descriptor, of which a process often has 1,024.
 _MOST_MAPS = 256
+_NOT_RAW = (".npy", ".npz", ".gz", ".bz2", ".xz", ".zst", ".zip")
 
 
 def token_type(dtype: Any) -> np.dtype:
@@ -27,7 +28,18 @@ def token_type(dtype: Any) -> np.dtype:
         found = None
     if found is None or found.kind not in "iu":
         raise InputError(f"dtype must be an integer type, such as uint16, not {dtype!r}.")
+    if found.byteorder == ">":
+        raise InputError(f"Token files are little-endian, and {dtype!r} is not.")
     return found.newbyteorder("<")
+
+
+def check_raw(url: Url) -> None:
+    """Refuse a name that promises another format, since any bytes can be read as tokens."""
+    if (suffix := os.path.splitext(url)[1].lower()) in _NOT_RAW:
+        raise InputError(
+            f"{url} is named as a {suffix} file, but a token file is raw integers, with no header "
+            "or compression. Make one with write_tokens, named such as tokens.bin."
+        )
 
 
 def write_tokens(
@@ -46,13 +58,13 @@ def write_tokens(
             return write_tokens(run, url, dtype=dtype, storage_options=storage_options)
     stored = token_type(dtype)
     limits, count = np.iinfo(stored), 0
-    if not isinstance(arrays, Iterable) or isinstance(arrays, str | bytes):
+    if not isinstance(arrays, Iterable) or isinstance(arrays, str | bytes | Mapping | Set):
         raise InputError(f"write_tokens needs arrays of integers, not {arrays!r:.80}.")
     is_flat = isinstance(arrays, Sequence) and len(arrays) and np.isscalar(arrays[0])
     is_one = is_flat or (isinstance(arrays, np.ndarray) and arrays.dtype != object)
+    check_raw(local_path(url) or url)
     with written_at_the_end(url, storage_options) as file:
-        for number, given in enumerate([arrays] if is_one else arrays):
-            tokens = np.asarray(given)
+        for number, given, tokens in _arrays_in([arrays] if is_one else arrays):
             if not tokens.size:
                 continue
             if tokens.dtype.kind not in "iu":
@@ -66,6 +78,16 @@ def write_tokens(
             file.write(np.ascontiguousarray(tokens, stored).data)
             count += tokens.size
     return count
+
+
+def _arrays_in(arrays: Iterable[Any]) -> Iterator[tuple[int, Any, np.ndarray]]:
+    for number, given in enumerate(arrays):
+        try:
+            tokens = np.asarray(given)
+        except ValueError:  # A batch of documents, of different lengths.
+            yield from ((number, *inner[1:]) for inner in _arrays_in(given))
+        else:
+            yield number, given, tokens
 
 
 class ByteRanges:

@@ -12,7 +12,7 @@ from shoal.cluster.errors import InputError, whole_number
 from shoal.pipeline.data.mixing import check_host
 from shoal.pipeline.data.patterns import files
 from shoal.pipeline.data.spec import Spec
-from shoal.pipeline.data.token_files import ByteRanges, token_type
+from shoal.pipeline.data.token_files import ByteRanges, check_raw, token_type
 from shoal.pipeline.data.urls import StorageOptions
 
 # Starts are drawn for this many windows at a time, each time from a new generator, so that a
@@ -51,6 +51,7 @@ class Tokens:
         owners = [n for n, source in enumerate(listed.sources) for _ in source.paths]
         self._spans = []
         for file, size in enumerate(listed.sizes):
+            check_raw(listed[file])
             count, rest = divmod(size, self.dtype.itemsize)
             if rest:
                 raise InputError(

@@ -286,3 +286,18 @@ def test_finding_a_file(tmp_path, monkeypatch):
     assert find_file("b", folders[3]) == tmp_path / "two/b" and find_file("/no") == Path("/no")
     with pytest.raises(InputError, match=r"tried: [^,]*here, [^,]*one, [^,]*two\.$"):
         find_file("d")
+
+
+def test_a_batch_keeps_large_integers_and_names_a_ragged_item():
+    hashes = [2**63 + 1, 1]
+    assert next(Dataset(range(2), hashes.__getitem__).subset().batches(2)).data.tolist() == hashes
+    with pytest.raises(InputError, match="ragged list for 'a'"):
+        next(Dataset(["a"], lambda key: [np.zeros(2), 1]).subset().batches(1))
+
+
+def test_a_missing_class_or_group_is_refused():
+    dataset, names = Dataset(range(3), str), np.array([1, 1, np.nan])
+    with pytest.raises(InputError, match="nan cannot be the label of the key 2"):
+        dataset.subset(train=True).balanced(names.__getitem__)
+    with pytest.raises(InputError, match="nan cannot be the group of the key 2"):
+        dataset.split_by_group(dict(enumerate(names)), 2)

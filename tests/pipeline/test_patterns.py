@@ -1,3 +1,4 @@
+import glob
 import json
 import os
 import pickle
@@ -11,6 +12,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import shoal
+from shoal.pipeline.data import listing
 from shoal.pipeline.data.spec import expand_braces, unescape
 from tests.s3 import s3, s3_server  # noqa: F401
 
@@ -192,3 +194,14 @@ def test_shoal_map_reads_and_writes_a_bucket(s3, cli, monkeypatch):  # noqa: F81
     assert cli("map", "os.path:basename", *flags).exit_code == 0
     lines = shoal.files(f"{s3.url}/out.jsonl", storage_options=s3.options).records()
     assert [json.loads(line)["result"] for line in lines] == ["a", "b"]
+
+
+@pytest.mark.parametrize("pattern", ["**", "**/", "**/0*", "?/**", "b/**/link/**/*1*", "b/**/none"])
+def test_two_stars_follow_links_but_not_round_a_loop(pattern):
+    os.makedirs("b/c/[d]/.e")
+    os.symlink("../../../a", "b/c/[d]/link")
+    expected = set(glob.glob(pattern, recursive=True))
+    os.symlink("..", "b/c/up")
+    os.symlink(".", "b/c/here")
+    found = {entry.path for entry in listing._local(pattern)}
+    assert {path for path in found if not path.endswith(("/up", "/here"))} == expected

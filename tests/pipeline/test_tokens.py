@@ -149,3 +149,20 @@ def test_a_bucket_gives_the_same_tokens(s3):  # noqa: F811
     remote = Tokens(shoal.files(f"{s3.url}/*.bin", storage_options=s3.options))
     assert list(remote.shard(0, 3)) == ALL[:13]
     assert_array_equal(next(remote.windows(6, 4)), next(Tokens("[ac].bin").windows(6, 4)))
+
+
+def test_other_formats_are_not_read_or_written_as_tokens():
+    np.save("t.npy", np.arange(4, dtype="uint16"))
+    for call, message in [
+        (lambda: Tokens("t.npy"), "raw integers"),
+        (lambda: write_tokens([1], "t.bin.gz"), "raw integers"),
+        (lambda: Tokens("a.bin", dtype=">u2"), "little-endian"),
+        (lambda: write_tokens({1: [5]}, "t.bin"), "arrays of integers"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            call()
+
+
+def test_batches_of_documents_are_written_end_to_end():
+    assert write_tokens([[[1], [2, 3]], [[4], []]], "t.bin") == 4
+    assert list(Tokens("t.bin")) == [1, 2, 3, 4]
