@@ -50,7 +50,8 @@ class WorkerProcess(ProcessInterface):
         self._lifeline = Lifeline()
         # The scheduler may not yet have let go of a dead worker's name.
         name = f"local-{self._name}{f'.{self.exits}' * bool(self.exits)}"
-        options = json.dumps({**self._options, "name": name})
+        own_path = os.environ.get("PYTHONPATH")
+        options = json.dumps({**self._options, "name": name, "own_path": own_path})
         arguments = [str(self._lifeline.far_end), self._scheduler, options]
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "shoal.cluster.worker", *arguments],

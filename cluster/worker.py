@@ -4,6 +4,7 @@ Started as a command, not by `multiprocessing`, so that the user's script is nev
 """
 
 import json
+import os
 import sys
 
 from shoal.cluster.lifeline import hold_on
@@ -22,6 +23,10 @@ def main(lifeline: str, address: str, options_json: str) -> None:
 
     logging.getLogger("distributed").setLevel(logging.ERROR)
     options = json.loads(options_json)
+    # The driver's whole path has found our modules, but would break any other Python that we start.
+    del os.environ["PYTHONPATH"]
+    if own_path := options.pop("own_path"):
+        os.environ["PYTHONPATH"] = own_path
     cores_per_item, cards = options.pop("seating")
     lease.seating = Seating(cores_per_item, tuple(cards))
     security = security_for(options.pop("keys"))

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from shoal.cli.common import RunFlags, runs_work
-from shoal.cli.distances import measures_features, open_features, saying_warnings
+from shoal.cli.distances import measures_features, open_features
 
 
 @click.command()
@@ -63,8 +63,8 @@ def abx(
     on, by, across = checked_roles(table, on, names(*by), names(*across))
     levels = [names(level) for level in average]
     columns_of(levels, by, across, weighted)
-    frames = open_features(features, [items], [out, flags.run_report], given)
-    with saying_warnings(flags):
+    frames = open_features(flags, features, items, {"--out": out}, given)
+    with flags.saying_warnings():
         job = distances.abx(table, frames, on=on, by=by, across=across, **given)
     with flags.connected() as how:
         score = job.compute(**how)

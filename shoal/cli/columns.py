@@ -39,13 +39,11 @@ def columns(
       shoal columns survey.csv --out useful.csv --json
     """
     from shoal.pipeline import InputError
-    from shoal.pipeline.data.atomic import check_writable
     from shoal.pipeline.data.tables import read_table, write_table
     from shoal.tasks.columns import screen
     from shoal.tasks.columns.files import typed
 
-    if out:
-        check_writable(out)
+    flags.check_outputs({"--out": out}, [table])
     cells = read_table(table)
     if cells.empty:
         raise InputError(f"{table} has no rows.")

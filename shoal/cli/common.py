@@ -3,11 +3,14 @@
 import functools
 import json
 import math
+import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields
+from importlib import import_module
 from typing import Any, NoReturn
 
 import click
@@ -15,6 +18,7 @@ import click
 import shoal
 
 ITEMS_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+_SPREADSHEETS = (".xls", ".xlsx", ".ods")
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,28 @@ class RunFlags:
                 "stale": self.stale,
                 "progress": False if self.quiet else None,
             }
+
+    def check_outputs(self, outputs: Mapping[str, str | None], inputs: Iterable[Any]) -> None:
+        """Refuse, before the work, a flag's file that cannot be written or that has another use."""
+        from shoal.pipeline.data.atomic import check_writable
+
+        uses = {_identity(path): f"the input {path}" for path in inputs if path}
+        for flag, path in {**outputs, "--report": self.run_report}.items():
+            if path is None or check_writable(path).is_char_device():
+                continue
+            if path.lower().endswith(_SPREADSHEETS):
+                raise shoal.InputError(f"{flag} cannot write the spreadsheet {path}. Name a .csv.")
+            if (other := uses.setdefault(_identity(path), flag)) != flag:
+                raise shoal.InputError(f"{flag} would overwrite {other}. Name another file.")
+
+    @contextmanager
+    def saying_warnings(self) -> Iterator[None]:
+        """Show the library's warnings as plain notes, without their place in the code."""
+        with warnings.catch_warnings(record=True) as noted:
+            warnings.simplefilter("always", UserWarning)
+            yield
+        for note in noted:
+            self.say(str(note.message))
 
     def say(self, message: str) -> None:
         """Tell the user something on standard error, unless they asked for quiet."""
@@ -155,6 +181,24 @@ def runs_work(cluster: str = "processes") -> Callable[[Callable[..., None]], Cal
     return decorate
 
 
+def find_function(spec: str) -> Callable[..., Any]:
+    """Import `module:name`, looking in the working folder first."""
+    module, _, name = spec.rpartition(":")
+    if not module or not name:
+        raise shoal.InputError(f"Name the function as module:function, not {spec!r}.")
+    folder = os.getcwd()
+    if module.endswith(".py"):
+        folder, module = os.path.split(os.path.abspath(module.removesuffix(".py")))
+    sys.path.insert(0, folder)
+    try:
+        found = functools.reduce(getattr, name.split("."), import_module(module))
+    except Exception as error:
+        raise shoal.InputError(f"Cannot load {spec}: {type(error).__name__}: {error}") from None
+    if not callable(found):
+        raise shoal.InputError(f"{spec} is not a function.")
+    return found
+
+
 def jsonable(value: Any) -> Any:
     """Turn NumPy values into plain ones, and NaN and infinity, which JSON lacks, into null."""
     if isinstance(value, Mapping):
@@ -164,6 +208,15 @@ def jsonable(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [jsonable(inner) for inner in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _identity(path: Any) -> Any:
+    """Return what two names of one file have in common."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
 
 
 def _readable(value: Any) -> str:

@@ -3,7 +3,6 @@
 import os
 import re
 import warnings
-from pathlib import Path
 from typing import Any
 
 import click
@@ -83,7 +82,7 @@ def decode(
         beams = re.sub(r"(\.[^./\\]+)?(\.gz)?$", r"-beams\g<0>", out, count=1)
     paths = _local_paths(sources)
     inputs = [*paths, vocab, truth, given["lm"], given["hotwords"], given["lexicon"]]
-    _check_outputs([path for path in (out, beams, words) if path is not None], inputs)
+    flags.check_outputs({"--out": out, "--beams": beams, "--words": words}, inputs)
     options = _search_options(given, all_beams=beams is not None, word_times=words is not None)
     if tune and (model or not truth or "lm" not in options or {"alpha", "beta"} & set(options)):
         raise shoal.InputError("--tune needs --vocab, --lm and --truth, and no --alpha or --beta.")
@@ -159,16 +158,6 @@ def _tuned(arrays: Any, vocab: Any, truths: Any, options: Any, weights: dict[str
 
     search = {name: x for name, x in options.items() if name not in ("word_times", "frame_rate")}
     return decoding.tune(arrays, vocab, truths, **search).then(decode_with)
-
-
-def _check_outputs(outputs: list[str], inputs: list[str | None]) -> None:
-    from shoal.pipeline.data.atomic import check_writable
-
-    taken = {os.path.realpath(path) for path in inputs if path}
-    for path in outputs:
-        if os.path.realpath(check_writable(path)) in taken and not Path(path).is_char_device():
-            raise shoal.InputError(f"{path} is named twice, so it would be overwritten.")
-        taken.add(os.path.realpath(path))
 
 
 def _search_options(given: dict[str, Any], all_beams: bool, word_times: bool) -> dict[str, Any]:

@@ -1,13 +1,11 @@
 """`shoal detect`: score temporal detections."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
 import shoal
 from shoal.cli.common import RunFlags, runs_work
-from shoal.cli.distances import saying_warnings
 
 
 @click.command()
@@ -65,8 +63,8 @@ def detect(
     from shoal.pipeline.data.tables import write_table
     from shoal.tasks import detection
 
-    outputs = {"--chart": chart, "--out": out, "--matches": matches, "--report": flags.run_report}
-    _check_outputs(outputs, [truth, predictions, ambiguous])
+    outputs = {"--chart": chart, "--out": out, "--matches": matches}
+    flags.check_outputs(outputs, [truth, predictions, ambiguous])
     build: Any = detection.diagnose
     if not (diagnose or chart):
         build, options = (
@@ -76,7 +74,7 @@ def detect(
     elif protocol == "thumos" or ambiguous:
         raise shoal.InputError("--diagnose and --chart go by the activitynet protocol alone.")
     table = truth if subset is None else detection.read(truth, subset=subset)
-    with saying_warnings(flags):
+    with flags.saying_warnings():
         job = build(table, predictions, thresholds or None, **options)
     with flags.connected() as how:
         result = job.compute(**how)
@@ -89,17 +87,6 @@ def detect(
     if chart:
         detection.chart(result, chart)
     flags.report(_summary(result, flags.as_json))
-
-
-def _check_outputs(outputs: dict[str, str | None], inputs: list[str | None]) -> None:
-    from shoal.pipeline.data.atomic import check_writable
-
-    named = {Path(path).resolve(): f"the input {path}" for path in inputs if path}
-    for flag, path in outputs.items():
-        if path and not (target := check_writable(path)).is_char_device():
-            other = named.setdefault(target.resolve(), flag)
-            if other != flag:
-                raise shoal.InputError(f"{flag} would overwrite {other}. Name another file.")
 
 
 def _matches(result: Any) -> Any:

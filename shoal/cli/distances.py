@@ -1,15 +1,13 @@
 """`shoal distances`: the pairs of an ABXpy task file, measured."""
 
 import os
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 
 import shoal
-from shoal.cli.common import RunFlags, runs_work
+from shoal.cli.common import RunFlags, find_function, runs_work
 
 
 def measures_features(command: Callable[..., None]) -> Callable[..., None]:
@@ -46,35 +44,19 @@ def measures_features(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def open_features(
-    patterns: Sequence[str], inputs: Sequence[str], outputs: Sequence[str | None], given: Any
+    flags: RunFlags, patterns: Sequence[str], task: str, outputs: dict[str, Any], given: Any
 ) -> Any:
     """Check the outputs and open the features. `given` is left with the library's own options."""
-    from shoal.cli.map import _find_function
-    from shoal.pipeline.data.atomic import check_writable
     from shoal.tasks.distances import Features
 
     paths = [path for pattern in patterns for path in _matches(pattern)]
-    taken = {os.path.realpath(path) for path in (*paths, *inputs, given["times"]) if path}
-    for path in (path for path in outputs if path is not None):
-        real = os.path.realpath(check_writable(path))
-        if real in taken:
-            raise shoal.InputError(f"{path} is named twice, so it would be overwritten.")
-        if real.lower().endswith((".npy", ".npz")) and os.path.exists(real):
+    flags.check_outputs(outputs, [*paths, task, given["times"]])
+    for path in filter(None, [*outputs.values(), flags.run_report]):
+        if os.path.realpath(path).lower().endswith((".npy", ".npz")) and os.path.exists(path):
             raise shoal.InputError(f"{path} may hold features, and would be overwritten.")
-        taken.add(real)
     if ":" in given["metric"]:
-        given["metric"] = _find_function(given["metric"])
+        given["metric"] = find_function(given["metric"])
     return Features(paths, **{name: given.pop(name) for name in ("rate", "times", "group")})
-
-
-@contextmanager
-def saying_warnings(flags: RunFlags) -> Iterator[None]:
-    """Show the library's warnings as plain notes, without their place in the code."""
-    with warnings.catch_warnings(record=True) as noted:
-        warnings.simplefilter("always", UserWarning)
-        yield
-    for note in noted:
-        flags.say(str(note.message))
 
 
 def _matches(pattern: str) -> list[str]:
@@ -117,8 +99,9 @@ def distances(
     from shoal.tasks.distances import dtw, read_task
 
     read = read_task(task)
-    frames = open_features(features, [task], [out, scores, results, flags.run_report], given)
-    with saying_warnings(flags):
+    outputs = {"--out": out, "--scores": scores, "--results": results}
+    frames = open_features(flags, features, task, outputs, given)
+    with flags.saying_warnings():
         job = dtw(frames.cut(read.items, drop_last=drop_last), read.pairs, **given)
     with flags.connected() as how:
         found = job.compute(**how)

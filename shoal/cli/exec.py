@@ -54,6 +54,7 @@ def exec_command(
     from shoal.tasks.commands import graph
     from shoal.tasks.commands.steps import words_for
 
+    flags.check_outputs({}, [source, *items])
     steps = graph.steps_of(warm_up=warm_up, build=command, publish=publish)
     targets = list(given_items(items, source, patterns, storage))
     job = graph.each_target(graph.settings_of(steps, **settings), targets)

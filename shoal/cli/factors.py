@@ -90,7 +90,7 @@ def fit(
     from shoal.cluster.errors import real_number
     from shoal.tasks.factors import interactions, snapshots, split
 
-    _check_output(out, [ratings])
+    flags.check_outputs({"--out": out}, [ratings])
     model, earlier = _estimators(flags, settings, warm_start, out)
     table = interactions(ratings, user=user, item=item, value=value, time=time)
     _describe(flags, table)
@@ -156,7 +156,7 @@ def recommend(
     from shoal.pipeline.data.tables import write_table
     from shoal.tasks.factors import ALS, listings
 
-    _check_output(out, [model_file, users, exclude])
+    flags.check_outputs({"--out": out}, [model_file, users, exclude])
     model = ALS.load(model_file)
     wanted = blocked = None
     if user or users is not None:
@@ -172,16 +172,6 @@ def recommend(
     table = listings.as_table(found, wanted, (model.user_factors_, model.item_factors_))
     write_table(table, out)
     flags.report({"users": len(found.items), "recommendations": len(table), "table": out})
-
-
-def _check_output(out: str, inputs: list[str | None]) -> None:
-    from shoal.cluster.errors import InputError
-    from shoal.pipeline.data.atomic import check_writable
-
-    target = check_writable(out).resolve()
-    for path in filter(None, inputs):
-        if target == Path(path).resolve():
-            raise InputError(f"--out would overwrite {path}. Name another file.")
 
 
 def _estimators(

@@ -1,6 +1,5 @@
 """`shoal graph`: statistics and random walks of graphs in files."""
 
-import os
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -86,7 +85,7 @@ def stats(
 
     if targets and no_targets:
         raise shoal.InputError("Give --targets or --no-targets, not both.")
-    _check_output(out, path, targets or targets_beside(path))
+    flags.check_outputs({"--out": out}, [path, targets or targets_beside(path)])
     loaded = _read(path, targets=False if no_targets else targets, **reading)
     is_collection = isinstance(loaded, graphs.GraphCollection)
     names = None
@@ -156,7 +155,7 @@ def walks(
         raise shoal.InputError("-p and -q are node2vec's, so they do not go with --struc2vec.")
     if not struc2vec and given.keys() & {"stay_prob", "max_layers"}:
         raise shoal.InputError("--stay-prob and --max-layers need --struc2vec.")
-    _check_output(out, path)
+    flags.check_outputs({"--out": out}, [path])
     loaded = _read(path, directed=directed, header=header, targets=False)
     if not isinstance(loaded, graphs.Graph):
         raise shoal.InputError(f"{path} holds a collection, and walks need one graph.")
@@ -170,15 +169,6 @@ def walks(
     flags.report(
         {"nodes": loaded.n_nodes, "edges": loaded.n_edges, "walks": len(corpus), "words": words}
     )
-
-
-def _check_output(out: str | None, *inputs: Any) -> None:
-    from shoal.pipeline.data.atomic import check_writable
-
-    if out is not None and check_writable(out).is_file():
-        for path in filter(None, inputs):
-            if os.path.exists(path) and os.path.samefile(out, path):
-                raise shoal.InputError(f"--out would overwrite {path}. Name another file.")
 
 
 def _read(path: str, **options: Any) -> Any:

@@ -76,7 +76,8 @@ def link(
     outputs = {name: path for name in _OUTPUTS if (path := options.pop(name))}
     if not plan and not outputs:
         raise shoal.InputError("Say what to write, such as --out pairs.csv, or ask for --plan.")
-    _check_outputs(outputs, [path for path in (left, right, config, model, labels) if path])
+    by_flag = {f"--{name.replace('_', '-')}": path for name, path in outputs.items()}
+    flags.check_outputs(by_flag, [left, right, config, model, labels])
     if config and model:
         raise shoal.InputError("A model has its own settings. Pass --config or --model, not both.")
     if config:
@@ -117,19 +118,6 @@ def _read(path: str, id_column: str | None) -> Any:
     if id_column is not None:
         find_column(table, id_column, path)
     return table.set_axis(range(1, len(table) + 1))
-
-
-def _check_outputs(outputs: dict[str, str], inputs: list[str]) -> None:
-    from shoal.pipeline.data.atomic import check_writable
-
-    written: dict[Path, str] = {}
-    for name, path in outputs.items():
-        flag, target = f"--{name.replace('_', '-')}", check_writable(path)
-        for source in inputs:
-            if target.is_file() and Path(source).is_file() and target.samefile(source):
-                raise shoal.InputError(f"{flag} would overwrite the input {source}. Name another.")
-        if written.setdefault(target.resolve(), flag) != flag and not target.is_char_device():
-            raise shoal.InputError(f"{written[target.resolve()]} and {flag} both name {path}.")
 
 
 def _save_choice(flags: RunFlags, settings: str, outputs: dict[str, str]) -> None:

@@ -5,16 +5,14 @@ import json
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, nullcontext, redirect_stdout
-from functools import reduce
-from importlib import import_module
 from typing import IO, Any
 
 import click
 
 import shoal
-from shoal.cli.common import ITEMS_FAILED, RunFlags, jsonable, runs_work
+from shoal.cli.common import ITEMS_FAILED, RunFlags, find_function, jsonable, runs_work
 from shoal.cli.items import given_items, takes_items
 
 
@@ -54,11 +52,12 @@ def map_command(
     """
     from shoal.pipeline.data.urls import written_at_the_end
 
+    flags.check_outputs({} if "://" in (out or "") else {"--out": out}, [source])
     with ExitStack() as stack:
         writing = written_at_the_end(out, storage) if out else nullcontext(sys.stdout.buffer)
         lines = stack.enter_context(writing)
         stack.enter_context(redirect_stdout(sys.stderr))  # Items' prints must not join the lines.
-        fn = _find_function(function)
+        fn = find_function(function)
         given = given_items(items, source, patterns, storage, json_items)
         unanswered: deque[Any] = deque(given if isinstance(given, list) else ())
         job = shoal.map(
@@ -75,23 +74,6 @@ def map_command(
     if counts["failed"]:
         flags.say(f"{counts['failed']:,} of {counts['items']:,} items failed.")
         sys.exit(ITEMS_FAILED)
-
-
-def _find_function(spec: str) -> Callable[..., Any]:
-    module, _, name = spec.rpartition(":")
-    if not module or not name:
-        raise shoal.InputError(f"Name the function as module:function, not {spec!r}.")
-    folder = os.getcwd()
-    if module.endswith(".py"):
-        folder, module = os.path.split(os.path.abspath(module.removesuffix(".py")))
-    sys.path.insert(0, folder)
-    try:
-        found = reduce(getattr, name.split("."), import_module(module))
-    except Exception as error:
-        raise shoal.InputError(f"Cannot load {spec}: {type(error).__name__}: {error}") from None
-    if not callable(found):
-        raise shoal.InputError(f"{spec} is not a function.")
-    return found
 
 
 def _noting(items: Iterable[Any], drawn: deque[Any]) -> Iterator[Any]:

@@ -87,6 +87,7 @@ def test_local_is_private_survives_its_worker_and_leaves_nothing_behind(capsys, 
         with pytest.raises(OSError):  # Another user of the machine has no keys.
             Client(connection.client.scheduler.address.replace("tls", "tcp"), timeout=1)
         assert connection.workers == 3
+        assert shoal.map(os.getenv, ["PYTHONPATH"]).compute() == [os.getenv("PYTHONPATH") or None]
         assert Client.current() is connection.client
         (worker,) = worker_pids(connection.client)
         for process in (psutil.Process(), psutil.Process(worker)):

@@ -125,8 +125,8 @@ def refusal(cli, *arguments):
     ("flags", "cause"),
     [
         (["--model", "any"], "either --vocab"),
-        (["--beams", "./hyp.tsv"], "named twice"),
-        (["--words", "vocab.json"], "named twice"),
+        (["--beams", "./hyp.tsv"], "would overwrite"),
+        (["--words", "vocab.json"], "would overwrite"),
         (["--beams", "absent/all.tsv"], "does not exist"),
         (["--n-best", 3], "needs --beams"),
         (["--tune", "--lm", "words.arpa"], "--tune needs"),
