@@ -196,7 +196,7 @@ def accuracy() -> None:
         print(f"| {name} | {configured} | {dense:.3f} | {loose:.3f} |", flush=True)
 
 
-_SCORING: Any = {"repeats": 2, "ours": score_ours, "theirs": score_theirs, "check": check_scored}
+_SCORING: Any = {"repeats": 3, "ours": score_ours, "theirs": score_theirs, "check": check_scored}
 _WHOLE: Any = {
     "repeats": 2,
     "prepare": prepare_historical,
