@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # One example uses cobra. It is installed apart from its needs, or it would hold all tests to pandas 2.
 COBRA_NEEDS := appdirs depinfo future httpx optlang pydantic python-libsbml ruamel.yaml
+# S3's clients accept few versions of each other, and pip takes many minutes to find a set that fits.
+S3_CLIENTS := aiobotocore==3.10.0 boto3==1.43.117 botocore==1.43.117 fsspec==2026.9.0 s3fs==2026.9.0
 
 .PHONY: demo test test-system test-memory test-chaos lint bench clean
 
@@ -47,7 +49,7 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[test,lint]' $(COBRA_NEEDS)
+	$(BIN)/python -m pip install --quiet --editable '.[test,lint]' $(S3_CLIENTS) $(COBRA_NEEDS)
 	$(BIN)/python -m pip install --quiet --no-deps cobra==0.32.1
 	@touch $@ $(VENV)/.installed
 

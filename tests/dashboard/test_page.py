@@ -30,7 +30,9 @@ def shows(page, selector, text):
 def test_the_page_follows_a_real_run(tab, calls):
     page, items = tab.page, [0, 0, MARKUP, 1, 2]
     job = shoal.map(gated, items, shared={"calls": calls}, name="score_v2 <b>")
-    with shoal.connect("local", workers=2) as connection:
+    # On the usual port, the page would go on to show the next cluster that another test starts.
+    any_port = dask.config.set({"shoal.dashboard-address": "127.0.0.1:0"})
+    with any_port, shoal.connect("local", workers=2) as connection:
         page.goto(connection.dashboard_url)
         shows(page, "main", "No run yet")
         with job.submit(errors="collect") as run:
@@ -55,6 +57,7 @@ def test_the_page_follows_a_real_run(tab, calls):
             run.result()
         page.goto(connection.dashboard_url)
         shows(page, ".title .state", "finished")
+        assert page.inner_text("#done") == "4"
     page.locator("#offline").wait_for()
     assert page.inner_text("#done") == "4"
 
