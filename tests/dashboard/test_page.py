@@ -5,6 +5,8 @@ import threading
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
+import dask
+
 import shoal
 from tests.support import fetch, wait_until
 
