@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from shoal.cluster.errors import InputError, whole_number
+from shoal.pipeline.data.arrays import StoredArray, locate_npy
 from shoal.tasks._jit import frozen
-from shoal.tasks.decoding.arrays import StoredArray, list_arrays, locate_npy
+from shoal.tasks.decoding.arrays import list_arrays
 from shoal.tasks.decoding.labels import Alphabet, make_alphabet
 
 # Reading and checking an utterance take about as long as searching this many frames.
