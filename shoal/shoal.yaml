@@ -10,3 +10,11 @@ shoal:
   idle-timeout: 15s  # with max_jobs, a batch job that has not been needed for so long is ended
   state-folder: "~/.local/state/shoal"  # batch clusters' keys and logs; compute nodes must see it
   profiles: {}  # names for connect and --cluster, each with a `target` and its options
+  max-unpacked: null  # what a compressed file may unpack to; null: 128MB, or 100 times its size
+  tables:  # these settle an ambiguous file; null leaves each to be detected
+    delimiter: null  # one character, "tab" or "space"
+    decimal: null  # "." or ","
+    date-order: null  # dmy, mdy or ymd
+    encoding: null  # of text that is not Unicode; null: cp1252
+    sheet: null  # of a workbook: a name, or 1 for the first
+    skip-rows: null  # lines above the header

@@ -1,28 +1,23 @@
-"""Text files in any common encoding, plain or gzipped."""
+"""Text files in any common encoding, plain or compressed."""
 
 import codecs
-import gzip
 import os
-import zlib
 from pathlib import Path
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline.data import dialect
+from shoal.pipeline.data.unpacking import unpacked
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
-    """Return a file's content, unpacked if it is gzipped."""
+    """Return a file's content, unpacked if it is gzip, bzip2 or xz."""
     try:
         content = Path(path).read_bytes()
     except FileNotFoundError:
         raise InputError(f"Cannot read {path}: no such file.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if not content.startswith(b"\x1f\x8b"):
-        return content
-    try:
-        return gzip.decompress(content)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"Cannot read {path}: its gzip data is damaged ({error}).") from None
+    return unpacked(content, path)
 
 
 def read_utf8(path: str | os.PathLike[str]) -> bytes:
@@ -36,17 +31,14 @@ def read_text(path: str | os.PathLike[str]) -> str:
 
 
 def to_utf8(content: bytes, source: object) -> bytes:
-    """Convert UTF-8, UTF-16 or Windows-1252 text. `source` names it in errors."""
-    if wide := _utf16_encoding(content):
-        try:
-            content = content.decode(wide).encode()
-        except UnicodeDecodeError:
-            raise InputError(f"Cannot read {source}: it is not valid UTF-16 text.") from None
+    """Convert Unicode text, or else text in the chosen encoding. `source` names it in errors."""
+    if wide := _wide_encoding(content):
+        content = _decode(content, wide, source)
+    elif b"\0" in content[:4096] or not _is_utf8(content):
+        content = _decode_legacy(content, source)
     content = content.removeprefix(codecs.BOM_UTF8)
     if b"\0" in content[:4096]:
         raise InputError(f"Cannot read {source}: it is not a text file.")
-    if not content.isascii():
-        content = _decode_narrow(content).encode()
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return content
@@ -54,10 +46,12 @@ def to_utf8(content: bytes, source: object) -> bytes:
 
 def stream_encoding(start: bytes) -> str:
     """Return the encoding of text that is too long to see whole: UTF-8, unless it is UTF-16."""
-    return _utf16_encoding(start) or "utf-8-sig"
+    return _wide_encoding(start) or "utf-8-sig"
 
 
-def _utf16_encoding(content: bytes) -> str | None:
+def _wide_encoding(content: bytes) -> str | None:
+    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
     even, odd = content[0:200:2], content[1:200:2]
@@ -68,10 +62,25 @@ def _utf16_encoding(content: bytes) -> str | None:
     return None
 
 
-def _decode_narrow(content: bytes) -> str:
-    for encoding in ("utf-8", "cp1252"):
-        try:
-            return content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-    return content.decode("latin-1")
+def _is_utf8(content: bytes) -> bool:
+    try:
+        return content.isascii() or bool(content.decode())
+    except UnicodeDecodeError:
+        return False
+
+
+def _decode_legacy(content: bytes, source: object) -> bytes:
+    if chosen := dialect.encoding():
+        return _decode(content, chosen, source)
+    try:
+        return content.decode("cp1252").encode()
+    except UnicodeDecodeError:
+        return content.decode("latin-1").encode()
+
+
+def _decode(content: bytes, encoding: str, source: object) -> bytes:
+    try:
+        return content.decode(encoding).encode()
+    except UnicodeError:
+        name = encoding.upper().removesuffix("-LE").removesuffix("-BE")
+        raise InputError(f"Cannot read {source}: it is not valid {name} text.") from None

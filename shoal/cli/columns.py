@@ -3,6 +3,7 @@
 import click
 
 from shoal.cli.common import RunFlags, runs_work
+from shoal.cli.tables import reads_tables
 
 _KINDS = ("constant", "binary", "presence", "identifier")
 
@@ -25,6 +26,7 @@ _KINDS = ("constant", "binary", "presence", "identifier")
     show_default=True,
     help="A kind of column to leave out of --out. May be repeated.",
 )
+@reads_tables
 @runs_work()
 def columns(
     flags: RunFlags, table: str, slack: int, out: str | None, drop: tuple[str, ...]

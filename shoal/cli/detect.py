@@ -6,6 +6,7 @@ import click
 
 import shoal
 from shoal.cli.common import RunFlags, runs_work
+from shoal.cli.tables import reads_tables
 
 
 @click.command()
@@ -34,6 +35,7 @@ from shoal.cli.common import RunFlags, runs_work
 @click.option("--chart", metavar="FILE", help="Diagnose, and draw the result as HTML.")
 @click.option("--out", metavar="FILE", help="Write each label's AP, recall and precision.")
 @click.option("--matches", metavar="FILE", help="Write the row of each prediction's truth.")
+@reads_tables
 @runs_work()
 def detect(
     flags: RunFlags,

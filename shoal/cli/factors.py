@@ -8,6 +8,7 @@ import click
 from click.core import ParameterSource
 
 from shoal.cli.common import ITEMS_FAILED, RunFlags, runs_work
+from shoal.cli.tables import reads_tables
 
 _DEFAULT_HOLDOUT = 0.2
 _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
@@ -62,6 +63,7 @@ def factors() -> None:
     metavar="MODEL",
     help="Start from this model's factors, and take from it the settings that are not given.",
 )
+@reads_tables
 @runs_work()
 def fit(
     flags: RunFlags,
