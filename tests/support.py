@@ -1,5 +1,6 @@
 """Tools that tests share. Child processes import this, so it imports little itself."""
 
+import json
 import os
 import subprocess
 import sys
@@ -82,6 +83,56 @@ def run_script(folder, source, *arguments, status=0, **options):
             process.kill()
     assert process.returncode == status, errors
     return output, errors
+
+
+def capped(folder, setup, *statements, megabytes=500, seconds=20):
+    """Return the message with which each statement is refused, under caps on memory and CPU time.
+
+    One new process in `folder` runs `setup` (imports), and then each statement with `megabytes` more
+    memory and `seconds` of CPU time, on the "sync" scheduler. Each must raise `shoal.InputError`, and
+    not because it ran out of memory. A process is dear, so give many statements to one call.
+    """
+    source = f"""
+        import sys
+        sys.path.append({str(ROOT)!r})
+        from tests.support import _refusals
+        _refusals({textwrap.dedent(setup)!r}, {statements!r}, {megabytes}, {seconds})
+    """
+    # Allocators that reserve memory ahead would spend the allowance on nothing.
+    frugal = {"MALLOC_ARENA_MAX": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
+    output, _ = run_script(folder, source, name="capped.py", OPENBLAS_NUM_THREADS="1", **frugal)
+    return json.loads(output.splitlines()[-1])
+
+
+def _refusals(setup, statements, megabytes, seconds):
+    import resource
+    import signal
+
+    import psutil
+
+    import shoal
+
+    names, messages = {"shoal": shoal}, []
+    shoal.connect("sync", quiet=True)
+    exec(setup, names)
+    for statement in statements:
+        print(statement, file=sys.stderr, flush=True)  # Names the culprit if we are killed.
+        used = getattr(psutil.Process().memory_info(), "data", None)
+        if used is not None:  # Only Linux heeds the cap.
+            resource.setrlimit(resource.RLIMIT_DATA, (used + megabytes * 2**20, -1))
+        signal.setitimer(signal.ITIMER_PROF, seconds)  # Its signal kills, even inside a kernel.
+        try:
+            exec(textwrap.dedent(statement), names)
+        except (shoal.InputError, shoal.ItemError) as error:
+            refusal = error.__cause__ if isinstance(error, shoal.ItemError) else error
+            if not isinstance(refusal, shoal.InputError):
+                raise
+            assert not isinstance(refusal.__context__, MemoryError), "it ran out of memory first"
+            messages.append(str(refusal))
+        else:
+            raise AssertionError("it was not refused")
+    signal.setitimer(signal.ITIMER_PROF, 0)
+    print(json.dumps(messages))
 
 
 @contextmanager

@@ -30,6 +30,20 @@ class Benchmark:
     repeats: int = 3
 
 
+@dataclass(frozen=True)
+class Growth:
+    """One of shoal's jobs at its usual size and at ten times that."""
+
+    title: str
+    #: Given the folder and the scale, 1 or 10, writes the input and returns a few words on its size.
+    prepare: Callable[[Path, int], str]
+    ours: Contender
+    #: Given (the answer, the folder), asserts that it is right.
+    check: Callable[[Any, Path], None]
+    #: How many times the work must grow, by the nature of the job.
+    needed: float = 10
+
+
 def public_data() -> Path | None:
     """Return the folder of public data sets, if there is one."""
     folder = Path(os.environ.get("SHOAL_DATA") or os.devnull)
