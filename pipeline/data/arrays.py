@@ -18,7 +18,7 @@ from shoal.cluster.errors import InputError
 #: An archive may unpack to this many bytes, or to `MOST_RATIO` times its size if that is more.
 MOST_UNPACKED, MOST_RATIO = 2**30, 200
 # An array with no elements takes no room in its file, whatever its other axes claim.
-_MOST_EMPTY_ROWS = 2**22
+_MOST_EMPTY_ROWS = 2**20
 _ZIP_HEADER = struct.Struct("<26xHH")  # Ends with the lengths of a member's name and extra field.
 _DAMAGE = (
     *(OSError, ValueError, LookupError, TypeError, EOFError, RuntimeError, SyntaxError),
@@ -120,8 +120,10 @@ def locate_npz(path: str | os.PathLike[str]) -> dict[str, StoredArray]:
                 raise ValueError("it is not compressed as numpy.savez_compressed does it")
             if (name := info.filename.removesuffix(".npy")) in arrays:
                 raise ValueError(f"it holds two arrays named {name!r}")
+            if not deflated and info.file_size != info.compress_size:
+                raise ValueError(f"it gives two sizes for its array {name!r}")
             with reading(f"{name!r} in {path}"), archive.open(info) as file:
-                header = read_header(file, info.file_size if deflated else info.compress_size)
+                header = read_header(file, info.file_size)
             raw.seek(info.header_offset)
             begin = sum(_ZIP_HEADER.unpack(raw.read(_ZIP_HEADER.size))) + raw.tell()
             if begin + info.compress_size > size:
@@ -138,6 +140,8 @@ def read_header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], np.dtype, 
     """
     formats = np.lib.format
     major, _ = formats.read_magic(file)
+    if not 1 <= major <= 3:
+        raise ValueError(f"it is in version {major} of NumPy's format, which is not known")
     read = formats.read_array_header_1_0 if major == 1 else formats.read_array_header_2_0
     shape, fortran_order, dtype = read(_Header(file))
     if dtype.hasobject:
@@ -175,4 +179,5 @@ def reading(source: object) -> Iterator[None]:
         reason = str(getattr(error, "strerror", None) or told).strip() or (
             "it does not fit in memory" if isinstance(error, MemoryError) else "it is damaged"
         )
-        raise InputError(f"Cannot read {source}: {reason.splitlines()[0]:.200}.") from None
+        reason = reason.splitlines()[0][:200].rstrip(".")
+        raise InputError(f"Cannot read {source}: {reason}.") from None
