@@ -1,10 +1,25 @@
 """The error for bad input. It lives in the lowest layer because every layer raises it."""
 
+import errno
 from numbers import Integral, Real
 
 
 class InputError(ValueError):
     """An argument or a file is wrong. The message names the cause and what to do."""
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or (
+        getattr(error, "sqlite_errorname", None) == "SQLITE_FULL"
+    )
+
+
+def reason_of(error: BaseException) -> str:
+    """Say why a file could not be used, to follow "Cannot write it: "."""
+    if is_disk_full(error):
+        over_quota = getattr(error, "errno", None) == errno.EDQUOT
+        return "your disk quota is used up" if over_quota else "its disk is full"
+    return (getattr(error, "strerror", None) or "").lower() or str(error)
 
 
 def whole_number(name: str, value: object, minimum: int = 0) -> int:

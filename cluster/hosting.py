@@ -13,8 +13,10 @@ from typing import Any
 import dask.config
 from distributed import Scheduler, Security, SpecCluster
 
+from shoal.cluster.config import setting
 from shoal.cluster.errors import InputError
 from shoal.cluster.exchange import Exchange
+from shoal.cluster.keys import no_room_for_cluster
 from shoal.cluster.lifeline import Lifeline
 
 LOOPBACK = "127.0.0.1"
@@ -75,7 +77,10 @@ def _on_loopback_unless_said(address: str) -> str:
 @contextmanager
 def scratch_folder(inside: str | Path | None = None) -> Iterator[Path]:
     """Yield a private folder, which a shell removes when we leave or are killed."""
-    folder, lifeline = tempfile.mkdtemp(prefix="shoal-", dir=inside), Lifeline()
+    try:
+        folder, lifeline = tempfile.mkdtemp(prefix="shoal-", dir=inside), Lifeline()
+    except OSError as error:
+        raise no_room_for_cluster(inside or "the temporary folder", error) from None
     script = 'trap "" TERM HUP; read _; rm -rf "$0" || { sleep 1; rm -rf "$0"; }'
     janitor = subprocess.Popen(
         ["/bin/sh", "-c", script, folder],
@@ -95,6 +100,7 @@ def scratch_folder(inside: str | Path | None = None) -> Iterator[Path]:
 def workers_config() -> dict[str, Any]:
     """Return the settings that workers should share, without live objects such as schedulers."""
     settings = {name: dask.config.get(name, {}) for name in ("distributed", "array", "dataframe")}
+    settings["shoal"] = {"compile-notice": setting("compile-notice")}
     settings = json.loads(json.dumps(settings, default=lambda _: None))
     # Dask's profiler wakes every 10 ms, and cannot see users' code in child processes.
     return dask.config.merge(settings, {"distributed": {"worker": {"profile": {"enabled": False}}}})

@@ -9,6 +9,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from distributed import Security
 
+from shoal.cluster.errors import InputError, reason_of
+
 KEY_FILE = "keys.pem"
 
 
@@ -16,6 +18,13 @@ def write_private(path: Path, content: bytes) -> None:
     """Make a new file that was never readable by others."""
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
         file.write(content)
+
+
+def no_room_for_cluster(folder: object, error: OSError) -> InputError:
+    return InputError(
+        f"Cannot keep a cluster's keys in {folder}: {reason_of(error)}. Name another folder, with "
+        "TMPDIR for a local cluster or the setting shoal.state-folder for a batch queue."
+    )
 
 
 def make_keys(folder: str | Path) -> Path:
@@ -38,7 +47,10 @@ def make_keys(folder: str | Path) -> Path:
     pem = serialization.Encoding.PEM
     secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     path = Path(folder, KEY_FILE)
-    write_private(path, secret + certificate.public_bytes(pem))
+    try:
+        write_private(path, secret + certificate.public_bytes(pem))
+    except OSError as error:
+        raise no_room_for_cluster(Path(folder).parent, error) from None
     return path
 
 

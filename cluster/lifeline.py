@@ -33,17 +33,23 @@ class Lifeline:
 def hold_on(far_end: int) -> None:
     """Make this process, and all that it starts, die when the lifeline is cut."""
     os.set_inheritable(far_end, False)
-    if sys.platform == "linux":
-        # The kernel sends the signal, so it also ends native code that holds the GIL.
-        fcntl.fcntl(far_end, fcntl.F_SETOWN, -os.getpgrp())
-        fcntl.fcntl(far_end, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(far_end, fcntl.F_SETFL, os.O_ASYNC)
+    if kill_when_cut(far_end, os.getpgrp()):
         already_cut = select.poll()
         already_cut.register(far_end)
         if already_cut.poll(0):
             os._exit(1)
     else:
         threading.Thread(target=_die_at_end_of_file, args=(far_end,), daemon=True).start()
+
+
+def kill_when_cut(far_end: int, group: int) -> bool:
+    """Have the kernel send the signal, which also ends native code. Return whether it can."""
+    if sys.platform != "linux":
+        return False
+    fcntl.fcntl(far_end, fcntl.F_SETOWN, -group)
+    fcntl.fcntl(far_end, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(far_end, fcntl.F_SETFL, os.O_ASYNC)
+    return True
 
 
 def _die_at_end_of_file(far_end: int) -> None:

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from shoal.pipeline.data.patterns import files
     from shoal.pipeline.errors import CheckpointError, Failure, ItemError
     from shoal.pipeline.graph.chunks import balance
+    from shoal.pipeline.graph.identity import Incidental
     from shoal.pipeline.isolation.figures import count, record
     from shoal.pipeline.job import Job, map, map_batches, submit
     from shoal.pipeline.parallel import Parallel, delayed
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = [
     "CheckpointError",
     "Failure",
+    "Incidental",
     "InputError",
     "ItemError",
     "Job",
@@ -42,6 +44,7 @@ _HOMES = {
     "data.patterns": ["files"],
     "errors": ["CheckpointError", "Failure", "InputError", "ItemError"],
     "graph.chunks": ["balance"],
+    "graph.identity": ["Incidental"],
     "isolation.figures": ["count", "record"],
     "job": ["Job", "map", "map_batches", "submit"],
     "parallel": ["Parallel", "delayed"],

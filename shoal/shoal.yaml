@@ -2,6 +2,7 @@
 # dask.config.set, or with variables such as DASK_SHOAL__PROGRESS=False.
 shoal:
   progress: null  # true or false; null shows progress once a run has lasted a moment
+  compile-notice: null  # true or false; null says so in commands, terminals and notebooks
   retry-delay: 100ms  # before an item's first retry; it doubles each time, up to 30 s
   stream-buffer: 64MB  # results that may wait for a loop over a Run before work pauses
   dashboard-address: "127.0.0.1:8787"  # another port is used if this one is taken

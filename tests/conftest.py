@@ -40,8 +40,11 @@ def private_settings(tmp_path_factory):
     import dask.config
 
     folder = str(tmp_path_factory.mktemp("state"))
-    with pytest.MonkeyPatch.context() as patch, dask.config.set({"shoal.state-folder": folder}):
+    # Which test is the first to need a kernel must not change what it prints.
+    chosen = {"shoal.state-folder": folder, "shoal.compile-notice": False}
+    with pytest.MonkeyPatch.context() as patch, dask.config.set(chosen):
         patch.setenv("DASK_SHOAL__STATE_FOLDER", folder)
+        patch.setenv("DASK_SHOAL__COMPILE_NOTICE", "False")
         yield
 
 

@@ -20,14 +20,15 @@ _SILENT_SECONDS = 600
 
 
 def state_folder() -> Path:
-    return Path(setting("state-folder")).expanduser().absolute()
+    return Path(os.path.expanduser(setting("state-folder"))).absolute()
 
 
 def made(folder: str | Path) -> Path:
     """Return a folder that exists and can be written, making it private if it is new."""
-    path = Path(os.path.expandvars(folder)).expanduser().absolute()
-    with suppress(OSError):
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path = Path(os.path.expanduser(os.path.expandvars(folder))).absolute()
+    if "~" not in path.parts:  # With no home folder, it is left as it was.
+        with suppress(OSError):
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not (path.is_dir() and os.access(path, os.W_OK | os.X_OK)):
         raise InputError(
             f"Cannot write in {path}. A batch cluster needs a folder that its jobs see too: "

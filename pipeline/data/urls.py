@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 from shoal.cluster.errors import InputError
-from shoal.pipeline.data.atomic import atomic_write, check_writable
+from shoal.pipeline.data.atomic import atomic_write, check_writable, spool_for
 
 Url = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
@@ -70,9 +70,7 @@ def written_at_the_end(url: Url, storage_options: StorageOptions = None) -> Iter
     It has no name until then, so that a kill in a long run leaves nothing behind.
     """
     if (path := local_path(url)) is not None:
-        target = check_writable(path)
-        folder = target.resolve().parent if target.is_file() or not target.exists() else None
-        with tempfile.TemporaryFile(dir=folder) as content:
+        with spool_for(check_writable(path)) as content:
             yield content
             content.seek(0)
             with atomic_write(path) as file:

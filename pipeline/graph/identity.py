@@ -25,6 +25,10 @@ class Unidentifiable(TypeError):
     """A value, such as an open file, has no content by which to know it again."""
 
 
+class Incidental(types.SimpleNamespace):
+    """Inputs that cannot change a good result, such as time limits, and so make nothing stale."""
+
+
 class Digester:
     """Digests values by content, and the user's functions by what they do and all that they use."""
 
@@ -204,6 +208,8 @@ def _known_form(value: Any) -> Any:
         return "box", value.value()
     if isinstance(value, Surroundings):
         return "surroundings"
+    if isinstance(value, Incidental):
+        return "incidental"
     if isinstance(value, os.PathLike):
         return "path", os.fspath(value)
     if isinstance(value, types.ModuleType):

@@ -122,9 +122,7 @@ class Ledger:
                     stored = self._receipts.pop(position, None) or self._store.values.store(value)
                 except Exception as error:
                     what = f"the result of {self._stage.unit} {position} ({describe(item)})"
-                    problems.append(
-                        CheckpointError(f"Cannot save {what} in {self._store.folder}: {error}")
-                    )
+                    problems.append(self._store.error(f"save {what} in", error))
                     continue
                 inputs = json.dumps(_inputs_among(files, _files_of(item))) if files else ""
                 yield Record(identity, position, inputs, dump_item(item), stored)

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import socket
+from contextlib import suppress
 from pathlib import Path
 
 from shoal.pipeline.errors import CheckpointError
@@ -36,7 +37,8 @@ class DriverLock:
             raise CheckpointError(f"Another run{who} is using the checkpoint {folder}. {advice}")
         _held.add(self._descriptor)
         os.ftruncate(self._descriptor, 0)
-        os.pwrite(self._descriptor, f"{os.getpid()} {socket.gethostname()}\n".encode(), 0)
+        with suppress(OSError):  # On a full disk, what is saved can still be used.
+            os.pwrite(self._descriptor, f"{os.getpid()} {socket.gethostname()}\n".encode(), 0)
 
     def release(self) -> None:
         if self._descriptor in _held:

@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from shoal.cluster.errors import is_disk_full, reason_of
 from shoal.pipeline.errors import CheckpointError
 from shoal.pipeline.run import values
 from shoal.pipeline.run.lock import DriverLock
@@ -174,7 +175,13 @@ class Store:
         try:
             yield
         except (OSError, sqlite3.Error) as error:
-            raise CheckpointError(f"Cannot {verb} the checkpoint {self.folder}: {error}") from error
+            raise self.error(f"{verb} the checkpoint", error) from error
+
+    def error(self, action: str, cause: Exception) -> CheckpointError:
+        message = f"Cannot {action} {self.folder}: {reason_of(cause).rstrip('.')}."
+        if is_disk_full(cause):
+            message += " What it holds is safe. Free some space or move the folder, and run again."
+        return CheckpointError(message)
 
     def _open(self, drive: bool) -> None:
         path = self.folder / DATABASE

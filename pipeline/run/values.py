@@ -65,10 +65,16 @@ class Folder(NamedTuple):
         if packed.nbytes < _FILE_BYTES:
             return Stored(b"".join(pieces), None, checksum)
         name = f"{os.urandom(16).hex()}.value"
-        with open(os.path.join(self.path, name), "xb") as file:
-            file.writelines(pieces)
-            file.flush()
-            os.fsync(file.fileno())
+        path = os.path.join(self.path, name)
+        try:
+            with open(path, "xb") as file:
+                file.writelines(pieces)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError:
+            with suppress(OSError):  # On a full disk, the database needs the room.
+                os.unlink(path)
+            raise
         return Stored(None, name, checksum)
 
     def load(self, stored: Stored) -> tuple[Any, int]:

@@ -56,7 +56,7 @@ class RunFlags:
 
     def check_outputs(self, outputs: Mapping[str, str | None], inputs: Iterable[Any]) -> None:
         """Refuse, before the work, a flag's file that cannot be written or that has another use."""
-        from shoal.pipeline.data.atomic import check_writable
+        from shoal.pipeline.data.atomic import check_writable, rescue_if_disk_fills
 
         uses = {_identity(path): f"the input {path}" for path in inputs if path}
         for flag, path in {**outputs, "--report": self.run_report}.items():
@@ -66,6 +66,7 @@ class RunFlags:
                 raise shoal.InputError(f"{flag} cannot write the spreadsheet {path}. Name a .csv.")
             if (other := uses.setdefault(_identity(path), flag)) != flag:
                 raise shoal.InputError(f"{flag} would overwrite {other}. Name another file.")
+            rescue_if_disk_fills(path)
 
     @contextmanager
     def saying_warnings(self) -> Iterator[None]:
@@ -130,7 +131,10 @@ def explaining_errors() -> Iterator[None]:
     except BrokenPipeError:
         raise  # Click ends quietly when the reader of our output has left.
     except OSError as error:
-        _leave(str(error), BAD_INPUT)
+        where = "" if error.filename is None else f"{error.filename}: "
+        _leave(f"{where}{error.strerror or error}", BAD_INPUT)
+    except MemoryError as error:
+        _leave(f"This machine's memory ran out. {error}".strip(), ITEMS_FAILED)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
 
@@ -171,7 +175,7 @@ def runs_work(cluster: str = "processes") -> Callable[[Callable[..., None]], Cal
         @functools.wraps(command)
         def run(**arguments: Any) -> None:
             flags = RunFlags(*(arguments.pop(field.name) for field in fields(RunFlags)))
-            with explaining_errors():
+            with explaining_errors(), _noting_compiles(not flags.quiet):
                 command(flags, **arguments)
 
         for option in reversed(options):
@@ -179,6 +183,15 @@ def runs_work(cluster: str = "processes") -> Callable[[Callable[..., None]], Cal
         return run
 
     return decorate
+
+
+def _noting_compiles(wanted: bool) -> Any:
+    import dask.config
+
+    from shoal.cluster.config import setting
+
+    chosen = setting("compile-notice")
+    return dask.config.set({"shoal.compile-notice": wanted if chosen is None else chosen})
 
 
 def find_function(spec: str) -> Callable[..., Any]:

@@ -5,17 +5,22 @@ import hashlib
 import itertools
 import os
 import pickle
+import stat
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from numba.core import config
 from numba.core.bytecode import FunctionIdentity
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
+
+from shoal.cluster.errors import reason_of
 
 _PACKAGE = "shoal.tasks."
 # Longer than any kernel compiles, so that only a suspended process is given up on.
@@ -28,17 +33,41 @@ FunctionIdentity._unique_ids = itertools.count(int.from_bytes(os.urandom(5)) << 
 
 def keep_on_disk(dispatcher: Any) -> None:
     """Cache a kernel. One process compiles it, while the others wait and then load it."""
-    try:
-        saved = dispatcher._cache = _SharedCache(dispatcher.py_func)
-    except RuntimeError:  # A read-only install with no home folder has nowhere to cache.
-        return
+    if saved := _cache_of(dispatcher.py_func):
+        dispatcher._cache = saved
     compile_or_load = dispatcher.compile
 
     def compile_in_turn(signature: Any) -> Any:
-        with global_compiler_lock, saved.turn:
+        if saved is None:
+            _announce("They cannot be kept: set NUMBA_CACHE_DIR to a folder that you can write.")
+        with global_compiler_lock, saved.turn if saved else nullcontext():
             return compile_or_load(signature)
 
     dispatcher.compile = compile_in_turn
+
+
+def _cache_of(function: Any) -> "_SharedCache | None":
+    # Numba tries NUMBA_CACHE_DIR, the install's own folder and the home folder.
+    with suppress(RuntimeError):
+        return _SharedCache(function)
+    chosen = config.CACHE_DIR
+    try:
+        config.CACHE_DIR = _private_temporary_folder()
+        return _SharedCache(function)
+    except (OSError, RuntimeError):
+        return None
+    finally:
+        config.CACHE_DIR = chosen
+
+
+def _private_temporary_folder() -> str:
+    folder = Path(tempfile.gettempdir(), f"shoal-kernels-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    found = folder.lstat()
+    # A cache is code. Another user could have made the folder first.
+    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o022:
+        raise PermissionError(f"{folder} is not private")
+    return str(folder)
 
 
 class _SharedCache(FunctionCache):
@@ -52,12 +81,14 @@ class _SharedCache(FunctionCache):
             name = f"{self._py_func.__module__}.{self._py_func.__name__}.lock"
             self.turn.enter_context(_alone(Path(self.cache_path, name)))
             if (found := self._load(signature, context)) is None:
-                _announce()
+                _announce("This happens once on a machine.")
         return found
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError):  # A full disk only means compiling again.
+        try:
             super().save_overload(signature, compiled)
+        except OSError as error:
+            _announce(f"They cannot be kept in {Path(self.cache_path).parent}: {reason_of(error)}.")
 
     def _load(self, signature: Any, context: Any) -> Any:
         try:
@@ -94,9 +125,14 @@ def _try_lock(file: Any) -> bool:
 
 
 @cache
-def _announce() -> None:
-    if sys.stderr is not None and sys.stderr.isatty():
-        print("shoal is compiling kernels. This happens once on a machine.", file=sys.stderr)
+def _announce(outlook: str) -> None:
+    from shoal.cluster.config import setting
+
+    wanted = setting("compile-notice")
+    if sys.stderr is not None and wanted is None:
+        wanted = sys.stderr.isatty() or "ipykernel" in sys.modules
+    if sys.stderr is not None and wanted:
+        print(f"shoal is compiling kernels. {outlook}", file=sys.stderr, flush=True)
 
 
 @cache

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from shoal import pipeline
@@ -84,11 +83,10 @@ def _template(step: str, command: Any) -> Template:
 def settings_of(
     steps: dict[str, Template], retries: Any, timeout: Any, logs: Any
 ) -> dict[str, Any]:
-    # A success holds whatever its limits were, so changing them must not make a checkpoint stale.
-    # A module is known to a checkpoint by its name alone, and reaches the workers by value.
-    limits: Any = ModuleType("command limits")
-    limits.retries = whole_number("retries", retries)
-    limits.timeout = None if timeout is None else real_number("timeout", timeout, 0, exclusive=True)
+    limits = pipeline.Incidental(  # A success holds, whatever its limits were.
+        retries=whole_number("retries", retries),
+        timeout=None if timeout is None else real_number("timeout", timeout, 0, exclusive=True),
+    )
     return {"steps": steps, "limits": limits, "logs": None if logs is None else _log_folder(logs)}
 
 

@@ -1,15 +1,13 @@
 """Running one program to its end, or to its timeout."""
 
-import fcntl
 import os
 import signal
 import subprocess
-import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import IO, NamedTuple
 
-from shoal.cluster.lifeline import Lifeline
+from shoal.cluster.lifeline import Lifeline, kill_when_cut
 
 _GRACE_SECONDS = 2  # Between SIGTERM and SIGKILL.
 
@@ -45,7 +43,8 @@ def call(words: Sequence[str], timeout: float | None, out: IO[bytes], err: IO[by
         cleanup.callback(process.kill)
         if timeout:
             cleanup.callback(_signal_group, process.pid, signal.SIGKILL)
-            _end_with_this_process(process.pid, tether[0])
+            with suppress(ProcessLookupError):
+                kill_when_cut(tether[0], process.pid)
         try:
             status = process.wait(timeout)
         except subprocess.TimeoutExpired:
@@ -61,12 +60,3 @@ def call(words: Sequence[str], timeout: float | None, out: IO[bytes], err: IO[by
 def _signal_group(group: int, number: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(group, number)
-
-
-def _end_with_this_process(group: int, far_end: int) -> None:
-    """Have the kernel kill the group when our end of its lifeline closes, even by `kill -9`."""
-    if sys.platform == "linux":
-        with suppress(ProcessLookupError):
-            fcntl.fcntl(far_end, fcntl.F_SETOWN, -group)
-            fcntl.fcntl(far_end, fcntl.F_SETSIG, signal.SIGKILL)
-            fcntl.fcntl(far_end, fcntl.F_SETFL, os.O_ASYNC)
