@@ -12,6 +12,10 @@ from shoal.cluster.errors import InputError, whole_number
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
+class ReadingWarning(UserWarning):
+    """A reader made a choice that the user should know of."""
+
+
 def flag(name: str) -> str:
     """Name a setting in a message, for users of the command and of the library alike."""
     return f"--{name} (in Python, the setting shoal.tables.{name})"

@@ -2,6 +2,8 @@
 
 import codecs
 import os
+import re
+import warnings
 from pathlib import Path
 
 from shoal.cluster.errors import InputError
@@ -31,6 +33,11 @@ def read_text(path: str | os.PathLike[str]) -> str:
 
 
 def to_utf8(content: bytes, source: object) -> bytes:
+    """Return text as `recoded` does, with a line feed ending each line."""
+    return with_line_feeds(recoded(content, source))
+
+
+def recoded(content: bytes, source: object) -> bytes:
     """Convert Unicode text, or else text in the chosen encoding. `source` names it in errors."""
     if wide := _wide_encoding(content):
         content = _decode(content, wide, source)
@@ -39,6 +46,10 @@ def to_utf8(content: bytes, source: object) -> bytes:
     content = content.removeprefix(codecs.BOM_UTF8)
     if b"\0" in content[:4096]:
         raise InputError(f"Cannot read {source}: it is not a text file.")
+    return content
+
+
+def with_line_feeds(content: bytes) -> bytes:
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return content
@@ -72,6 +83,14 @@ def _is_utf8(content: bytes) -> bool:
 def _decode_legacy(content: bytes, source: object) -> bytes:
     if chosen := dialect.encoding():
         return _decode(content, chosen, source)
+    # Western words have no long runs of accented letters, and none has what UTF-8 makes of one.
+    if b"\0" not in content[:4096] and re.search(rb"[\x80-\xff]{4}|\xc3[\x80-\xbf]", content):
+        warnings.warn(
+            f"{source} is not UTF-8, so it is read as Windows-1252, which may garble it. Name its "
+            f"encoding with {dialect.flag('encoding')}.",
+            dialect.ReadingWarning,
+            stacklevel=2,
+        )
     try:
         return content.decode("cp1252").encode()
     except UnicodeDecodeError:

@@ -1,13 +1,15 @@
 """Compressed files and zip archives, unpacked no further than a limit."""
 
 import bz2
+import copy
 import gzip
 import io
 import lzma
 import re
+import shutil
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import IO, Any
 
 from shoal.cluster.errors import InputError
@@ -41,31 +43,55 @@ def packing_of(start: bytes) -> str | None:
 
 def unpacked(content: bytes, source: object) -> bytes:
     """Return the content, unpacked if it is gzip, bzip2 or xz. `source` names it in errors."""
-    if (packing := packing_of(content)) is None:
+    if packing_of(content) is None:
         return content
     whole = io.BytesIO()
-    try:
-        with _PACKINGS[packing][1](io.BytesIO(content)) as stream:
-            while piece := stream.read(_STEP):
-                check_unpacked(whole.tell() + len(piece), len(content), source)
-                whole.write(piece)
-    except InputError:
-        raise
-    except _DAMAGE as error:
-        raise InputError(
-            f"Cannot read {source}: its {packing} data is damaged ({error})."
-        ) from None
+    shutil.copyfileobj(open_unpacked(io.BytesIO(content), source), whole, _STEP)
     return whole.getvalue()
 
 
-def check_unpacked(size: int, packed_size: int, source: object) -> None:
+def open_unpacked(file: IO[bytes], source: object) -> IO[bytes]:
+    """Return a stream of a seekable file's content from its start, unpacked as `unpacked` does."""
+    packed_size = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    packing = packing_of(file.read(10))
+    file.seek(0)
+    if packing is None:
+        return file
+    return io.BufferedReader(_Unpacking(file, packing, packed_size, source))
+
+
+class _Unpacking(io.RawIOBase):
+    def __init__(self, file: IO[bytes], packing: str, packed_size: int, source: object) -> None:
+        self._stream = _PACKINGS[packing][1](file)
+        self._packing, self._packed_size, self._source = packing, packed_size, source
+        self._size = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            count = self._stream.readinto(memoryview(buffer).cast("B")[:_STEP])
+        except _DAMAGE as error:
+            raise InputError(
+                f"Cannot read {self._source}: its {self._packing} data is damaged ({error})."
+            ) from None
+        self._size += count
+        check_unpacked(self._size, self._packed_size, self._source)
+        return count
+
+
+def check_unpacked(
+    size: int, packed_size: int, source: object, *, allowed: int = _ALWAYS_ALLOWED
+) -> None:
     """Refuse a file of `packed_size` bytes that unpacks to `size`, if that is past the limit."""
     from dask.utils import parse_bytes  # Late, since readers of plain text need no Dask.
 
     from shoal.cluster.config import setting
 
     given = setting("max-unpacked")
-    limit = max(_ALWAYS_ALLOWED, _GREATEST_RATIO * packed_size)
+    limit = max(allowed, _GREATEST_RATIO * packed_size)
     try:
         limit = limit if given is None else parse_bytes(given)
     except (ValueError, AttributeError, OverflowError):
@@ -100,21 +126,40 @@ class Archive:
         return [name for name in self._zip.namelist() if not hidden.search(name)]
 
     def read(self, name: str) -> bytes:
-        return b"".join(self.pieces(name))
-
-    def pieces(self, name: str) -> Iterable[bytes]:
         member = self._zip.getinfo(name)
         self._size += member.file_size  # zipfile yields no more than a member claims.
         check_unpacked(self._size, self._packed_size, self._source)
+        self._check_method(member)
+        try:
+            with self._zip.open(member) as stream:
+                return b"".join(iter(lambda: stream.read(_STEP), b""))
+        except _DAMAGE as error:
+            raise InputError(f"Cannot unpack {name} in {self._source}: {error}.") from None
+
+    def check_whole(self, *, allowed: int) -> None:
+        """Apply the limit to all members, for a library that will unpack them itself."""
+        members = self._zip.infolist()
+        size = sum(member.file_size for member in members)
+        check_unpacked(size, self._packed_size, self._source, allowed=allowed)
+        for member in members:
+            self._check_method(member)
+            # Asked for a whole member, zipfile unpacks all there is before it heeds the claim.
+            if self._true_size(member) > member.file_size:
+                raise InputError(f"Cannot read {self._source}: the zip is damaged or incomplete.")
+
+    def _true_size(self, member: zipfile.ZipInfo) -> int:
+        longer = copy.copy(member)
+        longer.file_size += 1
+        try:
+            with self._zip.open(longer) as stream:
+                return sum(map(len, iter(lambda: stream.read(_STEP), b"")))
+        except _DAMAGE:
+            return longer.file_size
+
+    def _check_method(self, member: zipfile.ZipInfo) -> None:
         # zipfile unpacks the other methods in one step, however much comes out.
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise InputError(
-                f"Cannot read {self._source}: {name} is not compressed by the usual method, "
-                "deflate. Unpack it first."
+                f"Cannot read {self._source}: {member.filename} is not compressed by the usual "
+                "method, deflate. Unpack it first."
             )
-        try:
-            with self._zip.open(member) as stream:
-                while piece := stream.read(_STEP):
-                    yield piece
-        except _DAMAGE as error:
-            raise InputError(f"Cannot unpack {name} in {self._source}: {error}.") from None

@@ -1,7 +1,9 @@
 """The flags that settle how an ambiguous table is read."""
 
 import functools
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -40,9 +42,30 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
         import dask.config
 
         given = {name: arguments.pop(name.replace("-", "_")) for name in _FLAGS}
-        with dask.config.set({f"shoal.tables.{k}": v for k, v in given.items() if v is not None}):
+        settings = {f"shoal.tables.{k}": v for k, v in given.items() if v is not None}
+        with dask.config.set(settings), _saying_choices(arguments.get("quiet", False)):
             command(*flags, **arguments)
 
     for name, details in reversed(_FLAGS.items()):
         click.option(f"--{name}", **details)(run)
     return run
+
+
+@contextmanager
+def _saying_choices(quiet: bool) -> Iterator[None]:
+    """Show the readers' warnings at once, as plain notes."""
+    from shoal.pipeline.data.dialect import ReadingWarning
+
+    show_others, said = warnings.showwarning, set()
+
+    def show(message: Any, category: Any, *place: Any, **more: Any) -> None:
+        if category is not ReadingWarning:
+            show_others(message, category, *place, **more)
+        elif not quiet and str(message) not in said:
+            said.add(str(message))
+            click.echo(message, err=True)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", ReadingWarning)
+        warnings.showwarning = show
+        yield
