@@ -2,11 +2,13 @@
 
 import json
 import logging
+import os
 import subprocess
 import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +57,8 @@ def host_cluster(
         "plugins": [Exchange()],
         **options,
     }
+    if options["dashboard"]:
+        _import_bokeh()
     spec = {"cls": Scheduler, "options": options}
     try:
         with warnings.catch_warnings():
@@ -66,6 +70,16 @@ def host_cluster(
         cause = error.__cause__.__cause__ or error.__cause__ if error.__cause__ else error
         where = options.get("host") or options.get("interface")
         raise InputError(f"Cannot start a scheduler on {where}: {cause}") from error
+
+
+def _import_bokeh() -> None:
+    """Bokeh's import fails if no home folder can be named, as for a container's unlisted user."""
+    if os.path.expanduser("~") == "~":
+        os.environ["HOME"] = os.devnull
+        try:
+            import_module("bokeh")
+        finally:
+            del os.environ["HOME"]
 
 
 def _on_loopback_unless_said(address: str) -> str:

@@ -88,9 +88,9 @@ def run_script(folder, source, *arguments, status=0, **options):
 def capped(folder, setup, *statements, megabytes=500, seconds=20):
     """Return the message with which each statement is refused, under caps on memory and CPU time.
 
-    One new process in `folder` runs `setup` (imports), and then each statement with `megabytes` more
-    memory and `seconds` of CPU time, on the "sync" scheduler. Each must raise `shoal.InputError`, and
-    not because it ran out of memory. A process is dear, so give many statements to one call.
+    One new process in `folder` runs `setup` (imports), and then each statement with `megabytes`
+    more memory and `seconds` of CPU time, on the "sync" scheduler. Each must raise `InputError`,
+    and not because it ran out of memory. A process is dear, so give many statements to one call.
     """
     source = f"""
         import sys

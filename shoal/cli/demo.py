@@ -24,7 +24,6 @@ def demo(flags: RunFlags) -> None:
     """
     rows: list[dict[str, Any]] = []
     with flags.connected() as options:
-        flags.say("The first run on a machine also compiles the kernels, which takes a minute.")
         for workload in _WORKLOADS:
             flags.say(f"Running {workload}...")
             folder = flags.checkpoint and os.path.join(flags.checkpoint, workload)

@@ -116,9 +116,10 @@ def test_a_read_only_install_with_no_home_compiles_once(after_mounts, tmp_path):
     first, second, batch = after_mounts(
         f"""
         mount --bind "{ROOT}" "{ROOT}" && mount -o remount,bind,ro "{ROOT}"
-        mount -t tmpfs -o ro none disk
-        export HOME="$PWD/disk/nobody" DASK_SHOAL__COMPILE_NOTICE=True
-        unset NUMBA_CACHE_DIR XDG_CACHE_HOME DASK_SHOAL__STATE_FOLDER
+        unset HOME NUMBA_CACHE_DIR XDG_CACHE_HOME
+        unset DASK_SHOAL__STATE_FOLDER DASK_SHOAL__COMPILE_NOTICE
+        mount --bind /dev/null /etc/passwd
+        echo "passwd: files" > sources && mount --bind sources /etc/nsswitch.conf
         """,
         """
         pathlib.Path("edges.txt").write_text("a b\\nb c\\nc a\\n")
@@ -134,7 +135,7 @@ def test_a_read_only_install_with_no_home_compiles_once(after_mounts, tmp_path):
     assert first[0] == 0 and json.loads(first[1])["edges"] == 3
     assert "compiling kernels. This happens once" in first[2]
     assert second[0] == 0 and "compiling" not in second[2]
-    assert "shoal.state-folder" in batch
+    assert "shoal.state-folder" in batch and not (tmp_path / "~").exists()
 
 
 def test_a_small_dev_shm_and_a_full_temporary_folder(after_mounts):

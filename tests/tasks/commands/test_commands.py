@@ -91,13 +91,13 @@ def test_targets_of_any_plain_kind_or_none_or_from_a_job():
 
 def test_a_timeout_ends_all_that_the_command_started(monkeypatch):
     # The clock starts once the grandchild is there, however slow the machine.
-    tether = process._end_with_this_process
+    tether = process.kill_when_cut
 
     def when_started(*arguments):
         tether(*arguments)
         wait_until(Path("pid").exists)
 
-    monkeypatch.setattr(process, "_end_with_this_process", when_started)
+    monkeypatch.setattr(process, "kill_when_cut", when_started)
     monkeypatch.setattr(process, "_GRACE_SECONDS", 0.05)
     stubborn = sh("trap '' TERM; (sleep 600 & echo $! > new; mv new pid); sleep 600")
     job = commands.run(stubborn, ["a"], publish="touch {}", timeout=0.05)

@@ -1,0 +1,55 @@
+"""`shoal completion`, and what a shell may offer for each parameter."""
+
+from collections.abc import Sequence
+
+import click
+from click.shell_completion import CompletionItem, get_completion_class
+
+_TARGETS = ("sync", "threads", "processes", "local", "slurm", "pbs", "sge", "lsf", "htcondor")
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print the script with which a shell completes commands, flags and files.
+
+    Put the example's line in ~/.bashrc, or its like in ~/.zshrc. For fish, save the script as
+    ~/.config/fish/completions/shoal.fish.
+
+    \b
+    Example:
+      eval "$(shoal completion bash)"
+    """
+    kind = get_completion_class(shell)
+    assert kind is not None
+    click.echo(kind(context.find_root().command, {}, "shoal", "_SHOAL_COMPLETE").source())
+
+
+class _Place(click.types.StringParamType):
+    """Text that is completed as one of some names, or as a path. Unlike click.Path, never checked.
+
+    Such a parameter may also be a URL or a pattern, and its reader gives the better message.
+    """
+
+    def __init__(self, kind: str, names: Sequence[str] = ()) -> None:
+        self._kind, self._names = kind, names
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        named = [CompletionItem(name) for name in self._names if name.startswith(incomplete)]
+        return named or [CompletionItem(incomplete, type=self._kind)]
+
+
+def complete_places(command: click.Command) -> None:
+    """Have a shell offer paths for a command's arguments, and for its FILE and DIR flags."""
+    for parameter in command.params:
+        if parameter.type is not click.STRING:
+            continue
+        if parameter.name in ("cluster", "target"):
+            parameter.type = _Place("file", _TARGETS)
+        elif parameter.metavar == "DIR":
+            parameter.type = _Place("dir")
+        elif parameter.metavar in ("FILE", "PATTERN") or isinstance(parameter, click.Argument):
+            parameter.type = _Place("file")
