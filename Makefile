@@ -5,8 +5,10 @@ BIN := $(VENV)/bin
 COBRA_NEEDS := appdirs depinfo future httpx optlang pydantic python-libsbml ruamel.yaml
 # S3's clients accept few versions of each other, and pip takes many minutes to find a set that fits.
 S3_CLIENTS := aiobotocore==3.10.0 boto3==1.43.117 botocore==1.43.117 fsspec==2026.9.0 s3fs==2026.9.0
+LOWEST_S3_CLIENTS := aiobotocore==2.21.1 boto3==1.37.1 botocore==1.37.1
+PINS ?= $(S3_CLIENTS)
 
-.PHONY: demo test test-system test-memory test-chaos lint bench clean
+.PHONY: demo test test-system test-lowest test-memory test-chaos lint docs bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/shoal demo
@@ -17,6 +19,10 @@ test: $(VENV)/.installed-dev
 # Real Slurm, network namespaces and speech models. These mostly wait, so three run at once.
 test-system: $(VENV)/.installed-speech
 	$(BIN)/python -m pytest tests/system -n 3 --dist worksteal $(ARGS)
+
+# The tests, in an environment of their own with the lowest versions that pyproject.toml allows.
+test-lowest:
+	$(MAKE) test VENV=.venv-lowest PINS="$(LOWEST_S3_CLIENTS) $$($(PYTHON) tests/lowest.py)"
 
 # Kernels with every index checked, and with freed memory overwritten.
 test-memory: $(VENV)/.installed-dev
@@ -33,12 +39,16 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy shoal
 	$(BIN)/lint-imports
 
+docs: $(VENV)/.installed-docs
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --keep-going docs build/docs
+	@echo "The manual is at build/docs/index.html"
+
 # `make bench ARGS="graphs factors"` runs some of them. Peers install into .peers/.
 bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf $(VENV) .peers build dist *.egg-info
+	rm -rf $(VENV) .venv-lowest .peers build dist *.egg-info
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "shoal needs Python 3.11 or later: make PYTHON=python3.11")'
@@ -49,8 +59,12 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[test,lint]' $(S3_CLIENTS) $(COBRA_NEEDS)
+	$(BIN)/python -m pip install --quiet --editable '.[test,lint]' $(PINS) $(COBRA_NEEDS)
 	$(BIN)/python -m pip install --quiet --no-deps cobra==0.32.1
+	@touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-docs: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[docs]'
 	@touch $@ $(VENV)/.installed
 
 # PyTorch is pinned for the tests alone, so that they do not change with each of its releases.

@@ -19,6 +19,10 @@ def cluster() -> None:
     """Work with clusters on a batch queue.
 
     TARGET is slurm, pbs, sge, lsf, htcondor or a profile's name.
+
+    \b
+    Example:
+      shoal cluster check slurm --cores 16
     """
 
 
