@@ -77,6 +77,7 @@ def run_page(page, folder, *, system=False):
         PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         DASK_CONFIG=str(Path(folder, "~/.config/dask")),
         DASK_SHOAL__DASHBOARD_ADDRESS="127.0.0.1:0",
+        DASK_JOBQUEUE__SLURM__SCHEDULER_OPTIONS__HOST="127.0.0.1",
         AWS_EC2_METADATA_DISABLED="true",
     )
     assert output.endswith("the end\n")
@@ -87,7 +88,7 @@ def follow(page, namespace, *, system):
     printed = None
     with Terminal() as terminal:
         for block in blocks(page):
-            if "not run" in block.marks or ("needs" in block.marks and not system):
+            if block.marks.keys() & {"not run", "from"} or ("needs" in block.marks and not system):
                 printed = None
             elif block.title:
                 _write(block)
@@ -122,9 +123,10 @@ class Terminal(ExitStack):
             return 0, "", ""
         if words[0] == "shoal" and not re.search(r"[|&;<>$`~{(]", unquoted):
             return _run_shoal([x for word in words[1:] for x in _expand(word, unquoted)])
-        if self.background:
-            line = line.replace("$!", str(self.background.pid))
-        ended = subprocess.run(["bash", "-c", line], capture_output=True, text=True)
+        typed = line.replace("$!", str(self.background.pid)) if self.background else line
+        ended = subprocess.run(["bash", "-c", typed], capture_output=True, text=True)
+        if words[0] == "kill" and "$!" in words:  # It has ended before a person types again.
+            self.background.wait(60)
         return ended.returncode, ended.stdout, ended.stderr + ended.stdout
 
     def _start(self, line):

@@ -25,10 +25,13 @@ A mark is a comment on the line above a block. A block may have several.
                            must not depend on it. tests/system/test_docs.py runs the whole page:
                            with a real Slurm, with PyTorch, or with speech models and the contents
                            of $SHOAL_DATA/speech in the folder.
+<!-- from: examples/a.py -->
+                           Its lines must be in that file, in order. The file's own tests run them.
 <!-- not run: install -->  Only for install commands and for another library's code, whose name is
                            then the reason. `NOT_RUN` below lists them all.
 
-A page that names `s3://` has an empty S3 server on loopback, where clients go by default.
+A page that names `s3://` has an empty S3 server on loopback, where clients go by default. No
+example that runs may name another URL or a port: it would reach what the test did not start.
 """
 
 import re
@@ -37,6 +40,7 @@ import pytest
 
 from tests.s3 import s3_server  # noqa: F401
 from tests.shoal.pages import PAGES, blocks, empty_s3_for, fits, needs, run_page
+from tests.support import ROOT
 
 NOT_RUN = {
     ("README.md", "install"),
@@ -47,11 +51,18 @@ NOT_RUN = {
     ("linkage-migration.md", "recordlinkage"),
     ("linkage-migration.md", "Splink"),
 }
-MARKS = {"status": r"\d+", "output": "varies", "needs": "slurm|torch|speech", "not run": ".+"}
+MARKS = {
+    "status": r"\d+",
+    "output": "varies",
+    "needs": "slurm|torch|speech",
+    "from": r"examples/\w+\.py",
+    "not run": ".+",
+}
 
 
 def runs_here(block):
-    return block.language in ("python", "console") and not block.marks.keys() & {"needs", "not run"}
+    elsewhere = block.marks.keys() & {"needs", "from", "not run"}
+    return block.language in ("python", "console") and not elsewhere
 
 
 def each(pages):
@@ -73,9 +84,16 @@ def test_no_block_escapes_the_rules(page):
             assert name in MARKS and re.fullmatch(MARKS[name], value), block.place
         if "not run" in block.marks:
             assert (page.name, block.marks["not run"]) in NOT_RUN, block.place
+        elif "from" in block.marks:
+            source = map(str.strip, (ROOT / block.marks["from"]).read_text("utf-8").splitlines())
+            shown = [line.strip() for line in block.body.splitlines()]
+            assert all(line in source for line in shown if line != "..."), block.place
         elif not block.title:
             assert block.language in ("python", "output", "console", "text"), block.place
             assert block.language != "console" or block.body.startswith("$ "), block.place
+            typed = re.findall(r"(?m)^\$ .*", block.body) if block.language == "console" else []
+            code = block.body if block.language == "python" else "\n".join(typed)
+            assert not re.search(r"\b(https?|tcp|tls)://|(\.\d+){3}:[1-9]", code), block.place
 
 
 @each(PAGES)
