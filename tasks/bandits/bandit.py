@@ -17,16 +17,24 @@ from shoal.tasks.bandits import policies
 from shoal.tasks.bandits.neighbours import METRICS, Neighbourhood, sketch_of
 from shoal.tasks.bandits.policies import LINEAR, POLICIES, Log, Nearby, Overall, Policy
 
-_BATCH = 8192
+_BATCH, _BATCH_SCORES = 8192, 1 << 23
+_MOST_CELLS = 1_000_000_000
 #: Sums of squares of numbers below this are finite.
 _LARGEST = 1e100
 
 
 class Decisions(NamedTuple):
-    """A row for each query, under the index of the queries if they have one."""
+    """A row for each query, under the index of the queries if they have one.
+
+    Attributes
+    ----------
+    arms : Series
+        The chosen arms.
+    scores : DataFrame
+        A column for each arm.
+    """
 
     arms: pd.Series
-    #: A column for each arm.
     scores: pd.DataFrame
 
 
@@ -56,6 +64,15 @@ class Bandit(BaseEstimator):
         Each arm's probability for a query without neighbours. By default they are equal.
     random_state
         A query's draws depend only on this, the number of the call and the query's row.
+
+    Attributes
+    ----------
+    arms_ : Index
+        The arms, in the order of the scores.
+    n_features_in_ : int
+        0 if contexts are unused.
+    calls_ : int
+        The calls of `decide` and `predict` since `fit`.
 
     Examples
     --------
@@ -92,7 +109,17 @@ class Bandit(BaseEstimator):
         self.random_state = random_state
 
     def fit(self, contexts: Any, arms: Any, rewards: Any, **options: Any) -> Self:
-        """Learn from a log, with the options of `compute`. `contexts` may be None if unused."""
+        """Learn from a log.
+
+        Parameters
+        ----------
+        contexts : (rows, features) array or DataFrame
+            May be None if the policy is not linear and there is no neighbourhood.
+        arms, rewards
+            What was chosen in each row, and what it earned.
+        **options
+            Those of `compute`.
+        """
         seed = (
             None if self.random_state is None else whole_number("random_state", self.random_state)
         )
@@ -116,25 +143,28 @@ class Bandit(BaseEstimator):
         return self
 
     def decide(self, contexts: Any, *, call: int | None = None) -> Job:
-        """Return the job of the `Decisions` for (queries, features) contexts.
+        """Score every arm for each query, and choose one.
 
-        Where contexts are unused, a number of queries will do. Calls are numbered from 0 and draw
-        afresh. Pass a `call` to replay that one.
+        Parameters
+        ----------
+        contexts : (queries, features) array or DataFrame
+            Where contexts are unused, a number of queries will do.
+        call
+            Calls are numbered from 0 and draw afresh. Pass a number to replay that one.
+
+        Returns
+        -------
+        Job
+            Of `Decisions`.
         """
         check_is_fitted(self)
-        if self.n_features_in_:
-            queries = _table(contexts, self._columns)
-            self._check_width(queries)
-        elif isinstance(contexts, Integral) or not hasattr(contexts, "__len__"):
-            queries = np.zeros((whole_number("The number of queries", contexts), 0))
-        else:
-            queries = np.zeros((len(contexts), 0))
+        queries = self._checked_queries(contexts)
         if call is None:
             call, self.calls_ = self.calls_, self.calls_ + 1
         entropy = np.random.SeedSequence(self._seed, spawn_key=[whole_number("call", call)])
-        model, size = self._model, _BATCH
+        model, size = self._model, min(_BATCH, max(_BATCH_SCORES // len(self.arms_), 1))
         if isinstance(model, Nearby):
-            size = model.neighbourhood.batch_size(len(model.log.arms))
+            size = min(size, model.neighbourhood.batch_size(len(model.log.arms)))
         firsts = range(0, max(len(queries), 1), size)
         batches = pipeline.map(
             policies.decide,
@@ -175,6 +205,19 @@ class Bandit(BaseEstimator):
             )
         return table, played, rewards
 
+    def _checked_queries(self, contexts: Any) -> np.ndarray:
+        if self.n_features_in_:
+            contexts = _table(contexts, self._columns)
+            self._check_width(contexts)
+        is_number = isinstance(contexts, Integral) or not hasattr(contexts, "__len__")
+        count = whole_number("The number of queries", contexts) if is_number else len(contexts)
+        if count * len(self.arms_) > _MOST_CELLS:
+            raise InputError(
+                f"{count:,} queries of {len(self.arms_):,} arms are over the limit of "
+                f"{_MOST_CELLS:,} scores. Ask in several calls."
+            )
+        return contexts if self.n_features_in_ else np.zeros((count, 0))
+
     def _check_width(self, table: np.ndarray) -> None:
         if table.shape[1] != self.n_features_in_:
             raise InputError(
@@ -199,8 +242,15 @@ class Bandit(BaseEstimator):
             raise InputError(
                 f"Row {row} of the log has the arm {played.tolist()[row]!r}: add it to arms."
             )
+        fits = len(arms) if self.n_neighbors is None and self.radius is None else 1
+        if self.policy in LINEAR and fits * table.shape[1] ** 2 > _MOST_CELLS:
+            raise InputError(
+                f"{len(arms):,} arms of {table.shape[1]:,} features are over the limit of "
+                f"{_MOST_CELLS:,} for arms * features**2. Check that the log is (contexts, arms, "
+                "rewards) with a row for each choice, or use fewer features."
+            )
         policy, neighbourhood = self._checked_policy(len(arms)), self._neighbourhood(table)
-        groups = [] if neighbourhood else [np.flatnonzero(log.arms == n) for n in range(len(arms))]
+        groups = [] if neighbourhood else _rows_of_each(log.arms, len(arms))
         summaries = pipeline.map(
             policies.summarise,
             [table[rows] for rows in groups],
@@ -254,7 +304,7 @@ def _numbers(name: str, given: Any, dimensions: int) -> np.ndarray:
         raise InputError(f"{name} must be real numbers, not {odd[0]}. Convert them first.")
     try:
         values = np.array(given, np.float64, order="C")
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be a dense array of numbers: {error}") from None
     if values.ndim != dimensions:
         wanted = "(rows, features)" if dimensions == 2 else "a list of numbers"
@@ -290,6 +340,11 @@ def _labels(name: str, given: Any) -> pd.Index:
     if labels.hasnans:
         raise InputError(f"{name} have a gap at row {np.argmax(labels.isna())}.")
     return labels
+
+
+def _rows_of_each(played: np.ndarray, arms: int) -> list[np.ndarray]:
+    order = np.argsort(played.astype(np.min_scalar_type(arms)), kind="stable")
+    return np.split(order, np.bincount(played, minlength=arms).cumsum()[:-1])
 
 
 def _stack(summaries: list[tuple[Any, Any]]) -> list[np.ndarray]:

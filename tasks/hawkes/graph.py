@@ -10,7 +10,7 @@ import xarray as xr
 from shoal import pipeline
 from shoal.cluster.errors import whole_number
 from shoal.pipeline import Job
-from shoal.tasks.hawkes import columns, model
+from shoal.tasks.hawkes import columns, limits, model
 from shoal.tasks.hawkes.columns import Column, Draws, History
 from shoal.tasks.hawkes.model import Basis, LogisticNormal, Network, Priors
 from shoal.tasks.hawkes.recordings import check_order, history_of
@@ -20,10 +20,20 @@ _LEG = 100
 
 
 def log_likelihood(data: Any, network: Network) -> Job:
-    """Return the job of each receiver's log-likelihood, as a DataArray. Their sum is the whole.
+    """Find how likely the data is under a network.
 
     Each event is charged its whole weight, even just before the end. For counts, the terms in
     log(count!) and log(dt) are left out.
+
+    Parameters
+    ----------
+    data, network
+        As for `resample`.
+
+    Returns
+    -------
+    Job
+        Of a DataArray with each receiver's log-likelihood. Their sum is the whole.
     """
     network, history, names = _checked(data, network)
     job = pipeline.map(
@@ -56,11 +66,13 @@ def resample(data: Any, network: Network, *, prior: Any = 0.5, draws: int = 1, s
 
     Returns
     -------
-    Job of an xarray.Dataset with `adjacency` (draw, sender, receiver), `log_likelihood` (draw,
-    receiver) and `edge_probability` (sender, receiver).
+    Job
+        Of an xarray.Dataset with `adjacency` (draw, sender, receiver), `log_likelihood` (draw,
+        receiver) and `edge_probability` (sender, receiver).
     """
     draws = whole_number("draws", draws, 1)
     network, history, names = _checked(data, network)
+    _check_run(draws, draws, len(names))
     check_order(names, prior=prior)
     job = pipeline.map(
         columns.sweep_edges,
@@ -96,16 +108,20 @@ def sample(
     draws, burn, thin, chains
         Each chain drops `burn` sweeps, and then keeps every `thin`-th until it has `draws`.
     priors
+        By default, `Priors()`.
     seed
+        Fixes every draw.
 
     Returns
     -------
-    Job of an xarray.Dataset with `adjacency`, `weights`, `background`, `log_likelihood`, and `mu`
-    and `tau` or `mixture`, each by chain and draw; and `edge_probability` (sender, receiver).
+    Job
+        Of an xarray.Dataset with `adjacency`, `weights`, `background`, `log_likelihood`, and `mu`
+        and `tau` or `mixture`, each by chain and draw; and `edge_probability` (sender, receiver).
     """
     draws, thin = whole_number("draws", draws, 1), whole_number("thin", thin, 1)
     burn, chains = whole_number("burn", burn), whole_number("chains", chains, 1)
     seed = whole_number("seed", seed)
+    limits.check_size("Too many chains", chains, limits.MOST_CHAINS, "Ask for fewer")
     if isinstance(start, Network):
         network, history, names = _checked(data, start)
     else:
@@ -113,6 +129,9 @@ def sample(
         # With every edge, and half of the events put down to the background.
         background = (history.totals + 1) / 2 / (history.duration or 1)
         network = model.checked_network(Network(background, 0.5 / max(len(names), 1), start))
+    _check_run(burn + thin * draws, chains * draws, len(names))
+    most = history.totals.max(initial=0)
+    limits.check_size("Too many events in a process", most, limits.MOST_EVENTS, "Check the counts")
     mean_rate = (history.totals.sum() + 1) / (history.duration * len(names) or 1)
     check_order(names, edge=getattr(priors, "edge", None))
     priors = model.checked_priors(Priors() if priors is None else priors, len(names), mean_rate)
@@ -143,6 +162,12 @@ def _checked(data: Any, given: Any) -> tuple[Network, History, pd.Index]:
     history, names = history_of(data, network.impulse, len(network.background))
     check_order(names, **given._asdict(), **given.impulse._asdict() | {"shapes": None})
     return network, history, names
+
+
+def _check_run(sweeps: int, kept: int, size: int) -> None:
+    limits.check_size("Too many sweeps", sweeps, limits.MOST_SWEEPS, "Ask for fewer")
+    what = "Too many values in the draws (chains * draws * processes**2)"
+    limits.check_size(what, kept * size**2, limits.MOST_CELLS, "Keep fewer draws")
 
 
 def _columns(network: Network, prior: np.ndarray) -> list[Column]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from shoal.cluster.errors import real_number
 from shoal.pipeline import InputError
+from shoal.tasks.hawkes.limits import check_processes
 
 _RULES: dict[str, Callable[[np.ndarray], Any]] = {
     "finite": lambda values: True,
@@ -21,7 +22,12 @@ _RULES: dict[str, Callable[[np.ndarray], Any]] = {
 class LogisticNormal(NamedTuple):
     """An impulse in continuous time: logit(lag / max_lag) is normal, with the precision `tau`.
 
-    `mu` and `tau` are numbers, or [sender, receiver] matrices.
+    Parameters
+    ----------
+    max_lag
+        How long an event's effect lasts, in the unit of the times.
+    mu, tau
+        The mean and the precision: numbers, or [sender, receiver] matrices.
     """
 
     max_lag: float
@@ -30,10 +36,16 @@ class LogisticNormal(NamedTuple):
 
 
 class Basis(NamedTuple):
-    """An impulse in bins of width `dt`: a mixture of `shapes`, a row each, over lags 1, 2, ...
+    """An impulse in bins: a mixture of shapes, scaled to an area of 1.
 
-    `mixture` has a share for each shape, or is [sender, receiver, shape]. By default the shares
-    are equal. Shapes and shares are scaled so that the impulse has an area of 1.
+    Parameters
+    ----------
+    shapes
+        A row for each shape, over lags of 1, 2, ... bins.
+    dt
+        The width of a bin.
+    mixture
+        A share for each shape, or [sender, receiver, shape]. By default the shares are equal.
     """
 
     shapes: Any
@@ -44,8 +56,16 @@ class Basis(NamedTuple):
 class Network(NamedTuple):
     """A model of K processes. Matrices are [sender, receiver], and a number fills one.
 
-    `background` has K rates. `weights` are the events that one event is expected to cause along
-    each edge, and `adjacency` says which edges exist.
+    Parameters
+    ----------
+    background
+        K rates.
+    weights
+        The events that one event is expected to cause along each edge.
+    impulse
+        How those are spread over time.
+    adjacency
+        Which edges exist.
     """
 
     background: Any
@@ -55,16 +75,27 @@ class Network(NamedTuple):
 
 
 class Priors(NamedTuple):
-    """The sampler's priors. Each pair is a gamma distribution's (shape, rate)."""
+    """The sampler's priors. Each pair is a gamma distribution's (shape, rate).
 
-    #: The probability of an edge: a number or a matrix. 0 and 1 fix it.
+    Parameters
+    ----------
+    edge
+        The probability of an edge: a number or a matrix. 0 and 1 fix it.
+    weight
+        For each edge's weight.
+    background
+        By default exponential, with the data's mean rate of events for a process as its mean.
+    mixture
+        For a `Basis`: the Dirichlet concentration of each shape.
+    mu, mu_strength, tau
+        For a `LogisticNormal`: the mean of mu, the number of events that this belief is worth, and
+        the prior of the precision.
+    """
+
     edge: Any = 0.5
     weight: tuple[float, float] = (2.0, 10.0)
-    #: By default exponential, with the data's mean rate of events for a process as its mean.
     background: tuple[float, float] | None = None
-    #: For a `Basis`: the Dirichlet concentration of each shape.
     mixture: float = 1.0
-    #: For a `LogisticNormal`: the mean of mu, and the number of events that this belief is worth.
     mu: float = 0.0
     mu_strength: float = 1.0
     tau: tuple[float, float] = (2.0, 2.0)
@@ -74,7 +105,7 @@ def numbers(name: str, given: Any, rule: str, shape: tuple[int, ...] | None = No
     """Return an argument as finite floats that keep a rule. One number fills `shape`."""
     try:
         values = np.asarray(given, np.float64)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be an array of numbers: {error}") from None
     if shape is not None and values.shape not in ((), shape):
         raise InputError(f"{name} must have the shape {shape}, not {values.shape}.")
@@ -91,6 +122,7 @@ def checked_network(network: Any) -> Network:
     background = numbers("background", network.background, "above 0")
     if background.ndim != 1:
         raise InputError("background must be a list of rates, with one for each process.")
+    check_processes(len(background))
     square = (len(background), len(background))
     return Network(
         background,

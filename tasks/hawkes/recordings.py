@@ -8,13 +8,21 @@ import pandas as pd
 from shoal.cluster.errors import real_number
 from shoal.pipeline import InputError
 from shoal.tasks.hawkes.columns import History
-from shoal.tasks.hawkes.model import Basis, numbers
+from shoal.tasks.hawkes.limits import check_links, check_processes
+from shoal.tasks.hawkes.model import Basis, LogisticNormal, numbers
 
 
 class Events(NamedTuple):
-    """One recording in continuous time: when each event was, from 0 to `duration`, and whose.
+    """One recording in continuous time.
 
-    `processes` has positions or names. Names are put in sorted order, or in a Categorical's own.
+    Parameters
+    ----------
+    times
+        When each event was, from 0 to `duration`, in any order.
+    processes
+        Whose it was: positions or names. Names are put in sorted order, or in a Categorical's own.
+    duration
+        The length of the recording.
     """
 
     times: Any
@@ -31,11 +39,15 @@ def history_of(data: Any, impulse: Any, size: int | None) -> tuple[History, pd.I
         parts, names, duration = _from_events(data, size)
     if size is not None and size != len(names):
         raise InputError(f"The network has {size} processes, and the data has {len(names)}.")
+    check_processes(len(names))
     times, senders, counts = (
         np.concatenate(column, dtype=dtype)
         for column, dtype in zip(zip(*parts, strict=True), (float, np.int32, float), strict=True)
     )
     beginnings = np.cumsum([0, *(len(part[0]) for part in parts[:-1])])
+    if isinstance(impulse, LogisticNormal):
+        reach = real_number("max_lag", impulse.max_lag, 0, exclusive=True)
+        check_links(times, senders, beginnings[1:], reach)
     totals = np.bincount(senders, counts, len(names)).astype(float)
     order = np.argsort(senders.astype(np.min_scalar_type(len(names))), kind="stable")
     bounds = np.append(0, np.bincount(senders, minlength=len(names)).cumsum())

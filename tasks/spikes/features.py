@@ -12,6 +12,8 @@ from shoal.cluster.errors import real_number, whole_number
 from shoal.pipeline import InputError, Job
 
 _BATCH_VALUES = 1 << 20
+# The fit and the mask grow with the squares of these.
+_MOST_SAMPLES, _MOST_CHANNELS = 10_000, 30_000
 
 
 class Axes(NamedTuple):
@@ -31,6 +33,7 @@ class _ByChannel(TransformerMixin, BaseEstimator):
         return self.fit(X, **options).transform(X, **options | {"checkpoint": None})
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Return the columns' names, such as "channel3_0". `input_features` is not used."""
         check_is_fitted(self)
         channels, features = self.feature_mask_.shape
         each = range(features // channels)
@@ -64,15 +67,22 @@ class ChannelPCA(_ByChannel):
     peak
         The number of samples before the peak.
     threshold
+        Only for select="threshold".
     center
         Subtract the mean waveform. Without that, this is a truncated SVD.
 
     Attributes
     ----------
-    components_ : (channels, n_components, samples)
-    mean_ : (channels, samples)
-    feature_mask_ : (channels, features), true where a feature comes from a channel
-    skipped_channels_ : dict from each channel that gives only zeros to the reason
+    components_ : (channels, n_components, samples) array
+        Each one's largest loading is positive.
+    mean_ : (channels, samples) array
+        What is subtracted before projecting.
+    feature_mask_ : (channels, features) array
+        True where a feature comes from a channel.
+    skipped_channels_ : dict
+        The reason for each channel that gives only zeros.
+    waveform_shape_ : tuple
+        The (samples, channels) of the fit.
     """
 
     def __init__(
@@ -121,6 +131,11 @@ class ChannelPCA(_ByChannel):
     def _job(self, waveforms: np.ndarray) -> Job:
         _, samples, channels = waveforms.shape
         count = whole_number("n_components", self.n_components, 1)
+        if samples > _MOST_SAMPLES:
+            raise InputError(
+                f"A waveform has {samples:,} samples, over the limit of {_MOST_SAMPLES:,}. The "
+                "axes must be (spikes, samples, channels)."
+            )
         if count > samples:
             raise InputError(f"n_components is {count}, but a waveform has {samples} samples.")
         return pipeline.map(
@@ -151,7 +166,18 @@ class ChannelPCA(_ByChannel):
 
 
 class PeakFeatures(_ByChannel):
-    """Each channel's value at the peak, which has `peak` samples before it."""
+    """Each channel's value at the peak.
+
+    Parameters
+    ----------
+    peak
+        The number of samples before the peak.
+
+    Attributes
+    ----------
+    feature_mask_, waveform_shape_
+        As for `ChannelPCA`.
+    """
 
     def __init__(self, peak: int) -> None:
         self.peak = peak
@@ -177,6 +203,8 @@ def _waveforms(X: Any) -> np.ndarray:
         raise InputError(f"{wanted}: {error}") from None
     if array.ndim != 3 or array.dtype.kind not in "iuf" or 0 in array.shape[1:]:
         raise InputError(f"{wanted}, not {array.dtype} of shape {array.shape}.")
+    if array.shape[2] > _MOST_CHANNELS:
+        raise InputError(f"{wanted}, with at most {_MOST_CHANNELS:,} channels, not {array.shape}.")
     return array
 
 

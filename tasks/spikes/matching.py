@@ -15,6 +15,7 @@ from shoal.tasks.spikes.kernels import count_matches
 Sorting = Mapping[Any, Any] | Sequence[Mapping[Any, Any]]
 #: A frame plus or minus a delta, both below this, fits in 64 bits.
 _FAR = 1 << 62
+_MOST_UNIT_PAIRS, _MOST_SPIKE_PAIRS = 10**8, 10**11
 
 
 class _Trains(NamedTuple):
@@ -39,8 +40,9 @@ def match(first: Sorting, second: Sorting, *, delta: int, min_agreement: float =
 
     Returns
     -------
-    Job of an xarray.Dataset with `matches` and `agreement` (first, second), and for each unit of
-    the first its `partner` or None, `precision`, `recall` and `accuracy`.
+    Job
+        Of an xarray.Dataset with `matches` and `agreement` (first, second), and for each unit of
+        the first its `partner` or None, `precision`, `recall` and `accuracy`.
 
     Examples
     --------
@@ -59,6 +61,7 @@ def match(first: Sorting, second: Sorting, *, delta: int, min_agreement: float =
             f"first has {len(ours.segments)} segments, and second {len(theirs.segments)}. "
             "Both must be sortings of one recording."
         )
+    _check_size(ours, theirs, delta)
     merged = pipeline.map(_merge, theirs.segments, name="spikes_merge", releases_gil=True)
     counts = pipeline.map(
         _count,
@@ -96,6 +99,24 @@ def _frames(values: Any, owner: str) -> np.ndarray:
     if len(frames) and max(-frames.min().item(), frames.max().item()) >= _FAR:
         raise InputError(f"{owner} has a frame beyond 2**62.")
     return frames.astype(np.int64, copy=False)  # Differences of unsigned frames would wrap.
+
+
+def _check_size(first: _Trains, second: _Trains, delta: int) -> None:
+    if len(first.units) * len(second.units) > _MOST_UNIT_PAIRS:
+        raise InputError(
+            f"{len(first.units):,} units against {len(second.units):,} are over the limit of "
+            f"{_MOST_UNIT_PAIRS:,} pairs. A sorting is a dict from each unit to all its frames."
+        )
+    near = 0.0
+    for ours, theirs in zip(first.segments, second.segments, strict=True):
+        ends = [int(end) for x in (*ours, *theirs) if len(x) for end in (x.min(), x.max())]
+        share = min((2 * delta + 1) / (max(ends, default=0) - min(ends, default=0) + 1), 1)
+        near += sum(map(len, ours)) * sum(map(len, theirs)) * share
+    if near > _MOST_SPIKE_PAIRS:
+        raise InputError(
+            f"With delta={delta:,}, about {near:.0e} pairs of spikes could match, over the limit "
+            f"of {_MOST_SPIKE_PAIRS:.0e}. Give delta in frames: it is usually under a millisecond."
+        )
 
 
 def _merge(trains: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from shoal import pipeline
-from shoal.cluster.errors import InputError, whole_number
+from shoal.cluster.errors import InputError
 from shoal.tasks.sweep import grids
 from shoal.tasks.sweep.grids import Trial
 
@@ -63,7 +63,7 @@ def table(
     """
     from shoal.tasks.sweep.results import as_table
 
-    names, points = grids.points_of(grid)
+    names, points = grids.points_of(grid, repeats)
     return _sweep(fn, names, points, repeats, seed, shared, setup, partial(as_table, names))
 
 
@@ -78,8 +78,18 @@ def dataset(
 ) -> pipeline.Job:
     """Describe the sweep of `table` as an xarray Dataset, for a grid that is one dict.
 
-    It has a dimension for each axis and one for ``repeat``. An output that is an array or a
-    DataArray adds its own.
+    Parameters
+    ----------
+    fn, repeats, seed, shared, setup
+        As for `table`.
+    grid : dict
+        Each parameter's values, none of them twice.
+
+    Returns
+    -------
+    Job
+        Computes a Dataset with a dimension for each axis and one for ``repeat``. An output that is
+        an array or a DataArray adds its own.
     """
     from shoal.tasks.sweep.results import as_dataset
 
@@ -89,7 +99,7 @@ def dataset(
     for name, values in axes.items():
         if len(set(map(grids.label, values))) < len(values):
             raise InputError(f"The axis {name!r} has a value twice. Use repeats for that.")
-    names, points = grids.points_of(axes)
+    names, points = grids.points_of(axes, repeats)
     return _sweep(
         fn, names, points, repeats, seed, shared, setup, partial(as_dataset, axes, repeats)
     )
@@ -118,7 +128,7 @@ def _sweep(
     grids.check_free(names, _OURS, "a column of the result")
     grids.check_free(names, given, "a shared input")
     grids.check_calls(fn, points, given + wanted, complete=setup is None)
-    trials = grids.trials_of(points, whole_number("repeats", repeats, 1))
+    trials = grids.trials_of(points, repeats)
     seed = secrets.randbits(63) if seed is None else seed
     name = getattr(fn, "__name__", "sweep").strip("<>")
     work = partial(_run, fn, wanted)
@@ -139,9 +149,8 @@ def _run(
     seed, arguments = _draw_seed(trial, rng), trial.arguments()
     if "seed" in wanted:
         arguments["seed"] = seed
-    if (
-        "rng" in wanted
-    ):  # The `seed` column, which may be an axis, must be enough to run a row again.
+    if "rng" in wanted:
+        # The `seed` column, which may be an axis, must be enough to run a row again.
         arguments["rng"] = np.random.default_rng(arguments.get("seed", seed))
     began = perf_counter()
     value = fn(**arguments, **shared)

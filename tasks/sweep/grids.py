@@ -3,17 +3,20 @@
 import copy
 import inspect
 import itertools
+import math
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, KeysView, Mapping, Set
+from collections.abc import Callable, Collection, Hashable, Iterable, KeysView, Mapping, Set, Sized
 from contextlib import suppress
 from pickle import PicklingError
 from typing import Any, Self
 
 import cloudpickle
 
-from shoal.pipeline import InputError
+from shoal.cluster.errors import InputError, whole_number
 
 Point = dict[str, Any]
+
+MOST_CALLS = 10_000_000
 
 
 class Trial(tuple[Any, ...]):
@@ -58,8 +61,33 @@ def axes_of(grid: Mapping[Any, Any]) -> dict[str, list[Any]]:
             raise InputError(f"A parameter's name must be text, not {name!r}.")
         if isinstance(values, Set) and not isinstance(values, KeysView):
             raise InputError(f"The axis {name!r} is a set, which has no order. Give a list.")
-        axes[name] = [values] if _is_lone(values) else list(values)
+        axes[name] = [values] if _is_lone(values) else _listed(values, f"The axis {name!r}")
     return axes
+
+
+def _listed(values: Iterable[Any], owner: str) -> list[Any]:
+    """List what may be a vast range or an endless iterator, if it is neither."""
+    with suppress(OverflowError):  # A range may be too long to have a length.
+        if not isinstance(values, Sized) or len(values) <= MOST_CALLS:
+            listed = list(itertools.islice(values, MOST_CALLS + 1))
+            if len(listed) <= MOST_CALLS:
+                return listed
+    raise InputError(f"{owner} has more values than the limit of {MOST_CALLS:,}. Take fewer.")
+
+
+def check_size(parts: Iterable[Mapping[str, Sized]], repeats: int, unit: str = "repeats") -> None:
+    """Refuse products of axes that come to too many calls, before any point is made."""
+    points = sum(math.prod(map(len, axes.values())) for axes in parts)
+    if max(points, 1) * repeats > MOST_CALLS:
+        raise InputError(
+            f"The grid has {_count(points)} points, and {_count(repeats)} {unit} of each: over the "
+            f"limit of {MOST_CALLS:,} calls. Thin the axes, or draw some points at random and "
+            "pass them as a list of dicts."
+        )
+
+
+def _count(number: int) -> str:
+    return f"{number:,}" if number < 10**15 else f"about 1e{math.log10(number):.0f}"
 
 
 def _is_lone(value: Any) -> bool:
@@ -70,13 +98,14 @@ def _is_lone(value: Any) -> bool:
     return is_whole or getattr(value, "ndim", 1) == 0
 
 
-def points_of(grid: Any) -> tuple[list[str], list[Point]]:
+def points_of(grid: Any, repeats: int = 1) -> tuple[list[str], list[Point]]:
     """Return a grid's parameters, and its points with the last axis changing fastest."""
     parts = [grid] if isinstance(grid, Mapping) else grid
-    parts = list(parts) if isinstance(parts, Iterable) else [parts]
+    parts = _listed(parts, "The grid") if isinstance(parts, Iterable) else [parts]
     if not all(isinstance(part, Mapping) for part in parts):
         raise InputError("grid must be a dict of each parameter's values, or a list of such dicts.")
     products = [axes_of(part) for part in parts]
+    check_size(products, whole_number("repeats", repeats, 1))
     points = [
         dict(zip(axes, values, strict=True))
         for axes in products

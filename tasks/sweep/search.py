@@ -9,15 +9,24 @@ from typing import Any
 
 from shoal import pipeline
 from shoal.pipeline import InputError
-from shoal.tasks.sweep.grids import Point
+from shoal.tasks.sweep.grids import Point, check_size
+
+# Every fold's row numbers are kept, and sent to every worker.
+_MOST_SPLIT_ROWS = 1_000_000_000
 
 
 @dataclass(frozen=True, eq=False)
 class Search:
     """The result of `cross_validate`, under the names that `GridSearchCV` uses.
 
-    ``cv_results_`` is a DataFrame, with an ``error`` column too. The others are None if there are
-    several scores and `refit` names none, and ``best_estimator_`` is None without `refit`.
+    Attributes
+    ----------
+    cv_results_ : DataFrame
+        A row for each point, with an ``error`` column too.
+    best_index_, best_params_, best_score_
+        None if there are several scores and `refit` names none.
+    best_estimator_
+        Fitted to all the data. None without `refit`.
     """
 
     cv_results_: Any = field(repr=False)
@@ -42,7 +51,16 @@ def cross_validate(
 ) -> pipeline.Job:
     """Describe `GridSearchCV(estimator, grid, ...).fit(X, y, groups=groups, **params)`.
 
-    The arguments, the order of the points, the scores and the ranks are scikit-learn's.
+    The order of the points, the scores and the ranks are scikit-learn's.
+
+    Parameters
+    ----------
+    estimator, grid, cv, scoring, refit, return_train_score
+        As for `GridSearchCV`, but `refit` cannot be a function.
+    X, y, groups
+        As for its `fit`.
+    params : dict, optional
+        More arguments of the estimator's `fit`, such as ``sample_weight``.
 
     Returns
     -------
@@ -55,13 +73,15 @@ def cross_validate(
     from sklearn.utils import indexable
 
     try:
-        estimator, points = clone(estimator), list(ParameterGrid(grid))
-        for point in points:
-            _configured(estimator, point)
+        estimator, product = clone(estimator), ParameterGrid(grid)
         check_scoring(estimator, scoring)
         X, y, groups = indexable(X, y, groups)
-        splits = list(check_cv(cv, y, classifier=is_classifier(estimator)).split(X, y, groups))
-    except (TypeError, ValueError, AttributeError) as error:
+        splitter = check_cv(cv, y, classifier=is_classifier(estimator))
+        splits = _splits(splitter, product.param_grid, X, y, groups)
+        points = list(product)
+        for point in points:
+            _configured(estimator, point)
+    except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(f"Cannot cross-validate: {error}") from None
     if not points or not splits:
         raise InputError("Cannot cross-validate: the grid has no points, or cv gives no splits.")
@@ -82,6 +102,24 @@ def cross_validate(
     job = pipeline.map(_score, fits, shared=shared, name="cross_validate")
     choose = partial(_choose, points, refit, data)
     return job.then(choose).with_facts(points=len(points), folds=len(splits))
+
+
+def _splits(splitter: Any, parts: list[Any], X: Any, y: Any, groups: Any) -> list[Any]:
+    """Return the folds, unless there are too many, as leaving out every few rows can give."""
+    import numpy as np
+
+    stated = int(getattr(splitter, "get_n_splits", lambda *_: 1)(X, y, groups) or 1)
+    check_size(parts, stated, "folds")
+    splits: list[Any] = []
+    for train, test in splitter.split(X, y, groups):
+        rows = np.size(train) + np.size(test)
+        if stated * rows > _MOST_SPLIT_ROWS:
+            raise InputError(
+                f"{stated:,} folds of {rows:,} rows are over the limit of "
+                f"{_MOST_SPLIT_ROWS:,} rows in all folds. Use fewer folds."
+            )
+        splits.append((train, test))
+    return splits
 
 
 def _configured(estimator: Any, point: Point) -> Any:
