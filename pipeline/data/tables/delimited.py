@@ -25,7 +25,7 @@ _SAMPLE_ROWS, _SAMPLE_BYTES, _MOST_SAMPLE_BYTES = 200, 1 << 17, 1 << 23
 _EDGE, _CR, _END = "\ufdd0", "\ufdd1", "\uffff"
 
 
-class _Layout(NamedTuple):
+class Layout(NamedTuple):
     delimiter: str
     width: int
     title_lines: int
@@ -43,7 +43,7 @@ def read_columns(content: bytes, source: object, header: bool | None) -> tuple[l
             f"{source} has {layout.width:,} columns, and a table may have {_MOST_COLUMNS:,}."
         )
     guarded = _guard_quoted_spaces(original, layout)
-    columns = _parse(with_line_feeds(guarded) if guarded else content, layout, source)
+    columns = parse(with_line_feeds(guarded) if guarded else content, layout, source)
     columns = [pc.utf8_trim_whitespace(column) for column in columns]
     if guarded:
         columns = [pc.replace_substring(pc.utf8_trim(c, _EDGE), _CR, "\r") for c in columns]
@@ -62,7 +62,7 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         lines_before = reader.line_num
 
 
-def _after_lines(content: bytes, lines: int, start: int = 0) -> int:
+def after_lines(content: bytes, lines: int, start: int = 0) -> int:
     """Return the position after so many lines, or the end."""
     for _ in range(lines):
         if not (start := content.find(b"\n", start) + 1):
@@ -70,15 +70,15 @@ def _after_lines(content: bytes, lines: int, start: int = 0) -> int:
     return start
 
 
-def _layout(content: bytes, source: object, header: bool | None) -> _Layout:
+def _layout(content: bytes, source: object, header: bool | None) -> Layout:
     """Choose the delimiter that cuts the first rows most evenly."""
     skipped, given = dialect.skip_rows(), dialect.delimiter()
     if given is None and (declared := re.match(rb'"?sep=([\t;,| ])"?[\t;,|]*\n', content)):
         given = declared[1].decode()
-    start = _after_lines(content, skipped or 0)
+    start = after_lines(content, skipped or 0)
     start = re.compile(rb"(?:[ \t]*+\n)*+").match(content, start).end()  # type: ignore[union-attr]
     above = content.count(b"\n", 0, start)
-    end = max(_after_lines(content, 5, start), _after_lines(content, 1, start + _SAMPLE_BYTES))
+    end = max(after_lines(content, 5, start), after_lines(content, 1, start + _SAMPLE_BYTES))
     sample = content[start : min(end, start + _MOST_SAMPLE_BYTES)].decode(errors="ignore")
     if not sample.strip():
         below = f" below line {skipped}" if skipped else ""
@@ -90,7 +90,7 @@ def _layout(content: bytes, source: object, header: bool | None) -> _Layout:
         and re.fullmatch(r"[^\d,\n][^,;|\t\n]*\n(?:-?\d++(?:,\d++)?(?:\n|\Z))++", sample)
     ):
         given = ";"
-    layouts: list[tuple[tuple[float, bool, bool], _Layout]] = []
+    layouts: list[tuple[tuple[float, bool, bool], Layout]] = []
     for delimiter in [given] if given else [mark for mark in _DELIMITERS if mark in sample]:
         if not (numbered := _sample_rows(sample, delimiter)):
             continue
@@ -103,7 +103,7 @@ def _layout(content: bytes, source: object, header: bool | None) -> _Layout:
         # Some programs end each row with the delimiter, but not the header.
         if len(rows[titles]) == width - 1 and not any(row[-1] for row in rows[titles + 1 :]):
             width -= 1
-        layout = _Layout(delimiter, width, above + numbered[titles][0])
+        layout = Layout(delimiter, width, above + numbered[titles][0])
         if given:
             return layout
         # Words in a single column are often as many in each row.
@@ -114,7 +114,7 @@ def _layout(content: bytes, source: object, header: bool | None) -> _Layout:
             layouts.append(((round(evenness, 1), evenness == 1 and not titles, whole), layout))
     if layouts:
         return max(layouts, key=lambda scored: scored[0])[1]
-    return _Layout(given or ",", 1, above)
+    return Layout(given or ",", 1, above)
 
 
 def _sample_rows(sample: str, delimiter: str) -> list[tuple[int, list[str]]]:
@@ -125,7 +125,7 @@ def _sample_rows(sample: str, delimiter: str) -> list[tuple[int, list[str]]]:
     return rows
 
 
-def _guard_quoted_spaces(content: bytes, layout: _Layout) -> bytes | None:
+def _guard_quoted_spaces(content: bytes, layout: Layout) -> bytes | None:
     """Mark cells that were quoted to keep spaces at their ends, or CRs. Return None if none was.
 
     Quotes mean nothing of the kind in a file that has them around every name.
@@ -148,10 +148,10 @@ def _guard_quoted_spaces(content: bytes, layout: _Layout) -> bytes | None:
     return cells.sub(guard, text).encode()
 
 
-def _parse(content: bytes, layout: _Layout, source: object) -> list[Any]:
+def parse(content: bytes, layout: Layout, source: object) -> list[Any]:
     """Return the columns as Arrow text, by Arrow's parser unless the file needs more care."""
     names = [str(number) for number in range(layout.width)]
-    body = memoryview(content)[_after_lines(content, layout.title_lines) :]
+    body = memoryview(content)[after_lines(content, layout.title_lines) :]
     spaced_quotes = f'{layout.delimiter} "'.encode() in content
     if layout.delimiter != " " and not spaced_quotes and content.count(b'"') % 2 == 0:
         # The slower parser accepts more, and can name the line.
@@ -172,7 +172,7 @@ def _parse(content: bytes, layout: _Layout, source: object) -> list[Any]:
     return [pa.chunked_array(column, pa.string()) for column in pieces]
 
 
-def _checked_rows(text: str, layout: _Layout, source: object) -> Iterator[list[str]]:
+def _checked_rows(text: str, layout: Layout, source: object) -> Iterator[list[str]]:
     """Yield rows that have at least the table's width, and nothing beyond it."""
 
     def refuse(lines_before: int, problem: str) -> InputError:

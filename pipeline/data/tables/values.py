@@ -58,7 +58,8 @@ def to_times(column: pd.Series, source: object) -> pd.Series:
     if not _all(_matches(spelled, r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[0-9:.+Z-]*)?")):
         spelled, doubt = to_iso(spelled)
         if doubt:
-            problem = f"leaves the order of day, month and year in doubt. Give it with {dialect.flag('date-order')}"
+            problem = "leaves the order of day, month and year in doubt. Give it with "
+            problem += dialect.flag("date-order")
             raise _refusal(column, source, pc.equal(text, doubt), problem)
     times = pd.to_datetime(spelled.to_pylist(), format="ISO8601", utc=True, errors="coerce")
     if times.hasnans:
