@@ -28,9 +28,10 @@ default_role = "literal"
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 add_module_names = False
-maximum_signature_line_length = 88
 napoleon_google_docstring = False
-napoleon_use_ivar = True
+# Sphinx's own fields lose the underscore of `loss_`, and garble an entry with several names.
+napoleon_custom_sections = [("Attributes", "params_style")]
+napoleon_use_param = False
 napoleon_use_rtype = False
 toc_object_entries_show_parents = "hide"
 

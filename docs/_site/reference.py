@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import re
 import shutil
 import textwrap
 from collections.abc import Iterator
@@ -10,8 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from docutils import nodes
-from sphinx import addnodes
 from sphinx.application import Sphinx
 
 import shoal.cli
@@ -21,7 +20,7 @@ import shoal.tasks
 def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("builder-inited", _write_pages)
     app.connect("autodoc-process-signature", _hide_inner_constructor)
-    app.connect("doctree-read", _tidy_fields)
+    app.connect("autodoc-process-docstring", _use_colons, priority=600)
     return {"parallel_read_safe": True}
 
 
@@ -39,20 +38,19 @@ def _write_pages(app: Sphinx) -> None:
 
 
 def _hide_inner_constructor(
-    app: Sphinx, kind: str, name: str, value: Any, *_: Any
+    app: Sphinx, kind: str, name: str, value: Any, options: Any, signature: str | None, *_: Any
 ) -> tuple[str, None] | None:
     """A class that documents no parameters is one that shoal makes, such as `Job`."""
-    if not inspect.isclass(value) or issubclass(value, tuple):
+    if not signature or not inspect.isclass(value) or issubclass(value, tuple):
         return None
     return None if "Parameters\n" in (value.__doc__ or "") else ("", None)
 
 
-def _tidy_fields(app: Sphinx, page: nodes.document) -> None:
-    # Or a type such as "path" would link to any class's property of that name.
-    for link in page.findall(addnodes.pending_xref):
-        link.attributes.pop("refspecific", None)
-    for text in [text for text in page.findall(nodes.Text) if text == " -- "]:
-        text.parent.replace(text, nodes.Text(": "))
+def _use_colons(
+    app: Sphinx, kind: str, name: str, value: Any, options: Any, lines: list[str]
+) -> None:
+    """Napoleon puts two hyphens between a name and its meaning."""
+    lines[:] = [re.sub(r"(?<=[*)`]) --( |$)", r":\1", line, count=1) for line in lines]
 
 
 def _heading(title: str, level: int) -> str:
