@@ -108,7 +108,10 @@ class _Load:
         with open_url(path, self.storage_options) as file:
             try:
                 image = Image.open(file)
+                if image.format == "EPS":
+                    raise OSError("it is PostScript, which is a program, and is not run")
                 image.load()
-            except (OSError, SyntaxError) as error:  # Pillow reports a damaged PNG as the second.
+            # Pillow reports a damaged PNG as a SyntaxError.
+            except (OSError, SyntaxError, Image.DecompressionBombError) as error:
                 raise OSError(f"Cannot read {os.fspath(path)} as an image: {error}") from None
         return image

@@ -9,8 +9,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline.data.archives import Member, member_of, sizes_in
 from shoal.pipeline.data.spec import Pattern, as_glob, has_wildcards, unescape
-from shoal.pipeline.data.urls import StorageOptions, file_system, local_path
+from shoal.pipeline.data.urls import StorageOptions, check_options, file_system, local_path
 
 
 class Entry(NamedTuple):
@@ -23,7 +24,12 @@ class Entry(NamedTuple):
 def matches(pattern: Pattern, storage_options: StorageOptions, folders: bool) -> list[Entry]:
     """Return the pattern's files, sorted and sliced. There is at least one."""
     local = local_path(pattern.glob) if pattern.glob else ""
-    found = _remote(pattern.glob, storage_options) if local is None else _local(local)
+    if local is not None:
+        found = _local(local)
+    elif member := member_of(pattern.glob):
+        found = _in_archive(member, storage_options)
+    else:
+        found = _remote(pattern.glob, storage_options)
     kept = sorted(entry for entry in found if folders or not entry.is_folder)
     shown = unescape(pattern.glob)
     if not found and not has_wildcards(pattern.glob):
@@ -48,7 +54,7 @@ def _local(pattern: str) -> list[Entry]:
 
 def _glob(pattern: str) -> Iterator[str]:
     """Match as `glob` does, whose `**` would go round and round a link to a folder above it."""
-    if not (found := re.search(r"(?:^|(?<=/))\*\*(?:/+|$)", pattern)):
+    if not (found := re.search(r"(?:^|(?<=/))(?:\*\*(?:/+|$))+", pattern)):
         yield from glob.glob(pattern)
         return
     before, after = pattern[: found.start()], pattern[found.end() :]
@@ -87,6 +93,26 @@ def _local_entry(path: str) -> Entry:
         return Entry(path, None, False)
     is_folder = stat.S_ISDIR(status.st_mode)
     return Entry(path, 0 if is_folder else status.st_size, is_folder)
+
+
+def _in_archive(pattern: Member, storage_options: StorageOptions) -> list[Entry]:
+    from fsspec.utils import glob_translate
+
+    check_options(storage_options)
+    place = pattern._replace(archive=unescape(pattern.archive))
+    sizes = sizes_in(place, storage_options)
+    # `tar cf all.tar .` puts "./" before every name.
+    wanted = pattern.name.removeprefix("./").rstrip("/")
+    if has_wildcards(wanted):
+        fits = re.compile(glob_translate(wanted := as_glob(wanted))).match
+        names = [name for name in sizes if fits(name.removeprefix("./"))]
+    else:
+        names = [name for name in (unescape(wanted), f"./{unescape(wanted)}") if name in sizes]
+    return [
+        Entry(place._replace(name=name).url, sizes[name] or 0, sizes[name] is None)
+        for name in names
+        if not _is_hidden(name.removeprefix("./"), wanted)
+    ]
 
 
 def _remote(pattern: str, storage_options: StorageOptions) -> list[Entry]:

@@ -2,8 +2,8 @@
 
 import gzip
 import io
+import re
 import struct
-import zlib
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -12,13 +12,17 @@ from itertools import islice
 from typing import IO, Any
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline.data.archives import DAMAGE, own_name
 from shoal.pipeline.data.text import stream_encoding
 from shoal.pipeline.data.urls import StorageOptions, open_url
 
 Parser = Callable[[IO[bytes]], Iterable[Any]]
 
 _GZIP = b"\x1f\x8b\x08"
+_TAR = re.compile(rb"ustar(  )?\0")
 _END = object()
+_LONGEST_LINE, _LONGEST_RECORD = 2**28, 2**31
+_BLOCK, _PIECE = 1 << 16, 1 << 24
 
 
 class _Damaged(Exception):
@@ -40,16 +44,18 @@ def read(parse: Parser, storage_options: StorageOptions, path: str) -> Generator
 
     with ExitStack() as stack:
         file = stack.enter_context(open_url(path, storage_options))
-        codec = infer_compression(path)
+        codec = infer_compression(own_name(path))
         try:
             if codec and codec != "zip":  # An archive has many files: see fsspec's zip://.
                 file = stack.enter_context(compr[codec](file, mode="rb"))
             yield from parse(file)
-        except (_Damaged, gzip.BadGzipFile, zlib.error) as error:
+        except (_Damaged, gzip.BadGzipFile, *DAMAGE) as error:
             raise InputError(f"Cannot read {path}: {error}.") from None
         except Exception as error:
             if isinstance(error, EOFError) and (codec or parse in (_lines, _tfrecords)):
                 raise InputError(f"Cannot read {path}: it is cut short.") from None
+            if codec == "bz2" and error.args == ("Invalid data stream",):  # A bare OSError.
+                raise InputError(f"Cannot read {path}: it is not valid bzip2 data.") from None
             error.add_note(f"While reading {path}")
             raise
 
@@ -95,14 +101,34 @@ def _start(file: IO[bytes], size: int) -> bytes:
 def _lines(file: IO[bytes]) -> Iterator[str]:
     if _start(file, 3) == _GZIP:
         file = gzip.GzipFile(fileobj=file)  # type: ignore[assignment]
-    encoding = stream_encoding(_start(file, 200))
+    start = _start(file, 265)
+    if kind := "zip" if start.startswith(b"PK\3\4") else "tar" if _TAR.match(start, 257) else "":
+        raise _Damaged(f"it is a {kind} archive. Name the files in it, as in {kind}://**::ARCHIVE")
+    encoding = stream_encoding(start[:200])
     try:
         with io.TextIOWrapper(file, encoding) as text:
-            for line in text:
-                yield line.removesuffix("\n")
+            while line := text.readline(_BLOCK):
+                yield line[:-1] if line[-1] == "\n" else _long_line(line, text)
     except UnicodeError:
         name = "UTF-8" if encoding == "utf-8-sig" else "UTF-16"
         raise _Damaged(f"it is not {name} text. Give a parser that decodes it") from None
+
+
+def _long_line(start: str, text: IO[str]) -> str:
+    """Read the rest of a line in pieces, since a small compressed file may hold an endless one."""
+    pieces = [start]
+    while not pieces[-1].endswith("\n") and (piece := text.readline(_BLOCK)):
+        pieces.append(piece)
+        if (len(pieces) - 1) * _BLOCK >= _LONGEST_LINE:
+            raise _Damaged(f"it has a line of over {_LONGEST_LINE:,} characters. Give a parser")
+    return "".join(pieces).removesuffix("\n")
+
+
+def _up_to(file: IO[bytes], size: int) -> bytes:
+    """Read bytes. `read` alone would reserve them all, however short the file is."""
+    if size <= _PIECE:
+        return file.read(size)
+    return b"".join(file.read(min(_PIECE, size - done)) for done in range(0, size, _PIECE))
 
 
 def _tfrecords(file: IO[bytes]) -> Iterator[bytes]:
@@ -123,7 +149,9 @@ def _tfrecords(file: IO[bytes]) -> Iterator[bytes]:
             raise _Damaged(f"record {number} is cut short")
         if checksum(header[:8]) != header[8:]:
             raise _Damaged(f"record {number} has a damaged length, or this is not a TFRecord file")
-        content, expected = file.read(int.from_bytes(header[:8], "little")), file.read(4)
+        if (size := int.from_bytes(header[:8], "little")) > _LONGEST_RECORD:
+            raise _Damaged(f"record {number} claims {size:,} bytes, and the limit is 2 GiB")
+        content, expected = _up_to(file, size), file.read(4)
         if len(expected) < 4:
             raise _Damaged(f"record {number} is cut short")
         if checksum(content) != expected:

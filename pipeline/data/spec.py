@@ -3,16 +3,12 @@
 import math
 import os
 import re
-import string
-from collections.abc import Iterable, Iterator
-from itertools import pairwise, product
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline.data.braces import expand_braces, split_at_commas
 
-_MOST_EXPANSIONS = 1_000_000
-_RANGE = re.compile(r"(?:(-?\d+)\.\.(-?\d+)|([A-Za-z])\.\.([A-Za-z]))(?:\.\.-?(\d+))?", re.ASCII)
-_LETTERS = string.ascii_uppercase + string.ascii_lowercase
 # An `&` with no `name=` after it is part of a name, as in R&D/*.csv.
 _ESCAPE_OR_OPTIONS = re.compile(r"\\.|(&\w+=[^/]*$)", re.DOTALL)
 
@@ -31,7 +27,7 @@ def parse(spec: Spec) -> list[Pattern]:
     """Return a pattern for each source of a spec."""
     if isinstance(spec, str) and not os.path.lexists(spec):
         # Commas first: expanding first would repeat the neighbouring patterns.
-        entries: list[object] = [part.strip() for part in _split(spec, spec) if part.strip()]
+        entries: list[object] = [part.strip() for part in split_at_commas(spec) if part.strip()]
     elif isinstance(spec, str | os.PathLike):
         entries = [spec]
     elif isinstance(spec, Iterable) and not isinstance(spec, bytes):
@@ -40,16 +36,14 @@ def parse(spec: Spec) -> list[Pattern]:
         raise InputError(f"Give file patterns as a string or a list, not {spec!r:.80}.")
     if not entries:
         raise InputError("No file pattern was given.")
-    return [pattern for entry in entries for pattern in _patterns_of(entry)]
-
-
-def expand_braces(text: str) -> list[str]:
-    """Expand braces as bash does. Backslashes stay, for `unescape` or `as_glob` to read.
-
-    >>> expand_braces("p{08..10}.{a,b}")[:3]
-    ['p08.a', 'p08.b', 'p09.a']
-    """
-    return _expand(text, text)
+    texts = list(map(_as_text, entries))
+    # A name that exists is taken as it is: a shell has expanded it already, or it is simply a name.
+    is_name = list(map(os.path.lexists, texts))
+    expanded = iter(expand_braces(*(x for x, name in zip(texts, is_name, strict=True) if not name)))
+    patterns: list[Pattern] = []
+    for text, name in zip(texts, is_name, strict=True):
+        patterns += [Pattern(_escaped(text))] if name else map(_with_options, next(expanded))
+    return patterns
 
 
 def unescape(text: str) -> str:
@@ -65,16 +59,20 @@ def as_glob(text: str) -> str:
     return re.sub(r"\\(.)", lambda x: f"[{x[1]}]" if x[1] in "*?[" else x[1], text, flags=re.DOTALL)
 
 
-def _patterns_of(entry: object) -> list[Pattern]:
+def _escaped(name: str) -> str:
+    return re.sub(r"[\\*?\[]", r"\\\g<0>", name)
+
+
+def _as_text(entry: object) -> str:
     text = os.fspath(entry) if isinstance(entry, os.PathLike) else entry
     if not isinstance(text, str) or not text or "\0" in text:
         raise InputError(f"A file pattern must be text or a path, not {entry!r:.80}.")
-    if os.path.lexists(text):  # A shell has expanded it already, or it is simply a name.
-        return [Pattern(re.sub(r"[\\*?\[]", r"\\\g<0>", text))]
-    return [_with_options(expansion) for expansion in expand_braces(text)]
+    return text
 
 
 def _with_options(text: str) -> Pattern:
+    if "&" not in text:
+        return Pattern(text)
     tail = next((found[1] for found in _ESCAPE_OR_OPTIONS.finditer(text) if found[1]), "")
     given: dict[str, str] = {}
     for option in tail.split("&")[1:]:
@@ -95,56 +93,3 @@ def _with_options(text: str) -> Pattern:
     except ValueError:
         raise InputError(f"In {text!r}, from and upto must be whole numbers.") from None
     return Pattern(text.removesuffix(tail), weight if "weight" in given else None, slice(*ends))
-
-
-def _outermost(text: str, whole: str) -> Iterator[tuple[int, str]]:
-    """Yield the places of the braces and commas that no other braces enclose."""
-    depth = 0
-    for found in re.finditer(r"\\.|[{},]", text, re.DOTALL):
-        depth -= found[0] == "}"
-        if depth < 0:
-            break
-        if depth == 0 and len(found[0]) == 1:
-            yield found.start(), found[0]
-        depth += found[0] == "{"
-    if depth:
-        raise InputError(f"The braces in {whole!r} are unbalanced. Write \\{{ or \\}} for one.")
-
-
-def _split(text: str, whole: str) -> list[str]:
-    commas = [place for place, mark in _outermost(text, whole) if mark == ","]
-    return [text[start + 1 : stop] for start, stop in pairwise([-1, *commas, len(text)])]
-
-
-def _expand(text: str, whole: str) -> list[str]:
-    braces = [place for place, mark in _outermost(text, whole) if mark != ","]
-    pieces = [text[start + 1 : stop] for start, stop in pairwise([-1, *braces, len(text)])]
-    choices = [_choices(piece, whole) if n % 2 else [piece] for n, piece in enumerate(pieces)]
-    _check_count(math.prod(map(len, choices)), whole)
-    return ["".join(chosen) for chosen in product(*choices)]
-
-
-def _choices(inside: str, whole: str) -> list[str]:
-    if found := _RANGE.fullmatch(inside):
-        step = int(found[5] or 1) or 1
-        if found[3]:
-            first, last = _LETTERS.index(found[3]), _LETTERS.index(found[4])
-            return [_LETTERS[n] for n in _inclusive(first, last, step)]
-        first, last = int(found[1]), int(found[2])
-        _check_count(abs(last - first) // step + 1, whole)
-        padded = any(re.match(r"-?0\d", end) for end in found.group(1, 2))
-        width = max(map(len, found.group(1, 2))) if padded else 0
-        return [f"{n:0{width}d}" for n in _inclusive(first, last, step)]
-    parts = _split(inside, whole)
-    if len(parts) == 1:
-        return [f"{{{expansion}}}" for expansion in _expand(inside, whole)]
-    return [expansion for part in parts for expansion in _expand(part, whole)]
-
-
-def _inclusive(first: int, last: int, step: int) -> range:
-    return range(first, last + 1, step) if first <= last else range(first, last - 1, -step)
-
-
-def _check_count(count: int, whole: str) -> None:
-    if count > _MOST_EXPANSIONS:
-        raise InputError(f"The braces in {whole!r} give {count:,} patterns. Use a wildcard.")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline.data.archives import own_name
 from shoal.pipeline.data.urls import (
     StorageOptions,
     Url,
@@ -18,7 +19,10 @@ from shoal.pipeline.data.urls import (
 
 # Each map holds a file descriptor, of which a process often has 1,024.
 _MOST_MAPS = 256
-_NOT_RAW = (".npy", ".npz", ".gz", ".bz2", ".xz", ".zst", ".zip")
+_NOT_RAW = (
+    *(".gz", ".bz2", ".xz", ".zst", ".zip", ".tar", ".tgz", ".txt", ".csv", ".json", ".jsonl"),
+    *(".npy", ".npz", ".pt", ".pkl", ".safetensors", ".h5", ".arrow", ".parquet"),
+)
 
 
 def token_type(dtype: Any) -> np.dtype:
@@ -35,7 +39,7 @@ def token_type(dtype: Any) -> np.dtype:
 
 def check_raw(url: Url) -> None:
     """Refuse a name that promises another format, since any bytes can be read as tokens."""
-    if (suffix := os.path.splitext(url)[1].lower()) in _NOT_RAW:
+    if (suffix := os.path.splitext(own_name(os.fspath(url)))[1].lower()) in _NOT_RAW:
         raise InputError(
             f"{url} is named as a {suffix} file, but a token file is raw integers, with no header "
             "or compression. Make one with write_tokens, named such as tokens.bin."

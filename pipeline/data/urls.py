@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline.data.archives import archive_system, member_of, open_member
 from shoal.pipeline.data.atomic import atomic_write, check_writable, spool_for
 
 Url = str | os.PathLike[str]
@@ -30,15 +31,21 @@ def local_path(url: Url) -> str | None:
     return text if os.path.lexists(text) else os.path.expanduser(text)
 
 
+def check_options(storage_options: StorageOptions) -> None:
+    if not isinstance(storage_options, Mapping | None):
+        raise InputError(f"storage_options must be a dict, not a {type(storage_options).__name__}.")
+
+
 def file_system(url: Url, storage_options: StorageOptions = None) -> tuple[Any, str]:
     """Return a URL's fsspec file system, and its path there."""
     from fsspec.core import url_to_fs
     from fsspec.implementations.local import LocalFileSystem
 
-    if not isinstance(storage_options, Mapping | None):
-        raise InputError(f"storage_options must be a dict, not a {type(storage_options).__name__}.")
+    check_options(storage_options)
     if (path := local_path(url)) is not None:
         return LocalFileSystem(), os.path.abspath(path)
+    if member := member_of(os.fspath(url)):
+        return archive_system(member, storage_options), member.name
     try:
         return url_to_fs(os.fspath(url), **(storage_options or {}))
     except (ImportError, ValueError) as error:  # An unknown protocol, or its package is missing.
@@ -49,6 +56,8 @@ def open_url(url: Url, storage_options: StorageOptions = None) -> IO[bytes]:
     """Open a file for reading, as it is stored."""
     if (path := local_path(url)) is not None:
         return open(path, "rb")
+    if (member := member_of(os.fspath(url))) and (file := open_member(member, storage_options)):
+        return file
     system, path = file_system(url, storage_options)
     file = system.open(path, "rb")
     weakref.finalize(file, id, system)  # An archive closes when its file system is collected.

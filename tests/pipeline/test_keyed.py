@@ -269,6 +269,13 @@ def test_images_and_labels_get_the_same_crop_and_flip(tmp_path, cluster):
     (tmp_path / "i2.png").write_bytes((tmp_path / "i2.png").read_bytes()[:80])
     dataset = image_pairs(*patterns).tolerant()
     assert dataset.get(dataset.keys[2]) is None
+    for content, cause in [
+        (b"P5 90000 90000 255 ", "decompression bomb"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 10 8\n%%EndComments\n", "is not run"),
+    ]:
+        (tmp_path / "i3.png").write_bytes(content)
+        with pytest.raises(OSError, match=rf"i3\.png as an image.*{cause}"):
+            image_pairs(*patterns).subset()[3]
     with pytest.raises(InputError, match=r"i1\.png is 8 by 10.*l1\.png is 10 by 8"):
         dataset.get(dataset.keys[1])
     with pytest.raises(InputError, match="6 images but 1 labels"):

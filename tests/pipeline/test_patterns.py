@@ -3,7 +3,6 @@ import json
 import os
 import pickle
 import sys
-import zipfile
 
 import fsspec
 import pytest
@@ -13,7 +12,8 @@ from hypothesis import strategies as st
 
 import shoal
 from shoal.pipeline.data import listing
-from shoal.pipeline.data.spec import expand_braces, unescape
+from shoal.pipeline.data.braces import expand_braces
+from shoal.pipeline.data.spec import unescape
 from tests.s3 import s3, s3_server  # noqa: F401
 
 
@@ -46,7 +46,7 @@ BRACES = st.recursive(
 @example("a{,b}{a}{}")
 @example("{{a,b}}{-2..2}{c..a..2}{7..003..-2}{Y..b}")
 def test_braces_expand_as_the_reference_does(text):
-    assert [unescape(each) for each in expand_braces(text)] == list(braceexpand(text))
+    assert [unescape(each) for each in expand_braces(text)[0]] == list(braceexpand(text))
 
 
 @pytest.mark.parametrize(
@@ -59,6 +59,7 @@ def test_braces_expand_as_the_reference_does(text):
         ("a/{00..04}.txt&upto=3", named("a", range(5))),
         ("a/0?.txt&upto=1", ["a/00.txt"]),
         ("R&D/*&weight=2", ["R&D/00.txt"]),
+        ("**/**/**/b/**/**", named("b", range(3))),
         ("**/00.txt", ["R&D/00.txt", "a/00.txt", "b/00.txt"]),
         (["b/0[12].txt", "b/01.txt"], named("b", [1, 2, 1])),
     ],
@@ -156,14 +157,6 @@ def test_hidden_files_and_folders_match_only_on_request(tmp_path):
         assert list(shoal.files(f"{root}/.*")) == [f"{root}/.y"]
         assert list(shoal.files(f"{root}/*", folders=True)) == [f"{root}/x", f"{root}/z"]
     memory.rm(tmp_path.name, recursive=True)
-
-
-def test_files_in_an_archive_can_be_opened_again(tmp_path):
-    with zipfile.ZipFile("all.zip", "w") as archive:
-        archive.writestr("in/one.txt", "1\n2\n")
-    files = shoal.files(f"zip://in/*.txt::{tmp_path}/all.zip")
-    assert list(files) == [f"zip://in/one.txt::{tmp_path}/all.zip"]
-    assert list(files.records()) == ["1", "2"]
 
 
 def test_a_bucket_of_more_than_one_page(s3):  # noqa: F811

@@ -122,6 +122,12 @@ def test_lines_however_they_are_saved(name, content):
     assert list(shoal.files(name).records()) == ["é", "", "last"]
 
 
+def test_long_lines_are_whole():
+    lines = ["é" * size for size in (2**16 - 1, 2**16, 2**16 + 1, 0, 2**17, 2**16)]
+    Path("long").write_text("\r\n".join(lines), "utf-8", newline="")
+    assert list(shoal.files("long").records()) == lines
+
+
 def test_a_users_parser_and_its_errors():
     Path("t.jsonl.gz").write_bytes(gzip.compress(b'{"a": 1}\n{'))
     records = shoal.files("*.gz").records(lambda file: map(json.loads, file))
@@ -169,8 +175,10 @@ GOOD = framed(b"one", b"two")
         ("t", "lines", b"caf\xe9\n", "not UTF-8"),
         ("t", "lines", gzip.compress(b"line\n" * 9)[:-9], "cut short"),
         ("t.gz", "lines", b"not gzip", "gzip"),
+        ("t.bz2", "lines", b"not bzip2", "bzip2"),
+        ("t.xz", "lines", b"this is not xz at all", "format"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_damaged_files_are_named(name, parse, content, message):
     Path(name).write_bytes(content)
