@@ -18,13 +18,21 @@ Read = Callable[[str, Visit, list[Any], list[int]], Generator[Any, None, None]]
 
 
 class Batch(NamedTuple):
+    """Some items of a subset.
+
+    Attributes
+    ----------
+    keys : list
+    data
+        In the items' own form, such as a dict, with each value stacked along a new first axis.
+    """
+
     keys: list[Any]
-    #: The items' own form, such as a dict, with each value stacked along a new first axis.
     data: Any
 
 
 class Batches(Iterator[Batch]):
-    """An iterator of (keys, stacked items). A `with` block closes it."""
+    """An iterator of `Batch`, from `Subset.batches` or `load_ahead`. A `with` block closes it."""
 
     def __init__(
         self,
@@ -35,7 +43,7 @@ class Batches(Iterator[Batch]):
         drop_last: bool | None,
         read: Read,
     ) -> None:
-        parts = subset.parts
+        parts = subset._parts
         share, rest = divmod(whole_number("batch_size", batch_size, 1), len(parts))
         if rest:
             raise InputError(f"batch_size must be a multiple of {len(parts)}, one for each subset.")

@@ -14,6 +14,8 @@ from shoal.pipeline.data.subsets import KeyFunction, Subset, as_key_function, sa
 
 
 class Split(NamedTuple):
+    """The three subsets of `Dataset.split`."""
+
     train: Subset
     validation: Subset
     test: Subset
@@ -29,6 +31,10 @@ class Dataset:
     get
         `get(key)` returns the item, usually a dict of arrays. If it has a parameter named `rng`,
         that is given a NumPy generator of the item's own.
+
+    Attributes
+    ----------
+    keys : tuple
 
     Examples
     --------

@@ -19,12 +19,20 @@ _LISTINGS_AT_ONCE = 16
 
 @dataclass(frozen=True)
 class Source:
-    """The files of one pattern, after its braces are expanded."""
+    """The files of one pattern, after its braces are expanded.
+
+    Attributes
+    ----------
+    pattern : str
+    weight : float
+    paths : tuple of str
+    is_weighted : bool
+        Whether the pattern gave the weight, which is otherwise 1.
+    """
 
     pattern: str
     weight: float
     paths: tuple[str, ...]
-    #: Whether the pattern gave the weight.
     is_weighted: bool
 
 
@@ -33,8 +41,7 @@ class Files(Sequence[str]):
 
     Attributes
     ----------
-    sources : tuple
-        Each has its `pattern`, `weight` and `paths`.
+    sources : tuple of Source
     storage_options : dict or None
     """
 

@@ -15,7 +15,14 @@ from shoal.cluster.errors import InputError
 
 @dataclass(frozen=True)
 class Skipped:
-    """An item that a tolerant dataset could not read."""
+    """An item that a tolerant dataset could not read.
+
+    Attributes
+    ----------
+    key
+    reason : str
+        The last error's type and message.
+    """
 
     key: Any
     reason: str

@@ -47,7 +47,7 @@ class _Epochs:
 
     name: str
     train: bool
-    parts: Sequence["Subset"]
+    _parts: Sequence["Subset"]
 
     def batches(
         self,
@@ -62,6 +62,7 @@ class _Epochs:
         Parameters
         ----------
         batch_size
+            The items in a batch.
         epochs
             The epoch before which to stop. None goes on without end.
         position
@@ -79,7 +80,11 @@ class Subset(_Epochs):
 
     Attributes
     ----------
-    name, keys, repetitions, seed
+    name : str
+    keys : tuple
+    repetitions : int
+        How many times an epoch visits each key.
+    seed : int
     train : bool
         In training, each epoch has another order and other random streams.
     """
@@ -102,7 +107,7 @@ class Subset(_Epochs):
         self._order: np.ndarray | None = None
 
     @property
-    def parts(self) -> Sequence["Subset"]:  # type: ignore[override]
+    def _parts(self) -> Sequence["Subset"]:  # type: ignore[override]
         return (self,)
 
     def __len__(self) -> int:
@@ -189,28 +194,34 @@ class Subset(_Epochs):
 
 
 class Combined(_Epochs):
-    """Subsets side by side, from `combine`."""
+    """Subsets side by side, from `combine`. Like a `Subset`, it has a length and items.
+
+    Attributes
+    ----------
+    name : str
+    train : bool
+    """
 
     def __init__(self, parts: Sequence[Subset]) -> None:
-        self.parts = tuple(map(copy.copy, parts))  # So that `set_epoch` leaves theirs alone.
+        self._parts = tuple(map(copy.copy, parts))  # So that `set_epoch` leaves theirs alone.
         self.name, self.train = "+".join(part.name for part in parts), parts[0].train
 
     def __len__(self) -> int:
-        return len(self.parts) * min(map(len, self.parts))
+        return len(self._parts) * min(map(len, self._parts))
 
     def __repr__(self) -> str:
         return f"<Combined {self.name!r}: {len(self):,} items an epoch>"
 
     def __getitem__(self, index: int) -> Any:
-        index, part = divmod(range(len(self))[operator.index(index)], len(self.parts))
-        return self.parts[part][index]
+        index, part = divmod(range(len(self))[operator.index(index)], len(self._parts))
+        return self._parts[part][index]
 
     def __iter__(self) -> Iterator[Any]:
-        return chain.from_iterable(zip(*self.parts, strict=False))
+        return chain.from_iterable(zip(*self._parts, strict=False))
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that indexing and iterating give."""
-        for part in self.parts:
+        for part in self._parts:
             part.set_epoch(epoch)
 
 

@@ -40,6 +40,10 @@ class Tokens:
         The files' integer type.
     storage_options
         For the file system.
+
+    Attributes
+    ----------
+    dtype : numpy.dtype
     """
 
     def __init__(

@@ -5,11 +5,12 @@ import os
 import posixpath
 import shutil
 import uuid
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from shoal.cluster.errors import reason_of
 from shoal.pipeline.data.urls import StorageOptions, Url, file_system, local_path
 
 
@@ -38,7 +39,7 @@ class Folder:
         """Return a file's value, or None if it is absent or damaged."""
         try:
             return json.loads(self.read(name))
-        except (FileNotFoundError, NotADirectoryError, ValueError):
+        except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
             return None
 
     def write(self, name: str, content: Any) -> None:
@@ -48,11 +49,17 @@ class Folder:
                 system.makedirs(posixpath.dirname(path), exist_ok=True)
             system.pipe_file(path, bytes(content))
             return
-        os.makedirs(os.path.dirname(path), exist_ok=True)
         partial = f"{path}.{uuid.uuid4().hex[:8]}.partial"  # A task may run twice at once.
-        with open(partial, "wb") as file:
-            file.write(content)
-        os.replace(partial, path)
+        try:
+            with self._explaining():
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                with open(partial, "wb") as file:
+                    file.write(content)
+                os.replace(partial, path)
+        except BaseException:
+            with suppress(OSError):
+                os.remove(partial)
+            raise
 
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, json.dumps(value).encode())
@@ -118,8 +125,18 @@ class Folder:
             system.copy(sources, targets)
             return
         for source, target in zip(sources, targets, strict=True):
-            system.makedirs(posixpath.dirname(target), exist_ok=True)
-            system.mv(source, target)
+            with other._explaining():
+                system.makedirs(posixpath.dirname(target), exist_ok=True)
+                system.mv(source, target)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            advice = "Mend that, and compute the job again: it keeps the blocks that are stored"
+            message = f"Cannot store in {self.url}: {reason_of(error)}. {advice}."
+            raise OSError(error.errno, message) from error
 
     def _locate(self, name: str) -> tuple[Any, str]:
         system, root = file_system(self.url, self.storage_options)

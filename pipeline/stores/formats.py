@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from pathlib import Path
 from typing import IO, Any, Protocol
 
 import numpy as np
@@ -20,6 +21,7 @@ import pandas as pd
 import pyarrow as pa
 
 from shoal.pipeline import InputError
+from shoal.pipeline.data.atomic import spool_for
 from shoal.pipeline.data.tables import disarmed
 from shoal.pipeline.data.urls import Url, local_path
 
@@ -148,8 +150,7 @@ def _plain(value: Any) -> Any:
 @contextmanager
 def _parquet(url: Url, file: IO[bytes]) -> Iterator[Writer]:
     path = local_path(url)
-    folder = path and os.path.dirname(os.path.realpath(path))
-    with tempfile.TemporaryFile(dir=folder) as spool:
+    with spool_for(Path(path)) if path else tempfile.TemporaryFile() as spool:
         yield _Parquet(url, file, spool)
 
 

@@ -3,6 +3,7 @@
 import warnings
 from typing import Any
 
+from shoal.cluster.errors import reason_of
 from shoal.pipeline.data.urls import StorageOptions, Url
 from shoal.pipeline.errors import InputError
 from shoal.pipeline.stores.blocks import ROOT
@@ -53,11 +54,22 @@ def checked_record(folder: Folder, record: Any) -> dict[str, Any]:
 
 
 def open_store(url: Url, *, storage_options: StorageOptions = None) -> Any:
-    """Open a finished store as a lazy `xarray.Dataset`. A field in a group is "group/field"."""
+    """Open a finished store as a lazy `xarray.Dataset`. A field in a group is "group/field".
+
+    Parameters
+    ----------
+    url
+        Where `Transformed.store` wrote it.
+    storage_options
+        For the file system.
+    """
     import xarray
 
     folder = Folder.at(url, storage_options)
-    record = finished_record(folder)
+    try:
+        record = finished_record(folder)
+    except OSError as error:
+        raise InputError(f"Cannot open {folder.url:.300}: {reason_of(error)}.") from None
     if record is None and folder.size(RECORD) is not None:
         raise InputError(f"{url} is unfinished. Compute its job again to resume it.")
     if not record:

@@ -17,12 +17,20 @@ from shoal.pipeline.stores.formats import writer_for
 
 @dataclasses.dataclass(frozen=True)
 class Written:
-    """What `write_rows` returns."""
+    """What `write_rows` returns.
+
+    Attributes
+    ----------
+    rows : int
+        How many were written.
+    side_outputs : list
+        In the rows' order. Those that were lists are joined into this one.
+    failures : list of Failure
+        With `skip_failures`, the items that have no row and no side outputs.
+    """
 
     rows: int
-    #: In the rows' order. Those that were lists are joined into this one.
     side_outputs: list[Any]
-    #: With `skip_failures`, the items that have no row and no side outputs.
     failures: list[Failure]
 
 

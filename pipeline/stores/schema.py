@@ -17,6 +17,10 @@ ROWS = "sample"
 
 _NAME = re.compile(r"(?!__|zarr\.json$)[^./\\\0*?\[][^/\\\0*?\[]*")
 _TIME_UNITS = [(unit, 1) for unit in ("s", "ms", "us", "ns")]  # Those that xarray works in.
+_LONGEST_NAME_BYTES, _DEEPEST = 255, 16
+# A chunk is held in memory, and Zstandard's older bindings take no more.
+_MOST_CHUNK_BYTES = 2**31 - 1
+_MOST_COMMON_ROWS = 2**24
 _TEXT_BYTES = 256  # A guess, for sizing chunks.
 
 
@@ -53,6 +57,11 @@ class Tensor:
         object.__setattr__(self, "dtype", _storable(self.dtype))
         if self.chunks is not None:
             object.__setattr__(self, "chunks", whole_number("chunks", self.chunks, 1))
+        if (size := (self.chunks or 1) * row_bytes(self)) > _MOST_CHUNK_BYTES:
+            advice = "Lower chunks" if size > row_bytes(self) else "Cut a sample into several rows"
+            raise InputError(
+                f"A chunk would take {size:,} bytes, and must be under 2 GiB. {advice}."
+            )
         if self.dims is not None:
             dims = (self.dims,) if isinstance(self.dims, str) else tuple(self.dims)
             names = {dim for dim in dims if isinstance(dim, str) and dim not in ("", ROWS)}
@@ -102,6 +111,12 @@ def fields_of(schema: Any) -> Fields:
         for dim, size in zip(dimensions(path, field)[1:], field.shape, strict=True):
             if sizes.setdefault(dim, size) != size:
                 raise InputError(f"The dimension {dim!r} has two sizes, {sizes[dim]} and {size}.")
+    chunks = sorted({field.chunks or 1 for field in fields.values()})
+    if math.lcm(*chunks) > max(_MOST_COMMON_ROWS, *chunks):
+        raise InputError(
+            f"A task writes whole chunks of every field, and their least common multiple is over "
+            f"{_MOST_COMMON_ROWS:,} rows. Give chunks that divide one another, such as 16 and 64."
+        )
     return fields
 
 
@@ -109,9 +124,16 @@ def _leaves(group: Any, prefix: str) -> Iterator[tuple[str, Tensor]]:
     if not isinstance(group, Mapping) or not group:
         what = f"The field {prefix[:-1]!r} must be a Tensor or" if prefix else "A schema must be"
         raise InputError(f"{what} a dict of Tensors, not {describe(group)}.")
+    if prefix.count("/") > _DEEPEST:
+        raise InputError(f"The schema's groups are nested over {_DEEPEST} deep, in {prefix:.80}.")
     for name, inner in group.items():
-        if not isinstance(name, str) or not _NAME.fullmatch(name):
-            raise InputError(f"{name!r} cannot name a field, as it cannot name a Zarr array.")
+        if not isinstance(name, str) or not _NAME.fullmatch(name) or not name.isprintable():
+            raise InputError(f"{name!r:.80} cannot name a field, as it cannot name a Zarr array.")
+        if len(name.encode()) > _LONGEST_NAME_BYTES:
+            raise InputError(
+                f"The field name {name[:40]!r}... is over {_LONGEST_NAME_BYTES} bytes, which is "
+                "too long for the name of its folder."
+            )
         if isinstance(inner, Tensor):
             yield prefix + name, inner
         else:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from shoal import pipeline
+from shoal.cluster.errors import reason_of
 from shoal.pipeline.data.identity import digest, fingerprint
 from shoal.pipeline.data.urls import check_bucket
 from shoal.pipeline.errors import Failure, InputError
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 _LAYOUT = "the schema or its chunks"
 # A store's record while its files are swapped, by which a rerun finds the new ones.
 _REPLACING = {"version": VERSION, "replacing": True}
+_BESIDE = ".shoal-partial"
+_LONGEST_NAME_BYTES = 255 - len(_BESIDE)
 _METADATA = (ROOT, ".zmetadata", ".zgroup", ".zarray")
 
 
@@ -50,11 +53,18 @@ class Target:
             # fsspec would take them for wildcards when it deletes and copies.
             raise InputError(f"Cannot store in {self.folder.url}: its path has *, ? or [.")
         if self.folder.is_local:
-            nearest = self.folder.url
-            while not os.path.exists(nearest):
-                nearest = os.path.dirname(nearest)
-            if not os.path.isdir(nearest):
-                raise InputError(f"Cannot store in {self.folder.url}: {nearest} is a file.")
+            self._check_local(self.folder.url)
+
+    def _check_local(self, path: str) -> None:
+        if len(os.fsencode(os.path.basename(path))) > _LONGEST_NAME_BYTES:
+            raise InputError(
+                f"Cannot store in {path:.80}...: its name is over {_LONGEST_NAME_BYTES} bytes long."
+            )
+        nearest = path
+        while not os.path.exists(nearest):
+            nearest = os.path.dirname(nearest)
+        if not os.path.isdir(nearest):
+            raise InputError(f"Cannot store in {path}: {nearest} is a file.")
 
 
 def store_job(steps: Sequence[Step], samples: Samples, target: Target) -> "Job":
@@ -85,11 +95,18 @@ class _Storing:
     def claim(self, _: Any) -> Site:
         folder, work = self.target.folder, self._fingerprint()
         check_bucket(folder.url, folder.storage_options)
-        _refuse_strangers(folder)
-        if site := self._finished_site(work):  # Any number of runs may open it at once.
-            return site
-        with beginning(folder):
-            return self._finished_site(work) or self._new_site(work)
+        try:
+            _refuse_strangers(folder)
+            if site := self._finished_site(work):  # Any number of runs may open it at once.
+                return site
+            with beginning(folder):
+                return self._finished_site(work) or self._new_site(work)
+        except OSError as error:
+            if not folder.is_local:
+                raise
+            # No work is done yet, so this is an output that cannot be written, as any other.
+            reason = reason_of(error.__cause__ or error)
+            raise InputError(f"Cannot store in {folder.url:.300}: {reason}.") from None
 
     def _finished_site(self, work: dict[str, str]) -> Site | None:
         folder = self.target.folder
@@ -104,7 +121,7 @@ class _Storing:
         folder, overwrite = self.target.folder, self.target.overwrite
         if finished_record(folder) is not None or folder.read_json(RECORD) == _REPLACING:
             # The old store stays whole until the new one, beside it, is ready.
-            folder = Folder(f"{folder.url}.shoal-partial", folder.storage_options)
+            folder = Folder(folder.url + _BESIDE, folder.storage_options)
             _refuse_strangers(folder)
         earlier = checked_record(folder, folder.read_json(RECORD))
         if changes := self._changes(earlier.get("work", {}), work):

@@ -56,10 +56,7 @@ class Site:
 def beginning(target: Folder) -> Iterator[None]:
     """Have a store to oneself, or refuse."""
     if target.is_local:
-        try:
-            os.makedirs(target.url, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot store in {target.url}: {error.strerror}.") from None
+        os.makedirs(target.url, exist_ok=True)
     with _locked(target, fcntl.LOCK_EX | fcntl.LOCK_NB):
         yield
 
