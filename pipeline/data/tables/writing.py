@@ -57,8 +57,7 @@ def _safe(column: pd.Series, alone: bool) -> pd.Series:
     if pd.api.types.is_numeric_dtype(column):
         return column
     text = disarmed_column(column.astype("string"))
-    fragile = text.str.contains(r"[\r\t;,|: ]" if alone else r"[\r\t;,]") | (
-        text != text.str.strip()
-    )
-    fragile = fragile.fillna(False).astype(bool)
+    marks = r"[\r\t;,|: ]" if alone else r"[\r\t;,]"
+    fragile = text.str.contains(marks).to_numpy(bool, na_value=False)
+    fragile = fragile | (text != text.str.strip()).to_numpy(bool, na_value=False)
     return text.mask(fragile, text[fragile] + _QUOTE_ME) if fragile.any() else text
