@@ -7,6 +7,7 @@ COBRA_NEEDS := appdirs depinfo future httpx optlang pydantic python-libsbml ruam
 S3_CLIENTS := aiobotocore==3.10.0 boto3==1.43.117 botocore==1.43.117 fsspec==2026.9.0 s3fs==2026.9.0
 LOWEST_S3_CLIENTS := aiobotocore==2.21.1 boto3==1.37.1 botocore==1.37.1
 PINS ?= $(S3_CLIENTS)
+EXTRAS ?= test,lint
 
 .PHONY: demo test test-system test-lowest test-memory test-chaos lint docs bench clean
 
@@ -22,7 +23,7 @@ test-system: $(VENV)/.installed-speech
 
 # The tests, in an environment of their own with the lowest versions that pyproject.toml allows.
 test-lowest:
-	$(MAKE) test VENV=.venv-lowest PINS="$(LOWEST_S3_CLIENTS) $$($(PYTHON) tests/lowest.py)"
+	$(MAKE) test VENV=.venv-lowest EXTRAS=test PINS="$(LOWEST_S3_CLIENTS) $$($(PYTHON) tests/lowest.py)"
 
 # Kernels with every index checked, and with freed memory overwritten.
 test-memory: $(VENV)/.installed-dev
@@ -59,7 +60,7 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[test,lint]' $(PINS) $(COBRA_NEEDS)
+	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS)]' $(PINS) $(COBRA_NEEDS)
 	$(BIN)/python -m pip install --quiet --no-deps cobra==0.32.1
 	@touch $@ $(VENV)/.installed
 

@@ -62,22 +62,20 @@ def dtaidistance(folder):
     return lambda: np.array(dtw_ndim.distance_matrix_fast(series, **options))
 
 
-def fastabx(folder):
+def fastabx_error(folder, items):
     import torch
     from fastabx import Dataset, Score, Task
 
     torch.set_num_threads(CORES)
     options = {"feature_maker": lambda path: torch.from_numpy(np.load(path)), "extension": ".npy"}
+    dataset = Dataset.from_item(items, folder / "features", 100, progress=False, **options)
+    score = Score(Task(dataset, on="#digit", by=["speaker"]), "angular", progress=False)
+    return score.collapse(levels=["speaker"])
 
+
+def fastabx(folder):
     # The first call is untimed and only warms up, so a part of the task will do for it.
     lines = (folder / "digits.item").read_text().splitlines(keepends=True)
     (folder / "few.item").write_text("".join(lines[:31]))
     tasks = chain([folder / "few.item"], repeat(folder / "digits.item"))
-
-    def run():
-        items = next(tasks)
-        dataset = Dataset.from_item(items, folder / "features", 100, progress=False, **options)
-        score = Score(Task(dataset, on="#digit", by=["speaker"]), "angular", progress=False)
-        return score.collapse(levels=["speaker"])
-
-    return run
+    return lambda: fastabx_error(folder, next(tasks))

@@ -1,7 +1,8 @@
 """The graph builder, the runner and data access. Workloads import the builder from here."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from shoal._lazy import lazy_names
 
 if TYPE_CHECKING:
     from shoal.cluster.errors import InputError
@@ -40,23 +41,20 @@ __all__ = [
 ]
 
 # Child processes import this package, and must start without Dask.
-_HOMES = {
-    "data.patterns": ["files"],
-    "errors": ["CheckpointError", "Failure", "InputError", "ItemError"],
-    "graph.chunks": ["balance"],
-    "graph.identity": ["Incidental"],
-    "isolation.figures": ["count", "record"],
-    "job": ["Job", "map", "map_batches", "submit"],
-    "parallel": ["Parallel", "delayed"],
-    "run.handle": ["Run"],
-    "run.store": ["read_checkpoint"],
-    "stores.schema": ["Tensor"],
-    "stores.transforms": ["transform"],
-}
-
-
-def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"{__name__}.{home}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    {
+        "shoal.cluster.errors": ["InputError"],
+        ".data.patterns": ["files"],
+        ".errors": ["CheckpointError", "Failure", "ItemError"],
+        ".graph.chunks": ["balance"],
+        ".graph.identity": ["Incidental"],
+        ".isolation.figures": ["count", "record"],
+        ".job": ["Job", "map", "map_batches", "submit"],
+        ".parallel": ["Parallel", "delayed"],
+        ".run.handle": ["Run"],
+        ".run.store": ["read_checkpoint"],
+        ".stores.schema": ["Tensor"],
+        ".stores.transforms": ["transform"],
+    },
+)

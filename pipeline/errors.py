@@ -66,7 +66,13 @@ def failure_of(
 
 
 class ItemError(Exception):
-    """An item failed. The original exception is the cause, and `failures` holds the details."""
+    """An item failed. The original exception is the cause.
+
+    Attributes
+    ----------
+    failures : tuple of Failure
+        All that had failed when the run ended, by position.
+    """
 
     def __init__(self, message: str, failures: tuple[Failure, ...] = ()) -> None:
         super().__init__(message)
@@ -83,10 +89,12 @@ class ItemError(Exception):
 
     @property
     def index(self) -> int:
+        """The position of the item that the message names."""
         return self.failure.index
 
     @property
     def item(self) -> Any:
+        """The item that the message names."""
         return self.failure.item
 
 

@@ -51,6 +51,7 @@ class Job(Described, DaskMethodsMixin):
 
     @property
     def name(self) -> str:
+        """What progress, errors and the dashboard call the job."""
         return self._node.name
 
     def map(self, fn: Callable[[Any], Any]) -> "Job":

@@ -1,7 +1,8 @@
 """Parallel loops as Dask graphs: no lost work, and the same answer on a laptop or a cluster."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from shoal._lazy import lazy_names
 
 if TYPE_CHECKING:
     from shoal import data as data
@@ -44,22 +45,21 @@ __all__ = [
 ]
 
 # Every `dask` command and every child process imports this package, so names load on first use.
-_HOMES = {
-    "Connection": "cluster.connection",
-    "connect": "cluster.connection",
-    "InputError": "cluster.errors",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name == "data":
-        return import_module("shoal.data")
-    if name not in __all__:
-        raise AttributeError(f"module 'shoal' has no attribute {name!r}")
-    value = getattr(import_module(f"shoal.{_HOMES.get(name, 'pipeline')}"), name)
-    globals()[name] = value
-    return value
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__", "data"]
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    {
+        ".data": ["data"],
+        ".cluster.connection": ["Connection", "connect"],
+        ".cluster.errors": ["InputError"],
+        ".pipeline.data.patterns": ["files"],
+        ".pipeline.errors": ["CheckpointError", "Failure", "ItemError"],
+        ".pipeline.graph.chunks": ["balance"],
+        ".pipeline.isolation.figures": ["count", "record"],
+        ".pipeline.job": ["Job", "map", "map_batches", "submit"],
+        ".pipeline.parallel": ["Parallel", "delayed"],
+        ".pipeline.run.handle": ["Run"],
+        ".pipeline.run.store": ["read_checkpoint"],
+        ".pipeline.stores.schema": ["Tensor"],
+        ".pipeline.stores.transforms": ["transform"],
+    },
+)

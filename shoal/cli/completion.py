@@ -6,6 +6,7 @@ import click
 from click.shell_completion import CompletionItem, get_completion_class
 
 _TARGETS = ("sync", "threads", "processes", "local", "slurm", "pbs", "sge", "lsf", "htcondor")
+_FILES = ("FILE", "[FILE]", "HYP.tsv", "MODEL", "PATH", "PATTERN", "TABLE")
 
 
 @click.command()
@@ -43,7 +44,7 @@ class _Place(click.types.StringParamType):
 
 
 def complete_places(command: click.Command) -> None:
-    """Have a shell offer paths for a command's arguments, and for its FILE and DIR flags."""
+    """Have a shell offer paths for a command's arguments, and for its flags that name them."""
     for parameter in command.params:
         if parameter.type is not click.STRING:
             continue
@@ -51,5 +52,5 @@ def complete_places(command: click.Command) -> None:
             parameter.type = _Place("file", _TARGETS)
         elif parameter.metavar == "DIR":
             parameter.type = _Place("dir")
-        elif parameter.metavar in ("FILE", "PATTERN") or isinstance(parameter, click.Argument):
+        elif parameter.metavar in _FILES or isinstance(parameter, click.Argument):
             parameter.type = _Place("file")
