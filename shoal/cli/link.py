@@ -8,6 +8,7 @@ import click
 
 import shoal
 from shoal.cli.common import RunFlags, runs_work
+from shoal.cli.tables import reads_tables
 
 _OUTPUTS = ("out", "clusters", "deduplicated", "summary", "save_config", "save_model")
 
@@ -46,6 +47,7 @@ def _file(name: str, text: str) -> Any:
 @_file("--summary", "Write an HTML summary.")
 @_file("--save-config", "Write the settings.  [default: beside --out, if they were chosen]")
 @_file("--save-model", "Write the learned model as JSON.")
+@reads_tables
 @runs_work()
 def link(
     flags: RunFlags,
@@ -61,17 +63,19 @@ def link(
 ) -> None:
     """Find duplicates in one table, or matches between two.
 
-    LEFT and RIGHT are CSV, TSV or Parquet files with a header. What to compare is chosen from
+    LEFT and RIGHT are tables with a header: CSV, xlsx or Parquet. What to compare is chosen from
     their values, shown, and saved as a file that you can edit and pass to --config.
 
     \b
-    Examples:
+    Example:
       shoal link customers.csv --id customer_id --out duplicates.csv
       shoal link customers.csv --deduplicated clean.csv --summary clean.html
       shoal link ours.csv theirs.csv --id id --one-to-one --out matches.csv
     """
     from shoal.pipeline.data.tables import read_table
     from shoal.tasks import linkage
+    from shoal.tasks.linkage import files
+    from shoal.tasks.linkage.settings import to_plain
 
     outputs = {name: path for name in _OUTPUTS if (path := options.pop(name))}
     if not plan and not outputs:
@@ -87,7 +91,9 @@ def link(
         options["model"] = linkage.Model.load(model)
     if labels:
         options["labels"] = read_table(labels)
-    tables = [_read(path, id_column) for path in (left, right) if path is not None]
+    written = files.read_tables([path for path in (left, right) if path is not None], id_column)
+    kept = [name for name in (id_column, *ignore) if name is not None]
+    tables = [files.with_gaps(table, kept) for table in written]
     job = linkage.link(*tables, id=id_column, ignore=ignore, **options)
     facts = job.plan().facts
     counts = [f"At most {facts['pairs']:,} pairs of {facts['records']:,} records."]
@@ -97,7 +103,7 @@ def link(
         flags.say(choice)
     elif flags.as_json:
         shown = {name: facts[name] for name in ("records", "pairs", "worst_keys")}
-        flags.report(shown | facts["settings"].to_plain())
+        flags.report(shown | to_plain(facts["settings"]))
     else:
         click.echo(choice)
     if "save_config" in outputs:
@@ -107,17 +113,8 @@ def link(
     if not plan:
         with flags.connected() as how:
             found = job.compute(**how)
-        _write(found, tables, outputs)
+        _write(found, tables, written, outputs)
         _summarise(flags, found)
-
-
-def _read(path: str, id_column: str | None) -> Any:
-    from shoal.pipeline.data.tables import find_column, read_table
-
-    table = read_table(path)
-    if id_column is not None:
-        find_column(table, id_column, path)
-    return table.set_axis(range(1, len(table) + 1))
 
 
 def _save_choice(flags: RunFlags, settings: str, outputs: dict[str, str]) -> None:
@@ -143,15 +140,16 @@ def _save_choice(flags: RunFlags, settings: str, outputs: dict[str, str]) -> Non
     flags.say(f"Saved this choice as {path}. Edit it, and pass it to --config.")
 
 
-def _write(found: Any, tables: list[Any], outputs: dict[str, str]) -> None:
+def _write(found: Any, tables: list[Any], written: list[Any], outputs: dict[str, str]) -> None:
     from shoal.pipeline.data.tables import write_table
+    from shoal.tasks.linkage.files import entities
 
     if "out" in outputs:
         write_table(found.pairs, outputs["out"])
     if "clusters" in outputs:
         write_table(found.clusters, outputs["clusters"])
     if "deduplicated" in outputs:
-        write_table(found.deduplicate(*tables), outputs["deduplicated"])
+        write_table(entities(found, tables, written), outputs["deduplicated"])
     if "save_model" in outputs:
         found.model.save(outputs["save_model"])
     if "summary" in outputs:

@@ -11,11 +11,11 @@ import pandas as pd
 import pyarrow as pa
 
 from shoal.cluster.errors import InputError
-from shoal.pipeline.data.tables import find_column
+from shoal.pipeline.data.dates import is_date
+from shoal.pipeline.data.tables import MISSING_WORDS, find_column
 from shoal.tasks.linkage.binding import CONTAINERS
 from shoal.tasks.linkage.cleaning import TEXT
 from shoal.tasks.linkage.columns import Column, Tables, encode, spread
-from shoal.tasks.linkage.dates import is_date
 from shoal.tasks.linkage.profiles import Profile
 from shoal.tasks.linkage.vectors import tfidf
 
@@ -24,11 +24,23 @@ ENOUGH_RECORDS = 50
 
 _WRITTEN_VALUES = 200
 _JOINED = 2000
+_WIDEST, _MOST_UNNAMED_PAIRS = 1_000, 10_000
 _LEAST_LIKENESS = 0.5
-_EMAIL = re.compile(r"[^@]+@[^@\s]+\.[^@\s]+")
+_EMAIL = re.compile(r"[^@]+@[^@\s]{1,255}\.[^@\s]{1,255}")
+_TIME_OF_DAY = re.compile(r"[1-9]\d?:\d\d|:\d?[1-9]")
 _PHONE = re.compile(r"\+?(?:[\s()./-]*\d){9,15}")
 
 Names = tuple[Hashable, Hashable]
+
+
+def check_width(tables: Tables, excluded: Collection[Hashable]) -> None:
+    """Refuse a table with too many columns to choose among."""
+    for frame, name in zip(tables.frames, tables.names, strict=False):
+        if (width := int((~frame.columns.isin(list(excluded))).sum())) > _WIDEST:
+            raise InputError(
+                f"{name} has {width:,} columns, and comparisons are chosen among at most "
+                f"{_WIDEST:,}. Give it a row for each record, or pass comparisons (--config)."
+            )
 
 
 def pair_columns(
@@ -65,12 +77,20 @@ def holds_sets(side: pd.Series) -> bool:
     return all(isinstance(value, CONTAINERS) for value in side.dropna())
 
 
+def some_values(side: pd.Series) -> list[str]:
+    """Return some of a column's values as they were written, and none that is missing."""
+    side = side.dropna()
+    drawn = side.iloc[spread(len(side), _WRITTEN_VALUES)].tolist()
+    return [text for value in drawn if (text := str(value).strip()) and text not in MISSING_WORDS]
+
+
 def profile_of(names: Names, tables: Tables) -> Profile:
     """Clean a column as its values suggest, and blank a value such as "unknown"."""
-    sides = [side.dropna() for side in tables.series(*names)]
-    drawn = [side.iloc[spread(len(side), _WRITTEN_VALUES)].tolist() for side in sides]
-    written = tuple(text for values in drawn for value in values if (text := str(value).strip()))
+    drawn = [some_values(side) for side in tables.series(*names)]
+    written = tuple(text for texts in drawn for text in texts)
     clean = _cleaner(written)
+    if clean == "date" and _dates_are_better_as_written(drawn):
+        clean = "text"
     profile = Profile(names[0], tables.column(*names, clean), (), names[1], clean, written)
     counts = profile.column.counts()
     if len(counts) >= ENOUGH_RECORDS:
@@ -84,12 +104,10 @@ def profile_of(names: Names, tables: Tables) -> Profile:
 
 
 def _cleaner(written: tuple[str, ...], *, always: bool = False) -> str:
-    """Choose a special cleaner where values of one kind are written in several ways, or always."""
+    """Choose the cleaner for a kind of value. Phones of plain digits get it only if `always`."""
     most = 0.7 * len(written)
-    dates = [text for text in written if is_date(text)]
-    if len(dates) > most:
-        shapes = Counter(re.sub(r"\d", "0", text) for text in dates)
-        return "text" if max(shapes.values()) > 0.9 * len(dates) and not always else "date"
+    if sum(map(is_date, written)) > most:
+        return "date"
     if sum(bool(_EMAIL.fullmatch(text)) for text in written) > most:
         return "email"
     phones = [text for text in written if _PHONE.fullmatch(text)]
@@ -100,10 +118,33 @@ def _cleaner(written: tuple[str, ...], *, always: bool = False) -> str:
     return "text"
 
 
+def _dates_are_better_as_written(drawn: list[list[str]]) -> bool:
+    """Say whether all tables spell dates in one way, which it would do harm to change.
+
+    A slip that leaves no date keeps its spelling, and so would end far from the true date. And
+    times of day are too many to respell for nothing.
+    """
+    dates = [[text for text in texts if is_date(text)] for texts in drawn]
+    shapes = [Counter(re.sub(r"\d", "0", text) for text in texts) for texts in dates]
+    (shape, count), *others = sum(shapes, Counter()).most_common()
+    if shape == "0000-00-00" or any(own[shape] < 0.9 * own.total() for own in shapes):
+        return False
+    strays = sum(number for _, number in others)
+    slips = sum(map(len, drawn)) - count - strays
+    timed = sum(bool(_TIME_OF_DAY.search(text)) for texts in dates for text in texts)
+    return slips > strays or (not strays and timed > count / 2)
+
+
 def _alike(ours: list[Hashable], theirs: list[Hashable], tables: Tables) -> list[Names]:
     """Pair columns whose values are made of the same letter triples, the most alike first."""
     if not ours or not theirs:
         return []
+    if len(ours) * len(theirs) > _MOST_UNNAMED_PAIRS:
+        raise InputError(
+            f"{len(ours):,} columns of the left table and {len(theirs):,} of the right have no "
+            f"namesake: over the limit of {_MOST_UNNAMED_PAIRS:,} ways to pair them. Give them the "
+            "same names, or pass comparisons (--config)."
+        )
     sides = [*(tables.left[name] for name in ours), *(tables.right[name] for name in theirs)]
     values = [_distinct_values(side) for side in sides]
     codes = np.arange(len(sides))
@@ -133,7 +174,7 @@ def _alike(ours: list[Hashable], theirs: list[Hashable], tables: Tables) -> list
 
 def _distinct_values(side: pd.Series) -> list[str]:
     try:
-        written = tuple(map(str, side.dropna()[:_WRITTEN_VALUES]))
+        written = tuple(some_values(side))
         return encode([side], _cleaner(written, always=True)).values.to_pylist()
     except InputError:
         return []

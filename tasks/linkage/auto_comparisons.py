@@ -19,6 +19,8 @@ from shoal.tasks.linkage.comparisons import Comparison, Exact, Geo, Numeric, Set
 from shoal.tasks.linkage.profiles import Profile
 
 _MOST_COLUMNS = 24
+# Finding the columns that follow from others takes the square of their number.
+_MOST_RIVALS = 3 * _MOST_COLUMNS
 _LONGEST_TEXT = 150
 _MANY_RECORDS = 200_000
 
@@ -30,6 +32,7 @@ def choose_comparisons(
 
     `excluded` has labels of either table that must not be evidence.
     """
+    auto_columns.check_width(whole, excluded)
     tables = whole.sample()
     pairs, left_out = auto_columns.pair_columns(tables, excluded)
     sets: list[Comparison] = []
@@ -44,19 +47,26 @@ def choose_comparisons(
     profiles = tables.each(lambda names: auto_columns.profile_of(names, tables), pairs)
     # The model adds up the columns' evidence, so columns that say the same thing would count twice.
     for find_fault in (_uninformative, _repeats_others, _follows_another):
+        if find_fault is not _uninformative:
+            left_out |= _drop_weakest(profiles, _MOST_RIVALS)
         for profile in sorted(profiles, key=lambda profile: (-profile.chance, profile.filled)):
             others = [other for other in profiles if other is not profile]
             if reason := find_fault(profile, others, whole):
                 profiles.remove(profile)
                 left_out[profile.name] = reason
-    for profile in sorted(profiles, key=lambda p: (-round(p.filled, 1), p.chance))[_MOST_COLUMNS:]:
-        profiles.remove(profile)
-        left_out[profile.name] = f"{_MOST_COLUMNS} other columns say more"
+    left_out |= _drop_weakest(profiles, _MOST_COLUMNS)
     if not profiles and not sets:
         reasons = "; ".join(f"{name!r}: {why}" for name, why in list(left_out.items())[:6])
         raise InputError(f"There is no column to compare ({reasons or 'the table has no other'}).")
     chosen = [_comparison(profile, profiles, whole) for profile in profiles]
     return [*_with_places(chosen, whole), *sets], left_out
+
+
+def _drop_weakest(profiles: list[Profile], most: int) -> dict[Hashable, str]:
+    weakest = sorted(profiles, key=lambda each: (-round(each.filled, 1), each.chance))[most:]
+    for profile in weakest:
+        profiles.remove(profile)
+    return {profile.name: f"{most} other columns say more" for profile in weakest}
 
 
 def _uninformative(profile: Profile, others: list[Profile], tables: Tables) -> str | None:

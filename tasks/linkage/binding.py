@@ -8,6 +8,8 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline.data import dialect
+from shoal.pipeline.data.dates import to_iso
 from shoal.pipeline.data.tables import MISSING_WORDS
 from shoal.tasks._jit import frozen
 from shoal.tasks.linkage import measures, vectors
@@ -21,12 +23,19 @@ from shoal.tasks.linkage.comparisons import (
     Numeric,
     Set,
     String,
+    columns_of,
 )
-from shoal.tasks.linkage.dates import to_iso
 from shoal.tasks.linkage.fields import Scorer
 from shoal.tasks.linkage.symbols import to_texts
 
 _BETWEEN_MEMBERS = "\x1f"
+# One pair takes the square of these lengths, or for "lcs" the cube, and cannot be interrupted.
+_LONGEST = {
+    "levenshtein": 100_000,
+    "damerau_levenshtein": 10_000,
+    "smith_waterman": 10_000,
+    "lcs": 2_000,
+}
 CONTAINERS = (list, tuple, set, frozenset, np.ndarray)
 
 
@@ -67,9 +76,24 @@ def _strings(comparison: Any, tables: Tables, for_levels: bool) -> Scorer:
     else:
         join_marks = comparison.method not in ("smith_waterman", "lcs")
         texts, widths = to_texts(column.values, join_marks=join_marks)
+        _check_lengths(comparison, column, widths, tables)
         divides = comparison.method in EDIT_METHODS and not (for_levels and comparison.edits)
         measure = measures.Spelling(texts, comparison.method, widths if divides else None)
     return Scorer(column.left, column.right, measure)
+
+
+def _check_lengths(comparison: String, column: Column, widths: np.ndarray, tables: Tables) -> None:
+    most = _LONGEST.get(comparison.method)
+    if most is None or widths.max(initial=0) <= most:
+        return
+    value = int(widths.argmax())
+    side = 0 if (column.left == value).any() else 1
+    name = comparison.right if side and comparison.right is not None else comparison.column
+    raise InputError(
+        f"{tables.names[side]} has {widths[value]:,} characters in column {name!r}, row "
+        f"{np.argmax(column[side] == value) + 1}, and {comparison.method} takes up to {most:,}. "
+        "Shorten it, or compare that column by tfidf, qgram or jaro, which take any length."
+    )
 
 
 def _overlap(matrix: csr_array, method: str) -> measures.Overlap:
@@ -125,7 +149,7 @@ def _numbers(comparison: Numeric, tables: Tables) -> Scorer:
 
 
 def _places(comparison: Geo, tables: Tables) -> Scorer:
-    north, east = (tables.numbers(*use) for use in comparison.uses)
+    north, east = (tables.numbers(*use) for use in columns_of(comparison))
     if len(north) != len(east):
         raise InputError(f"{comparison!r} needs both right= and right_longitude=, or neither.")
     latitudes, longitudes = np.concatenate(north), np.concatenate(east)
@@ -166,7 +190,7 @@ def _moments(side: pd.Series, comparison: Date) -> np.ndarray:
         if doubt:
             raise InputError(
                 f"Column {side.name!r}: {doubt!r} may have the day or the month first. Pass "
-                "format='%d/%m/%Y' or the like."
+                f"format='%d/%m/%Y' or the like, or {dialect.flag('date-order')}."
             )
     try:
         dates = pd.to_datetime(

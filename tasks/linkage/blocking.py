@@ -101,7 +101,7 @@ def plan_pairs(
         raise InputError(
             f"Blocking gives {total:,} pairs, over the limit of {max_pairs:,}. The largest blocks: "
             f"{'; '.join(worst_keys) or 'none'}. Add a key to the rule, set its max_size, or raise "
-            "max_pairs."
+            "max_pairs (--max-pairs)."
         )
     keys = [_key_table(keyed, side, tables) for side in range(len(tables.frames))]
     reaches = np.array([rule.reach for rule in keyed], np.int64)

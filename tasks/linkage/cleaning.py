@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shoal.pipeline.data.dates import to_iso
 from shoal.pipeline.data.tables import MISSING_WORDS
 from shoal.tasks._jit import frozen
-from shoal.tasks.linkage.dates import to_iso
 from shoal.tasks.linkage.string_kernels import squeeze
 
 TEXT = pa.large_string()
@@ -25,6 +25,7 @@ _ACCENTS = re.compile(
     "(?<=[a-zA-Z\u0370-\u03ff])[\u0300-\u036f]+|[\u0591-\u05bd\u05c1\u05c2\u064b-\u0652]"
 )
 _ENTITY = r"&(?:#\d+|#x[0-9a-fA-F]+|[a-zA-Z]+);"
+_NO_CHARACTER = re.compile(r"&#[0-9]{10,}")  # `html.unescape` fails on very long numbers.
 _SOUNDS = str.maketrans("bfpvcgjkqsxzdtlmnraeiouy", "111122222222334556000000", "hw")
 # Each byte's replacement: letters in lower case, and a space for punctuation.
 _FOLDED = frozen(
@@ -68,7 +69,7 @@ def clean_text(values: pa.LargeStringArray) -> pa.LargeStringArray:
     """Keep letters and digits, in lower case and without accents, with one space between words."""
     values = _without_missing_words(values)
     if (utf8_bytes(values)[0] == ord("&")).any():
-        values = rewrite(values, html.unescape, pc.match_substring_regex(values, _ENTITY))
+        values = rewrite(values, _unescape, pc.match_substring_regex(values, _ENTITY))
     values = rewrite(values, _letters_and_digits)
     data, starts = squeeze(*utf8_bytes(values), _FOLDED)
     return pa.LargeStringArray.from_buffers(len(values), pa.py_buffer(starts), pa.py_buffer(data))
@@ -113,6 +114,10 @@ CLEANERS = {
 def _without_missing_words(values: pa.LargeStringArray) -> pa.LargeStringArray:
     missing = pc.is_in(values, pa.array(MISSING_WORDS, TEXT))
     return pc.if_else(missing, pa.scalar("", TEXT), values) if missing.true_count else values
+
+
+def _unescape(text: str) -> str:
+    return html.unescape(_NO_CHARACTER.sub(" ", text))
 
 
 def _without_accents(text: str) -> str:

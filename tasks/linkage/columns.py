@@ -2,7 +2,8 @@
 
 import datetime
 import math
-from collections.abc import Callable, Hashable, Iterable
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from numbers import Integral, Real
@@ -14,6 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline.data import dialect
+from shoal.pipeline.data.dates import to_iso
 from shoal.pipeline.data.tables import find_column, to_numbers
 from shoal.tasks.linkage.cleaning import CLEANERS, TEXT
 from shoal.tasks.linkage.numbering import number_texts
@@ -24,6 +27,8 @@ _KINDS = {
     "dates": ("datetime64", "datetime", "date"),
 }
 _CURRENCY = r"[$£€¥₹\s]"
+_DAY_AND_MONTH_FIRST = r"^\s*\d\d?\D+\d\d?\D+\d"
+_JUDGED_DATES = 2000
 _WORTH_THREADS = 20_000
 _SAMPLED_ROWS = 64_000
 _STRIPE_ROWS = 1 << 14
@@ -173,12 +178,16 @@ def spread(count: int, most: int) -> np.ndarray:
 def encode(sides: list[pd.Series], clean: str | None) -> Column:
     """Number the values of one series, or of two together."""
     columns, kinds = zip(*(_encode_side(side, clean) for side in sides), strict=True)
+    if clean == "date":
+        _check_date_order(sides, columns)
+    if clean:
+        columns = tuple(column.rewritten(CLEANERS[clean](column.values)) for column in columns)
     # These cleaners exist to bring a column of text and one of another type together.
     if len(set(kinds) & set(_KINDS)) > 1 and clean not in ("date", "phone"):
         raise InputError(
             f"Cannot compare column {sides[0].name!r} ({kinds[0]}, {sides[0].dtype}) with column "
             f"{sides[1].name!r} ({kinds[1]}, {sides[1].dtype}). Give both one type; read codes "
-            "with dtype=str to keep their leading zeros."
+            "as text (dtype=str) to keep their leading zeros."
         )
     if len(columns) == 1:
         return columns[0]
@@ -208,7 +217,28 @@ def _encode_side(side: pd.Series, clean: str | None) -> tuple[Column, str]:
         raise InputError(
             f"Column {side.name!r} mixes text with other types. Convert it to one type."
         )
-    return column.rewritten(CLEANERS[clean](column.values)) if clean else column, kind
+    return column, kind
+
+
+def _check_date_order(sides: list[pd.Series], columns: Sequence[Column]) -> None:
+    """Speak up where a wrong guess at 03/02/1980 would part it from other spellings.
+
+    One column that is all written in that way compares with itself whichever is guessed.
+    """
+    doubts, shares = [], []
+    for column in columns:
+        values = column.values.take(spread(len(column.values), _JUDGED_DATES))
+        open_ones = values.filter(pc.match_substring_regex(values, _DAY_AND_MONTH_FIRST))
+        doubts.append(to_iso(open_ones)[1])
+        shares.append(len(open_ones) / max(len(values), 1))
+    for side, doubt, share in zip(sides, doubts, shares, strict=True):
+        if doubt is None or (len(sides) == 1 and share == 1):
+            continue
+        problem = f"Column {side.name!r}: {doubt!r} may have the day or the month first."
+        advice = f"Say which with {dialect.flag('date-order')}."
+        if share > 0.5 and not all(doubts):  # A few strays among other dates must not stop a run.
+            raise InputError(f"{problem} {advice}")
+        warnings.warn(f"{problem} It is a guess. {advice}", dialect.ReadingWarning, stacklevel=2)
 
 
 def _as_text(values: Any) -> pa.LargeStringArray:
@@ -232,7 +262,9 @@ def _bare(side: pd.Series) -> pd.Series:
     if pd.api.types.is_numeric_dtype(side):
         return side
     text = side.astype("string").str.replace(_CURRENCY, "", regex=True)
-    return text.mask(text.eq("").fillna(False))
+    text = text.mask(text.eq("").fillna(False))
+    text.attrs = side.attrs  # They hold what the file says of its decimal mark.
+    return text
 
 
 def _kind(distinct: pd.Index) -> str:

@@ -19,7 +19,7 @@ from shoal.tasks.linkage.parquet import stream
 from shoal.tasks.linkage.rules import as_rules
 from shoal.tasks.linkage.sketches import make_grader
 
-_MOST_PAIRS_IN_MEMORY = 100_000_000
+MOST_PAIRS_IN_MEMORY = 100_000_000
 
 _Part = tuple[Any, Any, np.ndarray]
 
@@ -87,7 +87,7 @@ def compare(
             "pd.MultiIndex.from_tuples, from_arrays or from_frame."
         )
     else:
-        limit = _MOST_PAIRS_IN_MEMORY if max_pairs is None and out is None else max_pairs
+        limit = MOST_PAIRS_IN_MEMORY if max_pairs is None and out is None else max_pairs
         candidates = plan_pairs(as_rules(pairs), tables, limit)
     shared = {"source": candidates.source}
     make: Any = level_pairs if levels else score_pairs
@@ -160,10 +160,10 @@ def _listed(pairs: pd.MultiIndex, tables: Tables) -> Candidates:
             raise InputError(f"{name} has two rows labelled {label!r}. Use reset_index() first.")
         positions = np.append(frame.index.get_indexer(pairs.levels[level]), -1).astype(np.int32)
         codes = pairs.codes[level]
-        if (
-            min(positions[:-1].min(initial=0), codes.min(initial=0)) < 0
-            and (positions[codes] < 0).any()
-        ):
+        lowest = codes.min(initial=0)
+        if lowest < -1 or codes.max(initial=-1) >= len(positions) - 1 or len(codes) != len(pairs):
+            raise InputError("pairs is damaged: its codes do not fit its levels. Make it again.")
+        if min(positions[:-1].min(initial=0), lowest) < 0 and (positions[codes] < 0).any():
             at = int(positions[codes].argmin())
             label = pairs[at : at + 1].tolist()[0][level]
             raise InputError(f"{name} has no row labelled {label!r}, which pairs[{at}] names.")

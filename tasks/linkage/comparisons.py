@@ -17,13 +17,21 @@ _STRING_CUTS = {
     "tfidf": (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2),
 }
 _DECAYS = ("step", "linear", "squared", "exp", "gauss")
-_MOST_CUTS = 32
+_MOST_CUTS, _MOST_ENTRIES = 32, 500
 
 
 def one_of(name: str, value: object, choices: Iterable[object]) -> None:
     """Refuse an argument that is none of `choices`."""
     if value not in list(choices):
-        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+        raise InputError(
+            f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r:.60}."
+        )
+
+
+def check_count(name: str, entries: Sequence[Any]) -> None:
+    """Refuse too many comparisons or rules, each of which takes memory for every record."""
+    if len(entries) > _MOST_ENTRIES:
+        raise InputError(f"{name} has {len(entries):,} entries, over the limit of {_MOST_ENTRIES}.")
 
 
 def arguments(spec: Any) -> dict[str, Any]:
@@ -58,11 +66,14 @@ class Comparison:
     _usual_cuts: ClassVar[tuple[float, ...]] = ()
 
     def __post_init__(self) -> None:
-        if not all(isinstance(name, Hashable) for use in self.uses for name in (*use, self.label)):
+        names = [self.label, *(name for use in columns_of(self) for name in use)]
+        if not all(isinstance(name, Hashable) for name in names):
             raise InputError(f"A comparison takes one column's name: {self!r} does not.")
         if not isinstance(self.missing_value, Real):
             raise InputError(f"missing_value must be a number or NaN, not {self.missing_value!r}.")
         object.__setattr__(self, "placeholders", tuple(_listed(self.placeholders)))
+        if not all(isinstance(value, Hashable) for value in self.placeholders):
+            raise InputError(f"placeholders must be single values, not {self.placeholders!r:.60}.")
         one_of("clean", getattr(self, "clean", None), [None, *CLEANERS])
         if (cuts := getattr(self, "cuts", None)) is not None:
             object.__setattr__(self, "cuts", _checked_cuts(cuts))
@@ -71,20 +82,10 @@ class Comparison:
         return as_call(self)
 
     @property
-    def uses(self) -> list[tuple[Hashable, Hashable]]:
-        """The columns read, each with its name on the right or None."""
-        return [(self.column, self.right)]
-
-    @property
-    def steps(self) -> tuple[float, ...]:
-        """The descending scores at which a level starts."""
-        cuts = getattr(self, "cuts", None)
-        return self._usual_cuts if cuts is None else cuts
-
-    @property
     def levels(self) -> list[str]:
         """The names of the levels, from the highest."""
-        return ["equal", *(f">= {cut:g}" for cut in self.steps), "different"]
+        edits = [f"<= {n} edit{'s' * (n > 1)}" for n in getattr(self, "edits", None) or ()]
+        return ["equal", *(edits or (f">= {cut:g}" for cut in steps_of(self))), "different"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -149,22 +150,10 @@ class String(Comparison):
             raise InputError(f"edits must be 1 to {_MOST_CUTS} numbers, not {self.edits!r}.")
         object.__setattr__(self, "edits", tuple(edits))
 
-    @property
-    def steps(self) -> tuple[float, ...]:
-        if self.edits:
-            return tuple(-float(edits) for edits in self.edits)
-        return _STRING_CUTS[self.method] if self.cuts is None else tuple(self.cuts)
-
-    @property
-    def levels(self) -> list[str]:
-        if not self.edits:
-            return super().levels
-        return ["equal", *(f"<= {n} edit{'s' * (n > 1)}" for n in self.edits), "different"]
-
 
 @dataclass(frozen=True, repr=False)
 class Numeric(Comparison):
-    """Score how near two numbers are, by x = max(|right - left - origin| - offset, 0) / scale.
+    """Score how near two numbers are, by x = max(abs(right - left - origin) - offset, 0) / scale.
 
     Parameters
     ----------
@@ -227,10 +216,6 @@ class Geo(Comparison):
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_decay(self)
-
-    @property
-    def uses(self) -> list[tuple[Hashable, Hashable]]:
-        return [(self.column, self.right), (self.longitude, self.right_longitude)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -325,9 +310,27 @@ class Custom(Comparison):
             raise InputError(f"function must take two values, but it is {self.function!r:.60}.")
 
 
+def columns_of(comparison: Comparison) -> list[tuple[Hashable, Hashable]]:
+    """Return the columns that a comparison reads, each with its name on the right or None."""
+    columns = [(comparison.column, comparison.right)]
+    if isinstance(comparison, Geo):
+        columns.append((comparison.longitude, comparison.right_longitude))
+    return columns
+
+
+def steps_of(comparison: Comparison) -> tuple[float, ...]:
+    """Return the descending scores at which a level starts. Edits count as negative scores."""
+    if (cuts := getattr(comparison, "cuts", None)) is not None:
+        return tuple(cuts)
+    if not isinstance(comparison, String):
+        return comparison._usual_cuts
+    return tuple(-float(n) for n in comparison.edits or ()) or _STRING_CUTS[comparison.method]
+
+
 def labelled(comparisons: Comparison | Iterable[Comparison]) -> dict[Hashable, Comparison]:
     """Check the argument `comparisons`, and give each one a label of its own."""
     given = _listed(comparisons)
+    check_count("comparisons", given)
     for comparison in given or [comparisons]:
         if not isinstance(comparison, Comparison):
             raise InputError(

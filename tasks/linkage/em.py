@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shoal.tasks.linkage.comparisons import Comparison
+from shoal.tasks.linkage.comparisons import Comparison, steps_of
 from shoal.tasks.linkage.model import Model, Odds, Relatives, odds_of, to_probability, weigh
 from shoal.tasks.linkage.pair_kernels import DIFFERENT, GRADES, MISSING, count_patterns, expect
 from shoal.tasks.linkage.relatives import telling_apart
@@ -140,7 +140,7 @@ def refit_one_to_one(
     m, u, lifts, lone = model.m, model.u, model.lifts, lone_comparison(model)
     odds, matches = first_free_odds(lesson), 0.0
     thinning = [
-        _thinning(each.steps) if number == lone or u[number][-1] * sizes.max() < 2 else []
+        _thinning(steps_of(each)) if number == lone or u[number][-1] * sizes.max() < 2 else []
         for number, each in enumerate(comparisons)
     ]
     kept = _by_level(tally(grades), comparisons)
@@ -224,7 +224,7 @@ def _has_settled(m: Sequence, matches: float, earlier_m: Sequence, earlier_match
 def _by_level(tallies: np.ndarray, comparisons: Sequence[Comparison]) -> list[np.ndarray]:
     """Drop the missing grade, and add up the grades of equal values."""
     return [
-        np.add.reduceat(row, np.arange(DIFFERENT, DIFFERENT + len(comparison.steps) + 2))
+        np.add.reduceat(row, np.arange(DIFFERENT, DIFFERENT + len(steps_of(comparison)) + 2))
         for row, comparison in zip(tallies, comparisons, strict=True)
     ]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from shoal.cluster.errors import InputError
-from shoal.pipeline.data.tables import find_column
+from shoal.pipeline.data.tables import MISSING_WORDS, find_column
 from shoal.tasks.linkage.entities import as_pairs, number_clusters, positions
 
 _VERDICTS = {
@@ -31,7 +31,8 @@ def read_labels(labels: Any, ids: list[pd.Index], one_to_one: bool = False) -> L
         raise InputError("labels must be a DataFrame with the columns left, right and match.")
     names = ["left", "right", "match"]
     frame = pd.DataFrame({name: labels[find_column(labels, name, "labels")] for name in names})
-    words = frame.pop("match").astype("string").str.strip().str.lower().fillna("")
+    words = frame.pop("match").astype("string").str.strip()
+    words = words.mask(words.isin(MISSING_WORDS)).str.lower().fillna("")
     if (unknown := ~words.isin([*_VERDICTS, ""]).to_numpy()).any():
         raise InputError(
             f"labels, row {unknown.argmax() + 1}: match is {words.iloc[unknown.argmax()]!r}. Write "

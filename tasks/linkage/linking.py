@@ -20,7 +20,7 @@ from shoal.tasks.linkage.auto_comparisons import choose_comparisons
 from shoal.tasks.linkage.blocking import Candidates, plan_pairs
 from shoal.tasks.linkage.columns import Tables
 from shoal.tasks.linkage.comparing import is_compiled
-from shoal.tasks.linkage.comparisons import Comparison, labelled, one_of
+from shoal.tasks.linkage.comparisons import Comparison, columns_of, labelled, one_of
 from shoal.tasks.linkage.concluding import Policy, conclude
 from shoal.tasks.linkage.entities import CLUSTERINGS, MATCHINGS, positions
 from shoal.tasks.linkage.fields import Grader
@@ -28,7 +28,7 @@ from shoal.tasks.linkage.labels import read_labels
 from shoal.tasks.linkage.model import Model
 from shoal.tasks.linkage.relatives import kinds_of
 from shoal.tasks.linkage.rules import as_rules
-from shoal.tasks.linkage.scoring import MOST_PAIRS, find_pairs
+from shoal.tasks.linkage.scoring import MOST_PAIRS, check_kept, find_pairs
 from shoal.tasks.linkage.settings import Settings
 from shoal.tasks.linkage.sketches import make_grader
 
@@ -177,7 +177,7 @@ def extend(
         positions(old_ids, pd.Index(clusters["id"]), "old", "clusters")
     ]
     settings = model.settings
-    names = [name for each in settings.comparisons for use in each.uses for name in use]
+    names = [name for each in settings.comparisons for use in columns_of(each) for name in use]
     names += [key.column for rule in settings.blocking for key in rule.keys]
     columns = {name: apart.stacked(name) for name in dict.fromkeys(names) if name is not None}
     tables = Tables(pd.DataFrame(columns), None)
@@ -195,6 +195,7 @@ def _match(
     settings: Settings,
     policy: Policy,
 ) -> pipeline.Job:
+    check_kept(candidates, policy.threshold)
     scored = pipeline.map(
         find_pairs,
         candidates.units,

@@ -17,11 +17,11 @@ from scipy.special import expit, logit
 
 from shoal.cluster.errors import InputError, real_number, whole_number
 from shoal.pipeline.data.atomic import atomic_write
-from shoal.pipeline.data.text import read_text
 from shoal.tasks._jit import frozen
-from shoal.tasks.linkage.comparisons import labelled
+from shoal.tasks.linkage.comparisons import labelled, one_of
+from shoal.tasks.linkage.documents import check_version, read_document
 from shoal.tasks.linkage.pair_kernels import DIFFERENT, GRADES, UNSETTLED, add_weights
-from shoal.tasks.linkage.settings import Functions, Settings, check_version
+from shoal.tasks.linkage.settings import Functions, Settings, from_plain, to_plain
 
 _FORMAT, _VERSION = "shoal.linkage.model", 1
 _PLAIN = ("lifts", "prior", "records", "converged", "iterations", "one_to_one")
@@ -124,7 +124,7 @@ class Model:
         plain = {
             "format": _FORMAT,
             "version": _VERSION,
-            **self.settings.to_plain(),
+            **to_plain(self.settings),
             "levels": [levels[end - len(m) : end] for end, m in zip(ends, self.m, strict=True)],
             **{name: getattr(self, name) for name in _PLAIN},
             "relatives": self.relatives and self.relatives._asdict(),
@@ -133,28 +133,28 @@ class Model:
             file.write(json.dumps(plain, indent=1, ensure_ascii=False).encode() + b"\n")
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], functions: Functions = None) -> "Model":
-        """Read what `save` wrote. A file holds no code: `functions` gives those of `Custom`."""
-        text = read_text(path)
-        try:
-            plain = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path} is not a linkage model: it is not JSON ({error}).") from None
+    def load(cls, path: str | os.PathLike[str], *, functions: Functions = None) -> "Model":
+        """Read what `save` wrote, which can hold no code.
+
+        Parameters
+        ----------
+        path
+            The file.
+        functions
+            The function of each `Custom` comparison, by the name that the file gives.
+        """
+        plain = read_document(path, "a linkage model", only_json=True)
         if not isinstance(plain, dict) or plain.get("format") != _FORMAT:
             raise InputError(f"{path} is not a linkage model: it lacks the format {_FORMAT!r}.")
         check_version(plain.get("version"), _VERSION, path)
-        settings = Settings.from_plain(plain, path, functions)
+        settings = from_plain(plain, path, functions)
         try:
+            if not settings.comparisons or not settings.blocking:
+                raise InputError("it needs comparisons and blocking rules.")
             m, u = (_chances(plain["levels"], name, settings) for name in "mu")
             relatives = _relatives(plain["relatives"], len(m))
             model = cls(settings, m, u, relatives=relatives, **{x: plain[x] for x in _PLAIN})
-            whole_number("records", model.records)
-            if model.lifts is not None and len(
-                [real_number("A lift", x) for x in model.lifts]
-            ) != len(m):
-                raise InputError("it needs one lift for each comparison.")
-            if real_number("prior", model.prior, 0, exclusive=True) >= 1 or not settings.blocking:
-                raise InputError("it needs a prior under 1, and blocking rules.")
+            _check_numbers(model)
         except (KeyError, TypeError, ValueError) as error:
             problem = f"it lacks {error}." if isinstance(error, KeyError) else error
             raise InputError(f"The model {path} is damaged: {problem}") from None
@@ -191,6 +191,19 @@ def to_probability(weight: Any) -> Any:
     return expit(weight * np.log(2))
 
 
+def _check_numbers(model: Model) -> None:
+    for name in ("records", "iterations"):
+        whole_number(name, getattr(model, name))
+    for name in ("converged", "one_to_one"):
+        one_of(name, getattr(model, name), [False, True])
+    if real_number("prior", model.prior, 0, exclusive=True) >= 1:
+        raise InputError("its prior must be under 1.")
+    if model.lifts is not None:
+        lifts = [real_number("A lift", lift) for lift in model.lifts]
+        if len(lifts) != len(model.m):
+            raise InputError("it needs one lift for each comparison.")
+
+
 def _relatives(plain: Any, comparisons: int) -> Relatives | None:
     if plain is None:
         return None
@@ -201,9 +214,9 @@ def _relatives(plain: Any, comparisons: int) -> Relatives | None:
 
 
 def _chances(levels: Any, name: str, settings: Settings) -> list[np.ndarray]:
-    found = [np.array([level[name] for level in reversed(each)], float) for each in levels]
+    found = [np.array([real_number(name, x[name]) for x in reversed(each)]) for each in levels]
     if [len(each) for each in found] != [len(each.levels) for each in settings.comparisons]:
         raise InputError("its levels are not those of its comparisons.")
-    if not all(((each > 0) & (each <= 1)).all() for each in found):
+    if not all(((each >= 1e-300) & (each <= 1)).all() for each in found):
         raise InputError(f"each {name} must be over 0, and at most 1.")
     return found

@@ -8,6 +8,7 @@ import pandas as pd
 
 from shoal.cluster.errors import InputError, real_number
 from shoal.tasks.linkage.columns import Tables
+from shoal.tasks.linkage.comparisons import columns_of
 from shoal.tasks.linkage.fields import Grader
 from shoal.tasks.linkage.model import Model
 from shoal.tasks.linkage.settings import Settings
@@ -41,7 +42,7 @@ def _has_repeats(ids: pd.Index) -> bool:
 def check_evidence(settings: Settings, tables: Tables, excluded: Iterable[Hashable]) -> None:
     """Refuse settings that read the id column, or one that is to be ignored."""
     excluded = list(excluded)
-    uses = [(each, use) for each in settings.comparisons for use in each.uses]
+    uses = [(each, use) for each in settings.comparisons for use in columns_of(each)]
     uses += [(key, (key.column, key.right)) for rule in settings.blocking for key in rule.keys]
     for reader, use in uses:
         if any(side.name in excluded for side in tables.series(*use)):

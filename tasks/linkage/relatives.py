@@ -9,9 +9,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from shoal.pipeline.data.dates import is_date
+from shoal.pipeline.data.tables import MISSING_WORDS
 from shoal.tasks.linkage.columns import Tables
-from shoal.tasks.linkage.comparisons import Comparison, Date
-from shoal.tasks.linkage.dates import is_date
+from shoal.tasks.linkage.comparisons import Comparison, Date, columns_of
 from shoal.tasks.linkage.pair_kernels import DIFFERENT, MISSING
 
 DATE, WORDS, OTHER = "date", "words", "other"
@@ -61,8 +62,9 @@ def _above_chance(grades: np.ndarray, pairs: np.ndarray, u: np.ndarray) -> float
 def _kind(comparison: Comparison, tables: Tables) -> str:
     if isinstance(comparison, Date):
         return DATE
-    values = tables.series(*comparison.uses[0])[0].iloc[:_FIRST_ROWS].dropna()
+    values = tables.series(*columns_of(comparison)[0])[0].iloc[:_FIRST_ROWS].dropna()
     texts = [str(value).strip() for value in values.iloc[:_SAMPLED_VALUES].tolist()]
+    texts = [text for text in texts if text not in MISSING_WORDS]
     if values.dtype.kind == "M" or sum(map(is_date, texts)) > 0.7 * len(texts):
         return DATE
     without_digits = sum(not any(map(str.isdigit, text)) for text in texts)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from shoal.cluster.errors import InputError
 from shoal.tasks.linkage.columns import Tables
+from shoal.tasks.linkage.comparisons import columns_of
 from shoal.tasks.linkage.model import Model
 from shoal.tasks.linkage.settings import Settings
 from shoal.tasks.linkage.summary import write_page
@@ -61,7 +62,9 @@ class Linkage:
         It is the cluster's fullest record, with its gaps filled from the next fullest.
         """
         tables = self._tables(left, right)
-        compared = [tables.series(*use) for each in self.settings.comparisons for use in each.uses]
+        compared = [
+            tables.series(*use) for each in self.settings.comparisons for use in columns_of(each)
+        ]
         names = {sides[-1].name: sides[0].name for sides in compared}
         names = {old: new for old, new in names.items() if new not in tables.right.columns}
         others = [frame.rename(columns=names) for frame in tables.frames[1:]]

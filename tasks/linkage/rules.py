@@ -6,7 +6,7 @@ from typing import Any
 
 from shoal.cluster.errors import InputError, whole_number
 from shoal.tasks.linkage.cleaning import CLEANERS
-from shoal.tasks.linkage.comparisons import as_call, one_of
+from shoal.tasks.linkage.comparisons import as_call, check_count, one_of
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,8 +40,9 @@ class Key:
             raise InputError(f"A blocking key takes one column's name, not {self.column!r:.60}.")
         one_of("clean", self.clean, [None, *CLEANERS])
         for name, least in [("word", -999), ("first", 1), ("last", 1)]:
-            if getattr(self, name) is not None:
-                whole_number(name, getattr(self, name), least)
+            value = getattr(self, name)
+            if value is not None and whole_number(name, value, least) > 1_000_000:
+                raise InputError(f"{name} must be at most 1,000,000, not {value}.")
         if self.first and self.last:
             raise InputError("A key takes first= or last=, not both. Use two keys.")
 
@@ -74,6 +75,7 @@ class Block:
     max_size: int | None = None
 
     def __init__(self, *keys: Hashable, max_size: int | None = None) -> None:
+        check_count("A block's list of keys", keys)
         object.__setattr__(self, "keys", tuple(map(_as_key, keys)))
         if max_size is not None:
             object.__setattr__(self, "max_size", whole_number("max_size", max_size, 2))
@@ -96,6 +98,7 @@ class _OnOneKey:
 
     @property
     def keys(self) -> tuple[Key, ...]:
+        """The one key, in a tuple as a `Block` has them."""
         return (self.key,)
 
 
@@ -155,6 +158,7 @@ def as_rules(blocking: Any) -> tuple[Rule, ...]:
         listed = list(blocking)
     if not listed:
         raise InputError("The list of blocking rules is empty. Use linkage.Block() for all pairs.")
+    check_count("blocking", listed)
     return tuple(map(_as_rule, listed))
 
 

@@ -11,10 +11,10 @@ import pandas as pd
 from shoal import pipeline
 from shoal.cluster.errors import InputError
 from shoal.tasks.linkage import records
-from shoal.tasks.linkage.blocking import PairIndex, Unit, plan_pairs
+from shoal.tasks.linkage.blocking import Candidates, PairIndex, Unit, plan_pairs
 from shoal.tasks.linkage.columns import Tables
-from shoal.tasks.linkage.comparing import is_compiled
-from shoal.tasks.linkage.comparisons import labelled
+from shoal.tasks.linkage.comparing import MOST_PAIRS_IN_MEMORY, is_compiled
+from shoal.tasks.linkage.comparisons import columns_of, labelled
 from shoal.tasks.linkage.entities import positions
 from shoal.tasks.linkage.fields import Grader
 from shoal.tasks.linkage.model import Model, Odds, odds_of, to_probability, to_weight
@@ -74,6 +74,7 @@ def score(
     shared = {"source": candidates.source, "grader": grader, "odds": odds_of(model), "floor": floor}
     stage: Any = {"name": "linkage_match", "releases_gil": is_compiled(model.settings.comparisons)}
     if out is None:
+        check_kept(candidates, threshold)
         job = pipeline.map(
             find_pairs, candidates.units, shared=shared, cost=candidates.costs, **stage
         )
@@ -119,7 +120,7 @@ def explain(
     for (label, each), field, grade, weights in zip(
         named, grader.fields, grades, odds.weights, strict=True
     ):
-        columns = [tables.series(*use) for use in each.uses]
+        columns = [tables.series(*use) for use in columns_of(each)]
         values = [
             tuple(c[side].iloc[row] for c in columns)
             for side, row in zip((0, -1), ends, strict=True)
@@ -133,6 +134,15 @@ def explain(
     index = pd.Index(list(steps), tupleize_cols=False)
     frame = pd.DataFrame(list(steps.values()), index, ["left", "right", "level", "weight"])
     return frame.assign(probability=to_probability(frame["weight"].cumsum()))
+
+
+def check_kept(candidates: Candidates, threshold: float) -> None:
+    """Refuse a threshold that keeps every pair, if they are too many to hold."""
+    if threshold == 0 and (pairs := candidates.facts["pairs"]) > MOST_PAIRS_IN_MEMORY:
+        raise InputError(
+            f"A threshold of 0 keeps all {pairs:,} pairs, over the limit of "
+            f"{MOST_PAIRS_IN_MEMORY:,} in memory. Raise it, or use linkage.score with out=."
+        )
 
 
 def find_pairs(

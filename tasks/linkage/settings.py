@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import yaml
 
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data.atomic import atomic_write
-from shoal.pipeline.data.text import read_text
 from shoal.tasks.linkage import comparisons as kinds
-from shoal.tasks.linkage.comparisons import Comparison, arguments, labelled, one_of
+from shoal.tasks.linkage.comparisons import Comparison, arguments, check_count, labelled, one_of
+from shoal.tasks.linkage.documents import check_version, one_line, read_document
 from shoal.tasks.linkage.rules import Block, Key, Nearest, Rule, SortedNeighbourhood
 
 Functions = Mapping[str, Callable[[Any, Any], float]] | None
@@ -32,7 +31,7 @@ _NAMES = {kind: name for name, kind in {**_COMPARISONS, **_RULES}.items()}
 class Settings:
     """The comparisons and blocking rules of a run, given or chosen. Both can be passed to `link`.
 
-    Attributes
+    Parameters
     ----------
     comparisons, blocking
         Either is None if a file leaves it to be chosen from the data.
@@ -46,9 +45,9 @@ class Settings:
 
     def __str__(self) -> str:
         """Return the YAML that `save` writes."""
-        plain, lines = self.to_plain(), [f"version: {_VERSION}"]
+        plain, lines = to_plain(self), [f"version: {_VERSION}"]
         for section, entries in plain.items():
-            lines += [f"{section}:", *(f"  - {_one_line(entry)}" for entry in entries)]
+            lines += [f"{section}:", *(f"  - {one_line(entry)}" for entry in entries)]
         reasons = [f"#   {name}: {why}" for name, why in self.left_out.items()]
         reasons = ["".join(c if c.isprintable() else " " for c in line) for line in reasons]
         return "\n".join([*lines, *["# Left out:"] * bool(reasons), *reasons, ""])
@@ -59,58 +58,48 @@ class Settings:
             file.write(str(self).encode())
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], functions: Functions = None) -> "Settings":
-        """Read YAML or JSON. A file holds no code: `functions` gives those of `Custom` by name."""
-        try:
-            plain = yaml.safe_load(read_text(path))
-        except (yaml.YAMLError, RecursionError, ValueError) as error:
-            if isinstance(error, InputError):
-                raise
-            raise InputError(f"Cannot read {path}: {' '.join(str(error).split())}") from None
+    def load(cls, path: str | os.PathLike[str], *, functions: Functions = None) -> "Settings":
+        """Read YAML or JSON, which can hold no code.
+
+        Parameters
+        ----------
+        path
+            The file.
+        functions
+            The function of each `Custom` comparison, by the name that the file gives.
+        """
+        plain = read_document(path, "settings")
         if not isinstance(plain, dict) or not plain.keys() & {"comparisons", "blocking"}:
             raise InputError(f"{path} holds no settings: it lacks `comparisons` and `blocking`.")
         check_version(plain.pop("version", _VERSION), _VERSION, path)
         for name in plain:
             one_of(f"{path}: a section", name, ["version", "comparisons", "blocking"])
-        return cls.from_plain(plain, path, functions)
-
-    def to_plain(self) -> dict[str, list[Any]]:
-        """Return the settings as lists, dicts, text and numbers."""
-        sections = {"comparisons": self.comparisons, "blocking": self.blocking}
-        return {name: _plain(entries) for name, entries in sections.items() if entries is not None}
-
-    @classmethod
-    def from_plain(cls, plain: dict[str, Any], source: object, functions: Functions) -> "Settings":
-        """Undo `to_plain`. `source` names it in errors."""
-        sections: list[Any] = []
-        for section, read in [("comparisons", _comparison), ("blocking", _rule)]:
-            entries, found = plain.get(section), []
-            if entries is not None and not (isinstance(entries, list) and entries):
-                raise InputError(f"{source}: `{section}` must be a list with at least one entry.")
-            for number, entry in enumerate(entries or []):
-                try:
-                    found.append(read(entry, functions or {}))
-                except InputError as error:
-                    raise InputError(
-                        f"{source}, entry {number + 1} of {section}: {error}"
-                    ) from None
-            sections.append(tuple(found) or None)
-        if sections[0]:
-            labelled(sections[0])
-        return cls(*sections)
+        return from_plain(plain, path, functions)
 
 
-def check_version(found: object, known: int, path: object) -> None:
-    """Refuse a file that another release wrote in another format."""
-    if str(found) != str(known):
-        raise InputError(f"{path} has version {found!r}, but this shoal reads only {known}.")
+def to_plain(settings: Settings) -> dict[str, list[Any]]:
+    """Return settings as lists, dicts, text and numbers."""
+    sections = {"comparisons": settings.comparisons, "blocking": settings.blocking}
+    return {name: _plain(entries) for name, entries in sections.items() if entries is not None}
 
 
-def _one_line(entry: Any) -> str:
-    text = yaml.safe_dump(
-        entry, default_flow_style=True, sort_keys=False, width=1e9, allow_unicode=True
-    )
-    return text.strip().replace("\n", "\n    ")
+def from_plain(plain: dict[str, Any], source: object, functions: Functions) -> Settings:
+    """Undo `to_plain`. `source` names it in errors."""
+    sections: list[Any] = []
+    for section, read in [("comparisons", _comparison), ("blocking", _rule)]:
+        entries, found = plain.get(section), []
+        if entries is not None and not (isinstance(entries, list) and entries):
+            raise InputError(f"{source}: `{section}` must be a list with at least one entry.")
+        check_count(f"{source}: `{section}`", entries or [])
+        for number, entry in enumerate(entries or []):
+            try:
+                found.append(read(entry, functions or {}))
+            except InputError as error:
+                raise InputError(f"{source}, entry {number + 1} of {section}: {error}") from None
+        sections.append(tuple(found) or None)
+    if sections[0]:
+        labelled(sections[0])
+    return Settings(*sections)
 
 
 def _plain(value: Any) -> Any:

@@ -13,7 +13,7 @@ from shoal.tasks._jit import frozen
 from shoal.tasks.linkage.binding import bind
 from shoal.tasks.linkage.block_kernels import look_up
 from shoal.tasks.linkage.columns import Tables
-from shoal.tasks.linkage.comparisons import EDIT_METHODS, Comparison
+from shoal.tasks.linkage.comparisons import EDIT_METHODS, Comparison, columns_of, steps_of
 from shoal.tasks.linkage.fields import Field, Grader, Scorer
 from shoal.tasks.linkage.measures import Spelling
 from shoal.tasks.linkage.pair_kernels import DIFFERENT, LONGEST_SKETCHED
@@ -38,12 +38,14 @@ def make_grader(
     comparison's `usual` frequency in the rest.
     """
     sides = tables.frames
-    if tables.single and any(right is not None for each in comparisons for _, right in each.uses):
+    if tables.single and any(
+        right is not None for each in comparisons for _, right in columns_of(each)
+    ):
         sides = sides * 2
 
     def prepare(number: int) -> tuple[Field, np.ndarray, np.ndarray]:
         comparison = comparisons[number]
-        field = Field(bind(comparison, tables, for_levels=True), comparison.steps)
+        field = Field(bind(comparison, tables, for_levels=True), steps_of(comparison))
         chances = _chances(field.scorer) * seen + (usual[number] * (1 - seen) if usual else 0)
         return field, *_sketch(field, chances)
 

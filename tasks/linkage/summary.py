@@ -10,6 +10,7 @@ import pandas as pd
 
 from shoal.pipeline.data.atomic import atomic_write
 from shoal.tasks.linkage.columns import Tables
+from shoal.tasks.linkage.comparisons import columns_of
 from shoal.tasks.linkage.entities import positions
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ class _Records:
     """The compared values of each record, by its position among those of both tables."""
 
     def __init__(self, found: "Linkage", tables: Tables) -> None:
-        uses = dict.fromkeys(use for each in found.settings.comparisons for use in each.uses)
+        uses = dict.fromkeys(use for each in found.settings.comparisons for use in columns_of(each))
         self.header = ["id", *(column for column, _ in uses)]
         self._columns = [tables.series(*use) for use in uses]
         self._ids, self._first_right = pd.Index(found.clusters["id"]), len(tables.left)

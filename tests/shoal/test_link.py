@@ -144,7 +144,7 @@ def test_one_to_one(cli, people, tmp_path):
         ("--out a.csv --threshold 50", "at most 1"),
         ("--out a.csv --ignore postcode", "no column 'postcode'"),
         ("--out a.csv --labels people.csv", "no column 'left'"),
-        ("--out a.csv --model people.csv", "not a linkage model"),
+        ("--out a.csv --model people.csv", "people.csv as a linkage model: it is not JSON"),
     ],
 )
 def test_wrong_options_are_refused_before_the_work(cli, people, monkeypatch, arguments, cause):

@@ -1,0 +1,74 @@
+"""Tables from files, made fit to be compared with each other."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
+
+import pandas as pd
+import pyarrow as pa
+
+from shoal.cluster.errors import InputError
+from shoal.pipeline.data.tables import MISSING_WORDS, find_column, is_typed, read_table
+from shoal.tasks.linkage.auto_columns import holds_containers
+from shoal.tasks.linkage.columns import encode
+from shoal.tasks.linkage.result import Linkage
+
+
+def read_tables(paths: Sequence[str], id: str | None) -> list[pd.DataFrame]:
+    """Read one table or two, and number their rows from 1."""
+    tables = [read_table(path) for path in paths]
+    if id is not None:
+        for table, path in zip(tables, paths, strict=True):
+            find_column(table, id, path)
+    if is_typed(tables[0]) != is_typed(tables[-1]):
+        typed, text = sorted(tables, key=is_typed, reverse=True)
+        for name, column in typed.items():
+            is_id = id is not None and name == find_column(typed, id, "")
+            if _is_spellable(column) and (is_id or not _has_leading_zeros(text, name, column)):
+                typed[name] = _as_text(column)
+    return [table.set_axis(range(1, len(table) + 1)) for table in tables]
+
+
+def with_gaps(table: pd.DataFrame, kept: Iterable[str]) -> pd.DataFrame:
+    """Return the table with words such as NA missing, except in the columns `kept`."""
+    names = {_namesake(table, name) for name in kept}
+    marked = table.copy(deep=False)
+    for name, column in table.items():
+        is_text = column.dtype.kind == "O" and not holds_containers(column)
+        if is_text and name not in names and (gaps := column.isin(MISSING_WORDS)).any():
+            marked[name] = column.mask(gaps)
+    return marked
+
+
+def entities(
+    found: Linkage, marked: Sequence[pd.DataFrame], written: Sequence[pd.DataFrame]
+) -> pd.DataFrame:
+    """Return a row for each cluster. An NA that nothing fills stays, since it may be Namibia."""
+    rows = found.deduplicate(*marked)
+    if not all(map(pd.DataFrame.equals, marked, written)):
+        for name, column in found.deduplicate(*written).items():
+            rows[name] = rows[name].where(rows[name].notna(), column)
+    return rows
+
+
+def _namesake(table: pd.DataFrame, name: Hashable) -> Hashable:
+    with suppress(InputError):
+        return find_column(table, name, "")
+    return None
+
+
+def _is_spellable(column: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(column) != "string" and not holds_containers(column)
+
+
+def _has_leading_zeros(text: pd.DataFrame, name: Hashable, typed: pd.Series) -> bool:
+    """Tell 02134 against 2134, which must stay a number so that comparing them is refused."""
+    if (own := _namesake(text, name)) is None or typed.dtype.kind not in "iuf":
+        return False
+    return bool(text[own].str.fullmatch(r"0\d+").any())
+
+
+def _as_text(column: pd.Series) -> pd.Series:
+    if pd.api.types.infer_dtype(column) == "boolean":
+        return column.astype("string")
+    codes, _, values = encode([column], None)
+    return values.take(pa.array(codes, mask=codes < 0)).to_pandas().set_axis(column.index)
