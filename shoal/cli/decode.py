@@ -9,6 +9,7 @@ import click
 
 import shoal
 from shoal.cli.common import RunFlags, runs_work
+from shoal.cli.tables import reads_tables
 
 _BESIDE_OUT = "\0"
 
@@ -19,7 +20,7 @@ _BESIDE_OUT = "\0"
 @click.option("--model", metavar="NAME", help="For audio: a Hugging Face CTC or Whisper model.")
 @click.option("--lm", metavar="FILE", help="A model of words: ARPA, plain or gzipped, or saved.")
 @click.option(
-    "--truth", metavar="FILE", help="Lines of 'ID TEXT', or a corpus folder, to score by."
+    "--truth", metavar="FILE", help="Lines of 'ID TEXT', a table or a corpus, to score by."
 )
 @click.option("--out", required=True, metavar="HYP.tsv", help="Where to write the best texts.")
 @click.option(
@@ -46,6 +47,7 @@ _BESIDE_OUT = "\0"
 @click.option("--ignore-punctuation", is_flag=True, help="Leave it out of the error rates.")
 @click.option("--blank", metavar="LABEL", help="The blank, or its column, if not recognised.")
 @click.option("--separator", metavar="LABEL", help="The same for the label between words.")
+@reads_tables
 @runs_work()
 def decode(
     flags: RunFlags,
@@ -68,7 +70,7 @@ def decode(
     several, and each may be a pattern, such as 'LibriSpeech/test-{clean,other}' or '*.npy&upto=9'.
 
     \b
-    Examples:
+    Example:
       shoal decode emissions.npz --vocab vocab.json --lm 3gram.arpa.gz --out hyp.tsv
       shoal decode LibriSpeech/test-other --model facebook/wav2vec2-base-960h --out hyp.tsv
     """
@@ -162,7 +164,7 @@ def _tuned(arrays: Any, vocab: Any, truths: Any, options: Any, weights: dict[str
 
 def _search_options(given: dict[str, Any], all_beams: bool, word_times: bool) -> dict[str, Any]:
     """Return the options that were given, as the library spells them."""
-    from shoal.tasks.decoding.files import read_hotwords
+    from shoal.tasks.decoding.lists import read_hotwords
 
     given = dict(given)
     weight, listed = given.pop("hotword_weight"), given["hotwords"]
@@ -180,11 +182,11 @@ def _search_options(given: dict[str, Any], all_beams: bool, word_times: bool) ->
 
 
 def _read_truths(path: str, ids: list[Any]) -> dict[Any, str]:
-    from shoal.tasks.decoding import files, read_corpus
+    from shoal.tasks.decoding import lists, read_corpus
 
     if os.path.isdir(path):
-        return files.truths_of(ids, read_corpus(path, audio=False).truths, path)
-    return files.read_truths(path, ids)
+        return lists.truths_of(ids, read_corpus(path, audio=False).truths, path)
+    return lists.read_truths(path, ids)
 
 
 def _scores(truths: Any, transcripts: list[Any], ignore_punctuation: bool) -> dict[str, Any]:

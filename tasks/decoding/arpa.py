@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ _PROBLEMS = {
 _COUNT = re.compile(rb"(?m)^[ \t]*ngram[ \t]+(\d{1,9})[ \t]*=[ \t]*(\d{1,18})[ \t]*$")
 _SECOND_FIELD = re.compile(rb"\n[\0-\t\v- ]*+[^\0- ]++[\0-\t\v- ]++([^\0- ]+)")
 _MOST_IDS = 2**31 - 1
+_HIGHEST_ORDER, _LONGEST_WORD = 100, 2**16
 
 
 class _Section(NamedTuple):
@@ -50,7 +52,7 @@ def read_arpa(path: str | os.PathLike[str]) -> tuple[Tables, tuple[int, ...], np
     content = to_utf8(content, path)
     sections = _sections(content, path)
     counts = tuple(section.declared for section in sections)
-    words = _SECOND_FIELD.findall(content, sections[0].start, sections[0].stop)
+    words = _words(content, sections[0], path)
     vocabulary = b"\n".join([*words, b""])
     if max(sum(counts), len(vocabulary)) >= _MOST_IDS:
         raise InputError(f"{path} is too large: prune it to under 2 billion n-grams.")
@@ -80,6 +82,17 @@ def read_arpa(path: str | os.PathLike[str]) -> tuple[Tables, tuple[int, ...], np
     return tables, counts, np.frombuffer(vocabulary, np.uint8)
 
 
+def _words(content: bytes, unigrams: _Section, path: object) -> list[bytes]:
+    """Return the 1-grams' words. One beyond their count is enough for the kernel to refuse."""
+    found = _SECOND_FIELD.finditer(content, unigrams.start, unigrams.stop)
+    words = [match[1] for match in islice(found, unigrams.declared + 1)]
+    # The trie starts with room for every byte, at 28 bytes each.
+    if len(longest := max(words, key=len, default=b"")) > _LONGEST_WORD:
+        line = _line_at(content, content.find(longest[:_LONGEST_WORD]))
+        raise InputError(f"{path}, {line} has a word of over {_LONGEST_WORD:,} bytes.")
+    return words
+
+
 def word_id(lexicon: np.ndarray, outlooks: np.ndarray, *spellings: str) -> int:
     """Return the id of the first of the spellings that is a word, or ABSENT."""
     for spelling in spellings:
@@ -105,7 +118,12 @@ def _sections(content: bytes, path: object) -> list[_Section]:
     body = _find_line(content, b"\\1-grams:", max(header, 0))
     if header < 0 or body < 0:
         raise InputError(f"{path} is not an ARPA file: it needs a \\data\\ line, then \\1-grams:.")
-    declared = [(int(order), int(count)) for order, count in _COUNT.findall(content, header, body)]
+    lines = islice(_COUNT.finditer(content, header, body), _HIGHEST_ORDER + 1)
+    declared = [(int(line[1]), int(line[2])) for line in lines]
+    if len(declared) > _HIGHEST_ORDER:
+        raise InputError(
+            f"{path} counts n-grams of over {_HIGHEST_ORDER} orders, which is the limit."
+        )
     orders = [order for order, _ in declared]
     if not declared or orders != list(range(1, len(orders) + 1)) or not declared[0][1]:
         raise InputError(f"{path} must count its n-grams in order, from 'ngram 1=COUNT' upwards.")

@@ -21,7 +21,7 @@ from shoal.tasks.decoding.scorer import (
     model_case,
     without_punctuation,
 )
-from shoal.tasks.decoding.search import beam_sizes
+from shoal.tasks.decoding.search import beam_sizes, check_extensions
 
 # The other scores are asked only about the attention's best labels: this many times the beam.
 _CANDIDATES = 1.5
@@ -94,6 +94,7 @@ class AttentionSearch:
             labels, blank, separator, None, has_blank=has_blank
         )
         self.columns = len(alphabet.labels) - alphabet.blank_added
+        check_extensions(self.width, self.columns)
         names, last = alphabet.labels[: self.columns], self.columns - 1
         prompt = list(start) if isinstance(start, list | tuple | np.ndarray) else [start]
         self.start = tuple(column_of("start", label, names, last) for label in prompt or [start])

@@ -12,6 +12,9 @@ import numpy as np
 
 from shoal.cluster.errors import InputError
 
+# A header sizes the array that is read, and the filter that changes its rate.
+_RATES, _MOST_SAMPLES = range(1_000, 768_001), 2**32
+
 
 class Recording(NamedTuple):
     id: Any
@@ -61,8 +64,22 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[Any]:
     soundfile = import_module("soundfile")
     try:
         with open(path, "rb") as raw, soundfile.SoundFile(raw.fileno(), closefd=False) as file:
+            _check_claims(path, file.samplerate, file.frames * file.channels)
             yield file
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except soundfile.LibsndfileError as error:
         raise InputError(f"Cannot read {path} as audio: {error.error_string}") from None
+
+
+def _check_claims(path: object, rate: int, samples: int) -> None:
+    if rate not in _RATES:
+        raise InputError(
+            f"{path} claims {rate:,} samples a second, and must have from {_RATES[0]:,} to "
+            f"{_RATES[-1]:,}. Is it damaged?"
+        )
+    if samples > _MOST_SAMPLES:
+        raise InputError(
+            f"{path} claims {samples:,} samples, and the limit is {_MOST_SAMPLES:,}. Cut it, or if "
+            "it was streamed with no length in its header, save it again."
+        )

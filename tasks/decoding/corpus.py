@@ -12,7 +12,7 @@ from typing import Any, overload
 from shoal.cluster.errors import InputError, whole_number
 from shoal.pipeline.data.text import read_text
 from shoal.tasks.decoding.arrays import natural_order
-from shoal.tasks.decoding.files import read_transcripts
+from shoal.tasks.decoding.lists import read_transcripts
 
 AUDIO_SUFFIXES = (".flac", ".wav", ".ogg", ".opus", ".mp3")
 _TRANSCRIPTS = ".trans.txt"
@@ -46,7 +46,13 @@ class Sample:
 
 
 class Corpus(Sequence[Sample]):
-    """A sequence of samples, from `read_corpus`. A slice of it is a corpus too."""
+    """A sequence of samples, from `read_corpus`. A slice of it is a corpus too.
+
+    Parameters
+    ----------
+    samples : iterable of Sample
+        For a corpus in a layout of your own.
+    """
 
     def __init__(self, samples: Iterable[Sample]) -> None:
         self._samples = list(samples)

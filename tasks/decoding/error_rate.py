@@ -20,6 +20,12 @@ class ErrorCounts:
     """The edits that turn the truths into the hypotheses, and the `length` of the truths.
 
     Counts can be added together.
+
+    Attributes
+    ----------
+    substitutions, insertions, deletions : int
+    length : int
+        The truths' words or characters.
     """
 
     substitutions: int = 0
@@ -29,6 +35,7 @@ class ErrorCounts:
 
     @property
     def errors(self) -> int:
+        """The sum of the three kinds of edit."""
         return self.substitutions + self.insertions + self.deletions
 
     @property

@@ -11,9 +11,9 @@ import numpy as np
 from shoal.cluster.errors import InputError, real_number
 from shoal.tasks._jit import frozen
 from shoal.tasks.decoding.arpa import make_trie
-from shoal.tasks.decoding.files import read_lexicon
 from shoal.tasks.decoding.guide_kernel import MATCH, SPACE, Guide
 from shoal.tasks.decoding.labels import Alphabet
+from shoal.tasks.decoding.lists import read_lexicon
 from shoal.tasks.decoding.ngram import NgramModel
 from shoal.tasks.decoding.ngram_kernel import ABSENT, ROOT, edge_table, probe
 

@@ -40,11 +40,11 @@ class NgramModel:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, mmap: bool = True) -> "NgramModel":
-        """Read an ARPA file of any order, plain or gzipped, or open a file that `save` wrote.
+        """Read an ARPA file, plain or compressed, or open a file that `save` wrote.
 
         Parameters
         ----------
-        path
+        path : str or path
         mmap : bool
             Map a saved file, so that all processes of a machine share one copy. Workers then open
             it by its path. Otherwise it is read into memory and sent to them, like an ARPA file.

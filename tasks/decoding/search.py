@@ -32,7 +32,9 @@ from shoal.tasks.decoding.search_kernel import beam_search, spell_out
 
 # Few enough to stay in the processor's cache.
 _FIRST_NODES = 1 << 12
-_WIDEST_BEAM = 2**30
+_WIDEST_BEAM = 100_000
+# A step holds every hypothesis with every label that it tries.
+_MOST_EXTENSIONS = 50_000_000
 
 
 class Search:
@@ -75,6 +77,8 @@ class Search:
         if self.hot.heaviest:
             self.labels["least_chance"][self._in_hotwords()] *= math.exp(-self.hot.heaviest)
         lowest_chance = float(self.labels["least_chance"].min())
+        # A frame's probabilities sum to 1, so few can pass a high cut-off.
+        check_extensions(width, min(len(self.labels), int(1 / max(lowest_chance, 1e-9)) + 1))
         self.pruning = Pruning(width, n_best, least_chance, lowest_chance, least_ratio)
 
     def weighted(self, alpha: float, beta: float) -> "Search":
@@ -191,10 +195,24 @@ def check_options(taker: str, options: Iterable[str], barred: Iterable[str]) -> 
 def beam_sizes(beam_width: Any, n_best: Any) -> tuple[int, int]:
     """Return the beam's width and the number of texts wanted, or refuse them."""
     width = whole_number("beam_width", beam_width, 1)
+    if width > _WIDEST_BEAM:
+        raise InputError(
+            f"beam_width is {width:,}, and the limit is {_WIDEST_BEAM:,}. Beyond a few thousand, "
+            "a wider beam only takes longer."
+        )
     wanted = width if n_best is None else whole_number("n_best", n_best, 1)
     if wanted > width:
         raise InputError(f"n_best is {wanted}, but beam_width is only {width}. Widen the beam.")
-    return min(width, _WIDEST_BEAM), min(wanted, _WIDEST_BEAM)
+    return width, wanted
+
+
+def check_extensions(width: int, labels: int) -> None:
+    """Refuse a beam that is too wide for the number of labels that a step may try."""
+    if width * labels > _MOST_EXTENSIONS:
+        raise InputError(
+            f"A step may try {labels:,} labels on each of {width:,} hypotheses, and the limit is "
+            f"{_MOST_EXTENSIONS:,} in all. Lower beam_width to {_MOST_EXTENSIONS // labels:,}."
+        )
 
 
 def _thresholds(label_cutoff: Any, beam_threshold: Any) -> tuple[float, float]:

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import product
+from itertools import islice, product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 ALPHAS = (0.2, 0.35, 0.5, 0.65, 0.8, 1.0, 1.25)
 BETAS = (-1.0, 0.0, 0.75, 1.5, 2.25, 3.0, 4.0)
+_MOST_VALUES = 200
 _NOT_TUNED = ("alpha", "beta", "word_times", "frame_rate")
 
 
@@ -66,6 +67,7 @@ def tune(
     truths : sequence of str, mapping or Corpus
         The right texts, in the utterances' order or by their ids.
     alphas, betas : sequence of float
+        At most 200 of each.
 
     Returns
     -------
@@ -95,7 +97,12 @@ def tune(
 
 
 def _axis(name: str, values: Any, minimum: float | None) -> list[float]:
-    listed = list(values) if isinstance(values, Iterable) else [values]
+    listed = list(islice(values, _MOST_VALUES + 1)) if isinstance(values, Iterable) else [values]
+    if len(listed) > _MOST_VALUES:
+        raise InputError(
+            f"{name} has over {_MOST_VALUES} values, and each pair decodes the whole set. Search a "
+            "coarse grid, and then a fine one around its best."
+        )
     if not listed:
         raise InputError(f"{name} is empty. Give at least one value.")
     return list(dict.fromkeys(real_number(f"Each of {name}", value, minimum) for value in listed))

@@ -54,6 +54,12 @@ def test_truths_as_a_spreadsheet_saves_them(cli, speech):
     assert rate(cli, "--lm", "words.arpa") == 0
 
 
+def test_the_table_flags_reach_the_truths(cli, speech):
+    lines = [f"{name}:{text}" for name, text in speech.truths.items()]
+    Path("truth.txt").write_text("\n".join([lines[0], *lines]))
+    assert rate(cli, "--lm", "words.arpa", "--delimiter", ":", "--skip-rows", 1) == 0
+
+
 def test_the_summary_counts_each_kind_of_error(cli, speech):
     first, second, third = list(speech.truths)[:3]
     truths = speech.truths | {

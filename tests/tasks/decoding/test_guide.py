@@ -8,7 +8,7 @@ from shoal.tasks import decoding
 from tests.tasks.decoding.oracles import enumerate_texts, occurrences, random_ngrams, spoken
 
 LETTERS = ["_", " ", *"ABCDT"]
-WHOLE_BEAM = {"beam_width": 10**6, "n_best": None, "label_cutoff": None, "beam_threshold": None}
+WHOLE_BEAM = {"beam_width": 10**5, "n_best": None, "label_cutoff": None, "beam_threshold": None}
 
 
 def best(frames, labels=LETTERS, **settings):

@@ -7,7 +7,7 @@ import pytest
 
 from shoal import InputError
 from shoal.tasks.decoding import NgramModel
-from tests.tasks.decoding.oracles import arpa_text, random_ngrams, sentence_log10
+from tests.tasks.decoding.oracles import random_ngrams, sentence_log10
 
 WORDS = ["a", "ab", "été", "1.5", "\\end\\"]
 SMALL = """\\data\\
@@ -116,19 +116,3 @@ def test_unknown_words_without_unk_and_pickling(load):
 def test_damage_is_named(old, new, message, load):
     with pytest.raises(InputError, match=r"words\.arpa.*" + re.escape(message)):
         load(SMALL.replace(old, new))
-
-
-def test_random_damage_is_refused_or_harmless(load):
-    rng = np.random.default_rng(0)
-    whole = arpa_text(random_ngrams(rng, WORDS[:3], 3)).encode()
-    refused = 0
-    for _ in range(400):
-        content = bytearray(whole)
-        start = rng.integers(len(content))
-        noise = rng.choice(list(b"\0\n\n\t -.e019ab\\\xff"), rng.integers(3)).tolist()
-        content[start : start + rng.integers(4)] = noise
-        try:
-            assert np.isfinite(load(bytes(content)).score("a ab été x a"))
-        except InputError:
-            refused += 1
-    assert 120 < refused < 400

@@ -11,7 +11,7 @@ from shoal.tasks.decoding.labels import make_alphabet
 from tests.tasks.decoding.oracles import enumerate_texts, plain_beam_search, random_ngrams, spoken
 
 UNPRUNED = {"label_cutoff": None, "beam_threshold": None}
-WHOLE_BEAM = {"beam_width": 10**12, "n_best": None, **UNPRUNED}
+WHOLE_BEAM = {"beam_width": 10**5, "n_best": None, **UNPRUNED}
 LETTERS = ["_", " ", *"ACEHST"]
 
 
@@ -53,7 +53,7 @@ def test_search_equals_enumeration(labels, spellings, order, model):
 
 def test_an_unpruned_search_for_one_text_stays_exact_over_many_frames():
     frames = np.random.default_rng(0).dirichlet([2] * 3, 10)
-    (found,) = decode([frames], ["_", " ", "A"], beam_width=10**6, **UNPRUNED)
+    (found,) = decode([frames], ["_", " ", "A"], beam_width=10**5, **UNPRUNED)
     assert found.score == close_to(max(enumerate_texts(frames, ["", " ", "A"]).values()))
 
 

@@ -1,0 +1,167 @@
+"""Lists of transcripts and of words: lines of text, or the same as a spreadsheet saves them.
+
+They seldom have a header, and their rows differ in length, so the table reader would take some rows
+for titles. It gets only the files whose header names the columns.
+"""
+
+import csv
+import io
+import os
+import re
+from collections.abc import Mapping, Sequence, Set
+
+from shoal.cluster.errors import InputError
+from shoal.pipeline.data import dialect
+from shoal.pipeline.data.text import read_bytes, to_utf8
+
+#: The number and the filled cells of each line that has any.
+Rows = list[tuple[int, list[str]]]
+
+_BINARY = (b"PK\3\4", b"PAR1", b"\xd0\xcf\x11\xe0")
+_MOST_TITLES = 30
+_ID_COLUMNS = ("id", "idx", "uttid", "utteranceid", "utterance")
+_TEXT_COLUMNS = ("truth", "text", "transcript", "transcription", "sentence")
+_WEIGHT_COLUMNS = ("weight", "boost", "score")
+
+
+def read_truths(path: str | os.PathLike[str], ids: Sequence[object]) -> dict[object, str]:
+    """Return the text of each of `ids`, from a file that may hold others too."""
+    return truths_of(ids, read_transcripts(path, {str(name) for name in ids}), path)
+
+
+def truths_of(ids: Sequence[object], texts: Mapping[str, str], source: object) -> dict[object, str]:
+    """Return the text of each of `ids`, refusing a source that lacks one."""
+    if missing := [name for name in ids if str(name) not in texts]:
+        more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
+        raise InputError(
+            f"{source} has no text for utterance {missing[0]!r}{more}. "
+            "Each line must be an id, a space or tab, and the text."
+        )
+    truths = {name: texts[str(name)] for name in ids}
+    if not any(truths.values()):
+        raise InputError(f"{source} holds no words for these utterances.")
+    return truths
+
+
+def read_transcripts(
+    path: str | os.PathLike[str], wanted: Set[str] | None = None
+) -> dict[str, str]:
+    """Return the texts in a file by their ids: all of them, or those that are `wanted`."""
+    content, texts = read_bytes(path), dict[str, str]()
+    rows, unit = _rows(content, path, wanted), "line"
+    if content.startswith(b"PAR1") or any(_is_header(cells) for _, cells in rows[:_MOST_TITLES]):
+        rows, unit = _named_columns(content, path), "row"
+    for number, cells in rows:
+        if unit == "line" and cells[0] not in (wanted or ()):  # An id with spaces needs a cell.
+            cells = [*cells[0].split(maxsplit=1), *cells[1:]]
+        if wanted is not None and cells[0] not in wanted:
+            continue
+        if len(cells) > 2:
+            raise InputError(
+                f"{path}, {unit} {number} has {len(cells)} fields, not an id and a text. To choose "
+                "among columns, name two of them 'id' and 'text' in a header."
+            )
+        if cells[0] in texts:
+            raise InputError(f"{path}, {unit} {number} repeats the utterance {cells[0]!r}.")
+        texts[cells[0]] = " ".join("".join(cells[1:]).split())
+    return texts
+
+
+def read_lexicon(path: str | os.PathLike[str]) -> list[str]:
+    """Return the first word of each line. A spelling or a count may follow it."""
+    return [cells[0].split()[0] for _, cells in _rows(read_bytes(path), path)]
+
+
+def read_hotwords(path: str | os.PathLike[str], weight: float) -> dict[str, float]:
+    """Return a word or phrase from each line, with the weight beside it, or else `weight`."""
+    import pandas as pd
+
+    from shoal.pipeline.data.tables.values import looks_numeric, to_numbers
+
+    rows = _rows(read_bytes(path), path)
+    headers = [n for n, (_, x) in enumerate(rows, 1) if x[1:] and _plain(x[1]) in _WEIGHT_COLUMNS]
+    if not (rows := rows[min(headers, default=0) :]):
+        raise InputError(f"{path} holds no hotwords.")
+    for number, (phrase, *rest) in rows:
+        if len(rest) > 1 or (rest and not looks_numeric(rest[0])):
+            raise InputError(
+                f"{path}, line {number}: only a weight, such as 7.5, may follow {phrase!r:.80}."
+            )
+    given = pd.Series(
+        [cells[1] if cells[1:] else None for _, cells in rows], None, object, "weight"
+    )
+    weights = pd.Series(to_numbers(given, path)).fillna(weight).tolist()
+    return {cells[0]: value for (_, cells), value in zip(rows, weights, strict=True)}
+
+
+def _rows(content: bytes, path: str | os.PathLike[str], ids: Set[str] | None = None) -> Rows:
+    """Cut a file at tabs, unless its name, the `ids` that start its lines or the user says not."""
+    skipped = dialect.skip_rows() or 0
+    if content.startswith(_BINARY) and b"\0" in content:
+        return _filled(list(enumerate(_binary_cells(content, path), 1)), skipped)
+    text = to_utf8(content, path).decode()
+    lines = text.split("\n")
+    delimiter = dialect.delimiter() or _delimiter_of(lines, os.fspath(path), ids)
+    if delimiter in "\t ":
+        cells = (map(_unquoted, line.split("\t")) for line in lines)
+        return _filled([(number, list(row)) for number, row in enumerate(cells, 1)], skipped)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        return _filled([(reader.line_num, row) for row in reader], skipped)
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {reader.line_num}: {error}. Is a quotation mark left open?"
+        ) from None
+
+
+def _delimiter_of(lines: list[str], name: str, ids: Set[str] | None) -> str:
+    if ids:
+        hits = {x: sum(line.partition(x)[0].strip(' "') in ids for line in lines) for x in " \t;,|"}
+        if hits[best := max(hits, key=hits.__getitem__)] and best != " ":
+            return best
+    if re.search(r"(?i)\.csv(\.\w+)?$", name):
+        return max("\t;,", key=lambda mark: sum(mark in line for line in lines))
+    return "\t"
+
+
+def _filled(rows: Rows, skipped: int) -> Rows:
+    stripped = ((n, [text for cell in row if (text := cell.strip())]) for n, row in rows)
+    return [(number, cells) for number, cells in stripped if cells and number > skipped]
+
+
+def _unquoted(cell: str) -> str:
+    cell = cell.strip()
+    return cell[1:-1].replace('""', '"') if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
+
+
+def _binary_cells(content: bytes, path: object) -> list[list[str]]:
+    from shoal.pipeline.data import tables  # Late, since workers import this module.
+
+    if content.startswith(b"PK") and tables.is_binary_table(content):
+        return tables.sheet_rows(content, path)
+    frame = tables.parse_table(content, path, header=False)
+    return frame.astype("string").fillna("").to_numpy().tolist()
+
+
+def _plain(name: object) -> str:
+    return re.sub(r"[\s_\"-]+", "", str(name)).lower()
+
+
+def _is_header(cells: list[str]) -> bool:
+    names = {_plain(name) for cell in cells for name in re.split("[;,|]", cell)}
+    return not names.isdisjoint(_ID_COLUMNS) and not names.isdisjoint(_TEXT_COLUMNS)
+
+
+def _named_columns(content: bytes, path: object) -> Rows:
+    from shoal.pipeline.data.tables import parse_table
+
+    frame = parse_table(content, path)
+    names = {_plain(name): name for name in frame.columns}
+    chosen = [
+        next((names[name] for name in known if name in names), None)
+        for known in (_ID_COLUMNS, _TEXT_COLUMNS)
+    ]
+    if None in chosen and len(names) != 2:
+        raise InputError(f"{path} must have the columns 'id' and 'text', not {[*names]!r:.200}.")
+    frame = frame if None in chosen else frame[chosen]
+    return list(enumerate(frame.astype("string").fillna("").to_numpy().tolist(), 1))
