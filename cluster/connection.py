@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, Self
 import dask.base
 import dask.config
 
+from shoal._lazy import is_a
 from shoal.cluster.announce import announce
 from shoal.cluster.errors import InputError
 from shoal.cluster.schedulers import ClientScheduler, LocalScheduler, Scheduler, default_workers
-from shoal.cluster.targets import for_client, is_distributed, open_target, usable
+from shoal.cluster.targets import for_client, open_target, usable
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -136,7 +137,7 @@ def choose_scheduler(choice: Any, cleanup: ExitStack) -> Scheduler:
         if client is None and choice is not None:
             raise InputError(f"The scheduler is {choice!r}, but no Client is open.")
         choice = client or "processes"
-    if is_distributed(owner := getattr(choice, "__self__", choice), "Client"):
+    if is_a(owner := getattr(choice, "__self__", choice), "distributed", "Client"):
         return for_client(owner, None)
     if callable(choice) or hasattr(choice, "submit"):
         get = dask.base.get_scheduler(scheduler=choice)

@@ -1,13 +1,13 @@
 """Opening each kind of target that `connect` takes."""
 
 import os
-import sys
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from dask.utils import parse_bytes
 
+from shoal._lazy import is_a
 from shoal.cluster import machine, scheduler_file
 from shoal.cluster.announce import page_beside, through_hub
 from shoal.cluster.config import setting
@@ -73,11 +73,6 @@ def usable(client: "Client") -> "Client":
     return client
 
 
-def is_distributed(value: object, class_name: str) -> bool:
-    module = sys.modules.get("distributed")
-    return module is not None and isinstance(value, getattr(module, class_name))
-
-
 def _without_cluster(
     target: str, workers: int | None, dashboard: bool, options: dict[str, Any], cleanup: ExitStack
 ) -> LocalScheduler:
@@ -97,7 +92,7 @@ def _without_cluster(
 def _with_cluster(
     target: Any, workers: int | None, options: dict[str, Any], cleanup: ExitStack, as_default: bool
 ) -> ClientScheduler:
-    if is_distributed(target, "Client"):
+    if is_a(target, "distributed", "Client"):
         _allow_only(options, "a Client", [])
         return for_client(target, workers)
     if target == "local":

@@ -1,4 +1,4 @@
-"""Public names that load on first use."""
+"""Doing without a library until it is used."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -21,3 +21,13 @@ def lazy_names(
         return namespace[name]
 
     return load, lambda: sorted({*namespace["__all__"], *home_of})
+
+
+def loaded_classes(module: str, *names: str) -> tuple[type, ...]:
+    """Return a library's classes without importing it. Another thread may be halfway through."""
+    library = sys.modules.get(module)
+    return tuple(filter(None, (getattr(library, name, None) for name in names)))
+
+
+def is_a(value: Any, module: str, *class_names: str) -> bool:
+    return isinstance(value, loaded_classes(module, *class_names))

@@ -13,9 +13,10 @@ from dask.delayed import Delayed
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
+from shoal._lazy import is_a
 from shoal.cluster.errors import InputError
 from shoal.pipeline.graph.nodes import Stage
-from shoal.pipeline.graph.sources import Source, batch_dimension, check_cost_count, is_a
+from shoal.pipeline.graph.sources import Source, batch_dimension, check_cost_count
 from shoal.pipeline.graph.structure import Graph, as_tasks, dict_task, needed_for
 
 _SEVERAL = -1

@@ -8,6 +8,7 @@ import sys
 import threading
 from typing import Any
 
+from shoal._lazy import is_a, loaded_classes
 from shoal.pipeline.isolation.packing import Packed, pack
 from shoal.pipeline.isolation.parcel import Parcel
 
@@ -85,8 +86,9 @@ class _FileMap:
 
 def box_for_this_machine(value: Any) -> Box:
     """Box a shared input. A whole mapped file, which may not fit in memory, goes by its name."""
-    numpy = sys.modules.get("numpy")
-    is_whole = numpy and type(value) is numpy.memmap and isinstance(value.base, mmap.mmap)
+    is_whole = type(value) in loaded_classes("numpy", "memmap") and isinstance(
+        value.base, mmap.mmap
+    )
     if is_whole and value.mode != "c" and value.filename and os.path.isfile(value.filename):
         return Box(value, pack(_FileMap(value)))
     return Box(value)
@@ -97,8 +99,7 @@ def read_only(value: Any) -> Any:
 
     Mutable containers are left as they are: on threads, they are the caller's own.
     """
-    numpy, sparse = sys.modules.get("numpy"), sys.modules.get("scipy.sparse")
-    if numpy and isinstance(value, numpy.ndarray):
+    if is_a(value, "numpy", "ndarray"):
         view = value.view()
         view.flags.writeable = False
         return view
@@ -106,7 +107,7 @@ def read_only(value: Any) -> Any:
         return tuple(map(read_only, value))
     if isinstance(value, tuple) and hasattr(value, "_make"):
         return value._make(map(read_only, value))
-    if sparse and sparse.issparse(value) and value.format in ("csr", "csc"):
+    if is_a(value, "scipy.sparse", "csr_array", "csr_matrix", "csc_array", "csc_matrix"):
         if not value.has_canonical_format:  # SciPy would tidy it in place, even to read it.
             return value.copy()
         return _with_read_only(value, ["data", "indices", "indptr"])

@@ -1,15 +1,14 @@
 """Putting a stage's results together: as a list, as one array or table, or as a reduction."""
 
 import copy
-import sys
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
+from shoal._lazy import is_a, loaded_classes
 from shoal.cluster.errors import InputError
 from shoal.pipeline.graph.blas import single_threaded
 from shoal.pipeline.graph.nodes import NO_INITIAL, Stage
-from shoal.pipeline.graph.sources import is_a
 from shoal.pipeline.graph.tree import Tree
 
 
@@ -85,9 +84,10 @@ class _RowsInPlace:
         return self.whole[start:stop]
 
     def _fits(self, value: Any, rows: int) -> bool:
-        np = sys.modules.get("numpy")
-        if np is None or type(value) is not np.ndarray or value.shape[:1] != (rows,):
+        if type(value) not in loaded_classes("numpy", "ndarray") or value.shape[:1] != (rows,):
             return False
+        import numpy as np
+
         if not (value.flags.c_contiguous and value.dtype.isnative and value.dtype.kind in "biufc"):
             return False
         if self.whole is None:

@@ -8,11 +8,11 @@ import copyreg
 import functools
 import hashlib
 import os
-import sys
 import types
 from collections.abc import Iterator
 from typing import Any
 
+from shoal._lazy import loaded_classes
 from shoal.pipeline.graph import source_code
 from shoal.pipeline.graph.box import Box
 from shoal.pipeline.isolation.surroundings import Surroundings
@@ -98,13 +98,15 @@ class _Walk:
             _feed_bytes(sha, b"bytes", value)
         elif kind in _CONTAINERS:
             self._feed_container(sha, value)
-        elif (numpy := sys.modules.get("numpy")) and kind in (numpy.ndarray, numpy.memmap):
+        elif kind in loaded_classes("numpy", "ndarray", "memmap"):
+            import numpy
+
             self._feed(sha, ("array", str(value.dtype), value.shape))
             if value.dtype.hasobject:
                 self._feed(sha, value.ravel().tolist())
             else:
                 _feed_bytes(sha, b"data", numpy.ascontiguousarray(value).reshape(-1).view("u1"))
-        elif numpy and kind in (numpy.int64, numpy.float64, numpy.bool_, numpy.str_):
+        elif kind in loaded_classes("numpy", "int64", "float64", "bool_", "str_"):
             # np.int64(3) and 3 are one item, so that a list and an array give the same streams.
             self._feed(sha, value.item())
         elif source_code.is_users(value):

@@ -4,8 +4,8 @@ import html
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from shoal._lazy import is_a
 from shoal.pipeline.graph.nodes import Node, Stage, in_order
-from shoal.pipeline.graph.sources import is_a
 
 _MOST_STAGES = 20
 

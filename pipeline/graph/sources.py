@@ -9,6 +9,7 @@ from typing import Any
 
 from dask.base import is_dask_collection
 
+from shoal._lazy import is_a
 from shoal.cluster.errors import InputError
 from shoal.pipeline.errors import describe
 from shoal.pipeline.graph.chunks import checked_costs
@@ -16,14 +17,6 @@ from shoal.pipeline.graph.nodes import Batching, Stage
 
 _BATCHES = 64
 _MOST_ROWS = 1 << 17
-
-
-def is_a(value: Any, module: str, *class_names: str) -> bool:
-    """Test a value's class without importing its library."""
-    library = sys.modules.get(module)
-    return library is not None and isinstance(
-        value, tuple(getattr(library, n) for n in class_names)
-    )
 
 
 class Once:

@@ -374,3 +374,15 @@ def test_a_warning_filter_may_name_several_categories(isolating):
         warnings.simplefilter("error", (FutureWarning, UserWarning))
         (failure,) = shoal.map(warnings.warn, ["careful"]).compute(errors="collect")
     assert isinstance(failure.error, UserWarning)
+
+
+def test_a_library_that_another_thread_is_importing_does_no_harm(tmp_path):
+    source = """
+        import sys, types, shoal
+
+        job = shoal.map_batches(lambda rows, by: rows, [range(2)] * 3, shared={"by": range(3)})
+        for name in ("numpy", "scipy.sparse", "pandas", "xarray"):
+            sys.modules[name] = types.ModuleType(name)
+        print(len(job.compute(scheduler="threads", checkpoint="run")))
+    """
+    assert run_script(tmp_path, source)[0] == "3\n"
