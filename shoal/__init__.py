@@ -1,5 +1,6 @@
 """Parallel loops as Dask graphs: no lost work, and the same answer on a laptop or a cluster."""
 
+import os
 from typing import TYPE_CHECKING
 
 from shoal._lazy import lazy_names
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from shoal.pipeline.run.store import read_checkpoint
     from shoal.pipeline.stores.schema import Tensor
     from shoal.pipeline.stores.transforms import transform
+
+if os.name != "posix":
+    raise ImportError("shoal needs a POSIX system, such as Linux. On Windows, run it inside WSL.")
 
 __version__ = "0.1.0"
 

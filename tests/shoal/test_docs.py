@@ -45,7 +45,6 @@ from tests.support import ROOT
 NOT_RUN = {
     ("README.md", "install"),
     ("tutorial.md", "install"),
-    ("machines.md", "install"),
     ("decoding-pyctcdecode.md", "pyctcdecode"),
     ("factors-implicit.md", "implicit"),
     ("linkage-migration.md", "recordlinkage"),
