@@ -12,7 +12,6 @@ from shoal.tasks._jit import kernel
 
 # An alignment's cost holds its edits in the high bits and its substitutions in the low ones.
 _EDIT = 1 << 32
-_APOSTROPHES = "'’"
 
 
 @dataclass(frozen=True)
@@ -88,6 +87,7 @@ def count_errors(
         if not isinstance(text := getattr(text, "text", text), str):
             raise InputError(f"{argument} must hold texts, but {name!r} is {text!r:.100}.")
         text = unicodedata.normalize("NFC", text.casefold() if ignore_case else text)
+        text = text.replace("’", "'")  # Word processors curl the apostrophes that people type.
         words = _unpunctuated(text) if ignore_punctuation else text.split()
         parts = words if unit == "word" else " ".join(words)
         return np.array([numbers.setdefault(part, len(numbers)) for part in parts], np.int64)
@@ -150,7 +150,7 @@ def _listed(texts: Any) -> list[Any]:
 
 def _unpunctuated(text: str) -> list[str]:
     marks = [mark for mark in set(text) if unicodedata.category(mark).startswith("P")]
-    table = {ord(mark): "'" if mark in _APOSTROPHES else " " for mark in marks}
+    table = {ord(mark): " " for mark in marks if mark != "'"}
     return [bare for word in text.translate(table).split() if (bare := word.strip("'"))]
 
 

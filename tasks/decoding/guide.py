@@ -65,7 +65,7 @@ def _speller(alphabet: Alphabet, fold: Callable[[str], str]) -> Callable[[str], 
                 in_bytes = normal.encode(errors="replace").decode("ascii", "surrogateescape")
                 if known.issuperset(normal) or known.issuperset(in_bytes):
                     return fold(normal).encode(errors="replace")
-        return b""
+        return spell(word.replace("’", "'")) if "’" in word else b""
 
     return spell
 

@@ -8,7 +8,8 @@ import csv
 import io
 import os
 import re
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
+from typing import Any
 
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data import dialect
@@ -16,11 +17,14 @@ from shoal.pipeline.data.text import read_bytes, to_utf8
 
 #: The number and the filled cells of each line that has any.
 Rows = list[tuple[int, list[str]]]
+#: The names that a column may have, the likeliest first.
+Names = tuple[str, ...]
 
 _BINARY = (b"PK\3\4", b"PAR1", b"\xd0\xcf\x11\xe0")
 _MOST_TITLES = 30
 _ID_COLUMNS = ("id", "idx", "uttid", "utteranceid", "utterance")
 _TEXT_COLUMNS = ("truth", "text", "transcript", "transcription", "sentence")
+_PHRASE_COLUMNS = ("phrase", "hotword", "word", "text")
 _WEIGHT_COLUMNS = ("weight", "boost", "score")
 
 
@@ -47,10 +51,8 @@ def read_transcripts(
     path: str | os.PathLike[str], wanted: Set[str] | None = None
 ) -> dict[str, str]:
     """Return the texts in a file by their ids: all of them, or those that are `wanted`."""
-    content, texts = read_bytes(path), dict[str, str]()
-    rows, unit = _rows(content, path, wanted), "line"
-    if content.startswith(b"PAR1") or any(_is_header(cells) for _, cells in rows[:_MOST_TITLES]):
-        rows, unit = _named_columns(content, path), "row"
+    rows, unit = _rows_or_columns(path, _ID_COLUMNS, _TEXT_COLUMNS, wanted)
+    texts: dict[str, str] = {}
     for number, cells in rows:
         if unit == "line" and cells[0] not in (wanted or ()):  # An id with spaces needs a cell.
             cells = [*cells[0].split(maxsplit=1), *cells[1:]]
@@ -78,20 +80,43 @@ def read_hotwords(path: str | os.PathLike[str], weight: float) -> dict[str, floa
 
     from shoal.pipeline.data.tables.values import looks_numeric, to_numbers
 
-    rows = _rows(read_bytes(path), path)
-    headers = [n for n, (_, x) in enumerate(rows, 1) if x[1:] and _plain(x[1]) in _WEIGHT_COLUMNS]
-    if not (rows := rows[min(headers, default=0) :]):
+    rows, unit = _rows_or_columns(path, _PHRASE_COLUMNS, _WEIGHT_COLUMNS)
+    if not rows:
         raise InputError(f"{path} holds no hotwords.")
     for number, (phrase, *rest) in rows:
         if len(rest) > 1 or (rest and not looks_numeric(rest[0])):
             raise InputError(
-                f"{path}, line {number}: only a weight, such as 7.5, may follow {phrase!r:.80}."
+                f"{path}, {unit} {number}: only a weight, such as 7.5, may follow {phrase!r:.80}."
             )
     given = pd.Series(
         [cells[1] if cells[1:] else None for _, cells in rows], None, object, "weight"
     )
     weights = pd.Series(to_numbers(given, path)).fillna(weight).tolist()
     return {cells[0]: value for (_, cells), value in zip(rows, weights, strict=True)}
+
+
+def _rows_or_columns(
+    path: str | os.PathLike[str], first: Names, second: Names, ids: Set[str] | None = None
+) -> tuple[Rows, str]:
+    """Return the two columns that a header names, or else the lines, and the word for a row."""
+    content = read_bytes(path)
+    rows = _rows(content, path, ids)
+    tops = (re.split(r"[\t;,|]", "\t".join(cells)) for _, cells in rows[:_MOST_TITLES])
+    is_headed = any(_find(first, top) and _find(second, top) for top in tops)
+    if not is_headed and not content.startswith(b"PAR1"):
+        return rows, "line"
+    from shoal.pipeline.data.tables import parse_table
+
+    frame = parse_table(content, path)
+    if all(chosen := [_find(names, frame.columns) for names in (first, second)]):
+        frame = frame[chosen]
+    return _filled(list(enumerate(_as_text(frame), 1)), 0), "row"
+
+
+def _find(names: Names, header: Iterable[Any]) -> Any:
+    """Return the header's own spelling of the first of the names that it has, or None."""
+    plain = {re.sub(r'[\s_"-]+', "", str(cell)).lower(): cell for cell in header}
+    return next((plain[name] for name in names if name in plain), None)
 
 
 def _rows(content: bytes, path: str | os.PathLike[str], ids: Set[str] | None = None) -> Rows:
@@ -139,29 +164,8 @@ def _binary_cells(content: bytes, path: object) -> list[list[str]]:
 
     if content.startswith(b"PK") and tables.is_binary_table(content):
         return tables.sheet_rows(content, path)
-    frame = tables.parse_table(content, path, header=False)
+    return _as_text(tables.parse_table(content, path, header=False))
+
+
+def _as_text(frame: Any) -> list[list[str]]:
     return frame.astype("string").fillna("").to_numpy().tolist()
-
-
-def _plain(name: object) -> str:
-    return re.sub(r"[\s_\"-]+", "", str(name)).lower()
-
-
-def _is_header(cells: list[str]) -> bool:
-    names = {_plain(name) for cell in cells for name in re.split("[;,|]", cell)}
-    return not names.isdisjoint(_ID_COLUMNS) and not names.isdisjoint(_TEXT_COLUMNS)
-
-
-def _named_columns(content: bytes, path: object) -> Rows:
-    from shoal.pipeline.data.tables import parse_table
-
-    frame = parse_table(content, path)
-    names = {_plain(name): name for name in frame.columns}
-    chosen = [
-        next((names[name] for name in known if name in names), None)
-        for known in (_ID_COLUMNS, _TEXT_COLUMNS)
-    ]
-    if None in chosen and len(names) != 2:
-        raise InputError(f"{path} must have the columns 'id' and 'text', not {[*names]!r:.200}.")
-    frame = frame if None in chosen else frame[chosen]
-    return list(enumerate(frame.astype("string").fillna("").to_numpy().tolist(), 1))

@@ -1,10 +1,12 @@
 import gzip
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from shoal import InputError
 from shoal.pipeline.data.tables import write_table
+from shoal.tasks.decoding import word_error_rate
 from shoal.tasks.decoding.lists import read_hotwords, read_lexicon, read_truths
 
 TRUTHS = {"NA": "", "007": 'ÉTÉ, "SO"; NO', "a b": "NA"}
@@ -69,6 +71,16 @@ def test_our_own_table_gives_its_truths_back(tmp_path):
 def test_words_however_they_are_saved(name, content, saved):
     assert read_hotwords(saved(name, content), 3) == HOTWORDS
     assert read_lexicon(saved(name, content))[-3:] == ["new", "été", "los"]
+
+
+def test_a_header_finds_hotwords_among_other_columns(saved):
+    content = "weight,note,hotword\n,a,new york\n7.5,b,été\n-1,c,los angeles\n"
+    assert read_hotwords(saved("h.csv", content), 3) == HOTWORDS
+
+
+def test_a_curled_apostrophe_is_the_plain_one(texts):
+    assert word_error_rate("IT’S", "IT'S") == 0
+    assert texts([np.eye(4)[[1, 2, 3]]], list("_I'M"), lexicon=["i’m", "I"]) == ["I'M"]
 
 
 def test_what_is_in_doubt_is_refused(saved):
