@@ -1,6 +1,7 @@
 """Which columns the tables have in common, and what kind of value each holds."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Collection, Hashable
 from dataclasses import replace
@@ -12,6 +13,7 @@ import pyarrow as pa
 
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data.dates import is_date
+from shoal.pipeline.data.dialect import ReadingWarning
 from shoal.pipeline.data.tables import MISSING_WORDS, find_column
 from shoal.tasks.linkage.binding import CONTAINERS
 from shoal.tasks.linkage.cleaning import TEXT
@@ -91,6 +93,8 @@ def profile_of(names: Names, tables: Tables) -> Profile:
     clean = _cleaner(written)
     if clean == "date" and _dates_are_better_as_written(drawn):
         clean = "text"
+    if len(drawn) == 2:
+        _warn_of_lone_dates(names[0], *drawn)
     profile = Profile(names[0], tables.column(*names, clean), (), names[1], clean, written)
     counts = profile.column.counts()
     if len(counts) >= ENOUGH_RECORDS:
@@ -133,6 +137,17 @@ def _dates_are_better_as_written(drawn: list[list[str]]) -> bool:
     slips = sum(map(len, drawn)) - count - strays
     timed = sum(bool(_TIME_OF_DAY.search(text)) for texts in dates for text in texts)
     return slips > strays or (not strays and timed > count / 2)
+
+
+def _warn_of_lone_dates(name: Hashable, left: list[str], right: list[str]) -> None:
+    for dates, others in [(left, right), (right, left)]:
+        if others and not any(map(is_date, others)) and _cleaner(tuple(dates)) == "date":
+            warnings.warn(
+                f"Column {name!r} has dates in one table, and values such as {others[0]!r:.40} in "
+                "the other, so they cannot agree. Save both as dates.",
+                ReadingWarning,
+                stacklevel=2,
+            )
 
 
 def _alike(ours: list[Hashable], theirs: list[Hashable], tables: Tables) -> list[Names]:

@@ -74,7 +74,7 @@ def read_document(path: str | os.PathLike[str], what: str, *, only_json: bool = 
     except json.JSONDecodeError as error:
         problem = f"it is not JSON ({error})"
     except (yaml.YAMLError, ValueError, OverflowError) as error:
-        problem = " ".join(str(error).split())[:400]
+        problem = " ".join(str(error).split()).replace('in "<unicode string>", ', "at ")[:400]
     else:
         return plain
     raise InputError(f"Cannot read {path} as {what}: {problem}.")
@@ -82,7 +82,7 @@ def read_document(path: str | os.PathLike[str], what: str, *, only_json: bool = 
 
 def check_version(found: object, known: int, path: object) -> None:
     """Refuse a file that another release wrote in another format."""
-    if str(found) != str(known):
+    if found not in (known, str(known)):
         advice = " Upgrade shoal." if isinstance(found, int) and found > known else ""
         raise InputError(
             f"{path} has version {found!r:.40}, but this shoal reads only {known}.{advice}"

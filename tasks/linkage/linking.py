@@ -20,14 +20,14 @@ from shoal.tasks.linkage.auto_comparisons import choose_comparisons
 from shoal.tasks.linkage.blocking import Candidates, plan_pairs
 from shoal.tasks.linkage.columns import Tables
 from shoal.tasks.linkage.comparing import is_compiled
-from shoal.tasks.linkage.comparisons import Comparison, columns_of, labelled, one_of
+from shoal.tasks.linkage.comparisons import Comparison, Date, columns_of, labelled, one_of
 from shoal.tasks.linkage.concluding import Policy, conclude
 from shoal.tasks.linkage.entities import CLUSTERINGS, MATCHINGS, positions
 from shoal.tasks.linkage.fields import Grader
 from shoal.tasks.linkage.labels import read_labels
 from shoal.tasks.linkage.model import Model
 from shoal.tasks.linkage.relatives import kinds_of
-from shoal.tasks.linkage.rules import as_rules
+from shoal.tasks.linkage.rules import Block, Key, Rule, as_rules
 from shoal.tasks.linkage.scoring import MOST_PAIRS, check_kept, find_pairs
 from shoal.tasks.linkage.settings import Settings
 from shoal.tasks.linkage.sketches import make_grader
@@ -233,6 +233,19 @@ def _excluded(tables: Tables, id: Hashable, ignore: Any) -> list[Hashable]:
     return excluded
 
 
+def _on_dates(rule: Rule, comparisons: tuple[Comparison, ...]) -> Rule:
+    """Block on what is compared as a date by the date, and not by its spelling."""
+    dates = [
+        Key(each.column, right=each.right)
+        for each in comparisons
+        if (isinstance(each, Date) and not each.format) or getattr(each, "clean", None) == "date"
+    ]
+    if not isinstance(rule, Block):
+        return rule
+    keys = [replace(key, clean="date") if key in dates else key for key in rule.keys]
+    return Block(*keys, max_size=rule.max_size)
+
+
 def _settings(
     tables: Tables, excluded: list[Hashable], comparisons: Any, blocking: Any, max_pairs: int | None
 ) -> Settings:
@@ -241,6 +254,6 @@ def _settings(
         comparisons, left_out = choose_comparisons(tables, excluded)
     listed = tuple(labelled(comparisons).values())
     rules = choose_blocking(listed, tables, max_pairs) if blocking is None else as_rules(blocking)
-    settings = Settings(listed, rules, left_out)
+    settings = Settings(listed, tuple(_on_dates(rule, listed) for rule in rules), left_out)
     records.check_evidence(settings, tables, excluded)
     return settings
