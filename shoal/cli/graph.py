@@ -1,6 +1,5 @@
 """`shoal graph`: statistics and random walks of graphs in files."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +7,7 @@ import click
 
 import shoal
 from shoal.cli.common import RunFlags, runs_work
+from shoal.cli.tables import reads_tables
 
 _COLLECTION_KEYS = ("degrees", "node_labels", "edge_labels", "target_mean", "target_std")
 _RANKED = ("pagerank", "closeness", "betweenness")
@@ -17,7 +17,12 @@ _BAR_WIDTH = 40
 
 @click.group()
 def graph() -> None:
-    """Describe graphs, and walk on them."""
+    """Describe graphs, and walk on them.
+
+    \b
+    Example:
+      shoal graph stats friends.csv
+    """
 
 
 def _graph_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -54,6 +59,7 @@ def _graph_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--sources", type=int, help="Estimate closeness and betweenness from so many nodes.")
 @click.option("--targets", metavar="FILE", help="A collection's targets.  [default: NAME.sdf.csv]")
 @click.option("--no-targets", is_flag=True, help="Leave a collection's targets out.")
+@reads_tables
 @runs_work()
 def stats(
     flags: RunFlags,
@@ -74,7 +80,7 @@ def stats(
     once, and loops do not count. --out is CSV, TSV or Parquet, by its suffix.
 
     \b
-    Examples:
+    Example:
       shoal graph stats friends.csv --out nodes.csv
       shoal graph stats votes.txt.gz --directed --sources 500 --cluster local
       shoal graph stats qm9.sdf --targets energies.csv --json
@@ -86,7 +92,7 @@ def stats(
     if targets and no_targets:
         raise shoal.InputError("Give --targets or --no-targets, not both.")
     flags.check_outputs({"--out": out}, [path, targets or targets_beside(path)])
-    loaded = _read(path, targets=False if no_targets else targets, **reading)
+    loaded = graphs.read(path, targets=False if no_targets else targets, **reading)
     is_collection = isinstance(loaded, graphs.GraphCollection)
     names = None
     if properties is not None:  # The summary always has the degree distribution.
@@ -125,6 +131,7 @@ def stats(
 @click.option("--stay-prob", type=float, help="struc2vec: chance to keep a layer.  [default: 0.3]")
 @click.option("--max-layers", type=int, help="struc2vec: the most layers.  [default: all]")
 @click.option("--tabs", is_flag=True, help="Separate ids by tabs, for ids that hold spaces.")
+@reads_tables
 @runs_work()
 def walks(
     flags: RunFlags,
@@ -143,7 +150,7 @@ def walks(
     weight, and a dead end stops the walk.
 
     \b
-    Examples:
+    Example:
       shoal graph walks friends.csv --out walks.txt
       shoal graph walks friends.csv -p 0.5 -q 2 --length 40 --out walks.txt.gz
       shoal graph walks airports.edgelist --struc2vec --out walks.txt
@@ -156,7 +163,7 @@ def walks(
     if not struc2vec and given.keys() & {"stay_prob", "max_layers"}:
         raise shoal.InputError("--stay-prob and --max-layers need --struc2vec.")
     flags.check_outputs({"--out": out}, [path])
-    loaded = _read(path, directed=directed, header=header, targets=False)
+    loaded = graphs.read(path, directed=directed, header=header, targets=False)
     if not isinstance(loaded, graphs.Graph):
         raise shoal.InputError(f"{path} holds a collection, and walks need one graph.")
     if struc2vec:
@@ -169,17 +176,6 @@ def walks(
     flags.report(
         {"nodes": loaded.n_nodes, "edges": loaded.n_edges, "walks": len(corpus), "words": words}
     )
-
-
-def _read(path: str, **options: Any) -> Any:
-    from shoal.tasks import graphs
-
-    with warnings.catch_warnings(record=True) as doubts:
-        warnings.simplefilter("always", UserWarning)
-        loaded = graphs.read(path, **options)
-    for doubt in doubts:
-        click.echo(f"Warning: {doubt.message}", err=True)
-    return loaded
 
 
 def _together(*results: Any) -> tuple[Any, ...]:

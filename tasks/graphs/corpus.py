@@ -80,9 +80,19 @@ class Corpus:
         return pd.Series(visits, self._nodes, name="count")
 
     def write(self, path: str | os.PathLike[str], *, separator: str = " ") -> int:
-        """Write a walk a line in UTF-8, gzipped if `path` ends in .gz. Return the ids written.
+        """Write a walk a line in UTF-8, whole or not at all.
 
-        The file is whole or absent. With spaces, it suits gensim's `corpus_file` and fastText.
+        Parameters
+        ----------
+        path : str or path
+            It is gzipped if it ends in ``.gz``.
+        separator : str
+            A space, which suits gensim's `corpus_file` and fastText, or a tab.
+
+        Returns
+        -------
+        int
+            The number of ids written.
         """
         if separator not in (" ", "\t"):
             raise InputError(f"separator must be a space or a tab, not {separator!r}.")
@@ -93,6 +103,8 @@ class Corpus:
             raise InputError(f"The id {word!r} would not be read back as one word. {advice}.")
         words = [(word + separator).encode() for word in self._words]
         spelling = frozen(np.frombuffer(b"".join(words), np.uint8))
+        if os.fspath(path).lower().endswith((".bz2", ".xz", ".zip")):
+            raise InputError(f"Cannot write {path}: a corpus is plain or gzipped. End it in .gz.")
         zipped = os.fspath(path).lower().endswith(".gz")
         as_text = partial(_as_text, spelling, running_offsets([*map(len, words)]), zipped)
         if self._options.get("checkpoint") is None:

@@ -1,7 +1,10 @@
 """Edge lists as people have them: finds the header, the ids and the weights."""
 
+import csv
+import io
 import re
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,9 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shoal.cluster.errors import InputError
-from shoal.pipeline.data.tables import MISSING_WORDS, to_numbers
+from shoal.pipeline.data import dialect
+from shoal.pipeline.data.tables import MISSING_WORDS, sheet_rows, to_numbers
+from shoal.pipeline.data.tables.values import DECIMAL_HINT, decimal_hint
+from shoal.pipeline.data.text import with_line_feeds
 from shoal.tasks.graphs.delimited import Delimited, is_number
-from shoal.tasks.graphs.edge_tables import Edges, column_roles, named_ends, number_ids
+from shoal.tasks.graphs.edge_tables import Edges, Roles, column_roles, named_ends, number_ids
 
 # Their first lines would pass for edges.
 _OTHER_FORMATS = {
@@ -23,7 +29,19 @@ _OTHER_FORMATS = {
     "JSON": rb'\s*(?:\{\s*"|\[\s*[\[{])',
 }
 _ID_WORDS = r"source|target|src|dst|from|to|node|vertex|id|start|end|head|tail|origin|destination"
+_SAMPLE_WEIGHTS = 5000
+_LIKE_A_NUMBER = r"^[-+\x{2212}]?[.,]?\d[\d.,'\pZ]*(?:[eE][+-]?\d+)?$"
 _WHOLE_FLOAT = r"^-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE]\+\d+)?$"
+
+
+def parse_sheet(content: bytes, source: object, header: bool | None) -> Edges:
+    """Return the edges of a workbook, as if its sheet had been saved as text."""
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(sheet_rows(content, source))
+    where = f"{source} (without its empty rows)"
+    return _edges(
+        Delimited(with_line_feeds(text.getvalue().encode()), where, is_sheet=True), header
+    )
 
 
 def parse_edges(content: bytes, source: object, header: bool | None) -> Edges:
@@ -34,10 +52,17 @@ def parse_edges(content: bytes, source: object, header: bool | None) -> Edges:
                 f"{source} is in {name} format, not an edge list. Load it with another library, "
                 "and pass the matrix, table or networkx graph to graphs.Graph."
             )
-    text = Delimited(content, source)
+    return _edges(Delimited(content, source), header)
+
+
+def _edges(text: Delimited, header: bool | None) -> Edges:
+    source = text.source
     columns = [column for column in text.columns if column.null_count < len(column)]
+    if not columns:
+        raise InputError(f"Cannot read {source}: it has no edges, only blank cells.")
     if len(columns) < 2:
         columns = text.columns
+    _refuse_matrix(columns, source)
     if header is None:
         header = _has_header(columns, text)
     names = [column[0].as_py() for column in columns] if header else None
@@ -63,10 +88,41 @@ def parse_edges(content: bytes, source: object, header: bool | None) -> Edges:
         third = columns[roles.weight]
         if roles.weight_is_named or any(map(is_number, third[:100].to_pylist())):
             weights = _weights(third, text, skipped)
+    elif names and (spare := _numeric_names(names, columns, roles)):
+        _note(f"{source} is read without weights. If {spare[0]!r} holds them, name it 'weight'.")
     edges = Edges(*number_ids(*ids), weights)
     if edges.nodes.dtype != np.int64:
         _warn_of_lookalikes(edges.nodes, source)
     return edges
+
+
+def _note(message: str) -> None:
+    warnings.warn(message, dialect.ReadingWarning, stacklevel=2)
+
+
+def _refuse_matrix(columns: list[Any], source: object) -> None:
+    """Catch an adjacency matrix, whose first three columns would pass for weighted edges."""
+    n_rows, width = len(columns[0]), len(columns)
+    if not (width >= 3 and 0 <= n_rows - width <= 1):
+        return
+    top, side = [column[0].as_py() for column in columns], columns[0].to_pylist()
+    if named_ends(top):
+        return
+    labelled = top[1:] == side[1:] and len(set(top[1:])) == width - 1 and not is_number(top[0])
+    # A small square is more likely a few edges with their weights and times.
+    if (labelled or width >= 6) and all(
+        is_number(cell) for column in columns[1:] for cell in column[1:9].drop_null().to_pylist()
+    ):
+        raise InputError(
+            f"{source} looks like an adjacency matrix, not an edge list. Load it with pandas or "
+            "NumPy and pass it to graphs.Graph, or save it in Matrix Market format."
+        )
+
+
+def _numeric_names(names: list[str], columns: list[Any], roles: Roles) -> list[str]:
+    """Return the names of the columns that start with a number, and are no end of the edges."""
+    others = (n for n in range(len(names)) if n not in (roles.source, roles.target))
+    return [names[n] for n in others if names[n] and is_number(columns[n][0].as_py())]
 
 
 def _has_header(columns: list[Any], text: Delimited) -> bool:
@@ -85,10 +141,9 @@ def _has_header(columns: list[Any], text: Delimited) -> bool:
         return False
     if any(numeric[:2]) or _names_ends(first[:2], below[0] + below[1]):
         return True
-    warnings.warn(
+    _note(
         f"{text.where(0)} is read as an edge, but {first[0]!r} and {first[1]!r} are in no other. "
-        "If it is a header, say so with header=True (--header).",
-        stacklevel=6,
+        "If it is a header, say so with header=True (--header)."
     )
     return False
 
@@ -161,7 +216,7 @@ def _check_text_ids(ends: list[Any], names: list[str] | None, text: Delimited) -
             message = (
                 f"{text.where(row + skipped)} has the id {cell!r}, so all ids are kept as text."
             )
-            warnings.warn(message, stacklevel=6)
+            _note(message)
             return
 
 
@@ -171,16 +226,20 @@ def _warn_of_lookalikes(nodes: pd.Index, source: object) -> None:
     if (repeated := shapes.duplicated()).any():
         first, second = nodes[shapes == shapes[repeated.idxmax()]][:2]
         message = f"{source} has the ids {first!a} and {second!a}, which are kept as two nodes."
-        warnings.warn(message, stacklevel=6)
+        _note(message)
 
 
 def _weights(column: Any, text: Delimited, skipped: int) -> np.ndarray:
-    try:
-        weights = column.cast(pa.float64()).to_numpy()
-    except pa.ArrowInvalid:
-        plausible = pc.match_substring_regex(column, r"^[+-]?[\d.,]*\d[\d.,]*(?:[eE][+-]?\d+)?$")
-        numbers = pc.if_else(plausible, column, None).to_pandas()
-        weights = to_numbers(numbers.rename("weight"), text.source)
+    hint = decimal_hint(column[:_SAMPLE_WEIGHTS].drop_null().to_pylist(), text.delimiter)
+    weights = None
+    if not hint and dialect.decimal() != ",":
+        with suppress(pa.ArrowInvalid):
+            weights = column.cast(pa.float64()).to_numpy()
+    if weights is None:  # Words are set aside, so that the error below can name their line.
+        plausible = pc.match_substring_regex(column, _LIKE_A_NUMBER)
+        numbers = pc.if_else(plausible, column, None).to_pandas().rename("weight")
+        numbers.attrs[DECIMAL_HINT] = hint
+        weights = to_numbers(numbers, text.source)
     if not (finite := np.isfinite(weights)).all():
         row = int(finite.argmin())
         cell = column[row].as_py()

@@ -1,18 +1,17 @@
 """`read`: recognises a graph file's format by its content."""
 
-import io
 import os
-import zipfile
-import zlib
+import re
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from shoal.cluster.errors import InputError
-from shoal.pipeline.data.tables import read_table
+from shoal.pipeline.data.tables import is_binary_table, parse_table
 from shoal.pipeline.data.text import read_bytes, to_utf8
+from shoal.pipeline.data.unpacking import Archive, is_zip
 from shoal.tasks.graphs import tu_sets
 from shoal.tasks.graphs.collection import GraphCollection
-from shoal.tasks.graphs.edge_lists import parse_edges
+from shoal.tasks.graphs.edge_lists import parse_edges, parse_sheet
 from shoal.tasks.graphs.graph import Graph, true_or_false
 from shoal.tasks.graphs.matrix_market import is_matrix_market, parse_matrix
 from shoal.tasks.graphs.molecules import is_sdf, parse_molecules
@@ -32,10 +31,11 @@ def read(
     Parameters
     ----------
     path : str or path
-        An edge list (text or Parquet) with a source, a target and perhaps a weight in each row,
-        or a Matrix Market file. For a collection: an SDF file of molecules, or a folder or zip
-        with a TU data set's ``NAME_A.txt`` and ``NAME_graph_indicator.txt``. Text may be gzipped
-        or zipped. The format, separator, comments and header are recognised.
+        An edge list (text, xlsx or Parquet) with a source, a target and perhaps a weight in each
+        row, or a Matrix Market file. For a collection: an SDF file of molecules, or a folder or
+        zip with a TU data set's ``NAME_A.txt`` and ``NAME_graph_indicator.txt``. Files may be
+        compressed by gzip, bzip2, xz or zip. The format, delimiter, comments and header are
+        recognised, and the settings ``shoal.tables`` settle a doubt.
     directed : bool, optional
         Whether a row is an arc from its source to its target. By default only a Matrix Market
         file that is not symmetric is directed.
@@ -44,6 +44,10 @@ def read(
     targets : path or False, optional
         A table with a row for each graph of a collection. By default, ``NAME.sdf.csv`` beside
         ``NAME.sdf``, or a TU data set's own. False reads none.
+
+    Returns
+    -------
+    Graph or GraphCollection
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(
@@ -67,7 +71,7 @@ def read(
 
 def targets_beside(path: str | os.PathLike[str]) -> Path | None:
     """Return NAME.sdf.csv for NAME.sdf, as DeepChem keeps them, if it is there."""
-    name = os.fspath(path).removesuffix(".gz").removesuffix(".zip")
+    name = re.sub(r"(?i)\.(?:gz|bz2|xz|zip)$", "", os.fspath(path))
     beside = Path(f"{name}.csv")
     return beside if name.lower().endswith(".sdf") and beside.is_file() else None
 
@@ -80,20 +84,23 @@ def _read_path(
     if plain := read_plain(path, header):
         return Graph._of(plain, bool(directed))
     content = read_bytes(path)
-    if content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+    if is_zip(content) and not is_binary_table(content):
         return _read_zip(content, path, directed, header)
-    if content.startswith(b"PAR1") and content.endswith(b"PAR1"):
-        table = read_table(path)
+    return _read_content(content, path, directed, header)
+
+
+def _read_content(
+    content: bytes, source: object, directed: bool | None, header: bool | None
+) -> Graph | GraphCollection:
+    if is_binary_table(content):
+        if is_zip(content):
+            return Graph._of(parse_sheet(content, source, header), bool(directed))
+        table = parse_table(content, source)
         try:
             return Graph(table, directed=directed)
         except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-    return _read_text(to_utf8(content, path), path, directed, header)
-
-
-def _read_text(
-    content: bytes, source: object, directed: bool | None, header: bool | None
-) -> Graph | GraphCollection:
+            raise InputError(f"{source}: {error}") from None
+    content = to_utf8(content, source)
     if is_matrix_market(content):
         return parse_matrix(content, source, directed)
     if is_sdf(content):
@@ -120,21 +127,14 @@ def _read_folder(folder: Path, directed: bool) -> GraphCollection:
 def _read_zip(
     content: bytes, path: object, directed: bool | None, header: bool | None
 ) -> Graph | GraphCollection:
-    def unpack(name: str) -> bytes:
-        try:
-            return archive.read(members[name])
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-            raise InputError(f"Cannot unpack {name}: {error}.") from None
-
-    try:
-        archive = zipfile.ZipFile(io.BytesIO(content))
-    except zipfile.BadZipFile:
-        raise InputError(f"Cannot read {path}: the zip is damaged or incomplete.") from None
+    archive = Archive(content, path)
     members = {
-        f"{path}/{member.filename}": member
-        for member in archive.infolist()
-        if not member.is_dir() and not PurePosixPath(member.filename).name.startswith(".")
+        f"{path}/{name}": name for name in archive.names if PurePosixPath(name).name[:1] != "."
     }
+
+    def unpack(name: str) -> bytes:
+        return archive.read(members[name])
+
     if prefix := tu_sets.find_prefix(members, path):
         return tu_sets.parse_set(prefix, members, unpack, bool(directed))
     if len(members) != 1:
@@ -143,4 +143,4 @@ def _read_zip(
             "Unpack it, or export it as text, and name the edge list."
         )
     [name] = members
-    return _read_text(to_utf8(unpack(name), name), name, directed, header)
+    return _read_content(unpack(name), name, directed, header)

@@ -104,13 +104,27 @@ class Graph:
         return self._adjacency.to_scipy(self._weights)
 
     def labels(self, walks: np.ndarray, padding: Any = "") -> np.ndarray:
-        """Return an array of walks as the nodes' ids, with `padding` after a dead end."""
+        """Return walks as an array of the nodes' ids.
+
+        Parameters
+        ----------
+        walks : array
+            What a job of walks on this graph computes.
+        padding : object
+            What stands after a dead end.
+        """
         ids = np.empty(self.n_nodes + 1, object)
         ids[:-1], ids[-1] = self._nodes.to_numpy(object), padding
         return ids[checked_walks(walks, self.n_nodes)]
 
     def counts(self, walks: np.ndarray) -> pd.Series:
-        """Return how often each node is in an array of walks. Starts count; padding does not."""
+        """Return how often each node is in the walks. Starts count; padding does not.
+
+        Parameters
+        ----------
+        walks : array
+            What a job of walks on this graph computes.
+        """
         visits = count_visits(checked_walks(walks, self.n_nodes), self.n_nodes)
         return pd.Series(visits, self._nodes, name="count")
 

@@ -12,6 +12,8 @@ from shoal.tasks.graphs.graph import Graph
 # Network Repository's files have a single %.
 _BANNER = re.compile(rb"(?i)\s*%%?MatrixMarket\b")
 _NUMBERS = b"0123456789+-.eE \t\n"
+#: A row takes memory even if it is empty. A file may claim so many, or so many for each entry.
+_MOST_ROWS, _MOST_ROWS_PER_ENTRY = 10**7, 10
 
 
 def is_matrix_market(content: bytes) -> bool:
@@ -31,6 +33,11 @@ def parse_matrix(content: bytes, source: object, directed: bool | None) -> Graph
             raise ValueError(f"a graph needs a square matrix, not {n_rows} x {n_columns}")
         if n_entries > 2 * len(content):  # SciPy would make room for them all first.
             raise ValueError(f"it announces {n_entries:,} entries, so it must be cut short")
+        if n_rows > (most := max(_MOST_ROWS, _MOST_ROWS_PER_ENTRY * n_entries)):
+            raise ValueError(
+                f"it announces {n_rows:,} rows for {n_entries:,} entries, and the limit is "
+                f"{most:,}. To leave out the empty rows, remove the header and read an edge list"
+            )
         if field == "integer" and b"." in content[_end_of_comments(content) :]:
             raise ValueError("it announces integers, but has decimals. Change 'integer' to 'real'")
         entries = sparse.coo_array(mmread(io.BytesIO(content)))
@@ -42,7 +49,7 @@ def parse_matrix(content: bytes, source: object, directed: bool | None) -> Graph
 
 
 def _end_of_comments(content: bytes) -> int:
-    head = re.match(rb"(?:[ \t]*(?:%.*)?\n)*", content)
+    head = re.match(rb"(?:[ \t]*(?:%.*)?\n)*+", content)
     return head.end() if head else 0
 
 

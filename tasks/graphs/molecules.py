@@ -14,6 +14,8 @@ from shoal.tasks.graphs.collection import GraphCollection, pack_arcs, running_of
 _END = re.compile(rb"\n\$\$\$\$[^\n]*\n?")
 _COUNTS = re.compile(rb"(?m)^[ \d]{6}[^\n]*V[23]000[ \t]*$")
 _HEADER_LINES = 3
+#: Every atom's label is stored as wide as the longest.
+_LONGEST_SYMBOL = 100
 
 
 class _Molecule(NamedTuple):
@@ -118,13 +120,13 @@ def _parse_v3000(lines: list[bytes], counts: int) -> tuple[list[bytes], list[int
     """Fields are separated by blanks, atoms have ids, and a line that ends in - goes on."""
     atoms: dict[bytes, int] = {}
     elements, bonds = [], []
-    section, text, announced = b"", b"", None
+    section, text, announced = b"", bytearray(), None
     for number in range(counts + 1, len(lines)):
         text += lines[number].removeprefix(b"M  V30 ").rstrip()
         if text.endswith(b"-"):
-            text = text[:-1]
+            text.pop()
             continue
-        fields, text = text.split() or [b""], b""
+        fields, text = bytes(text).split() or [b""], bytearray()
         try:
             if fields[0] in (b"BEGIN", b"END"):
                 if fields == [b"END", b"CTAB"]:  # Templates and R-groups after it are not atoms.
@@ -133,6 +135,8 @@ def _parse_v3000(lines: list[bytes], counts: int) -> tuple[list[bytes], list[int
             elif fields[0] == b"COUNTS":
                 announced = int(fields[1]), int(fields[2])
             elif section == b"ATOM":
+                if len(fields[1]) > _LONGEST_SYMBOL:
+                    raise _Damage(f"an atom's symbol has over {_LONGEST_SYMBOL} letters", number)
                 elements.append(fields[1])
                 atoms[fields[0]] = len(elements)
             elif section == b"BOND":

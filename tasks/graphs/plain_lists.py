@@ -1,22 +1,24 @@
 """The fast route for large edge lists of plain numbers, which are parsed a block at a time.
 
-It only ever agrees with `parse_edges` or declines, so all errors and doubts are raised there.
+It only ever agrees with `parse_edges` or declines, so errors and doubts about the text are
+raised there.
 """
 
 import codecs
-import gzip
 import os
 import re
 import warnings
-import zlib
-from itertools import islice
+from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline.data import dialect
 from shoal.pipeline.data.text import to_utf8
+from shoal.pipeline.data.unpacking import open_unpacked
 from shoal.tasks._jit import kernel
 from shoal.tasks.graphs.adjacency import ends_of
 from shoal.tasks.graphs.edge_lists import parse_edges
@@ -39,19 +41,33 @@ def read_plain(path: str | os.PathLike[str], header: bool | None) -> Pairs | Non
         return None
     try:
         with open(path, "rb") as file:
-            zipped = file.peek(2).startswith(b"\x1f\x8b")
-            stream = gzip.GzipFile(fileobj=file) if zipped else file
-            found = _read_rows(stream, os.path.getsize(path) * (3 if zipped else 1), header)
-    except (OSError, EOFError, zlib.error):
+            stream = open_unpacked(file, path)
+            expected_bytes = os.path.getsize(path) * (1 if stream is file else 3)
+            found = _read_rows(_blocks(stream), expected_bytes, header)
+    except (OSError, _LongLine):
         return None
     return found and Pairs(_renumber(found[0].view(np.uint32)), *found)
 
 
+class _LongLine(Exception):
+    """A line is longer than a block."""
+
+
+def _blocks(stream: Any) -> Iterator[bytearray]:
+    """Yield whole lines, and a spare line feed."""
+    while text := bytearray(stream.read(_BLOCK_BYTES)):
+        text += stream.readline(_BLOCK_BYTES)
+        if len(text) == 2 * _BLOCK_BYTES:
+            raise _LongLine
+        text += b"\n"
+        yield text
+
+
 def _read_rows(
-    file: Any, expected_bytes: int, header: bool | None
+    blocks: Iterator[bytearray], expected_bytes: int, header: bool | None
 ) -> tuple[np.ndarray, np.ndarray | None] | None:
-    head = file.read(_BLOCK_BYTES)
-    if len(head) < _BLOCK_BYTES or is_matrix_market(head.removeprefix(codecs.BOM_UTF8)):
+    head = bytes(next(blocks, b""))
+    if len(head) <= _BLOCK_BYTES or is_matrix_market(head.removeprefix(codecs.BOM_UTF8)):
         return None
     for first in islice(_ROW.finditer(head, 0, 1 << 16), 2):  # A header may be numbers too.
         separator, weighted = ord(first[1] or b" "), first[2] is not None
@@ -59,21 +75,21 @@ def _read_rows(
             break
     else:
         return None
+    if weighted and dialect.decimal() == ",":  # Then 1.234 is over a thousand.
+        return None
     # Pages that are never written cost nothing, so the guess is generous.
-    room = 2 * head.count(b"\n") * (1 + expected_bytes // len(head))
+    room = min(2 * head.count(b"\n"), len(head) // 4) * (1 + expected_bytes // len(head))
     pairs, weights = np.empty(room, np.uint64), np.empty(room * weighted)
-    count, text = 0, bytearray(head[first.start() :])
-    while text:
-        text += file.readline()
-        text += b"\n"
-        if (needed := count + len(text) // 4) > len(pairs):
+    count = 0
+    for text in chain([bytearray(head[first.start() :])], blocks):
+        if (needed := count + 1 + len(text) // 4) > len(pairs):
             pairs.resize(needed * 9 // 8, refcheck=False)
             weights.resize(len(pairs) * weighted, refcheck=False)
         block = np.frombuffer(text, np.uint8)
         added = _parse(block, separator, ends_of(pairs)[count:], weights[count:])
         if added < 0:
             return None
-        count, text = count + added, bytearray(file.read(_BLOCK_BYTES))
+        count += added
     pairs.resize(count, refcheck=False)
     return pairs, weights[:count] if weighted else None
 
@@ -136,7 +152,10 @@ def _digits(text: np.ndarray, at: Any, value: Any) -> Any:
 
 @kernel(allocates=False)
 def _parse(text: np.ndarray, separator: int, ends: np.ndarray, weights: np.ndarray) -> int:
-    """Return the number of rows, or -1 at the first odd one. A line feed must end the text."""
+    """Return the number of rows, or -1 at the first that is odd or has no room.
+
+    A line feed must end the text. `weights` is empty, or as long as `ends`.
+    """
     zero, one = np.uint64(0), np.uint64(1)
     at, row, width = zero, 0, 3 if len(weights) else 2
     while at < np.uint64(len(text)):
@@ -148,6 +167,8 @@ def _parse(text: np.ndarray, separator: int, ends: np.ndarray, weights: np.ndarr
                 while text[at] != _LINE_FEED and text[at] != _RETURN:
                     at += one
                 continue
+        if row == len(ends):
+            return -1
         for column in range(width):
             start = at
             at, value = _digits(text, at, zero)

@@ -23,6 +23,8 @@ from shoal.tasks.graphs.walking import alias_tables, checked_course, in_batches
 
 _NODES_PER_BATCH = 128
 _PAIRS_PER_BATCH = 4096
+#: Nodes times layers. Each takes about a kilobyte, and a long chain has as many layers as nodes.
+_MOST_RINGS = 10**8
 #: A step takes 1 / stay_prob changes of layer, and with 0 would never come.
 _LEAST_STAY = 0.001
 #: In a layer of equal weights, rounding must not put some of them above the mean.
@@ -53,12 +55,16 @@ class _Steps(NamedTuple):
 
 
 class Layers:
-    """The structural distances of a graph, from `struc2vec_layers`. `len` counts the layers."""
+    """The structural distances of a graph. Only `struc2vec_layers` builds them.
 
-    def __init__(
-        self, nodes: pd.Index, pairs: _Pairs, depths: np.ndarray, distances: np.ndarray
-    ) -> None:
-        self._nodes, self._pairs, self._depths, self._distances = nodes, pairs, depths, distances
+    `len` counts the layers.
+    """
+
+    _nodes: pd.Index
+    _pairs: _Pairs
+    #: Each pair's number of layers, and its distances in them, end to end.
+    _depths: np.ndarray
+    _distances: np.ndarray
 
     def __len__(self) -> int:
         return int(self._depths.max())
@@ -101,7 +107,7 @@ def struc2vec_layers(graph: Any, *, max_layers: int | None = None) -> pipeline.J
         _find_rings,
         range(graph.n_nodes),
         batch_size=_NODES_PER_BATCH,
-        shared={"adjacency": adjacency, "most": min(most, graph.n_nodes)},
+        shared={"graph": adjacency.then(_classify), "most": min(most, graph.n_nodes)},
         name="graphs_rings",
         releases_gil=True,
     ).then(_index_rings)
@@ -169,17 +175,31 @@ def _apply(function: Any, *, argument: Any) -> Any:
     return function(argument)
 
 
-def _find_rings(nodes: range, *, adjacency: Adjacency, most: int) -> tuple[np.ndarray, ...]:
+def _classify(adjacency: Adjacency) -> tuple[np.ndarray, ...]:
+    """Return the rows, each node's place among the distinct degrees, and those degrees."""
+    degrees = adjacency.degrees()
+    present = np.bincount(degrees) > 0
+    classes = (present.cumsum() - 1).astype(np.uint32)[degrees]
+    return adjacency.offsets, adjacency.neighbours, classes, np.flatnonzero(present)
+
+
+def _find_rings(
+    nodes: range, *, graph: tuple[np.ndarray, ...], most: int
+) -> tuple[np.ndarray, ...]:
     """Return each node's number of rings, each ring's number of entries, and the entries."""
-    all_degrees = adjacency.degrees()
-    present = np.bincount(all_degrees) > 0
-    classes = (present.cumsum() - 1).astype(np.uint32)[all_degrees]
-    graph = adjacency.offsets, adjacency.neighbours, classes, np.flatnonzero(present)
-    seen_from = np.full(adjacency.n_nodes, -1, np.int32)
-    sizes, entries = np.empty(most, np.int64), np.empty((adjacency.n_nodes, 2), np.uint32)
+    graph, n_nodes = tuple(map(frozen, graph)), len(graph[2])
+    allowed = max(_MOST_RINGS // n_nodes, 1)
+    seen_from = np.full(n_nodes, -1, np.int32)
+    sizes, entries = np.empty(min(most, allowed + 1), np.int64), np.empty((n_nodes, 2), np.uint32)
     found = []
     for node in nodes:
         n_rings, n_entries = ring_kernels.find_rings(*graph, node, seen_from, sizes, entries)
+        if n_rings > allowed:
+            raise InputError(
+                f"The graph's paths are so long that its {n_nodes:,} nodes have over {allowed:,} "
+                f"layers, and the limit is {_MOST_RINGS:,} nodes times layers. Give max_layers "
+                "(--max-layers), such as 6."
+            )
         found.append(([n_rings], sizes[:n_rings].copy(), entries[:n_entries].copy()))
     return tuple(np.concatenate(parts) for parts in zip(*found, strict=True))
 
@@ -217,7 +237,9 @@ def _compare(pairs: np.ndarray, *, rings: _Rings) -> tuple[np.ndarray, np.ndarra
 
 
 def _as_layers(nodes: pd.Index, compared: tuple[np.ndarray, np.ndarray], pairs: _Pairs) -> Layers:
-    return Layers(nodes, pairs, *compared)
+    layers = Layers()
+    layers._nodes, layers._pairs, (layers._depths, layers._distances) = nodes, pairs, compared
+    return layers
 
 
 def _tabulate(layers: Layers) -> _Steps:

@@ -14,6 +14,7 @@ from shoal.tasks._jit import frozen
 from shoal.tasks.graphs.collection import GraphCollection, pack_arcs, running_offsets
 
 _GAP = re.compile(rb"(?m)(?:^|,),[^,\n]")
+_PACKED = re.compile(r"\.(?:gz|bz2|xz)$")
 
 
 class _Table(NamedTuple):
@@ -45,7 +46,7 @@ class _Table(NamedTuple):
 
 def find_prefix(names: Collection[str], source: object) -> str | None:
     """Return what the names of a data set's files start with, if there is one among `names`."""
-    plain = {name.removesuffix(".gz") for name in names}
+    plain = {_PACKED.sub("", name) for name in names}
     prefixes = sorted(name.removesuffix("A.txt") for name in plain if name.endswith("_A.txt"))
     if len(prefixes) > 1:
         raise InputError(
@@ -61,8 +62,8 @@ def parse_set(
     """Pack a data set, given a function that loads each of the files in `names`."""
 
     def table(part: str) -> _Table | None:
-        for name in (f"{prefix}{part}.txt", f"{prefix}{part}.txt.gz"):
-            if name in names:
+        for name in sorted(names):
+            if _PACKED.sub("", name) == f"{prefix}{part}.txt":
                 return _Table(name, _numbers(to_utf8(load(name), name), name))
         return None
 

@@ -14,6 +14,8 @@ from shoal.tasks.graphs.adjacency import Adjacency, kept_offsets
 from shoal.tasks.graphs.graph import as_graph
 
 _STEPS_PER_BATCH = 1 << 19
+#: A walk is never split among tasks, and the driver keeps track of every batch.
+_MOST_LENGTH, _MOST_STEPS = 10**7, 10**13
 #: Within this factor of 1, no ratio of two biases underflows.
 _MOST_BIAS = 1e100
 
@@ -91,7 +93,11 @@ def walks(
 def checked_course(length: int, per_node: int, seed: int) -> Course:
     """Check the arguments that all kinds of walk share."""
     key = np.random.SeedSequence(whole_number("seed", seed)).generate_state(1, np.uint64)[0]
-    return Course(whole_number("length", length, 1), whole_number("per_node", per_node, 1), key)
+    if (length := whole_number("length", length, 1)) > _MOST_LENGTH:
+        raise InputError(
+            f"length is {length:,}, and the limit is {_MOST_LENGTH:,}. Take more and shorter walks."
+        )
+    return Course(length, whole_number("per_node", per_node, 1), key)
 
 
 def in_batches(
@@ -100,6 +106,11 @@ def in_batches(
     """Return the Job that calls `walk` on ranges of walk numbers."""
     if not n_nodes:
         raise InputError("The graph has no nodes, so no walk can start.")
+    if (steps := course.per_node * n_nodes * course.length) > _MOST_STEPS:
+        raise InputError(
+            f"{course.per_node:,} walks of {course.length:,} from each of {n_nodes:,} nodes are "
+            f"{steps:,} steps, and the limit is {_MOST_STEPS:,}. Lower per_node (--per-node)."
+        )
     job = pipeline.map_batches(
         walk,
         range(course.per_node * n_nodes),

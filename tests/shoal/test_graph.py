@@ -152,8 +152,8 @@ def test_bad_flags_write_nothing(cli, kite, monkeypatch, arguments, cause):
 def test_a_doubt_goes_to_standard_error_and_a_flag_settles_it(cli, stats, tmp_path):
     path = tmp_path / "fans.csv"
     path.write_text("fan,idol\nann,bo\nbo,cy\ncy,ann\n")
-    result = cli("graph", "stats", path, "--cluster", "sync", "--quiet")
-    assert result.stderr.startswith("Warning:") and "--header" in result.stderr
+    result = cli("graph", "stats", path, "--cluster", "sync")
+    assert result.stderr.startswith(f"{path}, line 1") and "--header" in result.stderr
     assert result.stdout.split()[:4] == ["nodes", "5", "edges", "4"]
     found = stats(path, "--header")
     assert [found[key] for key in ("nodes", "edges", "triangles", "components")] == [3, 3, 1, 1]

@@ -1,13 +1,17 @@
+import bz2
 import gzip
 import io
+import lzma
 import zipfile
 
+import dask.config
 import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
 
 from shoal import InputError
+from shoal.pipeline.data.tables import write_table
 from shoal.tasks import graphs
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -54,9 +58,12 @@ def zipped(content):
         "1,20.0\n20,3.0\n",
         "1E+00,20\n2E+01,3\n",
         "1 20 {}\n20 3 {'colour': 'red'}\n",
+        "source,target,,,,weight\n1,20,0,0,0,0.5\n1,20,0,0,0,0.5\n" + "20,3,0,0,0,0.25\n" * 4,
         "1,20,likes\n20,3,knows\n",
         "1 20\n20 3\n".encode("utf-16"),
         gzip.compress(b"1 20\n20 3\n", mtime=0),
+        bz2.compress(b"1 20\n20 3\n"),
+        lzma.compress(b"1 20\n20 3\n"),
         zipped("1,20\n20,3\n"),
         pd.DataFrame({"u": [1, 20], "v": [20, 3]}).to_parquet(),
     ],
@@ -111,6 +118,36 @@ def test_a_doubtful_header_is_reported_and_can_be_settled(arcs):
     assert arcs(content, header=True) == {("ann", "bo"): 1}
 
 
+@pytest.mark.parametrize(
+    ("content", "settings"),
+    [
+        ("a,b~c~1200\nc~d,e~0.5\n", {"delimiter": "~"}),
+        ("a,b;c;1.200\nc;d,e;0,5\n", {"decimal": ","}),
+        ("x;y;9\nx;z;9\na,b;c;1200\nc;d,e;0.5\n", {"skip-rows": 2}),
+    ],
+)
+def test_settings_settle_a_doubt(arcs, content, settings):
+    with dask.config.set({f"shoal.tables.{name}": value for name, value in settings.items()}):
+        assert arcs(content) == {("a,b", "c"): 1200, ("c", "d,e"): 0.5}
+
+
+@pytest.mark.parametrize("name", ["edges.csv", "edges.tsv.xz", "edges.xlsx"])
+def test_saved_tables_read_back_exactly(arcs, tmp_path, name):
+    edges = pd.DataFrame({"fan": ["007", "@bo"], "idol": ["@bo", "NA"], "plays": [1.5, 2]})
+    if name.endswith(".xlsx"):
+        with pd.ExcelWriter(tmp_path / name) as book:
+            pd.DataFrame([["Who listens"]]).to_excel(book, index=False, header=False)
+            edges.to_excel(book, index=False, startrow=2)
+    else:
+        write_table(edges, tmp_path / name)
+    assert arcs((tmp_path / name).read_bytes()) == {("007", "@bo"): 1.5, ("@bo", "NA"): 2}
+
+
+def test_a_column_that_may_be_the_weights_is_reported(arcs):
+    with pytest.warns(UserWarning, match="If 'plays' holds them"):
+        assert arcs("fan,idol,note,plays\n1,2,new,5\n") == {(1, 2): 1}
+
+
 def test_a_word_among_numbers_is_reported(arcs):
     with pytest.warns(UserWarning, match="line 5 has the id 'the'"):
         arcs("1 2\n2 3\n3 4\n4 5\nthe end\n")
@@ -139,9 +176,9 @@ def test_what_other_libraries_write(tmp_path):
         ("# nothing\n", "no edges"),
         ("source,target\n", "header but no edges"),
         ("1\n2\n3\n", "not a source and a target"),
-        ("# c\n1 2\n\n3\n4 5\n", "line 4 has 1 field"),
-        ("1 2\n" * 300 + "1 2 3\n", "line 301 has 3 field"),
-        ("New York Rome\nRome Oslo\nOslo Bern\n", "line 2 has 2 field"),
+        ("# c\n1 2\n\n3\n4 5\n", "line 4: 1 fields.*delimiter ' '"),
+        ("1 2\n" * 300 + "1 2 3\n", "line 301: 3 fields"),
+        ("New York Rome\nRome Oslo\nOslo Bern\n", "line 2: 2 fields"),
         ("u,v\n1,2\n# c\n3,\n", "line 4 has no target"),
         ("1,2\n2,3\nNA,3\n", "line 3 has 'NA' for an id"),
         ("1,2\n#N/A,3\n2,3\n", "line 2 has '#N/A' for an id"),
@@ -153,6 +190,10 @@ def test_what_other_libraries_write(tmp_path):
         ('a,b\nb,"c\nc,d"\n', "line 2: a quotation mark"),
         ("from,to\n1,2\nfrom,to\n2,3\n", "line 3 repeats the header"),
         ("a,b\n#c,a\nb,d\n", "line 2 may be a comment or an edge"),
+        ('""\n', "no edges|not a source"),
+        (",a,b\na,0,1\nb,1,0\n", "adjacency matrix"),
+        ("0 1 0 0 1 1\n" * 6, "adjacency matrix"),
+        ("a;b;950\nb;c;1.200\n", "--decimal"),
         ("digraph {\na -> b\n}\n", "DOT"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not a text file"),
         (zipped("1 2")[:-9], "zip is damaged"),

@@ -21,8 +21,9 @@ def both_ways(tmp_path_factory):
     def outcome(block, **options):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(plain_lists, "_BLOCK_BYTES", block)
-            fast = plain_lists.read_plain(path, options.get("header")) is not None
+            fast = False
             try:
+                fast = plain_lists.read_plain(path, options.get("header")) is not None
                 graph = graphs.read(path, directed=True, **options)
             except InputError as error:
                 return fast, str(error)
@@ -70,6 +71,7 @@ def test_plain_files_take_the_fast_route(both_ways, content):
             for last in ["007 7", "-1 2", "1 4294967296", "1 2 3", "1", "1 2x", "1.5 2"]
         ),
         rows() + f"1 {2**64 + 5}",
+        rows() + "1" * 2000 + " 2",
         rows("{},{}\n") + "#N/A,3",
         rows("{} {} 1\n") + "1 2 0.1234567890123456789",
         rows("{} {} 1\n") + "1 2",
@@ -84,6 +86,11 @@ def test_plain_files_take_the_fast_route(both_ways, content):
 )
 def test_other_files_are_left_to_the_general_reader(both_ways, content):
     assert not both_ways(content)
+
+
+def test_lines_that_end_in_returns_do_not_overrun_the_sample(tmp_path):
+    (tmp_path / "edges.txt").write_bytes(b"1 2\n" + (b"2 3\r" * 999 + b"3 4\n") * 300)
+    assert repr(graphs.read(tmp_path / "edges.txt")) == "<Graph: 4 nodes, 3 edges>"
 
 
 def test_a_first_row_of_counts_is_skipped_on_request(both_ways):
