@@ -6,6 +6,7 @@ import click
 
 from shoal.cli.common import RunFlags, runs_work
 from shoal.cli.distances import measures_features, open_features
+from shoal.cli.tables import reads_tables
 
 
 @click.command()
@@ -26,6 +27,7 @@ from shoal.cli.distances import measures_features, open_features
 @click.option("--max-x-across", type=int, help="Keep so many of X's --across values for each A.")
 @click.option("--seed", default=0, show_default=True, help="For those two draws.")
 @measures_features
+@reads_tables
 @runs_work()
 def abx(
     flags: RunFlags,
@@ -45,7 +47,7 @@ def abx(
     .npz files or folders of .npy files, or patterns for them. The error is a fraction.
 
     \b
-    Examples:
+    Example:
       shoal abx digits.item mfcc.npz --rate 100 --on digit --by speaker
       shoal abx dev.item layer6/ --rate 50 --on phone --by prev,next --across speaker \\
           --average prev,next --average speaker --max-size 10 --out cells.csv
@@ -71,4 +73,4 @@ def abx(
     if out is not None:
         write_table(score.cells, out)
     error = score.average(levels, weighted=weighted)
-    flags.report({"error": error, "cells": len(score.cells), "triplets": score.triplets})
+    flags.report({"error": error, "cells": len(score.cells), "triplets": score.n_triplets})

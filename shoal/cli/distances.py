@@ -92,13 +92,13 @@ def distances(
     files that are written have the layout of TASK, be it the current one or the older.
 
     \b
-    Examples:
+    Example:
       shoal distances across.abx mfcc.features --out across.distance
       shoal distances across.abx layer6/ --rate 50 --out d.h5 --scores s.h5 --results across.csv
     """
-    from shoal.tasks.distances import dtw, read_task
+    from shoal.tasks.distances import AbxpyTask, dtw
 
-    read = read_task(task)
+    read = AbxpyTask(task)
     outputs = {"--out": out, "--scores": scores, "--results": results}
     frames = open_features(flags, features, task, outputs, given)
     with flags.saying_warnings():
@@ -107,7 +107,7 @@ def distances(
         found = job.compute(**how)
     read.write_distances(found, out)
     summary: dict[str, Any] = {"items": len(read.items), "pairs": len(found)}
-    summary["triplets"] = read.triplets
+    summary["triplets"] = read.n_triplets
     if scores is not None:
         read.write_scores(found, scores)
     if results is not None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from shoal.tasks.distances.abx_graph import abx
-    from shoal.tasks.distances.abxpy import AbxpyTask, read_task
+    from shoal.tasks.distances.abxpy import AbxpyTask
     from shoal.tasks.distances.features import Features
     from shoal.tasks.distances.graph import dtw
     from shoal.tasks.distances.items import read_items
@@ -20,7 +20,6 @@ __all__ = [
     "abx",
     "dtw",
     "read_items",
-    "read_task",
 ]
 
 # Names load on first use, so that workers that only measure pairs start without pandas.
@@ -32,7 +31,6 @@ _HOMES = {
     "abx": "abx_graph",
     "dtw": "graph",
     "read_items": "items",
-    "read_task": "abxpy",
 }
 
 

@@ -24,6 +24,7 @@ from shoal.tasks.distances.segments import Segments
 from shoal.tasks.distances.triplets import (
     Categories,
     Queries,
+    count_pairs,
     cut_queries,
     find_categories,
     find_probes,
@@ -111,15 +112,14 @@ def abx(
         raise InputError(
             f"The task has no triplets. It needs two values of {on!r}, and {lacking}{where}."
         )
+    pairs = count_pairs(categories, a, x)
     blocks = cut_queries(categories, a, x, segments.lengths, method)
     score = partial(_score, blocks, categories, a, x, labels, (on, by, across))
     shared = {"segments": segments, "method": method, "categories": categories}
-    begins, ends = categories.side_begins[a], categories.side_ends[a]
-    choices = categories.bounds[ends] - categories.bounds[begins] - (a == x)
     return block_job("abx", _count, blocks, score, **shared).with_facts(
         items=len(categories.items),
-        pairs=int((choices * categories.sizes[x]).sum()),
-        cells=int((ends - begins - 1).sum()),
+        pairs=pairs,
+        cells=int((categories.side_ends[a] - categories.side_begins[a] - 1).sum()),
     )
 
 

@@ -2,25 +2,24 @@
 
 import os
 import pickletools
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline.data.arrays import reading
 from shoal.pipeline.data.atomic import atomic_write
+from shoal.pipeline.data.tables import write_table
+from shoal.tasks.distances.hdf5 import dataset, open_hdf5, text_of
 from shoal.tasks.distances.items import PLACE, checked_items
-from shoal.tasks.distances.stored import open_hdf5, reading, stamp_of, text_of
+from shoal.tasks.distances.stored import stamp_of
 
 Path = str | os.PathLike[str]
 
 _TRIPLETS_AT_ONCE = 1 << 20
-# Labels that a spreadsheet would run. Phones such as @ and @U cannot, and stay as ABXpy has them.
-_FORMULA = re.compile(r"=.|[+@-].*[(|!]", re.DOTALL)
 
 
 class _Block(NamedTuple):
@@ -35,9 +34,14 @@ class _Block(NamedTuple):
     triplets: slice
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class AbxpyTask:
-    """A task file of ABXpy, from `read_task`. The methods take a distance for each of `pairs`.
+    """The items and pairs of an ABXpy task file. Nothing in it is unpickled.
+
+    The methods take `distances`: a number for each of `pairs`, as `dtw` gives them.
+
+    Parameters
+    ----------
+    path : str or path
 
     Attributes
     ----------
@@ -47,19 +51,21 @@ class AbxpyTask:
         Positions in `items`, of A or B and then X, in the order of the file.
     """
 
-    items: pd.DataFrame
-    pairs: np.ndarray
-    _path: str
-    _stamp: tuple[int, int]
-    _blocks: list[_Block]
-    _older: bool
+    def __init__(self, path: Path) -> None:
+        with reading(f"{path} as an ABXpy task"), open_hdf5(path) as file:
+            table, self.pairs, self._blocks = _read(file)
+            self._older = "bys" not in file
+        self.items = checked_items(table, path)
+        self._path = os.path.abspath(path)
+        self._stamp = stamp_of(self._path)
 
     @property
-    def triplets(self) -> int:
+    def n_triplets(self) -> int:
+        """The number of triplets in the task."""
         return sum(block.triplets.stop - block.triplets.start for block in self._blocks)
 
     def __repr__(self) -> str:
-        return f"<AbxpyTask: {len(self.pairs):,} pairs, {self.triplets:,} triplets>"
+        return f"<AbxpyTask: {len(self.pairs):,} pairs, {self.n_triplets:,} triplets>"
 
     def write_distances(self, distances: Any, path: Path) -> None:
         """Write the distance file, in the task's own layout."""
@@ -102,11 +108,7 @@ class AbxpyTask:
     def write_results(self, distances: Any, path: Path) -> pd.DataFrame:
         """Write `results` as ABXpy does, with tabs whatever the file's name, and return them."""
         table = self.results(distances)
-        shown = table.rename(columns=_harmless)
-        for name in shown.columns[:-2]:
-            shown[name] = shown[name].map({x: _harmless(x) for x in shown[name].dropna().unique()})
-        with atomic_write(self._output(path)) as file:
-            shown.to_csv(file, sep="\t", index=False, lineterminator="\n")
+        write_table(table, self._output(path), delimiter="\t")
         return table
 
     def _output(self, path: Path) -> Path:
@@ -131,16 +133,14 @@ class AbxpyTask:
             if stamp_of(self._path) != self._stamp:
                 raise ValueError("it has changed since it was first read")
             for block in self._blocks:
-                codes = (self.pairs[block.pairs].astype(np.int64) - block.first_item) @ [
-                    1,
-                    block.base,
-                ]
+                pairs = self.pairs[block.pairs].astype(np.int64) - block.first_item
+                codes = pairs[:, 0] + block.base * pairs[:, 1]
                 order = np.argsort(codes, kind="stable")
                 codes, own = codes[order], distances[block.pairs][order]
-                dataset = task[f"triplets/{block.name}" if self._older else "triplets/data"]
+                listed = dataset(task, f"triplets/{block.name}" if self._older else "triplets/data")
                 for begin in range(block.triplets.start, block.triplets.stop, _TRIPLETS_AT_ONCE):
                     rows = slice(begin, min(begin + _TRIPLETS_AT_ONCE, block.triplets.stop))
-                    triplets = dataset[rows].astype(np.int64)
+                    triplets = listed[rows].astype(np.int64)
                     wanted = triplets[:, :2] + block.base * triplets[:, 2:]
                     found = np.minimum(codes.searchsorted(wanted), len(codes) - 1)
                     if (codes[found] != wanted).any():
@@ -149,33 +149,26 @@ class AbxpyTask:
                     yield task, block, rows, (to_a < to_b).astype(np.int8) - (to_a > to_b)
 
 
-def read_task(path: Path) -> AbxpyTask:
-    """Read the items and pairs of an ABXpy task file. Nothing in it is unpickled."""
-    with reading(f"{path} as an ABXpy task"), open_hdf5(path) as file:
-        if lacking := [key for key in ("feat_dbs", "unique_pairs", "triplets") if key not in file]:
-            raise ValueError(f"it has no {lacking[0]!r}")
-        blocks, tables, pairs, items, done = [], [], [], 0, 0
-        for name, base, codes, triplets in _layout(file):
-            tables.append(_item_columns(file[f"feat_dbs/{name}/table"]))
-            count = len(tables[-1][0])
-            x, a = np.divmod(codes.astype(np.int64).ravel(), max(base, 1))
-            if base < 1 or (len(x) and (x.min() < 0 or max(x.max(), a.max()) >= count)):
-                raise ValueError(f"the pairs of {name} name items that it lacks")
-            pairs.append((np.column_stack([a, x]) + items).astype(np.int32))
-            blocks.append(_Block(name, base, items, slice(done, done + len(x)), triplets))
-            items, done = items + count, done + len(x)
-        older = "bys" not in file
-        if not done:
-            raise ValueError("it has no pairs")
-        if not older and done != len(file["unique_pairs/data"]):
-            raise ValueError("some of its pairs belong to no block")
-    table = pd.DataFrame(
-        dict(zip(PLACE, map(np.concatenate, zip(*tables, strict=True)), strict=True))
-    )
-    place = os.path.abspath(path)
-    return AbxpyTask(
-        checked_items(table, path), np.concatenate(pairs), place, stamp_of(place), blocks, older
-    )
+def _read(file: Any) -> tuple[pd.DataFrame, np.ndarray, list[_Block]]:
+    """Return a task's items, pairs and blocks."""
+    if lacking := [key for key in ("feat_dbs", "unique_pairs", "triplets") if key not in file]:
+        raise ValueError(f"it has no {lacking[0]!r}")
+    blocks, tables, pairs, items, done = [], [], [], 0, 0
+    for name, base, codes, triplets in _layout(file):
+        tables.append(_item_columns(dataset(file, f"feat_dbs/{name}/table")))
+        count = len(tables[-1][0])
+        x, a = np.divmod(codes.astype(np.int64).ravel(), max(base, 1))
+        if base < 1 or (len(x) and (x.min() < 0 or max(x.max(), a.max()) >= count)):
+            raise ValueError(f"the pairs of {name} name items that it lacks")
+        pairs.append((np.column_stack([a, x]) + items).astype(np.int32))
+        blocks.append(_Block(name, base, items, slice(done, done + len(x)), triplets))
+        items, done = items + count, done + len(x)
+    if not done:
+        raise ValueError("it has no pairs")
+    if "bys" in file and done != len(file["unique_pairs/data"]):
+        raise ValueError("some of its pairs belong to no block")
+    columns = map(np.concatenate, zip(*tables, strict=True))
+    return pd.DataFrame(dict(zip(PLACE, columns, strict=True))), np.concatenate(pairs), blocks
 
 
 def _layout(file: Any) -> Iterator[tuple[str, int, np.ndarray, slice]]:
@@ -183,12 +176,15 @@ def _layout(file: Any) -> Iterator[tuple[str, int, np.ndarray, slice]]:
     pairs = file["unique_pairs"]
     if "bys" not in file:
         for name in sorted(name for name in pairs.attrs if name in pairs):
-            rows = slice(0, len(file[f"triplets/{name}"]))
-            yield name, int(pairs.attrs[name]), pairs[name][...], rows
+            rows = slice(0, len(dataset(file, f"triplets/{name}")))
+            yield name, int(pairs.attrs[name]), dataset(pairs, name)[...], rows
         return
-    codes, done = pairs["data"][...], 0
-    ranges, total = file["triplets/by_index"][...].tolist(), len(file["triplets/data"])
-    for name, (first, last) in zip(map(text_of, file["bys"][...]), ranges, strict=True):
+    codes, done = dataset(pairs, "data")[...], 0
+    ranges = dataset(file, "triplets/by_index")[...].tolist()
+    names, total = dataset(file, "bys")[...], len(dataset(file, "triplets/data"))
+    if len(set(names)) < len(names):
+        raise ValueError("it lists a block twice")
+    for name, (first, last) in zip(map(text_of, names), ranges, strict=True):
         base, begin, end = pairs.attrs[name].tolist()
         if not (done == begin <= end <= len(codes) and 0 <= first <= last <= total):
             raise ValueError(f"the rows of the block {name} do not fit the file")
@@ -211,9 +207,10 @@ def _item_columns(table: Any) -> list[np.ndarray]:
 def _tallied(regressors: Any, block: _Block, rows: slice, scores: np.ndarray) -> pd.DataFrame:
     """Return these triplets' cells, each with the sum of its scores."""
     first = block.triplets.start
-    codes = regressors["indexed_data"][rows.start - first : rows.stop - first].astype(np.int64)
-    names = [text_of(name) for name in regressors["indexed_datasets"][...]]
-    values = [regressors[f"indexes/{name}"][...].ravel() for name in names]
+    within = slice(rows.start - first, rows.stop - first)
+    codes = dataset(regressors, "indexed_data")[within].astype(np.int64)
+    names = [text_of(name) for name in dataset(regressors, "indexed_datasets")[...]]
+    values = [dataset(regressors, f"indexes/{name}")[...].ravel() for name in names]
     sizes = [len(own) for own in values]
     cells, members = np.unique(np.ravel_multi_index(codes.T, sizes), return_inverse=True)
     table: dict[str, Any] = {
@@ -226,10 +223,6 @@ def _tallied(regressors: Any, block: _Block, rows: slice, scores: np.ndarray) ->
 
 def _texts(values: np.ndarray) -> np.ndarray:
     return np.array([text_of(value) for value in values.tolist()], "O")
-
-
-def _harmless(text: str) -> str:
-    return f"'{text}" if _FORMULA.match(text) else text
 
 
 @contextmanager

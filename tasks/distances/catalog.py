@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shoal.cluster.errors import InputError
-from shoal.tasks.distances import stored
-from shoal.tasks.distances.stored import Stored
+from shoal.pipeline.data.arrays import locate_npy, locate_npz, reading
+from shoal.tasks.distances.hdf5 import dataset, open_hdf5, text_of
+from shoal.tasks.distances.stored import Stored, stamp_of
 
 _TIMES = ("time", "times", "labels")
 
@@ -67,33 +68,36 @@ def _named_twice(name: str, first: Recording, second: Recording) -> InputError:
 
 
 def _in_folder(folder: str) -> Iterator[Recording]:
-    paths = sorted(
-        os.path.join(parent, name)
-        for parent, _, names in os.walk(folder, followlinks=True)
-        for name in names
-        if name.lower().endswith((".npy", ".npz")) and not name.startswith(".")
-    )
+    paths, seen = [], set()
+    for parent, children, names in os.walk(folder, followlinks=True):
+        children.sort()
+        if (real := os.path.realpath(parent)) in seen:  # Links may lead in a circle.
+            children.clear()
+            continue
+        seen.add(real)
+        kept = [name for name in names if name.lower().endswith((".npy", ".npz"))]
+        paths += [os.path.join(parent, name) for name in kept if not name.startswith(".")]
     if not paths:
         raise InputError(f"The folder {folder} holds no .npy or .npz file.")
-    for path in paths:
+    for path in sorted(paths):
         yield from _in_file(path, None, Path(path).relative_to(folder).with_suffix("").as_posix())
 
 
 def _in_file(path: str, group: str | None, title: str) -> Iterator[Recording]:
     """Yield a file's recordings. `title` is the name, if the file is one recording."""
-    with stored.reading(path), open(path, "rb") as file:
-        magic = file.read(6)
+    with reading(path), open(path, "rb") as file:
+        magic, stamp = file.read(6), stamp_of(path)
     if magic == b"\x93NUMPY":
-        yield Recording(title, stored.locate_npy(path), None, path)
+        yield Recording(title, Stored.of(locate_npy(path), stamp), None, path)
     elif magic.startswith(b"PK"):
-        arrays = stored.locate_npz(path)
+        arrays = {name: Stored.of(array, stamp) for name, array in locate_npz(path).items()}
         times = [arrays[name] for name in _TIMES if name in arrays]
         if len(arrays) == 2 and times and "features" in arrays:
             yield Recording(title, arrays["features"], times[0], path)
         else:
             yield from (Recording(name, frames, None, path) for name, frames in arrays.items())
     else:
-        with stored.reading(f"{path} as .npy, .npz or h5features"), stored.open_hdf5(path) as file:
+        with reading(f"{path} as .npy, .npz or h5features"), open_hdf5(path) as file:
             recordings = _in_group(_chosen_group(file, group, path), path)
         yield from recordings
 
@@ -120,11 +124,11 @@ def _chosen_group(file: Any, name: str | None, path: str) -> Any:
 
 
 def _in_group(group: Any, path: str) -> list[Recording]:
-    if stored.text_of(group.attrs.get("format", "dense")) != "dense":
+    if text_of(group.attrs.get("format", "dense")) != "dense":
         raise ValueError("its features are not dense")
     keys = ("times", "files", "file_index") if "files" in group else ("labels", "items", "index")
-    times, names, index = (group[key] for key in keys)
-    frames, place = group["features"], (os.path.abspath(path), stored.stamp_of(path))
+    frames, times, names, index = (dataset(group, key) for key in ("features", *keys))
+    place = os.path.abspath(path), stamp_of(path)
     bounds = np.concatenate([[0], index[...].astype(np.int64).ravel() + 1])  # It holds last rows.
     ordered = (np.diff(bounds) >= 0).all() and bounds[-1] <= min(len(frames), len(times))
     if len(bounds) != len(names) + 1 or not ordered:
@@ -133,8 +137,8 @@ def _in_group(group: Any, path: str) -> list[Recording]:
     recordings = []
     for name, begin, end in zip(names[...], bounds.tolist(), bounds[1:].tolist(), strict=False):
         own, own_times = (
-            Stored(*place, (end - begin, *shape), dtype, dataset, begin)
-            for shape, dtype, dataset in forms
+            Stored(*place, (end - begin, *shape), dtype, (within, begin))
+            for shape, dtype, within in forms
         )
-        recordings.append(Recording(stored.text_of(name), own, own_times, path))
+        recordings.append(Recording(text_of(name), own, own_times, path))
     return recordings

@@ -65,6 +65,11 @@ class Features:
             With the columns `file`, `onset` and `offset`.
         drop_last : bool
             Leave out each item's last frame, as Libri-Light's evaluation does.
+
+        Returns
+        -------
+        sequence
+            What `dtw` takes. It has a length, and indexing reads one item's frames.
         """
         table = as_items(items)
         homes, names = pd.factorize(table["file"])

@@ -23,6 +23,10 @@ from shoal.tasks.distances.segments import Segments, checked_array
 
 _MOST_TILE_ITEMS = 1024
 _MANY_ITEMS = 20_000
+#: All pairs of so many fill 80 GB.
+_MOST_MATRIX_ITEMS = 100_000
+#: Tracing a path takes a byte a cell.
+_MOST_TRACED_CELLS = 10**10
 
 
 def dtw(
@@ -76,9 +80,17 @@ def dtw(
     if pairs is None:
         if paths:
             raise InputError("paths=True needs a list of pairs.")
+        if len(segments) > _MOST_MATRIX_ITEMS:
+            raise InputError(
+                f"All pairs of {len(segments):,} sequences would fill "
+                f"{8e-9 * len(segments) ** 2:,.0f} GB, and the limit is {_MOST_MATRIX_ITEMS:,} "
+                "sequences. List the pairs that you need."
+            )
         check_frames(segments, np.arange(len(segments)), method, allow_empty)
         return _all_pairs(segments, method)
     a, x = _checked_pairs(pairs, len(segments))
+    if paths:
+        _check_traces(segments.lengths[a], segments.lengths[x], method.band)
     blocks, order = cut_pairs(a, x, segments.lengths, method)
     used = np.zeros(len(segments), bool)
     for block in blocks:
@@ -171,6 +183,17 @@ def _checked_pairs(pairs: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
             f"Row {row} of pairs is {array[row].tolist()}, and there are {count} sequences."
         )
     return array[:, 0], array[:, 1]
+
+
+def _check_traces(rows: np.ndarray, columns: np.ndarray, band: int) -> None:
+    cells = np.minimum(rows, np.abs(rows - columns) + 2 * band + 1) * columns.astype(float)
+    if cells.max(initial=0) > _MOST_TRACED_CELLS:
+        row = cells.argmax()
+        raise InputError(
+            f"Row {row} of pairs has {rows[row]:,} and {columns[row]:,} frames, so its path would "
+            f"be traced through {cells[row]:,.0f} cells, and the limit is {_MOST_TRACED_CELLS:,}. "
+            "Give a band, or cut the sequences."
+        )
 
 
 def _alignments(parts: list[list[Alignment]], order: np.ndarray) -> list[Alignment]:

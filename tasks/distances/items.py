@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from shoal.cluster.errors import InputError
-from shoal.pipeline.data.tables import find_column, read_table, to_numbers
+from shoal.pipeline.data import dialect
+from shoal.pipeline.data.tables import find_column, is_binary_table, parse_table, to_numbers
 from shoal.pipeline.data.text import read_bytes, to_utf8
+from shoal.pipeline.data.unpacking import is_zip
 
 PLACE = ["file", "onset", "offset"]
 _HEADER = re.compile(r"(?im)^[ \t]*#file[ \t]+onset[ \t]+offset(?=\s|$)")
@@ -18,7 +20,11 @@ _ITEM = re.compile(r"\s*[^#\s]\S*(\s+[-+.]?\d[\d.,eE+-]*){2}(\s|$)")
 
 
 def read_items(path: str | os.PathLike[str]) -> pd.DataFrame:
-    """Read an ABXpy item file, or a CSV or Parquet table with the same columns.
+    """Read an ABXpy item file, or any table with the same columns.
+
+    Parameters
+    ----------
+    path : str or path
 
     Returns
     -------
@@ -27,12 +33,16 @@ def read_items(path: str | os.PathLike[str]) -> pd.DataFrame:
         labels stay text, so `007` and `NA` are what they say.
     """
     content = read_bytes(path)
-    text = "" if content.startswith(b"PAR1") else to_utf8(content, path).decode()
+    is_table = is_zip(content) or is_binary_table(content) or (dialect.delimiter() or " ").strip()
+    text = "" if is_table else to_utf8(content, path).decode()
+    if skipped := dialect.skip_rows():  # They are emptied, so that lines keep their numbers.
+        *above, rest = text.split("\n", min(skipped, len(text)))
+        text = "\n" * len(above) + rest
     header = _HEADER.search(text)
     # Columns that are aligned with spaces or tabs are the format's own, and no table reader's.
     if header and '"' not in text[header.start() :].partition("\n")[0]:
         return checked_items(_split_lines(text, header.start(), path), path)
-    return checked_items(read_table(path), path)
+    return checked_items(parse_table(content, path), path)
 
 
 def as_items(items: Any) -> pd.DataFrame:

@@ -18,7 +18,15 @@ from shoal.tasks.distances.warp_kernel import columns_at_once, warp
 
 
 class Alignment(NamedTuple):
-    """A pair's distance, and its warping path as (cells, 2) frame numbers."""
+    """What `dtw` gives for a pair with ``paths=True``.
+
+    Attributes
+    ----------
+    distance : float
+        As without the path.
+    path : (cells, 2) array
+        The numbers of the frames that are matched, from the first two to the last two.
+    """
 
     distance: float
     path: np.ndarray

@@ -21,7 +21,9 @@ class Score:
         A row a cell: `<on>_1` of A and X, `<on>_2` of B, `<across>_1` of A and B, `<across>_2` of
         X, the `by` columns, `score` from 0 to 1, and `n`, the number of triplets.
     on : str
+        The label that was to be told apart.
     by, across : tuple of str
+        The task's other labels.
     """
 
     cells: pd.DataFrame
@@ -35,7 +37,8 @@ class Score:
         return self.average()
 
     @property
-    def triplets(self) -> int:
+    def n_triplets(self) -> int:
+        """The number of triplets in all the cells."""
         return int(self.cells["n"].sum())
 
     def average(self, levels: Levels = (), *, weighted: bool = False) -> float:
@@ -43,7 +46,7 @@ class Score:
 
         Parameters
         ----------
-        levels
+        levels : list, optional
             The `by` and `across` columns to average out, first to last. A level may be a tuple of
             columns, and `<across>_1` or `<across>_2` is one side of a column. What is then left, at
             least the pairs of categories, is averaged last.
@@ -52,7 +55,7 @@ class Score:
         """
         steps = columns_of(levels, self.by, self.across, weighted)
         if weighted:
-            return float(((1 - self.cells["score"]) * self.cells["n"]).sum() / self.triplets)
+            return float(((1 - self.cells["score"]) * self.cells["n"]).sum() / self.n_triplets)
         table = self.cells.drop(columns="n")
         for step in steps:
             kept = [name for name in table.columns if name not in (*step, "score")]

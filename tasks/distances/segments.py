@@ -19,8 +19,8 @@ _GAP_BYTES, _READ_BYTES = 1 << 15, 1 << 22
 class Segments:
     """Items that were cut from features, and are read only when needed.
 
-    It has a length, and `segments[n]` gives item `n` as a (frames, dimensions) array. The rest is
-    internal.
+    It has a length, and `segments[n]` gives item `n` as a (frames, dimensions) array. The class and
+    the rest of it are internal.
     """
 
     #: The arrays, and their names.
@@ -96,15 +96,16 @@ class Segments:
                     current, rows = home, reader.rows_of(self.arrays[home])
                 frames = rows(begin, end).reshape(end - begin, frame_size(self.arrays[home]))
                 sparse = 2 * sum(stop - start for _, start, stop in members) < end - begin
+                # A view would keep the gaps in memory, or all of a compressed array.
+                copied = sparse or self._read_whole(home)
                 for item, start, stop in members:
                     own = frames[start - begin : stop - begin]
-                    # A view would keep the gaps in memory, or all of a compressed array.
-                    loaded[item] = own.copy() if sparse or self._read_whole(home) else own
+                    loaded[item] = own.copy() if copied else own
         return [loaded[item] for item in items.tolist()]
 
     def _read_whole(self, home: int) -> bool:
         array = self.arrays[home]
-        return isinstance(array, Stored) and bool(array.deflated or array.fortran_order)
+        return isinstance(array, Stored) and not array.seekable
 
     def _places(self, items: np.ndarray) -> Iterator[tuple[int, int, int, int]]:
         starts = self.starts[items]

@@ -12,11 +12,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shoal.cluster.errors import InputError
 from shoal.tasks.distances.blocks import MOST_PAIRS, budget_for
 from shoal.tasks.distances.metrics import Method
 
 # A block loads and packs a whole side, which fewer queries than this would not repay.
 _LEAST_QUERIES = 32
+_CANDIDATES_AT_ONCE = 1 << 20
+#: The driver lists the cells and the choices of X, looks at the candidates for probes, and holds a
+#: block for every million pairs. Points, two for a triplet, are counted in 64 bits.
+_LIMITS = {
+    "cells": 5 * 10**8,
+    "choices of X": 5 * 10**8,
+    "pairs of categories to choose from": 5 * 10**9,
+    "pairs of items": 10**12,
+    "triplets": 10**18,
+}
 
 
 @dataclass(frozen=True)
@@ -78,24 +89,54 @@ def find_probes(
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the probes' categories of A and of X, side by side, with `most` of X for each A."""
-    contrasted = categories.side_ends - categories.side_begins > 1
+    rivals = categories.side_ends - categories.side_begins - 1
     if not across.shape[1]:
-        a = np.flatnonzero(contrasted & (categories.sizes > 1))
+        a = np.flatnonzero((rivals > 0) & (categories.sizes > 1))
+        _check_size("cells", rivals[a].sum())
         return a, a
-    labels = np.column_stack([by, on])[categories.examples]
+    examples = categories.examples
+    labels, columns = np.column_stack([by, on])[examples], across[examples].T
     order = np.lexsort(labels.T[::-1])
     bounds = _run_bounds(labels[order])
-    counts = np.repeat(np.diff(bounds), np.diff(bounds))
-    a, x = np.repeat(order, counts), order[runs(np.repeat(bounds[:-1], np.diff(bounds)), counts)]
-    kept = contrasted[a]
-    for column in across[categories.examples].T:
-        kept &= column[a] != column[x]
-    a, x = a[kept], x[kept]
-    if most is not None:
-        kept = _drawn(_run_bounds(a[:, None]), most, rng)
-        a, x = a[kept], x[kept]
+    sizes = np.diff(bounds)
+    firsts, counts = np.repeat(bounds[:-1], sizes), np.repeat(sizes, sizes) * (rivals[order] > 0)
+    _check_size(
+        "cells",
+        np.minimum(counts - 1, min(most or len(order), len(order))) @ rivals[order].astype(float),
+    )
+    _check_size("pairs of categories to choose from", counts.sum())
+    found = []
+    # A slab at a time, since the candidates grow as a square, and those that are drawn do not.
+    slabs = _run_bounds((counts.cumsum() // _CANDIDATES_AT_ONCE)[:, None])
+    for slab in map(slice, slabs[:-1], slabs[1:]):
+        a, x = np.repeat(order[slab], counts[slab]), order[runs(firsts[slab], counts[slab])]
+        differs = np.logical_and.reduce([column[a] != column[x] for column in columns])
+        a, x = a[differs], x[differs]
+        kept = slice(None) if most is None else _drawn(_run_bounds(a[:, None]), most, rng)
+        found.append((a[kept], x[kept]))
+    a, x = (np.concatenate([np.empty(0, int), *(both[n] for both in found)]) for n in (0, 1))
     order = np.lexsort((x, categories.side_begins[a]))
     return a[order], x[order]
+
+
+def count_pairs(categories: Categories, a: np.ndarray, x: np.ndarray) -> int:
+    """Return the number of distances that these probes need, or refuse a task that is too large."""
+    sizes, bounds = categories.sizes.astype(float), categories.bounds
+    sides = bounds[categories.side_ends[a]] - bounds[categories.side_begins[a]]
+    pairs = (sides - (a == x)) @ sizes[x]
+    _check_size("choices of X", sizes[x].sum())
+    _check_size("pairs of items", pairs)
+    _check_size("triplets", (sizes[a] * (sides - sizes[a])) @ sizes[x])
+    return int(pairs)
+
+
+def _check_size(things: str, count: float) -> None:
+    if count > _LIMITS[things]:
+        raise InputError(
+            f"The task has up to {count:,.0f} {things}, and the limit is {_LIMITS[things]:,}. "
+            "Check that on and across name labels that many items share. Then narrow it with by "
+            "(--by), max_size (--max-size) or max_x_across (--max-x-across)."
+        )
 
 
 def cut_queries(

@@ -35,7 +35,7 @@ def test_abx_reports_what_the_library_finds(cli, here):
     options = {"on": "phone", "by": "room", "across": "speaker", "max_size": 2, "seed": 4}
     score = distances.abx(*here, rate=10, **options).compute(scheduler="sync")
     error = score.average([("room", "speaker_2"), "speaker"])
-    wanted = {"error": error, "cells": len(score.cells), "triplets": score.triplets}
+    wanted = {"error": error, "cells": len(score.cells), "triplets": score.n_triplets}
     assert json.loads(result.stdout) == wanted
     assert pd.read_csv("cells.tsv", sep="\t")["n"].tolist() == score.cells["n"].tolist()
 

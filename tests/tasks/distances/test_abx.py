@@ -131,7 +131,7 @@ def test_the_digits_give_the_reference_errors(data, expected, takes, name, role)
     features = data / "abx/digits/mfcc.npz"
     score = abx(items, features, rate=100, on="digit", **{role: "speaker"}).compute()
     assert (len(items), len(score.cells)) == (wanted["items"], wanted[name]["cells"])
-    assert score.triplets == wanted[name]["triplets"]
+    assert score.n_triplets == wanted[name]["triplets"]
     assert score.error == pytest.approx(
         wanted[name]["error"], abs=wanted[name].get("tolerance", 1e-9)
     )
@@ -156,7 +156,7 @@ def test_item_files_give_abxpys_figures(data, expected, name):
     job = abx(stem.with_suffix(".item"), stem.with_suffix(".features"), **task)
     score = job.compute()
     assert job.plan().facts["pairs"] == wanted["pairs"]
-    assert (len(score.cells), score.triplets) == (wanted["cells"], wanted["triplets"])
+    assert (len(score.cells), score.n_triplets) == (wanted["cells"], wanted["triplets"])
     assert score.error == pytest.approx(wanted["error"], abs=1e-9)
     if "error_weighted_by_triplets" in wanted:
         assert score.average(weighted=True) == pytest.approx(wanted["error_weighted_by_triplets"])

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import shoal
-from shoal.tasks.distances import Features, abxpy, dtw, read_task
+from shoal.pipeline.data.tables import read_table
+from shoal.tasks.distances import AbxpyTask, Features, abxpy, dtw
 from tests.tasks.distances.samples import write_task
 
 
@@ -20,7 +21,7 @@ def datasets(path):
 def test_the_files_equal_abxpys_row_for_row(data, name, tmp_path, monkeypatch):
     monkeypatch.setattr(abxpy, "_TRIPLETS_AT_ONCE", 1000)
     stem = data / "abx" / name
-    task = read_task(stem.with_suffix(".abx"))
+    task = AbxpyTask(stem.with_suffix(".abx"))
     found = dtw(
         Features(next(stem.parent.glob("*.features"))).cut(task.items), task.pairs
     ).compute()
@@ -32,34 +33,37 @@ def test_the_files_equal_abxpys_row_for_row(data, name, tmp_path, monkeypatch):
         assert list(ours) == list(theirs)
         for key, values in theirs.items():
             np.testing.assert_allclose(ours[key], values, rtol=0, atol=1e-12, strict=True)
-    assert (tmp_path / "t.csv").read_text() == stem.with_suffix(".csv").read_text()
+    written = (tmp_path / "t.csv").read_text().replace('"', "")  # Quotes guard a `by` with commas.
+    assert written == stem.with_suffix(".csv").read_text()
     with h5py.File(tmp_path / "t.distance") as file:
         assert file.attrs["done"] is np.True_
 
 
 def test_columns_are_found_by_name_and_ids_may_be_numbers(tmp_path):
-    task = read_task(write_task(tmp_path / "t.abx", files=[7, 7, 12]))
+    task = AbxpyTask(write_task(tmp_path / "t.abx", files=[7, 7, 12]))
     assert task.items.values.tolist() == [["7", 0, 1], ["7", 1, 2], ["12", 2, 3]]
     assert task.pairs.tolist() == [[1, 0], [2, 0], [0, 1], [2, 1]]
 
 
 def test_ties_score_zero_and_count_half(tmp_path):
-    task, distances = read_task(write_task(tmp_path / "t.abx")), [np.inf, np.inf, 2, 1]
+    task, distances = AbxpyTask(write_task(tmp_path / "t.abx")), [np.inf, np.inf, 2, 1]
     task.write_scores(distances, tmp_path / "t.score")
     assert datasets(tmp_path / "t.score")["scores"].tolist() == [[0], [-1]]
     assert task.results(distances).values.tolist() == [["a", "b", "all", 0.25, 2]]
 
 
-@pytest.mark.parametrize(("label", "shown"), [("@U", "@U"), ("=1+1", "'=1+1"), ("@A(1)", "'@A(1)")])
-def test_phones_stay_as_they_are_and_formulas_become_text(label, shown, tmp_path):
-    read_task(write_task(tmp_path / "t.abx", label=label)).write_results([1, 2] * 2, tmp_path / "r")
-    assert (tmp_path / "r").read_text().splitlines()[1] == f"a\t{shown}\tall\t1.0\t2"
+@pytest.mark.parametrize("label", ["=1+1", "@A(1)", "+A1", "'@"])
+def test_a_formula_is_written_as_text_and_reads_back(label, tmp_path):
+    task = AbxpyTask(write_task(tmp_path / "t.abx", label=label))
+    task.write_results([1, 2] * 2, tmp_path / "r.csv")
+    assert (tmp_path / "r.csv").read_text().splitlines()[1] == f"a\t'{label}\tall\t1.0\t2"
+    assert read_table(tmp_path / "r.csv")["p_2"].tolist() == [label]
 
 
 def test_a_pickle_in_the_task_is_never_run(tmp_path):
     pickled = f"cos\nmkdir\n(V{tmp_path / 'ran'}\ntR.".encode()
     with pytest.raises(shoal.InputError, match="as an ABXpy task"):
-        read_task(write_task(tmp_path / "t.abx", kind=pickled))
+        AbxpyTask(write_task(tmp_path / "t.abx", kind=pickled))
     assert not (tmp_path / "ran").exists()
 
 
@@ -77,11 +81,11 @@ def test_a_damaged_task_is_refused(name, value, message, tmp_path):
     with h5py.File(write_task(tmp_path / "t.abx"), "a") as file:
         file[name][0] = value
     with pytest.raises(shoal.InputError, match=message):
-        read_task(tmp_path / "t.abx").results(np.ones(4))
+        AbxpyTask(tmp_path / "t.abx").results(np.ones(4))
 
 
 def test_a_failed_write_leaves_the_older_file(tmp_path):
-    task, out = read_task(write_task(tmp_path / "t.abx")), tmp_path / "out"
+    task, out = AbxpyTask(write_task(tmp_path / "t.abx")), tmp_path / "out"
     out.write_text("older")
     for distances, message in (([1.0], "has 4 pairs"), ([1, 2, np.nan, 1], "pair 2 is NaN")):
         with pytest.raises(shoal.InputError, match=message):
@@ -94,7 +98,7 @@ def test_a_failed_write_leaves_the_older_file(tmp_path):
 
 @pytest.mark.parametrize("method", ["write_distances", "write_scores", "write_results"])
 def test_the_task_file_is_never_overwritten(method, tmp_path):
-    task = read_task(write_task(tmp_path / "t.abx"))
+    task = AbxpyTask(write_task(tmp_path / "t.abx"))
     with pytest.raises(shoal.InputError, match="is the task file"):
         getattr(task, method)(np.ones(4), tmp_path / "t.abx")
-    assert read_task(tmp_path / "t.abx").triplets == 2
+    assert AbxpyTask(tmp_path / "t.abx").n_triplets == 2

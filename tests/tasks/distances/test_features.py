@@ -1,7 +1,10 @@
 import gzip
 import os
+import random
 import zipfile
+from contextlib import suppress
 
+import dask.config
 import h5py
 import numpy as np
 import pandas as pd
@@ -10,6 +13,7 @@ import pytest
 import shoal
 from shoal.tasks.distances import Features, dtw, graph, read_items, stored
 from tests.tasks.distances.samples import corpus, write_h5features
+from tests.tasks.graphs.test_fuzz import ROUNDS, damaged
 
 
 def table(*rows):
@@ -160,7 +164,7 @@ def test_damaged_files_are_refused(tmp_path):
         file["features/index"][0] = 2
     for name, message in {
         "objects.npy": "not unpickled",
-        "short.npy": "ends before",
+        "short.npy": "too short",
         "text": "not an HDF5 file",
         "empty": "holds no .npy",
         "none.npz": "no recording",
@@ -230,6 +234,32 @@ def test_a_bad_item_is_named(lines, message, tmp_path):
     (tmp_path / "a.item").write_text("#file onset offset #phone\n" + lines)
     with pytest.raises(shoal.InputError, match=message):
         read_items(tmp_path / "a.item")
+
+
+def test_items_in_a_workbook_or_with_settings(tmp_path):
+    wanted = [["007", 0.5, 1, "NA"]]
+    names = ["#file", "Onset", "Offset", "#phone"]
+    pd.DataFrame(wanted, columns=names).to_excel(tmp_path / "a.xlsx", index=False)
+    assert read_items(tmp_path / "a.xlsx").values.tolist() == wanted
+    for content, settings in [
+        ("f 1 2 old\n#file onset offset #phone\n007 0.5 1 NA", {"shoal.tables.skip-rows": 1}),
+        ("#file~onset~offset~#phone\n007~0,5~1~NA", {"shoal.tables.delimiter": "~"}),
+    ]:
+        (tmp_path / "a.item").write_text(content)
+        with dask.config.set(settings):
+            assert read_items(tmp_path / "a.item").values.tolist() == wanted
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("gap", [" ", "\t"])
+def test_a_damaged_item_file_gives_sound_items_or_an_error(gap, tmp_path):
+    content = "#file onset offset #phone who\nf 0 1 a s1\nf 1 2.5 b s2\n".replace(" ", gap)
+    rng = random.Random(0)
+    for _ in range(ROUNDS):
+        (tmp_path / "a.item").write_bytes(damaged(content.encode(), rng))
+        with suppress(shoal.InputError):
+            items = read_items(tmp_path / "a.item")
+            assert (items["onset"] <= items["offset"]).all()
 
 
 def test_a_preamble_is_skipped_but_no_item_with_it(tmp_path):
