@@ -16,6 +16,7 @@ from shoal.tasks.decoding.results import Hypothesis, Transcript, make_transcript
 from shoal.tasks.decoding.scorer import (
     as_model,
     assemble,
+    checked_weight,
     is_model_of_labels,
     label_table,
     model_case,
@@ -84,7 +85,7 @@ class AttentionSearch:
         self.ctc_weight = real_number("ctc_weight", ctc_weight, 0)
         if self.ctc_weight > 1:
             raise InputError(f"ctc_weight must be from 0 to 1, not {ctc_weight!r}.")
-        self.lm_weight = real_number("lm_weight", lm_weight, 0)
+        self.lm_weight = checked_weight("lm_weight", lm_weight, 0)
         self.min_ratio = real_number("min_ratio", min_ratio, 0)
         self.max_ratio = real_number("max_ratio", max_ratio, self.min_ratio)
         self.max_length = None if max_length is None else whole_number("max_length", max_length, 1)

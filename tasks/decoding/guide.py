@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shoal.cluster.errors import InputError, real_number
+from shoal.cluster.errors import InputError
 from shoal.tasks._jit import frozen
 from shoal.tasks.decoding.arpa import make_trie
 from shoal.tasks.decoding.guide_kernel import MATCH, SPACE, Guide
@@ -16,6 +16,7 @@ from shoal.tasks.decoding.labels import Alphabet
 from shoal.tasks.decoding.lists import read_lexicon
 from shoal.tasks.decoding.ngram import NgramModel
 from shoal.tasks.decoding.ngram_kernel import ABSENT, ROOT, edge_table, probe
+from shoal.tasks.decoding.scorer import checked_weight
 
 
 class Hotwords(NamedTuple):
@@ -34,7 +35,7 @@ def make_guide(
     """Check the user's words against the labels. `fold` puts them in the word model's case."""
     spell = _speller(alphabet, fold)
     patterns = {}
-    for phrase, bonus in _weighted(hotwords, real_number("hotword_weight", weight)).items():
+    for phrase, bonus in _weighted(hotwords, checked_weight("hotword_weight", weight)).items():
         spelt = [spell(word) for word in phrase.split()]
         if not spelt or not all(spelt):
             raise InputError(f"The labels cannot spell the hotword {phrase!r}, in any case.")
@@ -77,7 +78,7 @@ def _weighted(hotwords: Any, weight: float) -> dict[str, float]:
     if not isinstance(hotwords, Mapping):
         return dict.fromkeys(phrases, weight)
     return {
-        text: real_number(f"The weight of hotword {text!r}", hotwords[text]) for text in phrases
+        text: checked_weight(f"The weight of hotword {text!r}", hotwords[text]) for text in phrases
     }
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shoal.cluster.errors import InputError
+from shoal.cluster.errors import InputError, real_number
 from shoal.tasks._jit import frozen
 from shoal.tasks.decoding.guide_kernel import Guide
 from shoal.tasks.decoding.labels import Alphabet
@@ -18,6 +18,15 @@ from shoal.tasks.decoding.ngram_kernel import ABSENT, CONTEXT, ROOT, Tables, edg
 from shoal.tasks.decoding.prefix_kernel import LABEL, Scorer
 
 Fold = Callable[[str], str]
+# Far above any use, and far below where scores overflow and leave no hypothesis.
+_HEAVIEST = 1e6
+
+
+def checked_weight(name: str, value: Any, minimum: float | None = None) -> float:
+    """Return the argument `name`, which weighs a score, or refuse it."""
+    if abs(number := real_number(name, value, minimum)) > _HEAVIEST:
+        raise InputError(f"{name} must be within {_HEAVIEST:,.0f} of zero, not {number:g}.")
+    return number
 
 
 def as_model(lm: Any) -> NgramModel | None:

@@ -24,6 +24,7 @@ from shoal.tasks.decoding.results import Hypothesis, Transcript, Word, make_tran
 from shoal.tasks.decoding.scorer import (
     as_model,
     assemble,
+    checked_weight,
     is_model_of_labels,
     label_table,
     model_case,
@@ -59,7 +60,7 @@ class Search:
     ) -> None:
         width, n_best = beam_sizes(beam_width, n_best)
         least_chance, least_ratio = _thresholds(label_cutoff, beam_threshold)
-        self.alpha, self.beta = real_number("alpha", alpha, 0), real_number("beta", beta)
+        self.alpha, self.beta = checked_weight("alpha", alpha, 0), checked_weight("beta", beta)
         if frame_rate is not None:
             frame_rate = real_number("frame_rate", frame_rate, 0, exclusive=True)
         self.alphabet, self.word_times, self.frame_rate = alphabet, bool(word_times), frame_rate

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shoal import pipeline
-from shoal.cluster.errors import InputError, real_number
+from shoal.cluster.errors import InputError
 from shoal.tasks.decoding.emissions import Utterance, checked_input
 from shoal.tasks.decoding.error_rate import count_errors, paired
+from shoal.tasks.decoding.scorer import checked_weight
 from shoal.tasks.decoding.search import Search, check_options
 
 if TYPE_CHECKING:
@@ -105,7 +106,9 @@ def _axis(name: str, values: Any, minimum: float | None) -> list[float]:
         )
     if not listed:
         raise InputError(f"{name} is empty. Give at least one value.")
-    return list(dict.fromkeys(real_number(f"Each of {name}", value, minimum) for value in listed))
+    return list(
+        dict.fromkeys(checked_weight(f"Each of {name}", value, minimum) for value in listed)
+    )
 
 
 def _errors_on_grid(

@@ -55,7 +55,7 @@ def mutants(whole, rng, path):
 def use(lm, rng):
     """Run every kernel that trusts the model's tables."""
     assert np.isfinite(lm.score("a ab été x a"))
-    weights = {"alpha": rng.choice([0, 0.5, 50]), "beta": rng.choice([-900, 1, 900])}
+    weights = {"alpha": rng.choice([0, 0.5, 1e6]), "beta": rng.choice([-1e6, 1, 1e6])}
     frames = rng.normal(size=(12, len(LABELS))) * 3
     job = decoding.ctc([frames], LABELS, lm=lm, beam_width=8, n_best=3, word_times=True, **weights)
     (found,) = job.compute(scheduler="sync")
@@ -155,6 +155,8 @@ REFUSALS = {
     "ctc([], 'nested.json')": "as JSON",
     "ctc([], {'a': 10**15})": "no label for column 0",
     "ctc([np.ones((99, 3))], labels, beam_width=10**9)": "the limit is 100,000",
+    "ctc([], labels, beta=-1e308)": "beta must be within 1,000,000",
+    "ctc([], labels, hotwords={'a': 1e308})": "'a' must be within 1,000,000",
     "ctc([], pieces, beam_width=10**5, label_cutoff=None)": "Lower beam_width to 2,499",
     "attention([], pieces, print, start=0, end=1, beam_width=10**5)": "Lower beam_width to 2,500",
     "tune([], labels, [], lm='fine.arpa', alphas=itertools.count())": "over 200 values",
