@@ -159,8 +159,8 @@ class _Header:
 
     file: IO[bytes]
 
-    def read(self, size: int) -> bytes:
-        if size > 2**16:
+    def read(self, size: int = -1) -> bytes:
+        if not 0 <= size <= 2**16:
             raise ValueError(f"its header claims to be {size:,} bytes long")
         return self.file.read(size)
 

@@ -104,7 +104,7 @@ def _in_archive(pattern: Member, storage_options: StorageOptions) -> list[Entry]
     # `tar cf all.tar .` puts "./" before every name.
     wanted = pattern.name.removeprefix("./").rstrip("/")
     if has_wildcards(wanted):
-        fits = re.compile(glob_translate(wanted := as_glob(wanted))).match
+        fits = re.compile(glob_translate(_for_fsspec(as_glob(wanted)))).match
         names = [name for name in sizes if fits(name.removeprefix("./"))]
     else:
         names = [name for name in (unescape(wanted), f"./{unescape(wanted)}") if name in sizes]
@@ -121,7 +121,7 @@ def _remote(pattern: str, storage_options: StorageOptions) -> list[Entry]:
     system, path = file_system(url, storage_options)
     system.invalidate_cache()  # fsspec keeps listings for the life of the process.
     try:
-        found = system.glob(path, detail=True) if wild else {path: system.info(path)}
+        found = system.glob(_for_fsspec(path), detail=True) if wild else {path: system.info(path)}
     except FileNotFoundError:
         return []
     # What precedes the path may hold a host and a user, and what follows it an archive's URL.
@@ -136,6 +136,12 @@ def _remote(pattern: str, storage_options: StorageOptions) -> list[Entry]:
         for name, details in found.items()
         if not _is_hidden(name, path)
     ]
+
+
+def _for_fsspec(pattern: str) -> str:
+    """Make `**` within a name a plain `*`, as it is locally. fsspec would raise an error."""
+    parts = pattern.split("/")
+    return "/".join(part if part == "**" else re.sub(r"\*+", "*", part) for part in parts)
 
 
 def _is_hidden(name: str, pattern: str) -> bool:

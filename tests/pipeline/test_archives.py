@@ -56,7 +56,7 @@ def test_members_are_read_as_files_are(name, prefix, large, monkeypatch):
     assert list(files) == [url(prefix + x) for x in ("a.txt", "in/b.txt", "in/c.txt.gz")]
     assert files.sizes[:2] == [4, 2]
     assert list(files.records(interleave=2)) == ["1", "3", "2", "4"]
-    assert list(shoal.files(url("i*"), folders=True)) == [url(f"{prefix}in")]
+    assert list(shoal.files(url("i**"), folders=True)) == [url(f"{prefix}in")]
     assert Tokens(url("tokens.bin"))[2:4].tolist() == [2, 3]
     with pytest.raises(InputError, match="no such file"):
         shoal.files(url("b.txt"))
