@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow.compute as pc
 
 from shoal.cluster.errors import InputError
@@ -30,6 +31,7 @@ _COMMENT = re.compile(
 _ATTRIBUTES = re.compile(rb"(?m)\{'.*|\{\}$")  # As networkx's write_edgelist leaves them.
 _HASHED = re.compile(rb"(?m)^#\w.*")
 _WEIGHT = re.compile(rb"'weight': (?:np\.\w+\()?([^,})]+)")
+_SPACES_TO_TABS = bytes.maketrans(b" ", b"\t")
 _STAND_IN = "\x1f"  # For delimiters of several characters, which the parsers do not take.
 
 
@@ -131,10 +133,13 @@ def _unified(content: bytes, delimiter: str) -> tuple[bytes, str]:
         return content.replace(delimiter.encode(), _STAND_IN.encode()), _STAND_IN
     if delimiter != " " or b'"' in content:
         return content, delimiter
-    content = content.replace(b" ", b"\t")  # Only then does the parser take its fast route.
-    while b"\t\t" in content:
-        content = content.replace(b"\t\t", b"\t")
-    return content.replace(b"\t\n", b"\n").replace(b"\n\t", b"\n").strip(b"\t"), "\t"
+    content = content.translate(_SPACES_TO_TABS)  # Only then does the parser take its fast route.
+    gaps = np.frombuffer(content, np.uint8) <= ord("\n")
+    if (gaps[1:] & gaps[:-1]).any():  # Far quicker than the searches below.
+        while b"\t\t" in content:
+            content = content.replace(b"\t\t", b"\t")
+        content = content.replace(b"\t\n", b"\n").replace(b"\n\t", b"\n")
+    return content.strip(b"\t"), "\t"
 
 
 def _keep_weights(content: bytes) -> bytes:
