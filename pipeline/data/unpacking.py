@@ -52,19 +52,18 @@ def unpacked(content: bytes, source: object) -> bytes:
 
 def open_unpacked(file: IO[bytes], source: object) -> IO[bytes]:
     """Return a stream of a seekable file's content from its start, unpacked as `unpacked` does."""
-    packed_size = file.seek(0, io.SEEK_END)
     file.seek(0)
     packing = packing_of(file.read(10))
     file.seek(0)
     if packing is None:
         return file
-    return io.BufferedReader(_Unpacking(file, packing, packed_size, source))
+    return io.BufferedReader(_Unpacking(file, packing, source))
 
 
 class _Unpacking(io.RawIOBase):
-    def __init__(self, file: IO[bytes], packing: str, packed_size: int, source: object) -> None:
+    def __init__(self, file: IO[bytes], packing: str, source: object) -> None:
         self._stream = _PACKINGS[packing][1](file)
-        self._packing, self._packed_size, self._source = packing, packed_size, source
+        self._file, self._packing, self._source = file, packing, source
         self._size = 0
 
     def readable(self) -> bool:
@@ -78,7 +77,8 @@ class _Unpacking(io.RawIOBase):
                 f"Cannot read {self._source}: its {self._packing} data is damaged ({error})."
             ) from None
         self._size += count
-        check_unpacked(self._size, self._packed_size, self._source)
+        # By what has been read so far, so that a large file does not earn a large allowance.
+        check_unpacked(self._size, self._file.tell(), self._source)
         return count
 
 
@@ -100,8 +100,8 @@ def check_unpacked(
         ) from None
     if size > limit:
         raise InputError(
-            f"Cannot read {source}: its {packed_size:,} bytes unpack to more than {limit:,}. If "
-            "that is right, raise the limit, as with DASK_SHOAL__MAX_UNPACKED=20GB."
+            f"Cannot read {source}: {packed_size:,} bytes of it unpack to more than {limit:,}. "
+            "If that is right, raise the limit, as with DASK_SHOAL__MAX_UNPACKED=20GB."
         )
 
 

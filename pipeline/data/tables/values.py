@@ -30,20 +30,20 @@ def to_numbers(column: pd.Series, source: object) -> np.ndarray:
     """
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(np.float64, na_value=np.nan)
-    text, mark = _text(column), dialect.decimal()
+    text, mark = present_text(column), dialect.decimal()
     hint = column.attrs.get(DECIMAL_HINT)
-    if mark == "," or hint or not _all(_matches(text, NUMBER)):
+    if mark == "," or hint or not _all(matches(text, NUMBER)):
         text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-        text = _without(text, _GAPS, where=_matches(text, _grouped(_GAPS, "[.,]")))
+        text = _without(text, _GAPS, where=matches(text, _grouped(_GAPS, "[.,]")))
         if (mark := mark or _decimal_mark(text, hint)) is None:
             doubtful = pc.match_substring_regex(text, "[.,]")
             problem = "may have a decimal or a thousands mark. Give the decimal mark with "
             raise _refusal(column, source, doubtful, problem + dialect.flag("decimal"))
         other = f"[{_OTHER_MARK[mark]}]"
-        text = _without(text, other, where=_matches(text, _grouped(other, f"[{mark}]")))
+        text = _without(text, other, where=matches(text, _grouped(other, f"[{mark}]")))
         if mark == ",":
             text = pc.replace_substring(text, ",", ".")
-        if not _all(right := _matches(text, NUMBER)):
+        if not _all(right := matches(text, NUMBER)):
             raise _refusal(column, source, pc.invert(right), "is not a number")
     return np.array(text.cast(pa.float64()).to_numpy(zero_copy_only=False))
 
@@ -52,10 +52,10 @@ def to_times(column: pd.Series, source: object) -> pd.Series:
     """Return a column of dates or times in UTC, with NaT for missing cells."""
     if column.dtype.kind == "M":
         return pd.to_datetime(column, utc=True)
-    text = _text(column)
+    text = present_text(column)
     codes, distinct = pd.factorize(text.to_numpy(zero_copy_only=False))
     spelled = pa.array(distinct, pa.large_string())
-    if not _all(_matches(spelled, r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[0-9:.+Z-]*)?")):
+    if not _all(matches(spelled, r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[0-9:.+Z-]*)?")):
         spelled, doubt = to_iso(spelled)
         if doubt:
             problem = "leaves the order of day, month and year in doubt. Give it with "
@@ -98,7 +98,7 @@ def _proves(text: Any, mark: str) -> Any:
 
     def is_number(decimal: str) -> Any:
         grouped = _grouped(f"[{_OTHER_MARK[decimal]}]", f"[{decimal}]")
-        return _matches(text, NUMBER.replace(r"\.", f"[{decimal}]") + "|" + grouped)
+        return matches(text, NUMBER.replace(r"\.", f"[{decimal}]") + "|" + grouped)
 
     return pc.and_not(is_number(mark), is_number(_OTHER_MARK[mark]))
 
@@ -107,26 +107,26 @@ def _decimal_mark(text: Any, hint: str | None) -> str | None:
     """Return the column's decimal mark, or None if it cannot be told."""
     points, commas = _any(_proves(text, ".")), _any(_proves(text, ","))
     if points and commas:  # Typed by two hands, so a mark before three digits could be either.
-        return None if _any(_matches(text, _grouped("[.,]", "[.,]"))) else ","
+        return None if _any(matches(text, _grouped("[.,]", "[.,]"))) else ","
     if points or commas or hint == ",":
         return "." if points else ","
-    if _any(_matches(text, _grouped(",", ","))):
+    if _any(matches(text, _grouped(",", ","))):
         return None
     # 950 beside 1.200 looks like thousands, and 1.950 beside 1.200 like three decimal places.
-    mixed = (
-        hint and _any(_matches(text, r"[+-]?\d+")) and _any(_matches(text, _grouped("[.]", ",")))
-    )
+    mixed = hint and _any(matches(text, r"[+-]?\d+")) and _any(matches(text, _grouped("[.]", ",")))
     return None if mixed else "."
 
 
-def _text(column: pd.Series) -> Any:
+def present_text(column: pd.Series) -> Any:
+    """Return a column as trimmed Arrow text, with null for the words that mean missing."""
     text = pa.array(column.astype("string[pyarrow]"))
     text = pc.utf8_trim_whitespace(text.cast(pa.large_string()))
     missing = pc.is_in(text, pa.array([*MISSING_WORDS, ""], pa.large_string()))
     return pc.if_else(missing, None, text)
 
 
-def _matches(text: Any, pattern: str) -> Any:
+def matches(text: Any, pattern: str) -> Any:
+    """Say of each cell of Arrow text whether the pattern fits it whole."""
     return pc.match_substring_regex(text, f"^(?:{pattern})$")
 
 
