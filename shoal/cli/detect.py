@@ -54,7 +54,7 @@ def detect(
     """Score temporal detections by mean average precision.
 
     TRUTH has the columns video, start, end and label, and PREDICTIONS also has a score. Each is
-    CSV, TSV, Parquet or ActivityNet's JSON.
+    delimited text, xlsx, Parquet or ActivityNet's JSON.
 
     \b
     Examples:

@@ -16,7 +16,16 @@ _COLOURS = ("#009E73", "#56B4E9", "#CC79A7", "#E69F00", "#D55E00", "#777777")
 def chart(diagnosis: xr.Dataset, path: str | os.PathLike[str] | None = None) -> Any:
     """Draw the error profile and each error's cost, averaged over the diagnosis's thresholds.
 
-    Returns a Bokeh layout, and writes it to `path` as one HTML file that needs no network.
+    Parameters
+    ----------
+    diagnosis : xarray.Dataset
+        The result of `diagnose`.
+    path : path, optional
+        Where to write the chart, as one HTML file that needs no network.
+
+    Returns
+    -------
+    Bokeh layout
     """
     from bokeh.embed import file_html
     from bokeh.layouts import row

@@ -3,13 +3,14 @@
 import json
 import os
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from shoal.pipeline import InputError
-from shoal.pipeline.data.tables import find_column, read_table, to_numbers
+from shoal.pipeline.data.tables import find_column, parse_table, to_numbers
 from shoal.pipeline.data.text import read_bytes, to_utf8
 
 #: The names in ActivityNet's own frames.
@@ -19,20 +20,39 @@ _WHOLE = re.compile(r"0|-?[1-9][0-9]*")
 
 
 def read(path: str | os.PathLike[str], *, subset: str | None = None) -> pd.DataFrame:
-    """Read intervals from CSV, TSV, Parquet, or ActivityNet's JSON of truth or of results.
+    """Read intervals from a table, or from ActivityNet's JSON of truth or of results.
 
-    `subset`, such as "validation", picks the videos of a JSON truth that has several subsets.
+    Parameters
+    ----------
+    path : path
+        Delimited text, a workbook, Parquet or JSON.
+    subset : str, optional
+        Such as "validation": picks the videos of a JSON truth that has several subsets.
+
+    Returns
+    -------
+    DataFrame
+        The rows as they are stored. `evaluate` and `diagnose` check them.
     """
-    if not os.fspath(path).lower().removesuffix(".gz").endswith(".json"):
+    content = read_bytes(path)
+    is_named_json = re.search(r"\.json(?:\.\w+)?$", os.fspath(path), re.IGNORECASE)
+    if not (is_named_json or re.match(rb'(?:\xef\xbb\xbf)?\s*\{\s*"', content)):
         if subset is not None:
             raise InputError(f"subset is for truth in ActivityNet's JSON, and {path} is a table.")
-        return read_table(path)
-    text = to_utf8(read_bytes(path), path)
+        return parse_table(content, path)
+    text = to_utf8(content, path)
     try:
         return _from_json(json.loads(text), subset, path)
     except InputError:
         raise
-    except (ValueError, TypeError, AttributeError, KeyError, RecursionError) as error:
+    except (
+        ValueError,
+        TypeError,
+        AttributeError,
+        KeyError,
+        RecursionError,
+        OverflowError,
+    ) as error:
         problem = f"an entry has no {error}" if isinstance(error, KeyError) else error
         raise InputError(f"Cannot read {path} as ActivityNet's JSON: {problem}.") from None
 
@@ -74,8 +94,8 @@ def columns_of(table: Any, role: str, names: tuple[str, ...]) -> dict[str, Any]:
 
     columns = {}
     for name in names:
-        wanted = _ALIASES[name] if name not in table and _ALIASES.get(name) in table else name
-        column = table[find_column(table, wanted, role)]
+        wanted = _find(table, name, role)
+        column = table[wanted]
         if column.ndim > 1:
             raise InputError(f"{role} has two columns named {wanted!r}. Drop one.")
         if name in _NUMBERS:
@@ -87,6 +107,15 @@ def columns_of(table: Any, role: str, names: tuple[str, ...]) -> dict[str, Any]:
         columns[name] = column
     refuse(columns["end"] < columns["start"], "the end is before the start")
     return columns
+
+
+def _find(table: pd.DataFrame, name: str, role: str) -> Any:
+    try:
+        return find_column(table, name, role)
+    except InputError:
+        with suppress(InputError, KeyError):
+            return find_column(table, _ALIASES[name], role)
+        raise
 
 
 def agree_on_ids(tables: list[dict[str, Any]]) -> None:

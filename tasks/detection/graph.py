@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from shoal.tasks.detection.scoring import ERRORS, OUTCOMES, Intervals, Rules, Sc
 
 _PLACE = ("video", "start", "end")
 _SLICES = 10
+_MOST_THRESHOLDS, _MOST_CELLS = 1000, 1_000_000_000
 
 
 def evaluate(
@@ -53,8 +55,9 @@ def evaluate(
 
     Returns
     -------
-    Job of an xarray.Dataset with `ap`, `recall` and `precision` (label, threshold), `mean_ap`
-    (threshold), and `matched` (prediction, threshold): the position of a row of truth, or -1.
+    Job
+        Of an `xarray.Dataset` with `ap`, `recall` and `precision` (label, threshold), `mean_ap`
+        (threshold), and `matched` (prediction, threshold): the position of a row of truth, or -1.
     """
     if protocol not in ("activitynet", "thumos"):
         raise InputError(f'protocol must be "activitynet" or "thumos", not {protocol!r}.')
@@ -78,9 +81,19 @@ def diagnose(
 ) -> Job:
     """Do what `evaluate` does, sort the false positives into five kinds, and say what each costs.
 
-    The Dataset also has `counts` (label, threshold, outcome), `profile` (threshold, slice,
-    outcome), `gain` (threshold, error), and `kind` (prediction, threshold): a position in
-    `outcome`, or -1. The method is DETAD's (Alwassel, Caba Heilbron, Escorcia and Ghanem, 2018).
+    The method is DETAD's (Alwassel, Caba Heilbron, Escorcia and Ghanem, 2018).
+
+    Parameters
+    ----------
+    truth, predictions, thresholds, normalized, min_precision, limit
+        As for `evaluate`.
+
+    Returns
+    -------
+    Job
+        Of the Dataset of `evaluate`, which also has `counts` (label, threshold, outcome), `profile`
+        (threshold, slice, outcome), `gain` (threshold, error), and `kind` (prediction, threshold):
+        a position in `outcome`, or -1.
     """
     rules = _rules(thresholds, normalized, min_precision, limit)
     return _job(truth, predictions, None, rules._replace(slices=limit or _SLICES), normalized)
@@ -90,7 +103,10 @@ def _rules(thresholds: Any, normalized: bool, min_precision: float, limit: int |
     if thresholds is None:
         thresholds = np.linspace(0.5, 0.95, 10)
     many = np.iterable(thresholds) and not isinstance(thresholds, str)
-    values = [real_number("A threshold", x) for x in (thresholds if many else [thresholds])]
+    given = islice(thresholds, _MOST_THRESHOLDS + 1) if many else [thresholds]
+    values = [real_number("A threshold", x) for x in given]
+    if len(values) > _MOST_THRESHOLDS:
+        raise InputError(f"There may be at most {_MOST_THRESHOLDS:,} thresholds.")
     repeated = len(set(np.round(values, 12))) < len(values)  # As the coordinate has them.
     if not values or min(values) <= 0 or max(values) > 1 or repeated:
         raise InputError(f"thresholds must be distinct, above 0 and at most 1, not {values}.")
@@ -113,7 +129,7 @@ def _job(truth: Any, predictions: Any, ambiguous: Any, rules: Rules, normalized:
     videos = _distinct(true["video"], "video").append(_distinct(vague["video"], "video")).unique()
     kept = np.flatnonzero(true["end"] > true["start"])
     labels = _distinct(true["label"].iloc[kept], "label")
-    known = _by_video(_intervals(true, videos).take(kept))
+    known = _intervals(true, videos).take(kept)
     truth_labels = _positions(true["label"], labels, "label")[known.rows]
     sizes = np.bincount(truth_labels, minlength=len(labels))
 
@@ -146,6 +162,8 @@ def _job(truth: Any, predictions: Any, ambiguous: Any, rules: Rules, normalized:
         "protocol": "thumos" if rules.thumos else "activitynet",
         "normalized": int(bool(normalized)),  # NetCDF has no booleans.
     }
+    _check_size(len(codes) + len(kept) + len(labels) * rules.slices * len(OUTCOMES), rules)
+    excuses = _intervals(vague, videos)
     classes = pipeline.map(
         score_class,
         range(len(labels)),
@@ -155,7 +173,9 @@ def _job(truth: Any, predictions: Any, ambiguous: Any, rules: Rules, normalized:
             "scores": found["score"],
             "truth": known,
             "truth_labels": truth_labels,
-            "ambiguous": _by_video(_intervals(vague, videos)),
+            "all_truth": known.lookup(len(videos)) if rules.slices else None,
+            "ambiguous": excuses.lookup(len(videos)) if len(excuses.rows) else None,
+            "video_count": len(videos),
             "rules": rules,
         },
         cost=totals[1:] + sizes,
@@ -163,6 +183,14 @@ def _job(truth: Any, predictions: Any, ambiguous: Any, rules: Rules, normalized:
         releases_gil=True,
     )
     return classes.then(partial(_gather, labels, rules, facts)).with_facts(**facts)
+
+
+def _check_size(rows: int, rules: Rules) -> None:
+    if (cells := rows * len(rules.thresholds)) > _MOST_CELLS:
+        raise InputError(
+            f"The result would have {cells:,} cells, and the limit is {_MOST_CELLS:,}. Ask for "
+            "fewer thresholds at a time, or set a lower limit."
+        )
 
 
 def _distinct(ids: pd.Series, name: str) -> pd.Index:
@@ -192,10 +220,6 @@ def _intervals(columns: dict[str, Any], videos: pd.Index) -> Intervals:
     spans = np.column_stack([columns["start"], columns["end"]])
     numbers = _positions(columns["video"], videos, "video") + 1
     return Intervals(np.arange(len(spans)), numbers, spans)
-
-
-def _by_video(intervals: Intervals) -> Intervals:
-    return intervals.take(np.argsort(intervals.videos, kind="stable"))
 
 
 def _gather(

@@ -7,6 +7,7 @@ import numpy as np
 from shoal import pipeline
 from shoal.tasks._jit import frozen
 from shoal.tasks.detection import kernels
+from shoal.tasks.detection.kernels import Lookup
 
 ERRORS = ("double_detection", "wrong_label", "localization", "confusion", "background")
 OUTCOMES = ("true_positive", *ERRORS)
@@ -25,10 +26,15 @@ class Intervals(NamedTuple):
     def take(self, which: np.ndarray) -> "Intervals":
         return Intervals(*(column.take(which, axis=0) for column in self))
 
-    def against(self, others: "Intervals") -> tuple[np.ndarray, ...]:
-        """Return a kernel's first arguments. `others` must be sorted by video."""
-        sizes = np.bincount(others.videos + 1, minlength=self.videos.max(initial=0) + 2)
-        return tuple(map(frozen, (self.spans, self.videos, others.spans, sizes.cumsum())))
+    def lookup(self, video_count: int) -> Lookup:
+        order = np.lexsort((self.spans[:, 0], self.videos))
+        spans, videos = frozen(self.spans[order]), frozen(self.videos[order])
+        firsts = np.bincount(videos + 1, minlength=video_count + 2).cumsum()
+        return Lookup(spans, order, firsts, kernels.latest_ends(spans, videos))
+
+    def against(self, others: Lookup) -> tuple[np.ndarray, np.ndarray, Lookup]:
+        """Return a kernel's first arguments."""
+        return frozen(self.spans), frozen(self.videos), Lookup(*map(frozen, others))
 
 
 class Rules(NamedTuple):
@@ -44,6 +50,8 @@ class Rules(NamedTuple):
 
 
 class Scored(NamedTuple):
+    """A class's result. Checkpoints hold these, so the class keeps its place and its fields."""
+
     #: Arrays of shape (thresholds, ...).
     of_class: dict[str, np.ndarray]
     #: Each match's row of predictions, threshold and row of truth.
@@ -62,15 +70,17 @@ def score_class(
     scores: np.ndarray,
     truth: Intervals,
     truth_labels: np.ndarray,
-    ambiguous: Intervals,
+    all_truth: Lookup | None,
+    ambiguous: Lookup | None,
+    video_count: int,
     rules: Rules,
 ) -> Scored:
-    """Score a class's `rows` of the predictions. `truth` and `ambiguous` are sorted by video."""
+    """Score a class's `rows` of the predictions. Only a diagnosis needs `all_truth`."""
     is_own = truth_labels == label
     own = truth.take(np.flatnonzero(is_own))
     size = len(own.rows)
     found = predictions.take(rows[_best_first(scores[rows])[: rules.limit and rules.limit * size]])
-    holders = _holders(found, own, rules)
+    holders = _holders(found, own, video_count, rules)
     ranking = _Ranking(holders, len(found.rows), rules)
     if rules.min_precision:
         order = np.argsort(ranking.in_order(holders), axis=1)
@@ -82,8 +92,8 @@ def score_class(
     hits = np.zeros((len(holders), len(found.rows)), bool)
     hits[threshold, ranks] = True
     ignored = None
-    if len(ambiguous.rows):
-        no_label = frozen(np.zeros(len(ambiguous.rows), bool))
+    if ambiguous is not None:
+        no_label = frozen(np.zeros(len(ambiguous.spans), bool))
         ignored = ~hits & (kernels.nearest(*found.against(ambiguous), no_label)[0] > 0)
     true = ranking.is_hit.sum(axis=1)
     false = len(found.rows) - true - (0 if ignored is None else ignored.sum(axis=1))
@@ -93,8 +103,8 @@ def score_class(
         "precision": ranking.precision(true, false),
     }
     of_rows = _curves(hits, ignored, ranking) if rules.curves else {}
-    if rules.slices:
-        overlap, same_label = kernels.nearest(*found.against(truth), frozen(is_own))
+    if all_truth is not None:
+        overlap, same_label = kernels.nearest(*found.against(all_truth), frozen(is_own))
         of_rows["kind"] = _kinds(hits, overlap, same_label, rules.thresholds)
         of_class.update(_costs(of_rows["kind"], ranking, rules.slices))
     pipeline.count(predictions=len(rows))
@@ -145,16 +155,17 @@ def _best_first(scores: np.ndarray) -> np.ndarray:
     return np.sort(offsets + order) - offsets
 
 
-def _holders(found: Intervals, own: Intervals, rules: Rules) -> np.ndarray:
+def _holders(found: Intervals, own: Intervals, video_count: int, rules: Rules) -> np.ndarray:
     """Return the (thresholds, truths) ranks of the predictions that match, or -1."""
     if not rules.thumos:
-        return kernels.take_in_turn(*found.against(own), frozen(rules.thresholds), False).T.copy()
+        inputs = found.against(own.lookup(video_count))
+        return kernels.take_in_turn(*inputs, frozen(rules.thresholds), False).T.copy()
     # The truths choose, and only an overlap above the threshold will do.
-    by_video, above = np.argsort(found.videos, kind="stable"), np.nextafter(rules.thresholds, 2)
-    choosers = kernels.take_in_turn(*own.against(found.take(by_video)), frozen(above), True)
+    above = np.nextafter(rules.thresholds, 2)
+    choosers = kernels.take_in_turn(*own.against(found.lookup(video_count)), frozen(above), True)
     holders = np.full((len(above), len(own.rows)), -1)
     chosen, threshold = np.nonzero(choosers >= 0)
-    holders[threshold, choosers[chosen, threshold]] = by_video[chosen]
+    holders[threshold, choosers[chosen, threshold]] = chosen
     return holders
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 
-def random_tables(seed, truths=60, predictions=300, classes=4):
+def random_tables(seed, truths=60, predictions=300, classes=4, videos=5):
     """Return truth and predictions on a coarse grid, so that overlaps and scores often tie."""
     rng = np.random.default_rng(seed)
 
@@ -19,7 +19,8 @@ def random_tables(seed, truths=60, predictions=300, classes=4):
             }
         )
 
-    return table(truths, 5), table(predictions, 6).assign(score=rng.integers(40, size=predictions))
+    truth, found = table(truths, videos), table(predictions, videos + 1)
+    return truth, found.assign(score=rng.integers(40, size=predictions))
 
 
 def overlap(a, b):

@@ -63,6 +63,12 @@ def test_tied_overlaps_and_scores_agree_with_plain_loops(options):
     oracle.check(detection.diagnose(**inputs).compute(), **inputs)
 
 
+def test_a_long_video_is_searched_with_the_same_result():
+    truth, predictions = oracle.random_tables(2, truths=80, predictions=160, classes=2, videos=1)
+    inputs = {"truth": truth, "predictions": predictions, "thresholds": [0.5, 0.05]}
+    oracle.check(detection.diagnose(**inputs).compute(), **inputs)
+
+
 TRUTH = table(("v", 0, 10, "a"), ("v", 20, 30, "a"), ("v", 40, 50, "a"), ("v", 60, 70, "b"))
 FOUND = table(
     ("v", 20, 30, "a", 0.6), ("v", 80, 90, "a", 0.9), ("v", 0, 5, "a", 0.7), ("w", 0, 9, "a", 0.1)
