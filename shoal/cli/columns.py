@@ -31,7 +31,7 @@ _KINDS = ("constant", "binary", "presence", "identifier")
 def columns(
     flags: RunFlags, table: str, slack: int, out: str | None, drop: tuple[str, ...]
 ) -> None:
-    """Find the constant, binary and identifier columns of TABLE, a CSV, TSV or Parquet file.
+    """Find the constant, binary and identifier columns of TABLE: text, xlsx or Parquet.
 
     A "presence" column has one value, and is missing elsewhere.
 
@@ -41,7 +41,7 @@ def columns(
       shoal columns survey.csv --out useful.csv --json
     """
     from shoal.pipeline import InputError
-    from shoal.pipeline.data.tables import read_table, write_table
+    from shoal.pipeline.data.tables import is_typed, read_table, write_table
     from shoal.tasks.columns import screen
     from shoal.tasks.columns.files import typed
 
@@ -49,7 +49,7 @@ def columns(
     cells = read_table(table)
     if cells.empty:
         raise InputError(f"{table} has no rows.")
-    is_text = all(kind.kind == "O" for kind in cells.dtypes) and not _is_parquet(table)
+    is_text = not is_typed(cells)
     # A Parquet file's named index is among its columns, and would be lost from --out.
     if named := [name for name in cells.index.names if name not in (None, *cells.columns)]:
         cells = cells.reset_index(named)
@@ -75,7 +75,3 @@ def columns(
     for kind, name, reason in lines:
         click.echo(f"{kind:<10}  {name:<{width}}  {reason}")
     click.echo(f"{len(lines):,} of {len(report):,} columns flagged, in {len(cells):,} rows.")
-
-
-def _is_parquet(path: str) -> bool:
-    return path.lower().endswith((".parquet", ".pq"))

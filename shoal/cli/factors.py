@@ -16,7 +16,12 @@ _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 @click.group()
 def factors() -> None:
-    """Learn users' and items' factors from ratings, plays or purchases, and recommend."""
+    """Learn users' and items' factors from ratings, plays or purchases, and recommend.
+
+    \b
+    Example:
+      shoal factors fit ratings.csv --out model.npz
+    """
 
 
 @factors.command()
@@ -35,16 +40,29 @@ def factors() -> None:
 @click.option(
     "--tolerance", default=0.0, help="Stop once a round gains only this share of the loss."
 )
-@click.option("--solver", type=click.Choice(["cg", "exact"]), default="cg", show_default=True)
+@click.option(
+    "--solver",
+    type=click.Choice(["cg", "exact"]),
+    default="cg",
+    show_default=True,
+    help="Conjugate gradients, or a direct solve.",
+)
 @click.option(
     "--confidence",
     type=click.Choice(["linear", "log", "given"]),
     help="1 + alpha * value, 1 + alpha * log(1 + value / epsilon), or alpha * value.  "
     "[default: linear]",
 )
-@click.option("--alpha", default=1.0, show_default=True)
-@click.option("--epsilon", default=1.0, show_default=True)
-@click.option("--seed", "random_state", type=click.IntRange(0), default=0, show_default=True)
+@click.option("--alpha", default=1.0, show_default=True, help="See --confidence.")
+@click.option("--epsilon", default=1.0, show_default=True, help="See --confidence.")
+@click.option(
+    "--seed",
+    "random_state",
+    type=click.IntRange(0),
+    default=0,
+    show_default=True,
+    help="Seeds the starting factors.",
+)
 @click.option(
     "--holdout",
     type=_SHARE,
@@ -80,9 +98,10 @@ def fit(
 ) -> None:
     """Fit a model to RATINGS, a table with a row for each interaction.
 
-    RATINGS is CSV, TSV, whitespace-separated or Parquet. A pair's value is the sum of its rows',
-    and a negative one is a dislike. --time and --min-ndcg hold out 0.2, unless --holdout is given.
-    The model that is written has always seen every pair.
+    RATINGS is delimited text, xlsx or Parquet. Columns with usual names, such as userId, item or
+    rating, are found anywhere. A pair's value is the sum of its rows', and a negative one is a
+    dislike. --time and --min-ndcg hold out 0.2, unless --holdout is given. The model that is
+    written has always seen every pair.
 
     \b
     Examples:
@@ -130,11 +149,20 @@ def fit(
 @click.option(
     "--out", required=True, metavar="TABLE", help="The CSV, TSV or Parquet file to write."
 )
-@click.option("-n", "--top", type=click.IntRange(1), default=10, show_default=True, metavar="N")
+@click.option(
+    "-n",
+    "--top",
+    type=click.IntRange(1),
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="Items for each user.",
+)
 @click.option("--user", multiple=True, metavar="ID", help="Only this user. May be repeated.")
 @click.option("--users", metavar="FILE", help="Only these users, an id a line.")
 @click.option("--exclude", metavar="FILE", help="Items never to recommend, an id a line.")
 @click.option("--keep-seen", is_flag=True, help="Also recommend what a user has had already.")
+@reads_tables
 @runs_work()
 def recommend(
     flags: RunFlags,

@@ -13,6 +13,7 @@ KINDS = ("constant", "binary", "presence", "identifier")
 MOST_VALUES = 10_000
 
 
+# Checkpoints hold tallies and verdicts, so these classes keep their place and their fields.
 class Tally(NamedTuple):
     rows: int
     missing: int

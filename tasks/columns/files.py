@@ -1,36 +1,64 @@
 """The types of a text file's columns, which the table reader leaves as text."""
 
+from typing import Any
+
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from shoal.pipeline import InputError
-from shoal.pipeline.data.tables import MISSING_WORDS, to_numbers
+from shoal.pipeline.data.dates import is_date, to_iso
+from shoal.pipeline.data.tables.values import matches, present_text, to_numbers
 
 # Leading zeros, or more digits than a float holds, make a code and not a quantity.
 _CODE = r"0\d+|[+-]?\d{16,}"
-_THOUSANDS = r"[+-]?\d{1,3}(?:,\d{3})*"
-_ISO_DATE = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.*)?"
+_THOUSANDS = r"[+-]?\d{1,3}(?:[.,]\d{3})*"
 
 
 def typed(cells: pd.DataFrame) -> pd.DataFrame:
-    """Return the table with missing words as missing, and with its numbers and ISO dates read."""
+    """Return the table with missing words as missing, and with its numbers and dates read."""
     return pd.DataFrame({name: _typed(column) for name, column in cells.items()})
 
 
-def _typed(column: pd.Series) -> pd.Series:
-    text = column.mask(column.isin(MISSING_WORDS)).astype("string")
-    if text.str.fullmatch(_CODE).any():
-        return text
-    if text.str.fullmatch(_ISO_DATE).all():
-        times = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
-        # A few dates are left as text, to be quoted as they were written.
-        return times if times.count() == text.count() and times.nunique() > 2 else text
-    # Whether 1,234 is a thousand or a fraction makes no difference to what is distinct.
-    plain = text.str.replace(",", "") if text.str.fullmatch(_THOUSANDS).all() else text
-    infinite = plain.str.fullmatch(r"[+-]?inf(?:inity)?", case=False).fillna(False).astype(bool)
+def _typed(column: pd.Series) -> Any:
+    # By Arrow's functions, since pandas spends milliseconds on each of a wide table's columns.
+    text = present_text(column)
+    if pc.any(matches(text, _CODE)).as_py():
+        return _as_pandas(text)
     try:
-        numbers = pd.Series(to_numbers(plain.mask(infinite), "The table"), text.index)
+        numbers = _numbers(column, text)
     except InputError:
-        return text
-    numbers[infinite] = [float(word) for word in plain[infinite]]
-    is_whole = (numbers == numbers.round()) & (numbers.abs() < 2**53)
-    return numbers.astype("int64") if is_whole.all() else numbers
+        return _times_or_text(text)
+    is_whole = (numbers == numbers.round()) & (abs(numbers) < 2**53)
+    return numbers.astype(np.int64) if is_whole.all() else numbers
+
+
+def _numbers(column: pd.Series, text: Any) -> np.ndarray:
+    infinite = np.asarray(matches(text, r"(?i)[+-]?inf(?:inity)?").fill_null(False))
+    try:
+        numbers = to_numbers(column.mask(infinite) if infinite.any() else column, "")
+    except InputError:
+        if not pc.all(matches(text, _THOUSANDS)).as_py():
+            raise
+        # Whether 1,234 is a thousand or a fraction makes no difference to what is distinct.
+        return to_numbers(pc.replace_substring_regex(text, "[.,]", "").to_pandas(), "")
+    numbers[infinite] = [float(word) for word in text.filter(infinite).to_pylist()]
+    return numbers
+
+
+def _times_or_text(text: Any) -> Any:
+    if not all(map(is_date, text.drop_null()[:20].to_pylist())):
+        return _as_pandas(text)
+    codes, distinct = pd.factorize(_as_pandas(text))
+    # Nor does it matter whether the day or the month comes first.
+    spelled, _ = to_iso(pa.array(distinct.tolist(), pa.large_string()))
+    times = pd.to_datetime(spelled.to_pylist(), format="ISO8601", utc=True, errors="coerce")
+    # One or two dates are left as text, to be quoted as they were written.
+    if times.hasnans or times.nunique() <= 2:
+        return _as_pandas(text)
+    return times.take(codes, fill_value=pd.NaT)
+
+
+def _as_pandas(text: Any) -> Any:
+    return pd.StringDtype("pyarrow").__from_arrow__(text)

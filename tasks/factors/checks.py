@@ -7,8 +7,11 @@ import pandas as pd
 from scipy import sparse
 
 from shoal.cluster.errors import InputError, real_number
+from shoal.tasks.factors import limits
 from shoal.tasks.factors.halfstep import Problem
 from shoal.tasks.factors.settings import Settings
+
+_COMPRESSED = {"csr": sparse.csr_array, "csc": sparse.csc_array, "bsr": sparse.bsr_array}
 
 
 def dense_matrix(name: str, value: Any) -> np.ndarray:
@@ -34,8 +37,7 @@ def sparse_matrix(name: str, value: Any, dtype: Any) -> sparse.csr_array:
         grid = _real_array(name, value)
         value = sparse.csr_array(grid.astype(np.promote_types(grid.dtype, np.float32), copy=False))
     _check_real_matrix(name, value)
-    if max(value.shape) >= 2**31:
-        raise InputError(f"{name} has the shape {value.shape}. The limit each way is 2**31.")
+    limits.check_shape(name, value.shape, value.nnz)
     try:
         with np.errstate(over="ignore"):
             matrix = _compress(value, dtype)
@@ -92,8 +94,7 @@ def _check_finite(name: str, matrix: sparse.csr_array) -> None:
 
 def _compress(matrix: Any, dtype: Any) -> sparse.csr_array:
     """Convert by way of new objects, since SciPy trusts indices and tidies matrices in place."""
-    if matrix.format in ("csr", "csc"):
-        kind = sparse.csr_array if matrix.format == "csr" else sparse.csc_array
+    if kind := _COMPRESSED.get(matrix.format):
         values = matrix.data.astype(dtype, copy=False)
         own = kind((values, matrix.indices, matrix.indptr), shape=matrix.shape)
         own.check_format(full_check=True)

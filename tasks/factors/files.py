@@ -2,14 +2,13 @@
 
 import json
 import os
-import zipfile
-import zlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline.data.arrays import locate_npz
 from shoal.pipeline.data.atomic import atomic_write
 from shoal.tasks.factors.arrays import Rows
 from shoal.tasks.factors.ids import checked_ids
@@ -18,15 +17,7 @@ from shoal.tasks.factors.settings import Settings
 
 FORMAT, VERSION = "shoal.factors.ALS", 1
 
-_DAMAGE = (
-    ValueError,
-    LookupError,
-    TypeError,
-    EOFError,
-    RuntimeError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+_DAMAGE = (ValueError, LookupError, TypeError, RecursionError, OverflowError)
 
 Content = TypeVar("Content")
 
@@ -49,16 +40,18 @@ def read_archive(
 ) -> Content:
     """Return `parse(header, arrays)`, which raises a ValueError if they make no sense."""
     try:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            header = json.loads(archive["header"].tobytes())
-            if header["format"] != form:
-                raise ValueError(f"its format is {header['format']!r}")
-            if header["version"] == VERSION:
-                return parse(header, archive)
+        open(path, "rb").close()  # A file that cannot be opened is not thereby damaged.
+        stored = locate_npz(path)
+        header = json.loads(stored.pop("header").read().tobytes())
+        if header["format"] != form:
+            raise ValueError(f"its format is {header['format']!r}")
+        if header["version"] == VERSION:
+            return parse(header, {name: array.read().copy() for name, array in stored.items()})
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
     except _DAMAGE as error:
-        raise Damaged(f"{path} is not a model from ALS.save, or is damaged ({error}).") from None
+        reason = str(error).removeprefix(f"Cannot read {path}: ").rstrip(".")
+        raise Damaged(f"{path} is not a model from ALS.save, or is damaged ({reason}).") from None
     raise InputError(
         f"{path} has format version {header['version']}, and this shoal reads version {VERSION}. "
         "Upgrade shoal."

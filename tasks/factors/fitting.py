@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from shoal.cluster.errors import InputError
-from shoal.tasks.factors import tables, training
+from shoal.tasks.factors import limits, tables, training
 from shoal.tasks.factors.arrays import Rows
 from shoal.tasks.factors.features import checked_features
 from shoal.tasks.factors.ids import match
@@ -29,15 +29,14 @@ def fit(
     matrix, *ids = tables.confidences(X, settings)
     if 0 in matrix.shape:
         raise InputError(f"A fit needs a user and an item, but the shape is {matrix.shape}.")
+    limits.check_factors(sum(matrix.shape), settings.factors, matrix.dtype.itemsize)
     checked = [
         None if given is None else checked_features(f"{kind}_features", given, own, count)
         for kind, given, own, count in zip(KINDS, features, ids, matrix.shape, strict=True)
     ]
     matrices: Any = tuple(each and each.matrix for each in checked)
-    users, items = (
-        None,
-        (rng.random((matrix.shape[1], settings.factors)) / 100).astype(settings.dtype),
-    )
+    users = None
+    items = (rng.random((matrix.shape[1], settings.factors)) / 100).astype(settings.dtype)
     if earlier is not None:
         users = np.zeros((matrix.shape[0], settings.factors), settings.dtype)
         _carry_over(earlier.users, users, ids[0])

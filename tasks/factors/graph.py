@@ -7,7 +7,7 @@ import numpy as np
 
 from shoal import pipeline
 from shoal.pipeline import InputError, Job
-from shoal.tasks.factors import checks, halfstep
+from shoal.tasks.factors import checks, halfstep, limits
 from shoal.tasks.factors.arrays import Rows, padded, padded_width
 from shoal.tasks.factors.halfstep import Block, Fixed, Problem, Solved
 from shoal.tasks.factors.settings import SOLVERS, one_of
@@ -56,6 +56,8 @@ def recompute(
     count, factors = matrix.shape[0], fixed.shape[1]
     if factors == 0:
         raise InputError(f"fixed needs at least one column, but its shape is {fixed.shape}.")
+    limits.at_most("The number of columns of fixed", factors, limits.MOST_FACTORS)
+    limits.check_factors(count, factors, fixed.itemsize)
     if matrix.shape[1] != len(fixed):
         hint = " Pass confidence.T to solve for its columns." if count == len(fixed) else ""
         raise InputError(

@@ -45,7 +45,10 @@ class Fixed(NamedTuple):
 
 
 class Solved(NamedTuple):
-    """The new factors of consecutive blocks, with their share of what the next half-step needs."""
+    """The new factors of consecutive blocks, with their share of what the next half-step needs.
+
+    Checkpoints hold these, so the class keeps its place and its fields.
+    """
 
     blocks: list[np.ndarray]
     gram: np.ndarray

@@ -1,22 +1,32 @@
 """Lists of ids on their way into the command, and recommendations on their way out."""
 
-import csv
 import os
+import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from shoal.cluster.errors import InputError
-from shoal.pipeline.data.text import read_text
+from shoal.pipeline.data.tables import is_binary_table, parse_table
+from shoal.pipeline.data.tables.escapes import restored
+from shoal.pipeline.data.text import read_bytes, to_utf8
 from shoal.tasks.factors.ids import are_integers, from_text
 from shoal.tasks.factors.queries import Recommendations
 
 
 def read_ids(path: str | os.PathLike[str]) -> list[str]:
-    """Read an id from each line that is not blank. It may be quoted, as by a spreadsheet."""
-    lines = [line.strip() for line in read_text(path).split("\n")]
-    return [_unquoted(line) for line in lines if line]
+    """Read an id from each line that is not blank, or from each row of a single column."""
+    content = read_bytes(path)
+    if is_binary_table(content):
+        table = parse_table(content, path, header=False)
+        if table.shape[1] > 1:
+            raise InputError(f"{path} has {table.shape[1]} columns. It must have one, of ids.")
+        return table.iloc[:, 0].dropna().astype(str).tolist()
+    # Not as a table, since an id may hold a comma or a space.
+    lines = [line.strip() for line in to_utf8(content, path).decode().split("\n")]
+    return restored(pa.array([_unquoted(line) for line in lines if line], pa.string())).to_pylist()
 
 
 def typed_like(words: list[str], factors: Any) -> pd.Index:
@@ -56,5 +66,5 @@ def _ids_of(factors: Any) -> pd.Index:
 
 
 def _unquoted(line: str) -> str:
-    cells = next(csv.reader([line])) if line[0] == line[-1] == '"' else []
-    return cells[0].strip() if len(cells) == 1 else line
+    quoted = re.fullmatch(r'"((?:[^"]|"")*+)"', line)
+    return quoted[1].replace('""', '"').strip() if quoted else line

@@ -8,7 +8,7 @@ from shoal import pipeline
 from shoal.pipeline import Job
 from shoal.tasks._jit import frozen
 from shoal.tasks._jit.vectors import lanes_of, register_bytes
-from shoal.tasks.factors import kernel_top
+from shoal.tasks.factors import kernel_top, limits
 from shoal.tasks.factors.arrays import Rows, aligned
 
 #: Stands for an item's position where a user has too few items left.
@@ -38,6 +38,7 @@ def best(
     options: dict[str, Any],
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the result of `rank`, without a run if there is just one batch and no option."""
+    limits.check_lists(len(rows), n, len(items))
     if len(rows) > _BATCH_USERS or (options and len(rows)):
         return rank(rows, users, items, n=n, seen=seen, candidates=candidates).compute(**options)
     return _rank_batch(rows, **_shared(rows, users, items, n, seen, candidates))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shoal.cluster.errors import InputError, real_number, whole_number
+from shoal.tasks.factors.limits import MOST_CG_STEPS, MOST_FACTORS, at_most
 
 SOLVERS = ("cg", "exact")
 _CONFIDENCES = (None, "given", "linear", "log")
@@ -38,11 +39,11 @@ class Settings(NamedTuple):
             return real_number(name, given[name], 0, exclusive=exclusive)
 
         return cls(
-            whole("factors"),
+            at_most("factors", whole("factors"), MOST_FACTORS),
             real("regularization"),
             whole("iterations"),
             one_of("solver", given["solver"], SOLVERS),
-            whole("cg_steps"),
+            at_most("cg_steps", whole("cg_steps"), MOST_CG_STEPS),
             real("tolerance"),
             one_of("confidence", given["confidence"], _CONFIDENCES),
             real("alpha", exclusive=True),

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
+from shoal.cluster.errors import reason_of
 from shoal.pipeline import CheckpointError, InputError
 from shoal.tasks.factors import files
 from shoal.tasks.factors.settings import Settings
@@ -51,7 +52,9 @@ class Snapshots:
             self._folder.mkdir(parents=True, exist_ok=True)
             self._lock = (self._folder / _LOCK).open("ab")
         except OSError as error:
-            raise CheckpointError(f"Cannot open the checkpoint {self._folder}: {error}") from None
+            raise CheckpointError(
+                f"Cannot open the checkpoint {self._folder}: {reason_of(error)}."
+            ) from None
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
@@ -107,7 +110,10 @@ class Snapshots:
             arrays = {"factors": state.factors[side]}
             files.write_archive(self._folder / _NAMES[side], FORMAT, header, arrays)
         except OSError as error:
-            raise CheckpointError(f"Cannot write the checkpoint {self._folder}: {error}") from error
+            raise CheckpointError(
+                f"Cannot write the checkpoint {self._folder}: {reason_of(error)}. What it holds is "
+                "intact, and the same fit will resume from there."
+            ) from error
 
     def _read(self) -> list[_Snapshot]:
         """Return the users' snapshot and the items', or the first alone, or none."""

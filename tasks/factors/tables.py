@@ -1,6 +1,7 @@
 """From a table of who used what, to a matrix and the ids of its rows and columns."""
 
 import os
+import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,17 +10,26 @@ import pandas as pd
 from scipy import sparse
 
 from shoal.cluster.errors import InputError
-from shoal.pipeline.data.tables import find_column, read_table, to_numbers
+from shoal.pipeline.data.tables import find_column, is_typed, read_table, to_numbers, to_times
 from shoal.tasks.factors import checks
 from shoal.tasks.factors.ids import are_integers, checked_ids, from_text, integers_or_text
 from shoal.tasks.factors.settings import Settings
+
+#: Names by which the user's, the item's and the value's column are known, wherever they stand.
+_USUAL_NAMES = (
+    r"(?:user|customer)(?:id)?",
+    r"(?:item|product|movie|artist|song|track|book)(?:id)?",
+    r"rating|value|count|weight|plays",
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Interactions:
     """A matrix of ratings or counts, with the ids of its rows and columns.
 
-    Attributes
+    `interactions` makes one from a table. The parameters are also its attributes.
+
+    Parameters
     ----------
     values : sparse matrix of shape (users, items)
         Each pair's value. `ALS` turns it into a confidence.
@@ -61,12 +71,17 @@ def interactions(
     Parameters
     ----------
     table : DataFrame or path
-        A file is delimited text, with or without a header, or Parquet.
+        A file is delimited text, with or without a header, a workbook or Parquet.
     user, item, value : column names, optional
-        Those not named are the first of the remaining columns, in this order. If there is none
-        left for `value`, or `user` and `item` are named without it, each row has the value 1.
+        One that is not named is the column with a usual name, such as `userId`, `item` or
+        `rating`, or else the first that remains. If there is none left for `value`, or `user` and
+        `item` are named without it, each row has the value 1.
     time : column name, optional
-        Numbers or ISO 8601 dates, for `split`.
+        Numbers or dates, for `split`.
+
+    Returns
+    -------
+    Interactions
 
     Examples
     --------
@@ -85,7 +100,7 @@ def interactions(
     user, item, value, time = _choose_columns(frame, named, source)
     if frame.empty:
         raise InputError(f"{source} has no rows.")
-    is_text = frame is not table and not source.lower().endswith((".parquet", ".pq"))
+    is_text = frame is not table and not is_typed(frame)
     rows, users = _encode(frame[user], source, is_text)
     columns, items = _encode(frame[item], source, is_text)
     values = np.ones(len(frame)) if value is None else _numbers(frame[value], source, "value")
@@ -125,7 +140,11 @@ def _read(path: str | os.PathLike[str], named: list[Any]) -> pd.DataFrame:
     if names[2:] and names[0] in ("1", "Unnamed: 0") and frame[names[0]].is_unique:
         return frame if names[0] in named else frame.iloc[:, 1:]  # Row numbers from pandas or R.
     # Ids of text make a first row look like a header, but a header's words do not come again.
-    if not has_header and any((frame[name] == name).any() for name in names[:2]):
+    if (
+        not has_header
+        and not is_typed(frame)
+        and any((frame[name] == name).any() for name in names[:2])
+    ):
         return read_table(path, header=False)
     return frame
 
@@ -142,9 +161,14 @@ def _choose_columns(frame: pd.DataFrame, named: list[Any], source: str) -> list[
     taken = [name for name in chosen if name is not None]
     if len(set(taken)) < len(taken):
         raise InputError(f"user, item, value and time must be different columns, not {taken}.")
-    both_named = chosen[0] is not None and chosen[1] is not None
-    spare = iter([] if both_named else [name for name in frame.columns if name not in taken])
-    chosen[:3] = [next(spare, None) if name is None else name for name in chosen[:3]]
+    if chosen[0] is None or chosen[1] is None:
+        spare = [name for name in frame.columns if name not in taken]
+        for role, usual in enumerate(_USUAL_NAMES):
+            alike = [x for x in spare if re.fullmatch(usual, re.sub(r"[\s_-]", "", str(x)), re.I)]
+            if chosen[role] is None and len(alike) == 1:
+                chosen[role] = alike[0]
+        rest = (name for name in spare if name not in chosen)
+        chosen[:3] = [next(rest, None) if name is None else name for name in chosen[:3]]
     if chosen[0] is None or chosen[1] is None:
         raise InputError(
             f"{source} needs a column of users and one of items, but has {list(frame.columns)}."
@@ -184,11 +208,8 @@ def _times(column: pd.Series, source: str) -> np.ndarray:
     first = pd.to_numeric(column.iloc[:1].astype(str).str.replace(",", "."), errors="coerce")
     if first.notna().all():
         return _numbers(column, source, "time")
-    dates = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
-    if dates.isna().any():
+    dates = to_times(column, source)
+    if dates.hasnans:
         row = int(np.argmax(dates.isna()))
-        raise InputError(
-            f"{source}, column {column.name!r}, row {row + 1}: {column.iloc[row]!r} is not a time. "
-            "Use numbers throughout, or dates such as 2024-01-31 12:00."
-        )
+        raise InputError(f"{source}, column {column.name!r}, row {row + 1}: the time is missing.")
     return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()

@@ -18,6 +18,7 @@ from shoal.tasks.factors.settings import Settings
 
 #: Every pair in this module has the users' part first. Half-step n, from 0, solves for part n % 2.
 KINDS = ("user", "item")
+_MOST_CHAINED = 200
 
 
 class State(NamedTuple):
@@ -117,6 +118,7 @@ class _Training:
             return Fitted(factors, tuple(self._weights), self._losses)
         # Progress knows its total only from a chain that is built in advance.
         last = 0 if self._settings.tolerance else 2 * self._settings.iterations
+        last = min(last, self._done // 2 * 2 + _MOST_CHAINED)
         start, fixed = self._held
         for number in range(self._done, max(last, self._done // 2 * 2 + 2)):
             start, fixed = fixed, self._half_step(number % 2, fixed, start)

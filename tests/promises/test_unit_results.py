@@ -1,22 +1,20 @@
-"""Checkpoints pickle these tuples by name and position, so they can neither move nor change."""
+"""Checkpoints hold these classes by name, and their fields by position."""
 
-from pkgutil import resolve_name
+from importlib import import_module
 
 import pytest
 
 FIELDS = {
-    "linkage.scoring:Scored": "left right weights grades compared",
-    "linkage.em:Patterns": "grades counts",
-    "sweep.graph:Outcome": "seed outputs seconds error",
-    "sweep.timing:Measurement": "loops totals host began ended",
-    "hawkes.columns:Draws": "values chances last",
-    "hawkes.columns:Column": "chain receiver background weights adjacency impulse prior",
-    "hawkes.model:Basis": "shapes dt mixture",
-    "hawkes.model:LogisticNormal": "max_lag mu tau",
-    "spikes.features:Axes": "mean components problem",
+    "columns.counting.Tally": "rows missing values categorical",
+    "columns.counting.Verdict": "distinct missing kind reason",
+    "detection.scoring.Scored": "of_class matches rows of_rows",
+    "factors.halfstep.Solved": "blocks gram loss",
 }
 
 
 @pytest.mark.parametrize("name", FIELDS)
-def test_a_result_keeps_its_place_and_its_fields(name):
-    assert resolve_name(f"shoal.tasks.{name}")._fields == tuple(FIELDS[name].split())
+def test_the_class_keeps_its_place_and_its_fields(name):
+    module, _, own = name.rpartition(".")
+    assert (
+        list(getattr(import_module(f"shoal.tasks.{module}"), own)._fields) == FIELDS[name].split()
+    )

@@ -1,5 +1,7 @@
 """A fit's checkpoint, and what a fit sends to a cluster."""
 
+import errno
+import os
 import signal
 import subprocess
 import sys
@@ -159,3 +161,18 @@ def test_a_fit_holds_two_copies_of_the_factors_however_long_it_runs():
     finally:
         tracemalloc.stop()
     assert peak < 2.8 * model.user_factors_.nbytes
+
+
+def test_a_full_disk_stops_the_fit_and_loses_only_that_half_step(tmp_path, saves, monkeypatch):
+    def fsync(file):
+        if len(saves) == 3:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        with pytest.raises(shoal.CheckpointError, match=r"its disk is full\. What it holds is"):
+            ALS(5, iterations=3).fit(CONFIDENCE, checkpoint=tmp_path)
+    assert not list(tmp_path.glob("*.partial"))
+    resumed = ALS(5, iterations=3).fit(CONFIDENCE, checkpoint=tmp_path)
+    assert saves == [1, 2, 3, 4, 5, 6]
+    assert_same(resumed, ALS(5, iterations=3).fit(CONFIDENCE))

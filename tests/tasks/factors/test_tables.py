@@ -97,7 +97,7 @@ def test_frames_and_parquet_keep_their_types(tmp_path):
         ("u,i,r\n1,2,3\n1,3,\n", {}, "column 'r', row 2: the value is missing"),
         ("1,2,\n1,3,4\n", {}, "row 1: the value is missing"),
         ("u,i,r\n1,2,1e999\n", {}, "row 1: the value is inf"),
-        ("u,i,t\n1,2,01/02/2024\n", {"time": "t"}, "row 1: '01/02/2024' is not a time"),
+        ("u,i,t\n1,2,01/02/2024\n", {"time": "t"}, "row 1: '01/02/2024' leaves .* --date-order"),
         ("u,i,t\n1,2,5\n1,3,\n", {"time": "t"}, "row 2: the time is missing"),
         ("u,i,r\n1,2,good\n", {}, "'good' is not a number"),
     ],
@@ -111,3 +111,8 @@ def test_a_bad_file_is_refused(read, text, columns, message):
 def test_ids_are_integers_or_text(ids):
     with pytest.raises(InputError, match="column 'u': ids must be all integers or all text"):
         interactions(pd.DataFrame({"u": ids, "i": [1, 2]}))
+
+
+def test_columns_with_usual_names_are_found_in_any_order(read):
+    assert cells(read("time,Rating,movieId,User ID\n99,4.5,7,1\n")) == {(1, 7): 4.5}
+    assert cells(read("rating,who,what\n4.5,1,7\n")) == {(1, 7): 4.5}
