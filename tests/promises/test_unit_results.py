@@ -9,6 +9,15 @@ FIELDS = {
     "columns.counting.Verdict": "distinct missing kind reason",
     "detection.scoring.Scored": "of_class matches rows of_rows",
     "factors.halfstep.Solved": "blocks gram loss",
+    "linkage.scoring.Scored": "left right weights grades compared",
+    "linkage.em.Patterns": "grades counts",
+    "sweep.graph.Outcome": "seed outputs seconds error",
+    "sweep.timing.Measurement": "loops totals host began ended",
+    "hawkes.columns.Draws": "values chances last",
+    "hawkes.columns.Column": "chain receiver background weights adjacency impulse prior",
+    "hawkes.model.Basis": "shapes dt mixture",
+    "hawkes.model.LogisticNormal": "max_lag mu tau",
+    "spikes.features.Axes": "mean components problem",
 }
 
 
