@@ -1,6 +1,7 @@
 """The error for bad input. It lives in the lowest layer because every layer raises it."""
 
 import errno
+import math
 from numbers import Integral, Real
 
 
@@ -34,9 +35,9 @@ def real_number(
 ) -> float:
     """Return the argument `name` as a finite float, or refuse it."""
     if isinstance(value, Real) and not isinstance(value, bool):
-        number = float(value)
+        number = math.inf if isinstance(value, int) and value.bit_length() > 1023 else float(value)
         high_enough = minimum is None or (number > minimum if exclusive else number >= minimum)
-        if abs(number) < float("inf") and high_enough:
+        if math.isfinite(number) and high_enough:
             return number
     bound = "" if minimum is None else f" {'above' if exclusive else 'of at least'} {minimum:g}"
     raise InputError(f"{name} must be a finite number{bound}, not {value!r}.")

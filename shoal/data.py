@@ -1,7 +1,8 @@
 """Data in and out: mixing, token files, keyed datasets, scratch copies, stores and tables."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from shoal._lazy import lazy_names
 
 if TYPE_CHECKING:
     from shoal.pipeline.data.batches import Batch, Batches
@@ -47,31 +48,23 @@ __all__ = [
 ]
 
 # Names load on first use, so that a worker which reads tokens does not import pandas.
-_HOMES = {
-    "data.batches": ["Batch", "Batches"],
-    "data.finding": ["find_file"],
-    "data.images": ["image_pairs"],
-    "data.keyed": ["Dataset", "Split", "merge"],
-    "data.mixing": ["mix"],
-    "data.patterns": ["Files", "Source"],
-    "data.readers": ["Skipped"],
-    "data.scratch": ["ScratchCopy"],
-    "data.subsets": ["Combined", "Subset", "combine"],
-    "data.token_files": ["write_tokens"],
-    "data.tokens": ["Tokens"],
-    "feeds.loading": ["filtered", "load_ahead"],
-    "stores.metadata": ["open_store"],
-    "stores.rows": ["Written", "write_rows"],
-    "stores.transforms": ["Transformed"],
-}
-
-
-def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"shoal.pipeline.{home}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    {
+        ".pipeline.data.batches": ["Batch", "Batches"],
+        ".pipeline.data.finding": ["find_file"],
+        ".pipeline.data.images": ["image_pairs"],
+        ".pipeline.data.keyed": ["Dataset", "Split", "merge"],
+        ".pipeline.data.mixing": ["mix"],
+        ".pipeline.data.patterns": ["Files", "Source"],
+        ".pipeline.data.readers": ["Skipped"],
+        ".pipeline.data.scratch": ["ScratchCopy"],
+        ".pipeline.data.subsets": ["Combined", "Subset", "combine"],
+        ".pipeline.data.token_files": ["write_tokens"],
+        ".pipeline.data.tokens": ["Tokens"],
+        ".pipeline.feeds.loading": ["filtered", "load_ahead"],
+        ".pipeline.stores.metadata": ["open_store"],
+        ".pipeline.stores.rows": ["Written", "write_rows"],
+        ".pipeline.stores.transforms": ["Transformed"],
+    },
+)

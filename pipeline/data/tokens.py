@@ -83,7 +83,7 @@ class Tokens:
         return itertools.chain.from_iterable(block.tolist() for block in self.blocks(1 << 20))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self[:], dtype, copy=copy)
+        return np.array(self[:], dtype) if copy else np.asarray(self[:], dtype)
 
     def blocks(self, size: int) -> Iterator[np.ndarray]:
         """Yield all tokens in order, across files, `size` at a time. The last may be short."""

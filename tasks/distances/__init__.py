@@ -1,7 +1,8 @@
 """DTW distances of many pairs of sequences, and the ABX score, with ABXpy's files."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from shoal._lazy import lazy_names
 
 if TYPE_CHECKING:
     from shoal.tasks.distances.abx_graph import abx
@@ -23,22 +24,15 @@ __all__ = [
 ]
 
 # Names load on first use, so that workers that only measure pairs start without pandas.
-_HOMES = {
-    "AbxpyTask": "abxpy",
-    "Alignment": "measuring",
-    "Features": "features",
-    "Score": "score",
-    "abx": "abx_graph",
-    "dtw": "graph",
-    "read_items": "items",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    {
+        ".abx_graph": ["abx"],
+        ".abxpy": ["AbxpyTask"],
+        ".features": ["Features"],
+        ".graph": ["dtw"],
+        ".items": ["read_items"],
+        ".measuring": ["Alignment"],
+        ".score": ["Score"],
+    },
+)

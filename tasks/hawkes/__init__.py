@@ -1,8 +1,8 @@
 """Network Hawkes processes: which streams of events excite which, by Gibbs sampling."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from shoal._lazy import lazy_names
 from shoal.tasks.hawkes.model import Basis, LogisticNormal, Network, Priors
 
 if TYPE_CHECKING:
@@ -22,14 +22,12 @@ __all__ = [
     "simulate",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    # On first use, so that workers load the tasks without pandas and xarray.
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    homes = {"Events": "recordings", "simulate": "simulation"}
-    return getattr(import_module(f"{__name__}.{homes.get(name, 'graph')}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+# On first use, so that workers load the tasks without pandas and xarray.
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    {
+        ".graph": ["log_likelihood", "resample", "sample"],
+        ".recordings": ["Events"],
+        ".simulation": ["simulate"],
+    },
+)

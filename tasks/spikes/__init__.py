@@ -1,7 +1,8 @@
 """Features of spike waveforms, and the agreement of two spike sortings."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from shoal._lazy import lazy_names
 
 if TYPE_CHECKING:
     from shoal.tasks.spikes.features import ChannelPCA, PeakFeatures
@@ -9,15 +10,11 @@ if TYPE_CHECKING:
 
 __all__ = ["ChannelPCA", "PeakFeatures", "match"]
 
-
-def __getattr__(name: str) -> Any:
-    # On first use, so that matching does not load scikit-learn, nor the features Numba.
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(
-        import_module(f"{__name__}.{'matching' if name == 'match' else 'features'}"), name
-    )
-
-
-def __dir__() -> list[str]:
-    return __all__
+# On first use, so that matching does not load scikit-learn, nor the features Numba.
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    {
+        ".features": ["ChannelPCA", "PeakFeatures"],
+        ".matching": ["match"],
+    },
+)
