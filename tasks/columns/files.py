@@ -43,7 +43,7 @@ def _numbers(column: pd.Series, text: Any) -> np.ndarray:
             raise
         # Whether 1,234 is a thousand or a fraction makes no difference to what is distinct.
         return to_numbers(pc.replace_substring_regex(text, "[.,]", "").to_pandas(), "")
-    numbers[infinite] = [float(word) for word in text.filter(infinite).to_pylist()]
+    numbers[infinite] = [float(word) for word in text.filter(pa.array(infinite)).to_pylist()]
     return numbers
 
 

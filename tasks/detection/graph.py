@@ -1,5 +1,6 @@
 """The jobs: a task for each class, gathered into a Dataset."""
 
+import unicodedata
 import warnings
 from collections.abc import Iterable
 from functools import partial
@@ -150,6 +151,12 @@ def _job(truth: Any, predictions: Any, ambiguous: Any, rules: Rules, normalized:
             f"{found['video'].iloc[0]!r} and {videos[0]!r}.",
             stacklevel=3,
         )
+    elif twins := _near_miss(found["video"][every.videos == 0], videos):
+        warnings.warn(
+            "The predictions' video {!r} has no truth, but {!r} has. Names are compared "
+            "exactly.".format(*twins),
+            stacklevel=3,
+        )
     rules = rules._replace(
         normal_size=len(kept) / max(len(labels), 1) if normalized else None,
         slices=min(rules.slices, int(np.max(-(-totals[1:] // sizes), initial=_SLICES))),
@@ -198,6 +205,16 @@ def _distinct(ids: pd.Series, name: str) -> pd.Index:
         return pd.Index(np.asarray(ids.unique()), tupleize_cols=False).sort_values()
     except TypeError as error:
         raise InputError(f"The {name}s must be all text or all numbers: {error}.") from None
+
+
+def _near_miss(unknown: pd.Series, known: pd.Index) -> tuple[str, str] | None:
+    """Return an unknown id and a known one that differ only in how they were typed."""
+
+    def plain(name: object) -> str:
+        return unicodedata.normalize("NFKC", str(name)).casefold().strip().rstrip(".")
+
+    by_plain = {plain(name): name for name in known.tolist()} if len(unknown) else {}
+    return next(((x, by_plain[plain(x)]) for x in unknown.unique() if plain(x) in by_plain), None)
 
 
 def _positions(ids: pd.Series, known: pd.Index, name: str) -> np.ndarray:

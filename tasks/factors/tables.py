@@ -104,7 +104,7 @@ def interactions(
     rows, users = _encode(frame[user], source, is_text)
     columns, items = _encode(frame[item], source, is_text)
     values = np.ones(len(frame)) if value is None else _numbers(frame[value], source, "value")
-    matrix = sparse.csr_array((values, (rows, columns)), shape=(len(users), len(items)))
+    matrix = sparse.coo_array((values, (rows, columns)), (len(users), len(items))).tocsr()
     times = None
     if time is not None:
         _, pairs = np.unique(rows.astype(np.int64) * len(items) + columns, return_inverse=True)

@@ -12,6 +12,8 @@ import dask.config
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -125,6 +127,8 @@ def test_data_that_only_resembles_a_margin_is_kept():
         assert parsed(f"{CLEAN}Total,,9\n").id.tolist() == ["007", "NA", "Total"]
     assert cells(parsed(",a,b\nx,y,z\nu,1,2\n"))[:2] == [["1", "a", "b"], ["x", "y", "z"]]
     assert parsed("a,b,c\nann,,\nbo,x,1\ncy,y,2\n").a.tolist() == ["ann", "bo", "cy"]
+    assert len(parsed("a,b,,\nu,v,,\nw,x,see,me\ny,z,,\n")) == 3
+    assert list(parsed("Who,,Where,\na,b,c,d\nw,x,y,z\n")) == list("abcd")
     assert len(parsed("1,,\n2,x,1\n3,y,2\n", header=None)) == 3
     assert parsed("price\n1,5\n2,25\n").price.tolist() == ["1,5", "2,25"]
     assert cells(parsed("1::20::5\n1::30::4\n", header=None))[1] == ["1", "20", "5"]
@@ -199,6 +203,13 @@ def test_a_broken_table_is_refused_with_the_cause(tmp_path, content, message):
     (tmp_path / "table").write_bytes(content)
     with pytest.raises(InputError, match=message):
         read_table(tmp_path / "table")
+
+
+def test_parquet_keeps_its_types(tmp_path):
+    text = ["007", None]
+    frame = pd.DataFrame({"a": text, "b": pd.Categorical(text), "c": [b"x", b""], "d": [1, 2]})
+    write_table(frame.assign(e=[["x"], []]), tmp_path / "table.parquet")
+    pd.testing.assert_frame_equal(read_table(tmp_path / "table.parquet").iloc[:, :4], frame)
 
 
 def test_columns_are_found_despite_case_and_spacing():
@@ -297,7 +308,15 @@ def test_what_would_explode_is_refused(tmp_path):
     lying[place : place + 4] = (100).to_bytes(4, "little")
     write("lying.xlsx", lying)
     pd.DataFrame({"a": np.zeros(2_000_000, bool)}).to_parquet(tmp_path / "runs.parquet")
+    repeated = pa.DictionaryArray.from_arrays(np.zeros(20_000, np.int32), ["x" * 2**20])
+    pq.write_table(
+        pa.table({"a": repeated}),
+        tmp_path / "text.parquet",
+        store_schema=False,
+        write_statistics=False,
+    )
     causes = {
+        "text.parquet": "unpack to more than",
         **dict.fromkeys(["a.gz", "a.bz2", "a.xz", "dense.xlsx"], "DASK_SHOAL__MAX_UNPACKED"),
         "wide.csv": "300,001 columns",
         "bzip2.zip": "Unpack it first",

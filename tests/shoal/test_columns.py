@@ -61,3 +61,10 @@ def test_timestamps_and_a_named_index_reach_the_output(cli, tmp_path):
     for name in ("t.csv", "t.parquet"):
         cli("columns", tmp_path / name, "--out", tmp_path / "out.csv")
         assert list(pd.read_csv(tmp_path / "out.csv")) == ["when", "mass"]
+
+
+def test_dates_and_thousands_in_any_spelling_are_not_identifiers(cli, tmp_path):
+    rows = [f"0{n % 9 + 1}/0{n // 9 + 1}/2024;{n + 1}.500;T{n}" for n in range(30)]
+    (tmp_path / "table.csv").write_text("\n".join(["day;sum;ticket", *rows, "NA;950;T30"]))
+    done = cli("columns", tmp_path / "table.csv", "--cluster", "sync", "--json")
+    assert json.loads(done.stdout)["identifier"] == ["ticket"]

@@ -152,8 +152,9 @@ def parse(content: bytes, layout: Layout, source: object) -> list[Any]:
     """Return the columns as Arrow text, by Arrow's parser unless the file needs more care."""
     names = [str(number) for number in range(layout.width)]
     body = memoryview(content)[after_lines(content, layout.title_lines) :]
-    spaced_quotes = f'{layout.delimiter} "'.encode() in content
-    if layout.delimiter != " " and not spaced_quotes and content.count(b'"') % 2 == 0:
+    quoted = b'"' in content
+    odd_quotes = quoted and (f'{layout.delimiter} "'.encode() in content or content.count(b'"') % 2)
+    if layout.delimiter != " " and not odd_quotes:
         # The slower parser accepts more, and can name the line.
         with suppress(pa.ArrowInvalid):
             return pyarrow.csv.read_csv(
@@ -161,7 +162,7 @@ def parse(content: bytes, layout: Layout, source: object) -> list[Any]:
                 pyarrow.csv.ReadOptions(
                     column_names=names, block_size=max(1 << 20, layout.width << 12)
                 ),
-                pyarrow.csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=True),
+                pyarrow.csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=quoted),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             ).columns
     rows = _checked_rows(str(body, "utf-8"), layout, source)

@@ -122,13 +122,17 @@ def _is_header(row: Row, above: Sequence[Row], below: Sequence[Row]) -> bool:
     for column, name in enumerate(row[:100]):
         if name.strip() and (cells := _cells(below, column)) and all(map(_is_value, cells)):
             return True
-    return all(2 * len(_filled(other)) <= len(names) + 1 for other in above) and len(names) > 3
+    # All is text, so only the shape can tell: half-empty rows above, and fuller ones below.
+    most_above = max(len(_filled(other)) for other in above)
+    fuller = sum(len(_filled(other)) > most_above for other in below)
+    return len(names) > 3 and 2 * most_above <= len(names) + 1 and 2 * fuller > len(below)
 
 
 def _is_units(row: Row, below: Sequence[Row]) -> bool:
     if any(looks_numeric(cell.strip("()[]")) or cell in MISSING_WORDS for cell in row):
         return False
-    over_numbers, over_text = [], []
+    over_numbers: list[str] = []
+    over_text: list[str] = []
     for column, cell in enumerate(row):
         if cells := _cells(below, column):
             (over_numbers if all(map(looks_numeric, cells)) else over_text).append(cell)

@@ -1,6 +1,5 @@
 """Reading a table in whichever form it was saved, and finding its columns."""
 
-import io
 import os
 import re
 import unicodedata
@@ -13,7 +12,7 @@ import pyarrow.compute as pc
 
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data import unpacking
-from shoal.pipeline.data.tables import delimited, workbooks
+from shoal.pipeline.data.tables import delimited, parquet, workbooks
 from shoal.pipeline.data.tables.escapes import restored
 from shoal.pipeline.data.tables.margins import without_margins
 from shoal.pipeline.data.tables.values import DECIMAL_HINT, decimal_hint, looks_numeric
@@ -40,7 +39,9 @@ def parse_table(content: bytes, source: object, *, header: bool | None = True) -
     if unpacking.is_zip(content) and not is_binary_table(content):
         content = _only_member(unpacking.Archive(content, source), source)
     if content.startswith(b"PAR1") and (content.endswith(b"PAR1") or b"\0" in content[:4096]):
-        return _parse_parquet(content, source)
+        frame = parquet.read_frame(content, source)
+        frame.attrs = {_TYPED: True}
+        return frame
     if content.startswith(_OLD_WORKBOOK):
         raise InputError(
             f"Cannot read {source}: it is an old .xls workbook, or has a password. Save it as "
@@ -128,22 +129,3 @@ def _only_member(archive: unpacking.Archive, source: object) -> bytes:
     if len(names) != 1:
         raise InputError(f"{source} is a zip of {len(names):,} files. Unpack the table from it.")
     return archive.read(names[0])
-
-
-def _parse_parquet(content: bytes, source: object) -> pd.DataFrame:
-    import pyarrow.parquet
-
-    try:
-        details = pyarrow.parquet.read_metadata(io.BytesIO(content))
-        groups = [details.row_group(number) for number in range(details.num_row_groups)]
-        parts = [group.column(n) for group in groups for n in range(group.num_columns)]
-        # A run of equal values takes a few bytes, however long it is.
-        size = sum(max(part.total_uncompressed_size, part.num_values) for part in parts)
-        unpacking.check_unpacked(max(size, details.num_rows), len(content), source)
-        frame = pd.read_parquet(io.BytesIO(content))
-    except InputError:
-        raise
-    except (pa.ArrowException, OSError, ValueError, TypeError, LookupError) as error:
-        raise InputError(f"Cannot read {source} as Parquet: {error}") from None
-    frame.attrs = {_TYPED: True}
-    return frame

@@ -165,3 +165,8 @@ def test_ids_that_are_text_only_in_some_rows_are_refused():
     found = table(("7", 0, 1, "a", 0.9), (7, 2, 3, "a", 0.8))
     with pytest.raises(shoal.InputError, match="such as '7' and 7"):
         detection.evaluate(table(("7", 0, 1, "a"), ("7", 2, 3, "a")), found)
+
+
+def test_a_video_that_is_only_spelled_differently_is_pointed_out():
+    with pytest.warns(UserWarning, match="video 'V ' has no truth, but 'v' has"):
+        detection.evaluate(TRUTH, FOUND.replace({"w": "V "}))
