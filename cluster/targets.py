@@ -26,6 +26,7 @@ _LOCAL_KINDS = {
     **dict.fromkeys(["processes", "multiprocessing"], "processes"),
 }
 _FOR_CHILDREN = ["memory_limit", "gpus", "cores_per_item"]
+_MOST_WORKERS = 10_000
 
 
 def resolve_profile(target: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -151,6 +152,8 @@ def _has_configured_keys() -> bool:
 
 def _seats(workers: int | None, options: dict[str, Any]) -> tuple[int, Seating]:
     """Return how many items run at once on this machine, and what each has."""
+    if workers and workers > _MOST_WORKERS:
+        raise InputError(f"One machine takes at most {_MOST_WORKERS:,} workers, not {workers:,}.")
     cores_per_item, gpus = counts_from(options)
     if gpus and workers and workers > gpus:
         raise InputError(f"Each card runs one item, so workers={workers} needs gpus={workers}.")

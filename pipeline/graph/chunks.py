@@ -13,6 +13,8 @@ _GROWTH = 8
 # A slot is worth asking for if it gets this much work. Dask's own scaling aims at the same.
 _WORTH_A_SLOT_SECONDS = 5
 
+_MOST_PARTS = 10_000_000
+
 
 def balance(costs: Iterable[float], parts: int) -> list[list[int]]:
     """Split positions into `parts` groups of nearly equal total cost.
@@ -24,6 +26,8 @@ def balance(costs: Iterable[float], parts: int) -> list[list[int]]:
     [[0, 1], [2, 3, 4]]
     """
     weights, parts = checked_costs(costs), whole_number("parts", parts, 1)
+    if parts > _MOST_PARTS:
+        raise InputError(f"parts must be at most {_MOST_PARTS:,}, not {parts:,}.")
     groups: list[list[int]] = [[] for _ in range(parts)]
     lightest = [(0.0, 0, number) for number in range(parts)]
     for position in sorted(range(len(weights)), key=weights.__getitem__, reverse=True):

@@ -142,6 +142,8 @@ class Progress:
     ----------
     name : str
         The current stage's.
+    unit : str
+        "item", "batch" or "task".
     state : str
         "running", "finished", "failed" or "cancelled".
     total : int or None

@@ -30,6 +30,7 @@ class StagePlan:
 
     Attributes
     ----------
+    name : str
     units : int or None
         Items or batches.
     chunks : int or None
@@ -63,11 +64,18 @@ class StagePlan:
 
 @dataclass(frozen=True)
 class Plan:
-    """A job's stages in running order, with totals over those whose counts are known."""
+    """A job's stages in running order, with totals over those whose counts are known.
+
+    Attributes
+    ----------
+    stages : tuple of StagePlan
+    workers : int
+    facts : dict
+        What the workload knows of its own work, such as its number of pairs.
+    """
 
     stages: tuple[StagePlan, ...]
     workers: int
-    #: What the workload knows of its own work, such as its number of pairs.
     facts: Mapping[str, Any]
 
     @property

@@ -111,7 +111,7 @@ def options_from(pairs: Sequence[str]) -> dict[str, Any]:
             raise shoal.InputError(f"--cluster-option takes NAME=VALUE, not {pair!r}.")
         try:
             value = json.loads(text.lower() if text in ("True", "False") else text)
-        except ValueError:
+        except (ValueError, RecursionError):
             value = text
         options[name.replace("-", "_")] = value
     return options

@@ -72,7 +72,7 @@ def _read_items(arguments: tuple[str, ...], source: str | None, as_json: bool) -
             try:
                 if text.strip() or arguments:
                     yield json.loads(text) if as_json else text
-            except ValueError as error:
+            except (ValueError, RecursionError) as error:
                 raise shoal.InputError(
                     f"Item {number}, {text[:80]!r}, is not JSON: {error}"
                 ) from None

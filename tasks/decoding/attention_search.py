@@ -33,7 +33,7 @@ _ACOUSTIC, _LANGUAGE = 0, 1
 class Encoded:
     """One utterance, as the user's network has encoded it.
 
-    Attributes
+    Parameters
     ----------
     step : function
         ``step(tokens, parents)`` returns logits or log-probabilities for the next label, of shape

@@ -23,7 +23,7 @@ _ORDERS = (None, "shortest", "longest")
 class Sample:
     """One utterance of a corpus.
 
-    Attributes
+    Parameters
     ----------
     id : str
     text : str or None

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shoal
-from tests.support import Calls, run_script, wait_until
+from tests.support import Calls, capped, run_script, wait_until
 
 
 def scale(x, factor=1, offset=0):
@@ -386,3 +386,14 @@ def test_a_library_that_another_thread_is_importing_does_no_harm(tmp_path):
         print(len(job.compute(scheduler="threads", checkpoint="run")))
     """
     assert run_script(tmp_path, source)[0] == "3\n"
+
+
+def test_absurd_sizes_are_refused_at_once(tmp_path):
+    statements = {
+        "shoal.connect('local', workers=10**9)": "at most 10,000 workers",
+        "shoal.balance([1, 2], 10**12)": "parts must be at most",
+        "shoal.map(abs, [1]).compute(timeout=10**400)": "timeout must be a finite number",
+        "given_items(('[' * 50_000,), None, (), {}, True)": "is not JSON",
+    }
+    messages = capped(tmp_path, "from shoal.cli.items import given_items", *statements)
+    assert all(part in text for part, text in zip(statements.values(), messages, strict=True))
