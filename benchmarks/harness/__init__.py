@@ -35,7 +35,7 @@ class Growth:
     """One of shoal's jobs at its usual size and at ten times that."""
 
     title: str
-    #: Given the folder and the scale, 1 or 10, writes the input and returns a few words on its size.
+    #: Given the folder and the scale, 1 or 10, writes the input and says its size.
     prepare: Callable[[Path, int], str]
     ours: Contender
     #: Given (the answer, the folder), asserts that it is right.

@@ -1,7 +1,8 @@
 """Finding the constant, binary and identifier columns of a pandas or Dask frame."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from shoal._lazy import lazy_names
 from shoal.tasks.columns.graph import screen
 
 if TYPE_CHECKING:
@@ -9,11 +10,10 @@ if TYPE_CHECKING:
 
 __all__ = ["ColumnScreen", "screen"]
 
-
-def __getattr__(name: str) -> Any:
-    if name != "ColumnScreen":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    # Workers import this package, and have no use for scikit-learn.
-    from shoal.tasks.columns.transformer import ColumnScreen
-
-    return ColumnScreen
+# Workers import this package, and have no use for scikit-learn.
+__getattr__, __dir__ = lazy_names(
+    __name__,
+    {
+        ".transformer": ["ColumnScreen"],
+    },
+)

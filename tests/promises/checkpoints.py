@@ -1,0 +1,84 @@
+"""Checkpoints that a release wrote: one for each contract case, and one for a user's script.
+
+`python -m tests.promises.checkpoints` adds those that are missing. It never replaces one.
+"""
+
+import json
+import re
+import sys
+import tempfile
+import zipfile
+from importlib.metadata import version
+from pathlib import Path
+
+import shoal
+from tests.contract.cases import all_cases
+from tests.support import run_script
+
+FOLDER = Path(__file__).with_name("stored") / "checkpoints"
+#: Their items name temporary folders, by which no later run could know them.
+UNREPEATABLE = ("objects.map", "shoal.transform")
+#: Plain arrays, and too large to keep.
+LARGE = ("graphs.walks", "graphs.struc2vec_walks")
+CASES = [case for case in all_cases() if case.name not in UNREPEATABLE + LARGE]
+SCRIPT = """
+import sys, types, dask, shoal
+
+class Reading(types.SimpleNamespace):
+    pass
+
+def read(size, rng):
+    return Reading(name=f"n{rng.integers(1000)}", content=bytes(size))
+
+options = {"scheduler": "sync", "stale": sys.argv[1]}
+run = shoal.map(read, [3, 3, 2**21, -1], seed=7).submit(
+    checkpoint="run/map", errors="collect", **options
+)
+total = dask.delayed(sum)([dask.delayed(abs)(-4), 1])
+graph = shoal.submit(total, checkpoint="run/graph", **options)
+print([(x.name, len(x.content)) for x in run.result() if type(x) is Reading], graph.result())
+print(run.progress.resumed, graph.progress.resumed)
+"""
+
+
+def archive_of(name):
+    return FOLDER / f"{re.sub(r'[^a-z0-9]+', '-', name.lower()).strip('-')}.zip"
+
+
+def environment():
+    """Return what decides whether pickles can be read, and whether functions look the same."""
+    libraries = {name: version(name).split(".")[:2] for name in ("numpy", "pandas", "dask")}
+    found = {"python": sys.version_info[:2], **libraries}
+    return {name: [int(part) for part in parts] for name, parts in found.items()}
+
+
+def unpack(name, folder):
+    """Unpack a stored checkpoint, and return the facts that were noted of it."""
+    with zipfile.ZipFile(archive_of(name)) as archive:
+        archive.extractall(folder)
+        return json.loads(archive.comment)
+
+
+def _pack(name, folder, **facts):
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(archive_of(name), "x", zipfile.ZIP_LZMA) as archive:
+        archive.comment = json.dumps({"environment": environment(), **facts}).encode()
+        for path in sorted(Path(folder).rglob("*")):
+            if path.suffix in (".sqlite", ".value"):
+                archive.write(path, path.relative_to(folder))
+
+
+def _add_missing():
+    for case in CASES:
+        if not archive_of(case.name).exists():
+            with tempfile.TemporaryDirectory() as folder:
+                case.build(**case.inputs()).compute(scheduler="sync", checkpoint=folder)
+                _pack(case.name, folder, results=len(list(shoal.read_checkpoint(folder))))
+    if not archive_of("script").exists():
+        with tempfile.TemporaryDirectory() as folder:
+            output, _ = run_script(folder, SCRIPT, "raise")
+            _pack("script", Path(folder, "run"), printed=output.splitlines()[0])
+
+
+if __name__ == "__main__":
+    _add_missing()
