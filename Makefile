@@ -23,7 +23,8 @@ test-system: $(VENV)/.installed-speech
 
 # The tests, in an environment of their own with the lowest versions that pyproject.toml allows.
 test-lowest:
-	$(MAKE) test VENV=.venv-lowest EXTRAS=test PINS="$(LOWEST_S3_CLIENTS) $$($(PYTHON) tests/lowest.py)"
+	NUMBA_CACHE_DIR=$(CURDIR)/.venv-lowest/kernels $(MAKE) test VENV=.venv-lowest EXTRAS=test \
+		PINS="$(LOWEST_S3_CLIENTS) $$($(PYTHON) tests/lowest.py)"
 
 # Kernels with every index checked, and with freed memory overwritten.
 test-memory: $(VENV)/.installed-dev

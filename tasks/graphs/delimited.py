@@ -19,7 +19,7 @@ from shoal.cluster.errors import InputError
 from shoal.pipeline.data import dialect
 from shoal.pipeline.data.tables import delimited
 from shoal.pipeline.data.tables.escapes import restored
-from shoal.pipeline.data.tables.values import looks_numeric
+from shoal.pipeline.data.tables.values import looks_numeric, nulled
 
 _SAMPLE_LINES = 200
 _MOST_COLUMNS = 1000
@@ -115,8 +115,7 @@ class Delimited:
 
 
 def _without_blanks(column: Any) -> Any:
-    blank = pc.equal(column, "")
-    return pc.if_else(blank, None, column) if pc.any(blank).as_py() else column
+    return nulled(column, where=pc.equal(column, ""))
 
 
 def _width(rows: list[list[str]]) -> int:

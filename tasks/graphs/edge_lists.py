@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data import dialect
 from shoal.pipeline.data.tables import MISSING_WORDS, sheet_rows, to_numbers
-from shoal.pipeline.data.tables.values import DECIMAL_HINT, decimal_hint
+from shoal.pipeline.data.tables.values import DECIMAL_HINT, decimal_hint, nulled
 from shoal.pipeline.data.text import with_line_feeds
 from shoal.tasks.graphs.delimited import Delimited, is_number
 from shoal.tasks.graphs.edge_tables import Edges, Roles, column_roles, named_ends, number_ids
@@ -237,7 +237,7 @@ def _weights(column: Any, text: Delimited, skipped: int) -> np.ndarray:
             weights = column.cast(pa.float64()).to_numpy()
     if weights is None:  # Words are set aside, so that the error below can name their line.
         plausible = pc.match_substring_regex(column, _LIKE_A_NUMBER)
-        numbers = pc.if_else(plausible, column, None).to_pandas().rename("weight")
+        numbers = nulled(column, where=pc.invert(plausible)).to_pandas().rename("weight")
         numbers.attrs[DECIMAL_HINT] = hint
         weights = to_numbers(numbers, text.source)
     if not (finite := np.isfinite(weights)).all():

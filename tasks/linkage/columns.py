@@ -18,6 +18,7 @@ from shoal.cluster.errors import InputError
 from shoal.pipeline.data import dialect
 from shoal.pipeline.data.dates import to_iso
 from shoal.pipeline.data.tables import find_column, to_numbers
+from shoal.pipeline.data.tables.values import nulled
 from shoal.tasks.linkage.cleaning import CLEANERS, TEXT
 from shoal.tasks.linkage.numbering import number_texts
 
@@ -70,7 +71,7 @@ class Column(NamedTuple):
         if not len(spelled):
             return self
         found = pc.is_in(self.values, CLEANERS[clean](spelled) if clean else spelled)
-        return self.rewritten(pc.if_else(found, None, self.values))
+        return self.rewritten(nulled(self.values, where=found))
 
 
 class Tables:
@@ -254,7 +255,7 @@ def _number(values: pa.LargeStringArray) -> tuple[np.ndarray, pa.LargeStringArra
         return numbers, distinct
     kept = ~blank.to_numpy(zero_copy_only=False)
     lookup = np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1).astype(np.int32)
-    return lookup.take(numbers), distinct.filter(kept)
+    return lookup.take(numbers), distinct.filter(pc.invert(blank))
 
 
 def _bare(side: pd.Series) -> pd.Series:

@@ -15,7 +15,7 @@ from shoal.pipeline.data import unpacking
 from shoal.pipeline.data.tables import delimited, parquet, workbooks
 from shoal.pipeline.data.tables.escapes import restored
 from shoal.pipeline.data.tables.margins import without_margins
-from shoal.pipeline.data.tables.values import DECIMAL_HINT, decimal_hint, looks_numeric
+from shoal.pipeline.data.tables.values import DECIMAL_HINT, decimal_hint, looks_numeric, nulled
 from shoal.pipeline.data.text import read_bytes
 
 _TYPED = "shoal.typed"
@@ -51,7 +51,7 @@ def parse_table(content: bytes, source: object, *, header: bool | None = True) -
         columns, delimiter = workbooks.read_columns(content, source), ","
     else:
         columns, delimiter = delimited.read_columns(content, source, header)
-    columns = [pc.if_else(pc.equal(column, ""), None, restored(column)) for column in columns]
+    columns = [nulled(restored(column), where=pc.equal(column, "")) for column in columns]
     names = [str(number + 1) for number in range(len(columns))]
     frame = pa.table(columns, names=names).to_pandas()
     if all(column.null_count for column in columns):

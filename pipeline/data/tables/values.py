@@ -122,7 +122,15 @@ def present_text(column: pd.Series) -> Any:
     text = pa.array(column.astype("string[pyarrow]"))
     text = pc.utf8_trim_whitespace(text.cast(pa.large_string()))
     missing = pc.is_in(text, pa.array([*MISSING_WORDS, ""], pa.large_string()))
-    return pc.if_else(missing, None, text)
+    return nulled(text, where=missing)
+
+
+def nulled(text: Any, *, where: Any) -> Any:
+    """Return Arrow text with the chosen cells made null."""
+    if not _any(where):
+        return text
+    # Given a null scalar and a slice, older versions of Arrow garble the text (GH-49410).
+    return pc.if_else(where, pa.nulls(len(text), text.type), text)
 
 
 def matches(text: Any, pattern: str) -> Any:

@@ -32,7 +32,8 @@ def test_the_files_equal_abxpys_row_for_row(data, name, tmp_path, monkeypatch):
         ours, theirs = datasets(tmp_path / f"t{suffix}"), datasets(stem.with_suffix(suffix))
         assert list(ours) == list(theirs)
         for key, values in theirs.items():
-            np.testing.assert_allclose(ours[key], values, rtol=0, atol=1e-12, strict=True)
+            assert (ours[key].shape, ours[key].dtype) == (values.shape, values.dtype)
+            np.testing.assert_allclose(ours[key], values, rtol=0, atol=1e-12)
     written = (tmp_path / "t.csv").read_text().replace('"', "")  # Quotes guard a `by` with commas.
     assert written == stem.with_suffix(".csv").read_text()
     with h5py.File(tmp_path / "t.distance") as file:

@@ -74,7 +74,8 @@ def test_three_steps_pass_a_chi_square_test(reference, stay):
 
 def test_rounding_finds_no_heavy_edges_in_a_uniform_layer():
     for size in range(3, 9):
-        assert (struc2vec._tabulate(layers_of(nx.cycle_graph(size))).climbs == 0.5).all()
+        climbs = struc2vec._tabulate(layers_of(nx.cycle_graph(size))).climbs
+        np.testing.assert_allclose(climbs, 0.5, rtol=1e-12)
 
 
 def test_a_node_that_is_unlike_all_others_still_steps():

@@ -75,7 +75,7 @@ def test_dates():
         ("2020-01-01", None): -1,
     }
     left, right = zip(*pairs, strict=True)
-    for side in (right, pd.to_datetime(list(right), format="ISO8601")):
+    for side in (right, np.array(right, "datetime64[s]")):
         assert scores(Date("x", missing_value=-1), left, side) == list(pairs.values())
     assert scores(Date("x", days=10), [datetime.date(2020, 1, 1)], ["6 Jan 2020"]) == [0.75]
     assert scores(Date("x", format="%m/%d/%y"), ["01/02/20"], pd.to_datetime(["2020-01-02"])) == [1]
