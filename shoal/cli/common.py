@@ -1,6 +1,8 @@
 """What every command that runs work shares: its flags, its report and its exit status."""
 
+import atexit
 import functools
+import gc
 import json
 import math
 import os
@@ -175,6 +177,8 @@ def runs_work(cluster: str = "processes") -> Callable[[Callable[..., None]], Cal
         @functools.wraps(command)
         def run(**arguments: Any) -> None:
             flags = RunFlags(*(arguments.pop(field.name) for field in fields(RunFlags)))
+            # Our files are closed by then, and collecting the libraries' objects takes up to 0.5 s.
+            atexit.register(gc.freeze)
             with explaining_errors(), _noting_compiles(not flags.quiet):
                 command(flags, **arguments)
 
@@ -203,6 +207,7 @@ def find_function(spec: str) -> Callable[..., Any]:
     if module.endswith(".py"):
         folder, module = os.path.split(os.path.abspath(module.removesuffix(".py")))
     sys.path.insert(0, folder)
+    atexit.unregister(gc.freeze)  # The user's code may leave files for the collector to close.
     try:
         found = functools.reduce(getattr, name.split("."), import_module(module))
     except Exception as error:

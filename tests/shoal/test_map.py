@@ -47,6 +47,13 @@ def test_writes_a_line_an_item_and_keeps_prints_out_of_them(shoal_map, cluster):
     ]
 
 
+def test_a_file_that_the_users_module_leaves_open_is_flushed(shoal_map, tmp_path):
+    source = "log = open('log.txt', 'w')\ndef note(text):\n    log.write(text)\n"
+    (tmp_path / "untidy.py").write_text(source)
+    assert shoal_map("untidy:note", "a", "b", "--cluster", "sync").returncode == 0
+    assert (tmp_path / "log.txt").read_text() == "ab"
+
+
 def test_failed_items_are_lines_too_and_give_status_1(shoal_map):
     done = shoal_map("mine.py:measure", "x", "crash", "set", "1")
     errors = [record.get("error", "") for record in records(done.stdout)]
