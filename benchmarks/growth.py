@@ -36,13 +36,13 @@ def growth(subjects: list[str] | None = None) -> None:
     modules = [module.name for module in pkgutil.iter_modules(benchmarks.__path__)]
     subjects = subjects or [name.removeprefix(_PREFIX) for name in modules if _PREFIX in name]
     print("\n## Growth\n")
-    print("| Work | Usual size | Seconds | Growth | Needed | Peak MB |\n|---|---|---|---|---|---|")
+    print("| Work | Usual size | Seconds | Growth | Peak MB |\n|---|---|---|---|---|")
     for subject in subjects:
         for case in import_module(f"benchmarks.{_PREFIX}{subject}").CASES:
             small, large = _at_scale(case, 1), _at_scale(case, 10)
             print(
                 f"| {case.title} | {small.size} | {small.seconds:.2f} to {large.seconds:.2f} "
-                f"| {large.seconds / small.seconds:.1f}x | {case.needed:g}x "
+                f"| {large.seconds / small.seconds:.1f}x "
                 f"| {small.megabytes:.0f} to {large.megabytes:.0f} |",
                 flush=True,
             )

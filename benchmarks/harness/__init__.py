@@ -40,8 +40,6 @@ class Growth:
     ours: Contender
     #: Given (the answer, the folder), asserts that it is right.
     check: Callable[[Any, Path], None]
-    #: How many times the work must grow, by the nature of the job.
-    needed: float = 10
 
 
 def public_data() -> Path | None:
