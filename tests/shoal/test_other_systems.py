@@ -15,6 +15,8 @@ for module, names in [
 ]:
     for name in names.split():
         vars(module).pop(name, None)
+if hasattr(os, "process_cpu_count"):  # As Python defines it where there is no affinity.
+    os.process_cpu_count = os.cpu_count
 
 from shoal.cluster import lifeline
 lifeline.sys = types.SimpleNamespace(platform="darwin")
