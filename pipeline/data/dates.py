@@ -1,7 +1,11 @@
 """Dates as people write them."""
 
 import re
+from contextlib import suppress
+from datetime import UTC, datetime
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -53,6 +57,23 @@ def to_iso(values: pa.LargeStringArray) -> tuple[pa.LargeStringArray, str | None
         order, doubt = _infer_order(texts, found)
     spelled = pa.array([_spell(parts, order) for parts in found], pa.large_string())
     return pc.replace_with_mask(values, chosen, spelled), doubt
+
+
+def to_moments(values: pa.LargeStringArray, form: str | None = None) -> pd.DatetimeIndex:
+    """Read ISO dates, or those of a strptime format, as times in UTC, with NaT for other text."""
+    texts = values.to_pylist()
+    found = pd.to_datetime(texts, format=form or "ISO8601", utc=True, errors="coerce")
+    if not found.hasnans:
+        return found
+    # pandas 2 counts in nanoseconds, which reach only from 1677 to 2262.
+    moments = found.tz_localize(None).as_unit("us").to_numpy(copy=True)
+    for index in np.flatnonzero(found.isna()):
+        with suppress(ValueError, TypeError, OverflowError):
+            text = texts[index]
+            time = datetime.strptime(text, form) if form else datetime.fromisoformat(text)
+            if not pd.Timestamp.min.year < time.year < pd.Timestamp.max.year:
+                moments[index] = time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
+    return pd.DatetimeIndex(moments).tz_localize("UTC")
 
 
 def _parts(text: str, order: str | None) -> dict[str, str]:

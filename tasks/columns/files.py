@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shoal.pipeline import InputError
-from shoal.pipeline.data.dates import is_date, to_iso
+from shoal.pipeline.data.dates import is_date, to_iso, to_moments
 from shoal.pipeline.data.tables.values import matches, present_text, to_numbers
 
 # Leading zeros, or more digits than a float holds, make a code and not a quantity.
@@ -53,7 +53,7 @@ def _times_or_text(text: Any) -> Any:
     codes, distinct = pd.factorize(_as_pandas(text))
     # Nor does it matter whether the day or the month comes first.
     spelled, _ = to_iso(pa.array(distinct.tolist(), pa.large_string()))
-    times = pd.to_datetime(spelled.to_pylist(), format="ISO8601", utc=True, errors="coerce")
+    times = to_moments(spelled)
     # One or two dates are left as text, to be quoted as they were written.
     if times.hasnans or times.nunique() <= 2:
         return _as_pandas(text)

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data import dialect
-from shoal.pipeline.data.dates import to_iso
+from shoal.pipeline.data.dates import to_iso, to_moments
 from shoal.pipeline.data.tables import MISSING_WORDS
 from shoal.tasks._jit import frozen
 from shoal.tasks.linkage import measures, vectors
@@ -193,9 +193,7 @@ def _moments(side: pd.Series, comparison: Date) -> np.ndarray:
                 f"format='%d/%m/%Y' or the like, or {dialect.flag('date-order')}."
             )
     try:
-        dates = pd.to_datetime(
-            spelled.to_pylist(), format=form or "ISO8601", errors="coerce", utc=True
-        )
+        dates = to_moments(spelled, form)
     except ValueError as error:
         raise InputError(f"{comparison!r} has a format that cannot be used: {error}.") from None
     if dates.hasnans:

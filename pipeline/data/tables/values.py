@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data import dialect
-from shoal.pipeline.data.dates import to_iso
+from shoal.pipeline.data.dates import to_iso, to_moments
 
 #: Spellings of a missing value. The reader keeps them, because in an id column they are ids.
 MISSING_WORDS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None")
@@ -61,7 +61,7 @@ def to_times(column: pd.Series, source: object) -> pd.Series:
             problem = "leaves the order of day, month and year in doubt. Give it with "
             problem += dialect.flag("date-order")
             raise _refusal(column, source, pc.equal(text, doubt), problem)
-    times = pd.to_datetime(spelled.to_pylist(), format="ISO8601", utc=True, errors="coerce")
+    times = to_moments(spelled)
     if times.hasnans:
         problem = "is not a date, such as 2024-01-31 12:00 or 31 Jan 2024"
         raise _refusal(column, source, pa.array(codes == times.isna().argmax()), problem)

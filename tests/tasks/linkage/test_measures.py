@@ -77,6 +77,8 @@ def test_dates():
     left, right = zip(*pairs, strict=True)
     for side in (right, np.array(right, "datetime64[s]")):
         assert scores(Date("x", missing_value=-1), left, side) == list(pairs.values())
+    assert scores(Date("x", format="%d|%m|%Y"), ["20|10|1620"], ["20|09|1620"]) == [0.5]
+    assert scores(Date("x"), ["1620-10-20 01:00+02:00"], ["1620-10-19 23:00"]) == [1]
     assert scores(Date("x", days=10), [datetime.date(2020, 1, 1)], ["6 Jan 2020"]) == [0.75]
     assert scores(Date("x", format="%m/%d/%y"), ["01/02/20"], pd.to_datetime(["2020-01-02"])) == [1]
 
