@@ -17,8 +17,9 @@ from typing import Any
 
 from numba.core import config
 from numba.core.bytecode import FunctionIdentity
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
+from numba.misc.appdirs import user_cache_dir
 
 from shoal.cluster.errors import reason_of
 
@@ -70,7 +71,18 @@ def _private_temporary_folder() -> str:
     return str(folder)
 
 
+class _Places(CompileResultCacheImpl):
+    # With no home folder, Numba would make one named "~" in the working folder.
+    _locator_classes = tuple(
+        locator
+        for locator in CompileResultCacheImpl._locator_classes
+        if "UserWide" not in locator.__name__ or os.path.isabs(user_cache_dir())
+    )
+
+
 class _SharedCache(FunctionCache):
+    _impl_class = _Places
+
     def __init__(self, function: Any) -> None:
         super().__init__(function)
         self.turn = ExitStack()
