@@ -24,6 +24,9 @@ def main(name, target, workers, folder):
     Store.save, Pace.most_units = save_slowly, lambda self: 1
     with shoal.connect(target, workers=int(workers), quiet=True):
         result = job.compute(checkpoint=Path(folder, "checkpoint"), progress=False)
+        # The work may end before the test strikes. Let its waits pass, and stay to be killed.
+        print("finished\n" * 4, flush=True)
+        sys.stdin.read()
     Path(folder, "result.pickle").write_bytes(pickle.dumps(case.essence(result)))
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from subprocess import PIPE
 
 import psutil
 import pytest
@@ -38,15 +39,16 @@ def test_ends_with_the_undisturbed_result(seed, tmp_path):
     for target, victims in lives:
         command = [sys.executable, "-m", "tests.contract.chaos_driver", case.name, target]
         command += [str(rng.randint(1, 3)), tmp_path]
-        with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as driver:
+        with subprocess.Popen(command, cwd=ROOT, stdin=PIPE, stdout=PIPE) as driver:
             try:
                 for victim in victims:
                     for _ in range(rng.randint(1, 2)):
                         driver.stdout.readline()
                     time.sleep(rng.uniform(0, 0.04))
                     driver.kill() if victim == "driver" else kill_a_worker_or_child(driver, rng)
+                driver.stdin.close()
                 statuses.append(driver.wait(200))
             finally:
                 driver.kill()
-    assert -9 in statuses and set(statuses) == {-9, 0} and statuses[-1] == 0
+    assert statuses == [-9 if "driver" in victims else 0 for _, victims in lives]
     assert_identical(pickle.loads((tmp_path / "result.pickle").read_bytes()), expected)
