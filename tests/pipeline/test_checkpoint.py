@@ -227,7 +227,8 @@ def test_after_a_kill_only_what_was_in_flight_runs_again(tmp_path, calls, folder
         driver.kill()
     time.sleep(0.3)
     started, saved = calls.take(), {str(n) for (n,) in sql(folder, "SELECT position FROM results")}
-    assert len(started) - len(saved) <= 2 / 0.02 / 2  # A second's work on two workers, at most.
+    # On each of two workers, the running item and a second of finished ones.
+    assert len(started) - len(saved) <= 2 * (1 + 1 / 0.02) < len(started)
     assert run_script(tmp_path, NIGHT, then, 3)[0] == "True\n"
     assert set(calls.all()) == {str(n) for n in range(200)} - saved
     # This process has no class `Score`.
