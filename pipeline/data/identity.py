@@ -1,44 +1,55 @@
-"""Digests by which a resumed writer knows its function and its samples again."""
+"""Digests by which a resumed writer knows its samples again."""
 
 import os
 import stat
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from shoal.pipeline.graph.identity import Digester, Unidentifiable, fingerprint
-
-__all__ = ["digest", "fingerprint", "samples_digest"]
+from shoal.pipeline.graph.identity import Digester, Unidentifiable
+from shoal.pipeline.graph.migrate import FirstDigester
 
 _LARGE_BYTES = 1 << 14
+_LONGEST_PATH = 4096
 
 
-def digest(value: Any) -> str:
-    return Digester().digest(value).hex()
+class _SampleDigester(Digester):
+    def condensed(self, buffer: Any) -> Any:
+        """Take two unrelated checksums, since a cryptographic hash would outlast the writing.
 
-
-def samples_digest(samples: Iterable[Any]) -> str:
-    """Digest samples by value, and the files that they name by size and modification time."""
-    try:
-        return digest([_summary(sample, 2) for sample in samples])
-    except (Unidentifiable, RecursionError):
-        return os.urandom(16).hex()  # Never known again, so never wrongly taken as done.
-
-
-def _summary(value: Any, depth: int) -> Any:
-    if isinstance(value, np.ndarray) and value.nbytes >= _LARGE_BYTES and value.dtype != object:
+        A CRC alone is the same for all data that ends in its own CRC, and a sum ignores order.
+        """
+        if len(buffer) < _LARGE_BYTES:
+            return buffer
         from google_crc32c import value as crc32c
 
-        # Ten times as fast as a cryptographic hash, which would take longer than the writing.
-        return str(value.dtype), value.shape, crc32c(value.tobytes())
-    if isinstance(value, os.PathLike) or (isinstance(value, str) and len(value) < 4096):
+        content = np.frombuffer(buffer, "u1")
+        words, rest = np.split(content, [len(content) // 8 * 8])
+        checks = len(content), crc32c(content), int(words.view("<u8").sum()), rest.tobytes()
+        return ascii(checks).encode()
+
+
+def digester_like(saved: str) -> Digester:
+    """Return the digester that made a saved digest, which may be an earlier format's."""
+    return FirstDigester() if len(saved) == 2 * FirstDigester.size else Digester()
+
+
+def samples_digest(samples: Iterable[Any], like: str = "") -> str:
+    """Digest samples by value, and the files that they name by size and modification time."""
+    try:
+        if isinstance(first := digester_like(like), FirstDigester):
+            return first.samples(samples)
+        names: list[Any] = []
+        content = _SampleDigester(names.append).digest(list(samples))
+        return Digester().digest((content, sorted(_states_of(names)))).hex()
+    except (Unidentifiable, RecursionError):
+        return os.urandom(Digester.size).hex()  # Never known again, so never wrongly taken as done.
+
+
+def _states_of(names: list[Any]) -> Iterator[tuple[str, int, int]]:
+    for name in set(map(os.fsdecode, names)):
         with suppress(OSError, ValueError):
-            if stat.S_ISREG((status := os.stat(value)).st_mode):
-                return value, status.st_size, status.st_mtime_ns
-    if depth and isinstance(value, Mapping):
-        return {key: _summary(inner, depth - 1) for key, inner in value.items()}
-    if depth and isinstance(value, tuple | list) and len(value) <= 16:
-        return [_summary(inner, depth - 1) for inner in value]
-    return value
+            if len(name) < _LONGEST_PATH and stat.S_ISREG((status := os.stat(name)).st_mode):
+                yield name, status.st_size, status.st_mtime_ns

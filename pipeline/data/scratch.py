@@ -87,6 +87,10 @@ class ScratchCopy:
         again = partial(ScratchCopy, storage_options=self._storage_options)
         return again, (self._original, self._folder)
 
+    def _digest_form(self) -> tuple[Any, ...]:
+        """Be known to a checkpoint by the original, wherever the copy is."""
+        return self._original, ascii(self._version).encode()
+
     def _look_at_original(self) -> tuple[int, str]:
         """Return its size, and text that changes when it does."""
         system, path = file_system(self._original, self._storage_options)

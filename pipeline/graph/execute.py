@@ -189,7 +189,7 @@ def _generator(recipe: Recipe, item: Any, position: int) -> Any:
 
 
 def key_digest(recipe: Recipe, item: Any) -> bytes:
-    from shoal.pipeline.graph.identity import Digester
+    from shoal.pipeline.graph.identity import seed_digest
 
     assert recipe.key
-    return Digester().digest(recipe.key(*item) if recipe.spread else recipe.key(item))
+    return seed_digest(recipe.key(*item) if recipe.spread else recipe.key(item))

@@ -4,136 +4,219 @@
 comments and the hash seed, and lets some different arrays of strings collide.
 """
 
-import copyreg
-import functools
 import hashlib
 import os
-import types
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from shoal._lazy import loaded_classes
-from shoal.pipeline.graph import source_code
-from shoal.pipeline.graph.box import Box
-from shoal.pipeline.isolation.surroundings import Surroundings
+from shoal.pipeline.graph import caches, libraries, source_code
+from shoal.pipeline.graph.data_forms import Form
+from shoal.pipeline.graph.forms import Incidental, Unidentifiable, form_of, outline_of
 
-_PLAIN = frozenset([type(None), bool, int, float, complex, str])
-_CONTAINERS = (list, tuple, dict, set, frozenset)
+__all__ = ["Digester", "Incidental", "Unidentifiable", "fingerprint", "seed_digest"]
 
+#: A digest for each part, by a label such as "the function `score`", and libraries' versions.
+Fingerprint = dict[str, str]
+#: Is called with each string and path in a value, but not with the names of its fields or types.
+Visit = Callable[[Any], None]
 
-class Unidentifiable(TypeError):
-    """A value, such as an open file, has no content by which to know it again."""
-
-
-class Incidental(types.SimpleNamespace):
-    """Inputs that cannot change a good result, such as time limits, and so make nothing stale."""
+PLAIN = frozenset([type(None), bool, int, float, complex, str])
+CONTAINERS = frozenset([list, tuple, dict, set, frozenset])
 
 
 class Digester:
-    """Digests values by content, and the user's functions by what they do and all that they use."""
+    """Digests values by content, and the user's functions by what they do and all that they use.
 
-    def __init__(self) -> None:
+    No digest holds a library's version, because a changed digest means silently running again.
+    The versions of the libraries that were met gather in `versions`, to be refused by name.
+    """
+
+    size = 20
+
+    def __init__(self, visit: Visit | None = None) -> None:
+        self.visit = visit
+        self.versions: Fingerprint = {}
+        self._modules: set[str] = set()
         self._remembered: dict[int, tuple[Any, bytes]] = {}
 
     def digest(self, value: Any) -> bytes:
-        if type(value) in _PLAIN:
-            plain = _plain_bytes(value)  # The walk's own answer, without the cost of a walk.
-            return hashlib.sha256(b"plain:%d:%s" % (len(plain), plain)).digest()[:16]
-        return _Walk(self).digest(value)
+        if type(value) not in PLAIN:
+            return self._walk().digest(value)
+        if self.visit and type(value) is str:
+            self.visit(value)
+        plain = _plain_bytes(value)  # The walk's own answer, without the cost of a walk.
+        return hashlib.sha256(b"plain:%d:%s" % (len(plain), plain)).digest()[: self.size]
+
+    def combined(self, digests: Any) -> bytes:
+        """Digest digests and the labels that go with them, among which nothing is visited."""
+        return self._walk(in_content=False).digest(digests)
 
     def remembered(self, value: Any) -> bytes:
         """Digest a value that may be large and met again, while it is known not to change."""
-        if type(value) in _PLAIN:
+        if type(value) in PLAIN:
             return self.digest(value)
         if id(value) not in self._remembered:
-            whole = fingerprint(value) if source_code.is_users(value) else value
-            self._remembered[id(value)] = value, self.digest(whole)
+            digest = self.combined(self.parts(value)) if self.is_code(value) else self.digest(value)
+            self._remembered[id(value)] = value, digest
         return self._remembered[id(value)][1]
 
+    def parts(self, value: Any, label: str = "") -> Fingerprint:
+        """Digest a value, and apart from it each piece of the user's code and data that it uses."""
+        walk = self._code_walk()
+        whole = walk.digest(value).hex()
+        return {**walk.finish(), label: whole}
 
-def fingerprint(value: Any, label: str = "") -> dict[str, str]:
-    """Return a digest for a value and for each piece of the user's code and data that it uses.
+    def count_library(self, module: str) -> None:
+        if module not in self._modules:
+            self._modules.add(module)
+            self.versions |= libraries.versions_behind(module)
 
-    The keys, such as "the function `score`", name what differs between two fingerprints.
-    """
-    walk = _CodeWalk()
-    whole = walk.digest(value).hex()
-    return {**walk.finish(), label: whole}
+    def condensed(self, buffer: Any) -> Any:
+        """Return the bytes to hash for an array's own."""
+        return buffer
+
+    def is_code(self, value: Any) -> bool:
+        return source_code.is_users(value)
+
+    def _walk(self, in_content: bool = True) -> "Walk":
+        return Walk(self, in_content)
+
+    def _code_walk(self) -> "CodeWalk":
+        return CodeWalk(self)
 
 
-def _plain_bytes(value: Any) -> bytes:
-    if type(value) is int:
-        return b"int:%x" % value  # Python refuses to write a huge integer in decimal.
-    return f"{type(value).__name__}:{value!a}".encode()
+def fingerprint(value: Any, label: str = "", visit: Visit | None = None) -> Fingerprint:
+    """Return the digests of a value's parts, and the versions of the libraries that they name."""
+    digester = Digester(visit)
+    return digester.parts(value, label) | digester.versions
 
 
-class _Walk:
+def differences(old: Fingerprint, new: Fingerprint) -> list[str]:
+    """Name the parts that differ. A library that only one of the two names is no difference."""
+    both = [label for label in new if label in old and old[label] != new[label]]
+    is_version = libraries.is_version
+    return [
+        *(f"{label} ({old[label]}, now {new[label]})" for label in both if is_version(label)),
+        *(label for label in both if not is_version(label)),
+        *(f"{label} (new)" for label in new if label not in old and not is_version(label)),
+        *(f"{label} (gone)" for label in old if label not in new and not is_version(label)),
+    ]
+
+
+def seed_digest(key: Any) -> bytes:
+    """Return the bytes that choose a key's random stream, which no release may change."""
+    from shoal.pipeline.graph.migrate import FirstDigester
+
+    return FirstDigester().digest(key)
+
+
+class Walk:
     """One pass over one value."""
 
-    def __init__(self, digester: Digester | None) -> None:
-        self._digester = digester
+    def __init__(self, digester: Digester, in_content: bool = True) -> None:
+        self._digester, self._visit = digester, digester.visit
+        #: Whether the walk is in a value's content, and not in the labels that describe it.
+        self._in_content = in_content
         self._open: dict[int, int] = {}
+        #: Objects that are being read, or that are part of a cycle, each with its number.
         self._objects: dict[int, tuple[Any, int]] = {}
+        self._finished: dict[int, tuple[Any, bytes]] = {}
+        self._cycles = 0
 
     def digest(self, value: Any) -> bytes:
         sha = hashlib.sha256()
         self._feed(sha, value)
-        return sha.digest()[:16]
+        return sha.digest()[: self._digester.size]
 
     def _code(self, value: Any) -> Any:
         """Return what stands for one of the user's functions or classes."""
-        assert self._digester
         return self._digester.remembered(value)
 
-    def _opaque(self, value: Any) -> Any:
-        raise Unidentifiable(
-            f"a {type(value).__name__} has no content that can be recognised again"
-        )
+    def _form(self, value: Any) -> Form:
+        return form_of(value)
 
     def _feed(self, sha: Any, value: Any) -> None:
         kind = type(value)
-        if kind in _PLAIN:
-            _feed_bytes(sha, b"plain", _plain_bytes(value))
-        elif kind in (bytes, bytearray):
-            _feed_bytes(sha, b"bytes", value)
-        elif kind in _CONTAINERS:
+        if kind in PLAIN:
+            if kind is str and self._visit and self._in_content:
+                self._visit(value)
+            feed_bytes(sha, b"plain", _plain_bytes(value))
+        elif kind in CONTAINERS:
             self._feed_container(sha, value)
-        elif kind in loaded_classes("numpy", "ndarray", "memmap"):
-            import numpy
-
-            self._feed(sha, ("array", str(value.dtype), value.shape))
-            if value.dtype.hasobject:
-                self._feed(sha, value.ravel().tolist())
-            else:
-                _feed_bytes(sha, b"data", numpy.ascontiguousarray(value).reshape(-1).view("u1"))
-        elif kind in loaded_classes("numpy", "int64", "float64", "bool_", "str_"):
-            # np.int64(3) and 3 are one item, so that a list and an array give the same streams.
-            self._feed(sha, value.item())
-        elif source_code.is_users(value):
-            self._feed(sha, ("code", self._code(value)))
-        elif id(value) in self._objects:  # Objects often refer to each other.
-            self._feed(sha, ("again", self._objects[id(value)][1]))
         else:
-            if not isinstance(value, _NAMED):
-                self._objects[id(value)] = value, len(self._objects)
-            self._feed(sha, ("object", _known_form(value) or self._pickled_form(value)))
+            self._feed_other(sha, value)
+
+    def _feed_other(self, sha: Any, value: Any) -> None:
+        kind = type(value)
+        if kind is Form:
+            self._feed_form(sha, value)
+        elif kind is bytes or kind is bytearray:
+            feed_bytes(sha, kind.__name__.encode(), value)
+        elif self._digester.is_code(value):
+            feed_bytes(sha, b"code", ascii(self._code(value)).encode())
+        elif id(value) in self._objects:
+            self._cycles += 1
+            sha.update(b"again:%d:" % self._objects[id(value)][1])
+        else:
+            feed_bytes(sha, b"object", self._digest_object(value))
+
+    def _digest_object(self, value: Any) -> bytes:
+        """Give an object that is met twice the digest that an equal copy would have."""
+        if known := self._finished.get(id(value)):
+            return known[1]
+        cycles, sha = self._cycles, hashlib.sha256()
+        self._objects[id(value)] = value, len(self._objects)
+        self._feed_form(sha, self._form(value))
+        if cycles == self._cycles:
+            del self._objects[id(value)]
+            if self._in_content:
+                self._finished[id(value)] = value, sha.digest()
+        return sha.digest()
+
+    def _feed_form(self, sha: Any, form: Form) -> None:
+        sha.update(b"form:")
+        self._feed_labels(sha, form.labels)
+        if self._in_content:
+            for module in form.modules:
+                self._digester.count_library(module)
+            if form.texts and self._visit:
+                self._visit_all(form.texts())
+        if form.buffer is not None:
+            feed_bytes(sha, b"buffer", self._digester.condensed(form.buffer))
+        self._feed(sha, form.content)
 
     def _feed_container(self, sha: Any, value: Any) -> None:
         if id(value) in self._open:
-            self._feed(sha, ("cycle", self._open[id(value)]))
+            self._cycles += 1
+            self._feed_labels(sha, ("cycle", self._open[id(value)]))
             return
         self._open[id(value)] = len(self._open)
         sha.update(b"%s:%d:" % (type(value).__name__.encode(), len(value)))
         if isinstance(value, set | frozenset):
-            sha.update(b"".join(sorted(self._digest_apart(member) for member in value)))
+            members = sorted(value, key=source_code.line_of)  # Namesakes are numbered as met.
+            sha.update(b"".join(sorted(map(self._digest_apart, members))))
         elif isinstance(value, dict):
             self._feed(sha, [list(value), list(value.values())])
         elif len(value) > 16 and (text := _as_text(value)):
-            _feed_bytes(sha, b"plains", text)
+            if self._visit and self._in_content:
+                self._visit_all(value)
+            feed_bytes(sha, b"plains", text)
         else:
             for member in value:
                 self._feed(sha, member)
         del self._open[id(value)]
+
+    def _feed_labels(self, sha: Any, labels: Any) -> None:
+        in_content, self._in_content = self._in_content, False
+        self._feed(sha, labels)
+        self._in_content = in_content
+
+    def _visit_all(self, values: Iterable[Any]) -> None:
+        assert self._visit
+        for value in values:
+            if isinstance(value, str | os.PathLike):
+                self._visit(value)
 
     def _digest_apart(self, member: Any) -> bytes:
         """Digest a set's member so that the members before it make no difference."""
@@ -143,51 +226,52 @@ class _Walk:
             self._objects.popitem()
         return digest
 
-    def _pickled_form(self, value: Any) -> Any:
-        reducer = copyreg.dispatch_table.get(type(value))
-        try:
-            reduced = reducer(value) if reducer else value.__reduce_ex__(4)
-        except Exception:
-            return self._opaque(value)
-        if isinstance(reduced, str):
-            return reduced
-        return [list(part) if isinstance(part, Iterator) else part for part in reduced]
 
-
-class _CodeWalk(_Walk):
+class CodeWalk(Walk):
     """A walk that digests each of the user's functions, classes and variables on its own."""
 
-    def __init__(self) -> None:
-        super().__init__(None)
+    def __init__(self, digester: Digester) -> None:
+        super().__init__(digester)
         self._labels: dict[int, str] = {}
+        self._namesakes: Counter[str] = Counter()
         self._met: list[Any] = []
-        self._parts: dict[str, str] = {}
 
-    def finish(self) -> dict[str, str]:
-        for code in self._met:  # This grows as helpers are found.
+    def finish(self) -> Fingerprint:
+        parts: Fingerprint = {}
+        for code, (own, variables) in source_code.anatomies(self._met):
             label = self._labels[id(code)]
-            own, variables = source_code.anatomy(code)
-            self._parts[label] = self.digest(own).hex()
+            if own is not None:
+                parts[label] = self._digest_apart(own).hex()
             for name, value in variables.items():
-                self._parts[f"`{name}`, used by {label}"] = self._digest_apart(value).hex()
-        return self._parts
+                parts[f"`{name}`, used by {label}"] = self._digest_apart(value).hex()
+        return parts
 
     def _code(self, value: Any) -> Any:
         if id(value) not in self._labels:
             kind = "class" if isinstance(value, type) else "function"
             label = f"the {kind} `{value.__qualname__}`"
-            namesakes = sum(known.startswith(label) for known in self._labels.values())
-            self._labels[id(value)] = f"{label} (number {namesakes + 1})" if namesakes else label
+            self._namesakes[label] += 1
+            number = self._namesakes[label]
+            self._labels[id(value)] = f"{label} (number {number})" if number > 1 else label
             self._met.append(value)
         return self._labels[id(value)]
 
-    def _opaque(self, value: Any) -> Any:
-        return type(value).__qualname__  # A lock or a connection does not decide a result.
+    def _form(self, value: Any) -> Form:
+        try:
+            return form_of(value, caches.attributes_as_given)
+        except Unidentifiable:
+            return outline_of(value)
+
+
+def _plain_bytes(value: Any) -> bytes:
+    if type(value) is int:
+        return b"int:%x" % value  # Python refuses to write a huge integer in decimal.
+    return f"{type(value).__name__}:{value!a}".encode()
 
 
 def _as_text(values: Any) -> bytes | None:
     """Write a sequence of plain values in one call, which is ten times quicker than walking it."""
-    if not set(map(type, values)) <= _PLAIN:
+    if not set(map(type, values)) <= PLAIN:
         return None
     try:
         return ascii(values).encode()
@@ -195,65 +279,6 @@ def _as_text(values: Any) -> bytes | None:
         return None
 
 
-def _feed_bytes(sha: Any, tag: bytes, content: Any) -> None:
+def feed_bytes(sha: Any, tag: bytes, content: Any) -> None:
     sha.update(b"%s:%d:" % (tag, len(content)))
     sha.update(content)
-
-
-_NAMED = (type, types.ModuleType, types.BuiltinFunctionType, os.PathLike, range, slice)
-
-
-def _known_form(value: Any) -> Any:
-    """Return a value's content where its pickle holds caches, addresses or a library's insides."""
-    library = type(value).__module__.partition(".")[0]
-    if isinstance(value, Box):
-        return "box", value.value()
-    if isinstance(value, Surroundings):
-        return "surroundings"
-    if isinstance(value, Incidental):
-        return "incidental"
-    if isinstance(value, os.PathLike):
-        return "path", os.fspath(value)
-    if isinstance(value, types.ModuleType):
-        return "module", value.__name__
-    if isinstance(value, type):
-        return "class", value.__module__.partition(".")[0], value.__qualname__
-    if isinstance(value, types.FunctionType):
-        return source_code.library_function(value)
-    if isinstance(value, types.MethodType):
-        return "method", value.__func__, value.__self__
-    if isinstance(value, types.MappingProxyType):
-        return "mapping", dict(value)
-    if isinstance(value, functools._lru_cache_wrapper):
-        return "cached", value.__wrapped__
-    if library == "numba" and hasattr(value, "py_func"):
-        return "compiled", value.py_func
-    if library == "pandas":
-        return _pandas_form(value)
-    if library == "scipy" and getattr(value, "format", None) in ("csr", "csc", "coo"):
-        where = (value.row, value.col) if value.format == "coo" else (value.indptr, value.indices)
-        return value.format, value.shape, value.data, [index.astype("int64") for index in where]
-    if library == "xarray" and hasattr(value, "coords"):
-        variables = dict(getattr(value, "variables", None) or {"": value, **value.coords})
-        content = {name: (v.dims, v.values, v.attrs) for name, v in variables.items()}
-        return "xarray", getattr(value, "_name", None), content, value.attrs
-    if library == "torch" and hasattr(value, "detach"):
-        return "tensor", str(value.dtype), value.detach().cpu().double().numpy()
-    return None
-
-
-def _pandas_form(value: Any) -> Any:
-    import pandas as pd
-
-    def content(column: Any) -> Any:
-        categories = getattr(column.dtype, "categories", None)
-        return str(column.dtype), categories, column.to_numpy()
-
-    if isinstance(value, pd.DataFrame):
-        return "frame", value.columns, value.index, [content(column) for _, column in value.items()]
-    if isinstance(value, pd.Series):
-        return "series", value.name, value.index, content(value)
-    if isinstance(value, pd.Index):
-        levels = [content(value.get_level_values(level)) for level in range(value.nlevels)]
-        return "index", list(value.names), levels
-    return None

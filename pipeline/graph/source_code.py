@@ -1,19 +1,38 @@
-"""What a function does and what it uses, without its comments, docstring or line numbers."""
+"""What the user's functions and classes are made of, and all that they use."""
 
-import ast
-import dis
+import collections
+import dataclasses
+import enum
 import functools
-import importlib.util
+import inspect
+import re
 import sys
 import types
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from shoal.pipeline.isolation.surroundings import is_users_code
+from shoal.pipeline.graph import bytecode, caches, imports, libraries
+from shoal.pipeline.graph.data_forms import Form
 
-_JUMPS = frozenset([*dis.hasjrel, *dis.hasjabs])
+_TALLIES = (int, float, list, set, dict, collections.deque, collections.Counter)
+#: What Python and its libraries note in a class, which says nothing of what the class does.
+_CLASS_NOTES = re.compile(
+    r"__(module|doc|dict|weakref|firstlineno|static_attributes|slotnames|signature)__|_abc_impl"
+    r"|__pydantic_(?!fields__|decorators__).*|_value2member_map_|_(un)?hashable_values_(map_)?"
+)
+#: Attributes that count only where some code asks for them, by one of these names.
+_INTROSPECTED = {
+    "__doc__": {"__doc__", "getdoc"},
+    "__annotations__": {"__annotations__", "get_type_hints", "get_annotations", "annotation"},
+}
+
+
+class Anatomy(NamedTuple):
+    """A function or a class, as its own text and the values that it uses, by name."""
+
+    own: Form | None
+    variables: dict[str, Any]
 
 
 def is_users(value: Any) -> bool:
@@ -21,73 +40,34 @@ def is_users(value: Any) -> bool:
     if isinstance(value, types.FunctionType):
         # Not by __module__, which a library's decorator copies from the function that it wraps.
         module = value.__globals__.get("__name__", "")
-        return is_users_code(module, value.__globals__.get("__file__", value.__code__.co_filename))
+        file = value.__globals__.get("__file__", value.__code__.co_filename)
+        return libraries.is_own(module, file)
     if isinstance(value, type):
-        return _is_users_module(sys.modules.get(value.__module__))
+        module = sys.modules.get(value.__module__)
+        if module is None or value.__module__ in ("builtins", "abc", "types"):
+            # It was made by `exec`, or in a module that was loaded by its path.
+            return any(map(_is_users_function, vars(value).values()))
+        return is_users_module(module)
     return False
 
 
-def _is_users_module(module: Any) -> bool:
+def _is_users_function(value: Any) -> bool:
+    return isinstance(value, types.FunctionType) and is_users(value)
+
+
+def is_users_module(module: Any) -> bool:
     if not isinstance(module, types.ModuleType):
         return False
-    return is_users_code(module.__name__, vars(module).get("__file__"))
+    namespace = vars(module)
+    file = namespace.get("__file__") or next(iter(namespace.get("__path__", ())), None)
+    return libraries.is_own(module.__name__, file)
 
 
-def library_function(function: types.FunctionType) -> Any:
-    """Describe a library's function by name, and by the values that it was made with."""
-    name = function.__code__.co_qualname
-    library = str(function.__globals__.get("__name__")).partition(".")[0]
-    if "<" not in name:
-        return library, name
-    body = _instructions(function.__code__) if name.endswith("<lambda>") else None
-    return library, name, body, function.__defaults__, _closure(function)
+def line_of(value: Any) -> int:
+    return value.__code__.co_firstlineno if type(value) is types.FunctionType else 0
 
 
-def anatomy(code: Any) -> tuple[Any, dict[str, Any]]:
-    """Split a function or class of the user's into its own text and the values that it uses."""
-    if isinstance(code, type):
-        return (code.__bases__, dict(_members(code))), {}
-    names = {name for inner in _nested(code.__code__) for name in inner.co_names}
-    used = _closure(code)
-    for inner in _nested(code.__code__):
-        constants: list[Any] = [0, None]
-        for step in dis.get_instructions(inner):
-            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in code.__globals__:
-                used[step.argval] = code.__globals__[step.argval]
-            elif step.opname == "IMPORT_NAME":
-                level, members = constants[-2:]
-                used.update(_imported(code, step.argval, level, members or ()))
-            elif step.opname in ("LOAD_CONST", "LOAD_SMALL_INT"):
-                constants.append(step.argval)
-    modules = {name: value for name, value in used.items() if _is_users_module(value)}
-    seen = set()
-    while modules:  # `helpers.clean(x)` uses `clean`, wherever `helpers` came from.
-        prefix, module = modules.popitem()
-        seen.add(module)
-        for name in sorted(names & vars(module).keys()):
-            value = used[f"{prefix}.{name}"] = vars(module)[name]
-            if _is_users_module(value) and value not in seen:
-                modules[f"{prefix}.{name}"] = value
-    used.pop("__file__", None)  # Moving or renaming a script changes nothing that it computes.
-    return (_instructions(code.__code__), code.__defaults__, code.__kwdefaults__), used
-
-
-def _members(kind: type) -> Iterator[tuple[str, Any]]:
-    for name, member in vars(kind).items():
-        if isinstance(member, staticmethod | classmethod):
-            yield name, member.__func__
-        elif isinstance(member, property):
-            yield name, (member.fget, member.fset)
-        elif isinstance(member, functools.cached_property):
-            yield name, member.func
-        elif isinstance(member, types.FunctionType):
-            if is_users(member):
-                yield name, member
-        elif not name.startswith("__") and name != "_abc_impl" and not hasattr(member, "__set__"):
-            yield name, member
-
-
-def _closure(function: types.FunctionType) -> dict[str, Any]:
+def closure(function: types.FunctionType) -> dict[str, Any]:
     values = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # The variable has not been set yet.
@@ -95,49 +75,110 @@ def _closure(function: types.FunctionType) -> dict[str, Any]:
     return values
 
 
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _nested(constant)
+def module_form(module: types.ModuleType) -> Form:
+    """Describe a module that is a value, of which any member may be asked for."""
+    if not is_users_module(module):
+        return _name_of(module)
+    members = _members_of(vars(module), is_script=module.__name__ == "__main__")
+    return Form(("module", list(members)), list(members.values()))
 
 
-def _instructions(code: types.CodeType) -> Any:
-    """List a function's steps. No-ops only mark lines, so jumps are counted without them."""
-    steps: list[dis.Instruction] = []
-    places = {}
-    for step in dis.get_instructions(code):
-        places[step.offset] = len(steps)
-        if step.opname not in ("NOP", "EXTENDED_ARG"):
-            steps.append(step)
-
-    def argument(step: dis.Instruction) -> Any:
-        if step.opcode in _JUMPS:
-            return places[step.argval]
-        if step.opcode in dis.hasconst:
-            constant = code.co_consts[step.arg or 0]
-            return _instructions(constant) if isinstance(constant, types.CodeType) else constant
-        return step.argval
-
-    arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    return arguments, [(step.opname, argument(step)) for step in steps]
+def anatomies(met: list[Any]) -> Iterator[tuple[Any, Anatomy]]:
+    """Take each function and class apart. The list grows as the caller finds more in them."""
+    names: set[str] = set()
+    for code in met:
+        if isinstance(code, type):
+            yield code, _class_anatomy(code)
+        else:
+            reading = bytecode.read(code.__code__)
+            names |= reading.variables | reading.attributes
+            yield code, _function_anatomy(code, reading)
+    asked = [attribute for attribute, askers in _INTROSPECTED.items() if askers & names]
+    for code in met if asked else ():
+        yield code, Anatomy(None, {x: Form(str(getattr(code, x, None))) for x in asked})
 
 
-def _imported(function: Any, name: str, level: int, members: tuple[str, ...]) -> dict[str, str]:
-    """Return the syntax of the user's modules that a function imports in its body.
+def _function_anatomy(function: types.FunctionType, reading: bytecode.Reading) -> Anatomy:
+    namespace = function.__globals__
+    names = set(reading.variables)
+    if reading.searches_globals or "globals" in names:
+        names.update(word for text in reading.strings for word in re.findall(r"\w+", text))
+    used = _members_of(namespace, is_script=True) if reading.searches_globals else {}
+    used |= {name: namespace[name] for name in sorted(names & namespace.keys())}
+    used |= closure(function)
+    used.pop("__file__", None)  # Moving or renaming a script changes nothing that it computes.
+    used = {
+        name: caches.variable_as_given(function, name, value, reading)
+        for name, value in used.items()
+        if not (name in reading.tallies and isinstance(value, _TALLIES))
+    }
+    imported, others = imports.made_by(function, reading, list(used.values()))
+    used |= imported
+    _follow_modules(used, reading)
+    for name, value in caches.attributes_as_given(function, vars(function)).items():
+        used[f"{function.__name__}.{name}"] = value
+    defaults = caches.defaults_of(function)
+    given = [caches.variable_as_given(function, *default, reading) for default in defaults.items()]
+    own = Form((function.__name__, list(defaults)), (reading.form, given), modules=others)
+    return Anatomy(own, used)
 
-    They are read from their files, because this process may never have imported them.
-    """
-    found = {}
-    with suppress(ImportError, ValueError, AttributeError, TypeError, OSError, SyntaxError):
-        name = importlib.util.resolve_name(
-            "." * level + name, function.__globals__.get("__package__")
-        )
-        top = importlib.util.find_spec(name.partition(".")[0])
-        if top is None or (top.origin and not is_users_code(top.name, top.origin)):
-            return {}
-        for module in (name, *(f"{name}.{member}" for member in members)):
-            spec = importlib.util.find_spec(module)
-            if spec and spec.origin and spec.origin.endswith(".py"):
-                found[f"import {module}"] = ast.dump(ast.parse(Path(spec.origin).read_bytes()))
-    return found
+
+def _follow_modules(used: dict[str, Any], reading: bytecode.Reading) -> None:
+    """`helpers.clean(x)` uses `clean`, and nothing else in `helpers`."""
+    wanted = reading.attributes
+    if {"getattr", "hasattr"} & reading.variables:
+        wanted |= reading.strings
+    paths, seen = list(used), set()
+    for path in paths:  # This grows as modules are found in modules.
+        module = used[path]
+        if not isinstance(module, types.ModuleType):
+            continue
+        if is_users_module(module) and path.rpartition(".")[2] in reading.passed_on:
+            continue
+        used[path], namespace = _name_of(module), vars(module)
+        is_namespace_package = "__path__" in namespace and not namespace.get("__file__")
+        if module not in seen and (is_users_module(module) or is_namespace_package):
+            seen.add(module)
+            for name in sorted(wanted & namespace.keys() - {"__file__", "__dict__"}):
+                used[f"{path}.{name}"] = caches.as_given(name, namespace[name])
+                paths.append(f"{path}.{name}")
+
+
+def _name_of(module: types.ModuleType) -> Form:
+    return Form(("module", module.__name__), modules=[module.__name__])
+
+
+def _members_of(namespace: dict[str, Any], *, is_script: bool) -> dict[str, Any]:
+    """Return what a name may pick. A script's other variables are its results, timers and so on."""
+    return {
+        name: caches.as_given(name, value)
+        for name, value in sorted(namespace.items())
+        if not name.startswith("__") and (not is_script or name.isupper() or _is_code(value))
+    }
+
+
+def _is_code(value: Any) -> bool:
+    wrapped = getattr(value, "__dict__", {}).get("__wrapped__") if callable(value) else None
+    is_partial = isinstance(value, functools.partial)
+    return inspect.isroutine(value) or is_users(value) or is_partial or wrapped is not None
+
+
+def _class_anatomy(kind: type) -> Anatomy:
+    members = {
+        name: member
+        for name, member in sorted(caches.attributes_as_given(kind, dict(vars(kind))).items())
+        if _counts(kind, name, member)
+    }
+    if decorators := members.get("__pydantic_decorators__"):  # They hold the class's address.
+        groups = [getattr(decorators, field.name) for field in dataclasses.fields(decorators)]
+        members["__pydantic_decorators__"] = [{n: x.info for n, x in y.items()} for y in groups]
+    labels = list(members), members.pop("__annotations__", None), members.pop("__slots__", None)
+    return Anatomy(Form(labels, (type(kind), kind.__bases__, list(members.values()))), {})
+
+
+def _counts(kind: type, name: str, member: Any) -> bool:
+    if _CLASS_NOTES.fullmatch(name) or (name == "__annotations__" and not member):
+        return False
+    if isinstance(kind, enum.EnumType) and name in kind.__members__:
+        return False  # They are in `_member_map_`, in order.
+    return not isinstance(member, types.MemberDescriptorType | types.GetSetDescriptorType)

@@ -108,8 +108,8 @@ def identities(graph: Graph, keys: Iterable[Key], digester: Digester) -> dict[Ke
     found: dict[Key, bytes] = {}
     seen: Counter[bytes] = Counter()
     for key in needed_for(graph, keys):
-        structure = digester.digest(_shape(graph[key], found, digester))
-        found[key] = digester.digest((structure, seen[structure]))
+        structure = digester.combined(_shape(graph[key], found, digester))
+        found[key] = digester.combined((structure, seen[structure]))
         seen[structure] += 1
     return found
 
@@ -128,7 +128,7 @@ def _shape(node: Any, found: Mapping[Key, Any], digester: Digester) -> Any:
             k: _shape(a, found, digester) for k, a in zip(inputs, arguments, strict=True)
         }
         for key in needed_for(inner, [output]):
-            inner_found[key] = digester.digest(_shape(inner[key], inner_found, digester))
+            inner_found[key] = digester.combined(_shape(inner[key], inner_found, digester))
         return inner_found[output]
     arguments = [_shape(argument, found, digester) for argument in node.args]
     keywords = {name: _shape(value, found, digester) for name, value in node.kwargs.items()}

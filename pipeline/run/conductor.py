@@ -9,24 +9,24 @@ from typing import Any
 
 from shoal.cluster.errors import InputError
 from shoal.pipeline.errors import Failure, item_error
+from shoal.pipeline.graph import caches
 from shoal.pipeline.graph.blas import single_threaded
 from shoal.pipeline.graph.box import Box, box_for_this_machine
 from shoal.pipeline.graph.chunks import Pace
 from shoal.pipeline.graph.combine import Combiner
-from shoal.pipeline.graph.identity import Digester, fingerprint
+from shoal.pipeline.graph.identity import fingerprint
 from shoal.pipeline.graph.nodes import Described, Foreign, Node, Stage, Then, in_order
 from shoal.pipeline.graph.sources import Batches, Source, source_of
 from shoal.pipeline.graph.work import Work
 from shoal.pipeline.isolation import figures
 from shoal.pipeline.isolation.surroundings import Surroundings
-from shoal.pipeline.run import staleness
 from shoal.pipeline.run.context import Context
 from shoal.pipeline.run.events import StageStarted, WorkFound
 from shoal.pipeline.run.feed import Feed
 from shoal.pipeline.run.intake import expected_units
 from shoal.pipeline.run.ledger import Ledger
 from shoal.pipeline.run.loop import StageLoop
-from shoal.pipeline.run.store import SavedStage
+from shoal.pipeline.run.staleness import Claim, shared_label
 
 
 def slots(nodes: list[Node], names: Iterator[str] | None = None) -> dict[Node, str]:
@@ -67,15 +67,15 @@ class Conductor:
         """Return a node's value. `later_slots` is given for a job that a `then` has returned."""
         nodes = list(in_order(last))
         places = slots(nodes, later_slots)
-        sources, fingerprints = self._prepare(nodes, places, returned=later_slots is not None)
+        sources, claims = self._prepare(nodes, places, returned=later_slots is not None)
         readers = Counter(source for node in nodes for source in node.upstream())
         values: dict[Node, Any] = {}
         for number, node in enumerate(nodes):
             self._run.raise_if_cancelled()
             if isinstance(node, Stage):
                 feed = self._feed if node is last and later_slots is None else None
-                source, known = sources.pop(node, None), fingerprints.pop(node, {})
-                value = self._run_stage(node, values, places[node], source, known, feed)
+                source, claim = sources.pop(node, None), claims.pop(node, None)
+                value = self._run_stage(node, values, source, claim, feed)
             elif isinstance(node, Foreign):
                 value = self._run_foreign(node, places[node])
             else:
@@ -95,11 +95,11 @@ class Conductor:
 
     def _prepare(
         self, nodes: list[Node], places: dict[Node, str], returned: bool
-    ) -> tuple[dict[Node, Source], dict[Node, dict[str, str]]]:
+    ) -> tuple[dict[Node, Source], dict[Node, Claim]]:
         """Count the work, and refuse a stale checkpoint, before any of it starts."""
-        store = self._run.store
+        store, stale = self._run.store, self._run.options.stale
         sources: dict[Node, Source] = {}
-        fingerprints: dict[Node, dict[str, str]] = {}
+        claims: dict[Node, Claim] = {}
         for stage in nodes:
             if not isinstance(stage, Stage):
                 continue
@@ -108,22 +108,19 @@ class Conductor:
             if store and stage.saved:
                 # A returned job's inputs were made during the run, as an earlier stage's are.
                 given = {} if returned else given_inputs(stage)
-                known = staleness.stage_fingerprint(
-                    stage, given, lambda x: self._share(x).fingerprint
+                claims[stage] = Claim.of_stage(
+                    store, places[stage], stage, given, stale, of_value=self._fingerprint
                 )
-                if self._run.options.stale not in ("keep", "redo"):
-                    staleness.refuse_if_stale(store, places[stage], stage.name, known)
-                fingerprints[stage] = known
+                claims[stage].refuse_if_stale()
         self._run.emit(WorkFound(sum(map(expected_units, sources.values()))))
-        return sources, fingerprints
+        return sources, claims
 
     def _run_stage(
         self,
         stage: Stage,
         values: dict[Node, Any],
-        slot: str,
         source: Source | None,
-        known: dict[str, str],
+        claim: Claim | None,
         feed: Feed | None,
     ) -> Any:
         def resolved(value: Any) -> Any:
@@ -140,17 +137,10 @@ class Conductor:
         work = Work(Box(stage.recipe), {name: x.box for name, x in shared.items()}, self._driver)
         self._check_can_travel(stage, work)
         ledger = None
-        if run.store and stage.saved:
-            made = {
-                n: x.fingerprint
-                for n, x in shared.items()
-                if staleness.shared_label(n) not in known
-            }
-            derived = Digester().digest(sorted(made.items())).hex()
-            staleness.adopt(
-                run.store, slot, SavedStage(stage.name, known, derived), run.options.stale
-            )
-            ledger = Ledger(run.store, slot, stage, source)
+        if claim:
+            made = {n: resolved(value) for n, value in stage.shared.items() if not claim.covers(n)}
+            claim.adopt(made, self._fingerprint)
+            ledger = Ledger(claim, stage, source)
         self.dim = getattr(source, "dim", None)
         combiner = Combiner(
             stage, self.dim, source.row_counts if isinstance(source, Batches) else ()
@@ -158,9 +148,10 @@ class Conductor:
         pace = self._paces.setdefault((stage.name, id(stage.recipe.fn)), Pace())
         deliver = feed.put if feed else combiner.add
         try:
-            StageLoop(
-                run, stage, source, work, pace=pace, ledger=ledger, deliver=deliver, feed=feed
-            ).run()
+            with caches.filling():
+                StageLoop(
+                    run, stage, source, work, pace=pace, ledger=ledger, deliver=deliver, feed=feed
+                ).run()
         finally:
             work.release()
         return None if feed else combiner.result()
@@ -189,6 +180,9 @@ class Conductor:
             self._run.emit(noted)
         return value
 
+    def _fingerprint(self, value: Any) -> dict[str, str]:
+        return self._share(value).fingerprint
+
     def _share(self, value: Any) -> _Shared:
         if id(value) not in self._shared:
             box = Box(value) if self._run.backend.remote else box_for_this_machine(value)
@@ -206,7 +200,7 @@ class Conductor:
         leaves = self._run.options.timeout or backend.remote or backend.always_isolates
         if (stage.releases_gil and not leaves) or not backend.isolates:
             return
-        boxes = {staleness.shared_label(name): box for name, box in work.shared.items()}
+        boxes = {shared_label(name): box for name, box in work.shared.items()}
         for what, box in {"the function": work.recipe, **boxes}.items():
             try:
                 box.packed()

@@ -17,25 +17,31 @@ from shoal.pipeline.graph.identity import Digester, Unidentifiable
 from shoal.pipeline.graph.nodes import Stage
 from shoal.pipeline.graph.sources import Source
 from shoal.pipeline.graph.structure import identities
-from shoal.pipeline.run.store import Identity, Record, Store
+from shoal.pipeline.run.carry_over import carry_over, first_digester
+from shoal.pipeline.run.staleness import Claim
+from shoal.pipeline.run.store import Entry, Identity, Record
 from shoal.pipeline.run.values import Damaged, Stored, dump_item
 
 _LOADED_AT_ONCE = 4096
+#: Stands for a row that has been discarded, whose number another may be given.
+_NO_ROW = -1
 
 #: For each argument that is a path, by its place in the item: the file's size and time, or None.
 Files = dict[str, list[int] | None]
 
 
 class Ledger:
-    def __init__(self, store: Store, slot: str, stage: Stage, source: Source) -> None:
+    def __init__(self, claim: Claim, stage: Stage, source: Source) -> None:
+        store, slot = claim.store, claim.slot
         self._store, self._slot, self._stage, self._source = store, slot, stage, source
-        self._digester = Digester()
-        self._seen: Counter[bytes] = Counter()
+        self._claim, self._digester = claim, Digester()
+        self._identifier = _Identifier(stage, source, self._digester)
+        first = first_digester(store, slot)
+        self._first_identifier = first and _Identifier(stage, source, first)
         self._units: dict[int, tuple[Identity, Files]] = {}
         self._rows: dict[int, int] = {}
         self._receipts: dict[int, Stored] = {}
         self._is_empty = not store.has_results(slot)
-        self._blocks: dict[Any, bytes] | None = None
         #: For workers to write large results with, until the driver fails to read one.
         self.deposit: Callable[[list[Any]], list[Any]] | None = None
         if setting("worker-writes"):
@@ -45,21 +51,17 @@ class Ledger:
 
     def find(self, positions: Sequence[int]) -> set[int]:
         """Identify new units, and return those whose results are saved and still hold."""
-        recipe = self._stage.recipe
-        by_position = recipe.seed is not None and recipe.key is None
         for position in positions:
-            content, files = self._identify(position)
-            if by_position:
-                variant = position
-            else:  # Equal items each have a result of their own, in case the function is random.
-                variant = self._seen[content]
-                self._seen[content] += 1
-            self._units[position] = Identity(content, variant), files
+            identity, item = self._identifier.identify(position)
+            self._units[position] = identity, {} if self._stage.batching else _files_of(item)
+        if self._claim.count_versions(self._digester.versions):
+            self._rows = dict.fromkeys(self._rows, _NO_ROW)
         if self._is_empty:
             return set()
         entries = self._store.entries(
             self._slot, list({self._units[n][0].content for n in positions})
         )
+        entries |= self._carried_over(positions, entries)
         known, saved, moves = {identity.content for identity in entries}, set(), []
         for position in positions:
             identity, files = self._units[position]
@@ -68,7 +70,7 @@ class Ledger:
                 saved.add(position)
                 self._rows[position] = entry.row
                 moves += [(position, entry.row)] * (entry.position != position)
-            elif entry is None and by_position and identity.content in known:
+            elif entry is None and self._identifier.by_position and identity.content in known:
                 self.moved += 1
         self._store.move(moves)
         return saved
@@ -127,13 +129,47 @@ class Ledger:
                 inputs = json.dumps(_inputs_among(files, _files_of(item))) if files else ""
                 yield Record(identity, position, inputs, dump_item(item), stored)
 
-    def _identify(self, position: int) -> tuple[bytes, Files]:
+    def _carried_over(
+        self, positions: Sequence[int], found: dict[Identity, Entry]
+    ) -> dict[Identity, Entry]:
+        """Look for the other units among the results that format 1 saved."""
+        if not self._first_identifier:
+            return {}
+        first, items = {}, {}
+        for position in positions:
+            identity = self._units[position][0]
+            with suppress(CheckpointError):  # Format 1 could not have saved it.
+                first[identity], items[identity] = self._first_identifier.identify(position)
+        missing = {new: old for new, old in first.items() if new not in found}
+        return carry_over(self._store, self._slot, missing, {} if self._stage.batching else items)
+
+
+class _Identifier:
+    """Identifies a stage's units, each once and in order."""
+
+    def __init__(self, stage: Stage, source: Source, digester: Digester) -> None:
+        self._stage, self._source, self._digester = stage, source, digester
+        self.by_position = stage.recipe.seed is not None and stage.recipe.key is None
+        self._seen: Counter[bytes] = Counter()
+        self._blocks: dict[Any, bytes] | None = None
+
+    def identify(self, position: int) -> tuple[Identity, Any]:
+        """Return a unit's identity, and its item if it has one here."""
+        content, item = self._digest(position)
+        if self.by_position:
+            return Identity(content, position), item
+        # Equal items each have a result of their own, in case the function is random.
+        variant = self._seen[content]
+        self._seen[content] = variant + 1
+        return Identity(content, variant), item
+
+    def _digest(self, position: int) -> tuple[bytes, Any]:
         source, recipe = self._source, self._stage.recipe
         try:
             if isinstance(source, Blocks):
                 self._blocks = self._blocks or identities(source.graph, source.keys, self._digester)
                 key = source.keys[position]
-                return self._blocks.get(key) or self._digester.digest(key), {}
+                return self._blocks.get(key) or self._digester.digest(key), None
             item = source.item(position)
             content = self._digester.digest(item)
         except (Unidentifiable, RecursionError) as error:
@@ -141,7 +177,7 @@ class Ledger:
             raise CheckpointError(f"A checkpoint could not know {what} again: {error}.") from None
         if recipe.seed is not None and recipe.key:
             content = self._digester.digest((content, key_digest(recipe, item)))
-        return content, {} if self._stage.batching else _files_of(item)
+        return content, item
 
 
 def _files_of(item: Any) -> Files:

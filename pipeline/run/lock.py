@@ -7,6 +7,7 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
+from shoal.pipeline.data.folders import FILE_MODE
 from shoal.pipeline.errors import CheckpointError
 
 _held: set[int] = set()
@@ -21,7 +22,7 @@ class DriverLock:
 
     def __init__(self, folder: Path) -> None:
         path = folder / "driver.lock"
-        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, FILE_MODE)
         holder = os.pread(self._descriptor, 1000, 0).decode(errors="replace").split()
         advice = "Wait for it to end, or use another folder."
         try:

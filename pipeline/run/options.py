@@ -8,6 +8,7 @@ from dask.utils import parse_timedelta
 
 from shoal.cluster.config import setting
 from shoal.cluster.errors import InputError, real_number, whole_number
+from shoal.pipeline.data.folders import checkpoint_folder
 
 _LONGEST_DELAY = 30.0
 
@@ -52,8 +53,8 @@ class Options:
             whole_number("max_failures", options.max_failures)
             if options.errors == "raise":
                 raise InputError('max_failures needs errors="collect": "raise" stops at the first.')
-        if not isinstance(options.checkpoint, str | os.PathLike | None) or options.checkpoint == "":
-            raise InputError(f"checkpoint must be a folder's path, not {options.checkpoint!r}.")
+        if options.checkpoint is not None:
+            checkpoint_folder(options.checkpoint)
         return options
 
     @property

@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from dask.utils import format_bytes
 
 from shoal.cluster.connection import current_workers
+from shoal.pipeline.data.folders import checkpoint_folder
 from shoal.pipeline.graph import static
 from shoal.pipeline.graph.blocks import Blocks
 from shoal.pipeline.graph.box import size_of
@@ -17,10 +17,10 @@ from shoal.pipeline.graph.chunks import balance
 from shoal.pipeline.graph.nodes import Node, Stage, in_order
 from shoal.pipeline.graph.sources import Source, Stream, source_of
 from shoal.pipeline.isolation.packing import pack
-from shoal.pipeline.run import staleness
 from shoal.pipeline.run.conductor import given_inputs, slots
 from shoal.pipeline.run.intake import expected_units
 from shoal.pipeline.run.ledger import Ledger
+from shoal.pipeline.run.staleness import Claim
 from shoal.pipeline.run.store import DATABASE, Store
 
 
@@ -120,8 +120,9 @@ def plan(last: Node, facts: Mapping[str, Any], checkpoint: str | os.PathLike[str
     workers = current_workers()
     with ExitStack() as cleanup:
         store = None
-        if checkpoint is not None and Path(checkpoint, DATABASE).exists():
+        if checkpoint is not None and (checkpoint_folder(checkpoint) / DATABASE).exists():
             store = cleanup.enter_context(closing(Store(checkpoint, drive=False)))
+            store.refuse_if_untrusted()
         stages = [
             _plan_stage(node, workers, store if node.saved else None, slot)
             for node, slot in slots(list(in_order(last))).items()
@@ -151,11 +152,11 @@ def _plan_stage(stage: Stage, workers: int, store: Store | None, slot: str) -> S
 
 
 def _saved(stage: Stage, source: Source, store: Store, slot: str) -> tuple[int, list[str]]:
-    current = staleness.stage_fingerprint(stage, given_inputs(stage))
-    if differing := staleness.differences(store, slot, current):
-        return 0, [f"The checkpoint is stale. These differ: {'; '.join(differing[:6])}."]
-    ledger = Ledger(store, slot, stage, source)
-    saved, notes = len(ledger.find(range(source.length or 0))), []
+    claim = Claim.of_stage(store, slot, stage, given_inputs(stage))
+    ledger, notes = Ledger(claim, stage, source), []
+    saved = 0 if claim.differences else len(ledger.find(range(source.length or 0)))
+    if claim.differences:  # The units themselves may have named a library.
+        return 0, [f"The checkpoint is stale. These differ: {'; '.join(claim.differences[:6])}."]
     if ledger.moved:
         notes.append(
             f"{ledger.moved:,} saved items have moved and will run again, because their seeds "

@@ -5,29 +5,33 @@ import os
 import sqlite3
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from shoal.cluster.errors import is_disk_full, reason_of
+from shoal.pipeline.data.folders import checkpoint_folder, make_folder, refuse_untrusted
 from shoal.pipeline.errors import CheckpointError
 from shoal.pipeline.run import values
 from shoal.pipeline.run.lock import DriverLock
 from shoal.pipeline.run.values import Stored
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DATABASE = "checkpoint.sqlite"
 _PAGE = 500
-_SCHEMA = f"""
-BEGIN;
+_FIRST_SCHEMA = """
 CREATE TABLE stages (slot TEXT PRIMARY KEY, name TEXT, fingerprint TEXT, derived TEXT);
 CREATE TABLE results (
     slot TEXT, content BLOB, variant INTEGER, position INTEGER, files TEXT, item BLOB,
     value BLOB, file TEXT, checksum INTEGER, UNIQUE (slot, content, variant)
 );
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
 """
+_UPGRADE = f"""
+ALTER TABLE stages ADD COLUMN reads TEXT DEFAULT '{{}}';
+ALTER TABLE stages ADD COLUMN format INTEGER DEFAULT 1;
+PRAGMA user_version = {FORMAT_VERSION};
+"""
+_SCHEMA = f"BEGIN; {_FIRST_SCHEMA} {_UPGRADE} COMMIT;"
 
 
 class Identity(NamedTuple):
@@ -59,6 +63,10 @@ class SavedStage(NamedTuple):
     fingerprint: dict[str, str]
     #: A digest of the inputs that earlier stages made.
     derived: str
+    #: What the stage as a whole has read.
+    reads: dict[str, Any]
+    #: The format whose digests the fingerprint and `derived` have.
+    format: int = FORMAT_VERSION
 
 
 class SavedResult(NamedTuple):
@@ -74,7 +82,7 @@ class Store:
     """An open checkpoint. Only the driver, which holds the lock, may write."""
 
     def __init__(self, folder: str | os.PathLike[str], *, drive: bool) -> None:
-        self.folder = Path(folder).absolute()
+        self.folder = checkpoint_folder(folder)
         self.values = values.Folder(str(self.folder / "values"), os.urandom(8).hex())
         #: Things that were mended on opening, for the user to hear.
         self.repairs: list[str] = []
@@ -88,29 +96,47 @@ class Store:
             raise
 
     def stage(self, slot: str) -> SavedStage | None:
-        for name, fingerprint, derived in self._ask(
-            "SELECT name, fingerprint, derived FROM stages WHERE slot = ?", slot
+        for _, name, parts, derived, *added in self._ask(
+            "SELECT * FROM stages WHERE slot = ?", slot
         ):
+            reads, version = added or ("{}", 1)
             try:
-                return SavedStage(name, dict(json.loads(fingerprint)), derived)
+                fingerprint, reads = dict(json.loads(parts)), dict(json.loads(reads))
             except (ValueError, TypeError):
-                return SavedStage(name, {"the checkpoint's own record, which is damaged": ""}, "")
+                fingerprint, reads = {"the checkpoint's own record, which is damaged": ""}, {}
+            return SavedStage(name, fingerprint, derived, reads, version)
         return None
+
+    def refuse_if_untrusted(self) -> None:
+        """This must come before anything is unpickled."""
+        with self._explained("open"):
+            contents = [*self.folder.glob(f"{DATABASE}*"), *self.folder.glob("values")]
+            refuse_untrusted(self.folder, [*contents, *self.folder.glob("values/*.value")])
 
     def has_results(self, slot: str) -> bool:
         return bool(self._ask("SELECT 1 FROM results WHERE slot = ? LIMIT 1", slot))
+
+    def has_digests_of(self, slot: str, size: int) -> bool:
+        query = "SELECT 1 FROM results WHERE slot = ? AND length(content) = ? LIMIT 1"
+        return bool(self._ask(query, slot, size))
 
     def count_results(self) -> int:
         return int(self._ask("SELECT count(*) FROM results")[0][0])
 
     def put_stage(self, slot: str, stage: SavedStage, *, discard_results: bool) -> None:
-        with self._explained("write"), self._database:
+        with self._writing():
             if discard_results:
                 self._database.execute("DELETE FROM results WHERE slot = ?", [slot])
-            row = (slot, stage.name, json.dumps(stage.fingerprint), stage.derived)
-            self._database.execute("INSERT OR REPLACE INTO stages VALUES (?, ?, ?, ?)", row)
+            parts, reads = json.dumps(stage.fingerprint), json.dumps(stage.reads)
+            row = (slot, stage.name, parts, stage.derived, reads, stage.format)
+            self._database.execute("INSERT OR REPLACE INTO stages VALUES (?,?,?,?,?,?)", row)
         if discard_results:
             self._remove_unlisted_files()
+
+    def put_reads(self, slot: str, reads: dict[str, Any]) -> None:
+        with self._writing():
+            query = "UPDATE stages SET reads = ? WHERE slot = ?"
+            self._database.execute(query, [json.dumps(reads), slot])
 
     def entries(self, slot: str, contents: Sequence[bytes]) -> dict[Identity, Entry]:
         found = {}
@@ -128,19 +154,28 @@ class Store:
         query = "SELECT value, file, checksum FROM results WHERE rowid = ?"
         return self.values.load(Stored(*next(iter(self._ask(query, row)), (None, None, 0))))
 
+    def item(self, row: int) -> bytes:
+        return next(iter(self._ask("SELECT item FROM results WHERE rowid = ?", row)), [b""])[0]
+
     def save(self, slot: str, records: Iterable[Record]) -> None:
         """Save records in one transaction."""
         rows = ((slot, *r.identity, r.position, r.files, r.item, *r.value) for r in records)
-        with self._explained("write"), self._database:
+        with self._writing():
             self._database.executemany(
                 "INSERT OR REPLACE INTO results VALUES (?,?,?,?,?,?,?,?,?)", rows
             )
 
     def move(self, positions_and_rows: list[tuple[int, int]]) -> None:
         if self._lock and positions_and_rows:
-            with self._explained("write"), self._database:
+            with self._writing():
                 query = "UPDATE results SET position = ? WHERE rowid = ?"
                 self._database.executemany(query, positions_and_rows)
+
+    def rename(self, identities_and_rows: list[tuple[Identity, int]]) -> None:
+        if self._lock and identities_and_rows:
+            with self._writing():
+                query = "UPDATE results SET content = ?, variant = ? WHERE rowid = ?"
+                self._database.executemany(query, [(*new, row) for new, row in identities_and_rows])
 
     def results(self) -> Iterator[SavedResult]:
         """Yield every result that is whole. No query stays open, which would block the driver."""
@@ -171,6 +206,14 @@ class Store:
             return self._database.execute(query, parameters).fetchall()
 
     @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Begin a transaction. Format 1 is upgraded only now, so that a refusal changes nothing."""
+        with self._explained("write"), self._database:
+            if self._check_version() == 1:
+                self._database.executescript(f"BEGIN; {_UPGRADE} COMMIT;")
+            yield
+
+    @contextmanager
     def _explained(self, verb: str) -> Iterator[None]:
         try:
             yield
@@ -191,7 +234,8 @@ class Store:
             self._database = _connect(path)
             self._check_version()
             return
-        self.folder.mkdir(parents=True, exist_ok=True)
+        make_folder(self.folder)
+        self.refuse_if_untrusted()
         self._lock = DriverLock(self.folder)
         try:
             self._database = _connect(path)
@@ -225,9 +269,14 @@ class Store:
         self._database = _connect(path)
         self._database.executescript(_SCHEMA)
         with closing(sqlite3.connect(damaged)) as old, self._database:
-            for table, width in [("stages", 4), ("results", 9)]:
-                insert = f"INSERT OR IGNORE INTO {table} VALUES ({','.join('?' * width)})"
-                self._database.executemany(insert, _readable_rows(old, table))
+            stages = (
+                [*row, "{}", 1][:6] for row in _readable_rows(old, "stages")
+            )  # Or format 1's.
+            self._database.executemany("INSERT OR IGNORE INTO stages VALUES (?,?,?,?,?,?)", stages)
+            self._database.executemany(
+                "INSERT OR IGNORE INTO results VALUES (?,?,?,?,?,?,?,?,?)",
+                _readable_rows(old, "results"),
+            )
             self._database.execute(
                 "DELETE FROM results WHERE slot NOT IN (SELECT slot FROM stages)"
             )
@@ -273,7 +322,10 @@ def read_checkpoint(folder: str | os.PathLike[str]) -> Iterator[SavedResult]:
     Each result has `stage` (its name), `index`, `item` and `value`. They come by stage, then by
     index. A checkpoint holds pickles, which can run code, so read only those that you trust.
     """
-    store = Store(folder, drive=False)
+    with ExitStack() as cleanup:
+        store = cleanup.enter_context(closing(Store(folder, drive=False)))
+        store.refuse_if_untrusted()
+        cleanup.pop_all()
 
     def results() -> Iterator[SavedResult]:
         with closing(store):

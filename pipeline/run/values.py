@@ -8,10 +8,12 @@ import re
 import sys
 import zlib
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
 
+from shoal.pipeline.data.folders import make_folder, opener
 from shoal.pipeline.errors import describe
 from shoal.pipeline.graph.box import size_of
 from shoal.pipeline.isolation.packing import pack
@@ -41,8 +43,8 @@ class Folder(NamedTuple):
     marker: str
 
     def open(self) -> None:
-        os.makedirs(self.path, exist_ok=True)
-        open(self._marker_path, "wb").close()
+        make_folder(Path(self.path))
+        open(self._marker_path, "wb", opener=opener).close()
 
     def close(self) -> None:
         with suppress(OSError):
@@ -67,7 +69,7 @@ class Folder(NamedTuple):
         name = f"{os.urandom(16).hex()}.value"
         path = os.path.join(self.path, name)
         try:
-            with open(path, "xb") as file:
+            with open(path, "xb", opener=opener) as file:
                 file.writelines(pieces)
                 file.flush()
                 os.fsync(file.fileno())

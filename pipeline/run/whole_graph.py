@@ -14,16 +14,18 @@ from dask.typing import Key
 from dask.utils import funcname, key_split
 
 from shoal.pipeline.errors import CheckpointError, Failure, failure_of, item_error
+from shoal.pipeline.graph import caches
 from shoal.pipeline.graph.box import Box
 from shoal.pipeline.graph.identity import Digester, Unidentifiable
 from shoal.pipeline.graph.nodes import Foreign
 from shoal.pipeline.graph.structure import Graph, identities, materialize, needed_for
 from shoal.pipeline.isolation.surroundings import Surroundings
+from shoal.pipeline.run.carry_over import carry_over, first_digester
 from shoal.pipeline.run.context import WIND_DOWN_SECONDS, Context
 from shoal.pipeline.run.events import ChunkEnded, Span, StageStarted, UnitsDone, WorkFound
 from shoal.pipeline.run.guard import Guarded, Report, Rules, Skipped, guard
-from shoal.pipeline.run.staleness import adopt
-from shoal.pipeline.run.store import Identity, Record, SavedStage
+from shoal.pipeline.run.staleness import Claim
+from shoal.pipeline.run.store import Entry, Identity, Record, Store
 from shoal.pipeline.run.values import Damaged, dump_item
 
 _FINGERPRINT = {"the kind of work": "a Dask graph"}
@@ -54,8 +56,9 @@ class GraphRun:
                 for name, by_key in self._annotations.items()
             }
             keys = [names.get(key, key) for key in wanted]
-            future = self._run.backend.compute(graph, keys, annotations)
-            values.update(zip(wanted, self._wait_for(future), strict=True))
+            with caches.filling():
+                future = self._run.backend.compute(graph, keys, annotations)
+                values.update(zip(wanted, self._wait_for(future), strict=True))
         results = [values[key] for key in self._outputs]
         for number, collection in enumerate(self._node.collections):
             if isinstance(skipped := results[number], Skipped):
@@ -71,19 +74,20 @@ class GraphRun:
         store = self._run.store
         if store is None:
             return
-        adopt(
-            store,
-            self._slot,
-            SavedStage(self._node.name, _FINGERPRINT, ""),
-            self._run.options.stale,
-        )
+        claim = Claim(store, self._slot, self._node.name, self._run.options.stale, _FINGERPRINT)
+        digester = Digester()
         try:
-            self._identities = identities(self._graph, self._outputs, Digester())
+            self._identities = identities(self._graph, self._outputs, digester)
         except (Unidentifiable, RecursionError) as error:
             raise CheckpointError(
                 f"A checkpoint could not know this graph again: {error}."
             ) from None
+        if all(isinstance(collection, Delayed) for collection in self._node.collections):
+            digester.versions.pop("the version of dask", None)  # It only calls the functions.
+        claim.count_versions(digester.versions)
+        claim.adopt()
         entries = store.entries(self._slot, list(self._identities.values()))
+        entries |= self._carried_over(store, entries)
 
         def load(key: Key) -> bool:
             if entry := entries.get(Identity(self._identities[key], 0)):
@@ -92,6 +96,16 @@ class GraphRun:
             return key in self._resumed
 
         needed_for(self._graph, self._outputs, stop_at=load)
+
+    def _carried_over(self, store: Store, found: dict[Identity, Entry]) -> dict[Identity, Entry]:
+        """Look for the other tasks among the results that format 1 saved."""
+        missing = {}
+        if digester := first_digester(store, self._slot):
+            with suppress(Unidentifiable, RecursionError):  # Format 1 could not have saved them.
+                for key, old in identities(self._graph, self._outputs, digester).items():
+                    if (new := Identity(self._identities[key], 0)) not in found:
+                        missing[new] = Identity(old, 0)
+        return carry_over(store, self._slot, missing, {})
 
     def _guarded_graph(self) -> tuple[Graph, dict[Key, Key]]:
         """Wrap each needed task, under a key of this run's own, which no held result can have."""

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from shoal import pipeline
-from shoal.pipeline.data.identity import digest, samples_digest
+from shoal.pipeline.data.identity import digester_like, samples_digest
+from shoal.pipeline.graph.identity import Digester
 from shoal.pipeline.stores.folder import Folder
 from shoal.pipeline.stores.layout import Layout, decode, encode, rows_that_fit
 from shoal.pipeline.stores.samples import Block, LazyData, parts_of
@@ -42,12 +43,15 @@ def write_block(
 ) -> Receipt:
     """Write a block, unless it is there already. In a finished store, only digest its samples."""
     if site.folder.size(ROOT) is not None:
-        return Receipt(_digest_of(block, lazy), 0, {})
+        return Receipt(_digest_of(block, lazy, site.samples), 0, {})
     with site.writing():
         folder, record = site.folder, f"{WORKSHOP}/done/{block[0]}"
         if earlier := _receipt_in(folder, record):
-            if earlier.samples == _digest_of(block, lazy) and _is_intact(folder, earlier):
-                return earlier
+            now = _digest_of(block, lazy)
+            is_older = len(earlier.samples) != len(now)
+            then = _digest_of(block, lazy, earlier.samples) if is_older else now
+            if earlier.samples == then and _is_intact(folder, earlier):
+                return earlier._replace(samples=now)
             folder.remove([record])
         receipt = _write_chunks(block, steps, layout, site, lazy)
         site.write(record, json.dumps(receipt).encode())
@@ -55,8 +59,9 @@ def write_block(
     return receipt
 
 
-def _digest_of(block: Block, lazy: LazyData | None) -> str:
-    return digest([samples_digest(part) for part in parts_of(block, lazy)])
+def _digest_of(block: Block, lazy: LazyData | None, like: str = "") -> str:
+    digests = [samples_digest(part, like) for part in parts_of(block, lazy)]
+    return digester_like(like).digest(digests).hex()
 
 
 def _write_chunks(
@@ -73,7 +78,8 @@ def _write_chunks(
                     columns[path].add(value)
                 count += 1
             position += 1
-    return Receipt(digest(digests), count, {path: x.close() for path, x in columns.items()})
+    samples = Digester().digest(digests).hex()
+    return Receipt(samples, count, {path: x.close() for path, x in columns.items()})
 
 
 def _receipt_in(folder: Folder, name: str) -> Receipt | None:

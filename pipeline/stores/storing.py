@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from shoal import pipeline
 from shoal.cluster.errors import reason_of
-from shoal.pipeline.data.identity import digest, fingerprint
+from shoal.pipeline.data.identity import digester_like
 from shoal.pipeline.data.urls import check_bucket
 from shoal.pipeline.errors import Failure, InputError
+from shoal.pipeline.graph.identity import Digester, differences
 from shoal.pipeline.stores.blocks import ROOT, Move, Receipt, repack, write_block
 from shoal.pipeline.stores.folder import Folder
 from shoal.pipeline.stores.layout import Layout, layout_for
@@ -93,7 +94,7 @@ class _Storing:
     target: Target
 
     def claim(self, _: Any) -> Site:
-        folder, work = self.target.folder, self._fingerprint()
+        folder, work = self.target.folder, self._fingerprint(Digester())
         check_bucket(folder.url, folder.storage_options)
         try:
             _refuse_strangers(folder)
@@ -112,9 +113,10 @@ class _Storing:
         folder = self.target.folder
         if self.target.overwrite or (finished := finished_record(folder)) is None:
             return None
-        if self._changes(finished.get("work", {}), work):
-            raise self._taken("another transform's results")
-        return Site(folder, folder, finished["token"])
+        if changes := self._changes(finished.get("work", {}), work):
+            named = f" (these differ: {'; '.join(changes[:6])})" if finished else ""
+            raise self._taken(f"another transform's results{named}")
+        return Site(folder, folder, finished["token"], finished["samples"])
 
     def _new_site(self, work: dict[str, str]) -> Site:
         """Choose the folder to write in, and make sure that all it holds belongs to this work."""
@@ -146,7 +148,7 @@ class _Storing:
         folder, layout = site.folder, self.layout
         if any(isinstance(receipt, Failure) for receipt in receipts):
             raise InputError(f"the other blocks are stored, but {folder.url} is unfinished")
-        samples = digest([receipt.samples for receipt in receipts])
+        samples = digester_like(site.samples).digest([x.samples for x in receipts]).hex()
         if (finished := finished_record(folder)) and finished["token"] == site.token:
             if finished["samples"] != samples:
                 raise self._taken("the results of other samples, or of files that have changed")
@@ -194,17 +196,21 @@ class _Storing:
             target.remove([RECORD])
             folder.discard()
 
-    def _fingerprint(self) -> dict[str, str]:
+    def _fingerprint(self, digester: Digester) -> dict[str, str]:
         steps = [(step.fn, step.fields, step.seed, step.keywords) for step in self.steps]
         # Plain values, so that a later version with other classes knows its stores again.
         fields = [(x, f.shape, f.dtype.str, f.dims, f.compress) for x, f in steps[-1][1].items()]
-        layout = digest([fields, self.layout.block_rows, self.layout.chunk_rows])
+        layout = digester.digest([fields, self.layout.block_rows, self.layout.chunk_rows]).hex()
         calls = [(fn, [x.dtype.str for x in own.values()], *rest) for fn, own, *rest in steps]
-        return fingerprint(calls, "the transforms or their arguments") | {_LAYOUT: layout}
+        parts = digester.parts(calls, "the transforms or their arguments")
+        return parts | digester.versions | {_LAYOUT: layout}
 
     def _changes(self, old: dict[str, str], new: dict[str, str]) -> list[str]:
-        labels = [_LAYOUT] if self.target.stale == "keep" else new | old
-        return [label for label in labels if old.get(label) != new.get(label)]
+        if len(old.get(_LAYOUT, new[_LAYOUT])) != len(new[_LAYOUT]):  # An earlier format's.
+            new = self._fingerprint(digester_like(old[_LAYOUT]))
+        if self.target.stale == "keep":
+            return [] if old.get(_LAYOUT) == new[_LAYOUT] else [_LAYOUT]
+        return differences(old, new)
 
     def _taken(self, content: str) -> InputError:
         url = self.target.folder.url

@@ -31,6 +31,8 @@ class Site:
     target: Folder
     #: New whenever blocks may need writing, so that a checkpoint cannot vouch for them.
     token: str
+    #: The digest of a finished store's samples.
+    samples: str = ""
 
     @contextmanager
     def writing(self) -> Iterator[None]:

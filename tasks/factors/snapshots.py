@@ -9,14 +9,14 @@ import hashlib
 import os
 import warnings
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
 from shoal.cluster.errors import reason_of
-from shoal.pipeline import CheckpointError, InputError
+from shoal.pipeline import CheckpointError
+from shoal.pipeline.data.folders import checkpoint_folder, close_to_others, make_folder, opener
 from shoal.tasks.factors import files
 from shoal.tasks.factors.settings import Settings
 from shoal.tasks.factors.training import KINDS, State
@@ -40,17 +40,15 @@ class Snapshots:
     """
 
     def __init__(self, folder: Any, settings: Settings, inputs: dict[str, Any]) -> None:
-        if not isinstance(folder, str | os.PathLike) or folder == "":
-            raise InputError(f"checkpoint must be a folder's path, not {folder!r}.")
-        self._folder, self._settings = Path(folder).absolute(), settings
+        self._folder, self._settings = checkpoint_folder(folder), settings
         self._fingerprint = settings._asdict() | {k: _digest(v) for k, v in inputs.items()}
         del self._fingerprint["iterations"]  # A fit may go on for longer than was first meant.
         self._resumed = False
 
     def __enter__(self) -> Self:
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            self._lock = (self._folder / _LOCK).open("ab")
+            make_folder(self._folder)
+            self._lock = open(self._folder / _LOCK, "ab", opener=opener)
         except OSError as error:
             raise CheckpointError(
                 f"Cannot open the checkpoint {self._folder}: {reason_of(error)}."
@@ -109,6 +107,7 @@ class Snapshots:
                 self._resumed = True
             arrays = {"factors": state.factors[side]}
             files.write_archive(self._folder / _NAMES[side], FORMAT, header, arrays)
+            close_to_others(self._folder / _NAMES[side])
         except OSError as error:
             raise CheckpointError(
                 f"Cannot write the checkpoint {self._folder}: {reason_of(error)}. What it holds is "
@@ -141,7 +140,7 @@ class Snapshots:
 def discard(folder: str | os.PathLike[str]) -> None:
     """Remove a fit's snapshots, and nothing else, from a folder."""
     for name in _NAMES:
-        Path(folder, name).unlink(missing_ok=True)
+        (checkpoint_folder(folder) / name).unlink(missing_ok=True)
 
 
 def _snapshot(header: dict[str, Any], archive: Any) -> _Snapshot:

@@ -166,7 +166,7 @@ def test_a_damaged_database_gives_up_what_it_can(folder, calls, page, most_repea
 
 def test_the_format_is_versioned_and_needs_no_write_ahead_log(folder):
     shoal.map(abs, [1]).compute(checkpoint=folder)
-    assert sql(folder, "PRAGMA user_version") == [(1,)]
+    assert sql(folder, "PRAGMA user_version") == [(2,)]
     assert sql(folder, "PRAGMA journal_mode") != [("wal",)]
     sql(folder, "PRAGMA user_version = 99")
     with pytest.raises(shoal.CheckpointError, match="Upgrade"):

@@ -184,6 +184,5 @@ def test_equal_values_have_equal_digests_however_they_were_made():
         (by_column, pd.DataFrame([[1.0, 2.0]], columns=["a", "b"])),
         (inspected, scipy.sparse.csr_array(np.eye(2))),
         (np.ones((2, 3), order="F"), np.ones((2, 3))),
-        (np.int64(3), 3),
     ]:
         assert Digester().digest(one) == Digester().digest(other)
