@@ -4,6 +4,7 @@ import getpass
 import os
 import shlex
 import socket
+import stat
 import sys
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -25,11 +26,22 @@ def through_hub(url: str) -> str:
 
 
 def announce(url: str, on_login_node: bool = False) -> None:
-    lines, parts = [f"Dashboard: {url}"], urlsplit(url)
+    from shoal.cluster.dashboard.access import without_token
+
+    lines, parts = [f"Dashboard: {without_token(url) if _is_overheard() else url}"], urlsplit(url)
     far_from_user = on_login_node or "SSH_CONNECTION" in os.environ or machine.inside_allocation()
     if far_from_user and parts.hostname == "127.0.0.1":
         lines.append(f"From your own machine, first run: {_tunnel(parts.port)}")
     print("\n".join(lines), file=sys.stderr, flush=True)
+
+
+def _is_overheard() -> bool:
+    """Tell whether standard error is a file that others can read, as a batch job's often is."""
+    try:
+        mode = os.fstat(sys.stderr.fileno()).st_mode
+    except (OSError, ValueError, AttributeError):
+        return False
+    return stat.S_ISREG(mode) and bool(mode & (stat.S_IRGRP | stat.S_IROTH))
 
 
 def _tunnel(port: int | None) -> str:

@@ -31,6 +31,7 @@ class Connection:
     client : distributed.Client or None
         None for "sync", "threads" and "processes".
     dashboard_url : str or None
+        The page's address for you. It holds a token only if the page cannot tell who you are.
     """
 
     def __init__(self, scheduler: Scheduler, cleanup: ExitStack) -> None:
@@ -42,6 +43,16 @@ class Connection:
     def workers(self) -> int:
         """How many items run at once. On a batch queue, how many do once its jobs have started."""
         return self._known_workers() or (sum(self.client.nthreads().values()) if self.client else 1)
+
+    @property
+    def shareable_url(self) -> str | None:
+        """The page's address with its token, with which anyone who can reach it may read it."""
+        if isinstance(self._scheduler, LocalScheduler):
+            page = self._scheduler.page
+            return page.invitation.for_anyone(page.url) if page else None
+        from shoal.cluster.exchange import equip
+
+        return self.dashboard_url and equip(self._scheduler.client).for_anyone(self.dashboard_url)
 
     def close(self) -> None:
         """Restore the previous scheduler, and close what `connect` opened."""

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 from distributed import Client
 from distributed.diagnostics.plugin import SchedulerPlugin
 
-from shoal.cluster.dashboard.board import Board
+from shoal.cluster.dashboard.access import Guard, Invitation
+from shoal.cluster.dashboard.board import ROUTE, Board
+from shoal.cluster.dashboard.gate import protect
 from shoal.cluster.dashboard.routes import add_routes
 from shoal.cluster.errors import InputError
 from shoal.cluster.lease import TimeLeft
@@ -16,7 +18,7 @@ from shoal.cluster.lease import TimeLeft
 #: The key of our figures in a worker's heartbeat, and in what it says as it joins.
 WORKER_KEY = "shoal"
 
-_equipped: "weakref.WeakSet[Client]" = weakref.WeakSet()
+_equipped: "weakref.WeakKeyDictionary[Client, Invitation]" = weakref.WeakKeyDictionary()
 
 
 class Demand(NamedTuple):
@@ -33,7 +35,7 @@ class Exchange(SchedulerPlugin):
     idempotent = True
 
     def __init__(self) -> None:
-        self.board = Board()
+        self.board, self._guard = Board(), Guard()
         #: Whatever keeps batch jobs for this scheduler, if we started it.
         self.fleet: Any = None
         self._demands: dict[str, tuple[str, Demand]] = {}
@@ -46,8 +48,11 @@ class Exchange(SchedulerPlugin):
             shoal_check_out=self.check_out,
             shoal_publish=self.publish,
             shoal_excuses=self.excuses,
+            shoal_invitation=self.invitation,
             adaptive_target=self.adaptive_target,
         )
+        # On a scheduler that the user started, Dask's own pages are the user's affair.
+        self._guard = protect(scheduler.http_server, self._guard, ROUTE)
         add_routes(scheduler.http_application, self.board)
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
@@ -92,6 +97,10 @@ class Exchange(SchedulerPlugin):
     def publish(self, client: str, summary: dict[str, Any], details: str) -> None:
         self.board.publish(summary, details, client)
 
+    def invitation(self) -> dict[str, Any]:
+        """A client can run any code here, so the token gives it nothing more."""
+        return self._guard.invitation()._asdict()
+
     async def excuses(self, worker: str) -> bool:
         """Tell whether a worker went because its job was ended, which is no item's fault."""
         return bool(self.fleet and await self.fleet.was_ended(worker))
@@ -119,8 +128,8 @@ class Exchange(SchedulerPlugin):
         }
 
 
-def equip(client: Client) -> None:
-    """Put the plugin on a client's scheduler, unless it is there."""
+def equip(client: Client) -> Invitation:
+    """Put the plugin on a client's scheduler, unless it is there. Return the way to its page."""
     if client not in _equipped:
         try:
             client.register_plugin(Exchange())
@@ -129,4 +138,6 @@ def equip(client: Client) -> None:
                 f"The scheduler cannot load shoal ({error}). Start it and its workers from an "
                 "environment with the same version of shoal as this one."
             ) from error
-        _equipped.add(client)
+        scheduler: Any = client.scheduler
+        _equipped[client] = Invitation(**client.sync(scheduler.shoal_invitation))
+    return _equipped[client]

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import dask.config
-from distributed import Scheduler, Security, SpecCluster
+from distributed import Security, SpecCluster
 
 from shoal.cluster.config import setting
+from shoal.cluster.dashboard.gate import Scheduler
 from shoal.cluster.errors import InputError
 from shoal.cluster.exchange import Exchange
 from shoal.cluster.keys import no_room_for_cluster
@@ -114,7 +115,7 @@ def scratch_folder(inside: str | Path | None = None) -> Iterator[Path]:
 def workers_config() -> dict[str, Any]:
     """Return the settings that workers should share, without live objects such as schedulers."""
     settings = {name: dask.config.get(name, {}) for name in ("distributed", "array", "dataframe")}
-    settings["shoal"] = {"compile-notice": setting("compile-notice")}
+    settings["shoal"] = {name: setting(name) for name in ("compile-notice", "dashboard-token")}
     settings = json.loads(json.dumps(settings, default=lambda _: None))
     # Dask's profiler wakes every 10 ms, and cannot see users' code in child processes.
     return dask.config.merge(settings, {"distributed": {"worker": {"profile": {"enabled": False}}}})

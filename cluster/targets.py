@@ -61,9 +61,10 @@ def open_target(
 def for_client(client: "Client", workers: int | None, link: str | None = None) -> ClientScheduler:
     from shoal.cluster.exchange import equip
 
-    equip(usable(client))
+    invitation = equip(usable(client))
     link = link or client.dashboard_link
-    return ClientScheduler(client, workers, through_hub(page_beside(link)) if link else None)
+    page = invitation.for_us(through_hub(page_beside(link))) if link else None
+    return ClientScheduler(client, workers, page)
 
 
 def usable(client: "Client") -> "Client":

@@ -15,8 +15,7 @@ def main(lifeline: str, address: str, options_json: str) -> None:
     import asyncio
     import logging
 
-    from distributed import Worker
-
+    from shoal.cluster.dashboard.gate import Worker
     from shoal.cluster.keys import security_for
     from shoal.cluster.lease import lease
     from shoal.cluster.seating import Seating

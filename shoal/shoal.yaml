@@ -6,6 +6,7 @@ shoal:
   retry-delay: 100ms  # before an item's first retry; it doubles each time, up to 30 s
   stream-buffer: 64MB  # results that may wait for a loop over a Run before work pauses
   dashboard-address: "127.0.0.1:8787"  # another port is used if this one is taken
+  dashboard-token: null  # lets others read a dashboard; null: a new one for each
   worker-writes: true  # workers that can see the checkpoint folder write large results there
   check-paths: true  # refuse a run whose items name files that a worker cannot see
   idle-timeout: 15s  # with max_jobs, a batch job that has not been needed for so long is ended

@@ -49,7 +49,7 @@ def _supervise(folder: Path) -> int:
     task = json.loads((folder / "task.json").read_bytes())
     os.chdir(task["folder"])
     os.environ.update(task["settings"])
-    log = os.open(task["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    log = os.open(task["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     os.dup2(log, 1)
     os.dup2(log, 2)
     marker, left = folder / "saved", walltime.left_in_this_job(task["walltime"])

@@ -43,6 +43,7 @@ class Record:
     def __init__(self, queue: Queue) -> None:
         self._path = made(state_folder()) / f"{queue.name}.json"
         owner = {"host": socket.gethostname(), "pid": os.getpid(), "began": _began(os.getpid())}
+        self._path.touch(0o600)
         self._path.write_text(json.dumps({"version": FORMAT_VERSION, "queue": queue, **owner}))
 
     def touch(self) -> None:
@@ -70,7 +71,8 @@ def _abandoned() -> Iterator[tuple[Path, Queue]]:
     for path in sorted(state_folder().glob("*.json")):
         try:
             record = json.loads(path.read_bytes())
-            if record["version"] > FORMAT_VERSION:
+            # A record names a command to run, so another user's is never followed.
+            if record["version"] > FORMAT_VERSION or path.lstat().st_uid != os.geteuid():
                 continue
             if record["host"] == socket.gethostname():
                 alive = _began(record["pid"]) == record["began"]

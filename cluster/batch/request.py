@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -122,8 +123,11 @@ class Request:
         try:
             if getattr(job, "use_stdin", False):
                 return call(command, job.job_script(), harmless)
-            with job.job_file() as path:
-                return call([*command, path], "", harmless)
+            # Anyone could read dask-jobqueue's own file, and a prologue may export secrets.
+            with tempfile.NamedTemporaryFile("w", suffix=".sh") as file:
+                file.write(job.job_script())
+                file.flush()
+                return call([*command, file.name], "", harmless)
         except QueueError as error:
             raise QueueError(f"{self.title} did not take the job: {error}") from None
 

@@ -126,9 +126,9 @@ def _revoke(*_: object) -> None:
 
 
 async def _serve(scheduler: str, options: dict[str, Any], warning: str, margin: float) -> None:
-    from distributed import Worker
     from distributed.core import Status
 
+    from shoal.cluster.dashboard.gate import Worker
     from shoal.cluster.exchange import WORKER_KEY
 
     logging.getLogger("distributed").setLevel(logging.WARNING)

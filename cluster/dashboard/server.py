@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from shoal.cluster.announce import announce, through_hub
 from shoal.cluster.config import setting
+from shoal.cluster.dashboard.access import REFUSAL, Guard, without_token
 from shoal.cluster.dashboard.board import Board, Response
 from shoal.cluster.errors import InputError
 
@@ -19,13 +20,16 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 30
 
     def do_GET(self) -> None:
-        path = urlsplit(self.path).path
-        if path == "/":
+        path = without_token(urlsplit(self.path).path)
+        granted = self.server.guard.admit(self.connection, self.path, self.headers)
+        if not granted:
+            response = Response(403, {"Content-Type": "text/plain"}, REFUSAL.encode())
+        elif path == "/":
             response = Response(302, {"Location": "shoal"}, b"")
         else:
             response = self.server.board.respond(path)
         self.send_response(response.status)
-        headers = {**response.headers, "Content-Length": str(len(response.body))}
+        headers = {**response.headers, **(granted or {}), "Content-Length": str(len(response.body))}
         # Tells the page that Dask's own are not beside it.
         for name, value in {**headers, "X-Shoal-Alone": "1"}.items():
             self.send_header(name, value)
@@ -40,6 +44,7 @@ class _Server(socketserver.ThreadingTCPServer):
     # Not HTTPServer, which looks up the machine's name as it starts.
     allow_reuse_address = daemon_threads = True
     board: Board
+    guard: Guard
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         """A browser that hangs up must not write across the progress bar."""
@@ -48,13 +53,15 @@ class _Server(socketserver.ThreadingTCPServer):
 class PageServer:
     def __init__(self, address: str | int | None) -> None:
         host, _, port = str(address or 0).rpartition(":")
-        host = host or "127.0.0.1"
+        host, guard = host or "127.0.0.1", Guard()
         try:
             self._server = _listen(host, int(port))
         except (OSError, ValueError, OverflowError) as error:
             raise InputError(f"Cannot serve the dashboard at {address}: {error}") from error
         self.board = self._server.board = Board()
-        self.url = through_hub(f"http://{host}:{self._server.server_address[1]}/shoal")
+        self._server.guard, self.invitation = guard, guard.invitation()
+        page = through_hub(f"http://{host}:{self._server.server_address[1]}/shoal")
+        self.url = self.invitation.for_us(page)
         threading.Thread(target=self._server.serve_forever, args=(0.2,), daemon=True).start()
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 const EMBEDDED = JSON.parse(document.getElementById("data").textContent);
 const BASE = location.pathname.replace(/\/$/, "");
+const ROOT = BASE.replace(/(\/token=[\w-]+)?\/shoal$/, "");
 const MOST_TABS = 50;
 let shown = null;
 
@@ -56,8 +57,9 @@ async function update() {
       shown = details.ok ? await details.json() : summary;
     }
     const link = (path, text) => el("a", { href: path }, text);
-    const dask = listing.headers.has("X-Shoal-Alone") ? [] : [link(BASE.replace(/shoal$/, "status"), "Dask's pages")];
-    patch(document.getElementById("links"), [...dask, link(`${BASE}/runs.json`, "JSON"), link(`${BASE}/metrics`, "Metrics")]);
+    const dask = listing.headers.has("X-Shoal-Alone") ? [] : [link(`${ROOT}/status`, "Dask's pages")];
+    const share = link(`${ROOT}/token=${listing.headers.get("X-Shoal-Token")}/shoal`, "Link to share");
+    patch(document.getElementById("links"), [...dask, link(`${BASE}/runs.json`, "JSON"), link(`${BASE}/metrics`, "Metrics"), share]);
     document.getElementById("offline").hidden = true;
     return [runs, summary && shown];
   } catch {

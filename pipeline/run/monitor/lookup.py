@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from shoal.cluster import scheduler_file
 from shoal.cluster.announce import page_beside
+from shoal.cluster.dashboard.access import REFUSAL
 from shoal.cluster.errors import InputError
 from shoal.pipeline.run.monitor.outlets import read_status
 from shoal.pipeline.run.monitor.recorder import Snapshot
@@ -29,8 +30,9 @@ def runs_at(where: str) -> list[Snapshot]:
     url = where if "://" in where else f"http://{where}"
     if urlsplit(url).scheme not in ("http", "https"):
         raise InputError(f"{where} is not a dashboard's or a scheduler's address.")
-    page = page_beside(url.partition("#")[0].removesuffix("/").removesuffix("/shoal"))
-    return _latest(lambda tail: _fetch(f"{page}/{tail}"))
+    url, mark, query = url.partition("#")[0].partition("?")
+    page = page_beside(url.removesuffix("/").removesuffix("/shoal"))
+    return _latest(lambda tail: _fetch(f"{page}/{tail}{mark}{query}"))
 
 
 def _latest(get: Any) -> list[Snapshot]:
@@ -48,6 +50,8 @@ def _fetch(url: str) -> Any:
     except Exception as error:
         if isinstance(error, urllib.error.HTTPError) and error.code == 404:
             return None
+        if isinstance(error, urllib.error.HTTPError) and error.code == 403:
+            raise InputError(REFUSAL.strip()) from None
         raise InputError(
             f"No dashboard answers at {url} ({error}). For a scheduler's address, put tcp:// in "
             "front. For a run that has ended, give its checkpoint."

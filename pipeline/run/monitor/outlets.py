@@ -2,6 +2,7 @@
 
 import json
 import os
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -56,11 +57,19 @@ class _StatusFile:
             return
         began, partial_file = time.monotonic(), self._path.with_suffix(".partial")
         with suppress(OSError):  # No result depends on it, so it need not reach the disk either.
-            partial_file.write_text(board.as_json(snapshot), "utf-8")
+            partial_file.unlink(missing_ok=True)
+            with open(partial_file, "x", encoding="utf-8", opener=_open_privately) as file:
+                file.write(board.as_json(snapshot))
             partial_file.replace(self._path)
             if snapshot["done"] > snapshot["resumed"] and SAVED_MARKER in os.environ:
                 Path(os.environ[SAVED_MARKER]).touch()
         self._due = began + min(200 * (time.monotonic() - began), 30)
+
+
+def _open_privately(path: str, flags: int) -> int:
+    """A snapshot holds what the dashboard shows, so it is for those who may run in its folder."""
+    is_shared = os.stat(os.path.dirname(os.path.abspath(path))).st_mode & stat.S_IWGRP
+    return os.open(path, flags, 0o640 if is_shared else 0o600)
 
 
 def read_status(folder: str | os.PathLike[str]) -> Snapshot:
@@ -70,6 +79,8 @@ def read_status(folder: str | os.PathLike[str]) -> Snapshot:
         try:
             run = dict(json.loads((store.folder / STATUS_FILE).read_bytes()))
             version, state, silence = run["version"], run["state"], time.time() - run["updated"]
+        except PermissionError:
+            raise CheckpointError(f"Only its owner can see the run in {folder}.") from None
         except (OSError, ValueError, TypeError, KeyError):
             raise CheckpointError(
                 f"The checkpoint {folder} holds {saved:,} results, but no record of its last run."

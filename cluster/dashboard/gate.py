@@ -1,0 +1,75 @@
+"""The guard in front of the web servers of Dask's schedulers and workers."""
+
+import re
+from typing import Any
+
+import distributed
+from tornado.httputil import HTTPServerRequest
+from tornado.routing import Router
+from tornado.web import Application, RequestHandler
+
+from shoal.cluster.dashboard.access import REFUSAL, Guard, without_token
+
+
+def protect(server: Any, guard: Guard, paths: str = ".*") -> Guard:
+    """Guard some of a Tornado server's paths, unless it has a guard. Return the one that it has."""
+    if not isinstance(server.request_callback, _Gate):
+        server.request_callback = _Gate(server.request_callback, guard, paths)
+    return server.request_callback.guard
+
+
+class _Guarded:
+    """Has its guard before the event loop can take a first request."""
+
+    http_server: Any
+
+    def start_http_server(self, *arguments: Any, **options: Any) -> None:
+        guard = Guard()
+        super().start_http_server(*arguments, **options)  # type: ignore[misc]
+        protect(self.http_server, guard)
+
+
+class Scheduler(_Guarded, distributed.Scheduler):
+    """Dask's, with private pages."""
+
+
+class Worker(_Guarded, distributed.Worker):
+    """Dask's, with private pages."""
+
+
+class _Gate(Router):
+    def __init__(self, application: Application, guard: Guard, paths: str) -> None:
+        self._application, self.guard, self._paths = application, guard, paths
+
+    def find_handler(self, request: HTTPServerRequest, **options: Any) -> Any:
+        connection: Any = request.connection
+        uri, request.path = request.uri or "", without_token(request.path)
+        request.uri = without_token(uri)
+        if re.fullmatch(self._paths, request.path):
+            socket = connection.stream.socket  # None if the reader has already hung up.
+            if not (granted := socket and self.guard.admit(socket, uri, request.headers)):
+                return self._application.get_handler_delegate(request, _Refusal)
+            _add_to_answer(connection, granted)
+        return self._application.find_handler(request, **options)
+
+
+class _Refusal(RequestHandler):
+    def prepare(self) -> None:
+        self.set_status(403)
+        self.set_header("Content-Type", "text/plain; charset=utf-8")
+        self.finish(REFUSAL)
+
+    def _log(self) -> None:
+        """A stranger must not be able to write across the progress bar."""
+
+
+def _add_to_answer(connection: Any, added: dict[str, str]) -> None:
+    """Add headers, whichever of Dask's and Bokeh's applications answers."""
+    write = connection.write_headers
+
+    def write_headers(start_line: Any, headers: Any, chunk: bytes | None = None) -> Any:
+        for name, value in added.items():
+            headers.add(name, value)
+        return write(start_line, headers, chunk)
+
+    connection.write_headers = write_headers
