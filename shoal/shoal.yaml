@@ -17,6 +17,6 @@ shoal:
     delimiter: null  # one character, "tab" or "space"
     decimal: null  # "." or ","
     date-order: null  # dmy, mdy or ymd
-    encoding: null  # of text that is not Unicode; null: cp1252
+    encoding: null  # of text that is not Unicode; null: cp1252, if it looks like that
     sheet: null  # of a workbook: a name, or 1 for the first
     skip-rows: null  # lines above the header

@@ -60,8 +60,7 @@ def private_folder(request: Request) -> Any:
 
 def worker_job(request: Request, scheduler: str, folder: Path, name: str) -> Any:
     terms = ["--cluster", str(folder / _TERMS_FILE)]
-    extra = request.option("worker_extra_args", [])
-    worker.parse([scheduler, *shlex.split(extra if isinstance(extra, str) else " ".join(extra))])
+    worker.parse([scheduler, *shlex.split(" ".join(request.lines("worker_extra_args")))])
     return request.job(worker.__name__, scheduler, name, _logs(request, folder), terms)
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import dask.config
 from dask.utils import parse_bytes
 
-from shoal.cluster.batch import jobqueue, walltime
+from shoal.cluster.batch import LIST_OPTIONS, jobqueue, walltime
 from shoal.cluster.batch.queues import SYSTEMS, Queue, QueueError, call
 from shoal.cluster.errors import InputError, whole_number
 from shoal.cluster.seating import counts_from
@@ -67,6 +67,14 @@ class Request:
         found = dask.config.get(f"jobqueue.{section}.{name}", None)
         return default if found is None else found
 
+    def lines(self, name: str) -> list[str]:
+        """Return an option that is a list of texts, or one of them."""
+        value = self.option(name, [])
+        lines = value if isinstance(value, list | tuple) else [value]
+        if any(isinstance(line, list | tuple | set | dict) for line in lines):
+            raise InputError(f"For {self.title}, {name} is a list of texts, not {value!r}.")
+        return [str(line) for line in lines]
+
     def resolved(self) -> dict[str, Any]:
         """Return options that ask for the same again, whatever the configuration then says."""
         size = {"cores": self.cores, "memory": self.memory}
@@ -77,6 +85,8 @@ class Request:
         if re.search(r"\s", str(logs)):
             raise InputError(f"A job script cannot name {logs}. Give log_directory without spaces.")
         options = {k: v for k, v in self._options.items() if k not in (*_OURS, *_NEEDLESS)}
+        # dask-jobqueue would take one text for a list of its letters.
+        options |= {name: [x] for name in LIST_OPTIONS if isinstance(x := options.get(name), str)}
         python = self.option("python", f"{shlex.quote(sys.executable)} -P")
         options.update(
             cores=self.cores,
@@ -87,8 +97,8 @@ class Request:
             # So that the queue's signals reach us, and our age is the job's.
             python=f"exec {python}",
             worker_command=module,
-            worker_extra_args=[*self._lines("worker_extra_args"), *map(shlex.quote, extra)],
-            job_script_prologue=self._lines("job_script_prologue"),
+            worker_extra_args=[*self.lines("worker_extra_args"), *map(shlex.quote, extra)],
+            job_script_prologue=self.lines("job_script_prologue"),
             **self._resources(),
         )
         try:
@@ -143,10 +153,9 @@ class Request:
                 raise InputError(f"Connecting to {self.system} does not take {name}. {hint}")
             if isinstance(value, str) and "\n" in value and name != "job_script_prologue":
                 raise InputError(f"{name} must be one line, not {value!r}.")
-
-    def _lines(self, name: str) -> list[str]:
-        value = self.option(name, [])
-        return [value] if isinstance(value, str) else [str(line) for line in value]
+            takes_several = name in (*LIST_OPTIONS, "scheduler_options")
+            if isinstance(value, list | tuple | set | dict) and not takes_several:
+                raise InputError(f"{name} takes one value, not {value!r}.")
 
     def _resources(self) -> dict[str, Any]:
         """Return the options that ask for time, cards, and what dask-jobqueue leaves out."""
@@ -157,7 +166,7 @@ class Request:
                 raise InputError("For HTCondor, job_extra_directives is a dict of commands.")
             directives = {**cards, **theirs, "batch_name": self.name}
             return {"disk": self.option("disk", "1GB"), "job_extra_directives": directives}
-        lines, spec = self._lines("job_extra_directives"), self.option("resource_spec")
+        lines, spec = self.lines("job_extra_directives"), self.option("resource_spec")
         found: dict[str, Any] = {"job_extra_directives": lines}
         if self.walltime < math.inf or self.system == "slurm":
             found["walltime"] = walltime.spell(self.system, self.walltime)

@@ -1,14 +1,21 @@
-"""Text files in any common encoding, plain or compressed."""
+"""Text files in Unicode, Windows-1252 or a named encoding, plain or compressed."""
 
 import codecs
 import os
 import re
-import warnings
+from itertools import filterfalse, islice
 from pathlib import Path
 
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data import dialect
 from shoal.pipeline.data.unpacking import unpacked
+
+_UTF_32_MARKS = (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, *_UTF_32_MARKS)
+#: Bytes that are more than a sign such as £, ° or a dash, which would say nothing of an encoding.
+_TELLING = re.compile(rb"[\x81-\x84\x86-\x90\xc0-\xd6\xd8-\xff]")
+_WORD_BYTES = bytes(n if n > 127 or bytes([n]).isalpha() else 32 for n in range(256))
+_BLOCK, _SAMPLE_BLOCKS = 1 << 16, 64
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
@@ -38,15 +45,15 @@ def to_utf8(content: bytes, source: object) -> bytes:
 
 
 def recoded(content: bytes, source: object) -> bytes:
-    """Convert Unicode text, or else text in the chosen encoding. `source` names it in errors."""
-    if wide := _wide_encoding(content):
-        content = _decode(content, wide, source)
-    elif b"\0" in content[:4096] or not _is_utf8(content):
-        content = _decode_legacy(content, source)
-    content = content.removeprefix(codecs.BOM_UTF8)
+    """Return text as UTF-8 with no byte-order mark, or refuse it. `source` names it in errors."""
+    if (encoding := _encoding(content)) != "utf-8":
+        try:
+            content = content.decode(encoding or "utf-8").encode()
+        except UnicodeError:
+            raise _refusal(source, content, encoding) from None
     if b"\0" in content[:4096]:
-        raise InputError(f"Cannot read {source}: it is not a text file.")
-    return content
+        raise _refusal(source, content, None)
+    return content.removeprefix(codecs.BOM_UTF8)
 
 
 def with_line_feeds(content: bytes) -> bytes:
@@ -57,49 +64,56 @@ def with_line_feeds(content: bytes) -> bytes:
 
 def stream_encoding(start: bytes) -> str:
     """Return the encoding of text that is too long to see whole: UTF-8, unless it is UTF-16."""
-    return _wide_encoding(start) or "utf-8-sig"
+    return (_is_wide(start) and _wide_encoding(start)) or "utf-8-sig"
+
+
+def _encoding(content: bytes) -> str | None:
+    if _is_wide(content):
+        chosen = None if content.startswith(_WIDE_MARKS) else dialect.encoding()
+        return chosen or _wide_encoding(content)
+    if content.isascii():  # Or ISO 2022, which writes Japanese with ASCII's bytes and escapes.
+        return (b"\x1b$" in content[:_BLOCK] and dialect.encoding()) or "utf-8"
+    try:
+        content.decode()
+    except UnicodeDecodeError:
+        # UTF-8 that is damaged, or was joined to other text, passes for Windows-1252.
+        was_utf8 = content.startswith(codecs.BOM_UTF8) or re.search(rb"\xc3[\x80-\xbf]", content)
+        chosen = dialect.encoding()
+        return chosen if chosen or was_utf8 else _recognised(_words(content), ["cp1252"])
+    return "utf-8"
+
+
+def _is_wide(content: bytes) -> bool:
+    return content.startswith(_WIDE_MARKS) or b"\0" in content[:200]
 
 
 def _wide_encoding(content: bytes) -> str | None:
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    even, odd = content[0:200:2], content[1:200:2]
-    if odd.count(0) > 0.8 * len(odd) and 0 not in even:
-        return "utf-16-le"
-    if even.count(0) > 0.8 * len(even) and 0 not in odd:
-        return "utf-16-be"
-    return None
+    if content.startswith(_WIDE_MARKS):
+        return "utf-32" if content.startswith(_UTF_32_MARKS) else "utf-16"
+    return _recognised(content, ["utf_16_le", "utf_16_be"])
 
 
-def _is_utf8(content: bytes) -> bool:
-    try:
-        return content.isascii() or bool(content.decode())
-    except UnicodeDecodeError:
-        return False
+def _recognised(sample: bytes, encodings: list[str]) -> str | None:
+    from charset_normalizer import from_bytes
+
+    # At its usual threshold, one word such as INFORMAÇÃO is taken for a mess.
+    match = from_bytes(sample or b" ", cp_isolation=encodings, threshold=0.3).best()
+    return match.encoding if match else None
 
 
-def _decode_legacy(content: bytes, source: object) -> bytes:
-    if chosen := dialect.encoding():
-        return _decode(content, chosen, source)
-    # Western words have no long runs of accented letters, and none has what UTF-8 makes of one.
-    if b"\0" not in content[:4096] and re.search(rb"[\x80-\xff]{4}|\xc3[\x80-\xbf]", content):
-        warnings.warn(
-            f"{source} is not UTF-8, so it is read as Windows-1252, which may garble it. Name its "
-            f"encoding with {dialect.flag('encoding')}.",
-            dialect.ReadingWarning,
-            stacklevel=2,
-        )
-    try:
-        return content.decode("cp1252").encode()
-    except UnicodeDecodeError:
-        return content.decode("latin-1").encode()
+def _words(content: bytes) -> bytes:
+    """Return the words that are not ASCII. Of a whole table, the library would sample digits."""
+    blocks = (content[start : start + _BLOCK] for start in range(0, len(content), _BLOCK))
+    sample = b" ".join(islice(filterfalse(bytes.isascii, blocks), _SAMPLE_BLOCKS))
+    return b" ".join(filter(_TELLING.search, dict.fromkeys(sample.translate(_WORD_BYTES).split())))
 
 
-def _decode(content: bytes, encoding: str, source: object) -> bytes:
-    try:
-        return content.decode(encoding).encode()
-    except UnicodeError:
-        name = encoding.upper().removesuffix("-LE").removesuffix("-BE")
-        raise InputError(f"Cannot read {source}: it is not valid {name} text.") from None
+def _refusal(source: object, content: bytes, encoding: str | None) -> InputError:
+    if encoding:
+        problem = f"valid {encoding} text"
+    else:
+        problem = "a text file" if b"\0" in content[:4096] else "known as Unicode or Windows-1252"
+    return InputError(
+        f"Cannot read {source}: it is not {problem}. Name its encoding, such as cp1252, cp1251 or "
+        f"shift_jis, with {dialect.flag('encoding')}."
+    )

@@ -11,7 +11,8 @@ from typing import Any
 import click
 
 import shoal
-from shoal.cli.common import ITEMS_FAILED, cluster_option, explaining_errors, options_from
+from shoal.cli.common import ITEMS_FAILED, explaining_errors
+from shoal.cli.pairs import cluster_option, options_from
 
 
 @click.group()

@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 import click
 
 import shoal
+from shoal.cli.pairs import cluster_option, options_from
 
 ITEMS_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _SPREADSHEETS = (".xls", ".xlsx", ".ods")
@@ -93,30 +94,6 @@ class RunFlags:
         width = max(map(len, summary))
         for key, value in summary.items():
             click.echo(f"{key.replace('_', ' '):<{width}}  {_readable(value)}")
-
-
-cluster_option = click.option(
-    "--cluster-option",
-    "pairs",
-    multiple=True,
-    metavar="NAME=VALUE",
-    help="An option of shoal.connect, such as cores=16 or max_jobs=50. May be repeated.",
-)
-
-
-def options_from(pairs: Sequence[str]) -> dict[str, Any]:
-    """Read NAME=VALUE pairs. A value is JSON if it can be, and otherwise text."""
-    options = {}
-    for pair in pairs:
-        name, equals, text = pair.partition("=")
-        if not equals:
-            raise shoal.InputError(f"--cluster-option takes NAME=VALUE, not {pair!r}.")
-        try:
-            value = json.loads(text.lower() if text in ("True", "False") else text)
-        except (ValueError, RecursionError):
-            value = text
-        options[name.replace("-", "_")] = value
-    return options
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The items of `shoal map` and `shoal exec`: arguments, file patterns, a file or a pipe."""
 
+import io
 import json
 import os
 import sys
@@ -9,7 +10,8 @@ from typing import Any
 import click
 
 import shoal
-from shoal.cli.common import options_from
+from shoal.cli.pairs import options_from
+from shoal.cli.tables import encoding_option
 
 
 def takes_items(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -19,6 +21,7 @@ def takes_items(command: Callable[..., Any]) -> Callable[..., Any]:
         click.option(
             "--from", "source", metavar="FILE", help="Read an item from each line; - is stdin."
         ),
+        encoding_option,
         click.option(
             "--files",
             "patterns",
@@ -88,11 +91,19 @@ def _read_items(arguments: tuple[str, ...], source: str | None, as_json: bool) -
 
 
 def _lines_of_standard_input() -> Iterator[str]:
+    from shoal.pipeline.data.text import recoded, stream_encoding, to_utf8
+
     # A reader of our own: Python aborts at exit if a thread still waits inside sys.stdin.
     try:
         lines = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
     except OSError:
-        lines = sys.stdin.buffer  # type: ignore[assignment]
+        lines = io.BufferedReader(sys.stdin.buffer)  # type: ignore[type-var,assignment]
     with lines:
-        for line in lines:
-            yield os.fsdecode(line).removeprefix("\ufeff").rstrip("\r\n")
+        if stream_encoding(lines.peek(200)[:200]) != "utf-8-sig":
+            yield from to_utf8(lines.read(), "standard input").decode().split("\n")
+        for number, line in enumerate(lines, 1):
+            line = line.rstrip(b"\r\n")
+            if not line.isascii() and os.path.lexists(line):  # A file's name may be any bytes.
+                yield os.fsdecode(line)
+            else:
+                yield recoded(line, f"line {number} of standard input").decode()

@@ -23,7 +23,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     },
     "encoding": {
         "metavar": "NAME",
-        "help": "The encoding of text that is not Unicode.  [default: cp1252]",
+        "help": "The encoding of text that is not Unicode.  [default: cp1252, if it fits]",
     },
     "sheet": {"metavar": "NAME", "help": "The sheet of a workbook: its name, or 1 for the first."},
     "skip-rows": {
@@ -32,6 +32,19 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "How many lines are above a table's header.  [default: detected]",
     },
 }
+
+
+def _use_encoding(context: click.Context, option: click.Parameter, name: str | None) -> None:
+    if name is not None:
+        import dask.config
+
+        context.with_resource(dask.config.set({"shoal.tables.encoding": name}))
+
+
+#: For commands that read text, but no table.
+encoding_option = click.option(
+    "--encoding", callback=_use_encoding, expose_value=False, **_FLAGS["encoding"]
+)
 
 
 def reads_tables(command: Callable[..., None]) -> Callable[..., None]:

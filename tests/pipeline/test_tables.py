@@ -5,6 +5,7 @@ import io
 import lzma
 import os
 import random
+import re
 import zipfile
 from contextlib import suppress
 
@@ -143,7 +144,7 @@ def test_the_settings_settle_a_file_in_doubt():
     with pytest.raises(InputError, match="--delimiter"):
         find_column(parsed(CLEAN.replace(",", "~")), "score", "file")
     russian = "a,b\nМосква,1\n"
-    with pytest.warns(ReadingWarning, match="--encoding"):
+    with pytest.raises(InputError, match="--encoding"):
         parsed(russian.encode("cp1251"))
     for content in (russian, russian.encode("cp1251")):
         assert parsed(content, encoding="cp1251").a[0] == "Москва"
@@ -210,6 +211,20 @@ def test_parquet_keeps_its_types(tmp_path):
     frame = pd.DataFrame({"a": text, "b": pd.Categorical(text), "c": [b"x", b""], "d": [1, 2]})
     write_table(frame.assign(e=[["x"], []]), tmp_path / "table.parquet")
     pd.testing.assert_frame_equal(read_table(tmp_path / "table.parquet").iloc[:, :4], frame)
+
+
+def test_parquet_keeps_long_integers_beside_a_missing_one():
+    pq.write_table(pa.table({"id": [2**60 + 1, None]}), file := io.BytesIO())
+    assert cells(parsed(file.getvalue())) == [["id"], [2**60 + 1], [None]]
+
+
+def test_a_formula_with_no_saved_result_is_not_a_blank_cell():
+    content, name = workbook(data=[["a", "b"], [1, "=A2*2"]]), "xl/worksheets/sheet1.xml"
+    with pytest.raises(InputError, match="formula in B2 was never calculated"):
+        parsed(content)
+    members = members_of(content)
+    members[name] = re.sub(rb"<v ?/>|<v></v>", b"<v>2</v>", members[name])
+    assert cells(parsed(zipped(members))) == [["a", "b"], ["1", "2"]]
 
 
 def test_columns_are_found_despite_case_and_spacing():

@@ -27,11 +27,22 @@ def read_frame(content: bytes, source: object) -> pd.DataFrame:
             coded = pq.ParquetFile(io.BytesIO(content), read_dictionary=names).read(names)
             pieces = (piece for column in coded.columns for piece in column.chunks)
             check_unpacked(sum(map(_spelled_out_size, pieces)), len(content), source)
-        return pd.read_parquet(io.BytesIO(content))
+        return _as_frame(pq.read_table(io.BytesIO(content)))
     except InputError:
         raise
     except (pa.ArrowException, OSError, ValueError, TypeError, LookupError) as error:
         raise InputError(f"Cannot read {source} as Parquet: {error}") from None
+
+
+def _as_frame(table: pa.Table) -> pd.DataFrame:
+    """pandas would make floats of integers that have a missing cell, and so round long ids."""
+    frame = table.to_pandas()
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        is_rounded = pa.types.is_integer(column.type) and column.null_count
+        if is_rounded and name in frame and frame[name].dtype.kind == "f":
+            values = column.fill_null(0).to_numpy()
+            frame[name] = pd.arrays.IntegerArray(values.copy(), column.is_null().to_numpy())
+    return frame
 
 
 def _spelled_out_size(piece: Any) -> int:

@@ -21,6 +21,15 @@ DECIMAL_HINT = "shoal.decimal"
 
 _GAPS = "[ '’\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}]"
 _OTHER_MARK = {".": ",", ",": "."}
+_SAMPLE_CELLS = 500
+_SIGNS = r"[\p{Sc}\p{Sm}\pZ(\[{'\"*–-]*"
+_DIGITS = rf"(?:\pN(?:\pN|,|{_GAPS})*(?:\.\pN*)?|[.,]\pN+|\pN+(?:\.\pN{{3}})+(?:,\pN*)?)"
+_UNITS = r"(?i:[kmµnc]?[mgsl]|k|bn|x|h|min|usd|eur|gbp|kr|zł)|°[CF]?|円|元|\pZ\pL{1,8}\.?"
+#: A lone currency sign is what cutting "$ 5" at its space leaves.
+_AMOUNT = (
+    rf"{_SIGNS}(?:[A-Z]{{1,2}}\$|[A-Z]{{3}}\pZ|USD|EUR|GBP)?{_SIGNS}{_DIGITS}"
+    rf"(?:[eEdD][+-]?\d+|/\d+)?(?:{_UNITS})?[\p{{Sc}}\pZ%‰％)\]}}'\"*+-]*|\p{{Sc}}"
+)
 
 
 def to_numbers(column: pd.Series, source: object) -> np.ndarray:
@@ -71,6 +80,16 @@ def to_times(column: pd.Series, source: object) -> pd.Series:
 def looks_numeric(cell: str) -> bool:
     """Say whether a cell is a number with either decimal mark."""
     return bool(_ANY_NUMBER.fullmatch(cell))
+
+
+def holds_amounts(cells: Any) -> bool:
+    """Say whether Arrow text is mostly numbers, however they are adorned: 5, $5, 5%, (5), 5 km.
+
+    Such a column must be read or refused. It cannot be left out as a column of labels.
+    """
+    cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(MISSING_WORDS)))).drop_null()
+    sample = cells[:: 1 + len(cells) // _SAMPLE_CELLS]
+    return 2 * pc.sum(matches(sample, _AMOUNT), min_count=0).as_py() > len(sample)
 
 
 def decimal_hint(cells: Iterable[str], delimiter: str) -> str | None:

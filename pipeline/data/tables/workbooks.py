@@ -21,6 +21,10 @@ _MOST_CELLS = 20_000_000
 #: Less than for other archives, since XML takes fifty times its size in memory.
 _XML_ALWAYS_ALLOWED = 5_000_000
 _SAMPLE_ROWS = 60
+#: A formula with no result. One whose result is empty text has the type "str".
+_UNCALCULATED = re.compile(
+    rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*+><f\b[^<>]*+>(?:[^<>]*+</f>)?(?:<v ?/>|<v></v>)?</c>'
+)
 
 #: The text of a row's filled cells, by the column's number.
 _Row = dict[int, str]
@@ -42,14 +46,17 @@ def sheet_rows(content: bytes, source: object) -> list[list[str]]:
     """Return the chosen sheet's cells as text, without its empty rows and columns."""
     import openpyxl
 
-    Archive(content, source).check_whole(allowed=_XML_ALWAYS_ALLOWED)
+    archive = Archive(content, source)
+    archive.check_whole(allowed=_XML_ALWAYS_ALLOWED)
     reader = _Reader(source, len(content))
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # Of styles that it cannot keep.
             options = {"read_only": True, "data_only": True, "keep_links": False}
             with closing(openpyxl.load_workbook(io.BytesIO(content), **options)) as book:
-                rows = list(reader.rows(reader.choose(book.worksheets)))
+                sheet = reader.choose(book.worksheets)
+                rows = list(reader.rows(sheet))
+                _check_formulas(archive.read(sheet._worksheet_path), source)
     except (InputError, MemoryError):
         raise
     except Exception as error:  # openpyxl lets out whatever a damaged file trips over.
@@ -57,6 +64,15 @@ def sheet_rows(content: bytes, source: object) -> list[list[str]]:
     used = sorted(set().union(*rows))
     reader.check_cells(len(rows) * len(used))
     return [[row.get(number, "") for number in used] for row in rows]
+
+
+def _check_formulas(xml: bytes, source: object) -> None:
+    """Programs such as pandas save formulas without results, which would read as blank cells."""
+    if b"<f" in xml and (cell := _UNCALCULATED.search(xml)):
+        raise InputError(
+            f"Cannot read {source}: the formula in {cell[1].decode()} was never calculated. Open "
+            "the workbook in a spreadsheet program, and save it again."
+        )
 
 
 class _Reader:
