@@ -160,6 +160,8 @@ def as_array(values: Any, subject: str) -> np.ndarray:
     """Return an array, a tensor or nested lists as an array. `subject` names it in errors."""
     if type(values) is np.ndarray and values.dtype.kind == "f":
         return values
+    if np.ma.is_masked(values):
+        raise InputError(f"{subject} has masked values. Fill them, or give padding as lengths.")
     if hasattr(values, "detach"):  # A PyTorch tensor may be on a GPU, or in a type NumPy lacks.
         values = values.detach().cpu().float()
     try:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from shoal._lazy import is_a
 from shoal.cluster.errors import InputError
 from shoal.tasks._jit import kernel
 
@@ -133,7 +134,14 @@ def paired(truths: Any, hypotheses: Any) -> list[tuple[Any, Any, Any]]:
     if isinstance(hypotheses, Mapping):
         named = list(hypotheses.items())
     else:
-        named = [(getattr(each, "id", n), each) for n, each in enumerate(_listed(hypotheses))]
+        labelled = hypotheses.items() if _is_series(hypotheses) else enumerate(_listed(hypotheses))
+        named = [(getattr(each, "id", label), each) for label, each in labelled]
+    if _is_series(truths):
+        ids = [name for name, _ in named]
+        # Positions are not labels, even beside the shuffled rows of a table.
+        has_labels = _is_series(hypotheses) or ids != list(range(len(ids)))
+        if has_labels and truths.index.is_unique and all(name in truths for name in ids):
+            truths = truths.to_dict()
     if isinstance(truths := getattr(truths, "truths", truths), Mapping):
         if missing := [name for name, _ in named if name not in truths]:
             raise InputError(f"truths has no text for utterance {missing[0]!r}.")
@@ -142,6 +150,10 @@ def paired(truths: Any, hypotheses: Any) -> list[tuple[Any, Any, Any]]:
     if len(truths) != len(named):
         raise InputError(f"There are {len(truths)} truths, but {len(named)} utterances.")
     return [(name, truth, each) for truth, (name, each) in zip(truths, named, strict=True)]
+
+
+def _is_series(texts: Any) -> bool:
+    return is_a(texts, "pandas", "Series")
 
 
 def _listed(texts: Any) -> list[Any]:

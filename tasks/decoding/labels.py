@@ -1,16 +1,13 @@
 """What each column of the emissions spells."""
 
-import json
 import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
 from numbers import Integral
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from shoal.cluster.errors import InputError
-from shoal.pipeline.data.text import read_text
+from shoal.tasks.decoding.vocabulary_files import read_tokenizer
 
 # The likeliest first. Compared in lower case.
 _PLAIN_BLANKS = ("<blank>", "[blank]", "<blk>", "<ctc_blank>", "<ctc>")
@@ -56,13 +53,13 @@ def make_alphabet(
     """Interpret a user's labels. The emissions' `columns` say what a negative `blank` means."""
     source, tokenizer = "labels", getattr(labels, "tokenizer", labels)  # A processor holds one.
     if isinstance(labels, str | os.PathLike):
-        source, labels = str(labels), _read_vocabulary(labels)
-    elif hasattr(tokenizer, "get_vocab"):
+        source, tokenizer = str(labels), read_tokenizer(labels)
+    if hasattr(tokenizer, "get_vocab"):
         labels = tokenizer.get_vocab()
     names = _in_column_order(labels, source)
     special = set(map(str, getattr(tokenizer, "all_special_tokens", ())))
     # Tokenizers often add <s> and </s> after the last column of their model.
-    if columns and all(_NOT_TEXT.fullmatch(name) for name in names[columns:]):
+    if columns and all(name in special or _NOT_TEXT.fullmatch(name) for name in names[columns:]):
         names = names[:columns]
 
     index = _blank_column(blank, names, columns, tokenizer) if has_blank else None
@@ -169,36 +166,6 @@ def column_of(argument: str, value: Any, names: Sequence[str], last: int) -> int
     raise InputError(
         f"{argument} must be one of the labels, or a column from 0 to {last}, not {value!r}."
     )
-
-
-def _read_vocabulary(path: str | os.PathLike[str]) -> Any:
-    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        counts = Counter(key for key, _ in pairs)
-        if repeated := [key for key, count in counts.items() if count > 1]:
-            raise InputError(f"{path} lists the label {repeated[0]!r} twice.")
-        return dict(pairs)
-
-    if os.path.isdir(path):
-        return _read_model_folder(Path(path))
-    text = read_text(path)
-    try:
-        return json.loads(text, object_pairs_hook=without_repeats)
-    except InputError:
-        raise
-    except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"Cannot read {path} as JSON ({error}). It must hold a list of labels, or an object "
-            'such as {"<pad>": 0, "A": 1}.'
-        ) from None
-
-
-def _read_model_folder(folder: Path) -> Any:
-    """Read the labels that a Hugging Face tokenizer saved."""
-    labels, added = _read_vocabulary(folder / "vocab.json"), folder / "added_tokens.json"
-    if isinstance(labels, dict) and added.exists():
-        more = _read_vocabulary(added)
-        return labels | more if isinstance(more, dict) else labels
-    return labels
 
 
 def _in_column_order(labels: Any, source: str) -> list[str]:

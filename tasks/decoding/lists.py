@@ -92,7 +92,11 @@ def read_hotwords(path: str | os.PathLike[str], weight: float) -> dict[str, floa
         [cells[1] if cells[1:] else None for _, cells in rows], None, object, "weight"
     )
     weights = pd.Series(to_numbers(given, path)).fillna(weight).tolist()
-    return {cells[0]: value for (_, cells), value in zip(rows, weights, strict=True)}
+    hotwords: dict[str, float] = {}
+    for (number, cells), value in zip(rows, weights, strict=True):
+        if hotwords.setdefault(cells[0], value) != value:
+            raise InputError(f"{path}, {unit} {number} gives {cells[0]!r:.80} a second weight.")
+    return hotwords
 
 
 def _rows_or_columns(

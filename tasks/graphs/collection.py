@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import chain
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from shoal.cluster.errors import InputError
 from shoal.tasks._jit import frozen
 from shoal.tasks.graphs.adjacency import from_edges
 from shoal.tasks.graphs.edge_tables import as_index
-from shoal.tasks.graphs.graph import checked_matrix
+from shoal.tasks.graphs.graph import checked_matrix, dense
 
 _FORM = "((adjacency matrix, node features, {(u, v): [edge labels]}), target)"
 _GROUPS = (list, tuple, set, frozenset)
@@ -136,6 +137,16 @@ def running_offsets(lengths: Any) -> np.ndarray:
     return frozen(np.concatenate([[0], np.cumsum(lengths)]), np.int64)
 
 
+def check_exact(targets: Iterable[Any], where: str) -> None:
+    """Refuse an integer that would be rounded, since targets are kept as float64."""
+    for target in targets:
+        if isinstance(target, Integral) and float(target) != int(target):
+            raise InputError(
+                f"{where} has the integer {target}, which a target cannot hold exactly. If it is "
+                "an id, leave it out."
+            )
+
+
 def pack_arcs(node_offsets: np.ndarray, ends: np.ndarray, *, directed: bool) -> Packed:
     """Pack rows of two checked positions, without loops or repeats, labels or targets."""
     sources, targets = ends[ends[:, 0] != ends[:, 1]].T
@@ -185,7 +196,7 @@ def _entries(matrix: Any, number: int) -> tuple[int, np.ndarray, np.ndarray]:
     is_sparse = type(matrix) is not np.ndarray and sparse.issparse(matrix)
     if not is_sparse:
         try:
-            matrix = np.asarray(matrix)
+            matrix = dense(matrix)
         except ValueError:
             raise InputError(f"The rows of graph {number}'s matrix differ in length.") from None
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.dtype.kind not in "biuf":
@@ -228,9 +239,11 @@ def _labels(by_edge: Any, number: int) -> list[Any]:
 def _stack_targets(targets: Any, n_graphs: int) -> np.ndarray | None:
     if targets is None:
         return None
+    if np.ma.isMaskedArray(targets):
+        targets = list(targets)
     try:
-        stacked = np.array(targets, np.float64)
-    except (TypeError, ValueError) as error:
+        stacked = np.array(_unmasked(targets) if isinstance(targets, list) else targets, np.float64)
+    except (TypeError, ValueError, OverflowError) as error:
         for number, target in enumerate(targets if isinstance(targets, list) else []):
             if np.shape(target) != np.shape(targets[0]):
                 raise InputError(
@@ -244,4 +257,11 @@ def _stack_targets(targets: Any, n_graphs: int) -> np.ndarray | None:
         raise InputError(
             f"There are {n_graphs:,} graphs but {len(stacked):,} targets. Each graph needs one."
         )
+    if (large := np.abs(stacked) >= 2**53).any():
+        given = targets.astype(object) if isinstance(targets, pd.DataFrame) else targets
+        check_exact(np.array(given, object)[large], "targets")
     return frozen(stacked)
+
+
+def _unmasked(targets: list[Any]) -> list[Any]:
+    return [x.astype(float).filled(np.nan) if np.ma.isMaskedArray(x) else x for x in targets]

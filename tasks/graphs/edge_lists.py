@@ -15,10 +15,16 @@ import pyarrow.compute as pc
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data import dialect
 from shoal.pipeline.data.tables import MISSING_WORDS, sheet_rows, to_numbers
-from shoal.pipeline.data.tables.values import DECIMAL_HINT, decimal_hint, nulled
+from shoal.pipeline.data.tables.values import DECIMAL_HINT, decimal_hint, holds_amounts, nulled
 from shoal.pipeline.data.text import with_line_feeds
 from shoal.tasks.graphs.delimited import Delimited, is_number
-from shoal.tasks.graphs.edge_tables import Edges, Roles, column_roles, named_ends, number_ids
+from shoal.tasks.graphs.edge_tables import (
+    Edges,
+    column_roles,
+    named_ends,
+    number_ids,
+    warn_of_unused,
+)
 
 # Their first lines would pass for edges.
 _OTHER_FORMATS = {
@@ -29,19 +35,22 @@ _OTHER_FORMATS = {
     "JSON": rb'\s*(?:\{\s*"|\[\s*[\[{])',
 }
 _ID_WORDS = r"source|target|src|dst|from|to|node|vertex|id|start|end|head|tail|origin|destination"
+_NAMED_WEIGHT = re.compile(r"""\bweight["']* *[:=]""")
 _SAMPLE_WEIGHTS = 5000
 _LIKE_A_NUMBER = r"^[-+\x{2212}]?[.,]?\d[\d.,'\pZ]*(?:[eE][+-]?\d+)?$"
 _WHOLE_FLOAT = r"^-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE]\+\d+)?$"
 
 
-def parse_sheet(content: bytes, source: object, header: bool | None) -> Edges:
-    """Return the edges of a workbook, as if its sheet had been saved as text."""
+def sheet_as_text(content: bytes, source: object) -> bytes:
+    """Return a workbook's sheet as if it had been saved with tabs."""
     text = io.StringIO()
     csv.writer(text, delimiter="\t", lineterminator="\n").writerows(sheet_rows(content, source))
-    where = f"{source} (without its empty rows)"
-    return _edges(
-        Delimited(with_line_feeds(text.getvalue().encode()), where, is_sheet=True), header
-    )
+    return with_line_feeds(text.getvalue().encode())
+
+
+def parse_sheet(text: bytes, source: object, header: bool | None) -> Edges:
+    """Return the edges of what `sheet_as_text` gave."""
+    return _edges(Delimited(text, f"{source} (without its empty rows)", is_sheet=True), header)
 
 
 def parse_edges(content: bytes, source: object, header: bool | None) -> Edges:
@@ -86,10 +95,10 @@ def _edges(text: Delimited, header: bool | None) -> Edges:
     weights = None
     if roles.weight is not None:
         third = columns[roles.weight]
-        if roles.weight_is_named or any(map(is_number, third[:100].to_pylist())):
+        if roles.weight_is_named or _may_be_weights(third):
             weights = _weights(third, text, skipped)
-    elif names and (spare := _numeric_names(names, columns, roles)):
-        _note(f"{source} is read without weights. If {spare[0]!r} holds them, name it 'weight'.")
+    if weights is None and names and len(names) > 2:
+        warn_of_unused(pa.table(columns, [name or "" for name in names])[:100].to_pandas(), source)
     edges = Edges(*number_ids(*ids), weights)
     if edges.nodes.dtype != np.int64:
         _warn_of_lookalikes(edges.nodes, source)
@@ -119,10 +128,11 @@ def _refuse_matrix(columns: list[Any], source: object) -> None:
         )
 
 
-def _numeric_names(names: list[str], columns: list[Any], roles: Roles) -> list[str]:
-    """Return the names of the columns that start with a number, and are no end of the edges."""
-    others = (n for n in range(len(names)) if n not in (roles.source, roles.target))
-    return [names[n] for n in others if names[n] and is_number(columns[n][0].as_py())]
+def _may_be_weights(column: Any) -> bool:
+    """Tell a column that must be read or refused from one of labels, which is left out."""
+    first = column[:100].drop_null().to_pylist()
+    is_like_one = any(is_number(cell) or _NAMED_WEIGHT.search(cell) for cell in first)
+    return is_like_one or holds_amounts(column)
 
 
 def _has_header(columns: list[Any], text: Delimited) -> bool:

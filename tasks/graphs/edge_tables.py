@@ -1,13 +1,17 @@
 """Edge tables: which columns mean what, and how users' ids become positions."""
 
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline.data.dialect import ReadingWarning
+from shoal.pipeline.data.tables.values import holds_amounts, present_text
 
+_SAMPLE_CELLS = 500
 _END_NAMES = (("source", "target"), ("src", "dst"), ("from", "to"), ("source", "destination"))
 
 
@@ -63,6 +67,9 @@ def column_roles(names: Sequence[Any] | None, width: int) -> Roles:
 
 def from_table(table: pd.DataFrame, nodes: pd.Index | None) -> Edges:
     """Check an edge table, and number its ids in the order of `nodes`, or else ascending."""
+    levels = [name for name in table.index.names if name is not None]
+    if not named_ends(table.columns) and named_ends([*levels, *table.columns]):
+        table = table.reset_index(levels)  # As `groupby` leaves them.
     if table.shape[1] < 2:
         raise InputError(
             f"An edge table needs a source and a target column, but this has {table.shape[1]}."
@@ -81,11 +88,31 @@ def from_table(table: pd.DataFrame, nodes: pd.Index | None) -> Edges:
     weights = None
     if roles.weight is not None:
         column = table.iloc[:, roles.weight]
-        if roles.weight_is_named or _kind(column) == "numbers":
+        if column.dtype == object and all(isinstance(cell, Mapping) for cell in column):
+            weights = attribute_weights([cell.get("weight") for cell in column], column.index)
+        elif roles.weight_is_named or _kind(column) == "numbers" or _holds_amounts(column):
             weights = finite_weights(column)
     if nodes is not None:
         return Edges(nodes, _positions(sources, nodes), _positions(targets, nodes), weights)
     return Edges(*number_ids(sources, targets), weights)
+
+
+def warn_of_unused(table: pd.DataFrame, source: object) -> None:
+    """Name a column of numbers in a table that was read without weights."""
+    ends = column_roles(list(table.columns), table.shape[1])[:2]
+    for place, (name, column) in enumerate(table.items()):
+        if place not in ends and name and _holds_amounts(column):
+            message = f"{source} is read without weights. If {name!r} holds them, name it 'weight'."
+            warnings.warn(message, ReadingWarning, stacklevel=2)
+            return
+
+
+def attribute_weights(given: list[Any], edges: Iterable[Any]) -> np.ndarray | None:
+    """Return the weights among networkx's attributes, where an edge that has none weighs 1."""
+    if all(weight is None for weight in given):
+        return None
+    filled = [1 if weight is None else weight for weight in given]
+    return finite_weights(pd.Series(filled, as_index(edges)))
 
 
 def finite_weights(column: pd.Series) -> np.ndarray:
@@ -135,7 +162,12 @@ def as_index(ids: Iterable[Any]) -> pd.Index:
     """Return ids as a flat index, in which a tuple is one id."""
     if isinstance(ids, pd.Index):
         return ids.to_flat_index()
-    return pd.Index(list(ids), tupleize_cols=False)
+    index = pd.Index(values := list(ids), tupleize_cols=False)
+    if index.dtype.kind == "f":  # One float among them must not round the long integers.
+        large = np.flatnonzero(abs(index) >= 2**53)
+        if any(isinstance(values[place], int | np.integer) for place in large):
+            return pd.Index(values, object)
+    return index
 
 
 def _plain(names: Sequence[Any]) -> list[str]:
@@ -146,6 +178,12 @@ def _kind(column: pd.Series) -> str:
     if pd.api.types.is_numeric_dtype(column):
         return "numbers"
     return "text" if pd.api.types.is_string_dtype(column) else "mixed"
+
+
+def _holds_amounts(column: pd.Series) -> bool:
+    cells = column.dropna()
+    sample = cells.iloc[:: 1 + len(cells) // _SAMPLE_CELLS].astype(object).map(str)
+    return column.dtype.kind not in "mM" and holds_amounts(present_text(sample))
 
 
 def _whole(ids: pd.Series) -> pd.Series:

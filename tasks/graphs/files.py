@@ -1,21 +1,26 @@
 """`read`: recognises a graph file's format by its content."""
 
+import codecs
 import os
 import re
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
+import pandas as pd
+
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data.tables import is_binary_table, parse_table
 from shoal.pipeline.data.text import read_bytes, to_utf8
-from shoal.pipeline.data.unpacking import Archive, is_zip
+from shoal.pipeline.data.unpacking import Archive, is_zip, open_unpacked
 from shoal.tasks.graphs import tu_sets
 from shoal.tasks.graphs.collection import GraphCollection
-from shoal.tasks.graphs.edge_lists import parse_edges, parse_sheet
-from shoal.tasks.graphs.graph import Graph, true_or_false
+from shoal.tasks.graphs.edge_lists import parse_edges, parse_sheet, sheet_as_text
+from shoal.tasks.graphs.edge_tables import Edges, Pairs, from_table, warn_of_unused
+from shoal.tasks.graphs.graph import Graph, is_matrix, true_or_false
 from shoal.tasks.graphs.matrix_market import is_matrix_market, parse_matrix
 from shoal.tasks.graphs.molecules import is_sdf, parse_molecules
 from shoal.tasks.graphs.plain_lists import read_plain
+from shoal.tasks.graphs.preambles import TOP_BYTES, check_preamble
 from shoal.tasks.graphs.targets import read_targets
 
 
@@ -38,7 +43,7 @@ def read(
         recognised, and the settings ``shoal.tables`` settle a doubt.
     directed : bool, optional
         Whether a row is an arc from its source to its target. By default only a Matrix Market
-        file that is not symmetric is directed.
+        file that is not symmetric is directed, and an edge list that says it is gets a warning.
     header : bool, optional
         Whether an edge list's first row names the columns, for files that leave it in doubt.
     targets : path or False, optional
@@ -82,7 +87,9 @@ def _read_path(
     if Path(path).is_dir():
         return _read_folder(Path(path), bool(directed))
     if plain := read_plain(path, header):
-        return Graph._of(plain, bool(directed))
+        with open(path, "rb") as file:
+            top = open_unpacked(file, path).read(TOP_BYTES)
+        return _of_list(top, plain, path, directed, header)
     content = read_bytes(path)
     if is_zip(content) and not is_binary_table(content):
         return _read_zip(content, path, directed, header)
@@ -94,12 +101,9 @@ def _read_content(
 ) -> Graph | GraphCollection:
     if is_binary_table(content):
         if is_zip(content):
-            return Graph._of(parse_sheet(content, source, header), bool(directed))
-        table = parse_table(content, source)
-        try:
-            return Graph(table, directed=directed)
-        except InputError as error:
-            raise InputError(f"{source}: {error}") from None
+            text = sheet_as_text(content, source)
+            return _of_list(text, parse_sheet(text, source, header), source, directed, header)
+        return _of_table(parse_table(content, source), source, directed)
     content = to_utf8(content, source)
     if is_matrix_market(content):
         return parse_matrix(content, source, directed)
@@ -107,7 +111,26 @@ def _read_content(
         if directed:
             raise InputError(f"{source} holds molecules, whose bonds have no direction.")
         return parse_molecules(content, source)
-    return Graph._of(parse_edges(content, source, header), bool(directed))
+    return _of_list(content, parse_edges(content, source, header), source, directed, header)
+
+
+def _of_table(table: pd.DataFrame, source: object, directed: bool | None) -> Graph:
+    try:
+        if is_matrix(table):
+            return Graph(table, directed=directed)
+        edges = from_table(table, None)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
+    if edges.weights is None:
+        warn_of_unused(table, source)
+    return _of_list(table.head(20).to_csv().encode(), edges, source, directed, header=True)
+
+
+def _of_list(
+    text: bytes, edges: Edges | Pairs, source: object, directed: bool | None, header: bool | None
+) -> Graph:
+    check_preamble(text[:TOP_BYTES].removeprefix(codecs.BOM_UTF8), edges, source, directed, header)
+    return Graph._of(edges, bool(directed))
 
 
 def _read_folder(folder: Path, directed: bool) -> GraphCollection:

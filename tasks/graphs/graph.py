@@ -11,7 +11,7 @@ from scipy import sparse
 from shoal.cluster.errors import InputError
 from shoal.tasks._jit import frozen
 from shoal.tasks.graphs.adjacency import Adjacency, from_edges, from_pairs, release_scratch
-from shoal.tasks.graphs.edge_tables import Edges, Pairs, as_index, finite_weights, from_table
+from shoal.tasks.graphs.edge_tables import Edges, Pairs, as_index, attribute_weights, from_table
 
 _MAX_NODES = 2**31 - 1
 
@@ -47,9 +47,10 @@ class Graph:
                 raise InputError("A networkx graph has its own ids. Leave nodes out.")
             directed = source.is_directed() if directed is None else directed
             edges = _from_networkx(source.to_directed(as_view=True) if directed else source)
-        elif _is_matrix(source):
-            if nodes is None and isinstance(source, pd.DataFrame):
-                nodes = source.index
+        elif is_matrix(source):
+            if isinstance(source, pd.DataFrame):
+                nodes = source.index if nodes is None else nodes
+                source = source if source.columns.equals(source.index) else source[source.index]
             edges, directed = _from_matrix(source, _distinct(nodes), directed)
         else:
             edges = from_table(_as_table(source), _distinct(nodes))
@@ -206,12 +207,12 @@ def _distinct(nodes: Iterable[Any] | None, name: str = "nodes") -> pd.Index | No
     return index.copy(deep=True)
 
 
-def _is_matrix(source: Any) -> bool:
+def is_matrix(source: Any) -> bool:
     """Tell a dense adjacency matrix from a table of edges, where the shape allows it."""
     if sparse.issparse(source):
         return True
     if isinstance(source, pd.DataFrame):
-        square = len(source) > 0 and source.index.equals(source.columns)
+        square = 0 < len(source) == source.shape[1] and set(source.index) == set(source.columns)
         return square and (len(source) > 3 or not isinstance(source.columns, pd.RangeIndex))
     if isinstance(source, np.ndarray):
         square = source.ndim == 2 and source.shape[0] == source.shape[1]
@@ -252,7 +253,10 @@ def _as_table(source: Any) -> pd.DataFrame:
                 f"Edge {number} is {row!r:.60}. Edges must all be (source, target), "
                 "or all be (source, target, weight)."
             )
-    return pd.DataFrame(rows) if rows else pd.DataFrame(np.empty((0, 2), np.int64))
+    if not rows:
+        return pd.DataFrame(np.empty((0, 2), np.int64))
+    columns = {place: as_index(row[place] for row in rows) for place in range(len(rows[0]))}
+    return pd.DataFrame(columns, columns=pd.RangeIndex(len(columns)))
 
 
 def _from_networkx(graph: Any) -> Edges:
@@ -260,16 +264,13 @@ def _from_networkx(graph: Any) -> Edges:
     edges = list(graph.edges(data="weight"))
     sources = np.fromiter((position[edge[0]] for edge in edges), np.uint32, len(edges))
     targets = np.fromiter((position[edge[1]] for edge in edges), np.uint32, len(edges))
-    weights = None
-    if any(edge[2] is not None for edge in edges):
-        given = [1 if edge[2] is None else edge[2] for edge in edges]
-        weights = finite_weights(pd.Series(given, as_index(edge[:2] for edge in edges)))
+    weights = attribute_weights([edge[2] for edge in edges], (edge[:2] for edge in edges))
     return Edges(as_index(position), sources, targets, weights)
 
 
 def _from_matrix(source: Any, nodes: pd.Index | None, directed: bool | None) -> tuple[Edges, bool]:
     """Return the matrix's edges, and whether they are directed."""
-    source = source if sparse.issparse(source) else np.asarray(source)
+    source = source if sparse.issparse(source) else dense(source)
     size = source.shape[0]
     if source.shape != (size, size) or size > _MAX_NODES:
         raise InputError(
@@ -284,6 +285,11 @@ def _from_matrix(source: Any, nodes: pd.Index | None, directed: bool | None) -> 
     nodes = pd.RangeIndex(size) if nodes is None else nodes
     edges = Edges(nodes, entries.row, entries.col, None if plain else entries.data)
     return edges, not symmetric if directed is None else directed
+
+
+def dense(matrix: Any) -> np.ndarray:
+    """Return a matrix as a plain array. A masked entry is no edge, as in SciPy."""
+    return np.asarray(matrix.filled(0) if isinstance(matrix, np.ma.MaskedArray) else matrix)
 
 
 def checked_matrix(source: Any, name: str) -> sparse.csr_array:

@@ -3,6 +3,7 @@
 import io
 import re
 
+import numpy as np
 import pandas as pd
 from scipy import sparse
 
@@ -12,6 +13,7 @@ from shoal.tasks.graphs.graph import Graph
 # Network Repository's files have a single %.
 _BANNER = re.compile(rb"(?i)\s*%%?MatrixMarket\b")
 _NUMBERS = b"0123456789+-.eE \t\n"
+_VALUES = {"pattern": 0, "complex": 2}
 #: A row takes memory even if it is empty. A file may claim so many, or so many for each entry.
 _MOST_ROWS, _MOST_ROWS_PER_ENTRY = 10**7, 10
 
@@ -28,7 +30,7 @@ def parse_matrix(content: bytes, source: object, directed: bool | None) -> Graph
     content = _BANNER.sub(b"%%MatrixMarket", content, count=1).rstrip() + b"\n"
     _check_numbers(content, source)
     try:
-        n_rows, n_columns, n_entries, _, field, _ = mminfo(io.BytesIO(content))
+        n_rows, n_columns, n_entries, layout, field, _ = mminfo(io.BytesIO(content))
         if n_rows != n_columns or n_rows >= 2**31:
             raise ValueError(f"a graph needs a square matrix, not {n_rows} x {n_columns}")
         if n_entries > 2 * len(content):  # SciPy would make room for them all first.
@@ -38,8 +40,15 @@ def parse_matrix(content: bytes, source: object, directed: bool | None) -> Graph
                 f"it announces {n_rows:,} rows for {n_entries:,} entries, and the limit is "
                 f"{most:,}. To leave out the empty rows, remove the header and read an edge list"
             )
-        if field == "integer" and b"." in content[_end_of_comments(content) :]:
+        body = content[_end_of_comments(content) :]
+        if field == "integer" and any(mark in body for mark in (b".", b"e", b"E")):
             raise ValueError("it announces integers, but has decimals. Change 'integer' to 'real'")
+        width = (2 if layout == "coordinate" else 0) + _VALUES.get(field, 1)
+        if _count_numbers(body) > 3 + width * n_entries:  # SciPy skips the rest of a line.
+            raise ValueError(
+                f"it has more numbers than it announces: {n_entries:,} x {width}, for {field} "
+                "entries. Mend its first lines, or remove them and read an edge list"
+            )
         entries = sparse.coo_array(mmread(io.BytesIO(content)))
         if field == "pattern":  # As in an edge list, a repeat gives no weight.
             entries = entries.astype(bool).tocsr()
@@ -51,6 +60,12 @@ def parse_matrix(content: bytes, source: object, directed: bool | None) -> Graph
 def _end_of_comments(content: bytes) -> int:
     head = re.match(rb"(?:[ \t]*(?:%.*)?\n)*+", content)
     return head.end() if head else 0
+
+
+def _count_numbers(body: bytes) -> int:
+    """Count the words of text that ends in a line feed."""
+    blank = np.frombuffer(body, np.uint8) <= ord(" ")
+    return int(np.count_nonzero(blank[1:] > blank[:-1]))
 
 
 def _check_numbers(content: bytes, source: object) -> None:

@@ -1,15 +1,13 @@
 """A table of targets beside a collection's file."""
 
 import os
-import re
 
 import pandas as pd
 
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data.tables import MISSING_WORDS, read_table, to_numbers
-
-#: Wider than what is read, so that a column such as (1.5) is refused and not dropped as text.
-_LIKE_A_NUMBER = re.compile(r"[-+($€£\N{MINUS SIGN}]*[.,]?\d[\d., ]*(?:[eE][+-]?\d+)?[-)%]?")
+from shoal.pipeline.data.tables.values import holds_amounts, present_text
+from shoal.tasks.graphs.collection import check_exact
 
 
 def read_targets(path: str | os.PathLike[str], names: pd.Index) -> pd.DataFrame:
@@ -28,8 +26,7 @@ def read_targets(path: str | os.PathLike[str], names: pd.Index) -> pd.DataFrame:
     for label, column in rows.items():
         cells = column.dropna().astype(str)
         cells = cells[~cells.isin(MISSING_WORDS)]
-        sample = cells.iloc[:: 1 + len(cells) // 200]
-        is_numeric = 2 * sum(bool(_LIKE_A_NUMBER.fullmatch(cell)) for cell in sample) > len(sample)
+        is_numeric = holds_amounts(present_text(cells))
         known = cells.isin(titles)
         if order is None and rows.shape[1] > 1 and titles.is_unique and known.any():
             if known.sum() == len(titles) and cells.is_unique:
@@ -42,6 +39,8 @@ def read_targets(path: str | os.PathLike[str], names: pd.Index) -> pd.DataFrame:
                 )
         if is_numeric or pd.api.types.is_bool_dtype(column):
             numbers[label] = to_numbers(column, path)
+            long_integers = cells[cells.str.fullmatch(r"-?\d{16,300}")]
+            check_exact(map(int, long_integers), f"{path}, column {label!r}")
     if not numbers:
         raise InputError(f"{path} has no column of numbers to serve as targets.")
     targets = pd.DataFrame(numbers)

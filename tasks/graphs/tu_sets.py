@@ -37,6 +37,11 @@ class _Table(NamedTuple):
         self.refuse(~valid.all(axis=1), "ids in this format are whole numbers from 1")
         return self.rows.astype(np.int64).reshape(-1, width)
 
+    def labels(self) -> np.ndarray:
+        """Return the rows as integers, if all are whole."""
+        self.refuse((np.abs(self.rows) >= 2**53).any(axis=1), "a label so long would be rounded")
+        return self.rows.astype(np.int64) if (self.rows == np.floor(self.rows)).all() else self.rows
+
     def refuse(self, wrong: np.ndarray, reason: str) -> None:
         if wrong.any():
             row = int(wrong.argmax())
@@ -88,11 +93,11 @@ def parse_set(
     if (labels := table("edge_labels")) is not None:
         labels.expect_rows(len(owners), "rows of arcs")
         counts = np.bincount(owners, minlength=len(ids)) * labels.rows.shape[1]
-        values = _as_labels(labels.rows[np.argsort(owners, kind="stable")].ravel())
-        packed = packed._replace(label_offsets=running_offsets(counts), edge_labels=values)
+        values = labels.labels()[np.argsort(owners, kind="stable")].ravel()
+        packed = packed._replace(label_offsets=running_offsets(counts), edge_labels=frozen(values))
     if (labels := table("node_labels")) is not None:
         labels.expect_rows(n_nodes, "nodes")
-        packed = packed._replace(node_labels=_as_labels(labels.rows[order]))
+        packed = packed._replace(node_labels=frozen(labels.labels()[order]))
     return GraphCollection._of(packed, directed, pd.Index(ids))
 
 
@@ -105,11 +110,6 @@ def _number_graphs(indicator: _Table, targets: _Table | None) -> tuple[np.ndarra
     if targets is not None:
         targets.expect_rows(len(distinct), "graphs")
     return graph_of, distinct
-
-
-def _as_labels(values: np.ndarray) -> np.ndarray:
-    whole = ((np.abs(values) < 2**53) & (values == np.floor(values))).all()
-    return frozen(values, np.int64 if whole else np.float64)
 
 
 def _one_column_or_many(rows: np.ndarray) -> np.ndarray:

@@ -43,7 +43,7 @@ def test_direction_can_be_overruled(read):
     [
         (REAL + "2 3 1\n1 2 1\n", "square matrix, not 2 x 3"),
         (REAL + "2 2 2\n1 2 1\n", "Truncated"),
-        (REAL + "2 2 1\n1 2 1\n2 1 1\n", "Too many"),
+        (REAL + "2 2 1\n1 2 1\n2 1 1\n", "more numbers"),
         (REAL + "2 2 1\n1 3 1\n", "Line 3"),
         (REAL + "2 2 1\n0 1 1\n", "Line 3"),
         (REAL + "2 2 1\n1 2 0,5\n", "line 3 is '1 2 0,5'"),
