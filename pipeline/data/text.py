@@ -3,7 +3,7 @@
 import codecs
 import os
 import re
-from itertools import filterfalse, islice
+from itertools import islice
 from pathlib import Path
 
 from shoal.cluster.errors import InputError
@@ -104,7 +104,7 @@ def _recognised(sample: bytes, encodings: list[str]) -> str | None:
 def _words(content: bytes) -> bytes:
     """Return the words that are not ASCII. Of a whole table, the library would sample digits."""
     blocks = (content[start : start + _BLOCK] for start in range(0, len(content), _BLOCK))
-    sample = b" ".join(islice(filterfalse(bytes.isascii, blocks), _SAMPLE_BLOCKS))
+    sample = b" ".join(islice((block for block in blocks if not block.isascii()), _SAMPLE_BLOCKS))
     return b" ".join(filter(_TELLING.search, dict.fromkeys(sample.translate(_WORD_BYTES).split())))
 
 

@@ -97,7 +97,7 @@ def _lines_of_standard_input() -> Iterator[str]:
     try:
         lines = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
     except OSError:
-        lines = io.BufferedReader(sys.stdin.buffer)  # type: ignore[type-var,assignment]
+        lines = io.BufferedReader(sys.stdin.buffer)  # type: ignore[arg-type]
     with lines:
         if stream_encoding(lines.peek(200)[:200]) != "utf-8-sig":
             yield from to_utf8(lines.read(), "standard input").decode().split("\n")

@@ -264,4 +264,4 @@ def _stack_targets(targets: Any, n_graphs: int) -> np.ndarray | None:
 
 
 def _unmasked(targets: list[Any]) -> list[Any]:
-    return [x.astype(float).filled(np.nan) if np.ma.isMaskedArray(x) else x for x in targets]
+    return [np.ma.filled(x.astype(float), np.nan) if np.ma.is_masked(x) else x for x in targets]

@@ -143,13 +143,16 @@ def _has_header(columns: list[Any], text: Delimited) -> bool:
         return len(first) > 2
     if None in first[:2] or any(map(is_number, first)) or len(columns[0]) == 1:
         return False
-    below = [column[1:100].drop_null().to_pylist() for column in columns]
-    numeric = [bool(cells) and all(map(is_number, cells)) for cells in below]
-    if any(numeric[2:]) and set(first).isdisjoint({None, *MISSING_WORDS}):
+    if len(first) > 2 and holds_amounts(columns[2][:1]):  # A weight such as $5 is no name.
+        return False
+    is_full = set(first).isdisjoint({None, *MISSING_WORDS})
+    if is_full and any(holds_amounts(column[1:100]) for column in columns[2:]):
         return True
+    below = [column[1:100].drop_null().to_pylist() for column in columns[:2]]
+    numeric = [bool(cells) and all(map(is_number, cells)) for cells in below]
     if any(_find(column[1:], first[:2]) >= 0 for column in columns[:2]):
         return False
-    if any(numeric[:2]) or _names_ends(first[:2], below[0] + below[1]):
+    if any(numeric) or _names_ends(first[:2], below[0] + below[1]):
         return True
     _note(
         f"{text.where(0)} is read as an edge, but {first[0]!r} and {first[1]!r} are in no other. "

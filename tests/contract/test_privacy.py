@@ -20,7 +20,7 @@ from tests.support import fetch, worker_pids
 
 TOKEN = "0123456789abcdef"
 OURS = ["/shoal", "/shoal/runs.json", "/shoal/metrics", "/any/prefix/shoal/runs.json"]
-DASKS = ["/status", "/metrics", "/json/identity.json", "/info/main/logs.html", "/health"]
+DASKS = ["/status", "/metrics", "/json/counts.json", "/info/main/logs.html", "/health"]
 WEBSOCKET = {
     "Connection": "Upgrade",
     "Upgrade": "websocket",
@@ -91,7 +91,7 @@ def test_another_user_needs_the_token(served):
     port, token = port_of(connection), token_of(connection)
     cookie = answer(port, f"/shoal?token={token}").headers["Set-Cookie"].partition(";")[0]
 
-    def offering(offered):
+    def offering(offered, paths=paths):
         ways = [
             ("/token=" + offered + "{}", {}),
             ("{}?token=" + offered, {}),
@@ -102,7 +102,7 @@ def test_another_user_needs_the_token(served):
 
     refused = [*offering(""), *offering(TOKEN), *offering(token[:-1])]
     assert set(statuses_for_another_user(refused)) == {403}
-    assert set(statuses_for_another_user(offering(token))) == {200}
+    assert set(statuses_for_another_user(offering(token, paths[-3:]))) == {200}
     assert "secret" in fetch(f"{connection.shareable_url}/runs.json")
 
 

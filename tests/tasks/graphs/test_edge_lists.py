@@ -185,6 +185,8 @@ def test_what_other_libraries_write(tmp_path):
         ("a,b,NA\nb,c,1\n", "line 1 has the weight 'NA'"),
         ("1,2,1\n2,3,nan\n", "line 2 has the weight 'nan'"),
         ("1,2,1\n2,3,far\n", "line 2 has the weight 'far'"),
+        ("a,b,$5\nb,c,6\n", r"line 1 has the weight '\$5'"),
+        ("fan,idol,paid\na,b,n/a\nb,c,6\n", "line 2 has the weight 'n/a'"),
         ("1,2,1\n2,3,\n", "line 2 has no weight"),
         ('a,b\nb,"c\nc,d\n', "line 2: a quotation mark"),
         ('a,b\nb,"c\nc,d"\n', "line 2: a quotation mark"),
