@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from shoal._lazy import is_a
 from shoal.cluster.errors import InputError, whole_number
+from shoal.pipeline import exact
 from shoal.pipeline.data.readers import Skipped, Visit
 
 #: The epoch, and then how many items of each subset have been used or skipped in it.
@@ -154,24 +156,25 @@ def _stacked(keys: Sequence[Any], items: Sequence[Any], what: str) -> Any:
         columns = enumerate(zip(*items, strict=True))
         fields = [_stacked(keys, column, f"Part {n} of the item") for n, column in columns]
         return getattr(first, "_make", tuple)(fields)
+    if is_a(first, "pandas", "Series", "DataFrame"):
+        items = _in_one_order(items)
     arrays = [_as_array(key, item, what) for key, item in zip(keys, items, strict=True)]
     if len({array.shape for array in arrays}) > 1:
         _check_alike(keys, [f"shape {array.shape}" for array in arrays], what)
-    if len({array.dtype for array in arrays}) > 1:  # NumPy would turn the numbers into text.
-        _check_alike(keys, ["text" if x.dtype.kind in "US" else "no text" for x in arrays], what)
-        if all(x.dtype.kind in "iu" for x in arrays) and np.result_type(*arrays).kind == "f":
-            # Hashes on both sides of 2**63, which NumPy would round to floats.
-            signs = ["a negative value" if (x < 0).any() else "no negative value" for x in arrays]
-            if any((x >= 2**63).any() for x in arrays):
-                _check_alike(keys, signs, what)
-                return np.array([x.astype(np.uint64) for x in arrays])
-            return np.array([x.astype(np.int64) for x in arrays])
-    return np.array(arrays) if arrays[0].dtype != object else np.stack(arrays)
+    try:
+        return exact.stack(arrays)
+    except exact.NoCommonType as error:
+        reason = error.naming(lambda n: f"the item {keys[n]!r}")
+        raise InputError(f"{what} cannot be in one batch: {reason}.") from None
 
 
 def _as_array(key: Any, item: Any, what: str) -> np.ndarray:
     try:
-        return np.asarray(item)
+        return exact.array(item)
+    except exact.NoCommonType:
+        raise InputError(
+            f"{what} has values for {key!r} that no one type holds. Give them as a tuple or a dict."
+        ) from None
     except ValueError:
         raise InputError(
             f"{what} is a ragged list for {key!r}. Give parts of different shapes as a tuple."
@@ -182,6 +185,19 @@ def _form(item: Any) -> str:
     if isinstance(item, Mapping):
         return f"the fields {sorted(map(str, item))}"
     return f"{len(item)} parts" if isinstance(item, tuple) else f"a {type(item).__name__}"
+
+
+def _in_one_order(items: Sequence[Any]) -> Sequence[Any]:
+    """Match by name the columns of frames, or entries of series, that differ only in order."""
+    names = items[0].axes[-1]
+
+    def ordered(item: Any) -> Any:
+        own = item.axes[-1] if isinstance(item, type(items[0])) else names
+        is_shuffled = not own.equals(names) and own.is_unique and set(own) == set(names)
+        return item.take(own.get_indexer(names), axis=item.ndim - 1) if is_shuffled else item
+
+    # Numbers may be the row labels that sorting leaves behind.
+    return items if names.dtype.kind != "O" else [ordered(item) for item in items]
 
 
 def _check_alike(keys: Sequence[Any], forms: list[str], what: str) -> None:

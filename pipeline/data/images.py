@@ -3,13 +3,14 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 
 from shoal.cluster.errors import InputError, whole_number
 from shoal.pipeline.data.keyed import Dataset
-from shoal.pipeline.data.patterns import files
+from shoal.pipeline.data.patterns import Files, files
 from shoal.pipeline.data.spec import Spec
 from shoal.pipeline.data.urls import StorageOptions, open_url
 
@@ -31,7 +32,8 @@ def image_pairs(
     Parameters
     ----------
     images, labels
-        Patterns or lists of paths, paired by position.
+        Patterns or lists of paths. They are paired by position, but patterns whose files differ in
+        the same parts of their names are paired by those.
     load
         `load(image_path, label_path, rng)` returns the two arrays. By default Pillow reads them:
         the image as RGB unless it is grey, and the label's values or palette indices as they are.
@@ -49,7 +51,25 @@ def image_pairs(
         load = _Load(_size("resize", resize), _size("crop", crop), flip, left.storage_options)
     elif not callable(load) or resize or crop or flip:
         raise InputError("load must be a function, which does its own resize, crop and flip.")
-    return Dataset(left, _Pair(dict(zip(left, right, strict=True)), load))
+    return Dataset(left, _Pair(_paired(left, right), load))
+
+
+def _paired(images: Files, labels: Files) -> dict[str, str]:
+    """Pair by position, unless sorting has parted namesakes, as it does 1.jpg and 1_mask.png."""
+    ours, theirs = _cores(images), dict(zip(_cores(labels), labels, strict=True))
+    is_listed = all(len(side.sources) == len(side) for side in (images, labels))
+    if is_listed or len(theirs) < len(labels) or theirs.keys() != set(ours):
+        return dict(zip(images, labels, strict=True))
+    return {image: theirs[core] for image, core in zip(images, ours, strict=True)}
+
+
+def _cores(paths: Sequence[str]) -> list[str]:
+    """Return what is left of each path without the beginning and the end that all share."""
+    for _ in range(2):  # Once from each end.
+        shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*paths, strict=False))
+        start = len(list(shared))
+        paths = [path[start:][::-1] for path in paths]
+    return list(paths)
 
 
 def _size(name: str, size: Size) -> tuple[int, int] | None:
@@ -79,7 +99,7 @@ class _Load:
     storage_options: StorageOptions
 
     def __call__(self, image_path: str, label_path: str, rng: np.random.Generator) -> Any:
-        from PIL.Image import Resampling, Transpose
+        from PIL.Image import Resampling, Transpose, fromarray
 
         image, label = self._read(image_path), self._read(label_path)
         if image.size != label.size:
@@ -87,6 +107,8 @@ class _Load:
                 f"{image_path} is {image.height} by {image.width}, but its label "
                 f"{label_path} is {label.height} by {label.width}."
             )
+        if image.mode in ("I;16B", "I;16L"):  # As RGB, all above 255 would be white.
+            image = fromarray(np.array(image).astype(np.uint16))
         if image.mode not in ("RGB", "L", "I", "F", "I;16"):
             image = image.convert("RGB")
         if self.resize:

@@ -197,7 +197,8 @@ def merge(datasets: Sequence[Dataset], *, prefixes: Sequence[str] | None = None)
 def _checked_keys(keys: Any) -> tuple[Any, ...]:
     if not isinstance(keys, Iterable) or isinstance(keys, str | bytes):
         raise InputError(f"keys must be a list, not {keys!r:.80}.")
-    listed = tuple(keys.tolist() if hasattr(keys, "tolist") else keys)
+    is_times = getattr(getattr(keys, "dtype", None), "kind", "") in ("M", "m")  # Or they are ints.
+    listed = tuple(keys.tolist() if hasattr(keys, "tolist") and not is_times else keys)
     for key in listed:
         if type(key) not in (str, int):
             key_text(key)

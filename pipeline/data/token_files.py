@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline import exact
 from shoal.pipeline.data.archives import own_name
 from shoal.pipeline.data.urls import (
     StorageOptions,
@@ -23,6 +24,15 @@ _NOT_RAW = (
     *(".gz", ".bz2", ".xz", ".zst", ".zip", ".tar", ".tgz", ".txt", ".csv", ".json", ".jsonl"),
     *(".npy", ".npz", ".pt", ".pkl", ".safetensors", ".h5", ".arrow", ".parquet"),
 )
+#: The first bytes of formats that hold tokens behind a header, under names such as train.bin.
+_HEADERS = {
+    b"\x93NUMPY": "NumPy's",
+    b"PK\x03\x04": "a zip archive's, as torch.save writes",
+    b"MMIDID": "a Megatron index's",
+    (20240520).to_bytes(4, "little"): "llm.c's",
+    (20240801).to_bytes(4, "little"): "llm.c's",
+}
+_HEADER_BYTES = max(map(len, _HEADERS))
 
 
 def token_type(dtype: Any) -> np.dtype:
@@ -44,6 +54,16 @@ def check_raw(url: Url) -> None:
             f"{url} is named as a {suffix} file, but a token file is raw integers, with no header "
             "or compression. Make one with write_tokens, named such as tokens.bin."
         )
+
+
+def _check_no_header(url: Url, start: bytes) -> None:
+    """Refuse a file that begins as another format does."""
+    for magic, whose in _HEADERS.items():
+        if start.startswith(magic):
+            raise InputError(
+                f"{url} begins with a header ({whose}), but a token file is raw integers. Load it, "
+                "and write its tokens with write_tokens."
+            )
 
 
 def write_tokens(
@@ -87,11 +107,11 @@ def write_tokens(
 def _arrays_in(arrays: Iterable[Any]) -> Iterator[tuple[int, Any, np.ndarray]]:
     for number, given in enumerate(arrays):
         try:
-            tokens = np.asarray(given)
+            tokens = exact.array(given, objects=True)
         except ValueError:  # A batch of documents, of different lengths.
             yield from ((number, *inner[1:]) for inner in _arrays_in(given))
         else:
-            yield number, given, tokens
+            yield number, given, exact.unmasked(tokens, f"Array {number}")
 
 
 class ByteRanges:
@@ -107,6 +127,16 @@ class ByteRanges:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_maps": {}}
+
+    def check_headers(self) -> None:
+        """Refuse a file in a format whose header would be read as tokens."""
+        files = [file for file, size in enumerate(self._sizes) if size >= _HEADER_BYTES]
+        if not files:
+            return
+        starts = self.gather(np.array(files, int), np.zeros(len(files), int), _HEADER_BYTES)
+        for file, start in zip(files, np.frombuffer(starts, f"V{_HEADER_BYTES}"), strict=True):
+            _check_no_header(self._paths[file], bytes(start))
+        self._maps.clear()
 
     def read(self, file: int, start: int, stop: int) -> memoryview | bytes:
         """Return one range of a file, which is not a copy if the file is local."""

@@ -63,6 +63,7 @@ class Tokens:
                     f"{self.dtype.name} tokens. Is it cut short, or of another dtype?"
                 )
             self._spans.append(_Span(owners[file], file, 0, count))
+        self._bytes.check_headers()
 
     def __len__(self) -> int:
         return _length(self._spans)

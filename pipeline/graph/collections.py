@@ -1,18 +1,26 @@
 """A batched job as a Dask array or frame, with a block for each batch."""
 
 import dataclasses
+from itertools import chain
 from typing import Any
 
-from dask.delayed import Delayed
+import dask
+from dask.delayed import Delayed, delayed
 from dask.task_spec import Task, TaskRef
 
+from shoal._lazy import is_a
 from shoal.cluster.errors import InputError
+from shoal.pipeline import exact
+from shoal.pipeline.errors import describe
 from shoal.pipeline.graph import static
 from shoal.pipeline.graph.blocks import Blocks
 from shoal.pipeline.graph.box import Box
+from shoal.pipeline.graph.combine import concatenate, is_empty
 from shoal.pipeline.graph.nodes import Node, Stage
 from shoal.pipeline.graph.sources import Batches, source_of
 from shoal.pipeline.graph.structure import Graph
+
+_ADVICE = "Give every batch one type, or pass as meta= one that holds them all."
 
 
 def to_array(node: Node, meta: Any) -> Any:
@@ -23,15 +31,18 @@ def to_array(node: Node, meta: Any) -> Any:
     source = source_of(stage, stage.inputs)
     assert isinstance(source, Batches | Blocks)
     rows = source.row_counts or (np.nan,) * len(chunks)
-    meta = np.asarray(_first_result(graph, chunks) if meta is None else meta)
+    meta = _first_with_rows(graph, chunks) if meta is None else meta
+    labels = meta.columns if is_a(meta, "pandas", "DataFrame") else None
+    meta = _as_array(meta, "The first batch")
     if not meta.ndim:
         raise InputError(f"{stage.name!r} must give an array with a row for each row of its batch.")
     name, columns = stage.key_prefix("_array"), meta.shape[1:]
     for number, chunk in enumerate(chunks):
         key: Any = (name, number, *[0] * len(columns))
-        graph[key] = Task(key, _block, TaskRef(chunk), number, (rows[number], *columns))
+        shape = (rows[number], *columns)
+        graph[key] = Task(key, _block, TaskRef(chunk), number, shape, meta.dtype, labels)
     sizes = (tuple(rows), *((size,) for size in columns))
-    return dask.array.Array(graph, name, sizes, meta=np.empty((0,) * meta.ndim, meta.dtype))
+    return dask.array.Array(graph, name, sizes, meta=np.empty_like(meta, shape=(0,) * meta.ndim))
 
 
 def to_frame(node: Node, meta: Any) -> Any:
@@ -39,12 +50,14 @@ def to_frame(node: Node, meta: Any) -> Any:
     from dask.dataframe.utils import make_meta
 
     stage, graph, chunks = _chunks(node)
-    meta = make_meta(_first_result(graph, chunks) if meta is None else meta)
+    is_given = meta is not None
+    meta = make_meta(meta if is_given else _found_meta(stage, graph, chunks))
+    # A meta that is written by hand seldom says anything of the index.
+    with_index = not is_given or _says_index(meta)
     name = stage.key_prefix("_frame")
     keys = [(name, number) for number in range(len(chunks))]
-    graph |= {
-        key: Task(key, _only, TaskRef(chunk)) for key, chunk in zip(keys, chunks, strict=True)
-    }
+    for key, chunk in zip(keys, chunks, strict=True):
+        graph[key] = Task(key, _partition, TaskRef(chunk), key[1], meta, with_index)
     return dask.dataframe.from_graph(graph, meta, (None,) * (len(keys) + 1), keys, name)
 
 
@@ -60,8 +73,27 @@ def _chunks(node: Node) -> tuple[Stage, Graph, list[Any]]:
     return stage, graph, static.add_chunks(graph, stage, singly=True)[0]
 
 
-def _first_result(graph: Graph, chunks: list[Any]) -> Any:
-    return _only(Delayed(chunks[0], graph).compute())
+def _first_with_rows(graph: Graph, chunks: list[Any]) -> Any:
+    results = (_only(Delayed(chunk, graph).compute()) for chunk in chunks)
+    first = next(results)
+    return next((x for x in chain([first], results) if not is_empty(x)), first)
+
+
+def _found_meta(stage: Stage, graph: Graph, chunks: list[Any]) -> Any:
+    first = _first_with_rows(graph, chunks)
+    if not is_a(first, "pandas", "DataFrame", "Series", "Index"):
+        raise InputError(f"{stage.name!r} must give a frame or a series, not {describe(first)}.")
+    types = list(first.dtypes) if first.ndim == 2 else [first.dtype]
+    if not any(dtype == "category" for dtype in [*types, getattr(first, "index", first).dtype]):
+        return first
+    # Dask trusts the categories that it is told, and only all the batches can tell them.
+    heads = dask.compute(*(delayed(_head)(Delayed(chunk, graph)) for chunk in chunks))
+    return concatenate(list(heads), None, stage.name)
+
+
+def _says_index(meta: Any) -> bool:
+    index = getattr(meta, "index", meta)
+    return index.nlevels > 1 or index.dtype not in ("int64", "object")
 
 
 def _only(chunk: Box) -> Any:
@@ -69,11 +101,43 @@ def _only(chunk: Box) -> Any:
     return piece.values[0]
 
 
-def _block(chunk: Box, number: int, shape: tuple[Any, ...]) -> Any:
+def _head(chunk: Box) -> Any:
+    result = _only(chunk)
+    return getattr(result, "iloc", result)[:1]
+
+
+def _as_array(result: Any, subject: str) -> Any:
+    try:
+        return exact.array(result)
+    except ValueError as error:
+        raise InputError(f"{subject} cannot be an array: {error}.") from None
+
+
+def _block(chunk: Box, number: int, shape: tuple[Any, ...], dtype: Any, labels: Any) -> Any:
     import numpy as np
 
-    block = np.asarray(_only(chunk))
+    from shoal.pipeline.exact.dtypes import cast, holds
+
+    result = _only(chunk)
+    if is_empty(result) and (np.isnan(shape[0]) or not shape[0]):
+        return np.empty((0, *shape[1:]), dtype)
+    if labels is not None and not labels.equals(own := getattr(result, "columns", labels)):
+        if set(own) != set(labels):
+            raise InputError(f"Batch {number} has the columns {list(own)}, not {list(labels)}.")
+        result = result.loc[:, labels]
+    block = _as_array(result, f"Batch {number}")
     rows = len(block) if block.ndim and np.isnan(shape[0]) else shape[0]
     if block.shape != (rows, *shape[1:]):
         raise InputError(f"Batch {number} gave shape {block.shape}, but its block has {shape}.")
-    return block
+    if not holds(dtype, block):
+        raise InputError(f"Batch {number} is {block.dtype}, and does not fit {dtype}. {_ADVICE}")
+    return cast(block, dtype)
+
+
+def _partition(chunk: Box, number: int, meta: Any, with_index: bool) -> Any:
+    from shoal.pipeline.exact.conforming import conformed
+
+    try:
+        return conformed(_only(chunk), meta, with_index)
+    except ValueError as error:
+        raise InputError(f"Batch {number} is not like the Dask frame: {error}. {_ADVICE}") from None

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from shoal._lazy import is_a, loaded_classes
 from shoal.cluster.errors import InputError
+from shoal.pipeline import exact
 from shoal.pipeline.graph.blas import single_threaded
 from shoal.pipeline.graph.nodes import NO_INITIAL, Stage
 from shoal.pipeline.graph.tree import Tree
@@ -112,31 +113,53 @@ def in_position_order(pieces: Iterable[Piece]) -> list[Any]:
 
 def concatenate(batches: list[Any], dim: Any, name: str) -> Any:
     """Join batches' results by rows. Results without rows, such as numbers, stay a list."""
-    first = batches[0]
-    for number, batch in enumerate(batches):
-        if _has_rows(batch) != _has_rows(first) or (
-            _has_rows(first) and type(batch) is not type(first)
-        ):
+    # A batch with no rows has no say, not even in whether the result is a list or an array.
+    speaking = [n for n, batch in enumerate(batches) if not is_empty(batch)] or [0]
+    first = batches[speaking[0]]
+    form = _form_of(first)
+    for number in speaking:
+        if _form_of(batches[number]) is not form:
             raise InputError(
-                f"The results of {name!r} cannot be joined: batch 0 gave a "
-                f"{type(first).__name__}, and batch {number} a {type(batch).__name__}."
+                f"The results of {name!r} cannot be joined: batch {speaking[0]} gave a "
+                f"{type(first).__name__}, and batch {number} a {type(batches[number]).__name__}."
             )
+    if form is None:
+        return batches
     try:
-        return _join(batches, dim, name) if _has_rows(first) else batches
+        return _join([batches[number] for number in speaking], dim, name)
     except InputError:
         raise
     except (ValueError, KeyError) as error:
-        raise InputError(f"The results of {name!r} cannot be joined: {error}") from error
+        reason = str(error).rstrip(".")
+        if isinstance(error, exact.NoCommonType):
+            reason = error.naming(lambda n: f"batch {speaking[n]}") + ". Give them one type"
+        raise InputError(f"The results of {name!r} cannot be joined: {reason}.") from error
 
 
-def _has_rows(value: Any) -> bool:
-    return (
-        isinstance(value, list | tuple | dict)
-        or (is_a(value, "numpy", "ndarray") and value.ndim > 0)
-        or is_a(value, "pandas", "DataFrame", "Series", "Index")
-        or is_a(value, "xarray", "DataArray", "Dataset")
-        or is_a(value, "scipy.sparse", "spmatrix", "sparray")
+def is_empty(result: Any) -> bool:
+    """Tell whether a result is a list, array or table with no rows."""
+    if isinstance(result, list):
+        return not result
+    if is_a(result, "xarray", "DataArray", "Dataset"):
+        return False  # That depends on the dimension.
+    return not isinstance(result, tuple | dict) and bool(_form_of(result)) and not result.shape[0]
+
+
+def _form_of(value: Any) -> type | None:
+    """Return what results must share to be joined, and None for one that has no rows."""
+    if isinstance(value, list | tuple | dict):
+        return type(value)
+    if is_a(value, "numpy", "ndarray"):
+        import numpy as np
+
+        own = np.ndarray if isinstance(value, np.ma.MaskedArray | np.memmap) else type(value)
+        return own if value.ndim else None
+    forms = (
+        *loaded_classes("pandas", "DataFrame", "Series", "Index"),
+        *loaded_classes("xarray", "DataArray", "Dataset"),
+        *loaded_classes("scipy.sparse", "spmatrix", "sparray"),
     )
+    return next((form for form in forms if isinstance(value, form)), None)
 
 
 def _join(batches: list[Any], dim: Any, name: str) -> Any:
@@ -148,24 +171,16 @@ def _join(batches: list[Any], dim: Any, name: str) -> Any:
         return getattr(first, "_make", tuple)(fields)
     if isinstance(first, dict):
         if any(batch.keys() != first.keys() for batch in batches):
-            raise ValueError("their keys differ. To merge them, use reduce.")
+            raise ValueError("their keys differ. To merge them, use reduce")
         return {key: concatenate([batch[key] for batch in batches], dim, name) for key in first}
     if is_a(first, "numpy", "ndarray"):
-        import numpy as np
-
-        return (np.ma if isinstance(first, np.ma.MaskedArray) else np).concatenate(batches)
+        return exact.concatenate(batches)
     if is_a(first, "pandas", "Index"):
-        return first.append(batches[1:])
+        return exact.append(batches)
     if is_a(first, "pandas", "DataFrame", "Series"):
-        import pandas as pd
-
-        return pd.concat(batches)
+        return exact.concat(batches)
     if is_a(first, "xarray", "DataArray", "Dataset"):
-        import xarray as xr
+        from shoal.pipeline.exact import labelled
 
-        dim = dim if dim is not None else next(iter(first.dims), "batch")
-        which: Any = "minimal" if dim in first.dims and isinstance(first, xr.Dataset) else "all"
-        return xr.concat(batches, dim, which, coords="different", compat="equals", join="outer")
-    import scipy.sparse
-
-    return scipy.sparse.vstack(batches, format="csr")
+        return labelled.concat(batches, next(iter(first.dims), "batch") if dim is None else dim)
+    return exact.vstack(batches)

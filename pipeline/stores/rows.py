@@ -12,6 +12,9 @@ import pandas as pd
 from shoal.pipeline import Failure, InputError, Job, Run
 from shoal.pipeline.data.urls import StorageOptions, Url, written_at_the_end
 from shoal.pipeline.errors import describe, item_error
+from shoal.pipeline.exact.columns import as_column
+from shoal.pipeline.exact.frames import level_values
+from shoal.pipeline.exact.plain import by_name, has_labels
 from shoal.pipeline.stores.formats import writer_for
 
 
@@ -51,7 +54,7 @@ def write_rows(
     ----------
     results
         A job, a run or any iterable. Each result is a row: a dict, dataclass, named tuple, list,
-        1-d array or single value. A DataFrame gives all its rows, with its index if that is named.
+        1-d array or single value. A DataFrame gives all its rows, with an index that is data.
     url
         Ends in .csv, .tsv or .jsonl, perhaps with .gz, or in .parquet.
     columns
@@ -77,15 +80,15 @@ def write_rows(
         raise InputError(f"write_rows needs a job or an iterable, not {describe(results)}.")
     if options and not isinstance(results, Job):
         raise InputError(f"{min(options)} is an option for running a job, and this is not one.")
-    if many is None:
-        many = (
-            isinstance(results, Job | Run) and getattr(results._node, "batching", None) is not None
-        )
+    is_batched = (
+        isinstance(results, Job | Run) and getattr(results._node, "batching", None) is not None
+    )
+    many = is_batched if many is None else many
     if skip_failures:
         options.setdefault("errors", "collect")
     count, sides = 0, list[Any]()
     failures: list[Failure] = []
-    header = None  # For a table of frames that are all empty.
+    hollow = None  # An empty frame gives the columns, if nothing else does.
     with ExitStack() as stack:
         file = stack.enter_context(written_at_the_end(url, storage_options))
         writer = stack.enter_context(make_writer(file))
@@ -97,9 +100,16 @@ def write_rows(
                 continue
             try:
                 given = _without_side(result, sides) if side_outputs else result
-                if isinstance(given, pd.DataFrame):
-                    given = _with_named_index(given)
-                    header = [str(name) for name in given.columns] or header
+                if (frame := _as_frame(given, many, shape.names)) is not None:
+                    if len(frame):
+                        frame = shape.frame(frame)
+                        writer.write_frame(shape.names, frame)
+                    elif frame.shape[1]:
+                        hollow = frame
+                    count += len(frame)
+                    continue
+                if many and is_batched and _is_fields(given):
+                    given = _across(given)
                 for row in _rows_in(given, many):
                     cells = shape.cells(row)
                     writer.write(shape.names, cells)
@@ -112,7 +122,10 @@ def write_rows(
                 "skip_failures=True leaves them out. "
             )
             raise item_error(f"Item {failures[0].index}", failures, lead)
-        writer.finish(shape.names if count else shape.names or header)
+        if not count and hollow is not None and set(shape.names or hollow) == set(hollow):
+            hollow = shape.frame(hollow)
+            writer.write_frame(shape.names, hollow)
+        writer.finish(shape.names)
     return Written(count, sides, failures)
 
 
@@ -124,19 +137,52 @@ def _without_side(result: Any, sides: list[Any]) -> Any:
     return row
 
 
-def _with_named_index(frame: pd.DataFrame) -> pd.DataFrame:
-    """Keep an index that is data, as after `groupby`."""
-    names = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    return frame.reset_index(names) if names else frame
+def _as_frame(result: Any, many: bool, wanted: list[str] | None) -> pd.DataFrame | None:
+    """Return a frame, or many rows with labels, with the labels and text for names."""
+    if many and isinstance(result, pd.Series) and has_labels(result.index):
+        if wanted is not None and len(wanted) == 1:
+            return None
+        is_nameless = result.name is None or result.name in result.index.names
+        result = result.to_frame("value" if is_nameless else result.name)
+    if not isinstance(result, pd.DataFrame):
+        return None
+    names = result.columns
+    if names.inferred_type == "string" and names.is_unique and not has_labels(result.index):
+        return result
+    columns = {name: column.reset_index(drop=True) for name, column in by_name(result).items()}
+    return pd.DataFrame(
+        _labels(result.index, columns, wanted) | columns, range(len(result)), copy=False
+    )
+
+
+def _labels(index: pd.Index, columns: dict[str, Any], wanted: list[str] | None) -> dict[str, Any]:
+    """Return the levels of an index that are data, and that no column repeats."""
+    labels = {}
+    for number, given in enumerate(index.names):
+        level = level_values(index, number)
+        name = str(given) if given is not None else f"level_{number}" if number else "index"
+        if given is None and not (has_labels(level) and name in (wanted or [name])):
+            continue
+        if name not in columns:
+            labels[name] = as_column(level)
+        elif not as_column(level).astype(object).equals(columns[name].astype(object)):
+            raise ValueError(f"its index and its column {name!r} differ. Rename or drop one.")
+    return labels
+
+
+def _is_fields(result: Any) -> bool:
+    """Tell a tuple of columns, which `map_batches` would join field by field."""
+    return isinstance(result, tuple) and all(isinstance(x, np.ndarray | pd.Series) for x in result)
+
+
+def _across(fields: tuple[Any, ...]) -> Iterator[Any]:
+    if len(set(map(len, fields))) > 1:
+        raise ValueError("its fields have different numbers of rows.")
+    return map(getattr(fields, "_make", tuple), zip(*fields, strict=True))
 
 
 def _rows_in(result: Any, many: bool) -> Iterator[Any]:
-    if isinstance(result, pd.DataFrame):
-        if not result.columns.is_unique:
-            raise ValueError("two of its columns have one name.")
-        for row in result.itertuples(index=False, name=None):
-            yield dict(zip(result.columns, row, strict=True))
-    elif not (many or (isinstance(result, np.ndarray) and result.ndim and result.dtype.names)):
+    if not (many or (isinstance(result, np.ndarray) and result.ndim and result.dtype.names)):
         yield result
     elif isinstance(result, Iterable) and not isinstance(result, str | bytes | Mapping):
         yield from result
@@ -155,8 +201,6 @@ class _Shape:
 
     def cells(self, row: Any) -> list[Any]:
         if (named := _named(row)) is not None:
-            if self._width is None:
-                self.names, self._width = list(named), len(named)
             cells = self._in_order(named)
         elif getattr(row, "ndim", 0) > 1:
             raise ValueError(
@@ -164,9 +208,8 @@ class _Shape:
             )
         else:
             row = row[()] if isinstance(row, np.ndarray) and not row.ndim else row
-            row = (
-                row.tolist() if isinstance(row, np.ndarray) and row.dtype.kind not in "Mm" else row
-            )
+            if isinstance(row, np.ndarray) and row.dtype in (np.int64, np.float64):
+                row = row.tolist()  # Quicker, and Python's own types are the same.
             cells = list(row) if isinstance(row, list | tuple | range | np.ndarray) else [row]
         self._width = len(cells) if self._width is None else self._width
         if not cells:
@@ -175,10 +218,18 @@ class _Shape:
             raise ValueError(f"it has {len(cells)} values, and the table {self._width} columns.")
         return cells
 
+    def frame(self, frame: pd.DataFrame) -> pd.DataFrame:
+        order = self._in_order({name: n for n, name in enumerate(frame.columns)})
+        if not order:
+            raise ValueError("it has no columns.")
+        return frame if order == sorted(order) else frame.iloc[:, order]
+
     def _has_repeats(self) -> bool:
         return self.names is not None and len(set(self.names)) < len(self.names)
 
     def _in_order(self, named: dict[str, Any]) -> list[Any]:
+        if self._width is None:
+            self.names, self._width = list(named), len(named)
         if self.names is None:
             raise ValueError("it names its columns, and the rows before it did not.")
         if missing := [name for name in self.names if name not in named]:
@@ -193,11 +244,6 @@ def _named(row: Any) -> dict[str, Any] | None:
     if dataclasses.is_dataclass(row):
         return {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
     row = row._asdict() if hasattr(row, "_asdict") else row
-    if isinstance(row, np.void) and row.dtype.names:
+    if isinstance(row, np.void | np.ma.mvoid) and row.dtype.names:
         return {name: row[name] for name in row.dtype.names}
-    if not isinstance(row, Mapping | pd.Series):
-        return None
-    named = {str(name): value for name, value in row.items()}
-    if len(named) < len(row):
-        raise ValueError("two of its columns have one name.")
-    return named
+    return by_name(row) if isinstance(row, Mapping | pd.Series) else None

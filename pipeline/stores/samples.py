@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from shoal.pipeline import exact
 from shoal.pipeline.errors import InputError, describe
 from shoal.pipeline.stores.schema import ROWS, nested
 
@@ -46,6 +47,8 @@ class Samples:
         if _library(given) == "dask" and hasattr(given, "chunks"):
             import xarray
 
+            if given.dtype.kind in "iu":  # Told of a mask, xarray would make floats of them.
+                given = type(given)(given.dask, given.name, given.chunks, given.dtype)
             given = xarray.DataArray(given)
         self._data = given
         self._dim = _row_dimension(given) if _library(given) == "xarray" else None
@@ -166,11 +169,12 @@ def parts_of(block: Block, lazy: LazyData | None) -> Iterator[Sequence[Any]]:
         cuts = range(piece.start - piece.start % lazy.step + lazy.step, piece.stop, lazy.step)
         for start, stop in itertools.pairwise([piece.start, *cuts, piece.stop]):
             part = lazy.data.isel({piece.dim: slice(start, stop)})
-            yield _rows_of(part.compute(scheduler="sync"), piece.dim)
+            is_dataset = hasattr(part, "data_vars")
+            yield _rows_of(part.compute(scheduler="sync") if is_dataset else part, piece.dim)
     elif piece.dim is not None:
         yield _rows_of(piece.data, piece.dim)
     elif isinstance(piece.data, np.ndarray):
-        yield list(np.array(piece.data))  # A copy, since the function may write to its sample.
+        yield list(exact.array(piece.data).copy("K"))  # The function may write to its sample.
     else:
         yield piece.data.to_dict("records") if piece.data.ndim == 2 else piece.data.tolist()
 
@@ -182,12 +186,21 @@ def _variables(data: Any, dim: Any) -> dict[Any, Any]:
 
 
 def _rows_of(data: Any, dim: Any) -> list[Any]:
-    columns = {n: np.array(x.transpose(dim, ...).values) for n, x in _variables(data, dim).items()}
+    columns = {n: _values(x.transpose(dim, ...)) for n, x in _variables(data, dim).items()}
     if None in columns:
         return list(columns[None])
     return [
         nested(dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)
     ]
+
+
+def _values(variable: Any) -> np.ndarray:
+    """Return a copy. xarray's `values` makes floats of integers that are masked or nullable."""
+    if variable.chunks is not None:
+        values = variable.data.compute(scheduler="sync")
+    else:
+        values = variable.data if variable.dtype.kind in "iu" else variable.values
+    return exact.array(values, objects=True).copy("K")
 
 
 def _row_dimension(data: Any) -> Any:

@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from shoal._lazy import is_a
 from shoal.cluster.errors import InputError, whole_number
+from shoal.pipeline import exact
 from shoal.pipeline.errors import describe
 
 #: The name of every field's first dimension.
@@ -182,13 +184,17 @@ def _values(group: Mapping[Any, Any], prefix: str, fields: Fields) -> Iterator[t
 
 def _cast(path: str, field: Tensor, value: Any) -> np.ndarray:
     try:
+        value = exact.unmasked(value, path)
+    except InputError:
+        raise Misfit(f"the field {path!r} has masked values. Fill them first") from None
+    if is_a(value, "pandas", "DataFrame") and value.dtypes.nunique() > 1:
+        value = value.astype(object)  # Or its integers would pass through its floats' type.
+    try:
         array = np.asarray(value, object if is_text(field) else None)
     except ValueError:
         raise Misfit(f"the field {path!r} is ragged, and must have shape {field.shape}") from None
     if array.shape != field.shape:
         raise Misfit(f"the field {path!r} has shape {array.shape}, and must have {field.shape}")
-    if hasattr(value, "mask") and np.ma.is_masked(value):
-        raise Misfit(f"the field {path!r} has masked values. Fill them first")
     if is_text(field):
         return _as_text(path, field, array)
     return _converted(path, field, value, array)

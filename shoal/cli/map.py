@@ -1,8 +1,5 @@
 """`shoal map`: a function of the user's over items, as JSON Lines."""
 
-import dataclasses
-import json
-import os
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -12,8 +9,9 @@ from typing import IO, Any
 import click
 
 import shoal
-from shoal.cli.common import ITEMS_FAILED, RunFlags, find_function, jsonable, runs_work
+from shoal.cli.common import ITEMS_FAILED, RunFlags, find_function, runs_work
 from shoal.cli.items import given_items, takes_items
+from shoal.pipeline.exact.plain import json_text, jsonable
 
 
 @click.command("map")
@@ -88,7 +86,7 @@ def _record(index: int, item: Any, value: Any) -> dict[str, Any]:
         error = f"{type(value.error).__name__}: {value.error}"
         return {**record, "error": error, "traceback": value.traceback}
     try:
-        return {**record, "result": json.loads(json.dumps(jsonable(value), default=_plain))}
+        return {**record, "result": jsonable(value)}
     except (TypeError, ValueError, RecursionError) as error:
         return {
             **record,
@@ -97,22 +95,12 @@ def _record(index: int, item: Any, value: Any) -> dict[str, Any]:
         }
 
 
-def _plain(value: Any) -> Any:
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return jsonable(dataclasses.asdict(value))
-    if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
-    if hasattr(value, "isoformat"):
-        return value.isoformat()
-    raise TypeError(f"it holds a {type(value).__name__}")
-
-
 def _write(records: Iterable[dict[str, Any]], lines: IO[bytes] | None) -> dict[str, int]:
     counts = {"items": 0, "failed": 0}
     for record in records:
         counts["items"] += 1
         counts["failed"] += "error" in record
         if lines:
-            lines.write(json.dumps(record).encode() + b"\n")
+            lines.write(json_text(record).encode() + b"\n")
             lines.flush()
     return counts

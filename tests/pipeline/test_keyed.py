@@ -235,7 +235,10 @@ def one_batch(*items):
         (lambda: load_ahead(TRAIN, 2, checkpoint="c"), "checkpoint"),
         (lambda: one_batch({"x": [1]}, {"x": [1, 2]}), r"'x' has shape \(2,\) for 1"),
         (lambda: one_batch({"x": 1}, {"x": 1, "y": 1}), "fields"),
-        (lambda: one_batch((1, 2), (1, "two")), "Part 1 .* text for 1"),
+        (
+            lambda: one_batch((1, 2), (1, "two")),
+            "Part 1 .*int64 in the item 0 and <U3 in the item 1",
+        ),
     ],
 )
 def test_bad_input(call, message):
@@ -308,3 +311,14 @@ def test_a_missing_class_or_group_is_refused():
         dataset.subset(train=True).balanced(names.__getitem__)
     with pytest.raises(InputError, match="nan cannot be the group of the key 2"):
         dataset.split_by_group(dict(enumerate(names)), 2)
+
+
+def test_images_meet_their_own_labels_and_keep_sixteen_bits(tmp_path):
+    from PIL import Image
+
+    for number in (1, 2, 10):
+        Image.fromarray(np.full((2, 2), 1000 * number, ">u2")).save(tmp_path / f"{number}.tif")
+        Image.new("L", (2, 2), number).save(tmp_path / f"{number}_mask.png")
+    pairs = image_pairs(f"{tmp_path}/*.tif", f"{tmp_path}/*.png").subset()
+    found = [(item["image"][0, 0], item["label"][0, 0]) for item in pairs]
+    assert found == [(1000, 1), (10000, 10), (2000, 2)]

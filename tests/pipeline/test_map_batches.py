@@ -55,8 +55,8 @@ def test_batches_are_fixed_by_the_data_and_the_size(scheduler):
 
 @pytest.mark.parametrize(
     "change",
-    [lambda x: x, lambda x: x / 2, lambda x: x[:1], lambda x: x.astype(str), np.asfortranarray],
-    ids=["nothing", "dtype", "rows", "text", "order"],
+    [lambda x: x, lambda x: x / 2, lambda x: x[:1], np.asfortranarray],
+    ids=["nothing", "dtype", "rows", "order"],
 )
 @pytest.mark.parametrize("odd_one", [0, 6, 16])
 def test_arrays_join_as_numpy_joins_them_when_one_batch_differs(change, odd_one):

@@ -1,6 +1,7 @@
 import csv
 import dataclasses
 import datetime
+import decimal
 import gzip
 import io
 import json
@@ -14,8 +15,8 @@ import pytest
 
 import shoal
 from shoal.data import write_rows
-from shoal.pipeline.data.tables import read_table
-from shoal.pipeline.stores import formats
+from shoal.pipeline.data.tables import read_table, write_table
+from shoal.pipeline.stores import parquet
 from tests.s3 import s3, s3_server  # noqa: F401
 
 TEXTS = ["plain", 'a "quoted", word', "two\nlines", "carriage\rreturn", "é", "tab\t."]
@@ -114,7 +115,7 @@ def test_text_stays_text_in_a_spreadsheet(tmp_path):
 
 
 def test_a_late_row_widens_a_parquet_column(tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "_GROUP_CELLS", 4)
+    monkeypatch.setattr(parquet, "_GROUP_CELLS", 4)
     rows = [{"a": n, "b": None} for n in range(4)] + [{"a": 0.5, "b": "late"}]
     write_rows(rows, tmp_path / "t.parquet")
     table = pyarrow.parquet.ParquetFile(tmp_path / "t.parquet")
@@ -169,7 +170,7 @@ def test_parquet_never_forces_a_value_into_the_firsts_type(tmp_path, cells):
 
 @pytest.mark.parametrize("group_cells", [1, 1000])
 def test_parquet_keeps_blanks_nanoseconds_and_a_named_index(tmp_path, monkeypatch, group_cells):
-    monkeypatch.setattr(formats, "_GROUP_CELLS", group_cells)
+    monkeypatch.setattr(parquet, "_GROUP_CELLS", group_cells)
     columns = {
         "id": np.array([2**63 + 1, 2**63 + 2], "uint64"),
         "text": [None, "a"],
@@ -192,3 +193,83 @@ def test_names_and_rows_are_not_lost(tmp_path):
         assert written(run) == ["1", "2", "3"]
     with pytest.raises(shoal.InputError, match="one name"):
         written([pd.Series([1, 2], ["a", "a"])])
+
+
+@pytest.mark.parametrize("rows", [0, 2])
+def test_parquet_keeps_a_frames_types(tmp_path, rows):
+    columns = {
+        "small": np.int8([1, 2]),
+        "single": np.float32([0.1, np.nan]),
+        "id": pd.array([2**60 + 1, None]),
+        "flag": pd.array([True, False]),
+        "at": pd.to_datetime([1, 2], unit="ns", utc=True).tz_convert("Asia/Tokyo"),
+    }
+    frame = pd.DataFrame(columns)[:rows]
+    frame = frame.assign(size=pd.Categorical(["S", "L"], ["S", "M", "L"], True)) if rows else frame
+    write_rows([frame[:1], frame.iloc[1:, ::-1]][: rows + 1], tmp_path / "t.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "t.parquet"), frame)
+
+
+@pytest.mark.parametrize("group_cells", [1, 1000])
+@pytest.mark.parametrize(
+    ("cells", "is_refused"),
+    [
+        ([[], [2**60 + 1, None], [2**63 + 1]], False),
+        ([{"at": pd.Timestamp(1)}, None], False),
+        ([np.float16(1.5), 2049], False),
+        (
+            [NOON.replace(tzinfo=datetime.timezone(datetime.timedelta(hours=n))) for n in (1, 2)],
+            False,
+        ),
+        ([[0.5], [True]], True),
+        ([{"x": "a"}, {"x": b"a"}], True),
+        ([decimal.Decimal("0.1"), 0.5], True),
+        ([datetime.time(1, tzinfo=datetime.UTC)], True),
+    ],
+)
+def test_parquet_keeps_nested_and_mixed_values(
+    tmp_path, monkeypatch, group_cells, cells, is_refused
+):
+    monkeypatch.setattr(parquet, "_GROUP_CELLS", group_cells)
+    rows, path = [{"a": cell} for cell in cells], tmp_path / "t.parquet"
+    if is_refused:
+        with pytest.raises(shoal.InputError, match="column 'a' has no one type"):
+            write_rows(rows, path)
+    else:
+        write_rows(rows, path)
+        assert pyarrow.parquet.read_table(path).to_pylist() == rows
+
+
+def test_a_row_is_written_as_it_was_given(tmp_path):
+    def refilled():
+        row = {"list": [0], "array": np.zeros(1, int)}
+        for row["list"][0] in range(2):
+            row["array"] += 1
+            yield row
+
+    write_rows(refilled(), tmp_path / "t.parquet")
+    found = pyarrow.parquet.read_table(tmp_path / "t.parquet").to_pydict()
+    assert found == {"list": [[0], [1]], "array": [[1], [2]]}
+
+
+def test_labels_and_fields_are_columns(tmp_path):
+    def written(result, **options):
+        job = shoal.map_batches(lambda _: result, [0])
+        write_rows(job, tmp_path / "t.csv", scheduler="sync", **options)
+        return (tmp_path / "t.csv").read_text().split()
+
+    sums = pd.Series([1, 2], ["a", "b"], name="n")
+    assert written(sums.rename_axis("key")) == ["key,n", "a,1", "b,2"]
+    assert written(sums.to_frame()) == ["index,n", "a,1", "b,2"]
+    assert written(sums.to_frame(), columns=["n"]) == ["n", "1", "2"]
+    assert written((np.array([1, 2]), np.array([0.5, 1.5]))) == ["1,0.5", "2,1.5"]
+    with pytest.raises(shoal.InputError, match="index and its column 'n' differ"):
+        written(sums.rename_axis("n").to_frame())
+
+
+def test_a_commands_table_keeps_long_lists_and_refuses_mixed_kinds(tmp_path):
+    values = np.arange(2000) / 3
+    write_table(pd.DataFrame({"a": [values, None], "b": 1}), tmp_path / "t.csv")
+    assert json.loads(pd.read_csv(tmp_path / "t.csv")["a"][0]) == values.tolist()
+    with pytest.raises(shoal.InputError, match="column 'a' has no one type"):
+        write_table(pd.DataFrame({"a": [NOON.date(), NOON]}), tmp_path / "t.parquet")

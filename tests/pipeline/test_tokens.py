@@ -166,3 +166,12 @@ def test_other_formats_are_not_read_or_written_as_tokens():
 def test_batches_of_documents_are_written_end_to_end():
     assert write_tokens([[[1], [2, 3]], [[4], []]], "t.bin") == 4
     assert list(Tokens("t.bin")) == [1, 2, 3, 4]
+
+
+def test_a_header_or_a_mask_is_not_taken_for_tokens(tmp_path):
+    with open(tmp_path / "train.bin", "wb") as file:
+        np.save(file, np.arange(8, dtype="uint16"))
+    with pytest.raises(shoal.InputError, match="begins with a header"):
+        Tokens(str(tmp_path / "train.bin"))
+    with pytest.raises(shoal.InputError, match="Array 0 has masked values"):
+        write_tokens([np.ma.array([1, 2], mask=[0, 1])], tmp_path / "train.bin")

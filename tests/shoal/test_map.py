@@ -129,3 +129,14 @@ def test_items_from_file_patterns(cli, tmp_path, monkeypatch):
     for more, message in [(["d*"], "No file matches"), (["c", "item"], "--files")]:
         refused = cli(*command, *more)
         assert refused.exit_code == 2 and message in refused.stderr
+
+
+def test_results_keep_their_values_and_labels(cli, tmp_path, monkeypatch):
+    source = "import numpy as np, pandas as pd\ndef make(text):\n    return eval(text)\n"
+    (tmp_path / "makes_values.py").write_text(source)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    items = ["np.array([1], 'M8[ns]')", "pd.Series({'a': 1})", "np.inf", "{1: 0, '1': 0}"]
+    *found, clash = records(cli("map", "makes_values:make", *items, "--cluster", "sync").stdout)
+    expected = [["1970-01-01T00:00:00.000000001"], {"a": 1}, float("inf")]
+    assert [x["result"] for x in found] == expected and "one name" in clash["error"]

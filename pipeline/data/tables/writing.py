@@ -5,13 +5,20 @@ import gzip
 import lzma
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from shoal.cluster.errors import InputError
 from shoal.pipeline.data.atomic import atomic_write
 from shoal.pipeline.data.tables.escapes import disarmed_column
+from shoal.pipeline.exact import arrow
+from shoal.pipeline.exact.plain import json_text, jsonable
 
 _PACKERS: dict[str, Callable[[bytes], bytes]] = {
     ".gz": partial(gzip.compress, mtime=0),
@@ -33,13 +40,32 @@ def write_table(
     name = Path(Path(path).name.lower())
     with atomic_write(path) as file:
         if name.suffix in (".parquet", ".pq"):
-            bare = frame.copy(deep=False)
-            bare.attrs = {}
-            bare.to_parquet(file, index=False)
+            import pyarrow.parquet
+
+            pyarrow.parquet.write_table(_as_arrow(frame, path), file)
         elif pack := _PACKERS.get(name.suffix):
             file.write(pack(_as_text(frame, Path(name.stem).suffix, delimiter)))
         else:
             file.write(_as_text(frame, name.suffix, delimiter))
+
+
+def _as_arrow(frame: pd.DataFrame, path: object) -> pa.Table:
+    objects = [n for n, dtype in enumerate(frame.dtypes) if dtype == np.dtype(object)]
+    typed = frame.copy(deep=False)
+    typed.attrs = {}
+    for number in objects:
+        typed.isetitem(number, np.full(len(frame), None))
+    table = pa.Table.from_pandas(typed, preserve_index=False)
+    for number in objects:
+        name, cells = table.column_names[number], frame.iloc[:, number]
+        try:
+            column = arrow.from_series(cells.where(cells.notna(), None))
+        except arrow.REFUSALS as error:
+            raise InputError(
+                f"Cannot write {path}: column {name!r} has no one type: {error}. Name a .csv."
+            ) from None
+        table = table.set_column(number, name, column)
+    return table
 
 
 def _as_text(frame: pd.DataFrame, suffix: str, delimiter: str | None) -> bytes:
@@ -56,8 +82,24 @@ def _safe(column: pd.Series, alone: bool) -> pd.Series:
     """Disarm text, and have quoted what a reader would trim, or might take for a delimiter."""
     if pd.api.types.is_numeric_dtype(column):
         return column
-    text = disarmed_column(column.astype("string"))
+    text = disarmed_column(_spelled(column))
     marks = r"[\r\t;,|: ]" if alone else r"[\r\t;,]"
     fragile = text.str.contains(marks).to_numpy(bool, na_value=False)
     fragile = fragile | (text != text.str.strip()).to_numpy(bool, na_value=False)
     return text.mask(fragile, text[fragile] + _QUOTE_ME) if fragile.any() else text
+
+
+def _spelled(column: pd.Series) -> pd.Series:
+    if column.dtype.kind != "O" or pd.api.types.infer_dtype(column) == "string":
+        return column.astype("string")
+    cells = [_spelled_cell(cell) for cell in column.astype(object)]
+    return pd.Series(cells, column.index, object).astype("string")
+
+
+def _spelled_cell(cell: Any) -> Any:
+    """Write lists as JSON. NumPy's own text rounds, and leaves out a long array's middle."""
+    if isinstance(cell, list | dict | np.ndarray):
+        with suppress(TypeError):
+            return json_text(jsonable(cell), ensure_ascii=False)
+        return str(cell.tolist() if isinstance(cell, np.ndarray) else cell)
+    return cell
