@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from shoal import pipeline
 from shoal.cluster.errors import real_number, whole_number
-from shoal.pipeline import InputError, Job
+from shoal.pipeline import InputError, Job, exact
 from shoal.tasks.bandits import policies
 from shoal.tasks.bandits.neighbours import METRICS, Neighbourhood, sketch_of
 from shoal.tasks.bandits.policies import LINEAR, POLICIES, Log, Nearby, Overall, Policy
@@ -136,7 +136,7 @@ class Bandit(BaseEstimator):
         table, played, rewards = self._checked_log(contexts, arms, rewards, self._columns)
         self._check_width(table)
         log = self._log
-        played = self.arms_[log.arms].append(played)
+        played = exact.append([self.arms_[log.arms], played], objects=True)
         self._learn(
             np.vstack([log.contexts, table]), played, np.append(log.rewards, rewards), options
         )
@@ -236,7 +236,7 @@ class Bandit(BaseEstimator):
             raise InputError(
                 f"The log has the arm {arms[again][0]} as text and as a number. Give arms one type."
             )
-        log = Log(table, arms.get_indexer(played), rewards)
+        log = Log(table, exact.positions(played, arms), rewards)
         if (unknown := log.arms < 0).any():
             row = int(np.argmax(unknown))
             raise InputError(
@@ -302,6 +302,7 @@ def _numbers(name: str, given: Any, dimensions: int) -> np.ndarray:
     types = given.dtypes if isinstance(given, pd.DataFrame) else [getattr(given, "dtype", None)]
     if odd := [own for own in types if getattr(own, "kind", "") in ("m", "M", "c")]:
         raise InputError(f"{name} must be real numbers, not {odd[0]}. Convert them first.")
+    given = exact.unmasked(given, name)
     try:
         values = np.array(given, np.float64, order="C")
     except (TypeError, ValueError, OverflowError) as error:
@@ -333,8 +334,9 @@ def _table(contexts: Any, columns: Any) -> np.ndarray:
 def _labels(name: str, given: Any) -> pd.Index:
     if not pd.api.types.is_list_like(given, allow_sets=False) or getattr(given, "ndim", 1) != 1:
         raise InputError(f"{name} must be a list of names or numbers.")
-    values = np.array(given) if hasattr(given, "dtype") else list(given)
-    labels = pd.Index(values, tupleize_cols=False)
+    given = exact.unmasked(given, name)
+    is_typed = hasattr(given, "dtype")
+    labels = pd.Index(np.array(given), tupleize_cols=False) if is_typed else exact.index(given)
     if labels.dtype == object and not all(map(pd.api.types.is_hashable, labels)):
         raise InputError(f"{name} must be a list of names or numbers, not of lists.")
     if labels.hasnans:

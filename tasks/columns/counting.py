@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_float_dtype
 
+from shoal.pipeline import exact
+
 KINDS = ("constant", "binary", "presence", "identifier")
 #: A partitioned column's values are kept beyond this many only while it may be an identifier.
 MOST_VALUES = 10_000
@@ -68,9 +70,8 @@ def _frozen(cell: Any) -> Any:
 def merged(left: Tally, right: Tally) -> Tally:
     values = None
     if left.values is not None and right.values is not None:
-        # An empty part has no say in the type.
-        parts = [part for part in (left.values, right.values) if len(part)] or [left.values]
-        values = pd.concat(parts, ignore_index=True).drop_duplicates()
+        parts = [left.values, right.values]
+        values = exact.concat(parts, objects=True, ignore_index=True).drop_duplicates()
     rows, missing = left.rows + right.rows, left.missing + right.missing
     return Tally(rows, missing, values, left.categorical or right.categorical)
 

@@ -8,7 +8,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from shoal.pipeline import InputError
+from shoal.pipeline import InputError, exact
 from shoal.tasks.columns.counting import KINDS
 from shoal.tasks.columns.graph import is_frame, names_of, screen
 
@@ -105,10 +105,11 @@ def _as_frame(X: Any) -> Any:
 
 
 def _as_array(X: Any) -> np.ndarray:
+    X = exact.unmasked(X, "X")
     try:
-        # In a list of rows, one text cell would make text of every number.
-        if isinstance(X, list | tuple) and np.asarray(X).dtype.kind in "SU":
-            X = np.asarray(X, object)
+        if isinstance(X, list | tuple):
+            X = exact.array(X, objects=True)
+            X = X.astype(object) if X.dtype.kind in "SU" else X
         return np.asarray(check_array(X, dtype=None, ensure_all_finite=False))
     except (TypeError, ValueError) as error:
         raise InputError(f"X must be a DataFrame or a dense 2-D array. {error}") from None

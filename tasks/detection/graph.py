@@ -13,7 +13,7 @@ import xarray as xr
 
 from shoal import pipeline
 from shoal.cluster.errors import real_number, whole_number
-from shoal.pipeline import InputError, Job
+from shoal.pipeline import InputError, Job, exact
 from shoal.tasks.detection.files import agree_on_ids, columns_of
 from shoal.tasks.detection.scoring import ERRORS, OUTCOMES, Intervals, Rules, Scored, score_class
 
@@ -127,7 +127,8 @@ def _job(truth: Any, predictions: Any, ambiguous: Any, rules: Rules, normalized:
     )
     if not any(isinstance(table, pd.DataFrame) for table in (truth, predictions)):
         agree_on_ids([true, found, vague])
-    videos = _distinct(true["video"], "video").append(_distinct(vague["video"], "video")).unique()
+    named = [_distinct(table["video"], "video") for table in (true, vague)]
+    videos = exact.append(named, objects=True).unique()
     kept = np.flatnonzero(true["end"] > true["start"])
     labels = _distinct(true["label"].iloc[kept], "label")
     known = _intervals(true, videos).take(kept)
@@ -230,7 +231,7 @@ def _positions(ids: pd.Series, known: pd.Index, name: str) -> np.ndarray:
             f"The {name}s are text in one place and numbers in another, such as "
             f"{known[:1].tolist()[0]!r} and {odd[0]!r}. Give them one type."
         )
-    return known.get_indexer(np.asarray(distinct))[codes]
+    return exact.positions(distinct, known)[codes]
 
 
 def _intervals(columns: dict[str, Any], videos: pd.Index) -> Intervals:

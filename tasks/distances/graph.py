@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import chain, combinations_with_replacement
@@ -14,6 +13,7 @@ import numpy as np
 
 from shoal import pipeline
 from shoal.cluster.errors import InputError
+from shoal.pipeline import exact
 from shoal.pipeline.errors import item_error
 from shoal.tasks.distances.blocks import budget_for, cut_pairs
 from shoal.tasks.distances.measuring import Alignment, in_order, measure_block, measure_pairs
@@ -131,10 +131,9 @@ def check_frames(segments: Segments, items: np.ndarray, method: Method, allow_em
         if fault := method.fault_in(frames):
             raise InputError(f"The {segments.describe(item)} {fault}.")
     if method.metric == "angular" and method.dim == 1 and len(empty) < len(items):
-        warnings.warn(
+        raise InputError(
             "The frames are single numbers, whose angle tells only their signs apart. Choose the "
-            'metric "euclidean" for measurements, or "discrete" for units.',
-            stacklevel=3,
+            'metric "euclidean" for measurements, or "discrete" for units.'
         )
 
 
@@ -245,7 +244,6 @@ def _measure_tile(tile: _Tile, segments: Segments, method: Method) -> np.ndarray
 
 
 def _matrix(parts: list[np.ndarray], tiles: list[_Tile], labels: Any) -> Any:
-    import pandas as pd
     import xarray as xr
 
     matrix = np.empty((len(labels), len(labels)))
@@ -253,5 +251,5 @@ def _matrix(parts: list[np.ndarray], tiles: list[_Tile], labels: Any) -> Any:
         matrix[np.ix_(tile.rows, tile.columns)] = part[0]
         if tile.mirrored:
             matrix[np.ix_(tile.columns, tile.rows)] = part[1].T
-    index = pd.Index(list(labels), tupleize_cols=False).to_numpy()
+    index = exact.index(labels).to_numpy()
     return xr.DataArray(matrix, {"a": index, "x": index}, ("a", "x"), name="distance")

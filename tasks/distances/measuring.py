@@ -7,6 +7,7 @@ import numpy as np
 
 from shoal import pipeline
 from shoal.cluster.errors import InputError
+from shoal.pipeline.exact.dtypes import holds
 from shoal.tasks.distances.blocks import Block, cut_pairs, sorted_by
 from shoal.tasks.distances.lane_steps import AS_GIVEN, MIRRORED, TOGETHER
 from shoal.tasks.distances.metrics import FrameDistance, Method
@@ -61,6 +62,12 @@ def measure_block(block: Block, segments: Segments, method: Method) -> Any:
     loaded = segments.load(block.items)
     if (distance := method.frame_distance) is None:
         return _call_function(block, loaded, segments, method)
+    for item, own in zip(block.items, loaded, strict=True) if method.compares_units else ():
+        if own.dtype.kind in "iu" and not holds(method.dtype, own):
+            raise InputError(
+                f"The {segments.describe(item)} has units that {method.dtype} cannot tell apart. "
+                "Give all sequences one type of integer, and no dtype."
+            )
     lengths = segments.lengths[block.items]
     frames, starts = _joined(loaded, method)
     if method.fault_in(frames):

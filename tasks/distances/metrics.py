@@ -118,6 +118,10 @@ class Method:
         return None if callable(self.metric) else FRAME_DISTANCES[self.metric]
 
     @property
+    def compares_units(self) -> bool:
+        return self.frame_distance is _DISCRETE
+
+    @property
     def in_lanes(self) -> bool:
         return not (self.paths or callable(self.metric))
 

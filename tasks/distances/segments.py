@@ -3,12 +3,15 @@
 import operator
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline import exact
+from shoal.pipeline.exact.dtypes import common_dtype
 from shoal.tasks.distances.stored import Reader, Stored
 
 # Items that lie this near each other are read together, up to this much at a time.
@@ -73,7 +76,12 @@ class Segments:
                     f"{self.names[filled[dims.index(dim)]]!r} have {dim}. Each array must be "
                     "(frames, dimensions): transpose those that are the other way round."
                 )
-        return dim, np.result_type(*{self.arrays[n].dtype for n in filled} or [np.float32])
+        types = {self.arrays[n].dtype for n in filled} or {np.dtype(np.float32)}
+        dtype, arrays = np.result_type(*types), [self.arrays[n] for n in filled]
+        if len(types) > 1 and not self.on_disk:
+            with suppress(exact.NoCommonType):  # Hashes on both sides of 2**63 are no floats.
+                dtype = common_dtype(list(map(np.asarray, arrays)))
+        return dim, dtype
 
     def in_memory(self, items: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         """Yield those of the items that can be looked at without reading a file."""
@@ -134,8 +142,9 @@ def frame_size(array: Stored | np.ndarray) -> int:
 
 def checked_array(values: Any, name: Any) -> Stored | np.ndarray:
     """Return frames as an array of one or two dimensions, or refuse them."""
+    values = exact.unmasked(values, f"The sequence {name!r}")
     try:
-        array = values if isinstance(values, Stored) else np.asarray(values)
+        array = values if isinstance(values, Stored) else exact.array(values)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"The sequence {name!r} is not an array of numbers: {error}") from None
     if array.dtype.kind not in "biuf":

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from shoal.cluster.errors import InputError, real_number
+from shoal.pipeline import exact
 from shoal.tasks.factors import limits
 from shoal.tasks.factors.halfstep import Problem
 from shoal.tasks.factors.settings import Settings
@@ -111,6 +112,7 @@ def _compress(matrix: Any, dtype: Any) -> sparse.csr_array:
 
 
 def _real_array(name: str, value: Any) -> np.ndarray:
+    value = exact.unmasked(value, name)
     try:
         array = np.asarray(value)
     except ValueError:

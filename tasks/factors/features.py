@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import linalg, sparse
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline import exact
 from shoal.tasks.factors import checks
 from shoal.tasks.factors.ids import checked_ids
 from shoal.tasks.factors.settings import Settings
@@ -84,7 +85,7 @@ class Regression:
 
 
 def _rows_for(name: str, table: pd.DataFrame, ids: pd.Index) -> pd.DataFrame:
-    rows = checked_ids(table.index, len(table), f"rows in {name}").get_indexer(ids)
+    rows = exact.positions(ids, checked_ids(table.index, len(table), f"rows in {name}"))
     if (lacking := ids[rows < 0].tolist()) != []:
         raise InputError(
             f"{name} has no row for {len(lacking):,} of {len(ids):,} ids, such as {lacking[0]!r}. "

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline import exact
 
 _PLAIN_INTEGER = r"(?:0|-?[1-9][0-9]{0,17})(?:\.0)?"
 _NUMBERS = ("integer", "floating", "mixed-integer-float")
@@ -58,21 +59,23 @@ def match(ids: pd.Index, known: pd.Index) -> np.ndarray:
     """
     if are_integers(ids) != are_integers(known):
         ids, known = ids.astype(str), known.astype(str)
-    return known.get_indexer(ids)
+    return exact.positions(ids, known)
 
 
 def locate(wanted: Any, known: pd.Index, kind: str, *, skip_unknown: bool = False) -> np.ndarray:
     """Return the position of one id, with no dimension, or those of many."""
     if isinstance(wanted, Set) or (isinstance(wanted, Iterable) and not hasattr(wanted, "__len__")):
         wanted = list(wanted)
-    asked = np.asarray(wanted, None if hasattr(wanted, "dtype") else object)
+    asked = np.asarray(
+        exact.unmasked(wanted, f"The list of {kind}s"), None if hasattr(wanted, "dtype") else object
+    )
     if asked.ndim > 1:
         raise InputError(f"Give one {kind} or a sequence of them, not the shape {asked.shape}.")
     flat, fitting = asked.reshape(-1), _NUMBERS if are_integers(known) else ("string",)
     if not len(flat):
         return np.zeros(0, np.int64)
     if pd.api.types.infer_dtype(flat, skipna=False) in fitting:
-        positions = known.get_indexer(pd.Index(flat.tolist())).astype(np.int64)
+        positions = exact.positions(exact.index(flat.tolist()), known).astype(np.int64)
         if skip_unknown:
             return positions[positions >= 0]
         if positions.min() >= 0:

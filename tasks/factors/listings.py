@@ -9,11 +9,14 @@ import pandas as pd
 import pyarrow as pa
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline import exact
 from shoal.pipeline.data.tables import is_binary_table, parse_table
 from shoal.pipeline.data.tables.escapes import restored
 from shoal.pipeline.data.text import read_bytes, to_utf8
-from shoal.tasks.factors.ids import are_integers, from_text
+from shoal.tasks.factors.ids import are_integers
 from shoal.tasks.factors.queries import Recommendations
+
+_INTEGER = re.compile(r"(?:0|-?[1-9][0-9]{0,19})(?:\.0)?")
 
 
 def read_ids(path: str | os.PathLike[str]) -> list[str]:
@@ -31,18 +34,17 @@ def read_ids(path: str | os.PathLike[str]) -> list[str]:
 
 def typed_like(words: list[str], factors: Any) -> pd.Index:
     """Return the distinct words, as integers if the ids of these factors are."""
-    ids, known = pd.Index(words, dtype=str), _ids_of(factors)
-    if are_integers(known):
-        ids = from_text(ids)
-        if len(ids) and not are_integers(ids):
-            odd = next(word for word in words if not are_integers(from_text(pd.Index([word]))))
-            raise InputError(f"{odd!r} is not an id: the model's are integers, such as {known[0]}.")
-    return ids.unique()
+    known = _ids_of(factors)
+    if not are_integers(known):
+        return pd.Index(words, dtype=str).unique()
+    if odd := [word for word in words if not _INTEGER.fullmatch(word)]:
+        raise InputError(f"{odd[0]!r} is not an id: the model's are integers, such as {known[0]}.")
+    return exact.index(int(word.removesuffix(".0")) for word in words).unique()
 
 
 def count_known(ids: pd.Index, factors: Any) -> int:
     """Return how many of the ids these factors have a row for."""
-    return int(ids.isin(_ids_of(factors)).sum())
+    return int((exact.positions(ids, _ids_of(factors)) >= 0).sum())
 
 
 def as_table(found: Recommendations, users: Any, factors: tuple[Any, Any]) -> pd.DataFrame:

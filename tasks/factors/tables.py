@@ -108,8 +108,9 @@ def interactions(
     times = None
     if time is not None:
         _, pairs = np.unique(rows.astype(np.int64) * len(items) + columns, return_inverse=True)
-        times = np.full(matrix.nnz, np.inf)
-        np.minimum.at(times, pairs, _times(frame[time], source))
+        moments = _times(frame[time], source)
+        times = np.full(matrix.nnz, moments.max())
+        np.minimum.at(times, pairs, moments)
     return Interactions(matrix, users, items, times, value)
 
 
@@ -207,7 +208,11 @@ def _numbers(column: pd.Series, source: str, role: str) -> np.ndarray:
 def _times(column: pd.Series, source: str) -> np.ndarray:
     first = pd.to_numeric(column.iloc[:1].astype(str).str.replace(",", "."), errors="coerce")
     if first.notna().all():
-        return _numbers(column, source, "time")
+        times = _numbers(column, source, "time")
+        if abs(times).max() < 2**53:
+            return times
+        whole = pd.to_numeric(column, errors="coerce")  # Nanoseconds, which floats would round.
+        return whole.to_numpy(np.int64) if whole.dtype.kind == "i" else times
     dates = to_times(column, source)
     if dates.hasnans:
         row = int(np.argmax(dates.isna()))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shoal.cluster.errors import real_number
-from shoal.pipeline import InputError
+from shoal.pipeline import InputError, exact
 from shoal.tasks.hawkes.limits import check_processes
 
 _RULES: dict[str, Callable[[np.ndarray], Any]] = {
@@ -103,6 +103,7 @@ class Priors(NamedTuple):
 
 def numbers(name: str, given: Any, rule: str, shape: tuple[int, ...] | None = None) -> np.ndarray:
     """Return an argument as finite floats that keep a rule. One number fills `shape`."""
+    given = exact.unmasked(given, name)
     try:
         values = np.asarray(given, np.float64)
     except (TypeError, ValueError, OverflowError) as error:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from shoal.cluster.errors import real_number
-from shoal.pipeline import InputError
+from shoal.pipeline import InputError, exact
 from shoal.tasks.hawkes.columns import History
 from shoal.tasks.hawkes.limits import check_links, check_processes
 from shoal.tasks.hawkes.model import Basis, LogisticNormal, numbers
@@ -81,7 +81,7 @@ def _from_events(data: Any, size: int | None) -> tuple[list[Any], pd.Index, floa
         )
     if not all(_is_flat(recording.processes) for recording in recordings):
         raise InputError("processes must be a list, with one for each event.")
-    owners = [pd.Series(recording.processes) for recording in recordings]
+    owners = [_as_series(recording.processes) for recording in recordings]
     codes, names = _numbered(_joined(owners), size)
     parts, total = [], 0.0
     for recording, owner in zip(recordings, owners, strict=True):
@@ -112,10 +112,15 @@ def _is_flat(values: Any) -> bool:
         return False
 
 
+def _as_series(processes: Any) -> pd.Series:
+    processes = exact.unmasked(processes, "processes")
+    return exact.series(processes) if isinstance(processes, list | tuple) else pd.Series(processes)
+
+
 def _joined(owners: list[pd.Series]) -> pd.Series:
-    """Join the recordings' processes. pandas would drop categories that differ, and their order."""
+    """Join the recordings' processes. Categories give their order, so they may not differ."""
     stated = [x.cat.categories for x in owners if isinstance(x.dtype, pd.CategoricalDtype)]
-    joined = pd.concat([x for x in owners if len(x)] or owners)
+    joined = exact.concat(owners, objects=True, ignore_index=True)
     if not stated:
         return joined
     names = stated[0]

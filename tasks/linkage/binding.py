@@ -209,7 +209,7 @@ def _moments(side: pd.Series, comparison: Date) -> np.ndarray:
 
 def _objects(comparison: Custom, tables: Tables) -> Scorer:
     sides = tables.series(comparison.column, comparison.right)
-    values = np.concatenate([side.to_numpy(object) for side in sides])
+    values = np.concatenate([side.astype(object).to_numpy() for side in sides])
     try:
         codes, values = pd.factorize(values)
     except TypeError:  # Lists and arrays cannot be hashed, so each row is a value of its own.

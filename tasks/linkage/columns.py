@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline import exact
 from shoal.pipeline.data import dialect
 from shoal.pipeline.data.dates import to_iso
 from shoal.pipeline.data.tables import find_column, to_numbers
@@ -161,7 +162,7 @@ class Tables:
         sides = self.series(column)
         if sides[0].dtype != sides[-1].dtype:
             encode(sides, "case")
-        return pd.concat(sides, ignore_index=True)
+        return exact.concat(sides, objects=True, ignore_index=True)
 
     def numbers(self, column: Hashable, right: Hashable = None) -> list[np.ndarray]:
         """Return what `series` does, as floats with NaN for missing values."""
@@ -284,6 +285,8 @@ def _spell(value: Any) -> str:
         return str(int(value))
     if isinstance(value, Real | Decimal):
         whole = math.isfinite(value) and value == math.floor(value)
+        if isinstance(value, Decimal) and not whole and Decimal(repr(float(value))) != value:
+            return f"{value:f}".rstrip("0")  # It has more digits than a float.
         return str(math.floor(value)) if whole else repr(float(value))
     if isinstance(value, datetime.datetime):
         moment = value.astimezone(datetime.UTC) if value.tzinfo else value

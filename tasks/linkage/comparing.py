@@ -10,12 +10,14 @@ import pandas as pd
 
 from shoal import pipeline
 from shoal.cluster.errors import InputError
+from shoal.pipeline import exact
 from shoal.tasks.linkage.binding import bind
 from shoal.tasks.linkage.blocking import Candidates, PairIndex, Unit, plan_pairs, unit_size
 from shoal.tasks.linkage.columns import Tables
 from shoal.tasks.linkage.comparisons import Comparison, Custom, labelled
 from shoal.tasks.linkage.fields import Grader, Scorer
 from shoal.tasks.linkage.parquet import stream
+from shoal.tasks.linkage.records import row_labels
 from shoal.tasks.linkage.rules import as_rules
 from shoal.tasks.linkage.sketches import make_grader
 
@@ -81,12 +83,14 @@ def compare(
     by_label = labelled(comparisons)
     if isinstance(pairs, pd.MultiIndex):
         candidates = _listed(pairs, tables)
+        ids = [frame.index.to_flat_index() for frame in tables.frames]
     elif _looks_like_pairs(pairs, tables):
         raise InputError(
             "pairs must be blocking rules or a MultiIndex of row labels. Make one with "
             "pd.MultiIndex.from_tuples, from_arrays or from_frame."
         )
     else:
+        ids = row_labels(tables)
         limit = MOST_PAIRS_IN_MEMORY if max_pairs is None and out is None else max_pairs
         candidates = plan_pairs(as_rules(pairs), tables, limit)
     shared = {"source": candidates.source}
@@ -97,7 +101,6 @@ def compare(
         shared["scorers"] = tuple(tables.each(partial(bind, tables=tables), by_label.values()))
         shared["fills"] = tuple(float(each.missing_value) for each in by_label.values())
     stage: Any = {"name": "linkage_compare", "releases_gil": is_compiled(by_label.values())}
-    ids = [frame.index.to_flat_index() for frame in tables.frames]
     if out is not None:
         job = stream(make, candidates, out, ids=ids, names=[*by_label], shared=shared, **stage)
         return job.with_facts(**candidates.facts)
@@ -158,7 +161,9 @@ def _listed(pairs: pd.MultiIndex, tables: Tables) -> Candidates:
         if frame.index.has_duplicates:
             label = frame.index[frame.index.duplicated()].tolist()[0]
             raise InputError(f"{name} has two rows labelled {label!r}. Use reset_index() first.")
-        positions = np.append(frame.index.get_indexer(pairs.levels[level]), -1).astype(np.int32)
+        positions = np.append(exact.positions(pairs.levels[level], frame.index), -1).astype(
+            np.int32
+        )
         codes = pairs.codes[level]
         lowest = codes.min(initial=0)
         if lowest < -1 or codes.max(initial=-1) >= len(positions) - 1 or len(codes) != len(pairs):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from shoal.pipeline import exact
 from shoal.tasks.linkage import em
 from shoal.tasks.linkage.entities import choose_pairs, number_clusters
 from shoal.tasks.linkage.labels import Labels
@@ -104,7 +105,7 @@ def _clusters(
     )
     if len(names):
         numbers = np.concatenate([names, max(names) + 1 + np.arange(sum(sizes))])[numbers]
-    clusters = pd.DataFrame({"id": ids[0].append(ids[1:]), "cluster": numbers})
+    clusters = pd.DataFrame({"id": exact.append(ids, objects=True), "cluster": numbers})
     if len(ids) == 2:
         clusters["table"] = np.repeat(["left", "right"], sizes)
     return clusters

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline import exact
 from shoal.tasks.linkage import entity_kernels
 from shoal.tasks.linkage.comparisons import one_of
 from shoal.tasks.linkage.numbering import number_integers
@@ -47,7 +48,7 @@ def cluster(
     """
     one_of("method", method, CLUSTERINGS)
     left, right, probability = as_pairs(pairs)
-    names = left.append(right).unique() if ids is None else pd.Index(list(ids), tupleize_cols=False)
+    names = exact.append([left, right], objects=True).unique() if ids is None else exact.index(ids)
     if names.has_duplicates:
         raise InputError(f"ids has {names[names.duplicated()].tolist()[0]!r} twice.")
     ends = [positions(side, names, "pairs", "ids") for side in (left, right)]
@@ -100,7 +101,7 @@ def positions(wanted: pd.Index, ids: pd.Index, source: str, table: str) -> np.nd
     """Find each wanted id, also where a file has turned a number into text."""
     if ids.has_duplicates:
         raise InputError(f"{source} cannot name records of {table}, which repeats a row label.")
-    found = ids.get_indexer(wanted)
+    found = exact.positions(wanted, ids)
     if (found < 0).any() and (spelled := ids.astype(str)).is_unique:
         found = np.where(found < 0, spelled.get_indexer(wanted.astype(str)), found)
     if (found < 0).any():

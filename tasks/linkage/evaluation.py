@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline import exact
 from shoal.tasks.linkage.entities import as_pairs, positions
 from shoal.tasks.linkage.result import Linkage
 
@@ -71,11 +72,11 @@ def evaluate(found: Linkage | pd.DataFrame | pd.MultiIndex, truth: Any) -> pd.Da
 def _records(pairs: Any, clusters: Any, truth: Any, by_entity: bool) -> list[pd.Index]:
     if clusters is None:
         if isinstance(truth, pd.Series | Mapping):
-            return [pd.Series(truth).index]
+            return [_by_id(truth).index]
         if by_entity:
-            return [pd.Series(side).index for side in truth]
-        first, *others = *as_pairs(pairs, "found")[:2], *as_pairs(truth, "truth")[:2]
-        return [first.append(others).unique()]
+            return [_by_id(side).index for side in truth]
+        named = [*as_pairs(pairs, "found")[:2], *as_pairs(truth, "truth")[:2]]
+        return [exact.append(named, objects=True).unique()]
     if "table" not in clusters:
         return [pd.Index(clusters["id"])]
     return [pd.Index(clusters["id"][clusters["table"] == side]) for side in ("left", "right")]
@@ -85,9 +86,15 @@ def _entities(truth: Any, ids: list[pd.Index]) -> np.ndarray:
     sides = truth if isinstance(truth, tuple | list) else [truth]
     if len(sides) != len(ids) or not all(isinstance(side, pd.Series | Mapping) for side in sides):
         raise InputError("truth must be a Series of entities by id for each table, or true pairs.")
-    series = zip(map(pd.Series, sides), ids, strict=True)
+    series = zip(map(_by_id, sides), ids, strict=True)
     found = [side.iloc[positions(names, side.index, "found", "truth")] for side, names in series]
-    return _with_loners(pd.concat(found))
+    return _with_loners(exact.concat(found, objects=True, ignore_index=True))
+
+
+def _by_id(entities: Any) -> pd.Series:
+    if not isinstance(entities, Mapping):
+        return pd.Series(entities)
+    return exact.series(entities.values()).set_axis(exact.index(entities))
 
 
 def _with_loners(groups: pd.Series) -> np.ndarray:

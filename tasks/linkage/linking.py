@@ -13,6 +13,7 @@ import pandas as pd
 
 from shoal import pipeline
 from shoal.cluster.errors import InputError, whole_number
+from shoal.pipeline import exact
 from shoal.pipeline.data.tables import find_column
 from shoal.tasks.linkage import em, learning, records
 from shoal.tasks.linkage.auto_blocking import choose_blocking
@@ -163,8 +164,9 @@ def extend(
     one_of("clustering", clustering, CLUSTERINGS)
     threshold = records.checked_threshold(threshold)
     old_ids, new_ids = records.record_ids(apart, id)
-    if new_ids.isin(old_ids).any():
-        name = new_ids[new_ids.isin(old_ids)].tolist()[0]
+    ids = [exact.append([old_ids, new_ids], objects=True)]
+    if ids[0].has_duplicates:
+        name = ids[0][ids[0].duplicated()].tolist()[0]
         raise InputError(
             f"Both old and new have a record {name!r}. Give new ones ids of their own."
         )
@@ -181,7 +183,6 @@ def extend(
     names += [key.column for rule in settings.blocking for key in rule.keys]
     columns = {name: apart.stacked(name) for name in dict.fromkeys(names) if name is not None}
     tables = Tables(pd.DataFrame(columns), None)
-    ids = [old_ids.append(new_ids)]
     policy = Policy(ids, threshold, clustering, None, read_labels(None, ids), known=known)
     grader = records.grader_for(model, tables)
     candidates = plan_pairs(settings.blocking, tables, max_pairs, first_new=len(old))

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from shoal import pipeline
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data.atomic import atomic_write, check_writable
+from shoal.pipeline.exact import arrow
 from shoal.tasks.linkage.blocking import Candidates, Unit
 
 _PART = re.compile(r"part-[\d-]+[0-9a-f]{16}\.parquet")
@@ -48,8 +49,8 @@ def stream(
     if len(set(header)) < len(header):
         raise InputError(f"The columns {header} need names of their own. Give one another label=.")
     try:
-        labels = tuple(pa.array(side) for side in ids)
-    except (pa.ArrowException, TypeError):
+        labels = tuple(arrow.from_series(pd.Series(side, dtype=side.dtype)) for side in ids)
+    except arrow.REFUSALS:
         raise InputError(
             "Parquet needs row labels of one simple type. Use reset_index()."
         ) from None

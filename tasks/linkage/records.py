@@ -18,22 +18,36 @@ from shoal.tasks.linkage.sketches import make_grader
 def record_ids(tables: Tables, id: Hashable) -> list[pd.Index]:
     """Return each table's ids: those of a column, or else its row labels."""
     if id is None:
-        return [frame.index.to_flat_index() for frame in tables.frames]
+        return row_labels(tables)
     if not isinstance(id, Hashable):
         raise InputError(f"id takes one column's name, not {id!r:.60}.")
     ids = [pd.Index(side, copy=True) for side in tables.series(id)]
     for side, name in zip(ids, tables.names, strict=False):
-        where = f"in column {side.name!r}. Each record needs an id of its own"
-        if side.hasnans:
-            raise InputError(f"{name} has no id in row {side.isna().argmax() + 1} {where}.")
-        if _has_repeats(side):
-            repeated = side[side.duplicated()].tolist()[0]
-            first, second = np.flatnonzero(side == repeated)[:2] + 1
-            raise InputError(f"{name} has {repeated!r} in rows {first} and {second} {where}.")
+        _check_ids(side, name, f"in column {side.name!r}. Each record needs an id of its own")
     return ids
 
 
+def row_labels(tables: Tables) -> list[pd.Index]:
+    """Return each table's row labels, if they tell its records apart."""
+    ids = [frame.index.to_flat_index() for frame in tables.frames]
+    for side, name in zip(ids, tables.names, strict=False):
+        _check_ids(side, name, "of its index, which names the records. Use reset_index() first")
+    return ids
+
+
+def _check_ids(ids: pd.Index, table: str, where: str) -> None:
+    if ids.hasnans:
+        raise InputError(f"{table} has no id in row {ids.isna().argmax() + 1} {where}.")
+    if _has_repeats(ids):
+        second = ids.duplicated().argmax()
+        first = ids[: second + 1].duplicated("last").argmax()
+        repeated = ids[second : second + 1].tolist()[0]
+        raise InputError(f"{table} has {repeated!r} in rows {first + 1} and {second + 1} {where}.")
+
+
 def _has_repeats(ids: pd.Index) -> bool:
+    if isinstance(ids, pd.RangeIndex):
+        return False
     if ids.dtype.kind in "iu":  # Sorting is several times quicker than hashing.
         return not np.diff(np.sort(ids.to_numpy())).all()
     return len(ids.array.unique()) < len(ids)

@@ -2,11 +2,13 @@
 
 import os
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 
 from shoal.cluster.errors import InputError
+from shoal.pipeline import exact
 from shoal.tasks.linkage.columns import Tables
 from shoal.tasks.linkage.comparisons import columns_of
 from shoal.tasks.linkage.model import Model
@@ -68,7 +70,8 @@ class Linkage:
         names = {sides[-1].name: sides[0].name for sides in compared}
         names = {old: new for old, new in names.items() if new not in tables.right.columns}
         others = [frame.rename(columns=names) for frame in tables.frames[1:]]
-        rows = pd.concat([left, *others], ignore_index=True)
+        rows = exact.concat([left, *others], objects=True, ignore_index=True)
+        rows = rows.reindex(columns=list(dict.fromkeys(chain(left, *others))))  # If one is empty.
         text = [name for name, column in rows.items() if column.dtype.kind == "O"]
         for name in text:
             rows[name] = rows[name].mask(
@@ -91,6 +94,11 @@ class Linkage:
                 f"The result has {len(self.clusters):,} records, and these tables "
                 f"{tables.records:,}. Pass the tables that were linked."
             )
+        start = 0
+        for frame, name in zip(tables.frames, tables.names, strict=False):
+            if _is_reordered(frame, pd.Index(self.clusters["id"].iloc[start : start + len(frame)])):
+                raise InputError(f"{name} has its rows in another order than when it was linked.")
+            start += len(frame)
         return tables
 
     def __repr__(self) -> str:
@@ -99,3 +107,13 @@ class Linkage:
             f"{len(self.clusters):,} records in {self.clusters['cluster'].nunique():,} clusters"
         )
         return "\n".join([counts, *self.notes])
+
+
+def _is_reordered(table: pd.DataFrame, ids: pd.Index) -> bool:
+    """Tell whether the table has the ids, in its index or a column, but only in another order."""
+    kind = pd.api.types.infer_dtype(ids)
+    places = [table.index.to_flat_index(), *(column for _, column in table.items())]
+    places = [pd.Index(place) for place in places if pd.api.types.infer_dtype(place) == kind]
+    if kind.startswith("mixed") or any(map(ids.equals, places)):
+        return False
+    return any(ids.isin(place).all() for place in places)

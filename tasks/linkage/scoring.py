@@ -10,6 +10,7 @@ import pandas as pd
 
 from shoal import pipeline
 from shoal.cluster.errors import InputError
+from shoal.pipeline import exact
 from shoal.tasks.linkage import records
 from shoal.tasks.linkage.blocking import Candidates, PairIndex, Unit, plan_pairs
 from shoal.tasks.linkage.columns import Tables
@@ -132,7 +133,10 @@ def explain(
         doubt = odds.of(grades)[0] - odds.against_strangers(grades)[0]
         steps["(relatives)"] = [None, None, None, doubt]
     index = pd.Index(list(steps), tupleize_cols=False)
-    frame = pd.DataFrame(list(steps.values()), index, ["left", "right", "level", "weight"])
+    by_name = zip(
+        ["left", "right", "level", "weight"], zip(*steps.values(), strict=True), strict=True
+    )
+    frame = pd.DataFrame({name: exact.series(values) for name, values in by_name}).set_axis(index)
     return frame.assign(probability=to_probability(frame["weight"].cumsum()))
 
 

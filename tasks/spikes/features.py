@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from shoal import pipeline
 from shoal.cluster.errors import real_number, whole_number
-from shoal.pipeline import InputError, Job
+from shoal.pipeline import InputError, Job, exact
 
 _BATCH_VALUES = 1 << 20
 # The fit and the mask grow with the squares of these.
@@ -197,6 +197,7 @@ class PeakFeatures(_ByChannel):
 
 def _waveforms(X: Any) -> np.ndarray:
     wanted = "The waveforms must be numbers of shape (spikes, samples, channels)"
+    X = exact.unmasked(X, "X")
     try:
         array = np.asarray(X)
     except ValueError as error:

@@ -8,7 +8,7 @@ import numpy as np
 
 from shoal import pipeline
 from shoal.cluster.errors import real_number, whole_number
-from shoal.pipeline import InputError, Job
+from shoal.pipeline import InputError, Job, exact
 from shoal.tasks._jit import frozen
 from shoal.tasks.spikes.kernels import count_matches
 
@@ -88,8 +88,9 @@ def _checked(sorting: Any, role: str) -> _Trains:
 
 
 def _frames(values: Any, owner: str) -> np.ndarray:
+    values = exact.unmasked(values, owner)
     try:
-        frames = np.asarray(values)
+        frames = exact.array(values)
     except ValueError:  # Lists of unequal lengths.
         frames = np.asarray(None)
     if frames.ndim != 1 or frames.dtype.kind not in "iuf":
@@ -138,11 +139,10 @@ def _count(trains: list[np.ndarray], merged: list[Any], unit_count: int, delta: 
 
 def _pair(first: _Trains, second: _Trains, least: float, counts: list[np.ndarray]) -> Any:
     # Here, so that the workers need not load them.
-    import pandas as pd
     import xarray as xr
     from scipy.optimize import linear_sum_assignment
 
-    ours, theirs = (pd.Index(x.units, tupleize_cols=False).to_numpy() for x in (first, second))
+    ours, theirs = (exact.index(x.units).to_numpy() for x in (first, second))
     matches = np.array(counts, np.int64).reshape(len(first.units), len(second.units))
     agreement = matches / (first.sizes[:, None] + second.sizes - matches).clip(1)
     eligible = np.where(agreement >= least, agreement, 0)

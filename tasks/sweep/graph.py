@@ -91,7 +91,7 @@ def dataset(
         Computes a Dataset with a dimension for each axis and one for ``repeat``. An output that is
         an array or a DataArray adds its own.
     """
-    from shoal.tasks.sweep.results import as_dataset
+    from shoal.tasks.sweep.datasets import as_dataset
 
     if not isinstance(grid, Mapping):
         raise InputError("A dataset's grid must be one dict of axes. For a list, use sweep.table.")
@@ -168,7 +168,10 @@ def _spread(value: Any) -> dict[str, Any]:
         return dict(value._asdict())
     is_series = hasattr(value, "iloc") and value.ndim == 1
     if isinstance(value, Mapping) or is_series:
-        return {str(name): output for name, output in value.items()}
+        outputs = {str(name): output for name, output in value.items()}
+        if len(outputs) < len(value):
+            raise InputError("Two of the function's outputs have one name. Rename one.")
+        return outputs
     return {"value": value}
 
 

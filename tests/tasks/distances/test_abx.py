@@ -43,10 +43,9 @@ def test_a_function_never_meets_an_item_with_itself():
     assert oracle.as_cells(score.cells) == wanted
 
 
-@pytest.mark.filterwarnings("ignore:The frames are single")
 def test_empty_items_tie_at_infinity():
     items = pd.DataFrame({"file": "f", "onset": [0, 5, 1], "offset": [1, 6, 2], "p": list("aab")})
-    score = abx(items, {"f": [1.0, 2.0]}, rate=1, on="p", allow_empty=True).compute()
+    score = abx(items, {"f": np.ones((2, 2))}, rate=1, on="p", allow_empty=True).compute()
     assert oracle.as_cells(score.cells) == {("a", "b"): (0.25, 2)}
 
 

@@ -247,7 +247,17 @@ def test_numbers_that_would_overflow_are_refused(metric, dtype, fits, overflows)
         dtw(own * overflows, metric=metric)
 
 
-def test_the_angle_between_single_numbers_is_warned_of():
-    with pytest.warns(UserWarning, match="only their signs") as noted:
+def test_the_angle_between_single_numbers_is_refused():
+    with pytest.raises(shoal.InputError, match="only their signs"):
         dtw([[1, 2, 3], [7, 9]])
-    assert noted[0].filename == __file__
+
+
+@pytest.mark.parametrize("metric", ["edit", "discrete"])
+def test_units_are_never_rounded(metric):
+    hashes = [[2**60, 2**63 + 1], [2**60 + 1, 2**63 + 2], [2**60 + 2, 1]]
+    found = dtw(hashes, [(0, 1), (0, 2)], metric=metric, normalize=False).compute(scheduler="sync")
+    assert found.tolist() == [2, 2]
+    with pytest.raises(shoal.ItemError, match="sequence 0 has units that float64"):
+        dtw([[2**60], [0.5]], [(0, 1)], metric=metric).compute(scheduler="sync")
+    with pytest.raises(shoal.InputError, match="masked"):
+        dtw([np.ma.array([1, 2], mask=[0, 1]), [1]], metric=metric)

@@ -191,17 +191,16 @@ def test_only_the_items_that_are_needed_are_read(tmp_path, monkeypatch):
     assert read == [5 * 16, 3 * 16]
 
 
-@pytest.mark.filterwarnings("ignore:The frames are single")
 def test_changed_features_are_noticed(tmp_path):
     path = archived(tmp_path / "f.npz", {"a": np.ones(2), "b": np.ones(3)})
-    job = dtw(path)
+    job = dtw(path, metric="euclidean")
     job.compute(checkpoint=tmp_path / "run")
     archived(path, {"a": np.zeros(2), "b": np.ones(3)})
     os.utime(path, (1, 1))
     with pytest.raises(shoal.ItemError, match="has changed"):
         job.compute()
     with pytest.raises(shoal.CheckpointError):
-        dtw(path).compute(checkpoint=tmp_path / "run")
+        dtw(path, metric="euclidean").compute(checkpoint=tmp_path / "run")
 
 
 @pytest.mark.parametrize(

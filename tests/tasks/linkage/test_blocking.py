@@ -60,9 +60,10 @@ def test_a_key_may_have_another_name_on_the_right():
     assert pairs_of(Key("zip", right="code"), left, right) == [(1, 0)]
 
 
-def test_repeated_row_labels_are_worked_by_position():
+def test_repeated_row_labels_are_refused():
     table = pd.DataFrame({"a": [1, 1, 2]}, index=["r", "r", "r"])
-    assert pairs_of("a", table) == [("r", "r")]
+    with pytest.raises(InputError, match="'r' in rows 1 and 2"):
+        pairs_of("a", table)
     with pytest.raises(InputError, match="two rows labelled 'r'"):
         pairs_of(pd.MultiIndex.from_tuples([("r", "r")]), table)
 

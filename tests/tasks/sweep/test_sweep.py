@@ -213,3 +213,24 @@ def test_names_that_would_overwrite_others_are_refused():
             sweep.rank(rows, **settings)
     with pytest.raises(shoal.InputError, match="has a dimension 'a'"):
         sweep.dataset(lambda a: xr.DataArray([1, 2], dims="a"), {"a": [0, 2]}).compute()
+
+
+def test_a_dataset_rounds_no_output_and_keeps_its_labels():
+    big = 2**60 + 1
+
+    def outputs(n):
+        best = xr.DataArray([1.0, 2.0], {"epoch": [10, 20]}, attrs={"unit": "m"})[n]
+        return {"short": np.full(n + 1, big), "signed": [big * 8**n], "best": best}
+
+    cube = sweep.dataset(outputs, {"n": [0, 1, 2]}).compute(scheduler="sync", errors="collect")
+    cube = cube.isel(repeat=0)
+    assert cube["short"].fillna(0).values.tolist() == [[big, 0], [big, big], [0, 0]]
+    assert cube["signed"].values[:2].tolist() == [[big], [big * 8]]
+    assert cube["best"]["epoch"].values[:2].tolist() == [10, 20] and cube["best"].unit == "m"
+
+
+def test_a_table_keeps_what_is_masked_and_refuses_outputs_of_one_name():
+    values = [np.ma.masked, 0.5, {1: 0, "1": 0}]
+    job = sweep.table(lambda n: values[n], {"n": range(3)})
+    rows = job.compute(scheduler="sync", errors="collect")
+    assert rows["value"].isna().tolist() == [True, False, True] and "one name" in rows["error"][2]
