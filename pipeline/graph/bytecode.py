@@ -22,11 +22,13 @@ _FLAGS = (
 )
 #: These come and go with line breaks, and with whether a name was imported in the same cell.
 _FILLERS = ("NOP", "EXTENDED_ARG", "PUSH_NULL")
-_CLASS_NOTES = ("__doc__", "__firstlineno__")
+_CLASS_NOTES = ("__doc__", "__firstlineno__", "__static_attributes__")
 _VARIABLE_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF")
 _LOADS = (*_VARIABLE_LOADS, "LOAD_FROM_DICT_OR_DEREF", "LOAD_FROM_DICT_OR_GLOBALS")
 _STORES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
 _ADDERS = ("append", "appendleft", "add", "extend", "update")
+#: So many steps after a load are searched for the one that takes its value.
+_REACH = 40
 FILLING_METHODS = (*_ADDERS, "setdefault")
 
 
@@ -91,7 +93,7 @@ def _read(code: types.CodeType, _identity: int) -> Reading:
         frozenset(strings),
         tuple(imports),
         frozenset(name for name, use in uses.items() if "whole" in use),
-        frozenset(tallies),
+        frozenset(() if searches_globals else tallies),
         frozenset(filled | memos | (stored & uses.keys())),
         searches_globals,
     )
@@ -128,10 +130,11 @@ def _form(code: types.CodeType) -> Form:
         return bisect.bisect_left(steps, offset, key=lambda step: step.source.offset)
 
     listing, constants = [], []
-    for name, argument, source in steps:
+    for (name, argument, source), after in zip(steps, [*steps[1:], steps[0]], strict=True):
+        is_names = name == "KW_NAMES" or after.name in ("CALL_KW", "IMPORT_NAME")
         if source.opcode in JUMPS:
             argument = place(argument)
-        elif source.opcode in dis.hasconst and name != "KW_NAMES":
+        elif source.opcode in dis.hasconst and not is_names:
             constants.append(argument)
             argument = None
         caught = [place(x.target) for x in handlers if x.start <= source.offset < x.end]
@@ -153,7 +156,9 @@ def _use(steps: list[Step], place: int) -> str:
         return "attribute" if _is_whole_argument(steps, place + 1) else "whole"
     # The step that takes a value begins where the value's own expression does.
     start = _start(steps[place])
-    taker = next((step for step in steps[place + 1 :] if _start(step) == start), None)
+    taker = next(
+        (step for step in steps[place + 1 : place + _REACH] if _start(step) == start), None
+    )
     if taker is None or None in start:
         return "whole"
     if taker.name == "STORE_SUBSCR":

@@ -58,7 +58,8 @@ def _numpy_form(value: Any) -> Form:
         return _array_form(kind.__name__, np.asarray(value))
     attributes = getattr(value, "__dict__", {})
     if isinstance(value, np.ma.MaskedArray) and value is not np.ma.masked:
-        fill = value.view().fill_value  # Asking the array itself would store the default in it.
+        with np.errstate(all="ignore"):  # A default fill value is cast only when it is used.
+            fill = np.asarray(value.view().fill_value).astype(value.dtype)
         return Form((kind, value.hardmask, fill), (value.data, np.ma.getmaskarray(value)))
     return Form((kind, sorted(attributes.items())), np.asarray(value))
 

@@ -26,7 +26,8 @@ Sieve = Callable[[Any, dict[str, Any]], dict[str, Any]]
 #: Their scalars, types and offsets are data, like their arrays, and name no library.
 _DATA_LIBRARIES = ("numpy", "pandas", "pyarrow")
 _LIBRARIES_CACHES = ("_cache", "_is_open")
-_SKLEARN_VERSION = "_sklearn_version"
+#: These say nothing of an estimator, also where its class is the user's.
+_SKLEARN_NOTES = ["_sklearn_version", "_stop_words_id"]
 _VIEWS: Any = (type({}.keys()), type({}.values()), type({}.items()))
 _LARGEST_READ = 64 << 20
 
@@ -158,6 +159,8 @@ def _known_form(value: Any) -> Form | None:
     if isinstance(value, dataclasses.Field):
         options = value.init, value.repr, value.hash, value.compare, value.kw_only, value.metadata
         return Form((value.name, value.type, options), (value.default, value.default_factory))
+    if is_a(value, "dask.dataframe.dask_expr._expr", "Expr"):  # Its pickle has its caches.
+        return Form("expression", (kind, value.operands))
     if is_a(value, "h5py", "Dataset", "Group") and value:
         return _hdf5_form(value)
     return None
@@ -221,10 +224,10 @@ def _state_form(value: Any, state: Any, sieve: Sieve | None) -> Any:
     kind, state = type(value), _without_docstring(state)
     if source_code.is_users(kind):
         state = sieve(value, state) if sieve else state
-        ignored = [_SKLEARN_VERSION]
+        ignored = _SKLEARN_NOTES
     else:
         cached = [x for x in state if isinstance(getattr(kind, x, None), functools.cached_property)]
-        ignored = [_SKLEARN_VERSION, *_LIBRARIES_CACHES, *cached]
+        ignored = [*_SKLEARN_NOTES, *_LIBRARIES_CACHES, *cached]
     counted = {name: x for name, x in state.items() if name not in ignored}
     return _attributes_form(counted) if counted else None
 

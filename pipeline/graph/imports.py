@@ -20,7 +20,7 @@ from shoal.pipeline.graph.data_forms import Form
 _IMPORTERS = frozenset(["import_module", "__import__"])
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 #: Reading more of an installed package would hold up the run, and its version covers the rest.
-_MOST_PACKAGE_BYTES = 400_000
+_MOST_PACKAGE_BYTES = 250_000
 
 
 class _Source(NamedTuple):
@@ -70,12 +70,15 @@ def package_of(function: Any) -> dict[str, str]:
         return {}
     top, names, size, sha = module.partition(".")[0], [module], 0, hashlib.sha256()
     for name in names:  # The nearest come first.
-        if (spec := libraries.find(name)) and (source := _source(name, file := str(spec.origin))):
+        spec = libraries.find(name)
+        if not (spec and spec.origin and os.path.isfile(spec.origin)):
+            continue
+        if (size := size + os.path.getsize(spec.origin)) > _MOST_PACKAGE_BYTES:
+            break
+        if source := _source(name, spec.origin):
             sha.update(source.syntax.encode())
             inner = [x for x in source.imports if x.partition(".")[0] == top]
             names += [x for x in dict.fromkeys(inner) if x not in names]
-            if (size := size + os.path.getsize(file)) > _MOST_PACKAGE_BYTES:
-                break
     return {f"the code of `{top}`": sha.hexdigest()[:40]}
 
 

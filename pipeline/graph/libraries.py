@@ -10,12 +10,15 @@ import json
 import os
 import re
 import sys
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
 from shoal.pipeline.isolation.surroundings import is_users_code
 
 _VERSION_OF = "the version of "
+#: A larger package is someone else's library, whose insides are too many to follow.
+_MOST_OWN_MODULES = 300
 _IN_SITE = re.compile(r"(.*/(?:site|dist)-packages)/(.+)")
 
 
@@ -32,7 +35,9 @@ def versions_behind(module: str) -> dict[str, str]:
     for path in (record / "METADATA", record / "PKG-INFO", record):
         fields = dict(re.findall(r"^(Name|Version): *(\S+)", _text(path), re.MULTILINE)[::-1])
         if len(fields) == 2:
-            return {_VERSION_OF + fields["Name"]: fields["Version"]}
+            build = "".join(_built_from_source(record))  # Its version may never be raised.
+            suffix = f", build {zlib.crc32(build.encode()):08x}" if build else ""
+            return {_VERSION_OF + fields["Name"]: fields["Version"] + suffix}
     return {}
 
 
@@ -50,12 +55,19 @@ def is_own(module: str, file: str | None) -> bool:
         return False
     if (record := _record_of(file)) is None:
         return os.path.isfile(file) and not file.startswith("/usr/lib/")
-    if _text(record / "INSTALLER").strip() not in ("", "pip", "uv", "poetry", "pdm"):
-        return False  # Conda and the like built it from a folder of theirs.
+    return 0 < len(_built_from_source(record)) <= _MOST_OWN_MODULES
+
+
+def _built_from_source(record: Path) -> list[str]:
+    """List the modules, with their hashes, if they came from a folder, a file or a repository."""
+    if _text(record / "INSTALLER").strip() == "conda":  # Its packages name their build folders.
+        return []
     with suppress(ValueError, KeyError, TypeError):
         origin = json.loads(_text(record / "direct_url.json"))
-        return "vcs_info" in origin or origin["url"].startswith("file:")
-    return False
+        if "vcs_info" in origin or origin["url"].startswith("file:"):
+            listed = re.findall(r"^[^.].*\.(?:py|so),.*", _text(record / "RECORD"), re.MULTILINE)
+            return sorted(listed) or [""]
+    return []
 
 
 def file_of(module: str) -> str | None:

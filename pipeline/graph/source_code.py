@@ -1,6 +1,5 @@
 """What the user's functions and classes are made of, and all that they use."""
 
-import collections
 import dataclasses
 import enum
 import functools
@@ -8,6 +7,7 @@ import inspect
 import re
 import sys
 import types
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -15,12 +15,13 @@ from typing import Any, NamedTuple
 from shoal.pipeline.graph import bytecode, caches, imports, libraries
 from shoal.pipeline.graph.data_forms import Form
 
-_TALLIES = (int, float, list, set, dict, collections.deque, collections.Counter)
+_TALLIES = (int, float, list, set, dict, deque, Counter, defaultdict)
 #: What Python and its libraries note in a class, which says nothing of what the class does.
 _CLASS_NOTES = re.compile(
     r"__(module|doc|dict|weakref|firstlineno|static_attributes|slotnames|signature)__|_abc_impl"
     r"|__pydantic_(?!fields__|decorators__).*|_value2member_map_|_(un)?hashable_values_(map_)?"
 )
+_FIELD_NAMES = ("__annotations__", "__slots__", "__match_args__", "_fields", "_member_names_")
 #: Attributes that count only where some code asks for them, by one of these names.
 _INTROSPECTED = {
     "__doc__": {"__doc__", "getdoc"},
@@ -95,7 +96,7 @@ def anatomies(met: list[Any]) -> Iterator[tuple[Any, Anatomy]]:
             yield code, _function_anatomy(code, reading)
     asked = [attribute for attribute, askers in _INTROSPECTED.items() if askers & names]
     for code in met if asked else ():
-        yield code, Anatomy(None, {x: Form(str(getattr(code, x, None))) for x in asked})
+        yield code, Anatomy(None, {x: Form(getattr(code, x, None)) for x in asked})
 
 
 def _function_anatomy(function: types.FunctionType, reading: bytecode.Reading) -> Anatomy:
@@ -110,7 +111,7 @@ def _function_anatomy(function: types.FunctionType, reading: bytecode.Reading) -
     used = {
         name: caches.variable_as_given(function, name, value, reading)
         for name, value in used.items()
-        if not (name in reading.tallies and isinstance(value, _TALLIES))
+        if not (name in reading.tallies and type(value) in _TALLIES)
     }
     imported, others = imports.made_by(function, reading, list(used.values()))
     used |= imported
@@ -125,7 +126,7 @@ def _function_anatomy(function: types.FunctionType, reading: bytecode.Reading) -
 
 def _follow_modules(used: dict[str, Any], reading: bytecode.Reading) -> None:
     """`helpers.clean(x)` uses `clean`, and nothing else in `helpers`."""
-    wanted = reading.attributes
+    wanted = reading.attributes | {"__getattr__"}
     if {"getattr", "hasattr"} & reading.variables:
         wanted |= reading.strings
     paths, seen = list(used), set()
@@ -172,7 +173,9 @@ def _class_anatomy(kind: type) -> Anatomy:
     if decorators := members.get("__pydantic_decorators__"):  # They hold the class's address.
         groups = [getattr(decorators, field.name) for field in dataclasses.fields(decorators)]
         members["__pydantic_decorators__"] = [{n: x.info for n, x in y.items()} for y in groups]
-    labels = list(members), members.pop("__annotations__", None), members.pop("__slots__", None)
+    for name in {"__dataclass_fields__", "_member_map_"} & members.keys():
+        members[name] = Form(list(members[name]), list(members[name].values()))
+    labels = list(members), [members.pop(name, None) for name in _FIELD_NAMES]
     return Anatomy(Form(labels, (type(kind), kind.__bases__, list(members.values()))), {})
 
 

@@ -12,7 +12,7 @@ from shoal.cluster.errors import InputError
 from shoal.tasks.factors import evaluation, files, fitting, folding, queries
 from shoal.tasks.factors.model import Model, Side
 from shoal.tasks.factors.queries import Neighbours, Recommendations
-from shoal.tasks.factors.settings import Settings, generator
+from shoal.tasks.factors.settings import Settings
 
 
 class ALS(BaseEstimator):
@@ -124,7 +124,7 @@ class ALS(BaseEstimator):
         model = fitting.fit(
             X,
             Settings.checked(self.get_params()),
-            generator(self.random_state),
+            self.random_state,
             features=(user_features, item_features),
             earlier=None if warm_start is None else warm_start._current(),
             options=options,

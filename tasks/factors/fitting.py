@@ -11,7 +11,7 @@ from shoal.tasks.factors.arrays import Rows
 from shoal.tasks.factors.features import checked_features
 from shoal.tasks.factors.ids import match
 from shoal.tasks.factors.model import Model, Side
-from shoal.tasks.factors.settings import Settings
+from shoal.tasks.factors.settings import Settings, generator
 from shoal.tasks.factors.snapshots import Snapshots
 from shoal.tasks.factors.training import KINDS, State
 
@@ -19,7 +19,7 @@ from shoal.tasks.factors.training import KINDS, State
 def fit(
     X: Any,
     settings: Settings,
-    rng: Any,
+    random_state: Any,
     *,
     features: tuple[Any, Any],
     earlier: Model | None,
@@ -36,11 +36,15 @@ def fit(
     ]
     matrices: Any = tuple(each and each.matrix for each in checked)
     users = None
+    rng, carried = generator(random_state), None
     items = (rng.random((matrix.shape[1], settings.factors)) / 100).astype(settings.dtype)
+    # A seed is among the settings, and with none, one start is as good as another.
+    drawn = items.copy() if rng is random_state and checkpoint is not None else None
     if earlier is not None:
         users = np.zeros((matrix.shape[0], settings.factors), settings.dtype)
         _carry_over(earlier.users, users, ids[0])
-        if not _carry_over(earlier.items, items, ids[1]):
+        carried = _carry_over(earlier.items, items, ids[1])
+        if not len(carried):
             raise InputError("warm_start has factors for none of these items. Check the columns.")
     start, save = State(0, (users, items)), None
     with ExitStack() as stack:
@@ -50,6 +54,10 @@ def fit(
                 "user_features": matrices[0],
                 "item_features": matrices[1],
                 "warm_start": earlier and earlier.items.factors,
+                "warm_start's users": users,
+                "warm_start's items": None if carried is None else items[carried],
+                "the items that warm_start knows": carried,
+                "what random_state draws": drawn,
             }
             snapshots = stack.enter_context(Snapshots(checkpoint, settings, inputs))
             start = snapshots.resume(start, matrix.shape, options.get("stale"))
@@ -63,8 +71,8 @@ def fit(
     return Model(settings, sides[0], sides[1], seen, fitted.losses)
 
 
-def _carry_over(earlier: Side, factors: np.ndarray, ids: Any) -> int:
-    """Copy an earlier model's factors to the rows that it knew. Return how many there were."""
+def _carry_over(earlier: Side, factors: np.ndarray, ids: Any) -> np.ndarray:
+    """Copy an earlier model's factors to the rows that it knew. Return those rows."""
     if earlier.factors.shape[1] != factors.shape[1]:
         raise InputError(
             f"warm_start has {earlier.factors.shape[1]} factors, and this fit {factors.shape[1]}."
@@ -75,4 +83,4 @@ def _carry_over(earlier: Side, factors: np.ndarray, ids: Any) -> int:
     rows = np.flatnonzero((sources >= 0) & (sources < len(earlier.factors)))
     rows = rows[earlier.factors[sources[rows]].any(axis=1)]  # Zeros would never move from zero.
     factors[rows] = earlier.factors[sources[rows]]
-    return len(rows)
+    return rows

@@ -133,7 +133,7 @@ class Snapshots:
         return [
             f"{name} (it was {old.get(name)!r})" if name in Settings._fields else name
             for name, now in self._fingerprint.items()
-            if old.get(name) != now
+            if old.get(name, now) != now  # An earlier release did not note them all.
         ]
 
 

@@ -1,17 +1,13 @@
-import dataclasses
 import functools
-import subprocess
+import importlib
+import json
+import shutil
 import sys
-import textwrap
 
-import numpy as np
-import pandas as pd
 import pytest
-import scipy.sparse
-import xarray as xr
 
 import shoal
-from shoal.pipeline.graph.identity import Digester
+from shoal.data import ScratchCopy
 from tests.support import run_script
 
 SCRIPT = """
@@ -112,77 +108,200 @@ def test_a_stale_later_stage_is_refused_before_the_first_runs(tmp_path, calls):
     assert calls.all() == ["1"]
 
 
-@dataclasses.dataclass
-class Point:
-    x: object
+class Project:
+    """Modules and installed distributions, which each run imports afresh."""
+
+    def __init__(self, folder):
+        self.folder, self.site = folder, folder / "site-packages"
+
+    def write(self, files):
+        for name, text in files.items():
+            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / name).write_text(text)
+
+    def install(self, name, module, version, text, **records):
+        for older in self.site.glob(f"{name}-*"):
+            shutil.rmtree(older)
+        records["METADATA"] = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        records["RECORD"] = f"{module}/__init__.py,,\n"
+        self.write({f"site-packages/{name}-{version}.dist-info/{x}": records[x] for x in records})
+        self.write({f"site-packages/{module}/__init__.py": text})
+
+    def forget(self):
+        importlib.invalidate_caches()
+        for name, module in list(sys.modules.items()):
+            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(self.folder)):
+                del sys.modules[name]
+
+    def run(self, **options):
+        """Run the job of `work.py`, and return its result and how much was resumed."""
+        self.forget()
+        job = importlib.import_module("work").job
+        start = job.submit if isinstance(job, shoal.Job) else functools.partial(shoal.submit, job)
+        run = start(checkpoint=self.folder / "saved", scheduler="sync", **options)
+        return run.result(), run.progress.resumed
 
 
-def distinct_values():
-    loop = []
-    loop.append(loop)
-    frame = pd.DataFrame({"a": [1, 2], "b": ["x", "y"]})
-    return [
-        *[
-            None,
-            0,
-            1,
-            1.0,
-            True,
-            "1",
-            b"1",
-            [1],
-            (1,),
-            {1},
-            {1: 1},
-            10**5000,
-            loop,
-            [[1], 2],
-            [[1, 2]],
-        ],
-        *[{"a": 1, "b": 2}, {"b": 2, "a": 1}, frozenset("abcdef"), range(3), len, np.add, np.mean],
-        *[np.array(x, object) for x in (["a-b", "c"], ["a", "b-c"])],
-        *[
-            np.zeros(4),
-            np.zeros((2, 2)),
-            np.zeros(4, "i8"),
-            np.arange(4.0)[::-1],
-            np.zeros(4, "M8[s]"),
-        ],
-        *[np.ma.array([1, 2], mask=mask) for mask in ([0, 1], [1, 0])],
-        *[frame, frame[::-1], frame.rename(columns={"a": "c"}), frame.astype({"b": "category"})],
-        *[scipy.sparse.csr_array(np.eye(2) * n) for n in (1, 2)],
-        *[xr.DataArray([1], dims=dim, name=name) for dim, name in ("xa", "ya", "xb")],
-        *[
-            Point(1),
-            Point(2),
-            Point(Point(1)),
-            functools.partial(pow, 2),
-            functools.partial(pow, 3),
-        ],
-        *[lambda x: x + 1, lambda x: x + 2, lambda x, y=1: x, lambda x, y=2: x],
-        *[np.random.default_rng(0), np.random.default_rng(1)],
-    ]
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    project = Project(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.syspath_prepend(project.site)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield project
+    project.forget()
 
 
-def test_different_values_have_different_digests_that_hold_in_another_process():
-    digests = [Digester().digest(value).hex() for value in distinct_values()]
-    assert len(set(digests)) == len(digests)
-    source = """
-        from tests.pipeline.test_staleness import Digester, distinct_values
-        print(*(Digester().digest(value).hex() for value in distinct_values()))
-    """
-    elsewhere = subprocess.check_output([sys.executable, "-c", textwrap.dedent(source)], text=True)
-    assert elsewhere.split() == digests
+PLUGINS = {
+    "plugins/__init__.py": "",
+    "plugins/first.py": "from . import deep\ndef f(x):\n    'Why.'\n    return deep.VALUE",
+    "plugins/deep.py": "VALUE = 1",
+}
 
 
-def test_equal_values_have_equal_digests_however_they_were_made():
-    by_column = pd.DataFrame({"a": [1.0]})
-    by_column["b"] = [2.0]
-    inspected = scipy.sparse.csr_array(np.eye(2))
-    assert inspected.has_canonical_format
-    for one, other in [
-        (by_column, pd.DataFrame([[1.0, 2.0]], columns=["a", "b"])),
-        (inspected, scipy.sparse.csr_array(np.eye(2))),
-        (np.ones((2, 3), order="F"), np.ones((2, 3))),
-    ]:
-        assert Digester().digest(one) == Digester().digest(other)
+@pytest.mark.parametrize(
+    ("head", "body"),
+    [
+        ("from plugins import first", "return getattr(first, 'f')(x)"),
+        ("from plugins import first", "return getattr(first, 'fg'[x])(x)"),
+        ("import plugins.first", "return vars(plugins.first)['f'](x)"),
+        ("from plugins import first; MODULES = [first]", "return MODULES[x].f(x)"),
+        ("", "from plugins.first import f; return f(x)"),
+        ("import importlib", "return importlib.import_module('plugins.first').f(x)"),
+        (
+            "from importlib import import_module; N = 'plugins.first'",
+            "return import_module(N).f(x)",
+        ),
+        ("import importlib; N = 'first'", "return importlib.import_module(f'plugins.{N}').f(x)"),
+        ("import sys, plugins.first", "return sys.modules['plugins.first'].f(x)"),
+    ],
+)
+def test_code_that_is_reached_by_name_counts(project, head, body):
+    work = f"import shoal\n{head}\ndef g(x):\n    {body}\njob = shoal.map(g, [0])"
+    project.write({**PLUGINS, "work.py": work})
+    assert project.run() == ([1], 0)
+    project.write({"plugins/first.py": PLUGINS["plugins/first.py"].replace("Why", "How")})
+    assert project.run() == ([1], 1)
+    project.write({"plugins/deep.py": "VALUE = 2"})
+    with pytest.raises(shoal.CheckpointError, match="deep"):
+        project.run()
+
+
+def test_a_variable_that_the_script_sets_in_a_module_that_the_function_imports(project):
+    work = """import shoal, plugins.deep
+plugins.deep.VALUE = {}
+def g(x):
+    from plugins.deep import VALUE
+    return VALUE
+job = shoal.map(g, [0])"""
+    project.write({**PLUGINS, "work.py": work.format(5)})
+    assert [project.run(), project.run()] == [([5], 0), ([5], 1)]
+    project.write({"work.py": work.format(6)})
+    with pytest.raises(shoal.CheckpointError, match=r"plugins\.deep\.VALUE"):
+        project.run()
+
+
+LIBRARY = "def f(x): return {0}\nclass Model:\n    def predict(self): return {0}"
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "shoal.map(lambda x: fitlib.f(x), [0])",
+        "shoal.map(fitlib.f, [0])",
+        "shoal.map(late, [0])",
+        "shoal.map(lambda x, m: m.predict(), [0], shared={'m': fitlib.Model()})",
+        "shoal.map(lambda x, m: m.predict(), [0], setup=lambda: {'m': fitlib.Model()})",
+        "shoal.map(lambda m: m.predict(), [fitlib.Model()])",
+        "shoal.map(lambda f: f(0), [late])",
+        "dask.delayed(lambda x: [fitlib.f(x)])(0)",
+    ],
+)
+def test_an_upgrade_is_refused_by_name_if_the_work_names_the_library(project, job):
+    late = "def late(x):\n    from fitlib import f\n    return f(x)"
+    project.write({"work.py": f"import dask, shoal, fitlib, otherlib\n{late}\njob = {job}"})
+    project.install("fit_kit", "fitlib", "1.6.0", LIBRARY.format(1))
+    project.install("otherlib", "otherlib", "1", "")
+    assert project.run() == ([1], 0)
+    project.install("otherlib", "otherlib", "2", "")
+    assert project.run() == ([1], 1)
+    project.install("fit_kit", "fitlib", "1.7.0", LIBRARY.format(2))
+    with pytest.raises(shoal.CheckpointError, match=r"version of fit_kit \(1.6.0, now 1.7.0\)"):
+        project.run()
+    assert project.run(stale="redo") == ([2], 0)
+    project.install("fit_kit", "fitlib", "1.8.0", LIBRARY.format(3))
+    assert [project.run(stale="keep"), project.run()] == [([2], 1)] * 2
+
+
+@pytest.mark.parametrize(
+    ("function", "records"),
+    [
+        ("mine.f", {}),
+        ("lambda x: mine.f(x)", {"direct_url.json": json.dumps({"url": "file:///src/mine"})}),
+    ],
+)
+def test_the_code_of_ones_own_installed_package_counts(project, function, records):
+    project.write({"work.py": f"import shoal, mine\njob = shoal.map({function}, [0])"})
+    for text, resumed in [("def f(x): return 1", 0), ("def f(x):\n 'Why.'\n return 1", 1)]:
+        project.install("mine", "mine", "0.1", text, **records)
+        assert project.run() == ([1], resumed)
+    project.install("mine", "mine", "0.1", "def f(x): return 2", **records)
+    with pytest.raises(shoal.CheckpointError, match=r"the code of `mine`|the function `f`"):
+        project.run()
+
+
+CACHES = """
+import functools, shoal
+MEMO, MODEL = {}, None
+
+class Table:
+    def __init__(self):
+        self.rows = {}
+
+    @functools.cached_property
+    def size(self):
+        return 1
+
+    def row(self, x):
+        return self.rows.setdefault(x, x) * self.size
+
+TABLE = Table()
+
+def g(x, seen={}):
+    global MODEL
+    if MODEL is None:
+        MODEL = [1]
+    if x not in MEMO:
+        MEMO[x] = seen[x] = x
+    return MEMO[x] * MODEL[0] * TABLE.row(x) * seen[x]
+"""
+
+
+@pytest.mark.parametrize(
+    "change", ["MEMO[1] = 5", "MEMO[9] = 5", "MODEL = [5]", "TABLE.rows[1] = 5", "TABLE.size = 5"]
+)
+def test_a_cache_that_the_run_filled_is_no_change_until_someone_else_writes_to_it(project, change):
+    project.write({"work.py": CACHES})
+    work = importlib.import_module("work")
+    options = {"checkpoint": project.folder / "saved", "scheduler": "sync"}
+    for count in (1, 2, 3):
+        run = shoal.map(work.g, range(count)).submit(**options)
+        assert (run.result(), run.progress.resumed) == ([0, 1, 8][:count], count - 1)
+    exec(change, vars(work))
+    with pytest.raises(shoal.CheckpointError, match=change[:4]):
+        shoal.map(work.g, range(3)).compute(**options)
+
+
+def test_a_scratch_copy_is_known_by_its_source(tmp_path):
+    def run(scratch):
+        copy = ScratchCopy(tmp_path / "data", tmp_path / scratch)
+        copy.wait()
+        job = shoal.map(lambda x, data: x, [1], shared={"data": copy})
+        run = job.submit(checkpoint=tmp_path / "saved", scheduler="sync")
+        return run.result(), run.progress.resumed
+
+    (tmp_path / "data").write_text("abc")
+    assert [run("one"), run("other")] == [([1], 0), ([1], 1)]
+    (tmp_path / "data").write_text("abcd")
+    with pytest.raises(shoal.CheckpointError, match="data"):
+        run("one")

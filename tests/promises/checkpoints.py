@@ -1,4 +1,4 @@
-"""Checkpoints that a release wrote: one for each contract case, and one for a user's script.
+"""Checkpoints that a release wrote: one for each contract case, and some of users' own work.
 
 `python -m tests.promises.checkpoints` adds those that are missing. It never replaces one.
 """
@@ -13,6 +13,7 @@ from pathlib import Path
 
 import shoal
 from tests.contract.cases import all_cases
+from tests.promises import saved_work
 from tests.support import run_script
 
 FOLDER = Path(__file__).with_name("stored") / "checkpoints"
@@ -64,7 +65,7 @@ def _pack(name, folder, **facts):
     with zipfile.ZipFile(archive_of(name), "x", zipfile.ZIP_LZMA) as archive:
         archive.comment = json.dumps({"environment": environment(), **facts}).encode()
         for path in sorted(Path(folder).rglob("*")):
-            if path.suffix in (".sqlite", ".value"):
+            if path.suffix in (".sqlite", ".value") or ".zarr/" in str(path):
                 archive.write(path, path.relative_to(folder))
 
 
@@ -78,6 +79,10 @@ def _add_missing():
         with tempfile.TemporaryDirectory() as folder:
             output, _ = run_script(folder, SCRIPT, "raise")
             _pack("script", Path(folder, "run"), printed=output.splitlines()[0])
+    if not archive_of("saved work").exists():
+        with tempfile.TemporaryDirectory() as folder:
+            saved_work.save_all(Path(folder))
+            _pack("saved work", folder)
 
 
 if __name__ == "__main__":

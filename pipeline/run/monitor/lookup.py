@@ -11,6 +11,7 @@ from shoal.cluster import scheduler_file
 from shoal.cluster.announce import page_beside
 from shoal.cluster.dashboard.access import REFUSAL
 from shoal.cluster.errors import InputError
+from shoal.pipeline.data.folders import checkpoint_folder
 from shoal.pipeline.run.monitor.outlets import read_status
 from shoal.pipeline.run.monitor.recorder import Snapshot
 
@@ -19,6 +20,8 @@ _SECONDS = 10
 
 def runs_at(where: str) -> list[Snapshot]:
     """Return the runs that are going, or else the last that ended. The latest comes last."""
+    if where.startswith(("file:/", "~")):
+        where = str(checkpoint_folder(where))
     if os.path.isdir(where):
         return [read_status(where)]
     if os.path.isfile(where):
@@ -29,7 +32,9 @@ def runs_at(where: str) -> list[Snapshot]:
         raise InputError(f"There is no checkpoint folder or scheduler file at {where}.")
     url = where if "://" in where else f"http://{where}"
     if urlsplit(url).scheme not in ("http", "https"):
-        raise InputError(f"{where} is not a dashboard's or a scheduler's address.")
+        raise InputError(
+            f"{where} is not a dashboard's or a scheduler's address, and no checkpoint is a URL."
+        )
     url, mark, query = url.partition("#")[0].partition("?")
     page = page_beside(url.removesuffix("/").removesuffix("/shoal"))
     return _latest(lambda tail: _fetch(f"{page}/{tail}{mark}{query}"))

@@ -176,3 +176,13 @@ def test_a_full_disk_stops_the_fit_and_loses_only_that_half_step(tmp_path, saves
     resumed = ALS(5, iterations=3).fit(CONFIDENCE, checkpoint=tmp_path)
     assert saves == [1, 2, 3, 4, 5, 6]
     assert_same(resumed, ALS(5, iterations=3).fit(CONFIDENCE))
+
+
+def test_a_fit_from_another_generator_is_refused(tmp_path):
+    def fit(seed):
+        model = ALS(2, iterations=1, random_state=np.random.default_rng(seed))
+        return model.fit(CONFIDENCE, checkpoint=tmp_path, scheduler="sync")
+
+    assert_same(fit(0), fit(0))
+    with pytest.raises(shoal.CheckpointError, match="random_state"):
+        fit(1)

@@ -1,0 +1,86 @@
+"""What format 1 saved is checked by its own digests, and then carried over to today's."""
+
+import sqlite3
+from contextlib import closing
+
+import pandas as pd
+import pytest
+
+import shoal
+from shoal.pipeline.run.store import Store
+from tests.promises import saved_work
+from tests.promises.checkpoints import environment, unpack
+from tests.promises.saved_work import BIG, FRAMES, SAMPLES, calls
+
+
+@pytest.fixture
+def saved(tmp_path):
+    if unpack("saved work", tmp_path)["environment"] != environment():
+        pytest.skip("under another Python or library, format 1's digests differ")
+    calls.made.clear()
+    return tmp_path
+
+
+def resume(job, folder, **options):
+    return job.compute(checkpoint=folder, scheduler="sync", **options)
+
+
+@pytest.mark.parametrize("name", ["frames", "stages", "batches", "keyed"])
+def test_a_job_resumes_twice_with_nothing_done_again(saved, name):
+    job = getattr(saved_work, name)
+    assert job().plan(checkpoint=saved / name).saved
+    results = [repr(resume(job(), saved / name)) for _ in range(2)]
+    assert not calls.made
+    assert results == [repr(job().compute(scheduler="sync"))] * 2
+
+
+def test_a_graph_resumes_twice_with_nothing_done_again(saved):
+    for _ in range(2):
+        run = shoal.submit(saved_work.graph(), checkpoint=saved / "graph", scheduler="sync")
+        assert (run.result(), calls.made) == (1000, [])
+
+
+def test_items_that_only_a_later_run_names_are_still_there(saved):
+    assert resume(saved_work.frames(FRAMES[2:3]), saved / "frames") == [2000]
+    assert resume(saved_work.frames(), saved / "frames") == [0, 1000, 2000, 3000]
+    assert not calls.made and len(list(shoal.read_checkpoint(saved / "frames"))) == 4
+
+
+def test_a_run_that_ends_while_it_carries_over_loses_nothing(saved, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Store, "rename", lambda *_: 1 / 0)
+        resume(saved_work.frames(), saved / "frames")
+    assert (resume(saved_work.frames(), saved / "frames")[3], calls.made) == (3000, [])
+
+
+def test_a_change_is_refused_and_leaves_format_1(saved):
+    database = saved / "frames" / "checkpoint.sqlite"
+    before = database.read_bytes()
+    with pytest.raises(shoal.CheckpointError, match=r"saved: the shared input `offset`\. "):
+        resume(saved_work.frames(offset=1), database.parent)
+    assert database.read_bytes() == before
+    assert resume(saved_work.frames(offset=1), database.parent, stale="redo")[0] == 1
+    with closing(sqlite3.connect(database)) as opened:
+        assert opened.execute("PRAGMA user_version").fetchone() == (2,)
+
+
+def test_an_item_that_format_1_took_for_a_saved_one_runs(saved):
+    job = shoal.map(saved_work.keyed()._node.recipe.fn, [0, 1], seed=1, key=abs)
+    assert resume(job, saved / "keyed") == saved_work.keyed().compute(scheduler="sync")[:2]
+    assert len(calls.made) == 2 + 3  # It saved NumPy's integers, and these are Python's.
+
+
+def test_a_result_that_was_carried_over_is_not_given_to_a_lookalike(saved):
+    resume(saved_work.frames(), saved / "frames")
+    lookalike = pd.DataFrame({"n": pd.array([BIG + 1, None], "Int64")})
+    assert resume(saved_work.frames([lookalike]), saved / "frames") == [1]
+
+
+@pytest.mark.parametrize(("name", "missing"), [("finished.zarr", 0), ("unfinished.zarr", 2)])
+def test_a_store_resumes_and_then_refuses_other_samples(saved, name, missing):
+    for _ in range(2):
+        dataset = saved_work.store(saved / name).compute(scheduler="sync")
+        assert dataset["total"].values.tolist() == [0, 4096, 8192, 12288]
+        assert len(calls.made) == missing
+    with pytest.raises(shoal.InputError, match="other samples"):
+        saved_work.store(saved / name, SAMPLES[::-1]).compute(scheduler="sync")
