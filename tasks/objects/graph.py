@@ -52,7 +52,7 @@ def map(
     -------
     Job
         Computes a list of ``(key, result)``, or ``(key, version, result)``, in the order of the
-        keys. The bucket is listed as the run goes.
+        keys. The bucket is listed when the run begins.
     """
     system, name = file_system(bucket, storage_options)
     url = name if local_path(bucket) is not None else os.fspath(bucket)

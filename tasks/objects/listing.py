@@ -1,4 +1,4 @@
-"""The objects that patterns select, listed a page at a time."""
+"""The objects that patterns select."""
 
 import heapq
 import os
@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from itertools import accumulate, groupby
+from itertools import accumulate, chain, groupby
 from operator import attrgetter
 from typing import Any
 
@@ -41,6 +41,10 @@ class Listing:
     versions: bool
 
     def __iter__(self) -> Iterator[Entry]:
+        # Whole, before any work: otherwise it would find some of what the function writes.
+        yield from list(self._entries())
+
+    def _entries(self) -> Iterator[Entry]:
         system, bucket = file_system(self.url, self.storage_options)
         store = _S3(system, bucket, self.versions) if is_s3(system) else _Folder(system, bucket)
         starts = {pattern: re.split(r"[*?\[]", pattern)[0] for pattern in self.only}
@@ -80,13 +84,7 @@ class _S3:
     versions: bool
 
     def under(self, prefix: str) -> Iterator[Entry]:
-        # A page is held back until the next has come. Its last entry marks where that one
-        # starts, and the function may delete it.
-        held: list[Entry] = []
-        for page in self._pages(prefix):
-            yield from held
-            held = page
-        yield from held
+        return chain.from_iterable(self._pages(prefix))
 
     def named(self, key: str) -> Iterator[Entry]:
         if self.versions:

@@ -74,9 +74,14 @@ def test_listing_is_lazy_and_keeps_to_the_literal_prefix(s3, requests):
     assert requests == []
     assert [bucket for _, bucket in job.compute()] == [s3.bucket] * 12
     assert requests == [("list_objects_v2", "log")] * 4
-    requests.clear()
-    next(iter(listing.Listing(s3.url, s3.options, ["*"], [], False)))
-    assert len(requests) == 2
+
+
+def test_what_the_function_writes_is_not_listed(s3):
+    def copy(bucket, key, fs):
+        fs.pipe_file(f"{bucket}/z{key[-2:]}", b"")
+
+    s3.put(dict.fromkeys(keys := [f"a{n:02}" for n in range(12)], b""))
+    assert [key for key, _ in over(s3, copy).compute(scheduler="sync")] == keys
 
 
 def test_a_named_key_is_fetched_and_a_missing_one_reported(s3, requests):
