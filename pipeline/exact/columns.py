@@ -73,7 +73,7 @@ def _candidates(columns: list[pd.Series]) -> Iterator[Any]:
     # A column of None or NaN alone has the type that pandas had to guess.
     valued = [column for column in columns if column.notna().any()] or columns
     if all(isinstance(column.dtype, pd.CategoricalDtype) for column in valued):
-        yield from _categories([column.dtype for column in valued])
+        yield from _categories([x.dtype for x in columns if x.dtype == "category"])
         return
     valued = [_plain(column) for column in valued]
     if all(_is_number(column.dtype) for column in valued):

@@ -17,6 +17,7 @@ from shoal.pipeline.exact.columns import (
     unified,
 )
 from shoal.pipeline.exact.dtypes import holds
+from shoal.pipeline.exact.plain import has_labels
 
 
 def series(values: Iterable[Any]) -> pd.Series:
@@ -116,6 +117,12 @@ def frame_of(columns: list[pd.Series], like: pd.DataFrame, names: pd.Index) -> p
     frame = pd.DataFrame(bare, pd.RangeIndex(len(like)), copy=False)
     frame.index, frame.columns = like.index, names
     return like._constructor(frame).__finalize__(like)  # Keeps a subclass, and `attrs`.
+
+
+def label_levels(frame: pd.DataFrame) -> list[int]:
+    """Return the levels of a frame's index that are data, and have no column of their name."""
+    names = enumerate(frame.index.names)
+    return [n for n, x in names if x not in frame and has_labels(level_values(frame.index, n))]
 
 
 def level_values(labels: pd.Index, number: int) -> pd.Index:

@@ -42,6 +42,7 @@ def columns(
     """
     from shoal.pipeline import InputError
     from shoal.pipeline.data.tables import is_typed, read_table, write_table
+    from shoal.pipeline.exact.frames import label_levels
     from shoal.tasks.columns import screen
     from shoal.tasks.columns.files import typed
 
@@ -50,9 +51,8 @@ def columns(
     if cells.empty:
         raise InputError(f"{table} has no rows.")
     is_text = not is_typed(cells)
-    # A Parquet file's named index is among its columns, and would be lost from --out.
-    if named := [name for name in cells.index.names if name not in (None, *cells.columns)]:
-        cells = cells.reset_index(named)
+    if levels := label_levels(cells):  # A Parquet file's index would be lost from --out.
+        cells = cells.reset_index(levels)
     job = screen(typed(cells) if is_text else cells, slack=slack)
     with flags.connected() as options:
         report = job.compute(**options)

@@ -91,7 +91,9 @@ def link(
         options["model"] = linkage.Model.load(model)
     if labels:
         options["labels"] = read_table(labels)
-    written = files.read_tables([path for path in (left, right) if path is not None], id_column)
+    paths = [path for path in (left, right) if path is not None]
+    written, indexes = files.read_tables(paths, id_column)
+    ignore = (*ignore, *map(str, indexes))
     kept = [name for name in (id_column, *ignore) if name is not None]
     tables = [files.with_gaps(table, kept) for table in written]
     job = linkage.link(*tables, id=id_column, ignore=ignore, **options)

@@ -8,14 +8,22 @@ import pyarrow as pa
 
 from shoal.cluster.errors import InputError
 from shoal.pipeline.data.tables import MISSING_WORDS, find_column, is_typed, read_table
+from shoal.pipeline.exact.frames import label_levels
 from shoal.tasks.linkage.auto_columns import holds_containers
 from shoal.tasks.linkage.columns import encode
 from shoal.tasks.linkage.result import Linkage
 
 
-def read_tables(paths: Sequence[str], id: str | None) -> list[pd.DataFrame]:
-    """Read one table or two, and number their rows from 1."""
-    tables = [read_table(path) for path in paths]
+def read_tables(paths: Sequence[str], id: str | None) -> tuple[list[pd.DataFrame], list[Hashable]]:
+    """Read one table or two, and number their rows from 1.
+
+    Also return the columns that were a Parquet file's index, which are no evidence.
+    """
+    tables, labels = [], []
+    for table in map(read_table, paths):
+        levels = label_levels(table)
+        tables.append(table.reset_index(levels) if levels else table)
+        labels += list(tables[-1].columns[: len(levels)])
     if id is not None:
         for table, path in zip(tables, paths, strict=True):
             find_column(table, id, path)
@@ -25,7 +33,7 @@ def read_tables(paths: Sequence[str], id: str | None) -> list[pd.DataFrame]:
             is_id = id is not None and name == find_column(typed, id, "")
             if _is_spellable(column) and (is_id or not _has_leading_zeros(text, name, column)):
                 typed[name] = _as_text(column)
-    return [table.set_axis(range(1, len(table) + 1)) for table in tables]
+    return [table.set_axis(range(1, len(table) + 1)) for table in tables], labels
 
 
 def with_gaps(table: pd.DataFrame, kept: Iterable[str]) -> pd.DataFrame:

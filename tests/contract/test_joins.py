@@ -245,12 +245,13 @@ def test_a_mask_and_its_fill_value_are_kept():
     assert joined(*batches).filled().tolist() == [1, -9]
 
 
-def test_a_dask_frame_has_the_columns_and_categories_of_all_batches(scheduler):
+def test_a_dask_frame_has_the_columns_and_categories_of_all_batches():
     one = frame(x=[1], c=pd.Categorical(["b"]))
-    other = frame(c=pd.Categorical(["a"]), x=np.int8([2]))
-    lazy = job_of(frame(x=[]), one, other).to_dask_dataframe()
-    assert lazy.c.cat.codes.compute().tolist() == [1, 0]
-    assert lazy.values.compute().tolist() == [[1, "b"], [2, "a"]]
+    other = frame(c=pd.Categorical([None, "a"]), x=np.int8([2, 3]))
+    with shoal.connect("sync", quiet=True):
+        lazy = job_of(frame(x=[]), one, other).to_dask_dataframe()
+        assert lazy.c.cat.codes.compute().tolist() == [1, -1, 0]
+        assert lazy.values.compute()[:, 0].tolist() == [1, 2, 3]
 
 
 def test_a_later_batch_that_does_not_fit_points_to_meta():

@@ -123,3 +123,12 @@ def test_settings_and_models_are_saved_in_another_way(link, tmp_path, save):
     for flag, name in [("--config", "config.yaml"), ("--model", "model.json")]:
         (tmp_path / name).write_bytes(save((tmp_path / name).read_text("utf-8")))
         assert link("clean.csv", flag, name).pairs == clean
+
+
+def test_a_parquet_files_index_is_kept(cli, tmp_path):
+    people = pd.DataFrame({"key": [2**60 + 1, 2**60 + 2], "name": ["Ann Lee", "Bob Stone"]})
+    people.set_index("key").to_parquet(path := tmp_path / "people.parquet")
+    out = tmp_path / "clean.parquet"
+    for flags in ([], ["--id", "key"]):
+        assert cli("link", path, "--deduplicated", out, "--cluster", "sync", *flags).exit_code == 0
+        assert pd.read_parquet(out).to_dict("list") == people.to_dict("list")
