@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from shoal.pipeline.graph.data_forms import Form
 
 JUMPS = frozenset([*dis.hasjrel, *dis.hasjabs])
+IMPORTERS = frozenset(["import_module", "__import__"])
 _FLAGS = (
     inspect.CO_VARARGS
     | inspect.CO_VARKEYWORDS
@@ -26,10 +27,16 @@ _CLASS_NOTES = ("__doc__", "__firstlineno__", "__static_attributes__")
 _VARIABLE_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF")
 _LOADS = (*_VARIABLE_LOADS, "LOAD_FROM_DICT_OR_DEREF", "LOAD_FROM_DICT_OR_GLOBALS")
 _STORES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
-_ADDERS = ("append", "appendleft", "add", "extend", "update")
+#: What each attribute does with its object, if not merely to read it.
+_METHOD_USES = {
+    **dict.fromkeys(["append", "appendleft", "add", "extend"], "add"),
+    "update": "set",
+    "setdefault": "setdefault",
+    "__dict__": "whole",
+}
 #: So many steps after a load are searched for the one that takes its value.
 _REACH = 40
-FILLING_METHODS = (*_ADDERS, "setdefault")
+FILLING_METHODS = _METHOD_USES.keys() - {"__dict__"}
 
 
 class Step(NamedTuple):
@@ -56,6 +63,8 @@ class Reading(NamedTuple):
     filled: frozenset[str]
     #: Whether it looks up a global variable by a name that it works out.
     searches_globals: bool
+    #: Whether it imports a module by such a name.
+    searches_modules: bool
 
 
 def read(code: types.CodeType) -> Reading:
@@ -66,7 +75,7 @@ def read(code: types.CodeType) -> Reading:
 def _read(code: types.CodeType, _identity: int) -> Reading:
     uses: defaultdict[str, set[str]] = defaultdict(set)
     variables, attributes, strings, stored, memos = (set[str]() for _ in range(5))
-    imports, searches_globals = [], False
+    imports, searches_globals, searches_modules = [], False, False
     for inner in nested(code):
         steps = _steps(inner)
         for place, (name, argument, _) in enumerate(steps):
@@ -74,6 +83,9 @@ def _read(code: types.CodeType, _identity: int) -> Reading:
                 (attributes if name == "LOAD_ATTR" else variables).add(argument)
                 uses[argument].add(_use(steps, place))
                 searches_globals |= _searches_globals(steps, place)
+                searches_modules |= argument in IMPORTERS and not _is_whole_argument(
+                    steps, place + 1
+                )
             elif name == "LOAD_FAST" and _use(steps, place) in ("set", "setdefault"):
                 memos.add(argument)  # As in `def f(x, memo={})`.
             elif name in _STORES:
@@ -96,6 +108,7 @@ def _read(code: types.CodeType, _identity: int) -> Reading:
         frozenset(() if searches_globals else tallies),
         frozenset(filled | memos | (stored & uses.keys())),
         searches_globals,
+        searches_modules,
     )
 
 
@@ -146,12 +159,10 @@ def _form(code: types.CodeType) -> Form:
 
 
 def _use(steps: list[Step], place: int) -> str:
-    """Say what is done with the value that a step loads."""
+    """Say what is done with the value that a step loads: "add", "set", "attribute" and so on."""
     after = steps[place + 1]
     if after.name == "LOAD_ATTR":
-        if after.argument in _ADDERS:
-            return "add"
-        return {"setdefault": "setdefault", "__dict__": "whole"}.get(after.argument, "attribute")
+        return _METHOD_USES.get(after.argument, "attribute")
     if steps[place - 1].argument in ("getattr", "hasattr") and after.name == "LOAD_CONST":
         return "attribute" if _is_whole_argument(steps, place + 1) else "whole"
     # The step that takes a value begins where the value's own expression does.
@@ -174,8 +185,7 @@ def _start(step: Step) -> tuple[int | None, int | None]:
 
 def _is_whole_argument(steps: list[Step], place: int) -> bool:
     """Tell a constant that is an argument or a subscript from one that only begins a name."""
-    following = [step.name for step in steps[place + 1 : place + 3]]
-    taker = following[1] if following[0] == "LOAD_CONST" else following[0]
+    taker = next((step.name for step in steps[place : place + 4] if step.name != "LOAD_CONST"), "")
     return steps[place].name == "LOAD_CONST" and taker in ("PRECALL", "CALL", "BINARY_SUBSCR")
 
 
@@ -189,4 +199,4 @@ def _searches_globals(steps: list[Step], place: int) -> bool:
         return argument in ("eval", "exec")
     skipped = ("PRECALL", "CALL", "LOAD_ATTR")
     key = next(n for n in range(place + 1, len(steps)) if steps[n].name not in skipped)
-    return steps[key].name != "LOAD_CONST" or not _is_whole_argument(steps, key)
+    return not _is_whole_argument(steps, key)

@@ -11,18 +11,18 @@ import types
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from shoal.pipeline.graph import bytecode
 
 _ABSENT: Any = object()
-_Reference = Callable[[], Any]
 
 
 class _Place(NamedTuple):
     """A variable or an attribute that some code fills."""
 
-    owner: _Reference
+    owner: weakref.ref[Any]
     name: str
     read: Callable[[Any, str], Any]
 
@@ -32,16 +32,23 @@ class _Place(NamedTuple):
 
 
 class _Filling(NamedTuple):
+    """What appeared in a place during one stage."""
+
     place: _Place
-    #: None or `_ABSENT`, if the value itself is what appeared. Otherwise the dict.
+    #: The keys that a dict gained. With none, the value itself took the place of `before`.
+    keys: list[Any]
     before: Any
-    value: _Reference
-    entries: dict[Any, _Reference]
+    content: dict[str, str] | None
+
+    def is_untouched(self, value: Any) -> bool:
+        now = _content_of([value.get(key) for key in self.keys] if self.keys else value)
+        return now is not None and now == self.content
 
 
 _places: dict[tuple[int, str], _Place] = {}
 #: By the id of the value that was set, or of the dict that grew.
-_fillings: dict[int, _Filling] = {}
+_fillings: dict[int, list[_Filling]] = {}
+_is_reading_whole = ContextVar("is_reading_whole", default=False)
 
 
 @contextmanager
@@ -52,41 +59,49 @@ def filling() -> Iterator[None]:
     try:
         yield
     finally:
+        for number, fillings in list(_fillings.items()):
+            if all(id(filled.place.value()) != number for filled in fillings):
+                _fillings.pop(number, None)
         for (place, old), old_keys in zip(before, keys, strict=True):
             _note(place, old, old_keys)
-        for number, filled in list(_fillings.items()):
-            if filled.place.value() is not filled.value():
-                _fillings.pop(number, None)
 
 
 def _note(place: _Place, old: Any, old_keys: set[Any]) -> None:
     now = place.value()
     if now is old and isinstance(now, dict):
-        filled = _fillings.setdefault(id(now), _Filling(place, now, lambda: now, {}))
-        filled.entries.update({k: _refer(x) for k, x in list(now.items()) if k not in old_keys})
+        if added := {key: value for key, value in list(now.items()) if key not in old_keys}:
+            filled = _Filling(place, list(added), None, _content_of(list(added.values())))
+            _fillings.setdefault(id(now), []).append(filled)
     elif now is not old and (old is None or old is _ABSENT):
-        _fillings[id(now)] = _Filling(place, old, _refer(now), {})
+        _fillings.setdefault(id(now), []).append(_Filling(place, [], old, _content_of(now)))
 
 
-def _refer(value: Any) -> _Reference:
+def _content_of(value: Any) -> dict[str, str] | None:
+    from shoal.pipeline.graph.identity import fingerprint
+
+    token = _is_reading_whole.set(True)  # A cached value may lead back to its cache.
     try:
-        return weakref.ref(value)  # A model that the user lets go of must be freed.
-    except TypeError:
-        return lambda: value
+        return fingerprint(value)
+    except Exception:  # It then counts as a change, which is safe.
+        return None
+    finally:
+        _is_reading_whole.reset(token)
 
 
 def as_given(name: str, value: Any) -> Any:
     """Return a variable's value as it would be if no run had filled it."""
-    filled = _fillings.get(id(value))
-    if filled is None or filled.value() is not value:
+    if id(value) not in _fillings or _is_reading_whole.get():
         return value
-    if filled.before is not value:
-        is_same_place = filled.place.name == name and filled.place.value() is value
-        return filled.before if is_same_place else value
-    given = copy.copy(value)
-    for key, entry in filled.entries.items():
-        if given.get(key, _ABSENT) is entry():
-            del given[key]
+    added = set()
+    for filled in _fillings.get(id(value), ()):
+        is_here = filled.place.value() is value and (filled.keys or filled.place.name == name)
+        if is_here and filled.is_untouched(value):
+            if not filled.keys:
+                return filled.before
+            added.update(filled.keys)
+    given = copy.copy(value) if added else value
+    for key in added:
+        given.pop(key, None)
     return given
 
 

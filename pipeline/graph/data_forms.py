@@ -3,12 +3,14 @@
 A value's library has been imported by the time that the value is met.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from shoal._lazy import is_a
 
+_LIBRARIES = ("numpy", "pandas", "pyarrow", "scipy", "xarray", "torch")
 _SPARSE_FORMATS = ("csr", "csc", "bsr", "coo")
 
 
@@ -26,7 +28,20 @@ class Form(NamedTuple):
     texts: Callable[[], Iterable[Any]] | None = None
 
 
+def libraries_of(value: Any) -> frozenset[str]:
+    """Name the packages that define a value's class and its bases."""
+    kind: Any = type(value)
+    return _libraries_of(kind)
+
+
+@functools.lru_cache(1024)
+def _libraries_of(kind: type) -> frozenset[str]:
+    return frozenset(str(base.__module__).partition(".")[0] for base in kind.__mro__)
+
+
 def data_form(value: Any) -> Form | None:
+    if libraries_of(value).isdisjoint(_LIBRARIES):
+        return None
     if is_a(value, "numpy", "ndarray", "generic", "dtype"):
         return _numpy_form(value)
     if is_a(value, "pandas", "DataFrame", "Series", "Index"):

@@ -17,7 +17,7 @@ from typing import Any
 from shoal._lazy import is_a
 from shoal.pipeline.graph import bytecode, source_code
 from shoal.pipeline.graph.box import Box
-from shoal.pipeline.graph.data_forms import Form, data_form
+from shoal.pipeline.graph.data_forms import Form, data_form, libraries_of
 from shoal.pipeline.isolation.surroundings import Surroundings
 
 #: Is given an object and its attributes, and returns the attributes that count.
@@ -42,7 +42,7 @@ class Incidental(types.SimpleNamespace):
 
 def form_of(value: Any, sieve: Sieve | None = None) -> Form:
     """Describe anything but a plain value, a built-in container or the user's own code."""
-    known = data_form(value) or _code_form(value) or _known_form(value)
+    known = data_form(value) or _code_form(value) or _known_form(value) or _library_form(value)
     return known or _pickled_form(value, sieve)
 
 
@@ -86,13 +86,6 @@ def _code_form(value: Any) -> Form | None:
         return Form(type(value), value.dispatcher)
     if isinstance(value, functools._lru_cache_wrapper):
         return Form(("cached", value.cache_parameters()["typed"]), value.__wrapped__)
-    if is_a(value, "numpy", "vectorize"):
-        options = value.otypes, value.excluded, value.signature
-        return Form(("vectorized", options), value.pyfunc, modules=["numpy"])
-    if is_a(value, "dask.delayed", "DelayedLeaf"):  # Its key is random.
-        return Form(("delayed", value._pure, value._nout), value._obj)
-    if type(value).__module__.startswith("numba."):
-        return _compiled_form(getattr(value, "_dispatcher", value))
     return None
 
 
@@ -159,9 +152,23 @@ def _known_form(value: Any) -> Form | None:
     if isinstance(value, dataclasses.Field):
         options = value.init, value.repr, value.hash, value.compare, value.kw_only, value.metadata
         return Form((value.name, value.type, options), (value.default, value.default_factory))
-    if is_a(value, "dask.dataframe.dask_expr._expr", "Expr"):  # Its pickle has its caches.
-        return Form("expression", (kind, value.operands))
-    if is_a(value, "h5py", "Dataset", "Group") and value:
+    return None
+
+
+def _library_form(value: Any) -> Form | None:
+    libraries = libraries_of(value)
+    if "numpy" in libraries and is_a(value, "numpy", "vectorize"):
+        options = value.otypes, value.excluded, value.signature
+        return Form(("vectorized", options), value.pyfunc, modules=["numpy"])
+    if "numba" in libraries:
+        return _compiled_form(getattr(value, "_dispatcher", value))
+    if "dask" in libraries and is_a(value, "dask.delayed", "DelayedLeaf"):  # Its key is random.
+        return Form(("delayed", value._pure, value._nout), value._obj)
+    if "dask" in libraries and hasattr(type(value), "operand"):  # An expression pickles its caches.
+        return Form("expression", (type(value), value.operands))
+    if "zarr" in libraries and is_a(value, "zarr", "Array", "Group"):
+        return Form((type(value), value.path, value.metadata.to_dict()), value.store)
+    if "h5py" in libraries and is_a(value, "h5py", "Dataset", "Group") and value:
         return _hdf5_form(value)
     return None
 
@@ -201,7 +208,7 @@ def _pickled_form(value: Any, sieve: Sieve | None) -> Form:
     parts = [list(part) if isinstance(part, Iterator) else part for part in reduced]
     if len(parts) > 2:
         parts[2] = _state_form(value, parts[2], sieve)
-    if kind.__module__.partition(".")[0] in _DATA_LIBRARIES and not callable(value):
+    if str(kind.__module__).partition(".")[0] in _DATA_LIBRARIES and not callable(value):
         return Form(parts)
     return Form("pickled", parts, texts=texts)
 

@@ -23,6 +23,9 @@ Visit = Callable[[Any], None]
 
 PLAIN = frozenset([type(None), bool, int, float, complex, str])
 CONTAINERS = frozenset([list, tuple, dict, set, frozenset])
+#: A longer list of strings is data, and does not name modules or variables.
+_MOST_NAMES = 200
+_NUMPY_NUMBERS = ("int64", "float64", "int32", "float32")
 
 
 class Digester:
@@ -34,8 +37,10 @@ class Digester:
 
     size = 20
 
-    def __init__(self, visit: Visit | None = None) -> None:
+    def __init__(self, visit: Visit | None = None, arguments: Iterable[str] = ()) -> None:
         self.visit = visit
+        #: Strings that the code will be given, by which it may find other code.
+        self.arguments = arguments
         self.versions: Fingerprint = {}
         self._modules: set[str] = set()
         self._remembered: dict[int, tuple[Any, bytes]] = {}
@@ -153,6 +158,8 @@ class Walk:
             self._feed_form(sha, value)
         elif kind is bytes or kind is bytearray:
             feed_bytes(sha, kind.__name__.encode(), value)
+        elif kind.__name__ in _NUMPY_NUMBERS and kind.__module__ == "numpy":  # Common items.
+            feed_bytes(sha, kind.__name__.encode(), _plain_bytes(value.item()))
         elif self._digester.is_code(value):
             feed_bytes(sha, b"code", ascii(self._code(value)).encode())
         elif id(value) in self._objects:
@@ -235,10 +242,11 @@ class CodeWalk(Walk):
         self._labels: dict[int, str] = {}
         self._namesakes: Counter[str] = Counter()
         self._met: list[Any] = []
+        self._texts = set(digester.arguments)
 
     def finish(self) -> Fingerprint:
         parts: Fingerprint = {}
-        for code, (own, variables) in source_code.anatomies(self._met):
+        for code, (own, variables) in source_code.anatomies(self._met, self._texts):
             label = self._labels[id(code)]
             if own is not None:
                 parts[label] = self._digest_apart(own).hex()
@@ -255,6 +263,11 @@ class CodeWalk(Walk):
             self._labels[id(value)] = f"{label} (number {number})" if number > 1 else label
             self._met.append(value)
         return self._labels[id(value)]
+
+    def _feed_container(self, sha: Any, value: Any) -> None:
+        if self._in_content and len(value) <= _MOST_NAMES:
+            self._texts.update(member for member in value if type(member) is str)
+        super()._feed_container(sha, value)
 
     def _form(self, value: Any) -> Form:
         try:

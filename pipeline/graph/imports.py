@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 from shoal.pipeline.graph import bytecode, libraries
 from shoal.pipeline.graph.data_forms import Form
 
-_IMPORTERS = frozenset(["import_module", "__import__"])
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 #: Reading more of an installed package would hold up the run, and its version covers the rest.
 _MOST_PACKAGE_BYTES = 250_000
@@ -36,14 +35,16 @@ class _Source(NamedTuple):
 
 
 def made_by(
-    function: types.FunctionType, reading: bytecode.Reading, values: list[Any]
+    function: types.FunctionType, reading: bytecode.Reading, texts: set[str]
 ) -> tuple[dict[str, Any], set[str]]:
-    """Follow a function's own import statements. Describe the user's modules, and name the rest."""
+    """Follow a function's imports, which `texts` may name.
+
+    Return the user's modules, described, and the names of the others.
+    """
     package = function.__globals__.get("__package__")
     names = [name for statement in reading.imports for name in _named(*statement, package)]
     mentioned = reading.variables | reading.attributes
-    if _IMPORTERS & mentioned or {"sys", "modules"} <= mentioned:
-        texts = _texts_in([*reading.strings, *values, *(function.__defaults__ or ())])
+    if bytecode.IMPORTERS & mentioned or {"sys", "modules"} <= mentioned:
         names += [name for text in sorted(texts) for name in _named_by_text(text, package)]
     asked = reading.attributes | reading.strings | {x for *_, ys in reading.imports for x in ys}
     found: dict[str, Any] = {}
@@ -106,7 +107,8 @@ def _named_by_text(text: str, package: str | None) -> list[str]:
     return names
 
 
-def _texts_in(values: Iterable[Any]) -> set[str]:
+def texts_in(values: Iterable[Any]) -> set[str]:
+    """Return the strings that are among some values, or in a short list or dict of them."""
     texts: set[str] = set()
     for value in values:
         members = value.values() if isinstance(value, dict) else value
@@ -181,7 +183,7 @@ def _imported_by(node: ast.AST, package: str) -> list[str]:
             return _named(module or "", level, [alias.name for alias in names], package)
         case ast.Call(ast.Name(called) | ast.Attribute(_, called), [ast.Constant(str(name)), *_]):
             level = len(name) - len(name.lstrip("."))
-            return _named(name[level:], level, (), package) if called in _IMPORTERS else []
+            return _named(name[level:], level, (), package) if called in bytecode.IMPORTERS else []
     return []
 
 

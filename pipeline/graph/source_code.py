@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import itertools
 import re
 import sys
 import types
@@ -21,10 +22,13 @@ _CLASS_NOTES = re.compile(
     r"__(module|doc|dict|weakref|firstlineno|static_attributes|slotnames|signature)__|_abc_impl"
     r"|__pydantic_(?!fields__|decorators__).*|_value2member_map_|_(un)?hashable_values_(map_)?"
 )
+#: More strings than this are data, and no list of names.
+_MOST_TEXTS = 1000
 _FIELD_NAMES = ("__annotations__", "__slots__", "__match_args__", "_fields", "_member_names_")
 #: Attributes that count only where some code asks for them, by one of these names.
 _INTROSPECTED = {
     "__doc__": {"__doc__", "getdoc"},
+    "__subclasses__": {"__subclasses__"},
     "__annotations__": {"__annotations__", "get_type_hints", "get_annotations", "annotation"},
 }
 
@@ -84,26 +88,42 @@ def module_form(module: types.ModuleType) -> Form:
     return Form(("module", list(members)), list(members.values()))
 
 
-def anatomies(met: list[Any]) -> Iterator[tuple[Any, Anatomy]]:
-    """Take each function and class apart. The list grows as the caller finds more in them."""
+def anatomies(met: list[Any], passed: set[str]) -> Iterator[tuple[Any, Anatomy]]:
+    """Take each function and class apart. The list grows as the caller finds more in them.
+
+    `passed` has the strings that the caller has met, which may reach a function as arguments.
+    """
     names: set[str] = set()
-    for code in met:
-        if isinstance(code, type):
-            yield code, _class_anatomy(code)
-        else:
-            reading = bytecode.read(code.__code__)
-            names |= reading.variables | reading.attributes
-            yield code, _function_anatomy(code, reading)
-    asked = [attribute for attribute, askers in _INTROSPECTED.items() if askers & names]
-    for code in met if asked else ():
-        yield code, Anatomy(None, {x: Form(getattr(code, x, None)) for x in asked})
+    done = 0
+    while done < len(met):
+        for code in itertools.islice(met, done, None):
+            done += 1
+            if isinstance(code, type):
+                yield code, _class_anatomy(code)
+            else:
+                reading = bytecode.read(code.__code__)
+                names |= reading.variables | reading.attributes
+                yield code, _function_anatomy(code, reading, passed)
+        asked = [attribute for attribute, askers in _INTROSPECTED.items() if askers & names]
+        for code in met[:done] if asked else ():
+            yield code, Anatomy(None, {name: _introspect(code, name) for name in asked})
 
 
-def _function_anatomy(function: types.FunctionType, reading: bytecode.Reading) -> Anatomy:
+def _introspect(code: Any, name: str) -> Form:
+    if name == "__subclasses__" and isinstance(code, type):
+        return Form(type.__subclasses__(code))
+    return Form(getattr(code, name, None))
+
+
+def _function_anatomy(
+    function: types.FunctionType, reading: bytecode.Reading, passed: set[str]
+) -> Anatomy:
     namespace = function.__globals__
-    names = set(reading.variables)
+    names, texts = set(reading.variables), set(reading.strings)
+    if (reading.searches_globals or reading.searches_modules) and len(passed) <= _MOST_TEXTS:
+        texts |= passed
     if reading.searches_globals or "globals" in names:
-        names.update(word for text in reading.strings for word in re.findall(r"\w+", text))
+        names.update(word for text in texts for word in re.findall(r"\w+", text))
     used = _members_of(namespace, is_script=True) if reading.searches_globals else {}
     used |= {name: namespace[name] for name in sorted(names & namespace.keys())}
     used |= closure(function)
@@ -113,12 +133,15 @@ def _function_anatomy(function: types.FunctionType, reading: bytecode.Reading) -
         for name, value in used.items()
         if not (name in reading.tallies and type(value) in _TALLIES)
     }
-    imported, others = imports.made_by(function, reading, list(used.values()))
+    defaults = caches.defaults_of(function)
+    texts |= imports.texts_in([*used.values(), *defaults.values()])
+    imported, others = imports.made_by(function, reading, texts)
     used |= imported
     _follow_modules(used, reading)
     for name, value in caches.attributes_as_given(function, vars(function)).items():
         used[f"{function.__name__}.{name}"] = value
-    defaults = caches.defaults_of(function)
+    if type(function) is not types.FunctionType:  # A proxy, as `wrapt` makes for a decorator.
+        used["its wrapper"] = getattr(function, "_self_wrapper", None)
     given = [caches.variable_as_given(function, *default, reading) for default in defaults.items()]
     own = Form((function.__name__, list(defaults)), (reading.form, given), modules=others)
     return Anatomy(own, used)

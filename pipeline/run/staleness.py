@@ -54,7 +54,8 @@ class Claim:
         """Digest all that decides a unit's result, but for the unit itself."""
 
         def of_code(value: Any) -> Fingerprint:
-            return fingerprint(value, visit=visit)
+            digester = Digester(visit, imports.texts_in(shared.values()))
+            return digester.parts(value) | digester.versions
 
         def first() -> Fingerprint:
             return _stage_parts(stage, shared, FirstDigester().parts, FirstDigester().parts)

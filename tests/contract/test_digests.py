@@ -319,6 +319,7 @@ def test_tensors_are_known_by_their_own_bits():
 
 def test_values_that_stay_in_files_are_known_by_their_content(tmp_path):
     import h5py
+    import zarr
 
     digests = []
     for number in (1, 2, 1):
@@ -326,7 +327,8 @@ def test_values_that_stay_in_files_are_known_by_their_content(tmp_path):
             dataset = file.create_dataset("v", data=[number])
             xr.Dataset({"v": ("x", [number])}).to_netcdf(tmp_path / "a.nc", engine="scipy")
             with xr.open_dataset(tmp_path / "a.nc") as lazy:
-                digests.append([digest(dataset), digest(lazy), digest(lazy.chunk())])
+                values = [dataset, lazy, lazy.chunk(), zarr.array(np.array([number]))]
+                digests.append(list(map(digest, values)))
     assert digests[0] == digests[2] and not set(digests[0]) & set(digests[1])
 
 

@@ -155,6 +155,10 @@ EDITS = {
             g.register(int, lambda self, x: «1|2»)
         f = lambda x: A().g(x)""",
     "vectorized": "f = np.vectorize(lambda x: x / 2, otypes=[«int|float»])",
+    "subclass": """
+        class A: pass
+        class B(A): n = «1|2»
+        f = lambda x: A.__subclasses__()[0].n""",
     "namesake": "from «math|cmath» import sqrt\nf = lambda x: sqrt(x)",
     "globals": "def g1(): return «1|2»\nf = lambda x: globals()[f'g{x}']()",
     "global by name": "limit = «1|2»\nf = lambda x: globals()['limit']",

@@ -173,11 +173,15 @@ PLUGINS = {
             "return import_module(N).f(x)",
         ),
         ("import importlib; N = 'first'", "return importlib.import_module(f'plugins.{N}').f(x)"),
+        ("from importlib import import_module", "return import_module(name).f(x)"),
+        ("def load(y): return __import__(y, fromlist='f')", "return load('plugins.first').f(x)"),
         ("import sys, plugins.first", "return sys.modules['plugins.first'].f(x)"),
     ],
 )
 def test_code_that_is_reached_by_name_counts(project, head, body):
-    work = f"import shoal\n{head}\ndef g(x):\n    {body}\njob = shoal.map(g, [0])"
+    name = "plugins.first" if "name" in body else ""
+    job = f"shoal.map(g, [0], shared=dict(name={name!r}))"
+    work = f"import shoal\n{head}\ndef g(x, name):\n    {body}\njob = {job}"
     project.write({**PLUGINS, "work.py": work})
     assert project.run() == ([1], 0)
     project.write({"plugins/first.py": PLUGINS["plugins/first.py"].replace("Why", "How")})
@@ -278,7 +282,7 @@ def g(x, seen={}):
 
 
 @pytest.mark.parametrize(
-    "change", ["MEMO[1] = 5", "MEMO[9] = 5", "MODEL = [5]", "TABLE.rows[1] = 5", "TABLE.size = 5"]
+    "change", ["MEMO[1] = 5", "MEMO[9] = 5", "MODEL[0] = 5", "TABLE.rows[1] = 5", "TABLE.size = 5"]
 )
 def test_a_cache_that_the_run_filled_is_no_change_until_someone_else_writes_to_it(project, change):
     project.write({"work.py": CACHES})
