@@ -58,6 +58,7 @@ class WorkerProcess(ProcessInterface):
             env={
                 **os.environ,
                 **machine.ONE_THREAD,
+                "PYTHONHASHSEED": machine.hash_seed(),
                 "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
                 "DASK_INTERNAL_INHERIT_CONFIG": self._config,
             },

@@ -1,5 +1,6 @@
-"""The cores and memory that this process may use: the machine's, or its batch job's."""
+"""What this process was given: its environment, and the machine's or job's cores and memory."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ from pathlib import Path
 ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
 )
+
+_AT_IMPORT = dict(os.environ)
 
 # For each batch system: a variable that only its jobs have, and those that count their cores.
 _GRANTED_CORES = {
@@ -23,6 +26,22 @@ _GRANTED_CORES = {
 
 def inside_allocation() -> bool:
     return any(name in os.environ for name in _GRANTED_CORES)
+
+
+@functools.cache
+def variables_at_start() -> dict[str, str]:
+    """Return the environment as this process was given it. Elsewhere than on Linux, as we were."""
+    with suppress(OSError):
+        listed = Path("/proc/self/environ").read_bytes().split(b"\0")
+        entries = [os.fsdecode(entry).partition("=") for entry in listed]
+        return {name: value for name, equals, value in entries if name and equals}
+    return _AT_IMPORT
+
+
+def hash_seed() -> str:
+    """Return the one for all workers: the driver's, unless that was random and cannot be had."""
+    given = variables_at_start().get("PYTHONHASHSEED", "")
+    return given if given.isdigit() else "6640"  # As Dask gives the workers that it starts.
 
 
 def cores() -> int:

@@ -32,11 +32,11 @@ class Seating(NamedTuple):
         """Libraries read their card and thread count as they load, so threads cannot differ."""
         return self != Seating()
 
-    def environment(self, card: str | None) -> dict[str, str]:
+    def variables(self, card: str | None) -> dict[str, str]:
         variables = dict.fromkeys(ONE_THREAD, str(self.cores_per_item))
         if self.cores_per_item > 1:
             variables["NUMBA_NUM_THREADS"] = str(self.cores_per_item)
-        return {**os.environ, **variables, **({"CUDA_VISIBLE_DEVICES": card} if card else {})}
+        return variables | ({"CUDA_VISIBLE_DEVICES": card} if card else {})
 
 
 def counts_from(options: dict[str, Any]) -> tuple[int, int]:

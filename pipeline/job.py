@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from dask.base import DaskMethodsMixin, dont_optimize, is_dask_collection, unpack_collections
+from dask.core import flatten
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.utils import key_split
@@ -20,6 +21,7 @@ from shoal.pipeline.graph import static
 from shoal.pipeline.graph.blocks import has_blocks
 from shoal.pipeline.graph.chunks import checked_costs
 from shoal.pipeline.graph.execute import Recipe
+from shoal.pipeline.graph.generators import refuse_repeated
 from shoal.pipeline.graph.nodes import (
     NO_INITIAL,
     Batching,
@@ -32,6 +34,7 @@ from shoal.pipeline.graph.nodes import (
 )
 from shoal.pipeline.graph.outline import outline
 from shoal.pipeline.graph.sources import Batches, Items, as_column, batch_dimension, source_of
+from shoal.pipeline.run.declared import checked_inputs
 from shoal.pipeline.run.handle import Run
 from shoal.pipeline.run.options import Options
 from shoal.pipeline.run.plan import Plan, plan
@@ -114,6 +117,8 @@ class Job(Described, DaskMethodsMixin):
             A folder in which results are saved as they arrive, and from which a rerun resumes.
         stale : "raise", "keep" or "redo"
             What to do if the checkpoint was written by another function or other shared inputs.
+        inputs : list or dict
+            As for `shoal.map`, for every stage of this run.
         errors : "raise" or "collect"
             Raise an `ItemError` at the first failure, or put a `Failure` in the item's place.
         max_failures : int
@@ -214,6 +219,7 @@ def map(
     key: Callable[..., Any] | None = None,
     name: str | None = None,
     releases_gil: bool = False,
+    inputs: Any = None,
 ) -> Job:
     """Describe `[fn(item, **shared) for item in items]`.
 
@@ -223,8 +229,8 @@ def map(
     *items
         Iterables, zipped as by the built-in `map`: a generator, a `Job` or a `Delayed` too.
     shared
-        Keyword arguments for every call, sent once, and read-only. A value may be a `Job` or any
-        Dask collection.
+        Keyword arguments for every call, sent once. Each call gets them as they were given, and
+        their arrays are read-only. A value may be a `Job` or any Dask collection.
     setup
         Runs once in each process, and returns more keyword arguments, such as a loaded model.
     cost
@@ -238,6 +244,9 @@ def map(
         Shown in progress, errors and the dashboard. By default, the function's.
     releases_gil
         Run `fn` on Dask's threads, not in child processes. For compiled code that cannot crash.
+    inputs
+        What `fn` reads where a checkpoint cannot see it, such as a database: paths, URLs, or a dict
+        of values that change when it does. A change makes the saved results stale.
 
     Examples
     --------
@@ -248,8 +257,11 @@ def map(
         raise InputError("map needs at least one iterable of items after the function.")
     recipe = _recipe(fn, setup, seed, key, spread=len(items) > 1)
     columns = [_listed_delayeds(x) if isinstance(x, list | tuple) else x for x in items]
-    inputs = [x if _is_lazy(x) else as_column(x) for x in columns]
-    return _job(recipe, inputs, shared, cost, name, releases_gil, None)
+    columns = [x if _is_lazy(x) else as_column(x) for x in columns]
+    for column in columns:
+        if isinstance(column, list | tuple) and len(column) > 1:
+            refuse_repeated(*column[:2])
+    return stage_job(recipe, columns, shared, name, cost, releases_gil, None, inputs)
 
 
 def map_batches(
@@ -265,6 +277,7 @@ def map_batches(
     key: Callable[..., Any] | None = None,
     name: str | None = None,
     releases_gil: bool = False,
+    inputs: Any = None,
 ) -> Job:
     """Describe `fn(batch, **shared)` over row slices of `data`, with the results concatenated.
 
@@ -280,7 +293,7 @@ def map_batches(
         The dimension along which to cut an xarray object.
     cost
         A number for each row, or a function of a batch.
-    shared, setup, seed, key, name, releases_gil
+    shared, setup, seed, key, name, releases_gil, inputs
         As for `map`, with a batch in place of an item.
 
     Examples
@@ -290,7 +303,7 @@ def map_batches(
     """
     size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
     recipe = _recipe(fn, setup, seed, key, spread=False)
-    return _job(recipe, [data], shared, cost, name, releases_gil, Batching(size, dim))
+    return stage_job(recipe, [data], shared, name, cost, releases_gil, Batching(size, dim), inputs)
 
 
 def submit(*collections: Any, **options: Any) -> Run:
@@ -310,21 +323,22 @@ def submit(*collections: Any, **options: Any) -> Run:
     name = (
         found[0].name
         if isinstance(found[0], Job)
-        else key_split(next(iter(found[0].__dask_keys__())))
+        else key_split(next(flatten(found[0].__dask_keys__())))
     )
     gather = partial(_repacked, repack, len(collections) == 1)
     node = Then(name=name, fn=gather, inputs=tuple(_as_nodes(found, name)))
     return Run(node, Options.checked(options))
 
 
-def _job(
+def stage_job(
     recipe: Recipe,
     inputs: list[Any],
     shared: Mapping[str, Any] | None,
-    cost: Cost,
     name: str | None,
-    releases_gil: bool,
-    batching: Batching | None,
+    cost: Cost = None,
+    releases_gil: bool = False,
+    batching: Batching | None = None,
+    declared: Any = None,
 ) -> Job:
     name, shared = str(name or name_of(recipe.fn)), {} if shared is None else shared
     if not isinstance(shared, Mapping) or not all(isinstance(label, str) for label in shared):
@@ -342,6 +356,7 @@ def _job(
         cost=cost if cost is None or callable(cost) else checked_costs(cost),
         batching=batching,
         releases_gil=bool(releases_gil),
+        declared=checked_inputs(declared),
     )
     if batching and by_blocks and _is_lazy(inputs[0]):
         batch_dimension(inputs[0], batching.dim)

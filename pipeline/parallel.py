@@ -4,21 +4,31 @@ import ast
 import multiprocessing
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple, Self
 
+import dask.config
 from dask.utils import parse_bytes
 
 from shoal.cluster import machine
 from shoal.cluster.connection import is_connected
 from shoal.cluster.errors import InputError, whole_number
-from shoal.cluster.schedulers import LocalScheduler
+from shoal.cluster.schedulers import LocalScheduler, running_scheduler, running_worker
 from shoal.pipeline import job
 from shoal.pipeline.errors import ItemError, describe
+from shoal.pipeline.graph.blas import single_threaded
 from shoal.pipeline.graph.box import size_of
+from shoal.pipeline.graph.copies import copy_of
+from shoal.pipeline.graph.execute import Recipe
+from shoal.pipeline.graph.identity import Digester, Unidentifiable
 from shoal.pipeline.graph.nodes import name_of
+from shoal.pipeline.graph.sources import Once
+from shoal.pipeline.isolation import nesting
+from shoal.pipeline.isolation.file_maps import writable_map_of
+from shoal.pipeline.isolation.reach import Reach
 from shoal.pipeline.run.handle import Run
-from shoal.pipeline.run.options import Limits, Options
+from shoal.pipeline.run.options import JoblibRules, Options
 
 _BACKENDS = {
     "loky": "processes",
@@ -27,6 +37,7 @@ _BACKENDS = {
     "sequential": "sync",
     "dask": None,
 }
+_NO_OPTIONS = {"progress": False, "timeout": None}
 
 
 def delayed(function: Callable[..., Any]) -> Callable[..., tuple[Any, ...]]:
@@ -96,18 +107,22 @@ class Parallel:
         self._checked_options()
 
     def __call__(self, calls: Iterable[tuple[Any, ...]]) -> Any:
-        options, remaining = self._checked_options(), iter(calls)
-        first = [_checked_call(call) for call in islice(remaining, 2)]
-        in_this_process = getattr(options.scheduler, "kind", None) in ("sync", "threads")
-        shared = (
-            {}
-            if not first
-            else _common(first, float("inf") if in_this_process else self._share_from)
-        )
+        options = self._checked_options()
+        kind = _kind_of(options.scheduler)
+        if kind == "sync" and self._options == _NO_OPTIONS:
+            results = _in_turn(calls)
+            with nesting.running_items(), single_threaded():
+                return list(results) if self._return_as == "list" else results
+        remaining = iter(calls)
+        if kind in ("sync", "threads"):
+            first = [_checked_call(call) for call in islice(remaining, 1)]
+            shared = {"function": first[0][0]} if first else {}
+        else:
+            first, shared = _first_two(remaining, self._share_from, isinstance(calls, Sized))
         items: Any = _items(chain(first, remaining), shared)
-        items = list(items) if isinstance(calls, Sized) else items
+        items = list(items) if isinstance(calls, Sized) else Once(items)
         name = name_of(first[0][0]) if first else "parallel"
-        node = job.map(_call, items, shared=shared, name=name)._node
+        node = job.stage_job(Recipe(_call), [items], shared, name)._node
         if self._return_as == "list":
             try:
                 return Run(node, options, in_background=False)._finish_here()
@@ -130,8 +145,8 @@ class Parallel:
 
     def _checked_options(self) -> Options:
         scheduler = self._options.get("scheduler") or self._scheduler()
-        limits = Limits(self._chunk_units, _count_ahead(self._pre_dispatch, self._workers))
-        return Options.checked({**self._options, "scheduler": scheduler}, limits)
+        rules = JoblibRules(self._chunk_units, _count_ahead(self._pre_dispatch, self._workers))
+        return Options.checked({**self._options, "scheduler": scheduler}, rules)
 
     def _scheduler(self) -> LocalScheduler | None:
         """Choose as joblib would, or return None for Dask's current scheduler."""
@@ -187,15 +202,60 @@ def _call(item: tuple[Any, ...], /, function: Any = None, **shared: Any) -> Any:
     return function(*item, **kwargs)
 
 
-def _common(first: list[tuple[Any, ...]], least_bytes: float) -> dict[str, Any]:
-    """Return the first call's function, and the large arguments that the first two both have."""
-    shared = {"function": first[0][0]}
-    if len(first) == 2:
-        mine, theirs = ([*args, *kwargs.values()] for _, args, kwargs in first)
-        for number, value in enumerate(mine):
-            if any(value is other for other in theirs) and size_of(value) >= least_bytes:
-                shared[f"argument_{number}"] = value
-    return shared
+def _kind_of(scheduler: Any) -> str:
+    """Return "sync" or "threads" if the calls will run in this process."""
+    if nesting.inside_item() or running_scheduler() or running_worker():
+        return "sync"
+    chosen = dask.config.get("scheduler", None) if scheduler is None else scheduler
+    chosen = getattr(chosen, "_scheduler", chosen)
+    return str(chosen if isinstance(chosen, str) else getattr(chosen, "kind", "processes"))
+
+
+def _in_turn(calls: Iterable[Any]) -> Iterator[Any]:
+    """Run each call before the next is drawn, as joblib does with one job."""
+    for number, call in enumerate(calls):
+        function, args, kwargs = _checked_call(call)
+        try:
+            result = function(*args, **kwargs)
+        except Exception as error:
+            error.add_note(f"Item {number} of {name_of(function)!r} ({describe(args)}) failed.")
+            raise
+        yield result
+
+
+def _first_two(
+    calls: Iterator[Any], least_bytes: float, are_fixed: bool
+) -> tuple[list[Any], dict[str, Any]]:
+    """Draw two calls. Return them, with the first's function and the large arguments of both."""
+    first = [_checked_call(call) for call in islice(calls, 1)]
+    if not first:
+        return [], {}
+    function, args, kwargs = first[0]
+    given = [*args, *kwargs.values()]
+    # A generator may fill the same buffer again for the next call.
+    as_drawn = given if are_fixed else [copy_of(value) for value in given]
+    first += [_checked_call(call) for call in islice(calls, 1)]
+    theirs = [id(x) for _, args, kwargs in first[1:] for x in (*args, *kwargs.values())]
+    shared = {"function": function}
+    for number, (value, before) in enumerate(zip(given, as_drawn, strict=True)):
+        is_large = id(value) in theirs and size_of(value) >= least_bytes
+        if is_large and not _has_map(value) and _is_unchanged(value, before):
+            shared[f"argument_{number}"] = as_drawn[number] = value
+    keywords = dict(zip(kwargs, as_drawn[len(args) :], strict=True))
+    return [(function, tuple(as_drawn[: len(args)]), keywords), *first[1:]], shared
+
+
+def _has_map(value: Any) -> bool:
+    """A writable `numpy.memmap` goes with each call, by its file, so that writes reach that."""
+    maps: list[Any] = []
+    Reach(lambda part: maps.append(writable_map_of(part))).add(value)
+    return any(whole is not None for whole in maps)
+
+
+def _is_unchanged(value: Any, before: Any) -> bool:
+    with suppress(Unidentifiable):
+        return value is before or Digester().digest(value) == Digester().digest(before)
+    return True
 
 
 def _checked_call(call: Any) -> tuple[Any, ...]:

@@ -19,6 +19,7 @@ from shoal.cluster.config import setting
 from shoal.cluster.errors import InputError
 from shoal.cluster.hosting import host_cluster, scratch_folder, workers_config
 from shoal.cluster.keys import make_keys, security_for, write_private
+from shoal.cluster.machine import hash_seed
 from shoal.cluster.signals import exiting_on_signals
 
 SAMPLE_ADDRESS = "tls://SCHEDULER:PORT"
@@ -81,6 +82,7 @@ def _terms(request: Request, security: Security | None) -> dict[str, Any]:
     names = ("tls_ca_file", "tls_worker_key", "tls_worker_cert", "tls_ciphers")
     return {
         "versions": versions.versions(),
+        "hash_seed": hash_seed(),
         "config": workers_config(),
         "tls": security and {name: getattr(security, name) for name in names},
         **{

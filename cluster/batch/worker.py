@@ -48,6 +48,9 @@ def parse(arguments: list[str]) -> dict[str, Any]:
 def main(arguments: list[str]) -> NoReturn:
     flags = parse(arguments)
     terms = _read_terms(flags["cluster"])
+    if os.environ.get("PYTHONHASHSEED") != terms["hash_seed"]:  # Python reads it only as it starts.
+        command = [sys.executable, *sys.orig_argv[1:]]
+        os.execve(sys.executable, command, os.environ | {"PYTHONHASHSEED": terms["hash_seed"]})
     difference, is_fatal = versions.compare(terms["versions"])
     if is_fatal:
         raise InputError(difference)

@@ -1,14 +1,14 @@
 """Users' functions and values on their way through Dask, and shared inputs made read-only."""
 
-import copy
-import dataclasses
 import mmap
 import os
 import sys
 import threading
+from contextlib import suppress
 from typing import Any
 
-from shoal._lazy import is_a, loaded_classes
+from shoal._lazy import loaded_classes
+from shoal.pipeline.isolation.file_maps import Maps
 from shoal.pipeline.isolation.packing import Packed, pack
 from shoal.pipeline.isolation.parcel import Parcel
 
@@ -25,8 +25,10 @@ class Box:
     import the user's modules.
     """
 
-    def __init__(self, value: Any = _UNSET, packed: Packed | None = None) -> None:
-        self._value, self._packed = value, packed
+    def __init__(
+        self, value: Any = _UNSET, packed: Packed | None = None, maps: Maps | None = None
+    ) -> None:
+        self._value, self._packed, self._maps = value, packed, maps
         self._parcel: Parcel | None = None
         self._lock = threading.RLock()
         self.token = os.urandom(12).hex()
@@ -46,7 +48,7 @@ class Box:
     def packed(self) -> Packed:
         with self._lock:
             if self._packed is None:
-                self._packed = pack(self._value)
+                self._packed = pack(self._value, maps=self._maps)
             return self._packed
 
     def parcel(self) -> Parcel:
@@ -55,6 +57,20 @@ class Box:
                 self._parcel = Parcel.of(self.packed(), self.token)
                 self._packed = self._parcel.packed()  # Frees any copy that pickling made.
             return self._parcel
+
+    def seal(self) -> None:
+        """Take the value's bytes now, so that later changes to it do not travel."""
+        with self._lock:
+            if self.is_large:
+                self.parcel()
+            else:
+                self._packed = Packed(*map(bytes, self.packed().segments))
+
+    def is_current(self) -> bool:
+        """Tell whether what has been sent is known to be what the value now holds."""
+        with suppress(Exception):  # It may have come to hold what cannot be pickled.
+            return self._parcel is not None and pack(self._value).equals(self.packed())
+        return False
 
     @property
     def is_open(self) -> bool:
@@ -92,37 +108,6 @@ def box_for_this_machine(value: Any) -> Box:
     if is_whole and value.mode != "c" and value.filename and os.path.isfile(value.filename):
         return Box(value, pack(_FileMap(value)))
     return Box(value)
-
-
-def read_only(value: Any) -> Any:
-    """Return a view whose arrays cannot be written, also in sparse matrices and frozen records.
-
-    Mutable containers are left as they are: on threads, they are the caller's own.
-    """
-    if is_a(value, "numpy", "ndarray"):
-        view = value.view()
-        view.flags.writeable = False
-        return view
-    if type(value) is tuple:
-        return tuple(map(read_only, value))
-    if isinstance(value, tuple) and hasattr(value, "_make"):
-        return value._make(map(read_only, value))
-    if is_a(value, "scipy.sparse", "csr_array", "csr_matrix", "csc_array", "csc_matrix"):
-        if not value.has_canonical_format:  # SciPy would tidy it in place, even to read it.
-            return value.copy()
-        return _with_read_only(value, ["data", "indices", "indptr"])
-    if dataclasses.is_dataclass(type(value)) and value.__dataclass_params__.frozen:
-        return _with_read_only(value, [field.name for field in dataclasses.fields(value)])
-    return value
-
-
-def _with_read_only(record: Any, names: list[str]) -> Any:
-    views = {name: read_only(getattr(record, name, None)) for name in names}
-    views = {name: view for name, view in views.items() if view is not getattr(record, name, None)}
-    twin = copy.copy(record) if views else record
-    for name, view in views.items():
-        object.__setattr__(twin, name, view)
-    return twin
 
 
 def size_of(value: Any, depth: int = 3) -> int:

@@ -56,6 +56,8 @@ class Pace:
         self._units = self._cost = self._seconds = self._bytes = 0.0
         self._largest = 0
         self._worked = 0.0
+        #: The seconds that any chunk spends on checking the shared inputs.
+        self.overhead = 0.0
 
     def record(self, units: int, cost: float, seconds: float, nbytes: int) -> None:
         """Take in a finished chunk. Earlier ones count half as much each time."""

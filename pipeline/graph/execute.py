@@ -1,19 +1,54 @@
 """Running a chunk's units. The same code runs in a child process and on a Dask thread."""
 
-from collections.abc import Callable, Sequence
+import functools
+import math
+import operator
+from collections.abc import Callable
+from contextlib import nullcontext
 from time import monotonic
 from typing import Any, NamedTuple
 
-from shoal.pipeline.graph.box import read_only, size_of
-from shoal.pipeline.graph.tree import Tree
-from shoal.pipeline.isolation import figures
-from shoal.pipeline.isolation.packing import Fault, Packed, opened, pack
-from shoal.pipeline.isolation.protocol import BETWEEN_ITEMS, CURRENT, STARTED, STOP, Board
+from shoal.pipeline.graph.copies import IMMUTABLE, are_immutable, copy_of
+from shoal.pipeline.graph.generators import Generators
+from shoal.pipeline.graph.parts import Order, Outbox, Part
+from shoal.pipeline.graph.shared_inputs import Copies, SharedInputs
+from shoal.pipeline.isolation import figures, nesting
+from shoal.pipeline.isolation.packing import Fault, opened
+from shoal.pipeline.isolation.protocol import BETWEEN_ITEMS, CURRENT, STARTED, STOP, Board, overdue
+from shoal.pipeline.isolation.reach import Reach
+from shoal.pipeline.watch.watcher import Watcher
 
 # Results leave the child this often, so that a crash later in the chunk cannot take them.
 _FLUSH_SECONDS = 0.02
 #: A chunk hands back its other units once its results reach this size.
 MOST_RESULT_BYTES = 16 << 20
+
+
+class Safeguards(NamedTuple):
+    """What is done around each unit."""
+
+    #: It runs with the driver's settings, also on a thread.
+    follows_driver: bool = True
+    #: It gets its own inputs, and its result is copied as it returns.
+    copies: bool = False
+    #: It may not draw from a random generator that other units have too.
+    own_draws: bool = False
+    #: What it reads and writes is recorded, for a checkpoint.
+    records: bool = False
+
+    @classmethod
+    def of(cls, recipe: "Recipe", releases_gil: bool) -> "Safeguards":
+        """Our own kernels need none: the contract suite holds them to the same promises."""
+        wanted = not releases_gil or any(map(is_users_function, [recipe.fn, *recipe.steps]))
+        return cls(follows_driver=wanted, copies=wanted, own_draws=wanted)
+
+
+def is_users_function(fn: Any) -> bool:
+    """Tell a function that is not one of shoal's own, nor one that only picks from a result."""
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    is_ours = str(getattr(fn, "__module__", "")).startswith("shoal.")
+    return not (is_ours or isinstance(fn, operator.itemgetter))
 
 
 class Recipe(NamedTuple):
@@ -29,151 +64,166 @@ class Recipe(NamedTuple):
     #: The operator of a reduction that follows.
     op: Callable[[Any, Any], Any] | None = None
 
-    def start(self, shared: dict[str, Any]) -> "Runner":
-        return Runner(self, shared)
-
-
-class Order(NamedTuple):
-    """Which units to run, and when to stop early."""
-
-    positions: Sequence[int]
-    #: After this many seconds, the remaining units are handed back.
-    budget: float = float("inf")
-    timeout: float | None = None
-    stop_at_failure: bool = True
-    #: Return a reduction's subtrees in place of the units' values.
-    fold: bool = False
-    #: Results are pickled, because they will leave this process.
-    pack: bool = False
-    #: Takes a part's values, and may put some of them somewhere else.
-    deposit: Callable[[list[Any]], list[Any]] | None = None
-    #: The offsets to run, if not all.
-    only: range | None = None
-    #: The seconds that a worker must have left. With this, the chunk also stops when it has none.
-    needs: float | None = None
-
-
-class Part(NamedTuple):
-    """The results of a run of consecutive offsets. A fault is always a part of its own."""
-
-    offsets: range
-    values: list[Any] | Packed
-    seconds: float
-    nbytes: int = 0
-    folded: bool = False
-    fault: Fault | None = None
-    #: When the first unit began, on this machine's monotonic clock.
-    began: float = 0.0
-    #: The seconds of the last unit. Those before it were too quick to be timed singly.
-    last: float = 0.0
-    noted: figures.Figures | None = None
-
-
-class _Timing(NamedTuple):
-    began: float
-    seconds: float
-    last: float
+    def start(self, shared: dict[str, Any], safeguards: Safeguards) -> "Runner":
+        return Runner(self, shared, safeguards)
 
 
 class Runner:
     """A recipe with its shared inputs, and what `setup` returned in this process."""
 
-    def __init__(self, recipe: Recipe, shared: dict[str, Any]) -> None:
-        self._recipe = recipe
-        self._keywords = {name: read_only(value) for name, value in shared.items()}
-        extra = recipe.setup() if recipe.setup else None
+    def __init__(self, recipe: Recipe, shared: dict[str, Any], safeguards: Safeguards) -> None:
+        self.recipe, self.safeguards, self.generators = recipe, safeguards, Generators()
+        if safeguards.own_draws:
+            Reach(self.generators.note).add(recipe.fn, recipe.steps, shared)
+        self._bound = _bound_arguments(recipe.fn) if safeguards.copies else {}
+        self._shared = SharedInputs(shared | self._bound, protect=safeguards.copies)
+        self._watcher = Watcher([recipe.fn, *recipe.steps]) if safeguards.records else None
+        extra = None
+        if recipe.setup:
+            extra = self._watcher.set_up(recipe.setup) if self._watcher else recipe.setup()
         if extra is not None and not hasattr(extra, "keys"):
             kind = type(extra).__name__
             raise TypeError(f"setup() must return a dict of keyword arguments, not a {kind}.")
-        self._keywords.update(extra or {})
+        self._extra = dict(extra or {})
+        takes_more = recipe.steps or recipe.spread or shared or self._bound or self._extra
+        self.takes_item_alone = recipe.seed is None and not takes_more
 
-    def call(self, item: Any, position: int) -> Any:
-        recipe, keywords = self._recipe, self._keywords
+    def call(self, item: Any, position: int, inputs: Copies | None = None) -> Any:
+        recipe, keywords = self.recipe, (inputs or self._shared.new_copies()).for_item()
+        fn, arguments = recipe.fn, item if recipe.spread else (item,)
+        if self._bound:
+            fn, keywords = _rebound(fn, keywords)
+        if self._extra:
+            keywords = keywords | self._extra
         if recipe.seed is not None:
-            keywords = {**keywords, "rng": _generator(recipe, item, position)}
-        value = recipe.fn(*item, **keywords) if recipe.spread else recipe.fn(item, **keywords)
+            keywords = keywords | {"rng": _generator(recipe, item, position)}
+        value = fn(*arguments, **keywords)
         for step in recipe.steps:
             value = step(value)
         return value
 
     def run(self, order: Order, items: Any, board: Board, emit: Callable[[Part], None]) -> None:
         """Run units until they or the budget end, marking each on the board as it starts."""
-        items, offsets = opened(items), order.only or range(len(order.positions))
-        if len(offsets) < len(items):
-            items = items[offsets.start : offsets.stop]
-        recipe, call, positions = self._recipe, self.call, order.positions
-        plain = recipe.seed is None and not (recipe.steps or recipe.spread or self._keywords)
-        fn, values, first, sent = recipe.fn, [], offsets.start, 0
-        figures.take()
-        before = now = flushed = monotonic()
-        deadline = now + order.budget
-        for offset, item in enumerate(items, first):
-            board[STARTED] = now
-            board[CURRENT] = offset
-            try:
-                values.append(fn(item) if plain else call(item, positions[offset]))
-            except BaseException as error:
-                board[CURRENT], seconds = BETWEEN_ITEMS, monotonic() - now
-                self._flush(
-                    order, first, values, _Timing(flushed, now - flushed, now - before), emit
-                )
-                if isinstance(error, KeyboardInterrupt) and not order.pack:
-                    raise  # A real Ctrl-C: only the driver gets those.
-                fault, alone = Fault.caught(error), range(offset, offset + 1)
-                emit(Part(alone, [], seconds, fault=fault, began=now, last=seconds))
-                values, first, now = [], offset + 1, monotonic()
-                flushed = now
-                if order.stop_at_failure or fault.spoils_process or now > deadline or board[STOP]:
-                    return
-                continue
-            before, now = now, monotonic()
-            if now - flushed > _FLUSH_SECONDS:
-                board[CURRENT] = BETWEEN_ITEMS
-                timing = _Timing(flushed, now - flushed, now - before)
-                sent += self._flush(order, first, values, timing, emit)
-                values, first, now = [], offset + 1, monotonic()
-                flushed = now
-                too_large = sent > MOST_RESULT_BYTES and order.budget < float("inf")
-                if now > deadline or too_large or board[STOP]:
-                    return
-        board[CURRENT] = BETWEEN_ITEMS
-        self._flush(order, first, values, _Timing(flushed, now - flushed, now - before), emit)
+        for variables in order.variables:
+            variables.adopt(only_new=True)
+        items = opened(items)
+        watching = self._watcher.chunk() if self._watcher else nullcontext()
+        with self._shared.copies() as inputs, watching as watcher:
+            _Chunk(self, order, items, board, inputs, watcher).run(emit)
 
-    def _flush(
-        self,
-        order: Order,
-        first: int,
-        values: list[Any],
-        timing: _Timing,
-        emit: Callable[..., None],
-    ) -> int:
-        """Emit finished values, and return their size."""
-        if not values:
-            return 0
-        offsets, content = range(first, first + len(values)), values
-        began, seconds, last = timing
-        if order.fold and self._recipe.op:
-            tree = Tree(self._recipe.op)
-            tree.add_leaves(order.positions[offsets.start : offsets.stop], values)
-            content = tree.subtrees()
-        elif order.deposit:
-            content = order.deposit(values)
+
+class _Chunk:
+    """Units run in spans, each as long as their results may wait to be checked and sent."""
+
+    def __init__(
+        self, runner: Runner, order: Order, items: Any, board: Board, inputs: Copies, watcher: Any
+    ) -> None:
+        self._runner, self._order, self._items, self._board = runner, order, items, board
+        self._inputs, self._watcher = inputs, watcher
+        self._offsets = order.only or range(len(order.positions))
+        copies = runner.safeguards.copies
+        # A child sends a result before the next unit starts, and a lone unit is its own copy.
+        self._is_child = nesting.in_child and order.pack
+        is_own = self._is_child and len(self._offsets) == 1
+        self._copies_items = copies and not is_own and not are_immutable(items)
+        self._is_plain = runner.takes_item_alone and not (self._copies_items or watcher)
+
+    def run(self, emit: Callable[[Part], None]) -> None:
+        runner, order, inputs = self._runner, self._order, self._inputs
+        outbox = Outbox(order, runner.recipe.op, self._offsets.start, self._watcher, emit)
+        drawn, deadline = runner.generators.states(), monotonic() + order.budget
+        figures.take()
+        while outbox.next < self._offsets.stop:
+            start = outbox.next
+            error = self._run_span(outbox)
+            ran = outbox.next - start + (error is not None)
+            if inputs.have_changed() and ran > 1:  # Only the first is sure to have seen no change.
+                outbox.keep_until(start + 1)
+                error = None
+            outbox.overhead = inputs.check_seconds
+            is_due = monotonic() - outbox.began > _FLUSH_SECONDS
+            if error is None and not is_due and outbox.next < self._offsets.stop:
+                self._copy_last(outbox)
+                continue
+            runner.generators.refuse_if_drawn(drawn)
+            if order.fold or not self._is_child:
+                self._copy_last(outbox)
+            outbox.send(failed=error is not None)
+            if error is not None and not self._go_on_after(error, outbox):
+                return
+            too_large = outbox.sent_bytes > MOST_RESULT_BYTES and order.budget < math.inf
+            if monotonic() > deadline or too_large or self._board[STOP]:
+                return
+
+    def _run_span(self, outbox: Outbox) -> BaseException | None:
+        """Run units until one fails or it is time to stop. The last result is not yet copied."""
+        items, board, values, timeout = self._items, self._board, outbox.values, self._order.timeout
+        fn, plain, copies = self._runner.recipe.fn, self._is_plain, self._runner.safeguards.copies
+        before = now = monotonic()
+        unchecked = self._inputs.unchecked_seconds()
+        seconds = outbox.began + _FLUSH_SECONDS - now if unchecked == math.inf else unchecked
+        until, final = now + min(seconds, timeout or math.inf), self._offsets.stop - 1
+        error: BaseException | None = None
         try:
-            packed = pack(content) if order.pack else None
-        except Exception as error:
-            if order.fold:
-                raise
-            if len(values) > 1:
-                singles = zip(offsets, values, strict=True)
-                each = _Timing(began, seconds / len(values), seconds / len(values))
-                return sum(self._flush(order, n, [x], each, emit) for n, x in singles)
-            problem = TypeError(f"its result cannot be sent from the process that made it: {error}")
-            emit(Part(offsets, [], seconds, fault=Fault(problem, ""), began=began, last=last))
-            return 0
-        nbytes = packed.nbytes if packed and not order.deposit else size_of(values)
-        sent = packed or content
-        emit(Part(offsets, sent, seconds, nbytes, order.fold, None, began, last, figures.take()))
-        return nbytes
+            for offset in range(outbox.next, final + 1):
+                board[STARTED] = before = now
+                board[CURRENT] = offset
+                values.append(value := fn(items[offset]) if plain else self._call(offset))
+                if (now := monotonic()) >= until or offset == final:
+                    break
+                if type(value) not in IMMUTABLE and copies:
+                    values[-1], now = copy_of(value), monotonic()
+        except BaseException as raised:
+            error, now = raised, monotonic()
+        board[CURRENT], outbox.last = BETWEEN_ITEMS, now - before
+        if error is None and timeout and now - before > timeout:  # Between the watchdog's ticks.
+            values.pop()
+            return TimeoutError(overdue(timeout))
+        return error
+
+    def _call(self, offset: int) -> Any:
+        item, position = self._items[offset], self._order.positions[offset]
+        if self._watcher is None:
+            return self._runner.call(self._own(item), position, self._inputs)
+        item = self._watcher.begin_unit(item)
+        try:
+            return self._runner.call(self._own(item), position, self._inputs)
+        finally:
+            self._watcher.end_unit(offset, item)
+
+    def _own(self, item: Any) -> Any:
+        return copy_of(item) if self._copies_items else item
+
+    def _copy_last(self, outbox: Outbox) -> None:
+        if outbox.values and self._runner.safeguards.copies:
+            outbox.values[-1] = copy_of(outbox.values[-1])
+
+    def _go_on_after(self, error: BaseException, outbox: Outbox) -> bool:
+        if isinstance(error, KeyboardInterrupt) and not self._order.pack:
+            raise error  # A real Ctrl-C: only the driver gets those.
+        fault = Fault.caught(error)
+        outbox.send_fault(fault)
+        return not (self._order.stop_at_failure or fault.spoils_process)
+
+
+def _bound_arguments(fn: Any) -> dict[Any, Any]:
+    """Return a partial function's data, which is shared by its items as `shared` is."""
+    if type(fn) is not functools.partial:
+        return {}
+    bound: dict[Any, Any] = {**dict(enumerate(fn.args)), **fn.keywords}
+    return {
+        (place,): value
+        for place, value in bound.items()
+        if type(value) not in IMMUTABLE and not callable(value)
+    }
+
+
+def _rebound(fn: Any, inputs: dict[Any, Any]) -> tuple[Any, dict[str, Any]]:
+    """Return a partial function with its data from among `inputs`, and the rest of those."""
+    args = [inputs.get((place,), value) for place, value in enumerate(fn.args)]
+    keywords = {name: inputs.get((name,), value) for name, value in fn.keywords.items()}
+    shared = {name: value for name, value in inputs.items() if isinstance(name, str)}
+    return functools.partial(fn.func, *args, **keywords), shared
 
 
 def _generator(recipe: Recipe, item: Any, position: int) -> Any:

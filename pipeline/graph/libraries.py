@@ -14,7 +14,7 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from shoal.pipeline.isolation.surroundings import is_users_code
+from shoal.pipeline.isolation.users_code import is_users_code
 
 _VERSION_OF = "the version of "
 #: A larger package is someone else's library, whose insides are too many to follow.

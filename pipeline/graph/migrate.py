@@ -24,7 +24,8 @@ from shoal.pipeline.graph.bytecode import JUMPS, nested
 from shoal.pipeline.graph.forms import Incidental, Unidentifiable
 from shoal.pipeline.graph.identity import CodeWalk, Digester, Fingerprint, Walk, feed_bytes
 from shoal.pipeline.graph.source_code import closure
-from shoal.pipeline.isolation.surroundings import Surroundings, is_users_code
+from shoal.pipeline.isolation.surroundings import Surroundings
+from shoal.pipeline.isolation.users_code import is_users_code
 
 _NAMED = (type, types.ModuleType, types.BuiltinFunctionType, os.PathLike, range, slice)
 

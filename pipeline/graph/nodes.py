@@ -46,6 +46,8 @@ class Stage(Node):
     #: Whether a checkpoint holds its results.
     saved: bool = True
     initial: Any = NO_INITIAL
+    #: What the user says that it reads, by name.
+    declared: dict[str, Any] | None = None
 
     def upstream(self) -> list[Node]:
         return [x for x in (*self.inputs, *self.shared.values()) if isinstance(x, Node)]

@@ -3,7 +3,7 @@
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, Sized
-from itertools import islice
+from itertools import chain, islice, repeat
 from time import monotonic
 from typing import Any
 
@@ -13,7 +13,11 @@ from shoal._lazy import is_a
 from shoal.cluster.errors import InputError
 from shoal.pipeline.errors import describe
 from shoal.pipeline.graph.chunks import checked_costs
+from shoal.pipeline.graph.copies import are_immutable, copy_of
+from shoal.pipeline.graph.execute import Safeguards
+from shoal.pipeline.graph.generators import refuse_repeated
 from shoal.pipeline.graph.nodes import Batching, Stage
+from shoal.pipeline.isolation.file_maps import writable_map_of
 
 _BATCHES = 64
 _MOST_ROWS = 1 << 17
@@ -25,6 +29,7 @@ class Once:
     def __init__(self, iterator: Iterator[Any]) -> None:
         self._iterator: Iterator[Any] | None = iterator
         self._listed: list[Any] | None = None
+        self.is_constant = isinstance(iterator, repeat)
 
     def __iter__(self) -> Iterator[Any]:
         if self._listed is not None:
@@ -69,10 +74,6 @@ class Source:
     def item(self, position: int) -> Any:
         return self.items([position])[0]
 
-    def private_items(self, positions: Sequence[int]) -> Any:
-        """Return units that a function on a thread may write to, as it may in a child."""
-        return self.items(positions)
-
     def release(self, positions: Iterable[int]) -> None:
         """Hear that these units will not be asked for again."""
 
@@ -113,12 +114,7 @@ class Items(Source):
         self.length = min(map(len, columns))
 
     def items(self, positions: Sequence[int]) -> Any:
-        return self._zipped([_pick(column, positions) for column in self._columns])
-
-    def private_items(self, positions: Sequence[int]) -> Any:
-        return self._zipped([private(_pick(column, positions)) for column in self._columns])
-
-    def _zipped(self, picked: list[Any]) -> Any:
+        picked = [_off_the_file(_pick(column, positions)) for column in self._columns]
         return picked[0] if len(picked) == 1 else list(zip(*picked, strict=True))
 
 
@@ -129,12 +125,9 @@ def _pick(column: Any, positions: Sequence[int]) -> Any:
     return column[list(positions)] if is_array else [column[position] for position in positions]
 
 
-def private(batch: Any) -> Any:
-    """Copy what may be a view of the user's data."""
-    is_view = is_a(batch, "numpy", "ndarray") or is_a(batch, "pandas", "DataFrame", "Series")
-    if is_a(batch, "xarray", "DataArray", "Dataset"):
-        return batch.copy(deep=True)
-    return batch.copy() if is_view else batch
+def _off_the_file(rows: Any) -> Any:
+    """Rows that we cut from a writable `numpy.memmap` are the function's own, like any others."""
+    return rows if writable_map_of(rows) is None else rows.copy()
 
 
 class Stream(Source):
@@ -145,17 +138,26 @@ class Stream(Source):
         self._iterator: Iterator[Any] | None = None
         self._held: dict[int, Any] = {}
         self.drawn = 0
+        #: An item is copied as it is drawn, since a generator may change it and yield it again.
+        self.safeguards = Safeguards(copies=True, own_draws=True)
+        #: Whether an item that could change is done before the next is drawn.
+        self.in_turn = False
+        self._awaited = -1
         #: What the iterator raised, if that is how it ended.
         self.error: BaseException | None = None
         sized = all(isinstance(column, Sized) for column in columns)
         self.expected: int | None = min(map(len, columns)) if sized else None
+
+    @property
+    def must_wait(self) -> bool:
+        return self._awaited in self._held
 
     def draw(self, count: int, seconds: float = float("inf")) -> None:
         """Draw up to `count` more items. Another thread may use each as soon as it is drawn."""
         start, deadline = self.drawn, monotonic() + seconds
         try:
             if self._iterator is None:
-                columns = self._columns
+                columns = [self._as_yielded(column) for column in self._columns]
                 self._iterator = (
                     iter(columns[0]) if len(columns) == 1 else zip(*columns, strict=False)
                 )
@@ -163,12 +165,20 @@ class Stream(Source):
             for position, item in enumerate(islice(self._iterator, count), start):
                 held[position] = item
                 self.drawn = position + 1
+                if self.in_turn and not are_immutable([item]):
+                    self._awaited = position
+                    return
                 if monotonic() > deadline:
                     return
         except Exception as error:
             self.error = error
         if self.drawn < start + count:
             self.length = self.drawn
+
+    def _as_yielded(self, column: Any) -> Iterator[Any]:
+        items = _without_common_generator(iter(column)) if self.safeguards.own_draws else column
+        is_fixed = isinstance(column, Sequence) or getattr(column, "is_constant", False)
+        return map(copy_of, items) if self.safeguards.copies and not is_fixed else iter(items)
 
     def listed(self) -> Items:
         """Draw every item, for a graph that is built in advance."""
@@ -190,6 +200,16 @@ class Stream(Source):
 
     def release(self, positions: Iterable[int]) -> None:
         deque(map(self._held.pop, positions), maxlen=0)
+
+
+def _without_common_generator(items: Iterator[Any]) -> Iterator[Any]:
+    def first_two() -> Iterator[Any]:
+        before = None
+        for item in islice(items, 2):
+            refuse_repeated(before, item)
+            yield (before := item)
+
+    return chain(first_two(), items)
 
 
 class Batches(Source):
@@ -219,10 +239,7 @@ class Batches(Source):
         if self.dim is not None:
             return [self._data.isel({self.dim: self.bounds(n)}) for n in positions]
         rows = getattr(self._data, "iloc", self._data)
-        return [rows[self.bounds(position)] for position in positions]
-
-    def private_items(self, positions: Sequence[int]) -> Any:
-        return [private(batch) for batch in self.items(positions)]
+        return [_off_the_file(rows[self.bounds(position)]) for position in positions]
 
     def costs(self, stage: Stage, positions: Sequence[int]) -> list[float] | None:
         if not isinstance(stage.cost, list):

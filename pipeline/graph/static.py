@@ -18,15 +18,19 @@ from shoal.pipeline.graph.blocks import Blocks
 from shoal.pipeline.graph.box import Box
 from shoal.pipeline.graph.chunks import balance
 from shoal.pipeline.graph.combine import Combiner, Piece
-from shoal.pipeline.graph.execute import Order
+from shoal.pipeline.graph.copies import copy_of
+from shoal.pipeline.graph.execute import Safeguards, is_users_function
 from shoal.pipeline.graph.nodes import Described, Foreign, Node, Stage, Then, in_order
+from shoal.pipeline.graph.parts import Order
 from shoal.pipeline.graph.site import move_if_job_is_ending, site_of_task
-from shoal.pipeline.graph.sources import Once, Source, Stream, private, source_of
+from shoal.pipeline.graph.sources import Once, Source, Stream, source_of
 from shoal.pipeline.graph.structure import Graph, dict_task, materialize
 from shoal.pipeline.graph.work import Work, run_chunk
 from shoal.pipeline.isolation import nesting
 from shoal.pipeline.isolation.packing import opened
 from shoal.pipeline.isolation.surroundings import Surroundings
+from shoal.pipeline.isolation.variables import Collector
+from shoal.pipeline.watch import hooks
 
 
 def result_key(node: Node) -> str:
@@ -60,8 +64,8 @@ def add_chunks(graph: Graph, stage: Stage, *, singly: bool = False) -> tuple[lis
     """Add a stage's chunk tasks. Return their keys, and the dimension that batches cut."""
     work, prefix = TaskRef(stage.key_prefix("_inputs")), stage.key_prefix()
     shared = {name: _argument(value) for name, value in stage.shared.items()}
-    driver = Surroundings.capture()
-    graph[work.key] = Task(work.key, _make_work, Box(stage.recipe), dict_task(shared), driver)
+    recipe, driver = Box(stage.recipe, maps="by file"), _Driver.of(stage)
+    graph[work.key] = Task(work.key, _make_work, recipe, dict_task(shared), driver)
     form = _Form(stage.name, stage.unit, stage.releases_gil, stage.recipe.op is not None)
     if any(isinstance(value, Node) for value in stage.inputs):
         units = TaskRef(stage.key_prefix("_units"))
@@ -82,7 +86,9 @@ def add_chunks(graph: Graph, stage: Stage, *, singly: bool = False) -> tuple[lis
                 if singly
                 else cut(stage, source)
             )
-            arguments = [(_run, group, Box(source.items(group))) for group in groups]
+            arguments = [
+                (_run, group, Box(source.items(group), maps="by file")) for group in groups
+            ]
     for number, (function, *rest) in enumerate(arguments):
         graph[prefix, number] = Task((prefix, number), function, work, form, *rest)
     return [(prefix, number) for number in range(len(arguments))], dim
@@ -108,17 +114,37 @@ class _Form(NamedTuple):
     folds: bool
 
 
+class _Driver(Surroundings):
+    """What a stage's tasks need of the driver, as it was when the graph was built."""
+
+    safeguards: Safeguards
+    variables: Box
+
+    @classmethod
+    def of(cls, stage: Stage) -> "_Driver":
+        driver = cls(*Surroundings.capture())
+        driver.safeguards = Safeguards.of(stage.recipe, stage.releases_gil)
+        given = [
+            x for x in (*stage.inputs, *stage.shared.values()) if not isinstance(x, Node | Once)
+        ]
+        used = [stage.recipe, given] if driver.safeguards.follows_driver else []
+        driver.variables = Box(Collector().collect(used))
+        return driver
+
+
 def _bare(stage: Stage) -> Box:
     """Return a stage without its data or its random id, so that a checkpoint knows its tasks."""
     bare = dataclasses.replace(stage, inputs=(None,) * len(stage.inputs), shared={}, cost=None)
     object.__setattr__(bare, "id", "")
+    if not bare.declared:
+        object.__delattr__(bare, "declared")
     return Box(bare)
 
 
 def _argument(value: Any) -> Any:
     if isinstance(value, Once):
-        value.keep(list(value))
-        value = list(value)
+        listed = Stream([value]).listed()
+        value = listed.items(range(listed.length))
     return TaskRef(result_key(value)) if isinstance(value, Node) else Box(value)
 
 
@@ -126,11 +152,12 @@ def _listed(source: Source) -> Source:
     return source.listed() if isinstance(source, Stream) else source
 
 
-def _make_work(recipe: Box, shared: dict[str, Any], driver: Surroundings) -> Work:
+def _make_work(recipe: Box, shared: dict[str, Any], driver: _Driver) -> Work:
     boxes = {
         name: value if isinstance(value, Box) else Box(value) for name, value in shared.items()
     }
-    return Work(recipe, boxes, driver)
+    safeguards = driver.safeguards._replace(records=hooks.current() is not None)
+    return Work(recipe, boxes, driver.variables, Surroundings(*driver), safeguards)
 
 
 def _make_source(stage: Box, inputs: list[Any]) -> Source:
@@ -155,10 +182,13 @@ def _run(work: Work, form: _Form, positions: Sequence[int], items: Box) -> Box:
     if isolate and (site.seating.needs_children or not form.releases_gil):
         outcome = run_chunk(work, order, items.packed(), site, True)
     else:
-        own = [*map(private, items.value())] if form.unit == "batch" else private(items.value())
-        outcome = run_chunk(work, order, own, site, False)
+        outcome = run_chunk(work, order, items.value(), site, False)
     if outcome.interrupted:
         raise KeyboardInterrupt
+    if recorder := hooks.current():  # The job is a part of a graph that has a checkpoint.
+        for accesses in filter(None, (part.accesses for part in outcome.parts)):
+            for states in (accesses.stage, *accesses.units.values()):
+                recorder.include(states)
     failed = next((part for part in outcome.parts if part.fault), None)
     if fault := failed.fault if failed else outcome.fault:
         if not failed and not outcome.in_setup:
@@ -186,5 +216,6 @@ def _combine(stage: Box, dim: Any, chunks: list[Box]) -> Any:
 
 def _then(fn: Box, *values: Any) -> Any:
     with nesting.running_items(), single_threaded():
-        value = fn.value()(*values)
+        # Dask may give the same results to other tasks.
+        value = fn.value()(*(map(copy_of, values) if is_users_function(fn.value()) else values))
         return value.compute() if isinstance(value, Described) else value  # type: ignore[attr-defined]

@@ -81,6 +81,21 @@ def references(node: Any) -> Iterator[Key]:
             yield from references(argument)
 
 
+def literals(node: Any) -> Iterator[Any]:
+    """Yield a task's functions, and those of its arguments that are not other tasks' results."""
+    if isinstance(node, DataNode):
+        yield node.value
+    elif isinstance(node, Task):
+        inner, arguments = [], [*node.args, *node.kwargs.values()]
+        if node.has_subgraph():
+            inner, arguments = list(node.args[0].values()), list(node.args[3:])
+        yield node.func
+        for argument in (*inner, *arguments):
+            yield from literals(argument)
+    elif not isinstance(node, TaskRef | Alias):
+        yield node
+
+
 def needed_for(
     graph: Graph, keys: Iterable[Key], stop_at: Callable[[Key], bool] = lambda key: False
 ) -> list[Key]:

@@ -5,6 +5,8 @@ import threading
 import time
 import weakref
 from collections import defaultdict, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,9 +15,10 @@ from shoal.cluster.lease import lease
 from shoal.pipeline.errors import CrashError
 from shoal.pipeline.graph.blas import single_threaded
 from shoal.pipeline.graph.box import Box
-from shoal.pipeline.graph.execute import Order, Part, Runner
+from shoal.pipeline.graph.execute import Runner, Safeguards
+from shoal.pipeline.graph.parts import Order, Part
 from shoal.pipeline.graph.site import Site
-from shoal.pipeline.isolation import nesting
+from shoal.pipeline.isolation import nesting, settings
 from shoal.pipeline.isolation.packing import Fault, Packed, opened, pack
 from shoal.pipeline.isolation.pool import children
 from shoal.pipeline.isolation.process import Child, Death, Watch
@@ -24,6 +27,7 @@ from shoal.pipeline.isolation.surroundings import Surroundings
 
 _LAST_LINES = 20
 _DEATH_ERRORS = {"timeout": TimeoutError, "memory": MemoryError}
+_adopting = threading.Lock()
 
 on_processes_closed.append(children.end_idle)
 
@@ -31,22 +35,45 @@ on_processes_closed.append(children.end_idle)
 class Work:
     """A stage's recipe and shared inputs, as one process holds them for all its threads."""
 
-    def __init__(self, recipe: Box, shared: dict[str, Box], driver: Surroundings) -> None:
-        self.recipe, self.shared, self.driver = recipe, shared, driver
+    def __init__(
+        self,
+        recipe: Box,
+        shared: dict[str, Box],
+        variables: Box,
+        driver: Surroundings,
+        safeguards: Safeguards,
+    ) -> None:
+        self.recipe, self.shared, self.variables = recipe, shared, variables
+        self.driver, self.safeguards = driver, safeguards
         self.id = os.urandom(12).hex()
         self._runner: Runner | None = None
         self._lock = threading.Lock()
         #: Frees the inputs in this process's children. It runs at the latest on collection.
         self.release = weakref.finalize(self, children.forget, self.id)
 
+    @property
+    def boxes(self) -> list[Box]:
+        return [self.recipe, self.variables, *self.shared.values()]
+
+    @contextmanager
+    def on_this_thread(self) -> Iterator[None]:
+        """Give this thread, and a worker's whole process, the driver's settings."""
+        follows = self.safeguards.follows_driver
+        if follows and not self.driver.is_here:
+            with _adopting:
+                self.driver.adopt_on_worker()
+                self.variables.value().adopt()
+        with settings.on_this_thread(self.driver.settings if follows else {}):
+            yield
+
     def runner(self) -> Runner:
         with self._lock:
             if self._runner is None:
                 shared = {name: box.value() for name, box in self.shared.items()}
-                self._runner = self.recipe.value().start(shared)
+                self._runner = self.recipe.value().start(shared, self.safeguards)
             return self._runner
 
-    def load(self, environment: dict[str, str]) -> tuple[Load, list[int]]:
+    def load(self, child: Child) -> tuple[Load, list[int]]:
         """Return what a child needs to start this work, and the descriptors of its parcels."""
         descriptors: list[int] = []
 
@@ -56,12 +83,19 @@ class Work:
             descriptors.append(box.parcel().descriptor)
             return len(descriptors) - 1
 
-        shared = {name: hand_over(box) for name, box in self.shared.items()}
-        modules = self.driver.module_locations()
-        return Load(hand_over(self.recipe), shared, self.driver, modules, environment), descriptors
+        load = Load(
+            hand_over(self.recipe),
+            hand_over(self.variables),
+            {name: hand_over(box) for name, box in self.shared.items()},
+            self.driver,
+            child.news_of_modules(self.driver),
+            child.variables(self.driver.environment),
+            self.safeguards,
+        )
+        return load, descriptors
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Work, (self.recipe, self.shared, self.driver)
+        return Work, (self.recipe, self.shared, self.variables, self.driver, self.safeguards)
 
 
 @dataclass
@@ -103,7 +137,7 @@ def run_chunk(work: Work, order: Order, items: Any, site: Site, isolate: bool) -
 def _run_here(work: Work, order: Order, items: Any, site: Site, outcome: Outcome) -> None:
     runner, board = None, [LOADING, 0.0, 0.0]
     try:
-        with nesting.running_items(), site.showing(order.positions, board):
+        with nesting.running_items(), site.showing(order.positions, board), work.on_this_thread():
             with single_threaded():
                 runner = work.runner()
             items = opened(items)
@@ -120,7 +154,7 @@ class _Isolated:
 
     def __init__(self, work: Work, order: Order, items: Any, site: Site, outcome: Outcome) -> None:
         self.work, self.order, self.site, self.outcome = work, order, site, outcome
-        self.items = items if isinstance(items, Packed) else pack(items)
+        self.items = items if isinstance(items, Packed) else pack(items, maps="by file")
         self.output: dict[int, deque[str]] = defaultdict(lambda: deque(maxlen=_LAST_LINES))
         self.reached = 0
         self.failed = False
@@ -208,7 +242,7 @@ class _Isolated:
         with children.borrow(work.id, work.driver, seating, fresh=fresh) as child:
             was_fresh, load, descriptors = child.fresh, None, list[int]()
             if work.id not in child.programs:
-                load, descriptors = work.load(seating.environment(child.card))
+                load, descriptors = work.load(child)
             order = self.order._replace(only=offsets, pack=True)
             with self.site.showing(order.positions, child.board):
                 end = child.ask(Request(work.id, load, order, self.items), descriptors, watch)

@@ -10,7 +10,8 @@ from typing import Any, NoReturn
 
 from shoal.cluster.lifeline import hold_on
 from shoal.pipeline.isolation import nesting, relay
-from shoal.pipeline.isolation.packing import Fault, Packed
+from shoal.pipeline.isolation.loading import LoadedProgram
+from shoal.pipeline.isolation.packing import Fault
 from shoal.pipeline.isolation.parcel import Parcel
 from shoal.pipeline.isolation.protocol import (
     BETWEEN_ITEMS,
@@ -19,8 +20,6 @@ from shoal.pipeline.isolation.protocol import (
     Channel,
     Finished,
     Forget,
-    Load,
-    Program,
     Request,
     Said,
 )
@@ -42,7 +41,7 @@ def main(connection: int, board_file: int, lifeline: int) -> None:
     # A fork made by an item must neither write to the socket nor keep it open.
     os.register_at_fork(after_in_child=stop_relaying)
     os.register_at_fork(after_in_child=channel.socket.close)
-    programs: dict[str, Program] = {}
+    programs: dict[str, LoadedProgram] = {}
     try:
         while True:
             _serve(*channel.receive(), programs, board, channel)
@@ -53,44 +52,28 @@ def main(connection: int, board_file: int, lifeline: int) -> None:
 def _serve(
     message: Request | Forget,
     descriptors: list[int],
-    programs: dict[str, Program],
+    programs: dict[str, LoadedProgram],
     board: Any,
     channel: Channel,
 ) -> None:
     if isinstance(message, Forget):
-        for program in message.programs:
-            programs.pop(program, None)
+        for name in message.programs:
+            programs.pop(name, None)
         return
     finished = Finished()
     try:
         if message.load:
-            programs[message.program] = _load(message.load, [Parcel(d) for d in descriptors])
+            programs[message.program] = LoadedProgram(
+                message.load, [Parcel(d) for d in descriptors]
+            )
+        program = programs[message.program].entered()
         board[CURRENT] = BETWEEN_ITEMS
-        programs[message.program].run(message.order, message.items, board, channel.send)
+        program.run(message.order, message.items, board, channel.send)
     except BaseException as error:
         finished = Finished(Fault.caught(error), loading=message.program not in programs)
     sys.stdout.flush()
     sys.stderr.flush()
     channel.send(finished)
-
-
-def _load(load: Load, parcels: list[Parcel]) -> Program:
-    load.surroundings.adopt(load.modules)
-    for name in _inherited - load.environment.keys():
-        os.environ.pop(name, None)
-    os.environ.update(load.environment)
-    _inherited.update(load.environment)
-
-    def unpack(value: Packed | int) -> Any:
-        packed = parcels[value].packed() if isinstance(value, int) else value
-        return packed.load(writable=False)
-
-    shared = {name: unpack(value) for name, value in load.shared.items()}
-    program: Program = unpack(load.recipe).start(shared)
-    return program
-
-
-_inherited = set(os.environ)
 
 
 def _report_sudden_ends(board_file: int) -> None:

@@ -5,16 +5,23 @@ import linecache
 import marshal
 import pickle
 import re
+import sys
 import traceback
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
-from types import CodeType
+from importlib import import_module
+from types import CodeType, FunctionType
 from typing import Any, SupportsIndex
 
 import cloudpickle
 
-# Smaller buffers are cheaper to copy into the pickle than to keep track of.
-_OUT_OF_BAND_BYTES = 1 << 16
+from shoal.pipeline.isolation import file_maps
+from shoal.pipeline.isolation.file_maps import Maps
+
+#: Smaller buffers are cheaper to copy into the pickle than to keep track of.
+OUT_OF_BAND_BYTES = 1 << 16
+_PIECE_BYTES = 1 << 16
 _CUDA_ERROR = re.compile(r"CUDA[ _]?(error|out of memory|Runtime|Driver|API)|CU[A-Z]+_STATUS", re.I)
 
 
@@ -38,10 +45,22 @@ class Packed:
             opened = [buffer.toreadonly() for buffer in buffers]
         return pickle.loads(stream, buffers=opened)
 
+    def equals(self, other: "Packed") -> bool:
+        sizes, other_sizes = ([segment.nbytes for segment in x.segments] for x in (self, other))
+        return sizes == other_sizes and all(
+            # As bytes, which compare fifty times as fast as views.
+            bytes(ours[start : start + _PIECE_BYTES]) == bytes(theirs[start : start + _PIECE_BYTES])
+            for ours, theirs in zip(self.segments, other.segments, strict=True)
+            for start in range(0, ours.nbytes, _PIECE_BYTES)
+        )
+
+    def checksum(self) -> int:
+        return hash(tuple(map(zlib.crc32, self.segments)))
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         wrap = pickle.PickleBuffer if int(protocol) >= 5 else bytes
         return Packed, tuple(
-            wrap(segment) if segment.nbytes >= _OUT_OF_BAND_BYTES else bytes(segment)
+            wrap(segment) if segment.nbytes >= OUT_OF_BAND_BYTES else bytes(segment)
             for segment in self.segments
         )
 
@@ -49,12 +68,36 @@ class Packed:
 class _Pickler(cloudpickle.Pickler):
     """Keeps functions' file names and notebook cells' text, which cloudpickle drops."""
 
+    def __init__(
+        self, file: Any, maps: Maps | None = None, code: Any = None, **options: Any
+    ) -> None:
+        super().__init__(file, **options)
+        self._maps, self._code = maps, code
+
     def reducer_override(self, value: Any) -> Any:
+        if self._code is not None and isinstance(value, type | FunctionType):
+            self._code.append(value)
+        if self._maps and (whole := file_maps.writable_map_of(value)) is not None:
+            return file_maps.reduce(value, whole, self._maps)
+        if type(value).__name__ in ("Random", "RandomState") and (module := module_drawing(value)):
+            return _generator_of, (module,)  # Copies would give every process the same draws.
         if type(value) is not CodeType:
             return super().reducer_override(value)
         source = linecache.cache.get(value.co_filename, ())
         in_memory_only = len(source) == 4 and source[1] is None
         return _load_code, (marshal.dumps(value), source if in_memory_only else None)
+
+
+def module_drawing(generator: Any) -> str | None:
+    """Return the module whose functions, such as `random.choice`, draw from this generator."""
+    for name in ("random", "numpy.random"):
+        if generator is getattr(getattr(sys.modules.get(name), "random", None), "__self__", None):
+            return name
+    return None
+
+
+def _generator_of(module: str) -> Any:
+    return import_module(module).random.__self__
 
 
 def _load_code(marshalled: bytes, source: Any) -> CodeType:
@@ -70,18 +113,22 @@ def _dumps(value: Any, **options: Any) -> bytes:
         return file.getvalue()
 
 
-def pack(value: Any, dumps: Any = _dumps) -> Packed:
-    """Pickle a value. Its large arrays are referred to, not copied, so must not change yet."""
+def pack(value: Any, dumps: Any = _dumps, **options: Any) -> Packed:
+    """Pickle a value. Its large arrays are referred to, not copied, so must not change yet.
+
+    `maps` says how a writable `numpy.memmap` goes, so that writes to it are not lost.
+    `code` is a list that gets the functions and classes which are met.
+    """
     buffers = []
 
     def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
         view = buffer.raw()
-        if view.nbytes < _OUT_OF_BAND_BYTES:
+        if view.nbytes < OUT_OF_BAND_BYTES:
             return True
         buffers.append(view)
         return False
 
-    return Packed(dumps(value, protocol=5, buffer_callback=keep_in_band), *buffers)
+    return Packed(dumps(value, protocol=5, buffer_callback=keep_in_band, **options), *buffers)
 
 
 def opened(value: Any) -> Any:

@@ -41,16 +41,12 @@ class Pool:
             self._live_programs.add(program)
             child, card = self._take(program, seating)
         try:
-            # One that imported a module which has since been edited would run the old code.
             if child and (fresh or not child.alive or _is_outdated(child, driver)):
                 child.dismiss()
                 child.kill(_EXIT_SECONDS)
                 child = None
-            child = child or Child(seating, card)
+            child = child or Child(seating, card, driver.environment)
             self._busy.add(child)
-            if program not in child.programs:
-                times = {name: changed for name, (_, changed) in driver.modules.items()}
-                child.module_times = times | child.module_times
             yield child
         finally:
             with self._lock:
@@ -135,8 +131,10 @@ class Pool:
 
 
 def _is_outdated(child: Child, driver: Surroundings) -> bool:
-    times = child.module_times
-    return any(times.get(name, now) != now for name, (_, now) in driver.modules.items())
+    """One that imported a module which the driver has since reloaded would run the old code."""
+    return child.hash_seed != driver.environment.hash_seed or any(
+        child.modules_ever.get(name, source) != source for name, source in driver.modules.items()
+    )
 
 
 children = Pool()

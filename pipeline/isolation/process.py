@@ -11,10 +11,13 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from shoal.cluster.lifeline import Lifeline
 from shoal.cluster.seating import Seating
+from shoal.pipeline.isolation.environment import Environment
+from shoal.pipeline.isolation.finder import Location
 from shoal.pipeline.isolation.parcel import nameless_file
 from shoal.pipeline.isolation.protocol import (
     BOARD_BYTES,
@@ -26,7 +29,10 @@ from shoal.pipeline.isolation.protocol import (
     Finished,
     Request,
     Said,
+    overdue,
 )
+from shoal.pipeline.isolation.surroundings import Surroundings
+from shoal.pipeline.isolation.users_code import Source
 
 _TICK_SECONDS = 0.05
 _GRACE_SECONDS = 0.25  # For the current item to end after a stop, before the child is killed.
@@ -62,8 +68,8 @@ class Death(NamedTuple):
 class Child:
     """A long-lived Python process in a session of its own, used by one thread at a time."""
 
-    def __init__(self, seating: Seating, card: str | None) -> None:
-        self.seating, self.card = seating, card
+    def __init__(self, seating: Seating, card: str | None, environment: Environment) -> None:
+        self.seating, self.card, self.hash_seed = seating, card, environment.hash_seed
         near, far = socket.socketpair()
         self._channel, self._lifeline = Channel(near), Lifeline()
         self._board_file = nameless_file("board")
@@ -73,7 +79,7 @@ class Child:
         with far:
             self._process: Any = subprocess.Popen(
                 [sys.executable, "-uPc", _BOOT, *map(str, handed), *map(os.path.abspath, sys.path)],
-                env=seating.environment(card),
+                env=self.variables(environment),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -90,13 +96,24 @@ class Child:
             self._poll.register(pipe, select.POLLIN)
         self.pid: int = self._process.pid
         self.programs: set[str] = set()
-        #: When each of the user's modules had last changed, as the child was first told.
-        self.module_times: dict[str, int] = {}
+        #: All the user's modules that the child has been told of.
+        self.modules_ever: dict[str, Source] = {}
+        self._locations: dict[str, Location] = {}
         self.fresh, self.closed = True, False
 
     @property
     def alive(self) -> bool:
         return not self.closed and self._process.poll() is None
+
+    def variables(self, environment: Environment) -> dict[str, str]:
+        """Return the child's environment variables, given the driver's."""
+        return environment.here() | self.seating.variables(self.card)
+
+    def news_of_modules(self, driver: Surroundings) -> dict[str, Location] | None:
+        """Return the user's modules to tell the child of, or None if it has them."""
+        self.modules_ever |= driver.modules
+        old, self._locations = self._locations, driver.module_locations()
+        return None if old == self._locations else self._locations
 
     def tell(self, message: Any, descriptors: Sequence[int] = ()) -> None:
         """Send a message. If the child has died, the next `ask` finds that out."""
@@ -164,8 +181,7 @@ class Child:
             # The child writes STARTED before CURRENT, so an item never gets its forerunner's age.
             offset = board[CURRENT]
             if watch.timeout and offset >= 0 and now - board[STARTED] > watch.timeout:
-                reason = f"still running after the timeout of {watch.timeout:g} s"
-                return self._died("timeout", reason, watch, offset)
+                return self._died("timeout", overdue(watch.timeout), watch, offset)
             if reason := watch.out_of_memory(self):
                 return self._died("memory", reason, watch, offset)
             if watch.should_stop():
@@ -194,8 +210,10 @@ class Child:
         if cause == "crash":
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)  # The socket closes just before the status is known.
-        else:
+        elif cause != "stopped":
             self._ask_for_stack()
+            # The signal wakes a native call, whose item may then return a result that was cut off.
+            watch = watch._replace(hear=partial(_only_output, watch.hear))
         self._signal_group()
         status = self._process.wait()
         self._channel.socket.setblocking(False)
@@ -213,12 +231,18 @@ class Child:
         return Death(cause, reason, where, _users_stack(report), seconds if where >= 0 else 0)
 
     def _ask_for_stack(self) -> None:
+        self.board[STOP] = 1
         with suppress(ProcessLookupError):
             os.kill(self.pid, signal.SIGUSR1)
         for _ in range(40):
             time.sleep(0.005)
             if b" in <module>" in os.pread(self._board_file, 1 << 16, BOARD_BYTES):
                 return
+
+
+def _only_output(hear: Callable[[Any], None], message: Any) -> None:
+    if isinstance(message, Said):
+        hear(message)
 
 
 def _explain_status(status: int) -> str:

@@ -21,6 +21,10 @@ LOADING, BETWEEN_ITEMS = -2, -1
 Board = MutableSequence[float]
 
 
+def overdue(timeout: float) -> str:
+    return f"still running after the timeout of {timeout:g} s"
+
+
 class Program(Protocol):
     """Users' code, ready to run items."""
 
@@ -28,14 +32,17 @@ class Program(Protocol):
 
 
 class Load(NamedTuple):
-    """How to make a program: `recipe.load().start(shared)`."""
+    """How to make a program: `recipe.load().start(shared, safeguards)`."""
 
-    recipe: Packed | int
     #: Each value is packed, or is the position of a parcel among the descriptors sent.
+    recipe: Packed | int
+    variables: Packed | int
     shared: dict[str, Packed | int]
     surroundings: Surroundings
-    modules: dict[str, Location]
+    #: None if they are as the child was last told.
+    modules: dict[str, Location] | None
     environment: dict[str, str]
+    safeguards: Any
 
 
 class Request(NamedTuple):

@@ -14,11 +14,11 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.typing import Key
 
 from shoal.cluster.schedulers import LocalScheduler, fulfil
-from shoal.pipeline.graph.execute import Order
+from shoal.pipeline.graph.parts import Order
 from shoal.pipeline.graph.site import Site
-from shoal.pipeline.graph.sources import private
 from shoal.pipeline.graph.structure import Graph
 from shoal.pipeline.graph.work import Outcome, Work, run_chunk
+from shoal.pipeline.isolation.file_maps import Maps
 from shoal.pipeline.isolation.pool import children
 from shoal.pipeline.isolation.surroundings import Surroundings
 from shoal.pipeline.isolation.usage import Meter
@@ -53,6 +53,7 @@ class Backend(ABC):
     remote: bool
     #: Whether even kernels must, and whether workers may see other files than we do.
     always_isolates = elsewhere = False
+    maps: Maps = "by file"
     #: How many units can run at once, and how many chunks to keep in flight for that.
     workers: int
     window: int
@@ -120,8 +121,10 @@ def chunk_graph(key: Key, items: Any, function: Callable[..., Any], *arguments: 
     """Return the graph in which `key` is `function(items, *arguments)`."""
     if not isinstance(items, Block):
         return {key: Task(key, _Call(key, function, items, *arguments))}
-    block = Task(None, private, TaskRef(items.key))
-    return {**items.tasks, key: Task(key, _Call(key, function, *arguments), List(block))}
+    return {
+        **items.tasks,
+        key: Task(key, _Call(key, function, *arguments), List(TaskRef(items.key))),
+    }
 
 
 class _InboxSite(Site):

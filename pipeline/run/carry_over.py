@@ -4,7 +4,8 @@ A result's digest cannot be worked out from its row, so the rows wait, under the
 for a run that has their units. Each is renamed in a transaction, so a kill loses none.
 """
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +13,7 @@ from shoal.pipeline.graph.identity import Digester, Unidentifiable
 from shoal.pipeline.graph.migrate import FirstDigester
 from shoal.pipeline.run.store import Entry, Identity, Store
 from shoal.pipeline.run.values import load_item
+from shoal.pipeline.watch.states import FILE, States, key
 
 
 def first_digester(store: Store, slot: str) -> Digester | None:
@@ -35,6 +37,15 @@ def carry_over(
     }
     store.rename([(new, entry.row) for new, entry in found.items()])
     return found
+
+
+def with_paths(record: States, item: Callable[[], Any]) -> States:
+    """Give today's keys to the files that format 1 knew by their place among an item's parts."""
+    if not all(name.isdigit() for name in record):
+        return record
+    parts = whole if isinstance(whole := item(), tuple) else (whole,)
+    paths = {os.fsdecode(parts[int(place)]): state for place, state in record.items()}
+    return {key(FILE, x): state for x, state in paths.items() if state or not os.path.isdir(x)}
 
 
 def _is_lookalike(saved: Any, item: Any) -> bool:

@@ -16,11 +16,12 @@ from typing import Any
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.typing import Key
 from distributed import Client, KilledWorker
+from distributed.comm import get_address_host
 
 from shoal.cluster.errors import InputError
 from shoal.cluster.schedulers import ClientScheduler
 from shoal.pipeline.graph.box import Box
-from shoal.pipeline.graph.execute import Order
+from shoal.pipeline.graph.parts import Order
 from shoal.pipeline.graph.structure import Graph
 from shoal.pipeline.graph.work import Outcome, Work
 from shoal.pipeline.isolation.parcel import Address
@@ -61,6 +62,12 @@ class ClientBackend(Backend):
         self._roster, self._heard = Roster(), -1
         self._paths: tuple[str, ...] = ()
         self.elsewhere = not scheduler.on_this_machine
+        if get_address_host(self._client.scheduler.address) not in (
+            "127.0.0.1",
+            "::1",
+            "localhost",
+        ):
+            self.maps = "read-only"
         self._fit_window(0)
         _backends[run] = self
         if self._client not in _subscribed:
@@ -101,8 +108,7 @@ class ClientBackend(Backend):
         self.least_chunk_seconds = self.chunk_seconds / 4
 
     def introduce(self, driver: Surroundings) -> None:
-        if self.elsewhere:
-            shipping.ship(self._client, driver)
+        shipping.ship(self._client, driver, unimported_too=self.elsewhere)
 
     def expect_paths(self, paths: list[str]) -> None:
         self._paths = tuple(paths)
@@ -117,7 +123,7 @@ class ClientBackend(Backend):
     def submit(
         self, key: Key, work: Work, order: Order, items: Any, isolate: bool
     ) -> Future[Outcome]:
-        for box in (work.recipe, *work.shared.values()):
+        for box in work.boxes:
             if box.is_large and box.token not in self._large:
                 self._holders[box.token].append(box.parcel().address)
                 self._large[box.token] = box
@@ -256,9 +262,17 @@ class ClientBackend(Backend):
             )
 
         shared = {name: travel(box) for name, box in work.shared.items()}
-        driver, live = self._drivers[work], frozenset(self._large)
-        recipe = travel(work.recipe)
-        return outpost.WorkTicket(self._run, work.id, recipe, shared, driver, live, self._paths)
+        return outpost.WorkTicket(
+            self._run,
+            work.id,
+            travel(work.recipe),
+            shared,
+            travel(work.variables),
+            self._drivers[work],
+            work.safeguards,
+            frozenset(self._large),
+            self._paths,
+        )
 
     async def _send(self, token: str, worker: str) -> None:
         """Send a large input to a worker, unless another process on its machine has it by now."""

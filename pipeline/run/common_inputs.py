@@ -8,11 +8,13 @@ from dask.typing import Key
 from shoal.pipeline.graph.blocks import Blocks
 from shoal.pipeline.graph.structure import needed_for
 from shoal.pipeline.run.backend import Backend, Block
+from shoal.pipeline.run.task_reads import traced
 
 
 class CommonInputs:
-    def __init__(self, blocks: Blocks, backend: Backend) -> None:
+    def __init__(self, blocks: Blocks, backend: Backend, records: bool) -> None:
         self._blocks, self._backend = blocks, backend
+        self._wrap = traced if records else dict
         self._readers = blocks.readers(range(blocks.length))
         self._held: dict[Key, Any] = {}
 
@@ -23,9 +25,11 @@ class CommonInputs:
             needed = needed_for(blocks.graph, lacking, stop_at=held.__contains__)
             tasks = {key: blocks.graph[key] for key in needed if key not in held}
             at_hand = {key: held[key] for key in needed if key in held}
-            held.update(zip(lacking, self._backend.hold(tasks, lacking, at_hand), strict=True))
+            held.update(
+                zip(lacking, self._backend.hold(self._wrap(tasks), lacking, at_hand), strict=True)
+            )
         inputs = {key: held[key] for key in reads}
-        return Block(blocks.keys[position], blocks.own_tasks(position), inputs)
+        return Block(blocks.keys[position], self._wrap(blocks.own_tasks(position)), inputs)
 
     def release(self, positions: Iterable[int]) -> None:
         for key, count in self._blocks.readers(positions).items():

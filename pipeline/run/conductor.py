@@ -1,32 +1,38 @@
 """Taking a job's nodes in turn: each stage through the run loop, and its value on to the next."""
 
-import dataclasses
 import itertools
+import threading
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
+from contextlib import nullcontext
 from typing import Any
 
 from shoal.cluster.errors import InputError
 from shoal.pipeline.errors import Failure, item_error
 from shoal.pipeline.graph import caches
 from shoal.pipeline.graph.blas import single_threaded
-from shoal.pipeline.graph.box import Box, box_for_this_machine
+from shoal.pipeline.graph.box import Box
 from shoal.pipeline.graph.chunks import Pace
 from shoal.pipeline.graph.combine import Combiner
-from shoal.pipeline.graph.identity import fingerprint
+from shoal.pipeline.graph.copies import copy_of
+from shoal.pipeline.graph.execute import Safeguards, is_users_function
 from shoal.pipeline.graph.nodes import Described, Foreign, Node, Stage, Then, in_order
-from shoal.pipeline.graph.sources import Batches, Source, source_of
+from shoal.pipeline.graph.snapshots import as_it_is_now
+from shoal.pipeline.graph.sources import Batches, Source, Stream, source_of
 from shoal.pipeline.graph.work import Work
-from shoal.pipeline.isolation import figures
+from shoal.pipeline.isolation import figures, settings
 from shoal.pipeline.isolation.surroundings import Surroundings
+from shoal.pipeline.isolation.variables import NO_VARIABLES, Collector
+from shoal.pipeline.run.chunk_inputs import ChunkInputs
 from shoal.pipeline.run.context import Context
 from shoal.pipeline.run.events import StageStarted, WorkFound
 from shoal.pipeline.run.feed import Feed
 from shoal.pipeline.run.intake import expected_units
 from shoal.pipeline.run.ledger import Ledger
 from shoal.pipeline.run.loop import StageLoop
-from shoal.pipeline.run.staleness import Claim, shared_label
+from shoal.pipeline.run.resuming import Resumption
+from shoal.pipeline.run.shared_boxes import SharedBoxes
+from shoal.pipeline.run.staleness import shared_label
 
 
 def slots(nodes: list[Node], names: Iterator[str] | None = None) -> dict[Node, str]:
@@ -35,52 +41,36 @@ def slots(nodes: list[Node], names: Iterator[str] | None = None) -> dict[Node, s
     return {node: next(names) for node in nodes if not isinstance(node, Then)}
 
 
-def given_inputs(stage: Stage) -> dict[str, Any]:
-    """Return the shared inputs that the user gave, and no earlier stage makes."""
-    return {name: value for name, value in stage.shared.items() if not isinstance(value, Node)}
-
-
-@dataclasses.dataclass
-class _Shared:
-    """A shared input, kept boxed so that stages which take turns do not send it again."""
-
-    box: Box
-    last_stage: int
-
-    @cached_property
-    def fingerprint(self) -> dict[str, str]:
-        return fingerprint(self.box.value())
-
-
 class Conductor:
-    def __init__(self, run: Context, feed: Feed | None) -> None:
-        self._run, self._feed = run, feed
-        self._driver = Surroundings.capture()
-        run.backend.introduce(self._driver)
-        self._shared: dict[int, _Shared] = {}
+    def __init__(self, run: Context, feed: Feed | None, driver: Surroundings) -> None:
+        self._run, self._feed, self._driver = run, feed, driver
+        self._boxes = SharedBoxes(run.backend)
         self._paces: dict[tuple[str, int], Pace] = {}
-        self._stages_run = 0
         #: The dimension along which the last stage's batches were cut.
         self.dim: Any = None
+        run.backend.introduce(driver)
 
     def evaluate(self, last: Node, later_slots: Iterator[str] | None = None) -> Any:
         """Return a node's value. `later_slots` is given for a job that a `then` has returned."""
         nodes = list(in_order(last))
         places = slots(nodes, later_slots)
-        sources, claims = self._prepare(nodes, places, returned=later_slots is not None)
+        sources, resumptions = self._prepare(nodes, places, returned=later_slots is not None)
         readers = Counter(source for node in nodes for source in node.upstream())
         values: dict[Node, Any] = {}
         for number, node in enumerate(nodes):
             self._run.raise_if_cancelled()
             if isinstance(node, Stage):
                 feed = self._feed if node is last and later_slots is None else None
-                source, claim = sources.pop(node, None), claims.pop(node, None)
-                value = self._run_stage(node, values, source, claim, feed)
+                source, resumption = sources.pop(node, None), resumptions.pop(node, None)
+                value = self._run_stage(node, values, source, resumption, feed)
             elif isinstance(node, Foreign):
                 value = self._run_foreign(node, places[node])
             else:
                 assert isinstance(node, Then)
-                value = self._call(node, [values[source] for source in node.inputs])
+                own = copy_of if is_users_function(node.fn) else lambda value: value
+                # It may change what it is given, which another node may have yet to read.
+                inputs = [own(values[x]) if readers[x] > 1 else values[x] for x in node.inputs]
+                value = self._call(node, inputs)
                 if node is last and later_slots:
                     return value  # The caller goes on with it, so a long chain needs no deep stack.
                 names = later_slots or map(f"{number}.{{}}".format, itertools.count())
@@ -95,32 +85,28 @@ class Conductor:
 
     def _prepare(
         self, nodes: list[Node], places: dict[Node, str], returned: bool
-    ) -> tuple[dict[Node, Source], dict[Node, Claim]]:
+    ) -> tuple[dict[Node, Source], dict[Node, Resumption]]:
         """Count the work, and refuse a stale checkpoint, before any of it starts."""
-        store, stale = self._run.store, self._run.options.stale
+        run = self._run
         sources: dict[Node, Source] = {}
-        claims: dict[Node, Claim] = {}
+        resumptions: dict[Node, Resumption] = {}
         for stage in nodes:
             if not isinstance(stage, Stage):
                 continue
             if not any(isinstance(value, Node) for value in stage.inputs):
                 sources[stage] = source_of(stage, stage.inputs)
-            if store and stage.saved:
-                # A returned job's inputs were made during the run, as an earlier stage's are.
-                given = {} if returned else given_inputs(stage)
-                claims[stage] = Claim.of_stage(
-                    store, places[stage], stage, given, stale, of_value=self._fingerprint
-                )
-                claims[stage].refuse_if_stale()
-        self._run.emit(WorkFound(sum(map(expected_units, sources.values()))))
-        return sources, claims
+            if run.store and stage.saved:
+                slot = places[stage]
+                resumptions[stage] = Resumption(run, stage, slot, self._boxes, returned=returned)
+        run.emit(WorkFound(sum(map(expected_units, sources.values()))))
+        return sources, resumptions
 
     def _run_stage(
         self,
         stage: Stage,
         values: dict[Node, Any],
         source: Source | None,
-        claim: Claim | None,
+        resumption: Resumption | None,
         feed: Feed | None,
     ) -> Any:
         def resolved(value: Any) -> Any:
@@ -131,44 +117,77 @@ class Conductor:
             source = source_of(stage, [resolved(value) for value in stage.inputs])
             run.emit(WorkFound(expected_units(source)))
         run.emit(StageStarted(stage.name, stage.unit, source.item))
-        self._stages_run += 1
-        shared = {name: self._share(resolved(value)) for name, value in stage.shared.items()}
-        self._forget_old_inputs()
-        work = Work(Box(stage.recipe), {name: x.box for name, x in shared.items()}, self._driver)
-        self._check_can_travel(stage, work)
-        ledger = None
-        if claim:
-            made = {n: resolved(value) for n, value in stage.shared.items() if not claim.covers(n)}
-            claim.adopt(made, self._fingerprint)
-            ledger = Ledger(claim, stage, source)
+        shared = {name: resolved(value) for name, value in stage.shared.items()}
+        work, collector = self._work_for(stage, source, shared, records=resumption is not None)
         self.dim = getattr(source, "dim", None)
         combiner = Combiner(
             stage, self.dim, source.row_counts if isinstance(source, Batches) else ()
         )
         pace = self._paces.setdefault((stage.name, id(stage.recipe.fn)), Pace())
+        inputs = ChunkInputs(source, run.backend, collector, records=resumption is not None)
         deliver = feed.put if feed else combiner.add
         try:
+            ledger = None
+            if resumption:
+                reads = resumption.begin(shared)
+                ledger = Ledger(resumption.claim, reads, stage, source, run.backend.elsewhere)
+            run.has_inputs.set()
             with caches.filling():
                 StageLoop(
-                    run, stage, source, work, pace=pace, ledger=ledger, deliver=deliver, feed=feed
+                    run, stage, source, work, inputs, pace, ledger, deliver=deliver, feed=feed
                 ).run()
         finally:
             work.release()
+        if isinstance(source, Stream):  # A generator is the user's code too.
+            self._boxes.moment += 1
         return None if feed else combiner.result()
+
+    def _work_for(
+        self, stage: Stage, source: Source, shared: dict[str, Any], *, records: bool
+    ) -> tuple[Work, Collector | None]:
+        """Take a stage's function and inputs as they are now."""
+        backend, options = self._run.backend, self._run.options
+        safeguards = Safeguards.of(stage.recipe, stage.releases_gil)._replace(records=records)
+        if options.joblib:  # Calls in this process work on the caller's own objects.
+            safeguards = safeguards._replace(copies=backend.isolates, own_draws=False)
+        if isinstance(source, Stream):
+            source.safeguards = safeguards
+            source.in_turn = bool(options.joblib) and backend.window == 1 and not backend.isolates
+        must_leave = options.timeout or backend.remote or backend.always_isolates
+        leaves = backend.isolates and bool(must_leave or not stage.releases_gil)
+        if safeguards.copies and not leaves:
+            shared = {name: as_it_is_now(value) for name, value in shared.items()}
+        boxes, recipe = self._boxes.for_stage(shared), Box(stage.recipe, maps=backend.maps)
+        collector, variables = None, NO_VARIABLES
+        if leaves:
+            labelled = {shared_label(name): box for name, box in boxes.items()}
+            _seal(stage, {"the function": recipe, **labelled})
+        if leaves and safeguards.follows_driver:
+            collector = Collector()
+            variables = collector.collect(stage.recipe, shared)
+        return Work(recipe, boxes, Box(variables), self._driver, safeguards), collector
 
     def _run_foreign(self, node: Foreign, slot: str) -> list[Any]:
         from shoal.pipeline.run.whole_graph import GraphRun
 
+        self._run.has_inputs.set()
         return GraphRun(self._run, node, slot, self._driver).results()
 
     def _call(self, node: Then, inputs: list[Any]) -> Any:
+        is_users = is_users_function(node.fn)
+
         def call() -> Any:
             figures.take()
-            with single_threaded():
-                return node.fn(*inputs), figures.take()
+            # After `submit`, this is not the thread that has the caller's settings.
+            elsewhere = is_users and threading.get_ident() != self._run.caller
+            own = settings.on_this_thread(self._driver.settings) if elsewhere else nullcontext()
+            with single_threaded(), own:
+                value = node.fn(*inputs)
+                driver = self._run.surroundings() if is_users else self._driver
+            return value, figures.take(), driver
 
         try:
-            value, noted = self._run.errand(call)
+            value, noted, driver = self._run.errand(call)
         except Exception as error:
             given = [x for value in inputs for x in (value if isinstance(value, list) else [value])]
             failures = [value for value in given if isinstance(value, Failure)]
@@ -178,34 +197,19 @@ class Conductor:
             raise item_error(f"Item {failures[0].index}", failures, lead) from failures[0].error
         if noted:
             self._run.emit(noted)
+        if is_users:
+            self._boxes.moment += 1
+            self._driver = driver
+            self._run.backend.introduce(driver)
         return value
 
-    def _fingerprint(self, value: Any) -> dict[str, str]:
-        return self._share(value).fingerprint
 
-    def _share(self, value: Any) -> _Shared:
-        if id(value) not in self._shared:
-            box = Box(value) if self._run.backend.remote else box_for_this_machine(value)
-            self._shared[id(value)] = _Shared(box, 0)
-        self._shared[id(value)].last_stage = self._stages_run
-        return self._shared[id(value)]
-
-    def _forget_old_inputs(self) -> None:
-        oldest = self._stages_run - 2
-        self._shared = {key: x for key, x in self._shared.items() if x.last_stage >= oldest}
-        self._run.backend.keep_only({x.box.token for x in self._shared.values()})
-
-    def _check_can_travel(self, stage: Stage, work: Work) -> None:
-        backend = self._run.backend
-        leaves = self._run.options.timeout or backend.remote or backend.always_isolates
-        if (stage.releases_gil and not leaves) or not backend.isolates:
-            return
-        boxes = {shared_label(name): box for name, box in work.shared.items()}
-        for what, box in {"the function": work.recipe, **boxes}.items():
-            try:
-                box.packed()
-            except Exception as error:
-                raise InputError(
-                    f"In {stage.name!r}, {what} cannot be sent to another process: {error}. "
-                    'Make such things in setup(), or use scheduler="threads".'
-                ) from error
+def _seal(stage: Stage, boxes: dict[str, Box]) -> None:
+    for what, box in boxes.items():
+        try:
+            box.seal()
+        except Exception as error:
+            raise InputError(
+                f"In {stage.name!r}, {what} cannot be sent to another process: {error}. "
+                'Make such things in setup(), or use scheduler="threads".'
+            ) from error

@@ -1,6 +1,8 @@
 """What all the stages of one run share."""
 
 import queue
+import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
@@ -9,6 +11,7 @@ from typing import Any
 from shoal.pipeline.errors import Failure
 from shoal.pipeline.isolation import relay
 from shoal.pipeline.isolation.protocol import Said
+from shoal.pipeline.isolation.surroundings import Surroundings
 from shoal.pipeline.run.backend import Backend, Inbox
 from shoal.pipeline.run.errands import Errands
 from shoal.pipeline.run.events import Event, Notice, Tick, UnitFailed
@@ -32,6 +35,10 @@ class Context:
     listeners: list[Callable[[Event], None]]
     failures: list[Failure] = field(default_factory=list)
     cancelled: bool = False
+    caller: int = field(default_factory=threading.get_ident)
+    started: float = field(default_factory=lambda: time.time() - 0.01)  # Files' clocks are coarse.
+    #: Is set once the first stage has its function and inputs, which the caller may then change.
+    has_inputs: threading.Event = field(default_factory=threading.Event)
     _warned: dict[Any, Any] = field(default_factory=dict)
 
     def emit(self, event: Event) -> None:
@@ -42,6 +49,10 @@ class Context:
         """Look again at the workers, if it is time to."""
         if staff := self.backend.refresh(slots_wanted):
             self.emit(staff)
+
+    def surroundings(self) -> Surroundings:
+        """Take the driver's state, on a thread that has the caller's settings."""
+        return Surroundings.capture(same_machine=not self.backend.elsewhere)
 
     def wake(self, _: object = None) -> None:
         self.inbox.put(None)

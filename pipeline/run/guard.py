@@ -8,11 +8,14 @@ from dask.typing import Key
 
 from shoal.cluster.schedulers import running_worker
 from shoal.pipeline.graph.box import Box
-from shoal.pipeline.graph.execute import Order, Recipe
+from shoal.pipeline.graph.execute import Recipe, Safeguards
+from shoal.pipeline.graph.parts import Order, Part
 from shoal.pipeline.graph.site import Site, move_if_job_is_ending
 from shoal.pipeline.graph.work import Work, run_chunk
+from shoal.pipeline.isolation.file_maps import Maps
 from shoal.pipeline.isolation.packing import Fault, Packed, opened, pack
 from shoal.pipeline.run.options import retry_delay
+from shoal.pipeline.watch.states import States
 
 #: A task that took this long is worth saving.
 SLOW_SECONDS = 1.0
@@ -23,18 +26,19 @@ class Rules(NamedTuple):
 
     site: Any
     driver: Box
+    variables: Box
     retries: int
     first_delay: float
     timeout: float | None
-    saves_slow_tasks: bool
+    has_checkpoint: bool
 
 
 class Guarded:
     """A user's task, held where Dask does not evaluate it."""
 
-    def __init__(self, task: Any, number: int, isolate: bool) -> None:
+    def __init__(self, task: Any, number: int, isolate: bool, maps: Maps) -> None:
         # Boxed, so that the scheduler need not import the user's modules.
-        self.task, self.number, self.isolate = Box(task), number, isolate
+        self.task, self.number, self.isolate = Box(task, maps=maps), number, isolate
 
 
 class Report(NamedTuple):
@@ -47,6 +51,8 @@ class Report(NamedTuple):
     worker: str = ""
     thread: int = 0
     ended: float = 0.0
+    touched: States | None = None
+    gave_none: bool = False
 
 
 class Skipped:
@@ -68,10 +74,12 @@ def guard(guarded: Guarded, rules: Rules, saves: bool, keys: tuple[Key, ...], *v
             move_if_job_is_ending()
             return Skipped(None)
         if not isinstance(result, Fault):
-            value, seconds = result
-            keep = saves or (rules.saves_slow_tasks and seconds >= SLOW_SECONDS)
+            value, seconds = result.values[0], result.seconds  # type: ignore[index]
+            touched = result.accesses.units.get(0) if result.accesses else None
+            keep = saves or (rules.has_checkpoint and seconds >= SLOW_SECONDS)
             saved = _snapshot(value) if keep else None
-            site.tell(Report(guarded.number, seconds, attempt, None, saved, *_where_and_when()))
+            report = Report(guarded.number, seconds, attempt, None, saved, *_where_and_when())
+            site.tell(report._replace(touched=touched, gave_none=value is None))
             return value
         if attempt <= rules.retries:
             _pause(retry_delay(rules.first_delay, attempt), site)
@@ -82,14 +90,16 @@ def guard(guarded: Guarded, rules: Rules, saves: bool, keys: tuple[Key, ...], *v
 
 def _attempt(
     unit: Any, order: Order, rules: Rules, site: Site, isolate: bool
-) -> tuple[Any, float] | Fault | None:
-    """Return a task's value and its seconds, or its fault, or None if the run is stopping."""
-    work = Work(_CALL, {}, rules.driver.value())
+) -> Part | Fault | None:
+    """Return the part with a task's value, or its fault, or None if the run is stopping."""
+    work = Work(
+        _CALL, {}, rules.variables, rules.driver.value(), Safeguards(records=rules.has_checkpoint)
+    )
     try:
         outcome = run_chunk(work, order, [unit], site, isolate)
         if outcome.parts:
             part = outcome.parts[0]
-            return part.fault or (opened(part.values)[0], part.seconds)
+            return part.fault or part._replace(values=opened(part.values))
     except Exception as error:  # Its inputs or its result could not cross to or from the child.
         return Fault.caught(error)
     if outcome.interrupted:

@@ -62,6 +62,7 @@ class Run:
                 self._recorder = Recorder(identifier, node.name, self._tally.progress, outlets)
                 listeners.append(self._recorder)
             self._run = Context(identifier, options, backend, store, inbox, errands, listeners)
+            self._driver = self._run.surroundings()
             self._cleanup = cleanup.pop_all()
         self._feed = None
         if in_background and isinstance(node, Stage) and node.recipe.op is None:
@@ -75,6 +76,8 @@ class Run:
         if in_background:
             _start_thread(errands.serve)
             atexit.register(self._interrupt)  # Saves what has finished when the script ends.
+            with self._ending_on_interrupt():
+                self._run.has_inputs.wait()
 
     @property
     def progress(self) -> Progress:
@@ -191,7 +194,7 @@ class Run:
             with closing(run.backend):
                 for repair in run.store.repairs if run.store else []:
                     run.emit(Notice(repair))
-                conductor = Conductor(run, self._feed)
+                conductor = Conductor(run, self._feed, self._driver)
                 self._value, self._dim = conductor.evaluate(self._node), conductor.dim
         except BaseException as error:
             self._error = error
@@ -215,6 +218,7 @@ class Run:
                 self._feed.close()
             atexit.unregister(self._interrupt)
             self._ended.set()
+            run.has_inputs.set()
 
     def _how_to_resume(self) -> str:
         done, store = self.progress.done, self._run.store

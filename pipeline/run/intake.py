@@ -79,7 +79,7 @@ class Intake:
         if found > 0 or (ended and (found or self.endless)):
             self._counted, self.endless = self.admitted, self.endless and not ended
             self._run.emit(WorkFound(found, open_ended=self.endless))
-        if not ended and self._draw is None and lacking > len(new):
+        if not ended and self._draw is None and lacking > len(new) and not stream.must_wait:
             self._draw = self._run.errands.submit(stream.draw, lacking - len(new), _DRAW_SECONDS)
             self._draw.add_done_callback(self._run.wake)
 

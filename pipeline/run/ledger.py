@@ -1,44 +1,55 @@
 """One stage's page of the checkpoint: which of its units are saved, and saving the others."""
 
 import json
-import os
-import stat
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from shoal.cluster.config import setting
 from shoal.pipeline.errors import CheckpointError, describe
 from shoal.pipeline.graph.blocks import Blocks
 from shoal.pipeline.graph.combine import Piece
-from shoal.pipeline.graph.execute import MOST_RESULT_BYTES, key_digest
-from shoal.pipeline.graph.identity import Digester, Unidentifiable
+from shoal.pipeline.graph.execute import MOST_RESULT_BYTES
+from shoal.pipeline.graph.identity import Digester
 from shoal.pipeline.graph.nodes import Stage
 from shoal.pipeline.graph.sources import Source
-from shoal.pipeline.graph.structure import identities
-from shoal.pipeline.run.carry_over import carry_over, first_digester
+from shoal.pipeline.run.carry_over import carry_over, first_digester, with_paths
+from shoal.pipeline.run.identifier import Identifier
+from shoal.pipeline.run.stage_reads import StageReads
 from shoal.pipeline.run.staleness import Claim
 from shoal.pipeline.run.store import Entry, Identity, Record
+from shoal.pipeline.run.task_reads import TaskReads
+from shoal.pipeline.run.unit_reads import UnitReads, loads
 from shoal.pipeline.run.values import Damaged, Stored, dump_item
+from shoal.pipeline.watch import states
+from shoal.pipeline.watch.states import VARIABLE, States, split
+from shoal.pipeline.watch.watcher import Accesses
 
 _LOADED_AT_ONCE = 4096
 #: Stands for a row that has been discarded, whose number another may be given.
 _NO_ROW = -1
 
-#: For each argument that is a path, by its place in the item: the file's size and time, or None.
-Files = dict[str, list[int] | None]
-
 
 class Ledger:
-    def __init__(self, claim: Claim, stage: Stage, source: Source) -> None:
+    def __init__(
+        self, claim: Claim, reads: StageReads, stage: Stage, source: Source, elsewhere: bool = False
+    ) -> None:
         store, slot = claim.store, claim.slot
         self._store, self._slot, self._stage, self._source = store, slot, stage, source
         self._claim, self._digester = claim, Digester()
-        self._identifier = _Identifier(stage, source, self._digester)
+        self._identifier = Identifier(stage, source, self._digester)
         first = first_digester(store, slot)
-        self._first_identifier = first and _Identifier(stage, source, first)
-        self._units: dict[int, tuple[Identity, Files]] = {}
+        self._first_identifier = first and Identifier(stage, source, first)
+        self._stage_reads, self._reads = reads, UnitReads(store.folder, elsewhere=elsewhere)
+        self._tasks = TaskReads(source.graph, self._reads) if isinstance(source, Blocks) else None
+        self._units: dict[int, Identity] = {}
+        self._named: dict[int, States] = {}
+        self._touched: dict[int, States] = {}
+        self._has_saved = False
+        #: How many saved units run again, by the key of what has changed for them.
+        self.outdated: Counter[str] = Counter()
         self._rows: dict[int, int] = {}
         self._receipts: dict[int, Stored] = {}
         self._is_empty = not store.has_results(slot)
@@ -52,21 +63,22 @@ class Ledger:
     def find(self, positions: Sequence[int]) -> set[int]:
         """Identify new units, and return those whose results are saved and still hold."""
         for position in positions:
-            identity, item = self._identifier.identify(position)
-            self._units[position] = identity, {} if self._stage.batching else _files_of(item)
+            self._units[position] = self._identifier.identify(position)[0]
         if self._claim.count_versions(self._digester.versions):
             self._rows = dict.fromkeys(self._rows, _NO_ROW)
-        if self._is_empty:
-            return set()
-        entries = self._store.entries(
-            self._slot, list({self._units[n][0].content for n in positions})
-        )
+            self._stage_reads.begin(afresh=True)
+        saved = set() if self._is_empty else self._saved_among(positions)
+        self._look_before([position for position in positions if position not in saved])
+        return saved
+
+    def _saved_among(self, positions: Sequence[int]) -> set[int]:
+        entries = self._store.entries(self._slot, list({self._units[n].content for n in positions}))
         entries |= self._carried_over(positions, entries)
         known, saved, moves = {identity.content for identity in entries}, set(), []
         for position in positions:
-            identity, files = self._units[position]
+            identity = self._units[position]
             entry = entries.get(identity)
-            if entry and _unchanged(entry.files, files):
+            if entry and self._holds(entry, position):
                 saved.add(position)
                 self._rows[position] = entry.row
                 moves += [(position, entry.row)] * (entry.position != position)
@@ -74,6 +86,40 @@ class Ledger:
                 self.moved += 1
         self._store.move(moves)
         return saved
+
+    def _holds(self, entry: Entry, position: int) -> bool:
+        if not entry.files:
+            return True
+        record = with_paths(loads(entry.files), partial(self._source.item, position))
+        own = {name: x for name, x in record.items() if not self._stage_reads.vouches_for(name, x)}
+        if change := self._reads.change_in(own, exact=False):
+            self.outdated[change] += 1
+        return not change
+
+    def why_outdated(self) -> str:
+        (first, _), *others = self.outdated.most_common()
+        causes = states.describe(first) + f", and {len(others):,} more" * bool(others)
+        count = f"{self.outdated.total():,} of the saved results of {self._stage.name!r}"
+        return f"{count} will be made again, since these have changed or gone: {causes}."
+
+    def _look_before(self, positions: list[int]) -> None:
+        source = self._source
+        for position in positions:
+            if self._tasks and isinstance(source, Blocks):
+                named = self._tasks.named_behind(source.keys[position])
+            else:
+                named = self._reads.named_by(source.item(position))
+            if named:
+                self._named[position] = named
+
+    def hear(self, positions: Sequence[int], offsets: range, accesses: Accesses) -> None:
+        """Take in what some units have read and written, whether or not they failed."""
+        self._stage_reads.add(self._reads.seen_here(accesses.stage))
+        for position, offset in zip(positions, offsets, strict=True):
+            touched = accesses.units.get(offset, {})
+            self._stage_reads.add_unit(touched)
+            if touched:
+                self._touched[position] = touched
 
     def load_some(self, waiting: deque[int]) -> tuple[Piece, list[int]]:
         """Load a bounded amount from the front of `waiting`. Also return the damaged positions."""
@@ -86,6 +132,7 @@ class Ledger:
                 value, nbytes = self._store.load(self._rows.pop(position))
             except Damaged:
                 damaged.append(position)
+                self._look_before([position])
                 continue
             positions.append(position)
             values.append(value)
@@ -107,18 +154,27 @@ class Ledger:
     def save(self, pieces: list[Piece]) -> None:
         """Save all that can be saved, and then raise if something could not be."""
         problems: list[CheckpointError] = []
+        if not self._has_saved:
+            self._stage_reads.drop_outputs()
+        self._stage_reads.save()  # First, so that no result is ever saved without it.
+        self._has_saved = True
         self._store.save(self._slot, list(self._records(pieces, problems)))
         if problems:
             raise problems[0]
 
     def release(self, positions: Sequence[int]) -> None:
         for position in positions:
-            self._units.pop(position, None)
+            for held in (self._units, self._named, self._touched):
+                held.pop(position, None)
+
+    def close(self) -> None:
+        if self._has_saved:
+            self._stage_reads.drop_outputs()
+        self._stage_reads.save()
 
     def _records(self, pieces: list[Piece], problems: list[CheckpointError]) -> Iterator[Record]:
         for piece in pieces:
             for position, value in zip(piece.positions, piece.values, strict=True):
-                identity, files = self._units[position]
                 item = f"batch {position}" if self._stage.batching else self._source.item(position)
                 try:
                     stored = self._receipts.pop(position, None) or self._store.values.store(value)
@@ -126,8 +182,17 @@ class Ledger:
                     what = f"the result of {self._stage.unit} {position} ({describe(item)})"
                     problems.append(self._store.error(f"save {what} in", error))
                     continue
-                inputs = json.dumps(_inputs_among(files, _files_of(item))) if files else ""
-                yield Record(identity, position, inputs, dump_item(item), stored)
+                files = self._record_of(position)
+                yield Record(self._units[position], position, files, dump_item(item), stored)
+
+    def _record_of(self, position: int) -> str:
+        named, touched = self._named.get(position, {}), self._touched.get(position, {})
+        if not named and not touched:
+            return ""
+        if named and not self._tasks:
+            named = self._reads.without_outputs(named, self._source.item(position))
+        files = {name: state for name, state in touched.items() if split(name)[0] != VARIABLE}
+        return json.dumps(self._reads.record(named, files))
 
     def _carried_over(
         self, positions: Sequence[int], found: dict[Identity, Entry]
@@ -137,79 +202,8 @@ class Ledger:
             return {}
         first, items = {}, {}
         for position in positions:
-            identity = self._units[position][0]
+            identity = self._units[position]
             with suppress(CheckpointError):  # Format 1 could not have saved it.
                 first[identity], items[identity] = self._first_identifier.identify(position)
         missing = {new: old for new, old in first.items() if new not in found}
         return carry_over(self._store, self._slot, missing, {} if self._stage.batching else items)
-
-
-class _Identifier:
-    """Identifies a stage's units, each once and in order."""
-
-    def __init__(self, stage: Stage, source: Source, digester: Digester) -> None:
-        self._stage, self._source, self._digester = stage, source, digester
-        self.by_position = stage.recipe.seed is not None and stage.recipe.key is None
-        self._seen: Counter[bytes] = Counter()
-        self._blocks: dict[Any, bytes] | None = None
-
-    def identify(self, position: int) -> tuple[Identity, Any]:
-        """Return a unit's identity, and its item if it has one here."""
-        content, item = self._digest(position)
-        if self.by_position:
-            return Identity(content, position), item
-        # Equal items each have a result of their own, in case the function is random.
-        variant = self._seen[content]
-        self._seen[content] = variant + 1
-        return Identity(content, variant), item
-
-    def _digest(self, position: int) -> tuple[bytes, Any]:
-        source, recipe = self._source, self._stage.recipe
-        try:
-            if isinstance(source, Blocks):
-                self._blocks = self._blocks or identities(source.graph, source.keys, self._digester)
-                key = source.keys[position]
-                return self._blocks.get(key) or self._digester.digest(key), None
-            item = source.item(position)
-            content = self._digester.digest(item)
-        except (Unidentifiable, RecursionError) as error:
-            what = f"{self._stage.unit} {position} of {self._stage.name!r}"
-            raise CheckpointError(f"A checkpoint could not know {what} again: {error}.") from None
-        if recipe.seed is not None and recipe.key:
-            content = self._digester.digest((content, key_digest(recipe, item)))
-        return content, item
-
-
-def _files_of(item: Any) -> Files:
-    files: Files = {}
-    for place, argument in enumerate(item if isinstance(item, tuple) else [item]):
-        if isinstance(argument, os.PathLike) or (
-            isinstance(argument, str) and len(argument) < 4096
-        ):
-            files[str(place)] = None
-            with suppress(OSError, ValueError, TypeError):
-                status = os.stat(argument)
-                if stat.S_ISREG(status.st_mode):
-                    files[str(place)] = [status.st_size, status.st_mtime_ns]
-    return files
-
-
-def _inputs_among(before: Files, after: Files) -> Files:
-    """Leave out what the item itself wrote, which would make it look changed in every run.
-
-    An item's first argument, if it existed, is always an input.
-    """
-    return {
-        place: state
-        for place, state in before.items()
-        if after.get(place) == state or (place == "0" and state is not None)
-    }
-
-
-def _unchanged(saved: str, now: Files) -> bool:
-    try:
-        return not saved or all(
-            now.get(place) == state for place, state in json.loads(saved).items()
-        )
-    except (ValueError, AttributeError, TypeError):
-        return False

@@ -10,24 +10,26 @@ from functools import partial
 from typing import Any
 
 from shoal.pipeline.errors import CrashError, Failure, failure_of, item_error
-from shoal.pipeline.graph.blocks import Blocks
-from shoal.pipeline.graph.box import size_of
 from shoal.pipeline.graph.chunks import Pace
 from shoal.pipeline.graph.combine import Piece
-from shoal.pipeline.graph.execute import MOST_RESULT_BYTES, Order, Part
+from shoal.pipeline.graph.copies import copy_of
+from shoal.pipeline.graph.execute import MOST_RESULT_BYTES
+from shoal.pipeline.graph.generators import CommonGeneratorError
 from shoal.pipeline.graph.nodes import Stage
+from shoal.pipeline.graph.parts import Order, Part
+from shoal.pipeline.graph.shared_inputs import WORK_PER_CHECK
 from shoal.pipeline.graph.sources import Source, Stream
 from shoal.pipeline.graph.work import Outcome, Work
-from shoal.pipeline.isolation.packing import Fault, opened, pack
+from shoal.pipeline.isolation.packing import Fault, opened
 from shoal.pipeline.run import paths
 from shoal.pipeline.run.backend import WorkerLost
-from shoal.pipeline.run.common_inputs import CommonInputs
+from shoal.pipeline.run.chunk_inputs import ChunkInputs, Unsendable
 from shoal.pipeline.run.context import TICK_SECONDS, WIND_DOWN_SECONDS, Context
 from shoal.pipeline.run.events import ChunkEnded, ChunkStarted, Notice, UnitsDone, chunk_ended
 from shoal.pipeline.run.feed import Feed
 from shoal.pipeline.run.intake import Intake
 from shoal.pipeline.run.ledger import Ledger
-from shoal.pipeline.run.options import retry_delay
+from shoal.pipeline.run.options import JoblibRules, retry_delay
 from shoal.pipeline.run.retries import Chunk, Retries
 
 _LONGEST_UNSAVED_SECONDS = 0.25
@@ -44,9 +46,10 @@ class StageLoop:
         stage: Stage,
         source: Source,
         work: Work,
-        *,
+        inputs: ChunkInputs,
         pace: Pace,
         ledger: Ledger | None,
+        *,
         deliver: Callable[[Piece], None],
         feed: Feed | None,
     ) -> None:
@@ -55,7 +58,7 @@ class StageLoop:
         self._pace, self._ledger, self._deliver, self._feed = pace, ledger, deliver, feed
         self._intake = Intake(run, stage, source, ledger)
         self._backlog = self._intake.backlog
-        self._common = CommonInputs(source, run.backend) if isinstance(source, Blocks) else None
+        self._inputs, self._limits = inputs, run.options.joblib or JoblibRules()
         self._in_flight: dict[Future[Outcome], Chunk] = {}
         self._later = Retries()
         self._arrived: list[Piece] = []
@@ -63,7 +66,7 @@ class StageLoop:
         self._numbers = itertools.count()
         self._failures: list[Failure] = []
         self._fatal: BaseException | None = None
-        self._said_paused = False
+        self._said_paused = self._said_outdated = False
         self._paths_are_known = not run.backend.elsewhere
         self._next_save = 0.0
 
@@ -89,6 +92,8 @@ class StageLoop:
         except BaseException:
             self._wind_down()
             raise
+        if self._ledger:
+            self._ledger.close()
         self._raise_if_incomplete()
 
     def _raise_if_incomplete(self) -> None:
@@ -111,7 +116,7 @@ class StageLoop:
     # Letting chunks in.
 
     def _window(self) -> int:
-        return min(self._backend.window, self._options.limits.chunks_in_flight or 1 << 30)
+        return min(self._backend.window, self._limits.chunks_in_flight or 1 << 30)
 
     def _room(self) -> float:
         """Return how many more units may start before the reader of the results catches up."""
@@ -129,17 +134,18 @@ class StageLoop:
         return room
 
     def _most_units(self) -> int:
-        limit = 1 if self._common else self._options.limits.chunk_units
+        limit = 1 if self._inputs.are_blocks else self._limits.chunk_units
         return min(self._pace.most_units(), limit or 1 << 30)
 
+    def _chunk_seconds(self) -> float:
+        return max(self._backend.chunk_seconds, WORK_PER_CHECK * self._pace.overhead)
+
     def _typical_units(self) -> int:
-        by_time = (
-            self._pace.most_cost(self._backend.chunk_seconds, math.inf) / self._backlog.mean_cost
-        )
+        by_time = self._pace.most_cost(self._chunk_seconds(), math.inf) / self._backlog.mean_cost
         return max(1, int(min(self._most_units(), by_time)))
 
     def _units_wanted(self) -> int:
-        chunks = self._window() - len(self._in_flight) + (not self._options.limits.chunks_in_flight)
+        chunks = self._window() - len(self._in_flight) + (not self._limits.chunks_in_flight)
         to_sort = 64 * self._backend.workers if self._stage.cost is not None else 0
         return int(min(max(chunks * self._typical_units(), to_sort), self._room()))
 
@@ -173,8 +179,8 @@ class StageLoop:
             unseen = self._intake.unseen()
             rest = backlog.cost + unseen * backlog.mean_cost
             units = min(self._most_units(), room, (backlog.count + unseen) / workers + 0.999)
-            seconds, least = self._backend.chunk_seconds, self._backend.least_chunk_seconds
-            cost = self._pace.most_cost(seconds, rest / workers / 2, least)
+            least = max(self._backend.least_chunk_seconds, 2 * self._pace.overhead)
+            cost = self._pace.most_cost(self._chunk_seconds(), rest / workers / 2, least)
             self._start(Chunk(backlog.take(max(1, int(units)), cost)))
 
     def _start(self, chunk: Chunk) -> None:
@@ -186,31 +192,23 @@ class StageLoop:
         if not self._paths_are_known:
             self._paths_are_known = True
             backend.expect_paths(paths.named_by(self._source, chunk.positions, self._work))
-        items: Any
-        if self._common:
-            items, nbytes = self._common.block(chunk.positions[0]), 0
-        elif isolate or backend.remote:
-            try:
-                items = pack(self._source.items(chunk.positions))
-            except Exception as error:
-                problem = TypeError(f"it cannot be sent to another process: {error}")
-                self._narrow_down(chunk.positions, Fault(problem, ""))
-                self._run.wake()
-                return
-            nbytes = items.nbytes
-        else:
-            items = self._source.private_items(chunk.positions)
-            nbytes = size_of(items)
+        try:
+            items, nbytes = self._inputs.of(chunk.positions, leave=isolate or backend.remote)
+        except Unsendable as error:
+            self._narrow_down(chunk.positions, Fault(TypeError(str(error)), ""))
+            self._run.wake()
+            return
         expected = self._pace.seconds_for(self._backlog.cost_of(chunk.positions)) or 0
         order = Order(
             chunk.positions,
-            budget=min(4 * backend.chunk_seconds, max(0.5, 1.5 * backend.chunk_seconds)),
+            budget=min(4 * self._chunk_seconds(), max(0.5, 1.5 * self._chunk_seconds())),
             timeout=options.timeout,
             stop_at_failure=options.tolerated_failures < math.inf,
             fold=stage.recipe.op is not None and self._ledger is None,
             pack=backend.remote,
             deposit=self._ledger.deposit if self._ledger and backend.remote else None,
             needs=max(_MARGIN * expected, chunk.needs),
+            variables=self._inputs.variables,
         )
         key = (stage.key_prefix() + self._run.id, next(self._numbers))
         future = backend.submit(key, self._work, order, items, isolate)
@@ -232,7 +230,9 @@ class StageLoop:
             self._run.emit(ChunkEnded(len(chunk.positions)))
             if isinstance(error, WorkerLost):
                 self._absorb_loss(chunk, error.excused)
-            elif self._common and isinstance(error, Exception):  # The block could not be made.
+            elif self._inputs.are_blocks and isinstance(
+                error, Exception
+            ):  # The block could not be made.
                 self._failed(chunk.positions[0], Fault.caught(error))
             else:
                 self._fatal = error
@@ -250,10 +250,14 @@ class StageLoop:
             )
             cost = sum(map(self._backlog.cost_of, ran))
             self._pace.record(units, cost, sum(part.seconds for part in parts), nbytes)
+            self._pace.overhead = parts[-1].overhead
         for part, where in zip(parts, ran, strict=True):
             self._absorb_part(part, where)
         if outcome.interrupted:
             self._fatal = KeyboardInterrupt()
+        elif outcome.fault and isinstance(outcome.fault.error, CommonGeneratorError):
+            self._fatal = outcome.fault.error
+            return
         elif outcome.fault and outcome.in_setup:
             failure = self._failure(positions[0], outcome.fault)
             self._fatal = self._error([failure], "A process could not load or set up the job. ")
@@ -271,6 +275,8 @@ class StageLoop:
     def _absorb_part(self, part: Part, positions: Sequence[int]) -> None:
         if part.noted:
             self._run.emit(part.noted)
+        if self._ledger and part.accesses:
+            self._ledger.hear(positions, part.offsets, part.accesses)
         if part.fault:
             self._failed(positions[0], part.fault)
             return
@@ -313,7 +319,7 @@ class StageLoop:
 
     def _failure(self, position: int, fault: Fault) -> Failure:
         item = self._source.item(position)
-        replay = partial(_replay, self._work, item, position, self._common is not None)
+        replay = partial(_replay, self._work, item, position, self._inputs.are_blocks)
         return failure_of(position, item, fault, self._attempts.pop(position, 1), replay)
 
     def _deliver_failure(self, position: int, failure: Failure) -> None:
@@ -328,6 +334,9 @@ class StageLoop:
     def _resume(self) -> bool:
         """Deliver some results that need no work. Return whether more could follow at once."""
         intake = self._intake
+        if self._ledger and self._ledger.outdated and not self._said_outdated:
+            self._said_outdated = True
+            self._run.emit(Notice(self._ledger.why_outdated()))
         while intake.inherited:
             self._deliver_failure(*intake.inherited.popitem())
             self._run.emit(UnitsDone(1, weight=1))
@@ -363,7 +372,7 @@ class StageLoop:
             self._release(piece.positions)
 
     def _release(self, positions: Sequence[int]) -> None:
-        for holder in (self._source, self._common, self._ledger):
+        for holder in (self._source, self._inputs, self._ledger):
             if holder is not None:
                 holder.release(positions)
         self._backlog.forget(positions)
@@ -386,4 +395,5 @@ class StageLoop:
 
 
 def _replay(work: Work, item: Any, position: int, is_block: bool) -> Any:
-    return work.runner().call(item.compute(scheduler="sync") if is_block else item, position)
+    own = item.compute(scheduler="sync") if is_block else copy_of(item)
+    return work.runner().call(own, position)

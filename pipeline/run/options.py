@@ -14,9 +14,10 @@ _LONGEST_DELAY = 30.0
 
 
 @dataclass(frozen=True)
-class Limits:
-    """Bounds on what the loop lets in, for joblib's `batch_size` and `pre_dispatch`."""
+class JoblibRules:
+    """What `Parallel` asks of a run."""
 
+    #: Bounds on what the loop lets in, for `batch_size` and `pre_dispatch`.
     chunk_units: int | None = None
     chunks_in_flight: int | None = None
 
@@ -26,22 +27,23 @@ class Options:
     scheduler: Any = None
     checkpoint: str | os.PathLike[str] | None = None
     stale: str | None = "raise"
+    inputs: Any = None
     errors: str | None = None
     max_failures: int | None = None
     retries: int = 0
     timeout: float | None = None
     progress: bool | None = None
     dashboard: bool | None = None
-    limits: Limits = Limits()
+    joblib: JoblibRules | None = None
     first_delay: float = field(default_factory=lambda: parse_timedelta(setting("retry-delay")))
 
     @classmethod
-    def checked(cls, given: dict[str, Any], limits: Limits | None = None) -> "Options":
-        known = [f.name for f in fields(cls) if f.name not in ("limits", "first_delay")]
+    def checked(cls, given: dict[str, Any], joblib: JoblibRules | None = None) -> "Options":
+        known = [f.name for f in fields(cls) if f.name not in ("joblib", "first_delay")]
         if unknown := sorted(given.keys() - known):
             hint = " Give it to shoal.connect." if "workers" in unknown[0] else ""
             raise InputError(f"{unknown[0]} is not one of {', '.join(known)}.{hint}")
-        options = cls(**given, limits=limits or Limits())
+        options = cls(**given, joblib=joblib)
         _choice("stale", options.stale, ["raise", "keep", "redo"])
         _choice("errors", options.errors, ["raise", "collect"])
         _choice("progress", options.progress, [True, False])

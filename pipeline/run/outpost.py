@@ -15,7 +15,8 @@ from shoal.cluster.exchange import WORKER_KEY
 from shoal.cluster.lease import lease
 from shoal.cluster.schedulers import running_worker
 from shoal.pipeline.graph.box import Box
-from shoal.pipeline.graph.execute import Order
+from shoal.pipeline.graph.execute import Safeguards
+from shoal.pipeline.graph.parts import Order
 from shoal.pipeline.graph.site import Site
 from shoal.pipeline.graph.work import Outcome, Work, run_chunk
 from shoal.pipeline.isolation.parcel import Address, Parcel, nameless_file, write_at
@@ -39,7 +40,9 @@ class WorkTicket(NamedTuple):
     work: str
     recipe: Box | Ticket
     shared: dict[str, Box | Ticket]
+    variables: Box | Ticket
     driver: Box
+    safeguards: Safeguards
     #: The large inputs that the run may still use.
     live: frozenset[str]
     #: Files that the stage's inputs name.
@@ -103,11 +106,14 @@ class Outpost(Site):
             if unseen := [path for path in ticket.paths if not os.path.exists(path)]:
                 return Unseen(socket.gethostname(), unseen[0])
             self.boxes = {token: box for token, box in self.boxes.items() if token in ticket.live}
-            wanted = [x for x in (ticket.recipe, *ticket.shared.values()) if isinstance(x, Ticket)]
+            inputs = ticket.recipe, ticket.variables, *ticket.shared.values()
+            wanted = [x for x in inputs if isinstance(x, Ticket)]
             if missing := [x.token for x in wanted if self.find(x) is None]:
                 return Missing(worker, missing)
             shared = {name: self._box(value) for name, value in ticket.shared.items()}
-            self._work = ticket.work, Work(self._box(ticket.recipe), shared, ticket.driver.value())
+            recipe, variables = self._box(ticket.recipe), self._box(ticket.variables)
+            work = Work(recipe, shared, variables, ticket.driver.value(), ticket.safeguards)
+            self._work = ticket.work, work
         return self._work[1]
 
     def _box(self, value: Box | Ticket) -> Box:

@@ -17,11 +17,15 @@ from shoal.pipeline.graph.chunks import balance
 from shoal.pipeline.graph.nodes import Node, Stage, in_order
 from shoal.pipeline.graph.sources import Source, Stream, source_of
 from shoal.pipeline.isolation.packing import pack
-from shoal.pipeline.run.conductor import given_inputs, slots
+from shoal.pipeline.run.conductor import slots
+from shoal.pipeline.run.declared import fingerprint_of
 from shoal.pipeline.run.intake import expected_units
 from shoal.pipeline.run.ledger import Ledger
+from shoal.pipeline.run.resuming import given_inputs
+from shoal.pipeline.run.stage_reads import StageReads
 from shoal.pipeline.run.staleness import Claim
 from shoal.pipeline.run.store import DATABASE, Store
+from shoal.pipeline.watch import states
 
 
 @dataclass(frozen=True)
@@ -153,10 +157,14 @@ def _plan_stage(stage: Stage, workers: int, store: Store | None, slot: str) -> S
 
 def _saved(stage: Stage, source: Source, store: Store, slot: str) -> tuple[int, list[str]]:
     claim = Claim.of_stage(store, slot, stage, given_inputs(stage))
-    ledger, notes = Ledger(claim, stage, source), []
+    reads = StageReads(claim, fingerprint_of(stage.declared) if stage.declared else None, [])
+    claim.differences += [*reads.changed_inputs(), *map(states.describe, reads.changed())]
+    ledger, notes = Ledger(claim, reads, stage, source), []
     saved = 0 if claim.differences else len(ledger.find(range(source.length or 0)))
     if claim.differences:  # The units themselves may have named a library.
         return 0, [f"The checkpoint is stale. These differ: {'; '.join(claim.differences[:6])}."]
+    if ledger.outdated:
+        notes.append(ledger.why_outdated())
     if ledger.moved:
         notes.append(
             f"{ledger.moved:,} saved items have moved and will run again, because their seeds "

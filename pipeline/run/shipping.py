@@ -11,8 +11,9 @@ from typing import Any
 
 from distributed import Client, WorkerPlugin
 
-from shoal.pipeline.isolation import finder
-from shoal.pipeline.isolation.surroundings import Surroundings, is_users_code
+from shoal.pipeline.isolation import finder, users_code
+from shoal.pipeline.isolation.surroundings import Surroundings
+from shoal.pipeline.isolation.users_code import Source, is_users_code
 
 #: Modules that the driver has not imported are sent only while all together are smaller than this.
 _MOST_BYTES = 16 << 20
@@ -36,49 +37,39 @@ class Modules(WorkerPlugin):
                 file = Path(worker.local_directory, "modules", _digest(text), file.name)
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(text)
-            finder.shipped[name, original] = locations[name] = finder.Location(original, str(file))
-            if _versions.setdefault(name, hash(text)) != hash(text):
-                _versions[name] = hash(text)
-                _forget_imported()
+            finder.shipped[name, original] = locations[name] = finder.Location(
+                original, str(file), text
+            )
         finder.use(locations)
 
 
-_versions: dict[str, int] = {}
-
-
-def _forget_imported() -> None:
-    """Let functions on the worker's own threads see an edit too."""
-    for name in finder.first.served | finder.last.served:
-        sys.modules.pop(name, None)
-
-
-def ship(client: Client, driver: Surroundings) -> None:
+def ship(client: Client, driver: Surroundings, *, unimported_too: bool) -> None:
     """Send the modules, unless this client has already sent them as they are."""
+    imported = {name: source for name, source in driver.modules.items() if source.version}
     stamps, room = {}, _MOST_BYTES
-    for name, path in _candidates(driver):
+    for name, path in _candidates(imported, driver.path) if unimported_too else ():
         with suppress(OSError):
             status = os.stat(path)
-            if name not in stamps and (name in driver.modules or status.st_size <= room):
+            if name not in imported and name not in stamps and status.st_size <= room:
                 stamps[name] = path, status.st_mtime_ns, status.st_size
                 room -= status.st_size
-    if stamps and _sent.get(client) != stamps:
+    if (imported or stamps) and _sent.get(client) != (imported, stamps):
         texts = {name: (path, _text_of(Path(path))) for name, (path, *_) in stamps.items()}
         sources = {name: (path, text) for name, (path, text) in texts.items() if text is not None}
+        sources |= {name: (x.file, users_code.texts[x.version]) for name, x in imported.items()}
         with suppress(OSError):  # A worker left meanwhile. The scheduler has it for the others.
             client.register_plugin(Modules(sources))
-            _sent[client] = stamps
+            _sent[client] = imported, stamps
 
 
-def _candidates(driver: Surroundings) -> Iterator[tuple[str, str]]:
-    """Yield the imported modules, and then those that a function may import when it runs."""
-    imported = {name: file for name, (file, _) in driver.modules.items() if file.endswith(".py")}
-    yield from imported.items()
+def _candidates(imported: dict[str, Source], path: list[str]) -> Iterator[tuple[str, str]]:
+    """Yield the modules that a function may import when it runs."""
     folders = [
         (f"{name}.", os.path.dirname(file))
-        for name, file in imported.items()
+        for name, (file, _) in imported.items()
         if os.path.basename(file) == "__init__.py"
     ]
-    folders += [("", entry) for entry in driver.path if is_users_code("script", entry + os.sep)]
+    folders += [("", entry) for entry in path if is_users_code("script", entry + os.sep)]
     for prefix, folder in folders:
         with suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:

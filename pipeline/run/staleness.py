@@ -79,11 +79,13 @@ class Claim:
                 'stale="keep" to use those results all the same, or stale="redo" to replace them.'
             )
 
-    def adopt(self, made: Mapping[str, Any] = {}, of_value: OfValue = fingerprint) -> None:
+    def adopt(
+        self, made: Mapping[str, Any] = {}, of_value: OfValue = fingerprint, discard: bool = False
+    ) -> None:
         """Make the slot this run's, discarding results that must not be used.
 
         `made` has the shared inputs that earlier stages made. Those are no choice of the user's,
-        so a change in them is simply followed.
+        so a change in them is simply followed. `discard` says that a file which they made differs.
         """
         prints = {name: of_value(made[name]) for name in sorted(made)}
         for parts in prints.values():
@@ -92,7 +94,7 @@ class Claim:
         content = [
             (n, [x for x in own.items() if not is_version(x[0])]) for n, own in prints.items()
         ]
-        derived, saved = Digester().digest(content).hex(), self.saved
+        derived, saved = Digester().digest(content).hex(), None if discard else self.saved
         # A graph of Dask's has no such digest in format 1.
         if saved and saved.derived not in (
             "",

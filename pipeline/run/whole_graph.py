@@ -1,5 +1,6 @@
 """Running a user's own Dask graph: submitted whole, with saved results in place of their tasks."""
 
+import json
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -18,14 +19,20 @@ from shoal.pipeline.graph import caches
 from shoal.pipeline.graph.box import Box
 from shoal.pipeline.graph.identity import Digester, Unidentifiable
 from shoal.pipeline.graph.nodes import Foreign
-from shoal.pipeline.graph.structure import Graph, identities, materialize, needed_for
+from shoal.pipeline.graph.structure import Graph, identities, literals, materialize, needed_for
+from shoal.pipeline.isolation.packing import Packed
 from shoal.pipeline.isolation.surroundings import Surroundings
+from shoal.pipeline.isolation.variables import NO_VARIABLES, Collector, Variables
 from shoal.pipeline.run.carry_over import carry_over, first_digester
 from shoal.pipeline.run.context import WIND_DOWN_SECONDS, Context
+from shoal.pipeline.run.declared import checked_inputs, fingerprint_of
 from shoal.pipeline.run.events import ChunkEnded, Span, StageStarted, UnitsDone, WorkFound
 from shoal.pipeline.run.guard import Guarded, Report, Rules, Skipped, guard
+from shoal.pipeline.run.stage_reads import StageReads
 from shoal.pipeline.run.staleness import Claim
 from shoal.pipeline.run.store import Entry, Identity, Record, Store
+from shoal.pipeline.run.task_reads import TaskReads, is_writer
+from shoal.pipeline.run.unit_reads import UnitReads, loads
 from shoal.pipeline.run.values import Damaged, dump_item
 
 _FINGERPRINT = {"the kind of work": "a Dask graph"}
@@ -40,6 +47,9 @@ class GraphRun:
         self._tasks: list[Key] = []
         self._reported: set[int] = set()
         self._failures: dict[int, Failure] = {}
+        self._reads: TaskReads | None = None
+        #: Results that wait for word of what the tasks before them have read.
+        self._unsaved: dict[int, Packed] = {}
 
     def results(self) -> list[Any]:
         """Return each collection's result, or a `Failure` for a `Delayed` that lost a task."""
@@ -85,17 +95,38 @@ class GraphRun:
         if all(isinstance(collection, Delayed) for collection in self._node.collections):
             digester.versions.pop("the version of dask", None)  # It only calls the functions.
         claim.count_versions(digester.versions)
+        declared = StageReads(claim, fingerprint_of(checked_inputs(self._run.options.inputs)), [])
+        claim.differences += declared.changed_inputs()
         claim.adopt()
+        declared.begin(afresh=False)
+        checker = UnitReads(store.folder, elsewhere=self._run.backend.elsewhere)
+        self._reads = reads = TaskReads(self._graph, checker)
         entries = store.entries(self._slot, list(self._identities.values()))
         entries |= self._carried_over(store, entries)
 
         def load(key: Key) -> bool:
-            if entry := entries.get(Identity(self._identities[key], 0)):
-                with suppress(Damaged):
-                    self._resumed[key], _ = store.load(entry.row)
+            entry = entries.get(Identity(self._identities[key], 0))
+            if entry is None or checker.change_in(record := loads(entry.files), exact=True):
+                return False
+            with suppress(Damaged):
+                value, _ = store.load(entry.row)
+                # Format 1 kept no record of what was written.
+                if entry.files or not (value is None or self._may_write(key)):
+                    self._resumed[key] = value
+                    reads.resumed(key, record)
             return key in self._resumed
 
-        needed_for(self._graph, self._outputs, stop_at=load)
+        needed = needed_for(self._graph, self._outputs, stop_at=load)
+        reads.look_before(key for key in needed if key not in self._resumed)
+
+    def _may_write(self, key: Key) -> bool:
+        return any(is_writer(self._graph[x]) for x in needed_for(self._graph, [key]))
+
+    def _variables(self) -> Variables:
+        if not self._run.backend.isolates:
+            return NO_VARIABLES
+        values = {id(x): x for node in self._graph.values() for x in literals(node)}
+        return Collector().collect([x for x in values.values() if not isinstance(x, Box)])
 
     def _carried_over(self, store: Store, found: dict[Identity, Entry]) -> dict[Identity, Entry]:
         """Look for the other tasks among the results that format 1 saved."""
@@ -113,10 +144,11 @@ class GraphRun:
         rules = Rules(
             run.backend.site(),
             Box(self._driver),
+            Box(self._variables()),
             options.retries,
             options.first_delay,
             options.timeout,
-            saves_slow_tasks=run.store is not None,
+            has_checkpoint=run.store is not None,
         )
         needed = needed_for(self._graph, self._outputs, stop_at=self._resumed.__contains__)
         # Dask's peer-to-peer shuffles find their tasks by name, so a graph with one keeps its keys.
@@ -136,8 +168,10 @@ class GraphRun:
                 graph[name] = node.substitute(
                     {k: names.get(k, k) for k in node.dependencies}, key=name
                 )
+                if self._reads:
+                    self._reads.ran(key, {})
             else:
-                guarded = Guarded(node, len(self._tasks), self._isolates(key))
+                guarded = Guarded(node, len(self._tasks), self._isolates(key), run.backend.maps)
                 inputs = tuple(node.dependencies)
                 references = [TaskRef(names.get(k, k)) for k in inputs]
                 graph[name] = Task(
@@ -185,8 +219,9 @@ class GraphRun:
             raise
 
     def _absorb(self, reports: list[Report]) -> None:
-        records, done = [], 0
-        for number, seconds, attempts, fault, value, worker, thread, ended in reports:
+        done = 0
+        for report in reports:
+            number, seconds, attempts, fault, value, worker, thread, ended, *_ = report
             if number in self._reported:  # It ran again, after its worker died.
                 continue
             self._reported.add(number)
@@ -199,14 +234,26 @@ class GraphRun:
                 self._run.record(self._failures[number])
                 continue
             done += 1
-            if value and self._run.store:
-                stored = self._run.store.values.store(value.load())
-                identity, label = Identity(self._identities[key], 0), dump_item(key_split(key))
-                records.append(Record(identity, number, "", label, stored))
-        if records and self._run.store:
-            self._run.store.save(self._slot, records)
+            if self._reads:
+                self._reads.ran(key, report.touched or {}, gave_none=report.gave_none)
+            if value:
+                self._unsaved[number] = value
         if done:
+            self._save()
             self._run.emit(UnitsDone(done, weight=done))
+
+    def _save(self) -> None:
+        store, reads, records = self._run.store, self._reads, []
+        if store is None or reads is None:
+            return
+        for number in [n for n in self._unsaved if reads.is_known(self._tasks[n])]:
+            key, value = self._tasks[number], self._unsaved.pop(number)
+            if (record := reads.of(key)) is not None:
+                identity, label = Identity(self._identities[key], 0), dump_item(key_split(key))
+                stored = store.values.store(value.load())
+                records.append(Record(identity, number, json.dumps(record), label, stored))
+        if records:
+            store.save(self._slot, records)
 
     def _error(self, lead: str) -> BaseException:
         failures = [self._failures[number] for number in sorted(self._failures)]

@@ -3,8 +3,6 @@
 import atexit
 import functools
 import gc
-import json
-import math
 import os
 import re
 import sys
@@ -87,9 +85,11 @@ class RunFlags:
 
     def report(self, summary: Mapping[str, Any]) -> None:
         """Print the command's result: one JSON object, or a line for each key."""
+        from shoal.pipeline.exact.plain import json_text, jsonable
+
         summary = jsonable(summary)
         if self.as_json:
-            click.echo(json.dumps(summary))
+            click.echo(json_text(summary))
             return
         width = max(map(len, summary))
         for key, value in summary.items():
@@ -192,17 +192,6 @@ def find_function(spec: str) -> Callable[..., Any]:
     if not callable(found):
         raise shoal.InputError(f"{spec} is not a function.")
     return found
-
-
-def jsonable(value: Any) -> Any:
-    """Turn NumPy values into plain ones, and NaN and infinity, which JSON lacks, into null."""
-    if isinstance(value, Mapping):
-        return {str(key): jsonable(inner) for key, inner in value.items()}
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return [jsonable(inner) for inner in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _identity(path: Any) -> Any:

@@ -1,0 +1,128 @@
+"""Copies of users' values, so that no item sees what another has done to them.
+
+They are made by pickling, as a trip to another process would, so every scheduler gives the same.
+Functions and classes are not copied, nor is a value that cannot be pickled, such as a queue.
+"""
+
+import io
+import pickle
+import types
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import PosixPath
+from typing import Any
+
+from shoal._lazy import is_a
+from shoal.pipeline.isolation.file_maps import writable_map_of
+from shoal.pipeline.isolation.users_code import namespace_of
+
+#: NumPy's scalar types join these as they are met.
+IMMUTABLE = {type(None), bool, int, float, complex, str, bytes, range, PosixPath}
+_KNOWN_BY_IDENTITY = (
+    type,
+    types.FunctionType,
+    types.BuiltinFunctionType,
+    types.ModuleType,
+    BaseException,
+)
+
+
+def copy_of(value: Any) -> Any:
+    """Return an equal value that shares nothing mutable with this one."""
+    kind = type(value)
+    if kind in IMMUTABLE:
+        return value
+    if is_flat(value):
+        return value if kind is tuple else value.copy()
+    if is_a(value, "numpy", "number", "bool_", "character", "datetime64"):
+        IMMUTABLE.add(kind)
+        return value
+    if is_a(value, "numpy", "ndarray") and not value.dtype.hasobject:
+        return _copy_of_array(value)
+    try:
+        pickler = Copier()
+        return load(pickler.dumps(value), pickler.kept)
+    except Exception:
+        return kind(map(copy_of, value)) if kind in (list, tuple) else value
+
+
+def are_immutable(items: Any) -> bool:
+    """Tell, at a tenth of the cost of copying, that items are plain values or tuples of them."""
+    if type(items) is range:
+        return True
+    kinds = set(map(type, items))
+    return are_plain(chain.from_iterable(items)) if kinds == {tuple} else kinds <= IMMUTABLE
+
+
+def are_plain(values: Iterable[Any]) -> bool:
+    return IMMUTABLE.issuperset(map(type, values))
+
+
+def is_flat(value: Any) -> bool:
+    if type(value) is dict:
+        return are_plain(value.values())
+    return type(value) in (tuple, list, set) and are_plain(value)
+
+
+def _copy_of_array(array: Any) -> Any:
+    is_file = is_a(array, "numpy", "memmap") and not array.flags.writeable
+    return array if is_file or writable_map_of(array) is not None else array.copy(order="K")
+
+
+def kept_value(number: int) -> Any:
+    """Stands in a pickle for a value that was kept out of it. `_Unpickler` supplies those."""
+
+
+class Copier(pickle.Pickler):
+    """Pickles a value, but for the parts that it puts in `kept`."""
+
+    def __init__(self) -> None:
+        self._file = io.BytesIO()
+        super().__init__(self._file, 5)
+        self.kept: list[Any] = []
+
+    def dumps(self, value: Any) -> bytes:
+        self.dump(value)
+        return self._file.getvalue()
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is kept_value:
+            return NotImplemented
+        if _stays_itself(value):
+            return self._keep(value)
+        if is_a(value, "numpy", "ndarray"):
+            return self._reduce_array(value)
+        return self._reduce_object(value)
+
+    def _keep(self, value: Any) -> Any:
+        self.kept.append(value)
+        return kept_value, (len(self.kept) - 1,)
+
+    def _reduce_array(self, array: Any) -> Any:
+        return NotImplemented if array.dtype.hasobject else self._keep(_copy_of_array(array))
+
+    def _reduce_object(self, value: Any) -> Any:
+        return NotImplemented
+
+
+def _stays_itself(value: Any) -> bool:
+    return (
+        isinstance(value, _KNOWN_BY_IDENTITY)
+        or type(value) is object
+        or (callable(value) and "__wrapped__" in namespace_of(value))
+        or is_a(value, "pyarrow", "Array", "ChunkedArray", "Table", "RecordBatch")
+    )
+
+
+class _Unpickler(pickle.Unpickler):
+    kept: list[Any]
+
+    def find_class(self, module: str, name: str) -> Any:
+        is_ours = (module, name) == (__name__, "kept_value")
+        return self.kept.__getitem__ if is_ours else super().find_class(module, name)
+
+
+def load(pickled: bytes, kept: list[Any]) -> Any:
+    unpickler = _Unpickler(io.BytesIO(pickled))
+    unpickler.kept = kept
+    return unpickler.load()

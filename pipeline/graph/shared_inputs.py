@@ -1,0 +1,157 @@
+"""Giving each item the shared inputs as they were given, whatever earlier items did to theirs.
+
+A copy for each item would cost too much, so a thread keeps one, and looks at it now and then. If
+it has changed, the items that may have seen that run again, and all later ones get their own.
+"""
+
+import copy
+import dataclasses
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import monotonic
+from typing import Any
+
+from shoal._lazy import is_a
+from shoal.pipeline.graph.snapshots import Snapshot, is_immutable
+
+#: Items run for this many times as long as it takes to look at their inputs.
+WORK_PER_CHECK = 10
+# Until checks have taken this long, there is one after every item.
+_FREE_SECONDS = 0.01
+_NOTICE_SECONDS = 5
+
+#: A keyword, or the place of one of a partial function's arguments.
+Name = Any
+
+
+class SharedInputs:
+    """A stage's shared inputs in one process."""
+
+    def __init__(self, values: dict[Name, Any], *, protect: bool) -> None:
+        self._fixed: dict[Name, Any] = {}
+        self._snapshots: dict[Name, Snapshot] = {}
+        #: Those that items have been seen to change.
+        self._changing: set[Name] = set()
+        self._idle: list[Copies] = []
+        for name, value in values.items():
+            if snapshot := _snapshot(value) if protect else None:
+                self._snapshots[name] = snapshot
+            else:
+                self._fixed[name] = _as_given(name, value)
+
+    def new_copies(self) -> "Copies":
+        return Copies(self._fixed, self._snapshots, self._changing)
+
+    @contextmanager
+    def copies(self) -> Iterator["Copies"]:
+        """Lend a thread its own. After an error they are dropped, since they may have changed."""
+        try:
+            copies = self._idle.pop()
+        except IndexError:
+            copies = self.new_copies()
+        yield copies
+        self._idle.append(copies)
+
+
+def _snapshot(value: Any) -> Snapshot | None:
+    if is_immutable(value):
+        return None
+    try:
+        snapshot = Snapshot(value)
+        snapshot.copy()
+    except Exception:  # A lock or a connection, on threads. It is there to be shared.
+        return None
+    return snapshot
+
+
+def _as_given(name: Name, value: Any) -> Any:
+    return read_only(value) if isinstance(name, str) else value
+
+
+class Copies:
+    """The shared inputs of one thread."""
+
+    def __init__(
+        self, fixed: dict[Name, Any], snapshots: dict[Name, Snapshot], changing: set[Name]
+    ) -> None:
+        self._values, self._snapshots, self._changing = dict(fixed), snapshots, changing
+        self._states: dict[Name, Any] = {}
+        self._checking = self._copying = 0.0
+        #: How long the last check took.
+        self.check_seconds = 0.0
+        for name, snapshot in snapshots.items():
+            self._values[name] = _as_given(name, snapshot.copy())
+            self._states[name] = snapshot.state_of(self._values[name])
+
+    def for_item(self) -> dict[Name, Any]:
+        if self._changing:
+            self._renew()
+        return self._values
+
+    def unchecked_seconds(self) -> float:
+        """Return how long items may run before the next check. At least one does."""
+        if not self._states:
+            return math.inf
+        return 0 if self._checking < _FREE_SECONDS else WORK_PER_CHECK * self.check_seconds
+
+    def have_changed(self) -> bool:
+        """Tell whether the items since the last check changed an input that they had in common."""
+        if not self._states:
+            return False
+        start = monotonic()
+        changed = {name for name in self._states if self._has_changed(name)}
+        self._changing |= changed
+        self.check_seconds = monotonic() - start
+        self._checking += self.check_seconds
+        return bool(changed)
+
+    def _has_changed(self, name: Name) -> bool:
+        try:
+            state = self._snapshots[name].state_of(self._values[name])
+        except Exception:  # It could be pickled before.
+            return True
+        return bool(state != self._states[name])
+
+    def _renew(self) -> None:
+        start, before, changing = monotonic(), self._copying, list(self._changing)
+        for name in changing:
+            self._values[name] = _as_given(name, self._snapshots[name].copy())
+            self._states.pop(name, None)
+        self._copying += monotonic() - start
+        if before < _NOTICE_SECONDS <= self._copying:
+            logging.getLogger("shoal").warning(
+                "Items change their input %s, so each gets a new copy, which has taken %.0f s so "
+                "far. If the changes may last, as a cache's may, return it from setup instead.",
+                ", ".join(sorted(f"`{x if isinstance(x, str) else x[0]}`" for x in changing)),
+                self._copying,
+            )
+
+
+def read_only(value: Any) -> Any:
+    """Return a view whose arrays cannot be written, also in sparse matrices and frozen records."""
+    if is_a(value, "numpy", "ndarray"):
+        view = value.view()
+        view.flags.writeable = False
+        return view
+    if type(value) is tuple:
+        return tuple(map(read_only, value))
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(map(read_only, value))
+    if is_a(value, "scipy.sparse", "csr_array", "csr_matrix", "csc_array", "csc_matrix"):
+        if not value.has_canonical_format:  # SciPy would tidy it in place, even to read it.
+            return value.copy()
+        return _with_read_only(value, ["data", "indices", "indptr"])
+    if dataclasses.is_dataclass(type(value)) and value.__dataclass_params__.frozen:
+        return _with_read_only(value, [field.name for field in dataclasses.fields(value)])
+    return value
+
+
+def _with_read_only(record: Any, names: list[str]) -> Any:
+    views = {name: read_only(getattr(record, name, None)) for name in names}
+    views = {name: view for name, view in views.items() if view is not getattr(record, name, None)}
+    twin = copy.copy(record) if views else record
+    for name, view in views.items():
+        object.__setattr__(twin, name, view)
+    return twin

@@ -1,0 +1,48 @@
+"""Shared inputs, kept boxed so that stages which take turns do not send them again."""
+
+import dataclasses
+from functools import cached_property
+from typing import Any
+
+from shoal.pipeline.graph.box import Box, box_for_this_machine
+from shoal.pipeline.graph.identity import Fingerprint, fingerprint
+from shoal.pipeline.run.backend import Backend
+
+
+@dataclasses.dataclass
+class _Entry:
+    box: Box
+    #: The last stage that used it, and the last moment at which it was known to be current.
+    stage: int
+    moment: int
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        return fingerprint(self.box.value())
+
+
+class SharedBoxes:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._entries: dict[int, _Entry] = {}
+        self._stage = 0
+        #: Counts the times that the user's code may have changed a value in place.
+        self.moment = 0
+
+    def for_stage(self, values: dict[str, Any]) -> dict[str, Box]:
+        self._stage += 1
+        boxes = {name: self._entry(value).box for name, value in values.items()}
+        self._entries = {k: x for k, x in self._entries.items() if x.stage >= self._stage - 2}
+        self._backend.keep_only({entry.box.token for entry in self._entries.values()})
+        return boxes
+
+    def fingerprint(self, value: Any) -> Fingerprint:
+        return self._entry(value).fingerprint
+
+    def _entry(self, value: Any) -> _Entry:
+        entry = self._entries.get(id(value))
+        if entry is None or (entry.moment != self.moment and not entry.box.is_current()):
+            box = Box(value) if self._backend.remote else box_for_this_machine(value)
+            entry = self._entries[id(value)] = _Entry(box, 0, 0)
+        entry.stage, entry.moment = self._stage, self.moment
+        return entry
