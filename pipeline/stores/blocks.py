@@ -15,10 +15,12 @@ from shoal.pipeline.data.identity import digester_like, samples_digest
 from shoal.pipeline.graph.identity import Digester
 from shoal.pipeline.stores.folder import Folder
 from shoal.pipeline.stores.layout import Layout, decode, encode, rows_that_fit
+from shoal.pipeline.stores.reads import still_hold, watching
 from shoal.pipeline.stores.samples import Block, LazyData, parts_of
 from shoal.pipeline.stores.schema import is_text, memory_type
 from shoal.pipeline.stores.steps import Step, rows_of
 from shoal.pipeline.stores.tenancy import WORKSHOP, Site
+from shoal.pipeline.watch.states import States
 
 #: Written last. Until then, no Zarr reader finds a store.
 ROOT = "zarr.json"
@@ -36,6 +38,8 @@ class Receipt(NamedTuple):
     samples: str
     rows: int
     pieces: dict[str, list[Piece]]
+    #: What the transforms read. The first release did not note it.
+    reads: States | None = None
 
 
 def write_block(
@@ -70,29 +74,33 @@ def _write_chunks(
     number = block[0]
     columns = {path: _Column(site, layout, path, number) for path in layout.fields}
     digests, count, position = [], 0, number * layout.block_rows
+    reads: States = {}
     for part in parts_of(block, lazy):
         digests.append(samples_digest(part))  # First, since the function may change them.
-        for sample in part:
-            for row in rows_of(steps, position, sample):
-                for path, value in row.items():
-                    columns[path].add(value)
-                count += 1
-            position += 1
+        with watching(steps, site, part, reads):
+            for sample in part:
+                for row in rows_of(steps, position, sample):
+                    for path, value in row.items():
+                        columns[path].add(value)
+                    count += 1
+                position += 1
     samples = Digester().digest(digests).hex()
-    return Receipt(samples, count, {path: x.close() for path, x in columns.items()})
+    return Receipt(samples, count, {path: x.close() for path, x in columns.items()}, reads)
 
 
 def _receipt_in(folder: Folder, name: str) -> Receipt | None:
     try:
-        samples, rows, pieces = folder.read_json(name)
-        return Receipt(samples, rows, {path: [Piece(*x) for x in pieces[path]] for path in pieces})
+        samples, rows, listed, *reads = folder.read_json(name)
+        pieces = {path: [Piece(*x) for x in listed[path]] for path in listed}
+        return Receipt(samples, rows, pieces, *reads)
     except (TypeError, ValueError):
         return None
 
 
 def _is_intact(folder: Folder, receipt: Receipt) -> bool:
     pieces = [piece for column in receipt.pieces.values() for piece in column]
-    return all(folder.size(piece.name) == piece.size for piece in pieces)
+    is_whole = all(folder.size(piece.name) == piece.size for piece in pieces)
+    return is_whole and still_hold(receipt.reads or {})
 
 
 class _Column:

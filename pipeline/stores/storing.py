@@ -23,6 +23,7 @@ from shoal.pipeline.stores.metadata import (
     finished_record,
     open_store,
 )
+from shoal.pipeline.stores.reads import summary_holds, summary_of
 from shoal.pipeline.stores.samples import Samples
 from shoal.pipeline.stores.steps import Step
 from shoal.pipeline.stores.tenancy import RECORD, WORKSHOP, Site, beginning
@@ -150,36 +151,47 @@ class _Storing:
             raise InputError(f"the other blocks are stored, but {folder.url} is unfinished")
         samples = digester_like(site.samples).digest([x.samples for x in receipts]).hex()
         if (finished := finished_record(folder)) and finished["token"] == site.token:
-            if finished["samples"] != samples:
+            if finished["samples"] != samples or not summary_holds(finished.get("reads", {})):
                 raise self._taken("the results of other samples, or of files that have changed")
             return open_store(folder.url, storage_options=folder.storage_options)
         site.check()
+        inputs = {"samples": samples, "reads": summary_of(x.reads or {} for x in receipts)}
         rows = sum(receipt.rows for receipt in receipts)
         pieces = [piece for x in receipts for column in x.pieces.values() for piece in column]
         sizes = {piece.name: piece.size for piece in pieces}
         expected = [min(layout.block_rows, rows - n) for n in range(0, rows, layout.block_rows)]
         if [x.rows for x in receipts[: len(expected)]] == expected:
-            return self._publish(site, layout, rows, samples, [sizes])
+            return self._publish(site, layout, rows, inputs, [sizes])
         _listing_with(folder, sizes)
         # The other separator, so that no chunk replaces one that another task has yet to read.
         layout = layout_for(layout.fields, rows, separator="/")
         shared = {"layout": layout, "site": site}
         moved = pipeline.map(repack, _moves(receipts, layout), shared=shared, name="repack")
-        return moved.unsaved().then(partial(self._publish, site, layout, rows, samples))
+        return moved.unsaved().then(partial(self._publish, site, layout, rows, inputs))
 
     def _publish(
-        self, site: Site, layout: Layout, rows: int, samples: str, written: list[dict[str, int]]
+        self,
+        site: Site,
+        layout: Layout,
+        rows: int,
+        inputs: dict[str, Any],
+        written: list[dict[str, int]],
     ) -> Any:
         chunks = {name: size for sizes in written for name, size in sizes.items()}
         with site.writing():
-            self._complete(site.folder, layout, rows, samples, chunks)
+            self._complete(site.folder, layout, rows, inputs, chunks)
             return open_store(site.target.url, storage_options=site.target.storage_options)
 
     def _complete(
-        self, folder: Folder, layout: Layout, rows: int, samples: str, chunks: dict[str, int]
+        self,
+        folder: Folder,
+        layout: Layout,
+        rows: int,
+        inputs: dict[str, Any],
+        chunks: dict[str, int],
     ) -> None:
         found = _listing_with(folder, chunks)
-        record = folder.read_json(RECORD) | {"samples": samples, "fields": list(layout.fields)}
+        record = folder.read_json(RECORD) | inputs | {"fields": list(layout.fields)}
         metadata, target = documents(layout, rows, record), self.target.folder
         if folder != target:
             target.write_json(RECORD, _REPLACING)

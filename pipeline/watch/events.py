@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from types import FrameType
@@ -103,6 +104,7 @@ def _on_program(access: Access, program: Any, words: Any, folder: Any = None, *_
     if "-c" in texts[:-1]:
         with suppress(ValueError):
             texts += shlex.split(texts[texts.index("-c") + 1])
+    texts.append(shutil.which(os.fsdecode(program or "")) or "")
     for text in {*texts, *(text.partition("=")[2] for text in texts)} - {""}:
         path = access.path(os.path.join(folder or "", text))
         if path and may_be_an_input(path):

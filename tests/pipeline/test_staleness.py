@@ -1,13 +1,16 @@
 import functools
 import importlib
 import json
+import os
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
 import shoal
 from shoal.data import ScratchCopy
+from shoal.tasks import commands
 from tests.support import run_script
 
 SCRIPT = """
@@ -309,3 +312,54 @@ def test_a_scratch_copy_is_known_by_its_source(tmp_path):
     (tmp_path / "data").write_text("abcd")
     with pytest.raises(shoal.CheckpointError, match="data"):
         run("one")
+
+
+@pytest.mark.parametrize("changed", ["two.txt", "cached.txt", "SHOAL_TEST_FACTOR"])
+def test_a_store_follows_what_its_transform_read(tmp_path, monkeypatch, calls, changed):
+    def put(name, number):
+        monkeypatch.setenv(name, str(number))
+        Path(name).write_text(str(number))
+
+    def store():
+        cached = functools.cache(lambda: int(Path("cached.txt").read_text()))
+
+        @shoal.transform({"n": shoal.Tensor((), "int64", chunks=1)})
+        def row(name):
+            calls.note(name)
+            own = int(Path(f"{name}.txt").read_text())
+            return {"n": own * cached() * int(os.environ["SHOAL_TEST_FACTOR"])}
+
+        job = row(["one", "two", "late"]).store("out.zarr")
+        return job.compute(scheduler="sync")["n"].values.tolist()
+
+    monkeypatch.chdir(tmp_path)
+    for name in ("one.txt", "two.txt", "cached.txt", "SHOAL_TEST_FACTOR"):
+        put(name, 1)
+    with pytest.raises(shoal.ItemError):
+        store()
+    calls.take(), put("late.txt", 1), put(changed, 10)
+    expected = [1, 10, 1] if changed == "two.txt" else [10, 10, 10]
+    assert store() == store() == expected
+    assert len(calls.take()) == (2 if changed == "two.txt" else 3)
+    put(changed, 100)
+    with pytest.raises(shoal.InputError, match="files that have changed"):
+        store()
+
+
+@pytest.mark.parametrize("changed", ["bin/join", "tail.txt", "data/a.txt"])
+def test_a_command_runs_again_when_its_program_or_a_file_in_its_words_changes(
+    tmp_path, monkeypatch, changed
+):
+    def run():
+        job = commands.run("join data/{}.txt --tail=tail.txt", ["a"], logs="logs")
+        run = job.submit(checkpoint="saved", scheduler="sync")
+        return run.result()["ok"].all(), run.progress.resumed
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    files = {"bin/join": '#!/bin/sh\ncat "$1" "${2#*=}"\n', "tail.txt": "", "data/a.txt": ""}
+    Project(tmp_path).write(files)
+    os.chmod("bin/join", 0o755)
+    assert [run(), run()] == [(True, 0), (True, 1)]
+    Path(changed).write_text(files[changed] + "echo more")
+    assert run() == (True, 0)
