@@ -15,7 +15,7 @@ from shoal.pipeline.data.identity import digester_like, samples_digest
 from shoal.pipeline.graph.identity import Digester
 from shoal.pipeline.stores.folder import Folder
 from shoal.pipeline.stores.layout import Layout, decode, encode, rows_that_fit
-from shoal.pipeline.stores.reads import still_hold, watching
+from shoal.pipeline.stores.reads import hidden_from_checkpoint, still_hold, watching
 from shoal.pipeline.stores.samples import Block, LazyData, parts_of
 from shoal.pipeline.stores.schema import is_text, memory_type
 from shoal.pipeline.stores.steps import Step, rows_of
@@ -48,7 +48,7 @@ def write_block(
     """Write a block, unless it is there already. In a finished store, only digest its samples."""
     if site.folder.size(ROOT) is not None:
         return Receipt(_digest_of(block, lazy, site.samples), 0, {})
-    with site.writing():
+    with hidden_from_checkpoint(), site.writing():
         folder, record = site.folder, f"{WORKSHOP}/done/{block[0]}"
         if earlier := _receipt_in(folder, record):
             now = _digest_of(block, lazy)

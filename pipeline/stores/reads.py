@@ -40,6 +40,16 @@ def watching(steps: Sequence[Step], site: Site, samples: Any, reads: States) -> 
             reads.setdefault(name, state)
 
 
+@contextmanager
+def hidden_from_checkpoint() -> Iterator[None]:
+    """A store checks its own reads, and its working files will be gone once it is finished."""
+    try:
+        yield
+    finally:
+        if recorder := hooks.current():
+            recorder.take()
+
+
 def still_hold(reads: States) -> bool:
     """Tell whether all that was read is unchanged, and all that was written is there."""
     return all(

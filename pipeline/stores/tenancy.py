@@ -34,6 +34,10 @@ class Site:
     #: The digest of a finished store's samples.
     samples: str = ""
 
+    def _digest_form(self) -> tuple[Any, ...]:
+        """A checkpoint's receipts still hold once their store is finished."""
+        return self.folder, self.target, self.token
+
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Keep a new run from beginning meanwhile."""
