@@ -7,6 +7,7 @@ import sys
 import tempfile
 import textwrap
 import time
+from pathlib import Path
 
 import psutil
 
@@ -55,6 +56,30 @@ def checkpoints():
     print(f"\n## {len(times)} items of 10 ms, with a checkpoint\n")
     print(f"joblib {theirs:.3f} s; shoal {plain:.3f} s; with a checkpoint {saved:.3f} s,", end=" ")
     print(f"{100 * (saved / plain - 1):.1f}% slower than without.", flush=True)
+
+
+def read_and_spin(number, folder):
+    return spin(float(Path(folder, f"{number}.txt").read_text()))
+
+
+def files_that_items_read():
+    numbers = range(200 * CORES)
+
+    def ours(folder, **options):
+        job = shoal.map(read_and_spin, numbers, shared={"folder": folder})
+        assert job.compute(progress=False, **options) == [0.01] * len(numbers)
+
+    def saving(folder):
+        with tempfile.TemporaryDirectory(dir=".") as checkpoint:
+            ours(folder, checkpoint=checkpoint)
+
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        for number in numbers:
+            Path(folder, f"{number}.txt").write_text("0.01")
+        plain, checked = medians([lambda: ours(folder), lambda: saving(folder)], 5)
+    print(f"\n## {len(numbers)} items of 10 ms that each read a file\n")
+    print(f"shoal {plain:.3f} s; with a checkpoint, which checks the files, {checked:.3f} s,", end=" ")
+    print(f"{100 * (checked / plain - 1):.1f}% slower.", flush=True)
 
 
 def shared_array():
@@ -156,4 +181,4 @@ except Exception as error:
     print(f"{restarting:.3f} s of ten Python restarts. joblib ends with {theirs}.", flush=True)
 
 
-BENCHMARKS = [checkpoints, shared_array, streaming, first_result, crashes]
+BENCHMARKS = [checkpoints, files_that_items_read, shared_array, streaming, first_result, crashes]

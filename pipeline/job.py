@@ -148,8 +148,9 @@ class Job(Described, DaskMethodsMixin):
     def to_dask_array(self, meta: Any = None) -> Any:
         """Return a `map_batches` job as a Dask array, with a block for each batch.
 
-        `meta` is an array with the result's dtype and row shape. The first batch is computed to
-        find them if it is not given. Each batch must give as many rows as it takes.
+        `meta` is an array with the result's dtype and row shape. The first batch with rows is
+        computed to find them if it is not given. Each batch must give as many rows as it takes,
+        and one whose values do not fit the dtype is refused.
         """
         from shoal.pipeline.graph.collections import to_array
 
@@ -158,8 +159,9 @@ class Job(Described, DaskMethodsMixin):
     def to_dask_dataframe(self, meta: Any = None) -> Any:
         """Return a `map_batches` job as a Dask frame, with a partition for each batch.
 
-        `meta` is an empty frame or series like the result. The first batch is computed to find it
-        if it is not given.
+        `meta` is an empty frame or series like the result. If it is not given, the first batch
+        with rows is computed to find it, and all batches if that has a categorical. A batch whose
+        values do not fit is refused.
         """
         from shoal.pipeline.graph.collections import to_frame
 
