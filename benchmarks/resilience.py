@@ -78,7 +78,9 @@ def files_that_items_read():
             Path(folder, f"{number}.txt").write_text("0.01")
         plain, checked = medians([lambda: ours(folder), lambda: saving(folder)], 5)
     print(f"\n## {len(numbers)} items of 10 ms that each read a file\n")
-    print(f"shoal {plain:.3f} s; with a checkpoint, which checks the files, {checked:.3f} s,", end=" ")
+    print(
+        f"shoal {plain:.3f} s; with a checkpoint, which checks the files, {checked:.3f} s,", end=" "
+    )
     print(f"{100 * (checked / plain - 1):.1f}% slower.", flush=True)
 
 

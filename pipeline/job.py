@@ -20,8 +20,8 @@ from shoal.pipeline.errors import describe
 from shoal.pipeline.graph import static
 from shoal.pipeline.graph.blocks import has_blocks
 from shoal.pipeline.graph.chunks import checked_costs
+from shoal.pipeline.graph.common_parts import refuse_common_generator
 from shoal.pipeline.graph.execute import Recipe
-from shoal.pipeline.graph.generators import refuse_repeated
 from shoal.pipeline.graph.nodes import (
     NO_INITIAL,
     Batching,
@@ -261,8 +261,8 @@ def map(
     columns = [_listed_delayeds(x) if isinstance(x, list | tuple) else x for x in items]
     columns = [x if _is_lazy(x) else as_column(x) for x in columns]
     for column in columns:
-        if isinstance(column, list | tuple) and len(column) > 1:
-            refuse_repeated(*column[:2])
+        if isinstance(column, list | tuple):
+            refuse_common_generator(column)
     return stage_job(recipe, columns, shared, name, cost, releases_gil, None, inputs)
 
 

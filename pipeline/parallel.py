@@ -4,7 +4,6 @@ import ast
 import multiprocessing
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sized
-from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple, Self
 
@@ -21,8 +20,8 @@ from shoal.pipeline.graph.blas import single_threaded
 from shoal.pipeline.graph.box import size_of
 from shoal.pipeline.graph.copies import copy_of
 from shoal.pipeline.graph.execute import Recipe
-from shoal.pipeline.graph.identity import Digester, Unidentifiable
 from shoal.pipeline.graph.nodes import name_of
+from shoal.pipeline.graph.observation import Observation
 from shoal.pipeline.graph.sources import Once
 from shoal.pipeline.isolation import nesting
 from shoal.pipeline.isolation.file_maps import writable_map_of
@@ -119,6 +118,8 @@ class Parallel:
             shared = {"function": first[0][0]} if first else {}
         else:
             first, shared = _first_two(remaining, self._share_from, isinstance(calls, Sized))
+        if not isinstance(calls, Sized):
+            remaining = _leaving_unchanged(remaining, shared)
         items: Any = _items(chain(first, remaining), shared)
         items = list(items) if isinstance(calls, Sized) else Once(items)
         name = name_of(first[0][0]) if first else "parallel"
@@ -233,13 +234,17 @@ def _first_two(
     function, args, kwargs = first[0]
     given = [*args, *kwargs.values()]
     # A generator may fill the same buffer again for the next call.
-    as_drawn = given if are_fixed else [copy_of(value) for value in given]
+    as_drawn = list(given if are_fixed else copy_of(given))
+    seen = [
+        None if are_fixed or size_of(value) < least_bytes else Observation(value, in_full=True)
+        for value in given
+    ]
     first += [_checked_call(call) for call in islice(calls, 1)]
     theirs = [id(x) for _, args, kwargs in first[1:] for x in (*args, *kwargs.values())]
     shared = {"function": function}
-    for number, (value, before) in enumerate(zip(given, as_drawn, strict=True)):
+    for number, (value, before) in enumerate(zip(given, seen, strict=True)):
         is_large = id(value) in theirs and size_of(value) >= least_bytes
-        if is_large and not _has_map(value) and _is_unchanged(value, before):
+        if is_large and not _has_map(value) and (before is None or before.still_holds()):
             shared[f"argument_{number}"] = as_drawn[number] = value
     keywords = dict(zip(kwargs, as_drawn[len(args) :], strict=True))
     return [(function, tuple(as_drawn[: len(args)]), keywords), *first[1:]], shared
@@ -252,10 +257,19 @@ def _has_map(value: Any) -> bool:
     return any(whole is not None for whole in maps)
 
 
-def _is_unchanged(value: Any, before: Any) -> bool:
-    with suppress(Unidentifiable):
-        return value is before or Digester().digest(value) == Digester().digest(before)
-    return True
+def _leaving_unchanged(calls: Iterator[Any], shared: dict[str, Any]) -> Iterator[Any]:
+    """Return the calls, and at their end refuse them if an argument that went once has changed."""
+    seen = [Observation(shared[name], in_full=True) for name in shared if name != "function"]
+
+    def check() -> Iterator[Any]:
+        for changed in (x.value for x in seen if not x.still_holds()):
+            raise InputError(
+                f"An argument ({describe(changed)}) was sent once for all calls, and has changed "
+                "since. Give each call its own copy, or pass max_nbytes=None."
+            )
+        yield from ()
+
+    return chain(calls, check())
 
 
 def _checked_call(call: Any) -> tuple[Any, ...]:

@@ -30,4 +30,4 @@ def loaded_classes(module: str, *names: str) -> tuple[type, ...]:
 
 
 def is_a(value: Any, module: str, *class_names: str) -> bool:
-    return isinstance(value, loaded_classes(module, *class_names))
+    return issubclass(type(value), loaded_classes(module, *class_names))

@@ -1,18 +1,17 @@
 """Digests by which a resumed writer knows its samples again."""
 
 import os
-import stat
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from shoal.pipeline.graph.identity import Digester, Unidentifiable
 from shoal.pipeline.graph.migrate import FirstDigester
+from shoal.pipeline.watch.named import Named
+from shoal.pipeline.watch.states import FILE, state_of
 
 _LARGE_BYTES = 1 << 14
-_LONGEST_PATH = 4096
 
 
 class _SampleDigester(Digester):
@@ -41,15 +40,9 @@ def samples_digest(samples: Iterable[Any], like: str = "") -> str:
     try:
         if isinstance(first := digester_like(like), FirstDigester):
             return first.samples(samples)
-        names: list[Any] = []
-        content = _SampleDigester(names.append).digest(list(samples))
-        return Digester().digest((content, sorted(_states_of(names)))).hex()
+        listed = list(samples)
+        words = {x for x in listed if isinstance(x, str) and os.path.isfile(x)}
+        files = [(path, state_of(FILE, path)) for path in sorted(Named(listed).paths | words)]
+        return Digester().digest((_SampleDigester().digest(listed), files)).hex()
     except (Unidentifiable, RecursionError):
         return os.urandom(Digester.size).hex()  # Never known again, so never wrongly taken as done.
-
-
-def _states_of(names: list[Any]) -> Iterator[tuple[str, int, int]]:
-    for name in set(map(os.fsdecode, names)):
-        with suppress(OSError, ValueError):
-            if len(name) < _LONGEST_PATH and stat.S_ISREG((status := os.stat(name)).st_mode):
-                yield name, status.st_size, status.st_mtime_ns

@@ -7,17 +7,20 @@ Functions and classes are not copied, nor is a value that cannot be pickled, suc
 import io
 import pickle
 import types
-from collections.abc import Iterable
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Container, Iterable, Iterator
 from itertools import chain
 from pathlib import PosixPath
 from typing import Any
 
 from shoal._lazy import is_a
+from shoal.pipeline.isolation import tensors
 from shoal.pipeline.isolation.file_maps import writable_map_of
 from shoal.pipeline.isolation.users_code import namespace_of
 
 #: NumPy's scalar types join these as they are met.
 IMMUTABLE = {type(None), bool, int, float, complex, str, bytes, range, PosixPath}
+_DICTS = (dict, defaultdict, Counter, OrderedDict)
 _KNOWN_BY_IDENTITY = (
     type,
     types.FunctionType,
@@ -27,7 +30,7 @@ _KNOWN_BY_IDENTITY = (
 )
 
 
-def copy_of(value: Any) -> Any:
+def copy_of(value: Any, copier: "type[Copier] | None" = None) -> Any:
     """Return an equal value that shares nothing mutable with this one."""
     kind = type(value)
     if kind in IMMUTABLE:
@@ -38,12 +41,11 @@ def copy_of(value: Any) -> Any:
         IMMUTABLE.add(kind)
         return value
     if is_a(value, "numpy", "ndarray") and not value.dtype.hasobject:
-        return _copy_of_array(value)
+        return (copier or Copier).copy_of_array(value)
     try:
-        pickler = Copier()
-        return load(pickler.dumps(value), pickler.kept)
+        return load(*(copier or Copier).dumps(value))
     except Exception:
-        return kind(map(copy_of, value)) if kind in (list, tuple) else value
+        return value
 
 
 def are_immutable(items: Any) -> bool:
@@ -59,14 +61,10 @@ def are_plain(values: Iterable[Any]) -> bool:
 
 
 def is_flat(value: Any) -> bool:
-    if type(value) is dict:
-        return are_plain(value.values())
+    """Tell a container of which a shallow copy is a whole one."""
+    if type(value) in _DICTS:
+        return are_plain(value.values()) and are_immutable(value)
     return type(value) in (tuple, list, set) and are_plain(value)
-
-
-def _copy_of_array(array: Any) -> Any:
-    is_file = is_a(array, "numpy", "memmap") and not array.flags.writeable
-    return array if is_file or writable_map_of(array) is not None else array.copy(order="K")
 
 
 def kept_value(number: int) -> Any:
@@ -74,44 +72,77 @@ def kept_value(number: int) -> Any:
 
 
 class Copier(pickle.Pickler):
-    """Pickles a value, but for the parts that it puts in `kept`."""
+    """Pickles a value, but for the parts that it keeps aside."""
 
-    def __init__(self) -> None:
-        self._file = io.BytesIO()
-        super().__init__(self._file, 5)
-        self.kept: list[Any] = []
+    def __init__(self, file: io.BytesIO, as_they_are: Container[int] = (), **options: Any) -> None:
+        super().__init__(file, 5)
+        vars(self).update(options)
+        self._as_they_are = as_they_are
+        self._kept: list[Any] = []
 
-    def dumps(self, value: Any) -> bytes:
-        self.dump(value)
-        return self._file.getvalue()
+    @classmethod
+    def dumps(cls, value: Any, **options: Any) -> tuple[bytes, list[Any]]:
+        """Return the pickle and the kept parts, among which are any locks in a list or a dict."""
+        try:
+            (pickler := cls(file := io.BytesIO(), **options)).dump(value)
+        except Exception:
+            as_they_are = set(map(id, _unpicklable(value)))
+            (pickler := cls(file := io.BytesIO(), as_they_are, **options)).dump(value)
+        return file.getvalue(), pickler._kept
+
+    @staticmethod
+    def copy_of_array(array: Any) -> Any:
+        is_file = is_a(array, "numpy", "memmap") and not array.flags.writeable
+        return array if is_file or writable_map_of(array) is not None else array.copy(order="K")
 
     def reducer_override(self, value: Any) -> Any:
         if value is kept_value:
             return NotImplemented
-        if _stays_itself(value):
+        if id(value) in self._as_they_are or _stays_itself(value):
             return self._keep(value)
         if is_a(value, "numpy", "ndarray"):
             return self._reduce_array(value)
+        if is_a(value, "torch", "Tensor"):
+            return tensors.reduce(value)
         return self._reduce_object(value)
 
     def _keep(self, value: Any) -> Any:
-        self.kept.append(value)
-        return kept_value, (len(self.kept) - 1,)
+        self._kept.append(value)
+        return kept_value, (len(self._kept) - 1,)
 
     def _reduce_array(self, array: Any) -> Any:
-        return NotImplemented if array.dtype.hasobject else self._keep(_copy_of_array(array))
+        return NotImplemented if array.dtype.hasobject else self._keep(self.copy_of_array(array))
 
     def _reduce_object(self, value: Any) -> Any:
         return NotImplemented
+
+
+class ResultCopier(Copier):
+    @staticmethod
+    def copy_of_array(array: Any) -> Any:
+        """A model may hold on to a shared array, which no item can change."""
+        return Copier.copy_of_array(array) if array.flags.writeable else array
 
 
 def _stays_itself(value: Any) -> bool:
     return (
         isinstance(value, _KNOWN_BY_IDENTITY)
         or type(value) is object
+        or hasattr(type(value), "__del__")  # The end of a copy would free what both of them own.
         or (callable(value) and "__wrapped__" in namespace_of(value))
         or is_a(value, "pyarrow", "Array", "ChunkedArray", "Table", "RecordBatch")
     )
+
+
+def _unpicklable(value: Any) -> Iterator[Any]:
+    if type(value) in (tuple, list, *_DICTS):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _unpicklable(member)
+    elif type(value) not in IMMUTABLE:
+        try:
+            Copier(io.BytesIO()).dump(value)
+        except Exception:
+            yield value
 
 
 class _Unpickler(pickle.Unpickler):

@@ -5,7 +5,7 @@ A value's library has been imported by the time that the value is met.
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from shoal._lazy import is_a
@@ -17,15 +17,13 @@ _SPARSE_FORMATS = ("csr", "csc", "bsr", "coo")
 class Form(NamedTuple):
     """What stands for a value in a digest."""
 
-    #: Types, shapes, the names of fields and the like, among which no path or library is sought.
+    #: Types, shapes, the names of fields and the like, among which no library is sought.
     labels: Any
     content: Any = None
     #: Bytes, which are hashed where they lie.
     buffer: Any = None
     #: The modules whose code gives the value its behaviour. Data has none.
     modules: Iterable[str] = ()
-    #: Lists the strings and paths that `content` does not show.
-    texts: Callable[[], Iterable[Any]] | None = None
 
 
 def libraries_of(value: Any) -> frozenset[str]:
@@ -83,7 +81,8 @@ def _array_form(name: str, array: Any) -> Form:
     import numpy as np
 
     dtype = array.dtype
-    labels = ascii((name, _dtype_labels(dtype), array.shape)), dict(dtype.metadata or {}) or None
+    layout = array.shape, array.flags.f_contiguous and not array.flags.c_contiguous
+    labels = ascii((name, _dtype_labels(dtype), layout)), dict(dtype.metadata or {}) or None
     if dtype.names is not None:  # Field by field, since the bytes between them are arbitrary.
         return Form(labels, [array[field] for field in dtype.names])
     if dtype.hasobject:
@@ -92,8 +91,7 @@ def _array_form(name: str, array: Any) -> Form:
     if dtype.char in "gG" and np.finfo(dtype).nmant == 63:  # 10 bytes, and then padding.
         native = content.astype(dtype.newbyteorder("=")).view("u1")
         content = native.reshape(-1, np.finfo(dtype).dtype.itemsize)[:, :10].ravel()
-    texts = content.tolist if dtype.kind == "U" else None
-    return Form(labels, buffer=content.view("u1") if dtype.itemsize else b"", texts=texts)
+    return Form(labels, buffer=content.view("u1") if dtype.itemsize else b"")
 
 
 def _dtype_labels(dtype: Any) -> str:
@@ -181,7 +179,7 @@ def _arrow_values(array: Any) -> Any:
         _, offsets, content = array.buffers()
         bounds = np.frombuffer(offsets, "i8", stop + 1)[start:]
         text = memoryview(content or b"")[bounds[0] : bounds[-1]]
-        return Form(np.diff(bounds), buffer=text, texts=array.to_pylist)
+        return Form(np.diff(bounds), buffer=text)
     if pa.types.is_primitive(kind) or isinstance(array, pa.FixedSizeBinaryArray):
         width = kind.bit_width // 8
         return Form(None, buffer=memoryview(array.buffers()[1])[start * width : stop * width])

@@ -1,14 +1,17 @@
 """Running a chunk's units. The same code runs in a child process and on a Dask thread."""
 
 import functools
+import inspect
 import math
 import operator
+import types
 from collections.abc import Callable
 from contextlib import nullcontext
 from time import monotonic
 from typing import Any, NamedTuple
 
-from shoal.pipeline.graph.copies import IMMUTABLE, are_immutable, copy_of
+from shoal.pipeline.graph.common_parts import repeated_members, sole_mutable_member, with_member
+from shoal.pipeline.graph.copies import IMMUTABLE, ResultCopier, are_immutable, copy_of
 from shoal.pipeline.graph.generators import Generators
 from shoal.pipeline.graph.parts import Order, Outbox, Part
 from shoal.pipeline.graph.shared_inputs import Copies, SharedInputs
@@ -73,11 +76,14 @@ class Runner:
 
     def __init__(self, recipe: Recipe, shared: dict[str, Any], safeguards: Safeguards) -> None:
         self.recipe, self.safeguards, self.generators = recipe, safeguards, Generators()
+        self._reach = Reach(self.generators.note)
         if safeguards.own_draws:
-            Reach(self.generators.note).add(recipe.fn, recipe.steps, shared)
+            self._reach.add(recipe.fn, recipe.steps, shared)
         self._bound = _bound_arguments(recipe.fn) if safeguards.copies else {}
         self._shared = SharedInputs(shared | self._bound, protect=safeguards.copies)
-        self._watcher = Watcher([recipe.fn, *recipe.steps]) if safeguards.records else None
+        self._watcher = (
+            Watcher([recipe.fn, *recipe.steps], shared.values()) if safeguards.records else None
+        )
         extra = None
         if recipe.setup:
             extra = self._watcher.set_up(recipe.setup) if self._watcher else recipe.setup()
@@ -107,7 +113,10 @@ class Runner:
         for variables in order.variables:
             variables.adopt(only_new=True)
         items = opened(items)
-        watching = self._watcher.chunk() if self._watcher else nullcontext()
+        code = _code_in(items[0]) if len(items) else []
+        if self.safeguards.own_draws:
+            self._reach.add(code)
+        watching = self._watcher.chunk(code) if self._watcher else nullcontext()
         with self._shared.copies() as inputs, watching as watcher:
             _Chunk(self, order, items, board, inputs, watcher).run(emit)
 
@@ -126,6 +135,8 @@ class _Chunk:
         self._is_child = nesting.in_child and order.pack
         is_own = self._is_child and len(self._offsets) == 1
         self._copies_items = copies and not is_own and not are_immutable(items)
+        self._repeated = repeated_members(items) if self._copies_items else {}
+        self._members = SharedInputs(self._repeated, protect=True).new_copies()
         self._is_plain = runner.takes_item_alone and not (self._copies_items or watcher)
 
     def run(self, emit: Callable[[Part], None]) -> None:
@@ -137,10 +148,11 @@ class _Chunk:
             start = outbox.next
             error = self._run_span(outbox)
             ran = outbox.next - start + (error is not None)
-            if inputs.have_changed() and ran > 1:  # Only the first is sure to have seen no change.
+            has_changed = inputs.have_changed() | self._members.have_changed()
+            if has_changed and ran > 1:  # Only the first is sure to have seen no change.
                 outbox.keep_until(start + 1)
                 error = None
-            outbox.overhead = inputs.check_seconds
+            outbox.overhead = inputs.check_seconds + self._members.check_seconds
             is_due = monotonic() - outbox.began > _FLUSH_SECONDS
             if error is None and not is_due and outbox.next < self._offsets.stop:
                 self._copy_last(outbox)
@@ -160,7 +172,7 @@ class _Chunk:
         items, board, values, timeout = self._items, self._board, outbox.values, self._order.timeout
         fn, plain, copies = self._runner.recipe.fn, self._is_plain, self._runner.safeguards.copies
         before = now = monotonic()
-        unchecked = self._inputs.unchecked_seconds()
+        unchecked = min(self._inputs.unchecked_seconds(), self._members.unchecked_seconds())
         seconds = outbox.began + _FLUSH_SECONDS - now if unchecked == math.inf else unchecked
         until, final = now + min(seconds, timeout or math.inf), self._offsets.stop - 1
         error: BaseException | None = None
@@ -172,7 +184,7 @@ class _Chunk:
                 if (now := monotonic()) >= until or offset == final:
                     break
                 if type(value) not in IMMUTABLE and copies:
-                    values[-1], now = copy_of(value), monotonic()
+                    values[-1], now = copy_of(value, ResultCopier), monotonic()
         except BaseException as raised:
             error, now = raised, monotonic()
         board[CURRENT], outbox.last = BETWEEN_ITEMS, now - before
@@ -192,11 +204,14 @@ class _Chunk:
             self._watcher.end_unit(offset, item)
 
     def _own(self, item: Any) -> Any:
+        for name, member in self._repeated.items():
+            if sole_mutable_member(item) is member:
+                return with_member(item, member, self._members.for_item()[name])
         return copy_of(item) if self._copies_items else item
 
     def _copy_last(self, outbox: Outbox) -> None:
         if outbox.values and self._runner.safeguards.copies:
-            outbox.values[-1] = copy_of(outbox.values[-1])
+            outbox.values[-1] = copy_of(outbox.values[-1], ResultCopier)
 
     def _go_on_after(self, error: BaseException, outbox: Outbox) -> bool:
         if isinstance(error, KeyboardInterrupt) and not self._order.pack:
@@ -206,15 +221,27 @@ class _Chunk:
         return not (self._order.stop_at_failure or fault.spoils_process)
 
 
+def _code_in(item: Any) -> list[Any]:
+    """Return the functions and classes that an item brings, which may use generators or caches."""
+    parts = item if isinstance(item, tuple) else (item,)
+    return [
+        x if isinstance(x, types.FunctionType) else type(x)
+        for x in parts
+        if type(x) not in IMMUTABLE
+    ]
+
+
 def _bound_arguments(fn: Any) -> dict[Any, Any]:
     """Return a partial function's data, which is shared by its items as `shared` is."""
     if type(fn) is not functools.partial:
         return {}
     bound: dict[Any, Any] = {**dict(enumerate(fn.args)), **fn.keywords}
+    wraps = not is_users_function(fn)  # A workload's partial holds the user's own function.
     return {
         (place,): value
         for place, value in bound.items()
-        if type(value) not in IMMUTABLE and not callable(value)
+        if type(value) not in IMMUTABLE
+        and not (inspect.isroutine(value) or (wraps and callable(value)))
     }
 
 

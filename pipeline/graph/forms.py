@@ -135,7 +135,7 @@ def _known_form(value: Any) -> Form | None:
         return Form(kind, value._digest_form())
     if isinstance(value, pathlib.PurePath | os.DirEntry):
         text = value.path if isinstance(value, os.DirEntry) else str(value)
-        return Form((kind, text, getattr(value, "__dict__", None)), texts=lambda: [value])
+        return Form((kind, text, getattr(value, "__dict__", None)))
     if isinstance(value, enum.Enum):
         own = {name: x for name, x in vars(value).items() if name[0] + name[-1] != "__"}
         return Form(("member", value._name_), (kind, value._value_, _attributes_form(own)))
@@ -193,13 +193,12 @@ def _hdf5_form(node: Any) -> Form:
 
 def _pickled_form(value: Any, sieve: Sieve | None) -> Form:
     kind = type(value)
-    texts = (lambda: [value]) if isinstance(value, os.PathLike) else None
     reducer = copyreg.dispatch_table.get(kind)
     try:
         reduced = reducer(value) if reducer else value.__reduce_ex__(4)
     except Exception:
-        if texts:
-            return Form((kind, os.fspath(value)), texts=texts)
+        if issubclass(kind, os.PathLike):
+            return Form((kind, os.fspath(value)))
         raise Unidentifiable(
             f"a {kind.__name__} has no content that can be recognised again"
         ) from None
@@ -210,7 +209,7 @@ def _pickled_form(value: Any, sieve: Sieve | None) -> Form:
         parts[2] = _state_form(value, parts[2], sieve)
     if str(kind.__module__).partition(".")[0] in _DATA_LIBRARIES and not callable(value):
         return Form(parts)
-    return Form("pickled", parts, texts=texts)
+    return Form("pickled", parts)
 
 
 def _global_form(value: Any, name: str) -> Form:

@@ -2,7 +2,6 @@
 
 import pickle
 import random
-from collections.abc import Iterable
 from typing import Any
 
 from shoal._lazy import is_a
@@ -45,22 +44,11 @@ class Generators:
         return [pickle.dumps(generator) for generator in self._found]
 
     def refuse_if_drawn(self, before: list[bytes]) -> None:
-        for generator, state in zip(self._found, before, strict=True):
+        for generator, state in zip(self._found, before, strict=False):
             if pickle.dumps(generator) != state:
                 kind = type(generator).__name__
                 raise CommonGeneratorError(f"Items draw from a shared or global {kind}, {_ADVICE}")
 
 
-def refuse_repeated(first: Any, second: Any) -> None:
-    """Refuse a generator that the first two items both have, since each would get a copy."""
-    theirs = {id(part) for part in _parts(second, 2)}
-    for part in _parts(first, 2):
-        if id(part) in theirs and is_generator(part) and type(part).__name__ != "SeedSequence":
-            raise InputError(f"The items have one {type(part).__name__} in common, {_ADVICE}")
-
-
-def _parts(item: Any, depth: int) -> Iterable[Any]:
-    yield item
-    if depth and isinstance(item, tuple | list | dict) and len(item) <= 64:
-        for part in item.values() if isinstance(item, dict) else item:
-            yield from _parts(part, depth - 1)
+def refuse_in_items(generator: Any) -> None:
+    raise InputError(f"The items have one {type(generator).__name__} in common, {_ADVICE}")

@@ -5,21 +5,19 @@ comments and the hash seed, and lets some different arrays of strings collide.
 """
 
 import hashlib
-import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-from shoal.pipeline.graph import caches, libraries, source_code
+from shoal.pipeline.graph import caches, source_code
 from shoal.pipeline.graph.data_forms import Form
 from shoal.pipeline.graph.forms import Incidental, Unidentifiable, form_of, outline_of
+from shoal.pipeline.isolation import libraries
 
 __all__ = ["Digester", "Incidental", "Unidentifiable", "fingerprint", "seed_digest"]
 
 #: A digest for each part, by a label such as "the function `score`", and libraries' versions.
 Fingerprint = dict[str, str]
-#: Is called with each string and path in a value, but not with the names of its fields or types.
-Visit = Callable[[Any], None]
 
 PLAIN = frozenset([type(None), bool, int, float, complex, str])
 CONTAINERS = frozenset([list, tuple, dict, set, frozenset])
@@ -37,8 +35,7 @@ class Digester:
 
     size = 20
 
-    def __init__(self, visit: Visit | None = None, arguments: Iterable[str] = ()) -> None:
-        self.visit = visit
+    def __init__(self, arguments: Iterable[str] = ()) -> None:
         #: Strings that the code will be given, by which it may find other code.
         self.arguments = arguments
         self.versions: Fingerprint = {}
@@ -48,13 +45,11 @@ class Digester:
     def digest(self, value: Any) -> bytes:
         if type(value) not in PLAIN:
             return self._walk().digest(value)
-        if self.visit and type(value) is str:
-            self.visit(value)
         plain = _plain_bytes(value)  # The walk's own answer, without the cost of a walk.
         return hashlib.sha256(b"plain:%d:%s" % (len(plain), plain)).digest()[: self.size]
 
     def combined(self, digests: Any) -> bytes:
-        """Digest digests and the labels that go with them, among which nothing is visited."""
+        """Digest digests and the labels that go with them, which name no library."""
         return self._walk(in_content=False).digest(digests)
 
     def remembered(self, value: Any) -> bytes:
@@ -91,9 +86,9 @@ class Digester:
         return CodeWalk(self)
 
 
-def fingerprint(value: Any, label: str = "", visit: Visit | None = None) -> Fingerprint:
+def fingerprint(value: Any, label: str = "") -> Fingerprint:
     """Return the digests of a value's parts, and the versions of the libraries that they name."""
-    digester = Digester(visit)
+    digester = Digester()
     return digester.parts(value, label) | digester.versions
 
 
@@ -120,7 +115,7 @@ class Walk:
     """One pass over one value."""
 
     def __init__(self, digester: Digester, in_content: bool = True) -> None:
-        self._digester, self._visit = digester, digester.visit
+        self._digester = digester
         #: Whether the walk is in a value's content, and not in the labels that describe it.
         self._in_content = in_content
         self._open: dict[int, int] = {}
@@ -144,8 +139,6 @@ class Walk:
     def _feed(self, sha: Any, value: Any) -> None:
         kind = type(value)
         if kind in PLAIN:
-            if kind is str and self._visit and self._in_content:
-                self._visit(value)
             feed_bytes(sha, b"plain", _plain_bytes(value))
         elif kind in CONTAINERS:
             self._feed_container(sha, value)
@@ -187,8 +180,6 @@ class Walk:
         if self._in_content:
             for module in form.modules:
                 self._digester.count_library(module)
-            if form.texts and self._visit:
-                self._visit_all(form.texts())
         if form.buffer is not None:
             feed_bytes(sha, b"buffer", self._digester.condensed(form.buffer))
         self._feed(sha, form.content)
@@ -206,8 +197,6 @@ class Walk:
         elif isinstance(value, dict):
             self._feed(sha, [list(value), list(value.values())])
         elif len(value) > 16 and (text := _as_text(value)):
-            if self._visit and self._in_content:
-                self._visit_all(value)
             feed_bytes(sha, b"plains", text)
         else:
             for member in value:
@@ -218,12 +207,6 @@ class Walk:
         in_content, self._in_content = self._in_content, False
         self._feed(sha, labels)
         self._in_content = in_content
-
-    def _visit_all(self, values: Iterable[Any]) -> None:
-        assert self._visit
-        for value in values:
-            if isinstance(value, str | os.PathLike):
-                self._visit(value)
 
     def _digest_apart(self, member: Any) -> bytes:
         """Digest a set's member so that the members before it make no difference."""

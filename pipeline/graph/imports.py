@@ -14,8 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from shoal.pipeline.graph import bytecode, libraries
+from shoal.pipeline.graph import bytecode
 from shoal.pipeline.graph.data_forms import Form
+from shoal.pipeline.isolation import libraries
 
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 #: Reading more of an installed package would hold up the run, and its version covers the rest.
@@ -26,7 +27,6 @@ class _Source(NamedTuple):
     #: A digest of the syntax, without docstrings.
     syntax: str
     imports: tuple[str, ...]
-    strings: tuple[str, ...]
     #: The names that it reads, and those that it binds.
     read: frozenset[str]
     bound: frozenset[str]
@@ -55,7 +55,7 @@ def made_by(
         if not libraries.is_own(name, file):
             others.add(name)
         elif libraries.find(name) and (source := _source(name, file)):
-            found[f"import {name}"] = Form(source.syntax, texts=source.strings.__iter__)
+            found[f"import {name}"] = Form(source.syntax)
             found |= _set_from_outside(name, source, asked | source.read)
             names += source.imports
     return found, others
@@ -143,7 +143,7 @@ def _source(name: str, file: str) -> _Source | None:
         content = Path(file).read_bytes()
         if not file.endswith(".py"):
             digest = hashlib.sha256(content).hexdigest()
-            return _Source(digest, (), (), frozenset(), frozenset("*"), {})
+            return _Source(digest, (), frozenset(), frozenset("*"), {})
         is_package = os.path.basename(file) == "__init__.py"
         return _parsed(content, name if is_package else name.rpartition(".")[0])
     return None
@@ -162,7 +162,6 @@ def _parsed(content: bytes, package: str) -> _Source:
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
             read.add(node.id)
         written.add(_filled_by(node))
-    strings = [x.value for x in ast.walk(tree) if isinstance(x, ast.Constant)]
     rebound = {name for x in ast.walk(tree) if isinstance(x, ast.Global) for name in x.names}
     literals = {
         name: value
@@ -171,8 +170,7 @@ def _parsed(content: bytes, package: str) -> _Source:
         if name not in written and (value is not None if name in rebound else bound[name] == 1)
     }
     syntax = hashlib.sha256(ast.dump(tree).encode()).hexdigest()
-    texts = tuple(x for x in strings if isinstance(x, str))
-    return _Source(syntax, tuple(imports), texts, frozenset(read), frozenset(bound), literals)
+    return _Source(syntax, tuple(imports), frozenset(read), frozenset(bound), literals)
 
 
 def _imported_by(node: ast.AST, package: str) -> list[str]:

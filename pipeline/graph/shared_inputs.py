@@ -14,7 +14,10 @@ from time import monotonic
 from typing import Any
 
 from shoal._lazy import is_a
-from shoal.pipeline.graph.snapshots import Snapshot, is_immutable
+from shoal.pipeline.graph.copies import IMMUTABLE
+from shoal.pipeline.graph.observation import Observation
+from shoal.pipeline.graph.snapshots import COMPRESSED, Snapshot, is_immutable
+from shoal.pipeline.isolation.linked import Linked
 
 #: Items run for this many times as long as it takes to look at their inputs.
 WORK_PER_CHECK = 10
@@ -22,7 +25,7 @@ WORK_PER_CHECK = 10
 _FREE_SECONDS = 0.01
 _NOTICE_SECONDS = 5
 
-#: A keyword, or the place of one of a partial function's arguments.
+#: A keyword of the function's. Any other input has a tuple for its name, and writable arrays.
 Name = Any
 
 
@@ -36,7 +39,7 @@ class SharedInputs:
         self._changing: set[Name] = set()
         self._idle: list[Copies] = []
         for name, value in values.items():
-            if snapshot := _snapshot(value) if protect else None:
+            if snapshot := _snapshot(name, value) if protect else None:
                 self._snapshots[name] = snapshot
             else:
                 self._fixed[name] = _as_given(name, value)
@@ -55,8 +58,8 @@ class SharedInputs:
         self._idle.append(copies)
 
 
-def _snapshot(value: Any) -> Snapshot | None:
-    if is_immutable(value):
+def _snapshot(name: Name, value: Any) -> Snapshot | None:
+    if type(value) in IMMUTABLE or (isinstance(name, str) and is_immutable(value)):
         return None
     try:
         snapshot = Snapshot(value)
@@ -77,18 +80,21 @@ class Copies:
         self, fixed: dict[Name, Any], snapshots: dict[Name, Snapshot], changing: set[Name]
     ) -> None:
         self._values, self._snapshots, self._changing = dict(fixed), snapshots, changing
-        self._states: dict[Name, Any] = {}
+        self._states: dict[Name, Observation] = {}
         self._checking = self._copying = 0.0
         #: How long the last check took.
         self.check_seconds = 0.0
         for name, snapshot in snapshots.items():
             self._values[name] = _as_given(name, snapshot.copy())
-            self._states[name] = snapshot.state_of(self._values[name])
+            self._states[name] = Observation(self._values[name])
+        self._linked = [name for name, value in self._values.items() if type(value) is Linked]
 
     def for_item(self) -> dict[Name, Any]:
         if self._changing:
             self._renew()
-        return self._values
+        if not self._linked:
+            return self._values
+        return self._values | {k: x for name in self._linked for k, x in self._values[name].items()}
 
     def unchecked_seconds(self) -> float:
         """Return how long items may run before the next check. At least one does."""
@@ -101,18 +107,11 @@ class Copies:
         if not self._states:
             return False
         start = monotonic()
-        changed = {name for name in self._states if self._has_changed(name)}
+        changed = {name for name, state in self._states.items() if not state.still_holds()}
         self._changing |= changed
         self.check_seconds = monotonic() - start
         self._checking += self.check_seconds
         return bool(changed)
-
-    def _has_changed(self, name: Name) -> bool:
-        try:
-            state = self._snapshots[name].state_of(self._values[name])
-        except Exception:  # It could be pickled before.
-            return True
-        return bool(state != self._states[name])
 
     def _renew(self) -> None:
         start, before, changing = monotonic(), self._copying, list(self._changing)
@@ -135,11 +134,13 @@ def read_only(value: Any) -> Any:
         view = value.view()
         view.flags.writeable = False
         return view
+    if type(value) is Linked:
+        return Linked({name: read_only(member) for name, member in value.items()})
     if type(value) is tuple:
         return tuple(map(read_only, value))
     if isinstance(value, tuple) and hasattr(value, "_make"):
         return value._make(map(read_only, value))
-    if is_a(value, "scipy.sparse", "csr_array", "csr_matrix", "csc_array", "csc_matrix"):
+    if is_a(value, "scipy.sparse", *COMPRESSED):
         if not value.has_canonical_format:  # SciPy would tidy it in place, even to read it.
             return value.copy()
         return _with_read_only(value, ["data", "indices", "indptr"])

@@ -1,16 +1,13 @@
-"""A shared input as it was given: copies of it, and telling whether one has been changed."""
+"""A shared input as it was given, from which items get their copies."""
 
-import functools
-import operator
-import types
-from itertools import chain
 from typing import Any
 
 from shoal._lazy import is_a, loaded_classes
-from shoal.pipeline.graph.copies import IMMUTABLE, Copier, are_plain, is_flat, kept_value, load
+from shoal.pipeline.graph.copies import IMMUTABLE, Copier, are_plain, is_flat, load
 from shoal.pipeline.graph.generators import is_generator
 from shoal.pipeline.isolation.packing import OUT_OF_BAND_BYTES
-from shoal.pipeline.isolation.users_code import namespace_of
+
+COMPRESSED = ("csr_array", "csr_matrix", "csc_array", "csc_matrix")
 
 
 def as_it_is_now(value: Any) -> Any:
@@ -37,23 +34,12 @@ class Snapshot:
     def __init__(self, value: Any) -> None:
         self._flat = value.copy() if type(value) is not tuple and is_flat(value) else None
         if self._flat is None:
-            pickler = _Sharer()
-            self._pickled, self._kept = pickler.dumps(value), pickler.kept
+            self._pickled, self._kept = _Sharer.dumps(value)
 
     def copy(self) -> Any:
         if self._flat is not None:
             return self._flat.copy()
         return load(self._pickled, [_lent(value) for value in self._kept])
-
-    def state_of(self, copy: Any) -> Any:
-        """Return something that stays equal for as long as a copy is not changed."""
-        flat = self._flat
-        if flat is None:
-            return _Observer().dumps(copy)
-        if type(flat) is set:
-            return copy == flat
-        values = map(operator.is_, copy.values(), flat.values()) if type(flat) is dict else ()
-        return len(copy) == len(flat) and all(map(operator.is_, copy, flat)) and all(values)
 
 
 def _lent(value: Any) -> Any:
@@ -61,7 +47,12 @@ def _lent(value: Any) -> Any:
         return value.view() if _is_shared(value) else value.copy(order="K")
     if is_a(value, "pandas", "DataFrame", "Series"):
         return value.copy(deep=False)
-    return value
+    return value.copy() if _is_untidy(value) else value
+
+
+def _is_untidy(value: Any) -> bool:
+    """SciPy sorts such a matrix in place, even to read it."""
+    return is_a(value, "scipy.sparse", *COMPRESSED) and not value.has_canonical_format
 
 
 def _is_shared(array: Any) -> bool:
@@ -82,13 +73,15 @@ class _Sharer(Copier):
     def _reduce_object(self, value: Any) -> Any:
         if is_generator(value):  # Copies would hide that items draw from it.
             return self._keep(value)
+        if _is_untidy(value):
+            return self._keep(value.copy())
         if _copies_on_write(value):
             return self._keep(value.copy(deep=False))
         return NotImplemented
 
 
 def _copies_on_write(value: Any) -> bool:
-    if not is_a(value, "pandas", "DataFrame", "Series"):
+    if not is_a(value, "pandas", "DataFrame", "Series") or 8 * value.size < OUT_OF_BAND_BYTES:
         return False
     import numpy as np
     import pandas as pd
@@ -100,40 +93,3 @@ def _copies_on_write(value: Any) -> bool:
     )
     is_plain = all(column.dtype != object or are_plain(column.to_numpy()) for column in columns)
     return is_plain and int(pd.__version__.partition(".")[0]) >= 3
-
-
-class _Observer(Copier):
-    """Writes down a value's state. What cannot change in place is written as its address."""
-
-    def _keep(self, value: Any) -> Any:
-        if is_a(value, "pyarrow", "Array", "ChunkedArray"):  # pandas wraps them anew to pickle.
-            chunks = getattr(value, "chunks", [value])
-            return kept_value, (
-                [(x.offset, [b and b.address for b in x.buffers()]) for x in chunks],
-            )
-        return kept_value, (0 if isinstance(value, types.BuiltinFunctionType) else id(value),)
-
-    def _reduce_array(self, array: Any) -> Any:
-        is_large = array.nbytes >= OUT_OF_BAND_BYTES and not array.dtype.hasobject
-        if is_large and type(array) in loaded_classes("numpy", "ndarray", "memmap"):
-            return kept_value, (array.ctypes.data, array.shape, array.strides, array.dtype.str)
-        return NotImplemented
-
-    def _reduce_object(self, value: Any) -> Any:
-        if is_generator(value):
-            return self._keep(value)
-        if is_a(value, "pandas.arrays", "ArrowExtensionArray"):  # Its pickle would join its chunks.
-            return kept_value, (value.__arrow_array__(),)
-        kind: Any = type(value)
-        if caches := _cached_properties(kind):  # Reading one is no change.
-            own = namespace_of(value).items()
-            return kept_value, ({x: y for x, y in own if x not in caches and "_cache" not in x},)
-        return NotImplemented
-
-
-@functools.lru_cache(256)
-def _cached_properties(kind: Any) -> set[str]:
-    if issubclass(kind, dict | list | set):
-        return set()
-    members = chain.from_iterable(vars(base).items() for base in kind.__mro__)
-    return {name for name, member in members if isinstance(member, functools.cached_property)}

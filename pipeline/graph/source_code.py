@@ -13,8 +13,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from shoal.pipeline.graph import bytecode, caches, imports, libraries
+from shoal.pipeline.graph import bytecode, caches, imports
 from shoal.pipeline.graph.data_forms import Form
+from shoal.pipeline.isolation import libraries
 
 _TALLIES = (int, float, list, set, dict, deque, Counter, defaultdict)
 #: What Python and its libraries note in a class, which says nothing of what the class does.

@@ -3,7 +3,7 @@
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, Sized
-from itertools import chain, islice, repeat
+from itertools import islice, repeat
 from time import monotonic
 from typing import Any
 
@@ -13,9 +13,9 @@ from shoal._lazy import is_a
 from shoal.cluster.errors import InputError
 from shoal.pipeline.errors import describe
 from shoal.pipeline.graph.chunks import checked_costs
-from shoal.pipeline.graph.copies import are_immutable, copy_of
+from shoal.pipeline.graph.common_parts import as_yielded, without_common_generator
+from shoal.pipeline.graph.copies import are_immutable
 from shoal.pipeline.graph.execute import Safeguards
-from shoal.pipeline.graph.generators import refuse_repeated
 from shoal.pipeline.graph.nodes import Batching, Stage
 from shoal.pipeline.isolation.file_maps import writable_map_of
 
@@ -176,9 +176,9 @@ class Stream(Source):
             self.length = self.drawn
 
     def _as_yielded(self, column: Any) -> Iterator[Any]:
-        items = _without_common_generator(iter(column)) if self.safeguards.own_draws else column
+        items = without_common_generator(column) if self.safeguards.own_draws else column
         is_fixed = isinstance(column, Sequence) or getattr(column, "is_constant", False)
-        return map(copy_of, items) if self.safeguards.copies and not is_fixed else iter(items)
+        return as_yielded(items) if self.safeguards.copies and not is_fixed else iter(items)
 
     def listed(self) -> Items:
         """Draw every item, for a graph that is built in advance."""
@@ -200,16 +200,6 @@ class Stream(Source):
 
     def release(self, positions: Iterable[int]) -> None:
         deque(map(self._held.pop, positions), maxlen=0)
-
-
-def _without_common_generator(items: Iterator[Any]) -> Iterator[Any]:
-    def first_two() -> Iterator[Any]:
-        before = None
-        for item in islice(items, 2):
-            refuse_repeated(before, item)
-            yield (before := item)
-
-    return chain(first_two(), items)
 
 
 class Batches(Source):

@@ -27,6 +27,7 @@ from shoal.pipeline.graph.sources import Once, Source, Stream, source_of
 from shoal.pipeline.graph.structure import Graph, dict_task, materialize
 from shoal.pipeline.graph.work import Work, run_chunk
 from shoal.pipeline.isolation import nesting
+from shoal.pipeline.isolation.linked import linked
 from shoal.pipeline.isolation.packing import opened
 from shoal.pipeline.isolation.surroundings import Surroundings
 from shoal.pipeline.isolation.variables import Collector
@@ -63,7 +64,7 @@ def build(last: Node) -> Graph:
 def add_chunks(graph: Graph, stage: Stage, *, singly: bool = False) -> tuple[list[Key], Any]:
     """Add a stage's chunk tasks. Return their keys, and the dimension that batches cut."""
     work, prefix = TaskRef(stage.key_prefix("_inputs")), stage.key_prefix()
-    shared = {name: _argument(value) for name, value in stage.shared.items()}
+    shared = {name: _argument(value) for name, value in _linked(stage).items()}
     recipe, driver = Box(stage.recipe, maps="by file"), _Driver.of(stage)
     graph[work.key] = Task(work.key, _make_work, recipe, dict_task(shared), driver)
     form = _Form(stage.name, stage.unit, stage.releases_gil, stage.recipe.op is not None)
@@ -130,6 +131,14 @@ class _Driver(Surroundings):
         used = [stage.recipe, given] if driver.safeguards.follows_driver else []
         driver.variables = Box(Collector().collect(used))
         return driver
+
+
+def _linked(stage: Stage) -> dict[str, Any]:
+    made = {name: value for name, value in stage.shared.items() if isinstance(value, Node | Once)}
+    if not Safeguards.of(stage.recipe, stage.releases_gil).copies:
+        return stage.shared
+    whole = made | linked({name: x for name, x in stage.shared.items() if name not in made})
+    return {name: whole[name] for name in stage.shared if name in whole}
 
 
 def _bare(stage: Stage) -> Box:

@@ -19,7 +19,7 @@ def writable_map_of(value: Any) -> Any:
     """Return the whole map that an array writes through to, or None."""
     if type(value) not in loaded_classes("numpy", "ndarray", "memmap") or not value.flags.writeable:
         return None
-    while is_a(value.base, "numpy", "ndarray"):
+    while hasattr(value.base, "__array_interface__") and hasattr(value.base, "base"):
         value = value.base
     is_map = is_a(value, "numpy", "memmap") and isinstance(value.base, mmap.mmap)
     return value if is_map and value.mode in ("r+", "w+") else None

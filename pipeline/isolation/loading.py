@@ -40,6 +40,7 @@ class LoadedProgram:
         self._take_turn()
         environment.become(load.environment)
         driver.adopt()
+        sys.argv[:] = driver.arguments
         for name, level in driver.log_levels.items():
             logging.getLogger(name).setLevel(level)
         warning_filters.adopt(warning_filters.without_errors(driver.warning_filters))

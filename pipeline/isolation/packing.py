@@ -1,5 +1,6 @@
 """Values as bytes, without copying large arrays, and exceptions that survive the trip."""
 
+import functools
 import io
 import linecache
 import marshal
@@ -16,7 +17,8 @@ from typing import Any, SupportsIndex
 
 import cloudpickle
 
-from shoal.pipeline.isolation import file_maps
+from shoal._lazy import is_a
+from shoal.pipeline.isolation import file_maps, tensors
 from shoal.pipeline.isolation.file_maps import Maps
 
 #: Smaller buffers are cheaper to copy into the pickle than to keep track of.
@@ -81,6 +83,13 @@ class _Pickler(cloudpickle.Pickler):
             return file_maps.reduce(value, whole, self._maps)
         if type(value).__name__ in ("Random", "RandomState") and (module := module_drawing(value)):
             return _generator_of, (module,)  # Copies would give every process the same draws.
+        if type(value).__name__ in ("Tensor", "Parameter") and is_a(value, "torch", "Tensor"):
+            return tensors.reduce(value)
+        if type(value) is functools._lru_cache_wrapper and value.__module__ == "__main__":
+            return _cached, (
+                value.__wrapped__,
+                value.cache_parameters(),
+            )  # No worker has the script.
         if type(value) is not CodeType:
             return super().reducer_override(value)
         source = linecache.cache.get(value.co_filename, ())
@@ -94,6 +103,10 @@ def module_drawing(generator: Any) -> str | None:
         if generator is getattr(getattr(sys.modules.get(name), "random", None), "__self__", None):
             return name
     return None
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def _generator_of(module: str) -> Any:

@@ -1,5 +1,6 @@
 """The settings of Python and of common libraries that change what a function computes."""
 
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -67,6 +68,41 @@ def _write_decimal(decimal: Any, new: dict[str, Any]) -> None:
         setattr(decimal.getcontext(), name, value)
 
 
+def _read_umask(os: Any) -> dict[str, int]:
+    # Only Linux shows it without a moment in which it is changed.
+    with suppress(OSError), open("/proc/self/status", "rb") as status:
+        if found := re.search(rb"Umask:\s*(\d+)", status.read(200)):
+            return {"umask": int(found[1], 8)}
+    return {}
+
+
+def _read_torch(torch: Any) -> dict[str, Any]:
+    def name(dtype: Any) -> str:
+        return str(dtype).removeprefix("torch.")
+
+    return {
+        "dtype": name(torch.get_default_dtype()),
+        "set_grad_enabled": torch.is_grad_enabled(),
+        "set_float32_matmul_precision": torch.get_float32_matmul_precision(),
+        "use_deterministic_algorithms": torch.are_deterministic_algorithms_enabled(),
+        **{
+            device: (torch.is_autocast_enabled(device), name(torch.get_autocast_dtype(device)))
+            for device in ("cpu", "cuda")
+        },
+    }
+
+
+def _write_torch(torch: Any, new: dict[str, Any]) -> None:
+    for name, value in new.items():
+        if name == "dtype":
+            torch.set_default_dtype(getattr(torch, value))
+        elif name in ("cpu", "cuda"):
+            torch.set_autocast_enabled(name, value[0])
+            torch.set_autocast_dtype(name, getattr(torch, value[1]))
+        else:
+            getattr(torch, name)(value)
+
+
 def _read_locale(locale: Any) -> dict[str, str]:
     names = ("LC_COLLATE", "LC_MONETARY", "LC_NUMERIC", "LC_TIME")
     return {name: locale.setlocale(getattr(locale, name)) for name in names}
@@ -86,6 +122,8 @@ _LIBRARIES = {
             "get_int_max_str_digits": "set_int_max_str_digits",
         }
     ),
+    "os": _Library(_read_umask, lambda m, new: m.umask(new["umask"])),
+    "calendar": _accessors({"firstweekday": "setfirstweekday"}),
     "csv": _accessors({"field_size_limit": "field_size_limit"}),
     "socket": _accessors({"getdefaulttimeout": "setdefaulttimeout"}),
     "locale": _Library(
@@ -113,18 +151,7 @@ _LIBRARIES = {
         lambda m: {x: getattr(m.config, x) for x in ("jax_enable_x64", "jax_debug_nans")},
         lambda m, new: [m.config.update(x, new[x]) for x in new],
     ),
-    "torch": _Library(
-        lambda m: {
-            "set_default_dtype": str(m.get_default_dtype()).removeprefix("torch."),
-            "set_grad_enabled": m.is_grad_enabled(),
-            "set_float32_matmul_precision": m.get_float32_matmul_precision(),
-            "use_deterministic_algorithms": m.are_deterministic_algorithms_enabled(),
-        },
-        lambda m, new: [
-            getattr(m, x)(getattr(m, new[x]) if x.endswith("dtype") else new[x]) for x in new
-        ],
-        True,
-    ),
+    "torch": _Library(_read_torch, _write_torch, True),
 }
 
 
@@ -135,7 +162,7 @@ def current() -> Settings:
 
 def _read(name: str) -> dict[str, Any]:
     # Another thread may be halfway through the import.
-    with suppress(KeyError, AttributeError, RuntimeError):
+    with suppress(KeyError, AttributeError, RuntimeError, TypeError):
         return dict(_LIBRARIES[name].read(sys.modules[name]))
     return {}
 

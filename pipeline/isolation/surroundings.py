@@ -27,6 +27,7 @@ class Surroundings(NamedTuple):
     process: str
     python: str
     path: list[str]
+    arguments: list[str]
     folder: str
     #: The user's own loaded modules.
     modules: dict[str, users_code.Source]
@@ -43,6 +44,7 @@ class Surroundings(NamedTuple):
             _this_process(),
             sys.executable,
             [os.path.abspath(entry) for entry in sys.path],
+            list(sys.argv),
             os.getcwd(),
             users_code.sources(),
             Environment.capture(whole=same_machine),

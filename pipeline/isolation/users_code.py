@@ -1,9 +1,11 @@
 """Telling the user's own code from libraries', and its text as this process imported it."""
 
+import argparse
 import functools
 import hashlib
 import os
 import sys
+import time
 import types
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,6 +13,8 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+#: Python's own classes in which users keep their settings.
+RECORDS = (types.SimpleNamespace, argparse.Namespace)
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
@@ -36,8 +40,7 @@ def is_users_code(module_name: str, file: str | None) -> bool:
     return not in_library and not file.startswith((_STANDARD_LIBRARY, "<frozen"))
 
 
-def is_users_namespace(namespace: dict[str, Any]) -> bool:
-    """Tell a module's or a function's globals."""
+def _is_users_namespace(namespace: dict[str, Any]) -> bool:
     name, file = namespace.get("__name__"), namespace.get("__file__")
     return isinstance(name, str) and is_users_code(name, file if isinstance(file, str) else None)
 
@@ -71,7 +74,7 @@ def _names(module_count: int, last: str) -> list[str]:
     return [
         name
         for name, namespace in loaded.items()
-        if is_users_namespace(namespace) and namespace["__name__"] != "__main__"
+        if _is_users_namespace(namespace) and namespace["__name__"] != "__main__"
     ]
 
 
@@ -84,6 +87,11 @@ def sources() -> dict[str, Source]:
             _imported[name] = spec, _read(name, namespace)
         found[name] = _imported[name][1]
     return found
+
+
+def is_edited(module: str) -> bool:
+    """Tell a module whose file had other code by the time that it was first read."""
+    return module in cloudpickle.list_registry_pickle_by_value()
 
 
 def keep_text(text: bytes) -> str:
@@ -99,19 +107,23 @@ def _read(name: str, namespace: dict[str, Any]) -> Source:
         if file.endswith(".py"):
             with open(file, "rb") as opened:
                 text, changed = opened.read(), os.fstat(opened.fileno()).st_ctime
-            if changed > _process_start() and not _defines(text, namespace):
+            if changed > process_start() - 1 and not _defines(text, namespace):
                 cloudpickle.register_pickle_by_value(module)  # Only memory has the old code.
-            elif name in _imported and name in cloudpickle.list_registry_pickle_by_value():
+            elif name in _imported and is_edited(name):
                 cloudpickle.unregister_pickle_by_value(module)
             return Source(file, keep_text(text))
     return Source(file, "")
 
 
 @functools.cache
-def _process_start() -> float:
+def process_start() -> float:
+    """Return when this process began. Linux gives the time of boot only to the second."""
     import psutil
 
-    return float(psutil.Process().create_time()) - 2  # It is known to about a second.
+    error = 0.0
+    if hasattr(time, "CLOCK_BOOTTIME"):
+        error = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) - psutil.boot_time()
+    return float(psutil.Process().create_time() + error)
 
 
 def _defines(text: bytes, namespace: dict[str, Any]) -> bool:

@@ -4,23 +4,25 @@ import itertools
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from shoal.cluster.errors import InputError
-from shoal.pipeline.errors import Failure, item_error
+from shoal.pipeline.errors import CheckpointError, Failure, item_error
 from shoal.pipeline.graph import caches
 from shoal.pipeline.graph.blas import single_threaded
 from shoal.pipeline.graph.box import Box
 from shoal.pipeline.graph.chunks import Pace
 from shoal.pipeline.graph.combine import Combiner
+from shoal.pipeline.graph.common_parts import refuse_keys
 from shoal.pipeline.graph.copies import copy_of
 from shoal.pipeline.graph.execute import Safeguards, is_users_function
 from shoal.pipeline.graph.nodes import Described, Foreign, Node, Stage, Then, in_order
 from shoal.pipeline.graph.snapshots import as_it_is_now
-from shoal.pipeline.graph.sources import Batches, Source, Stream, source_of
+from shoal.pipeline.graph.sources import Batches, Items, Source, Stream, source_of
 from shoal.pipeline.graph.work import Work
 from shoal.pipeline.isolation import figures, settings
+from shoal.pipeline.isolation.linked import linked
 from shoal.pipeline.isolation.surroundings import Surroundings
 from shoal.pipeline.isolation.variables import NO_VARIABLES, Collector
 from shoal.pipeline.run.chunk_inputs import ChunkInputs
@@ -32,6 +34,7 @@ from shoal.pipeline.run.ledger import Ledger
 from shoal.pipeline.run.loop import StageLoop
 from shoal.pipeline.run.resuming import Resumption
 from shoal.pipeline.run.shared_boxes import SharedBoxes
+from shoal.pipeline.run.stage_reads import StageReads
 from shoal.pipeline.run.staleness import shared_label
 
 
@@ -45,12 +48,21 @@ class Conductor:
     def __init__(self, run: Context, feed: Feed | None, driver: Surroundings) -> None:
         self._run, self._feed, self._driver = run, feed, driver
         self._boxes = SharedBoxes(run.backend)
+        self._reads: list[StageReads] = []
         self._paces: dict[tuple[str, int], Pace] = {}
         #: The dimension along which the last stage's batches were cut.
         self.dim: Any = None
         run.backend.introduce(driver)
 
-    def evaluate(self, last: Node, later_slots: Iterator[str] | None = None) -> Any:
+    def result_of(self, last: Node) -> Any:
+        try:
+            return self._evaluate(last)
+        finally:
+            for reads in self._reads:  # Only now, since later stages may update the same files.
+                with suppress(CheckpointError):  # A resume then does as after a kill.
+                    reads.close()
+
+    def _evaluate(self, last: Node, later_slots: Iterator[str] | None = None) -> Any:
         """Return a node's value. `later_slots` is given for a job that a `then` has returned."""
         nodes = list(in_order(last))
         places = slots(nodes, later_slots)
@@ -75,7 +87,7 @@ class Conductor:
                     return value  # The caller goes on with it, so a long chain needs no deep stack.
                 names = later_slots or map(f"{number}.{{}}".format, itertools.count())
                 while isinstance(value, Described):
-                    value = self.evaluate(value._node, names)
+                    value = self._evaluate(value._node, names)
             values[node] = value
             for source_node in node.upstream():
                 readers[source_node] -= 1
@@ -96,8 +108,10 @@ class Conductor:
             if not any(isinstance(value, Node) for value in stage.inputs):
                 sources[stage] = source_of(stage, stage.inputs)
             if run.store and stage.saved:
-                slot = places[stage]
-                resumptions[stage] = Resumption(run, stage, slot, self._boxes, returned=returned)
+                slot, chosen = places[stage], self._driver.settings
+                resumptions[stage] = Resumption(
+                    run, stage, slot, self._boxes, chosen, returned=returned
+                )
         run.emit(WorkFound(sum(map(expected_units, sources.values()))))
         return sources, resumptions
 
@@ -138,6 +152,8 @@ class Conductor:
                 ).run()
         finally:
             work.release()
+            if ledger and reads.needs_closing:
+                self._reads.append(reads)
         if isinstance(source, Stream):  # A generator is the user's code too.
             self._boxes.moment += 1
         return None if feed else combiner.result()
@@ -155,15 +171,22 @@ class Conductor:
             source.in_turn = bool(options.joblib) and backend.window == 1 and not backend.isolates
         must_leave = options.timeout or backend.remote or backend.always_isolates
         leaves = backend.isolates and bool(must_leave or not stage.releases_gil)
+        if safeguards.copies:
+            shared = linked(shared)
+        if safeguards.own_draws and isinstance(source, Items):
+            refuse_keys(source.items(range(min(source.length, 8))), [stage.recipe, shared])
         if safeguards.copies and not leaves:
             shared = {name: as_it_is_now(value) for name, value in shared.items()}
-        boxes, recipe = self._boxes.for_stage(shared), Box(stage.recipe, maps=backend.maps)
+        boxes, recipe = (
+            self._boxes.for_stage(shared, bool(options.joblib)),
+            Box(stage.recipe, maps=backend.maps),
+        )
         collector, variables = None, NO_VARIABLES
         if leaves:
             labelled = {shared_label(name): box for name, box in boxes.items()}
             _seal(stage, {"the function": recipe, **labelled})
         if leaves and safeguards.follows_driver:
-            collector = Collector()
+            collector = Collector(backend.maps)
             variables = collector.collect(stage.recipe, shared)
         return Work(recipe, boxes, Box(variables), self._driver, safeguards), collector
 

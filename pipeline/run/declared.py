@@ -1,13 +1,19 @@
-"""`inputs=`: what a function reads that cannot be seen, as the user declares it."""
+"""What a function depends on that no hook hears of: the user's `inputs=`, and settings."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Container, Mapping
 from typing import Any
 
 from shoal.cluster.errors import InputError
 from shoal.pipeline.errors import describe
 from shoal.pipeline.graph.identity import Digester, Fingerprint, Unidentifiable
+from shoal.pipeline.isolation.settings import Settings
 from shoal.pipeline.watch.states import TREE, state_of
+
+_DECIDING = {"decimal": None, "sklearn": "scikit-learn"}
+_DECIDING |= {name: name for name in ("pandas", "xarray", "torch", "jax", "mpmath")}
+_FOR_SHOW = re.compile(r"display|styler|plotting|print|cmap|warn")
 
 
 def checked_inputs(inputs: Any) -> dict[str, Any]:
@@ -25,6 +31,17 @@ def checked_inputs(inputs: Any) -> dict[str, Any]:
 
 def fingerprint_of(inputs: dict[str, Any]) -> Fingerprint:
     return {f"the input `{name}`": _digest(name, value) for name, value in inputs.items()}
+
+
+def settings_of(chosen: Settings, versions: Container[str]) -> Fingerprint:
+    """Return the settings that decide results, of the libraries whose versions count."""
+    return {
+        f"the setting `{name}` of {library}": repr(value)
+        for library, distribution in _DECIDING.items()
+        if distribution is None or f"the version of {distribution}" in versions
+        for name, value in chosen.get(library, {}).items()
+        if not _FOR_SHOW.match(name)
+    }
 
 
 def _digest(name: str, value: Any) -> str:

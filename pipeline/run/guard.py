@@ -11,11 +11,14 @@ from shoal.pipeline.graph.box import Box
 from shoal.pipeline.graph.execute import Recipe, Safeguards
 from shoal.pipeline.graph.parts import Order, Part
 from shoal.pipeline.graph.site import Site, move_if_job_is_ending
+from shoal.pipeline.graph.structure import literals
 from shoal.pipeline.graph.work import Work, run_chunk
 from shoal.pipeline.isolation.file_maps import Maps
 from shoal.pipeline.isolation.packing import Fault, Packed, opened, pack
 from shoal.pipeline.run.options import retry_delay
+from shoal.pipeline.watch import hooks
 from shoal.pipeline.watch.states import States
+from shoal.pipeline.watch.watcher import following_caches
 
 #: A task that took this long is worth saving.
 SLOW_SECONDS = 1.0
@@ -66,16 +69,16 @@ def guard(guarded: Guarded, rules: Rules, saves: bool, keys: tuple[Key, ...], *v
     if skipped := next((value for value in values if isinstance(value, Skipped)), None):
         return skipped
     site: Site = rules.site() if callable(rules.site) else rules.site
-    unit = guarded.task, dict(zip(keys, values, strict=True))
+    inputs = dict(zip(keys, values, strict=True))
     order = Order([guarded.number], timeout=rules.timeout)
     for attempt in range(1, rules.retries + 2):
-        result = _attempt(unit, order, rules, site, guarded.isolate)
+        result = _attempt(guarded, inputs, order, rules, site)
         if result is None:
             move_if_job_is_ending()
             return Skipped(None)
         if not isinstance(result, Fault):
             value, seconds = result.values[0], result.seconds  # type: ignore[index]
-            touched = result.accesses.units.get(0) if result.accesses else None
+            touched = result.accesses and result.accesses.stage | result.accesses.units.get(0, {})
             keep = saves or (rules.has_checkpoint and seconds >= SLOW_SECONDS)
             saved = _snapshot(value) if keep else None
             report = Report(guarded.number, seconds, attempt, None, saved, *_where_and_when())
@@ -89,14 +92,14 @@ def guard(guarded: Guarded, rules: Rules, saves: bool, keys: tuple[Key, ...], *v
 
 
 def _attempt(
-    unit: Any, order: Order, rules: Rules, site: Site, isolate: bool
+    guarded: Guarded, inputs: dict[Key, Any], order: Order, rules: Rules, site: Site
 ) -> Part | Fault | None:
     """Return the part with a task's value, or its fault, or None if the run is stopping."""
     work = Work(
         _CALL, {}, rules.variables, rules.driver.value(), Safeguards(records=rules.has_checkpoint)
     )
     try:
-        outcome = run_chunk(work, order, [unit], site, isolate)
+        outcome = run_chunk(work, order, [(guarded.task, inputs)], site, guarded.isolate)
         if outcome.parts:
             part = outcome.parts[0]
             return part.fault or part._replace(values=opened(part.values))
@@ -112,7 +115,11 @@ def _where_and_when() -> tuple[str, int, float]:
 
 
 def _call(task: Box, inputs: dict[Key, Any]) -> Any:
-    return (task.value() if task.is_open else task.packed().load())(inputs)
+    node = task.value() if task.is_open else task.packed().load()
+    if (recorder := hooks.current()) is None:
+        return node(inputs)
+    with following_caches(recorder, list(filter(callable, literals(node)))):
+        return node(inputs)
 
 
 _CALL = Box(Recipe(_call, spread=True))

@@ -195,7 +195,7 @@ class Run:
                 for repair in run.store.repairs if run.store else []:
                     run.emit(Notice(repair))
                 conductor = Conductor(run, self._feed, self._driver)
-                self._value, self._dim = conductor.evaluate(self._node), conductor.dim
+                self._value, self._dim = conductor.result_of(self._node), conductor.dim
         except BaseException as error:
             self._error = error
             self._interrupted |= isinstance(error, KeyboardInterrupt)

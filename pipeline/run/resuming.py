@@ -6,8 +6,9 @@ from typing import Any
 
 from shoal.pipeline.graph.execute import Safeguards
 from shoal.pipeline.graph.nodes import Node, Stage
+from shoal.pipeline.isolation.settings import Settings
 from shoal.pipeline.run.context import Context
-from shoal.pipeline.run.declared import checked_inputs, fingerprint_of
+from shoal.pipeline.run.declared import checked_inputs, fingerprint_of, settings_of
 from shoal.pipeline.run.shared_boxes import SharedBoxes
 from shoal.pipeline.run.stage_reads import StageReads
 from shoal.pipeline.run.staleness import Claim
@@ -26,10 +27,18 @@ class Resumption:
     """
 
     def __init__(
-        self, run: Context, stage: Stage, slot: str, boxes: SharedBoxes, *, returned: bool
+        self,
+        run: Context,
+        stage: Stage,
+        slot: str,
+        boxes: SharedBoxes,
+        settings: Settings,
+        *,
+        returned: bool,
     ) -> None:
         assert run.store
         self._run, self._stage, self._boxes = run, stage, boxes
+        self._settings = settings
         self._given = {} if returned else given_inputs(stage)
         self.claim = Claim.of_stage(
             run.store, slot, stage, self._given, run.options.stale, of_value=boxes.fingerprint
@@ -64,7 +73,8 @@ class Resumption:
         declared = checked_inputs(self._run.options.inputs) | (stage.declared or {})
         is_kernel = not Safeguards.of(stage.recipe, stage.releases_gil).follows_driver
         values = [] if is_kernel else [stage.recipe._replace(op=None), self._given]
-        self._reads = StageReads(claim, fingerprint_of(declared), values)
+        chosen = {} if is_kernel else settings_of(self._settings, claim.parts)
+        self._reads = StageReads(claim, fingerprint_of(declared), values, chosen)
         changed = self._reads.changed()
         remade = [] if self._is_first else [x for x in changed if self._is_new(x)]
         named = [states.describe(key) for key in changed if key not in remade]

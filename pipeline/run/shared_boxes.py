@@ -6,6 +6,7 @@ from typing import Any
 
 from shoal.pipeline.graph.box import Box, box_for_this_machine
 from shoal.pipeline.graph.identity import Fingerprint, fingerprint
+from shoal.pipeline.isolation.file_maps import Maps
 from shoal.pipeline.run.backend import Backend
 
 
@@ -29,9 +30,11 @@ class SharedBoxes:
         #: Counts the times that the user's code may have changed a value in place.
         self.moment = 0
 
-    def for_stage(self, values: dict[str, Any]) -> dict[str, Box]:
+    def for_stage(self, values: dict[str, Any], writes_maps: bool) -> dict[str, Box]:
+        """`writes_maps` is for `Parallel`, whose function is a shared input too."""
         self._stage += 1
-        boxes = {name: self._entry(value).box for name, value in values.items()}
+        maps = self._backend.maps if writes_maps else None
+        boxes = {name: self._entry(value, maps).box for name, value in values.items()}
         self._entries = {k: x for k, x in self._entries.items() if x.stage >= self._stage - 2}
         self._backend.keep_only({entry.box.token for entry in self._entries.values()})
         return boxes
@@ -39,9 +42,11 @@ class SharedBoxes:
     def fingerprint(self, value: Any) -> Fingerprint:
         return self._entry(value).fingerprint
 
-    def _entry(self, value: Any) -> _Entry:
+    def _entry(self, value: Any, maps: Maps | None = None) -> _Entry:
         entry = self._entries.get(id(value))
-        if entry is None or (entry.moment != self.moment and not entry.box.is_current()):
+        if maps:
+            entry = self._entries[id(value)] = _Entry(Box(value, maps=maps), 0, 0)
+        elif entry is None or (entry.moment != self.moment and not entry.box.is_current()):
             box = Box(value) if self._backend.remote else box_for_this_machine(value)
             entry = self._entries[id(value)] = _Entry(box, 0, 0)
         entry.stage, entry.moment = self._stage, self.moment

@@ -7,10 +7,22 @@ from itertools import islice
 from typing import Any
 
 from shoal.pipeline.graph.identity import Fingerprint, differences
+from shoal.pipeline.isolation.reach import Reach
+from shoal.pipeline.isolation.users_code import process_start
 from shoal.pipeline.run.staleness import Claim
 from shoal.pipeline.watch import states
-from shoal.pipeline.watch.named import Named
-from shoal.pipeline.watch.states import DATABASE, FILE, LOG, OUTPUT, VARIABLE, States, key, split
+from shoal.pipeline.watch.named import Named, open_files
+from shoal.pipeline.watch.states import (
+    FILE,
+    LOG,
+    MADE,
+    OUTPUT,
+    UPDATABLE,
+    VARIABLE,
+    States,
+    key,
+    split,
+)
 
 _MOST_FILES_OF_A_FOLDER = 2000
 # So much is digested, so that a file which is written again as it was makes nothing stale.
@@ -24,8 +36,15 @@ class StageReads:
     output, or that only some of them use it.
     """
 
-    def __init__(self, claim: Claim, declared: Fingerprint | None, values: list[Any]) -> None:
+    def __init__(
+        self,
+        claim: Claim,
+        declared: Fingerprint | None,
+        values: list[Any],
+        settings: Fingerprint | None = None,
+    ) -> None:
         self._claim, self._declared, self._values = claim, declared, values
+        self._settings = settings or {}
         self._load(claim.saved.reads if claim.saved else {})
         self._variables = dict(os.environ)
         self._content_bytes = 0
@@ -37,23 +56,44 @@ class StageReads:
 
     def _load(self, saved: dict[str, Any]) -> None:
         self._saved_declared: Fingerprint | None = saved.get("declared")
+        self._saved_settings: Fingerprint = saved.get("settings", {})
         self._read: States = dict(saved.get("read", {}))
         self._named: States = dict(saved.get("named", {}))
         self._contents: dict[str, str] = dict(saved.get("contents", {}))
         #: States that files had before the user chose to keep the results.
         self._accepted: dict[str, list[Any]] = dict(saved.get("accepted", {}))
-        #: Files that several items read and write again, such as a cache on disk.
-        self._common: set[str] = set(saved.get("common", []))
+        #: Files that several items update, such as a database, as they were last seen.
+        self._common: States = dict(saved.get("common", {}))
+        #: Whether the last run ended in order, and whether its items wrote files that are named.
+        self._is_closed: bool = saved.get("closed", True)
+        self._writes_named: bool = saved.get("writes named", False)
+        self._folder: str | None = saved.get("folder")
 
     def changed_inputs(self) -> list[str]:
-        saved = self._saved_declared
-        return [] if saved is None or self._declared is None else differences(saved, self._declared)
+        saved, now = self._saved_declared, self._declared
+        changed = [
+            x for x, old in self._saved_settings.items() if self._settings.get(x, old) != old
+        ]
+        return changed + ([] if saved is None or now is None else differences(saved, now))
 
     def changed(self) -> list[str]:
         """Return the keys of all that is no longer as the saved results found it."""
-        return [
-            name for name, old in (self._named | self._read).items() if self._differs(name, old)
-        ]
+        named = [name for name, old in self._named.items() if self._differs(name, old)]
+        # One of them may be the script's own log, or the output of an item that was cut off.
+        if named and (self._is_closed or not self._writes_named):
+            open_here = open_files("w", "a")
+            named = [name for name in named if os.path.realpath(split(name)[1]) not in open_here]
+        else:
+            named = []
+        read = [name for name, old in self._read.items() if self._differs(name, old)]
+        return [*named, *read, *(key(UPDATABLE, x) for x in self._common if self._was_remade(x))]
+
+    def _was_remade(self, path: str) -> bool:
+        now, old = states.state_of(UPDATABLE, path), self._common[path]
+        if self._is_closed or not (now and old):
+            return bool(now != old)
+        # Items went on with it after the last save, until that driver was killed.
+        return bool(now[0] < old[0] or now[1] / 1e9 > process_start())
 
     def vouches_for(self, name: str, state: Any) -> bool:
         """Tell that a unit which found a file in this state need not run again for its sake."""
@@ -68,14 +108,15 @@ class StageReads:
             self._load({})
         if afresh or self._saved_declared is None:
             for name in self.changed():
-                self._accepted.setdefault(name, []).append((self._named | self._read)[name])
-            self._contents, named = {}, Named(*self._values)
+                self._accepted.setdefault(name, []).append((self._named | self._read).get(name))
+            self._contents, named = {}, Named(*self._values, fields=Reach().add(self._values).names)
             self._read = {name: self._state(name) for name in self._read}
             # What items write into a map is lost if the file is made anew, so it stays an input.
             self._read |= {key(FILE, x): states.state_of(FILE, x) for x in named.mapped}
             self._named = self._states_of(named.paths)
             self._keep_contents(self._named | self._read)
-        self._is_dirty = True
+            self._folder = os.getcwd()
+        self._is_closed, self._is_dirty = False, True
         self.save()
 
     def add(self, read: States) -> None:
@@ -99,11 +140,10 @@ class StageReads:
         paths = {split(name)[1] for name in touched}
         for path in [x for x in paths if key(FILE, x) in touched and key(OUTPUT, x) in touched]:
             if path in self._edited and path not in self._common:
-                self._common.add(path)
-                self._is_dirty = True
+                self._common[path] = None
             self._edited.add(path)
         if self._named:
-            named = {path for path in paths if key(FILE, path) in self._named}
+            named = {x for path in paths for x in _spellings(path) if key(FILE, x) in self._named}
             by_all = named if self._touched_by_all is None else self._touched_by_all
             self._touched_by_all = by_all & named
             self._touched |= named
@@ -113,28 +153,42 @@ class StageReads:
     def drop_outputs(self) -> None:
         """Stop counting what has changed under the run unheard, as a native writer's file does."""
         unheard = [x for x in self._named if split(x)[1] not in self._touched]
-        databases = [x for x in self._read if split(x)[0] == DATABASE]
-        for record, names in ((self._named, unheard), (self._read, databases)):
-            self._drop(record, [name for name in names if self._differs(name, record[name])])
+        self._drop(self._named, [x for x in unheard if self._differs(x, self._named[x])])
+        for name in [x for x in self._read if split(x)[0] == UPDATABLE]:  # `setup` opened it.
+            if self._differs(name, self._read[name]):
+                self._common[split(name)[1]] = self._read.pop(name)
+
+    @property
+    def needs_closing(self) -> bool:
+        return bool(self._common or self._writes_named)
+
+    def close(self) -> None:
+        """Note the common files as the whole run leaves them."""
+        self._is_closed = self._is_dirty = True
+        self.save()
 
     def save(self) -> None:
-        if self._is_dirty:
-            record: dict[str, Any] = {
+        common = {path: states.state_of(UPDATABLE, path) for path in self._common}
+        if self._is_dirty or common != self._common:
+            self._common, self._is_dirty = common, False
+            record = {
                 "declared": self._declared,
+                "settings": self._saved_settings | self._settings,
                 "read": self._read,
                 "named": self._named,
-            }
-            record |= {
                 "contents": self._contents,
                 "accepted": self._accepted,
-                "common": sorted(self._common),
+                "common": self._common,
+                "closed": self._is_closed,
+                "writes named": self._writes_named,
+                "folder": self._folder,
             }
             self._claim.store.put_reads(self._claim.slot, record)
-            self._is_dirty = False
 
     def _states_of(self, paths: set[str]) -> States:
         """A folder stands for the files that it has now, since outputs may join them."""
         checkpoint = os.path.join(self._claim.store.folder, "")
+        paths = {path for path in paths if not os.path.abspath(path).startswith(checkpoint)}
         files = [path for path in paths if not os.path.isdir(path)]
         for folder in paths - set(files):
             if not checkpoint.startswith(os.path.join(os.path.abspath(folder), "")):
@@ -147,13 +201,18 @@ class StageReads:
     def _drop_folders_of(self, paths: set[str]) -> None:
         """A folder whose files are heard of needs no guessing."""
         for folder in list(self._folders):
-            if any(path.startswith(folder + os.sep) for path in paths):
+            inside = tuple(os.path.join(x, "") for x in _spellings(folder))
+            if any(path.startswith(inside) for path in paths):
                 self._drop(self._named, [key(FILE, path) for path in self._folders.pop(folder)])
 
     def _drop_written(self, touched: States) -> None:
         if written := states.written_in(touched):
-            self._drop(self._named, [key(FILE, path) for path in written])
-            self._drop(self._read, [key(kind, x) for x in written for kind in (FILE, DATABASE)])
+            named = [key(FILE, x) for path in written for x in _spellings(path)]
+            self._writes_named |= any(
+                key(OUTPUT, split(x)[1]) in touched for x in self._named.keys() & named
+            )
+            self._drop(self._named, named)
+            self._drop(self._read, [key(kind, x) for x in written for kind in (FILE, UPDATABLE)])
 
     def _drop(self, record: States, names: list[str]) -> None:
         for name in record.keys() & names if names else ():
@@ -167,20 +226,30 @@ class StageReads:
         return states.state_of(kind, subject)
 
     def _differs(self, name: str, old: Any) -> bool:
-        if (now := self._state(name)) == old:
+        kind, path = split(name)
+        now = (
+            self._state(name)
+            if kind == VARIABLE
+            else states.state_after_a_move(kind, path, old, self._folder)
+        )
+        if now == old or (kind == MADE and now is None):
             return False
         may_be_same = name in self._contents and isinstance(now, list) and now[0] == old[0]
-        return not (may_be_same and _content_of(split(name)[1]) == self._contents[name])
+        return not (may_be_same and _content_of(path) == self._contents[name])
 
     def _keep_contents(self, found: States) -> None:
         for name, state in found.items():
             kind, path = split(name)
-            if kind != FILE or not isinstance(state, list) or name in self._contents:
+            if kind not in (FILE, MADE) or not isinstance(state, list) or name in self._contents:
                 continue
             if self._content_bytes + state[0] <= _MOST_CONTENT_BYTES:
                 self._content_bytes += state[0]
                 if (content := _content_of(path)) and self._state(name) == state:
                     self._contents[name] = content
+
+
+def _spellings(path: str) -> set[str]:
+    return {path, os.path.abspath(path), os.path.relpath(path)}
 
 
 def _content_of(path: str) -> str | None:

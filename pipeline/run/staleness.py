@@ -5,10 +5,10 @@ from typing import Any
 
 from shoal.pipeline.errors import CheckpointError
 from shoal.pipeline.graph import imports
-from shoal.pipeline.graph.identity import Digester, Fingerprint, Visit, differences, fingerprint
-from shoal.pipeline.graph.libraries import is_version
+from shoal.pipeline.graph.identity import Digester, Fingerprint, differences, fingerprint
 from shoal.pipeline.graph.migrate import FirstDigester
 from shoal.pipeline.graph.nodes import Stage
+from shoal.pipeline.isolation.libraries import is_version
 from shoal.pipeline.run.store import SavedStage, Store
 
 OfValue = Callable[[Any], Fingerprint]
@@ -30,7 +30,7 @@ class Claim:
         first: Callable[[], Fingerprint] | None = None,
     ) -> None:
         self.store, self.slot, self._name, self._stale = store, slot, name, stale
-        self._parts, self._adopted = parts, False
+        self.parts, self._adopted = parts, False
         #: The stage as the slot had it, unless that has no results or they have been discarded.
         self.saved = store.stage(slot) if store.has_results(slot) else None
         #: The names of all that differs from when those were saved.
@@ -49,12 +49,11 @@ class Claim:
         stale: str | None = None,
         *,
         of_value: OfValue | None = None,
-        visit: Visit | None = None,
     ) -> "Claim":
         """Digest all that decides a unit's result, but for the unit itself."""
 
         def of_code(value: Any) -> Fingerprint:
-            digester = Digester(visit, imports.texts_in(shared.values()))
+            digester = Digester(imports.texts_in(shared.values()))
             return digester.parts(value) | digester.versions
 
         def first() -> Fingerprint:
@@ -67,7 +66,7 @@ class Claim:
 
     def covers(self, name: str) -> bool:
         """Tell a shared input that is part of the fingerprint."""
-        return shared_label(name) in self._parts
+        return shared_label(name) in self.parts
 
     def refuse_if_stale(self) -> None:
         if self.differences and self._stale not in ("keep", "redo"):
@@ -106,9 +105,9 @@ class Claim:
 
     def count_versions(self, versions: Fingerprint) -> bool:
         """Add the libraries that units or tasks name. Return whether that discarded the results."""
-        if versions.items() <= self._parts.items():
+        if versions.items() <= self.parts.items():
             return False
-        self._parts = self._parts | versions
+        self.parts = self.parts | versions
         changed = differences(_versions_in(self.saved.fingerprint), versions) if self.saved else []
         self.differences += [name for name in changed if name not in self.differences]
         if not self._adopted:
@@ -122,7 +121,7 @@ class Claim:
 
     def _put(self, derived: str, kept: SavedStage | None) -> None:
         # Only a later run may have the units that name the other libraries.
-        parts = (_versions_in(kept.fingerprint) if kept else {}) | self._parts
+        parts = (_versions_in(kept.fingerprint) if kept else {}) | self.parts
         stage = SavedStage(self._name, parts, derived, kept.reads if kept else {})
         if stage != kept:
             self.store.put_stage(self.slot, stage, discard_results=bool(self.saved and not kept))

@@ -10,20 +10,26 @@ from dask.typing import Key
 from shoal.pipeline.graph.box import Box
 from shoal.pipeline.graph.copies import IMMUTABLE
 from shoal.pipeline.graph.structure import Graph, literals, needed_for
+from shoal.pipeline.isolation.reach import Reach
 from shoal.pipeline.run.unit_reads import UnitReads
-from shoal.pipeline.watch.hooks import recording
 from shoal.pipeline.watch.named import Named, is_like_a_path
 from shoal.pipeline.watch.recorder import Recorder
 from shoal.pipeline.watch.states import OUTPUT, States, split
-from shoal.pipeline.watch.watcher import Traced
+from shoal.pipeline.watch.watcher import Traced, following_caches
 
 _WRITER = re.compile(r"store_chunk|write|to_?(sql|hdf|parquet|textfiles|csv|orc)", re.IGNORECASE)
+
+_SENDS = {"commit", "executemany", "insert_many", "insert_one", "put_object", "upload_file"}
+_SENDS |= {f"to_{form}" for form in ("sql", "gbq", "parquet", "zarr", "netcdf", "pickle", "csv")}
+_REMOTE = {"fsspec", "s3fs", "gcsfs", "adlfs", "boto3", "fs"}
+_WRITES = {"write", "dump", "save", "pipe", "pipe_file", "put", "put_file"}
 
 
 class TaskReads:
     def __init__(self, graph: Graph, reads: UnitReads) -> None:
         self._graph, self._reads = graph, reads
         self._named_by: dict[int, tuple[Any, States]] = {}
+        self._senders: dict[int, tuple[Any, bool]] = {}
         self._named: dict[Key, States] = {}
         #: None for a task that may have written what cannot be checked, or that needs one.
         self._own: dict[Key, States | None] = {}
@@ -39,8 +45,19 @@ class TaskReads:
     def ran(self, key: Key, touched: States, *, gave_none: bool = False) -> None:
         own = self._reads.record(self._named.pop(key), touched)
         has_outputs = any(split(name)[0] == OUTPUT for name in own)
-        is_for_effect = gave_none or is_writer(self._graph[key])
+        is_for_effect = gave_none or is_writer(self._graph[key]) or self._sends(key)
         self._own[key] = None if is_for_effect and not has_outputs else own
+
+    def _sends(self, key: Key) -> bool:
+        """Tell a task whose own code stores something, as in a database or a bucket."""
+        for function in filter(callable, literals(self._graph[key])):
+            if id(function) not in self._senders:
+                names = Reach().add(function).names
+                is_remote = not names.isdisjoint(_REMOTE) and not names.isdisjoint(_WRITES)
+                self._senders[id(function)] = function, is_remote or not names.isdisjoint(_SENDS)
+            if self._senders[id(function)][1]:
+                return True
+        return False
 
     def resumed(self, key: Key, record: States) -> None:
         self._whole[key] = record
@@ -114,6 +131,7 @@ def _trace(task: Box, keys: tuple[Key, ...], *values: Any) -> Traced:
     for key, value in zip(keys, values, strict=True):
         recorder.include(value.states if type(value) is Traced else {})
         inputs[key] = value.value if type(value) is Traced else value
-    with recording(recorder):
-        result = (task.value() if task.is_open else task.packed().load())(inputs)
+    node = task.value() if task.is_open else task.packed().load()
+    with following_caches(recorder, list(filter(callable, literals(node)))):
+        result = node(inputs)
     return Traced(result, recorder.take())

@@ -5,10 +5,21 @@ import json
 import os
 from typing import Any
 
-from shoal.pipeline.graph.copies import IMMUTABLE
+from shoal.pipeline.graph.copies import IMMUTABLE, is_flat
 from shoal.pipeline.watch import states
-from shoal.pipeline.watch.named import Named, is_like_a_path, may_be_an_input
-from shoal.pipeline.watch.states import FILE, LOG, OUTPUT, TREE, VARIABLE, States, key, split
+from shoal.pipeline.watch.named import Named, is_like_a_path, may_be_an_input, paths_among
+from shoal.pipeline.watch.states import (
+    FILE,
+    LOG,
+    OUTPUT,
+    TREE,
+    VARIABLE,
+    WORKED_IN,
+    States,
+    is_plain_path,
+    key,
+    split,
+)
 
 
 class UnitReads:
@@ -16,18 +27,19 @@ class UnitReads:
 
     def __init__(self, checkpoint: os.PathLike[str], *, elsewhere: bool) -> None:
         self._checkpoint, self._elsewhere = os.path.join(checkpoint, ""), elsewhere
-        self._variables = dict(os.environ)
+        self._variables, self._folder = dict(os.environ), os.getcwd()
         # Many units may have read the same things.
         self._state = functools.lru_cache(4096)(self._state_now)
 
     def named_by(self, item: Any) -> States:
         """Return the state of the files that an item names, before it runs."""
-        arguments = item if isinstance(item, tuple) else (item,)
-        paths, inner = [], []
-        for argument in arguments:
-            if path := _as_path(argument):
-                paths.append(path)
-            elif type(argument) not in IMMUTABLE:
+        paths, inner = paths_among(item), []
+        for argument in item if isinstance(item, tuple) else (item,):
+            if type(argument) is not tuple and is_flat(argument):  # A search costs more than a row.
+                members = argument.values() if isinstance(argument, dict) else argument
+                if any(is_plain_path(x) or (type(x) is str and is_like_a_path(x)) for x in members):
+                    inner.append(argument)
+            elif type(argument) not in IMMUTABLE and not is_plain_path(argument):
                 inner.append(argument)
         if inner:
             named = Named(*inner)
@@ -49,14 +61,14 @@ class UnitReads:
 
         Its first argument, if that was a file, stays an input, and so does a map that it wrote to.
         """
-        found, first = {}, _as_path(item[0] if isinstance(item, tuple) and item else item)
+        found, first = {}, paths_among(item[:1] if isinstance(item, tuple) else item)
         for name, before in named.items():
             kind, path = split(name)
             if (after := states.state_of(kind, path)) == before:
                 found[name] = before
             elif before is None:
                 found[key(OUTPUT, path)] = after
-            elif kind == FILE and (path == first or path in Named(item).mapped):
+            elif kind == FILE and (path in first or path in Named(item).mapped):
                 found[name] = before
         return found
 
@@ -72,7 +84,9 @@ class UnitReads:
         for name, state in self.seen_here(touched).items():
             if (kind := split(name)[0]) != LOG:
                 found.setdefault(name, self._state(name) if kind == VARIABLE else state)
-        return found
+        here = os.path.join(self._folder, "")
+        is_tied = any(split(name)[1].startswith(here) for name in found)
+        return found | {WORKED_IN: self._folder} if is_tied else found
 
     def seen_here(self, touched: States) -> States:
         """Leave out the checkpoint's own files, and those of a worker's own disk."""
@@ -83,10 +97,14 @@ class UnitReads:
         }
 
     def change_in(self, record: States, *, exact: bool) -> str | None:
-        """Return the key of something that has changed. Unless `exact`, outputs need only exist."""
+        """Return the key of something that has changed. Unless `exact`, an output may be edited."""
+        old_folder = record.get(WORKED_IN, self._folder)
         for name, old in record.items():
-            now = self._state(name)
-            if now is None if split(name)[0] == OUTPUT and not exact else now != old:
+            kind, path = split(name)
+            now = old if name == WORKED_IN else self._state(name)
+            if old_folder != self._folder and kind != VARIABLE and name != WORKED_IN:
+                now = states.state_after_a_move(kind, path, old, old_folder)
+            if _is_lost(now, old) if kind == OUTPUT and not exact else now != old:
                 return name
         return None
 
@@ -111,10 +129,9 @@ def loads(text: str) -> States:
         return {key(FILE, ""): "damaged"}
 
 
-def _as_path(value: Any) -> str | None:
-    is_path = isinstance(value, str) or states.is_plain_path(value)
-    text = os.fsdecode(value) if is_path else ""
-    return os.path.normpath(text) if 0 < len(text) < 4096 else None
+def _is_lost(now: Any, old: Any) -> bool:
+    is_emptied = isinstance(now, list) and isinstance(old, list) and old[0] > now[0] == 0
+    return now is None or is_emptied
 
 
 def _is_unseen(name: str, state: Any) -> bool:

@@ -126,7 +126,9 @@ class GraphRun:
         if not self._run.backend.isolates:
             return NO_VARIABLES
         values = {id(x): x for node in self._graph.values() for x in literals(node)}
-        return Collector().collect([x for x in values.values() if not isinstance(x, Box)])
+        return Collector(self._run.backend.maps).collect(
+            [x for x in values.values() if not isinstance(x, Box)]
+        )
 
     def _carried_over(self, store: Store, found: dict[Identity, Entry]) -> dict[Identity, Entry]:
         """Look for the other tasks among the results that format 1 saved."""

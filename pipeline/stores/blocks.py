@@ -4,6 +4,7 @@ A block's first `block_rows` rows go where they belong if every sample gives one
 set aside. If the counts turn out otherwise, `repack` moves all rows to their places.
 """
 
+import itertools
 import json
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -73,17 +74,15 @@ def _write_chunks(
 ) -> Receipt:
     number = block[0]
     columns = {path: _Column(site, layout, path, number) for path in layout.fields}
-    digests, count, position = [], 0, number * layout.block_rows
+    digests, count, positions = [], 0, itertools.count(number * layout.block_rows)
     reads: States = {}
     for part in parts_of(block, lazy):
         digests.append(samples_digest(part))  # First, since the function may change them.
         with watching(steps, site, part, reads):
-            for sample in part:
-                for row in rows_of(steps, position, sample):
-                    for path, value in row.items():
-                        columns[path].add(value)
-                    count += 1
-                position += 1
+            for row in rows_of(steps, zip(part, positions, strict=False)):
+                for path, value in row.items():
+                    columns[path].add(value)
+                count += 1
     samples = Digester().digest(digests).hex()
     return Receipt(samples, count, {path: x.close() for path, x in columns.items()}, reads)
 

@@ -27,7 +27,7 @@ def watching(steps: Sequence[Step], site: Site, samples: Any, reads: States) -> 
         recorder = hooks.current()
         assert recorder
         for path in named:
-            recorder.hand_over(path, if_changed=LOG)
+            recorder.hand_over(path)
         yield
         chunk.end_unit(0, samples)
         stage, units = chunk.take(range(1))

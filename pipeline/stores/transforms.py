@@ -2,12 +2,14 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from shoal import pipeline
 from shoal.cluster.errors import whole_number
 from shoal.pipeline.data.urls import StorageOptions, Url
 from shoal.pipeline.errors import InputError, describe
+from shoal.pipeline.graph.copies import copy_of
 from shoal.pipeline.stores.folder import Folder
 from shoal.pipeline.stores.samples import Samples, parts_of
 from shoal.pipeline.stores.schema import fields_of
@@ -79,8 +81,7 @@ class Transformed:
         samples = given if isinstance(given, Samples) else Samples(given.compute())
         lazy, blocks = samples.lazy_data(), samples.blocks(_SAMPLES_AT_A_TIME)
         each = (sample for block in blocks for part in parts_of(block, lazy) for sample in part)
-        for position, sample in enumerate(each):
-            yield from map(as_sample, rows_of(self._steps, position, sample))
+        yield from map(as_sample, rows_of(self._steps, zip(map(copy_of, each), count())))
 
     def store(
         self,

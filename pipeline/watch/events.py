@@ -1,30 +1,32 @@
 """What each call that touches the world outside means for the record."""
 
+import functools
+import glob
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import pairwise, takewhile
 from types import FrameType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from shoal.pipeline.isolation.users_code import is_users_namespace
-from shoal.pipeline.watch import ignored, readers
+from shoal.pipeline.isolation.libraries import is_users_namespace
+from shoal.pipeline.watch import ignored, readers, states
 from shoal.pipeline.watch.named import may_be_an_input
 from shoal.pipeline.watch.recorder import Recorder
-from shoal.pipeline.watch.states import DATABASE, FILE, FOLDER, LOG, PATTERN, TREE
+from shoal.pipeline.watch.states import FILE, FOLDER, PATTERN, TREE
 
 # What these modules do, they do for their caller.
 _AGENTS = frozenset(
     ["os", "genericpath", "posixpath", "pathlib", "_collections_abc", "collections"]
 )
-# What these read is code, a cache or a copy of something that is watched.
-_UNWATCHED = frozenset(
-    ["importlib", "_frozen_importlib", "_frozen_importlib_external", "zipimport"]
-)
-_UNWATCHED |= {"linecache", "tokenize", "numba", "threadpoolctl", "logging"}
+# What these read is code or a cache.
+_UNWATCHED = frozenset(["importlib", "zipimport", "linecache", "tokenize", "numba", "logging"])
 _IN_BULK = frozenset(["__iter__", "copy", "__repr__"])
+_NO_FOLDER = (None, -1)
 
 
 class Access:
@@ -33,30 +35,52 @@ class Access:
     def __init__(self, recorder: Recorder, frame: FrameType) -> None:
         self.recorder, self.frame = recorder, frame
 
-    def libraries(self) -> Iterator[str]:
-        """Yield the packages through which the user's code, or ours, made the call."""
+    def _frames(self) -> Iterator[FrameType]:
         frame: FrameType | None = self.frame
-        while frame and not is_users_namespace(frame.f_globals):
-            name = frame.f_globals.get("__name__", "")
-            if name == "shoal.pipeline.graph.execute":
-                return
-            yield name.partition(".")[0]
+        while frame and frame.f_globals.get("__name__") != "shoal.pipeline.graph.execute":
+            yield frame
             frame = frame.f_back
 
+    @functools.cached_property
+    def libraries(self) -> set[str]:
+        """The packages through which the user's code, or ours, made the call."""
+        frames = takewhile(lambda frame: not is_users_namespace(frame.f_globals), self._frames())
+        names = {frame.f_globals.get("__name__", "") for frame in frames}
+        if states.__name__ in names:  # We are only looking.
+            return set(_UNWATCHED)
+        if any(name.startswith(("pkgutil", "importlib.resources")) for name in names):
+            return {"pkgutil"}  # They read a package's data as it would be imported.
+        return {"importlib" if "importlib" in name else name.partition(".")[0] for name in names}
+
     def is_direct(self) -> bool:
-        return _AGENTS.issuperset(self.libraries())
+        return self.libraries <= _AGENTS
+
+    def constants(self) -> tuple[Any, ...]:
+        """Return those of the user's function that made the call."""
+        users = (frame for frame in self._frames() if is_users_namespace(frame.f_globals))
+        return next((frame.f_code.co_consts for frame in users), ())
+
+    def is_in_an_import(self) -> bool:
+        return any(
+            frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__"
+            for frame in self._frames()
+        )
 
     def path(self, given: Any) -> str | None:
         """Return a path as the driver can find it, or None if it does not count."""
-        if isinstance(given, int):
+        if isinstance(given, int) or self.frame.f_code.co_name.startswith("_rmtree"):
             return None
         here, path = os.getcwd(), os.path.normpath(os.fsdecode(given))
-        whole, libraries = os.path.join(here, path), set(self.libraries())
-        if ignored.never_counts(whole) or not libraries.isdisjoint(_UNWATCHED):
+        whole = os.path.join(here, path)
+        if ignored.never_counts(whole) or not self.libraries.isdisjoint(_UNWATCHED):
             return None
-        if not libraries <= _AGENTS and ignored.is_libraries_own(whole, here):
+        if not self.is_direct() and ignored.is_libraries_own(whole, here):
             return None
         return path if here == self.recorder.folder else os.path.normpath(whole)
+
+    def read(self, kind: str, path: str) -> None:
+        # A module keeps what it reads as it is imported, for all later items.
+        self.recorder.read(kind, path, for_all=self.is_in_an_import())
 
 
 def _on_open(access: Access, file: Any, mode: Any, flags: int) -> None:
@@ -65,67 +89,95 @@ def _on_open(access: Access, file: Any, mode: Any, flags: int) -> None:
             access.recorder.append(path)
         elif flags & (os.O_TRUNC | os.O_EXCL):
             access.recorder.write(path)
-        elif flags & os.O_CREAT:
-            access.recorder.hand_over(path)
-        else:  # Also for an update in place, which is lost if the file is made anew.
-            access.recorder.read(FILE, path)
+        elif flags & (os.O_CREAT | os.O_RDWR | os.O_WRONLY):
+            access.recorder.open_for_update(path)
+        else:
+            access.read(FILE, path)
 
 
 def _on_list(access: Access, folder: Any) -> None:
     frame = access.frame  # A search for a pattern depends on its matches alone.
     is_search = frame.f_globals.get("__name__") == "glob" or frame.f_code.co_name == "_scandir"
     if not is_search and (path := access.path(folder or ".")):
-        access.recorder.read(FOLDER, path)
+        access.read(FOLDER, path)
 
 
 def _on_glob(access: Access, pattern: Any, _: Any = None, root: Any = None, *rest: Any) -> None:
     if path := access.path(os.path.join(root or "", os.fsdecode(pattern))):
-        access.recorder.read(PATTERN, path)
+        access.read(PATTERN, path)
 
 
-def _on_rename(access: Access, source: Any, target: Any, *_: Any) -> None:
-    if (old := access.path(source)) and (new := access.path(target)):
+def _on_rename(access: Access, source: Any, target: Any, *folders: Any) -> None:
+    old, new = access.path(source), access.path(target)
+    if old and new and all(folder in _NO_FOLDER for folder in folders):
         access.recorder.move(old, new)
 
 
-def _on_change(access: Access, file: Any, *_: Any) -> None:
-    if path := access.path(file):
+def _on_remove(access: Access, file: Any, folder: Any = None) -> None:
+    if folder in _NO_FOLDER and (path := access.path(file)):
+        access.recorder.write(path)
+
+
+def _on_new_folder(access: Access, folder: Any, mode: int, parent: Any = None) -> None:
+    if parent in _NO_FOLDER and (path := access.path(folder)) and not os.path.exists(path):
         access.recorder.write(path)
 
 
 def _on_database(access: Access, database: Any) -> None:
     name = os.fsdecode(database)
     if path := access.path(unquote(urlsplit(name).path) if name.startswith("file:") else name):
-        access.recorder.hand_over(path, DATABASE)
+        access.recorder.open_for_update(path)
 
 
 def _on_program(access: Access, program: Any, words: Any, folder: Any = None, *_: Any) -> None:
     texts = [os.fsdecode(word) for word in ([words] if isinstance(words, str | bytes) else words)]
+    logs: set[str] = set()
     if "-c" in texts[:-1]:
-        with suppress(ValueError):
-            texts += shlex.split(texts[texts.index("-c") + 1])
+        script = texts[texts.index("-c") + 1]
+        for name in re.findall(r"\$\{?([A-Za-z_]\w*)", script):
+            if not ignored.tells_the_place(name):
+                access.recorder.look_up(name)
+        tokens = _shell_words(script)
+        logs = {path for sign, path in pairwise(tokens) if sign == ">>"}
+        texts += tokens
+        for pattern in filter(glob.has_magic, tokens):
+            _on_glob(access, pattern, root=folder)
+            texts += glob.glob(pattern, root_dir=folder)
     texts.append(shutil.which(os.fsdecode(program or "")) or "")
     for text in {*texts, *(text.partition("=")[2] for text in texts)} - {""}:
         path = access.path(os.path.join(folder or "", text))
         if path and may_be_an_input(path):
-            access.recorder.hand_over(path, if_changed=LOG)
+            (access.recorder.append if text in logs else access.recorder.hand_over)(path)
+
+
+def _shell_words(script: str) -> list[str]:
+    lexer = shlex.shlex(script, posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    with suppress(ValueError):  # It may be another language.
+        return list(lexer)
+    return []
 
 
 def on_reader(access: Access, file: Any, use: str) -> None:
+    file = os.path.expanduser(file) if use != readers.LOOKS else file
     # Libraries look for all kinds of files that they do not read.
     if (use == readers.LOOKS and not access.is_direct()) or not (path := access.path(file)):
         return
     if use == readers.WRITES:
         access.recorder.write(path)
     elif use == readers.EITHER:
-        access.recorder.hand_over(path)
+        (access.recorder.hand_over if os.path.isdir(path) else access.recorder.open_for_update)(
+            path
+        )
     else:
-        access.recorder.read(TREE if use == readers.READS and os.path.isdir(path) else FILE, path)
+        access.read(TREE if use == readers.READS and os.path.isdir(path) else FILE, path)
 
 
-def on_variable(access: Access, name: str) -> None:
-    in_bulk = access.frame.f_code.co_name in _IN_BULK
-    if not in_bulk and not ignored.tells_the_place(name) and access.is_direct():
+def on_variable(access: Access, name: str, in_bulk: bool) -> None:
+    """Of a copy of all the variables, the function is taken to use those that it names."""
+    if ignored.tells_the_place(name) or not access.is_direct():
+        return
+    if not (in_bulk or access.frame.f_code.co_name in _IN_BULK) or name in access.constants():
         access.recorder.look_up(name)
 
 
@@ -137,8 +189,8 @@ HANDLERS: dict[str, Callable[..., None]] = {
     "pathlib.Path.glob": lambda access, root, pattern: _on_glob(access, pattern, root=root),
     "pathlib.Path.rglob": lambda access, root, x: _on_glob(access, f"**/{x}", root=root),
     "os.rename": _on_rename,
-    "os.remove": _on_change,
-    "os.mkdir": _on_change,
+    "os.remove": _on_remove,
+    "os.mkdir": _on_new_folder,
     "sqlite3.connect": _on_database,
     "subprocess.Popen": _on_program,
     "os.system": lambda access, command: _on_program(access, None, ["-c", command]),

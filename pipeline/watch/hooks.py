@@ -101,8 +101,8 @@ def _start(thread: threading.Thread) -> None:
 class _Environ(os._Environ):
     def __getitem__(self, name: Any) -> Any:
         caller = sys._getframe(1)
-        if getattr(_thread, "copying_at", None) != (id(caller), caller.f_lasti):
-            _tell(events.on_variable, name)
+        in_bulk = getattr(_thread, "copying_at", None) == (id(caller), caller.f_lasti)
+        _tell(events.on_variable, name, in_bulk)
         return super().__getitem__(name)
 
     def keys(self) -> Any:

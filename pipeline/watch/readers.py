@@ -45,7 +45,10 @@ _READERS = {
         *_functions("read_table read_feather", "source"),
         _Reader("write_feather", 1, "dest", WRITES),
     ],
-    "pyarrow.ipc": _functions("open_file open_stream", "source"),
+    "pyarrow.ipc": [
+        *_functions("open_file open_stream", "source"),
+        *_functions("new_file new_stream", "sink", use=WRITES),
+    ],
     "pyarrow.json": _functions("read_json open_json", "input_file"),
     "pyarrow.orc": [_Reader("ORCFile.__init__", 1, "source")],
     "pyarrow.parquet": [
@@ -66,6 +69,8 @@ _READERS = {
     },
     "xarray.backends.file_manager": [_Reader("CachingFileManager.__init__", 2, "", EITHER)],
     "torch": [_Reader("save", 1, "f", WRITES)],
+    "torch.jit": _functions("load", "f"),
+    "scipy.io": _functions("mmread", "source"),
     "cv2": [_Reader("imread", 0, "filename"), _Reader("imwrite", 0, "filename", WRITES)],
     "rasterio": [_Reader("open", 0, "fp", None)],
     "polars": _functions(
@@ -144,6 +149,7 @@ def _in_place_of(kind: type, call: Callable[..., Any]) -> type:
     hooks = {
         "__call__": lambda _, *args, **kwargs: call(*args, **kwargs),
         "__instancecheck__": lambda _, value: isinstance(value, kind),
+        "__subclasscheck__": lambda _, other: issubclass(other, kind),
         "__getattr__": lambda _, name: getattr(kind, name),
     }
     stand_in: type = type("StandIn", (type,), hooks)(kind.__name__, (), {})

@@ -16,8 +16,10 @@ FOLDER = "folder"
 PATTERN = "pattern"
 #: All the files below a folder, with their sizes and times.
 TREE = "tree"
-#: A file that SQLite opened, with its write-ahead log.
-DATABASE = "database"
+#: A file that was opened for update, such as a database, with any write-ahead log.
+UPDATABLE = "updatable"
+#: A file that `setup` makes if it is not there.
+MADE = "made"
 #: A file that was written, and must still be there.
 OUTPUT = "output"
 #: A file that was added to. Nothing depends on it.
@@ -28,6 +30,8 @@ VARIABLE = "variable"
 #: States by "kind:name", as JSON holds them. None is the state of something that is not there.
 States = dict[str, Any]
 
+#: In a record, the key of the folder that its run worked in.
+WORKED_IN = "worked in:"
 IS_FOLDER = "folder"
 _MOST_FILES = 100_000
 
@@ -46,7 +50,7 @@ def written_in(states: States) -> set[str]:
 
 
 def files_in(states: States) -> set[str]:
-    return {path for kind, path in map(split, states) if kind in (FILE, DATABASE, OUTPUT, LOG)}
+    return {path for kind, path in map(split, states) if kind in (FILE, UPDATABLE, OUTPUT, LOG)}
 
 
 def is_plain_path(value: Any) -> bool:
@@ -68,7 +72,7 @@ def state_of(kind: str, path: str) -> Any:
         if kind == TREE and os.path.isdir(path):
             files = islice(files_below(path), _MOST_FILES)
             return digest(f"{x.removeprefix(path)} {state_of(FILE, x)}" for x in files)
-        if kind == DATABASE and (main := state_of(FILE, path)):
+        if kind == UPDATABLE and (main := state_of(FILE, path)):
             log = state_of(FILE, f"{path}-wal")
             return [*main, *(log if log and log[0] else [])]
         status = os.stat(path)
@@ -79,8 +83,17 @@ def state_of(kind: str, path: str) -> Any:
     return IS_FOLDER if stat.S_ISDIR(status.st_mode) else None
 
 
+def state_after_a_move(kind: str, path: str, old: Any, old_folder: str | None) -> Any:
+    """Libraries make paths absolute, so in a project that was moved or copied, look here too."""
+    now = state_of(kind, path)
+    if old_folder and old_folder != os.getcwd() and path.startswith(old_folder + os.sep):
+        here = state_of(kind, os.path.relpath(path, old_folder))
+        return now if here is None or (here == old and now is not None) else here
+    return now
+
+
 def files_below(folder: str) -> Iterator[str]:
-    for parent, folders, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = sorted(set(folders) - {"__pycache__", ".git"})
         yield from (os.path.join(parent, name) for name in sorted(names))
 
@@ -92,6 +105,8 @@ def digest(texts: Iterable[str]) -> str:
 def describe(key: str) -> str:
     kind, name = split(key)
     nouns = {
+        UPDATABLE: "file",
+        MADE: "file",
         TREE: "folder",
         OUTPUT: "output file",
         PATTERN: "files that match",

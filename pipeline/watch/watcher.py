@@ -1,16 +1,16 @@
 """Sorting what a stage's code reads: that of one unit, and that of the whole stage."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from shoal.pipeline.isolation.reach import Reach
 from shoal.pipeline.watch.caches import Caches
 from shoal.pipeline.watch.hooks import recording
-from shoal.pipeline.watch.named import Named
+from shoal.pipeline.watch.named import Named, paths_among
 from shoal.pipeline.watch.recorder import Recorder
-from shoal.pipeline.watch.states import LOG, VARIABLE, States, split, written_in
+from shoal.pipeline.watch.states import FILE, LOG, MADE, VARIABLE, States, key, split, written_in
 
 
 class Accesses(NamedTuple):
@@ -30,10 +30,12 @@ class Traced(NamedTuple):
 class Watcher:
     """Watches a stage's functions in one process."""
 
-    def __init__(self, functions: list[Any]) -> None:
+    def __init__(self, functions: list[Any], shared: Collection[Any] = ()) -> None:
         self.stage: States = {}
-        self._reach = Reach().add(*functions)
-        self._holders = [holder for function in functions for holder in _holders_in(function)]
+        self._reach = Reach().add(*functions, *shared)
+        callables = [*functions, *filter(callable, shared)]
+        self._holders = [holder for function in callables for holder in _holders_in(function)]
+        self._trees: States = {}
         self._made_by_setup: frozenset[str] = frozenset()
 
     def set_up(self, setup: Callable[[], Any]) -> Any:
@@ -41,16 +43,24 @@ class Watcher:
             values = setup()
             found = recorder.take()
         self._made_by_setup = frozenset(written_in(found))
-        for key, state in found.items():  # It runs again in each run, so has no outputs.
-            path = split(key)[1]
-            self.stage |= {f"{LOG}:{path}": None} if path in self._made_by_setup else {key: state}
+        for name, state in found.items():  # It runs again in each run, so has no outputs.
+            path = split(name)[1]
+            if path not in self._made_by_setup:
+                self.stage[name] = state
+            else:
+                self.stage[key(LOG, path)] = None
+                self.stage |= {key(MADE, path): state} if name == key(FILE, path) else {}
         self._holders += values.values() if hasattr(values, "values") else []
         return values
 
     @contextmanager
-    def chunk(self) -> Iterator["ChunkWatcher"]:
-        with self._recording(Recorder(self._made_by_setup), self._reach) as recorder:
-            yield ChunkWatcher(self.stage, recorder, Caches(self._reach, self._holders))
+    def chunk(self, code: Collection[Any] = ()) -> Iterator["ChunkWatcher"]:
+        """`code` is what the units bring with them."""
+        caches = Caches(self._reach.add(*code), self._holders)
+        self.stage.update(caches.files() | self.stage)
+        with self._recording(Recorder(self._made_by_setup, self._trees), self._reach) as recorder:
+            yield ChunkWatcher(self.stage, recorder, caches)
+        caches.have_grown({})
 
     @contextmanager
     def _recording(self, recorder: Recorder, reach: Reach) -> Iterator[Recorder]:
@@ -84,11 +94,17 @@ class ChunkWatcher:
         if not (found := self._recorder.take()):
             return
         self._units[offset] = found
-        if self._caches.have_grown():
-            its_own = written_in(found) | Named(item).paths
-            for key in [key for key in found if split(key)[1] not in its_own]:
-                self._stage.setdefault(key, found[key])
-        self._stage.update((key, None) for key in found if split(key)[0] == VARIABLE)
+        its_own = written_in(found) | set(paths_among(item))
+        kept = {name: state for name, state in found.items() if split(name)[1] not in its_own}
+        if self._caches.have_grown(kept):
+            named = Named(item).paths
+            self._share({x: state for x, state in kept.items() if split(x)[1] not in named})
+        self._share({name: None for name in found if split(name)[0] == VARIABLE})
+        self._share(self._recorder.for_all)
+
+    def _share(self, found: States) -> None:
+        for name, state in found.items():
+            self._stage.setdefault(name, state)
 
     def take(self, offsets: range) -> Accesses:
         """Return these units' accesses, and those of the stage that the chunk has not yet told."""
@@ -96,3 +112,17 @@ class ChunkWatcher:
         told, self._told = self._told, len(stage)
         units = {n: self._units.pop(n) for n in list(self._units) if n in offsets}
         return Accesses(dict(stage[told:]), units)
+
+
+@contextmanager
+def following_caches(recorder: Recorder, functions: list[Any]) -> Iterator[None]:
+    """Add to one task's record the files that its functions' caches were filled from."""
+    reach = Reach().add(functions)
+    caches = Caches(reach, [holder for function in functions for holder in _holders_in(function)])
+    recorder.include(caches.files())
+    with recording(recorder, [namespace for namespace, _ in reach.globals.values()]):
+        yield
+    found = recorder.take()
+    written = written_in(found)
+    caches.have_grown({x: state for x, state in found.items() if split(x)[1] not in written})
+    recorder.include(found)

@@ -22,7 +22,7 @@ from hypothesis import strategies as st
 
 import shoal
 from shoal.pipeline.data.identity import samples_digest
-from shoal.pipeline.graph.identity import Digester, fingerprint
+from shoal.pipeline.graph.identity import Digester
 from tests.support import ROOT, run_script
 
 BIG = 2**60
@@ -290,7 +290,7 @@ def test_equal_values_have_equal_digests_however_they_were_made():
     for one, other in [
         (by_column, pd.DataFrame([[1.0, 2.0]], columns=["a", "b"])),
         (inspected, scipy.sparse.csr_array(np.eye(2))),
-        (np.ones((2, 3), order="F"), np.ones((2, 3))),
+        (np.ones((4, 3))[::2], np.ones((2, 3))),
         ([day, day], [day, day.replace()]),
         (pa.chunked_array([["a"], [], [None, "b"]]), pa.chunked_array([["a", None, "b"]])),
         (pd.array([1, 7]).reshape(2) + pd.array([0, None]), pd.array([1, None])),
@@ -348,18 +348,6 @@ def test_a_stores_samples_differ_by_mask_by_nested_file_and_by_more_than_a_crc(t
     digests = [samples_digest([sample]) for sample in samples]
     path.write_text("new")
     assert len({*digests, samples_digest(samples[-1:])}) == len(samples) + 1
-
-
-def test_strings_and_paths_are_visited_and_labels_are_not():
-    def read(x, default="default.txt"):
-        return open("constant.txt", encoding=x.attribute), names
-
-    names, met = [f"{n}.txt" for n in range(20)], []
-    frame = pd.DataFrame({"column": ["cell.txt"]})
-    fingerprint((read, frame, Point(Path("path.txt")), np.array(["array.txt"])), visit=met.append)
-    expected = {*names, *(f"{x}.txt" for x in ("default", "constant", "cell", "array"))}
-    assert {*expected, Path("path.txt")} <= set(met)
-    assert not {"column", "attribute", "x", "names", "encoding", "array", "data"} & set(met)
 
 
 @pytest.mark.parametrize(

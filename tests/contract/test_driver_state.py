@@ -121,6 +121,23 @@ def test_variables_are_as_the_driver_has_set_them(scheduler, write_module):
         assert shoal.map(lambda model: model.run(), [mine.Model()]).compute() == [k * k]
 
 
+def test_variables_that_refer_to_each_other_stay_linked(isolating, write_module):
+    mine = write_module("""
+        import time
+
+        class Tag:
+            def __init__(self):
+                self.made = time.time()
+
+        A, B = Tag(), Tag()
+        WEIGHTS = {A: 1, B: 2}
+        def f(_):
+            return WEIGHTS.get(A), WEIGHTS.get(B)
+    """)
+    mine.WEIGHTS[mine.B] = 3
+    assert shoal.map(mine.f, [0]).compute() == [(1, 3)]
+
+
 def test_a_variable_that_then_sets_reaches_the_next_stage(scheduler, write_module, monkeypatch):
     mine = write_module("import os\nK = 1\ndef f(_): return K, os.getenv('SHOAL_TEST_RATE')")
     monkeypatch.setenv("SHOAL_TEST_RATE", "1")
@@ -191,6 +208,10 @@ def test_modules_run_as_they_were_imported_and_share_a_hash_seed(tmp_path, targe
             import lazy
             return lazy.f(item)
 
+        def inside(item):
+            from early import f
+            return f(item)
+
         def hashed(_):
             time.sleep(0.05)
             return hash("text")
@@ -199,7 +220,7 @@ def test_modules_run_as_they_were_imported_and_share_a_hash_seed(tmp_path, targe
         with shoal.connect(sys.argv[1], workers=2):
             del os.environ["GONE"]
             print(shoal.map(os.getenv, ["GONE"]).compute())
-            print(shoal.map(early.f, [0]).compute())
+            print(shoal.map(early.f, [0]).compute() + shoal.map(inside, [0]).compute())
             print(set(shoal.map(edit_and_crash_once, range(4)).compute(retries=1)))
             print(set(shoal.map(lazily, range(4)).compute()))
             write("lazy", 333)
@@ -208,7 +229,7 @@ def test_modules_run_as_they_were_imported_and_share_a_hash_seed(tmp_path, targe
             hashes += shoal.map(hashed, [0], releases_gil=sys.argv[1] == "local").compute()
             print(len(set(hashes)))
     """
-    expected = "[None] [1] {1} {1} {333} 1"
+    expected = "[None] [1, 1] {1} {1} {333} 1"
     assert run_script(tmp_path, source, target)[0].split() == expected.split()
 
 

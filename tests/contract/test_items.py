@@ -259,6 +259,8 @@ class Simulator:
         lambda: shoal.map(lambda n, s: s.run(n), range(9), shared={"s": Simulator()}),
         lambda: shoal.map(lambda _, g: g.rand(), [1], shared={"g": np.random.RandomState(0)}),
         lambda: shoal.map(lambda _, g: g.random(), range(9), itertools.repeat(GENERATOR)),
+        lambda: shoal.map(lambda x: x.values.random(), [Record(GENERATOR), Record(GENERATOR)]),
+        lambda: shoal.map(lambda function: function(), [lambda: GENERATOR.random()]),
         lambda: shoal.map(lambda pair: pair[1].random(), [(n, GENERATOR) for n in range(9)]),
     ],
 )
@@ -342,3 +344,113 @@ def test_an_item_that_passed_its_timeout_has_failed(isolating):
     )
     assert results[::2] == [1, 2, 3]
     assert [type(failure.error) for failure in results[1::2]] == [TimeoutError] * 2
+
+
+class Counter:
+    """It is callable, and equals no copy of itself."""
+
+    def __init__(self, inner=None):
+        self.count, self.inner = 0, inner
+
+    def __call__(self):
+        self.count += 1
+        return self.count
+
+
+def test_shared_inputs_that_refer_to_each_other_stay_linked(scheduler):
+    model = Counter()
+    shared = {"optimiser": Counter(model), "table": np.zeros(2), "model": model}
+    job = shoal.map(
+        lambda _, optimiser, table, model: optimiser.inner() + model(), range(9), shared=shared
+    )
+    assert job.compute() == dask.compute(job)[0] == [3] * 9
+
+
+def test_items_that_are_looked_up_by_identity_are_refused():
+    nodes = [Counter(), Counter()]
+    job = shoal.map(
+        lambda node, weights: weights.get(node, 0),
+        nodes,
+        shared={"weights": dict.fromkeys(nodes, 1)},
+    )
+    with pytest.raises(shoal.InputError, match="keys of a dict"):
+        job.compute()
+    others = [Counter(), Counter()]
+    assert shoal.map(lambda node: node() * len(others), others).compute() == [2, 2]
+
+
+def test_a_partial_functions_objects_and_arrays_are_inputs(scheduler):
+    def work(counter, item, array):
+        array += item
+        return counter(), array[0]
+
+    job = shoal.map(functools.partial(work, Counter(), array=np.zeros(1)), range(9))
+    assert job.compute() == [(1, n) for n in range(9)]
+
+
+def test_an_object_that_all_items_hold_is_each_ones_own(scheduler):
+    def work(pair):
+        return len(sometimes(*pair, every=40))
+
+    common, expected = [0], [1 + (n % 40 == 39) for n in range(200)]
+    assert shoal.map(work, [(n, common) for n in range(200)]).compute() == expected
+    assert shoal.map(work, ((n, common) for n in range(200))).compute() == expected
+
+
+def test_what_lies_beside_a_lock_is_copied_and_an_owner_is_not(tmp_path):
+    class Owner:
+        def __del__(self):
+            (tmp_path / "freed").touch()
+
+    shared = {"state": {"lock": threading.Lock(), "seen": [], "owner": Owner()}}
+    job = shoal.map(lambda n, state: len(change(state["seen"], n)), range(9), shared=shared)
+    assert job.compute(scheduler="threads") == [1] * 9
+    assert not (tmp_path / "freed").exists()
+
+
+def test_a_sparse_matrix_that_scipy_would_tidy_can_be_read(scheduler):
+    import scipy.sparse
+
+    untidy = scipy.sparse.csr_array((np.ones(20_000), np.arange(20_000)[::-1], [0, 20_000]))
+    job = shoal.map(lambda _, given: given["a"].max(), range(3), shared={"given": {"a": untidy}})
+    assert job.compute() == [1] * 3
+
+
+def test_gradients_neither_leak_nor_get_lost():
+    torch = pytest.importorskip("torch")
+
+    def backward(_, model):
+        model(torch.ones(1)).backward()
+        return model
+
+    job = shoal.map(backward, range(5), shared={"model": torch.nn.Linear(1, 1)})
+    assert [model.bias.grad.item() for model in job.compute(scheduler="threads")] == [1] * 5
+
+
+def test_parallel_refuses_a_large_argument_that_changes_later():
+    def calls():
+        buffer = np.zeros(200_000)
+        for n in range(6):
+            buffer[0] = n // 2
+            yield shoal.delayed(np.max)(buffer)
+
+    with pytest.raises(shoal.InputError, match="max_nbytes=None"):
+        shoal.Parallel(n_jobs=2)(calls())
+    assert shoal.Parallel(n_jobs=2, max_nbytes=None)(calls()) == [0, 0, 1, 1, 2, 2]
+
+
+def test_parallel_writes_to_a_memmap_in_its_functions_closure(tmp_path):
+    out = np.memmap(tmp_path / "out", float, "w+", shape=4)
+    fill = shoal.delayed(lambda n: put(out, n, n))
+    shoal.Parallel(n_jobs=2)(map(fill, range(4)))
+    assert out.tolist() == [0, 1, 2, 3]
+
+
+def test_each_sample_of_a_transform_gets_its_keywords_as_given(tmp_path):
+    @shoal.transform({"length": shoal.Tensor((), "int64")})
+    def measure(sample, seen):
+        return {"length": len(change(seen, sample))}
+
+    rows = measure(range(200), seen=[])
+    assert {row["length"] for row in rows} == {1}
+    assert set(rows.store(tmp_path / "out").compute(scheduler="sync").length.values) == {1}

@@ -1,5 +1,6 @@
 """A resumed run gives what a fresh run would give now, or it refuses."""
 
+import decimal
 import functools
 import glob
 import itertools
@@ -12,6 +13,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import dask
 import dask.array as da
@@ -287,6 +289,15 @@ def test_a_value_stands_for_what_cannot_be_seen():
         run(job, inputs=["data/misspelt.csv"])
 
 
+def test_a_setting_of_a_library_that_the_function_names_counts():
+    job = shoal.map(lambda n: str(decimal.Decimal(n) / 3), [1])
+    assert run(job)[1] == 1
+    with pd.option_context("display.precision", 2):
+        assert run(job)[1] == 0
+    with decimal.localcontext(prec=2), pytest.raises(shoal.CheckpointError, match="`prec`"):
+        run(job)
+
+
 def test_a_url_can_be_declared():
     import fsspec
 
@@ -467,3 +478,85 @@ def test_a_task_that_writes_is_skipped_only_if_its_files_are_as_it_left_them(cal
         tasks = dask.delayed(save)("out.json"), dask.delayed(send)()
         shoal.submit(*tasks, checkpoint="saved").result()
         assert calls.take() == ran.split()
+
+
+def test_a_copy_in_a_temporary_folder_leaves_its_source_an_input():
+    def work(_):
+        with tempfile.TemporaryDirectory() as folder:
+            return read(shutil.copy("rate", folder))
+
+    for number in (1, 2):
+        write("rate", number)
+        assert run(shoal.map(work, range(3))) == ([number] * 3, 3)
+
+
+@pytest.mark.parametrize("way", ["parallel", "graph", "second job"])
+def test_a_cache_is_followed_wherever_it_is_used(way):
+    def add(n):
+        return n + load_model(0)
+
+    def results():
+        load_model.cache_clear()
+        options = {"checkpoint": "saved", "scheduler": "sync", "stale": "redo"}
+        if way == "parallel":
+            return shoal.Parallel(**options)(shoal.delayed(add)(n) for n in range(3))
+        if way == "graph":
+            return shoal.submit([dask.delayed(add)(n) for n in range(3)], **options).result()
+        shoal.map(add, [0]).compute(scheduler="sync", checkpoint=tempfile.mkdtemp(dir=".."))
+        return shoal.map(add, range(3)).compute(**options)
+
+    for number in (1, 7):
+        write("model0", number)
+        assert results() == [number, number + 1, number + 2]
+
+
+def test_a_database_that_all_items_fill_must_be_as_they_left_it():
+    def insert(n):
+        with closing(sqlite3.connect("out" + ".db")) as database, database:
+            database.execute("INSERT INTO t VALUES (?)", [n])
+
+    job = shoal.map(insert, range(4))
+    _write_database("out.db", 0)
+    assert run(job, scheduler="sync")[1] == 4 and run(job)[1] == 0
+    _write_database("out.db", 0)
+    with pytest.raises(shoal.CheckpointError, match=r"the file out\.db"):
+        run(job)
+
+
+def test_a_program_may_fill_a_folder():
+    os.mkdir("out")
+    for n in range(3):
+        write(f"{n}.txt", n)
+    job = shoal.map(lambda n: subprocess.call(["cp", f"{n}.txt", "out"]), range(3))
+    assert run(job, scheduler="sync")[1] == 3 and run(job)[1] == 0
+    os.remove("out/1.txt")
+    assert run(job)[1] == 1 and read("out/1.txt") == 1
+
+
+def test_a_configurations_other_files_do_not_count():
+    config = SimpleNamespace(model="in/1.txt", report="out/report.txt")
+    job = shoal.map(lambda _, config: read_natively(config.model), [0], shared={"config": config})
+    write("in/1.txt", 1)
+    for number, ran in [(1, 1), (2, 0)]:
+        write("out/report.txt", number)
+        assert run(job) == ([1], ran)
+
+
+def test_an_open_database_counts_by_its_file():
+    _write_database("in.db", 1)
+    with closing(sqlite3.connect("in.db", check_same_thread=False)) as database:
+        job = shoal.map(lambda _: database.execute("SELECT v FROM t").fetchone()[0], [0])
+        assert run(job, scheduler="sync") == ([1], 1)
+        _write_database("in.db", 2)
+        with pytest.raises(shoal.CheckpointError, match=r"in\.db"):
+            run(job, scheduler="sync")
+
+
+def test_a_copy_of_the_project_is_checked_where_it_is(monkeypatch):
+    job = shoal.map(lambda n: read(os.path.abspath(f"in/{n}")), range(2))
+    write("in/0", 0), write("in/1", 1)
+    assert run(job) == ([0, 1], 2)
+    monkeypatch.chdir(shutil.copytree(".", "../copy"))
+    assert run(job) == ([0, 1], 0)
+    write("in/1", 2)
+    assert run(job) == ([0, 2], 1)

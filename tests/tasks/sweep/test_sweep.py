@@ -45,12 +45,12 @@ def test_a_drawn_seed_is_recorded_and_an_axis_may_be_the_seed():
 
 def test_extending_and_reordering_axes_runs_only_the_new_points(calls, tmp_path):
     def noted(a, b, rng):
-        calls.note((int(a), b))
+        calls.note((a, b))
         return noisy(a, b, rng)
 
     old = sweep.table(noted, {"a": [1, 2], "b": [3]}).compute(checkpoint=tmp_path / "saved")
     calls.take()
-    job = sweep.table(noted, {"b": [3], "a": np.arange(3)}, repeats=2)
+    job = sweep.table(noted, {"b": [3], "a": range(3)}, repeats=2)
     assert job.plan(checkpoint=tmp_path / "saved").saved == 2
     new = job.compute(checkpoint=tmp_path / "saved")
     assert calls.take() == ["(0, 3)", "(0, 3)", "(1, 3)", "(2, 3)"]

@@ -13,8 +13,9 @@ import sys
 import zlib
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-from shoal.pipeline.isolation.users_code import is_users_code
+from shoal.pipeline.isolation.users_code import is_users_code, namespace_of
 
 _VERSION_OF = "the version of "
 #: A larger package is someone else's library, whose insides are too many to follow.
@@ -68,6 +69,16 @@ def _built_from_source(record: Path) -> list[str]:
             listed = re.findall(r"^[^.].*\.(?:py|so),.*", _text(record / "RECORD"), re.MULTILINE)
             return sorted(listed) or [""]
     return []
+
+
+def is_users_namespace(namespace: dict[str, Any]) -> bool:
+    """Tell the globals of the user's own module or function."""
+    name, file = namespace.get("__name__"), namespace.get("__file__")
+    return isinstance(name, str) and is_own(name, file if isinstance(file, str) else None)
+
+
+def is_users_class(kind: type) -> bool:
+    return is_users_namespace(namespace_of(sys.modules.get(kind.__module__)))
 
 
 def file_of(module: str) -> str | None:
