@@ -7,6 +7,7 @@ import sys
 import tempfile
 import textwrap
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -42,46 +43,34 @@ def medians(calls, repeats):
     return map(statistics.median, zip(*rounds, strict=True))
 
 
-def checkpoints():
-    times = [0.01] * (200 * CORES)
-
-    def ours(**options):
-        assert shoal.map(spin, times).compute(progress=False, **options) == times
-
-    def saving():
-        with tempfile.TemporaryDirectory(dir=".") as folder:  # /tmp may not be a disk.
-            ours(checkpoint=folder)
-
-    theirs, plain, saved = medians([lambda: with_joblib(spin, times), ours, saving], 5)
-    print(f"\n## {len(times)} items of 10 ms, with a checkpoint\n")
-    print(f"joblib {theirs:.3f} s; shoal {plain:.3f} s; with a checkpoint {saved:.3f} s,", end=" ")
-    print(f"{100 * (saved / plain - 1):.1f}% slower than without.", flush=True)
-
-
 def read_and_spin(number, folder):
     return spin(float(Path(folder, f"{number}.txt").read_text()))
 
 
-def files_that_items_read():
-    numbers = range(200 * CORES)
+def checkpoints():
+    times = [0.01] * (200 * CORES)
 
-    def ours(folder, **options):
-        job = shoal.map(read_and_spin, numbers, shared={"folder": folder})
-        assert job.compute(progress=False, **options) == [0.01] * len(numbers)
+    def plain(job, **options):
+        assert job.compute(progress=False, **options) == times
 
-    def saving(folder):
-        with tempfile.TemporaryDirectory(dir=".") as checkpoint:
-            ours(folder, checkpoint=checkpoint)
+    def saving(job):
+        with tempfile.TemporaryDirectory(dir=".") as checkpoint:  # /tmp may not be a disk.
+            plain(job, checkpoint=checkpoint)
 
     with tempfile.TemporaryDirectory(dir=".") as folder:
-        for number in numbers:
-            Path(folder, f"{number}.txt").write_text("0.01")
-        plain, checked = medians([lambda: ours(folder), lambda: saving(folder)], 5)
-    print(f"\n## {len(numbers)} items of 10 ms that each read a file\n")
-    print(
-        f"shoal {plain:.3f} s; with a checkpoint, which checks the files, {checked:.3f} s,", end=" "
-    )
-    print(f"{100 * (checked / plain - 1):.1f}% slower.", flush=True)
+        for number, length in enumerate(times):
+            Path(folder, f"{number}.txt").write_text(str(length))
+        reading = shoal.map(read_and_spin, range(len(times)), shared={"folder": folder})
+        loops = [
+            partial(how, x) for x in (shoal.map(spin, times), reading) for how in (plain, saving)
+        ]
+        theirs, ours, saved, read, checked = medians([lambda: with_joblib(spin, times), *loops], 7)
+    print(f"\n## {len(times)} items of 10 ms, with a checkpoint\n")
+    print(f"joblib {theirs:.3f} s; shoal {ours:.3f} s; with a checkpoint {saved:.3f} s,", end=" ")
+    print(f"{saved / ours - 1:.1%} slower than without.\n")
+    print(f"If each reads a file: {read:.3f} s; with a checkpoint {checked:.3f} s,", end=" ")
+    print(f"{checked / read - 1:.1%} slower. The checks on files are", end=" ")
+    print(f"{checked / read - saved / ours:.1%} of the time.", flush=True)
 
 
 def shared_array():
@@ -183,4 +172,4 @@ except Exception as error:
     print(f"{restarting:.3f} s of ten Python restarts. joblib ends with {theirs}.", flush=True)
 
 
-BENCHMARKS = [checkpoints, files_that_items_read, shared_array, streaming, first_result, crashes]
+BENCHMARKS = [checkpoints, shared_array, streaming, first_result, crashes]

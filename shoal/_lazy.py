@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
+_classes: dict[tuple[Any, tuple[str, ...]], tuple[type, ...]] = {}
+
 
 def lazy_names(
     module: str, homes: Mapping[str, Sequence[str]]
@@ -25,8 +27,13 @@ def lazy_names(
 
 def loaded_classes(module: str, *names: str) -> tuple[type, ...]:
     """Return a library's classes without importing it. Another thread may be halfway through."""
-    library = sys.modules.get(module)
-    return tuple(filter(None, (getattr(library, name, None) for name in names)))
+    if (library := sys.modules.get(module)) is None:
+        return ()
+    if (found := _classes.get((library, names))) is None:
+        found = tuple(filter(None, (getattr(library, name, None) for name in names)))
+        if len(found) == len(names):
+            _classes[library, names] = found
+    return found
 
 
 def is_a(value: Any, module: str, *class_names: str) -> bool:

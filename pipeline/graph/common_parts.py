@@ -4,6 +4,7 @@ import gc
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 from shoal._lazy import is_a
@@ -16,6 +17,8 @@ from shoal.pipeline.isolation.packing import module_drawing
 from shoal.pipeline.isolation.reach import Reach
 
 _SAMPLE = 8
+_SHELL_SIZE = 16
+_UNCHANGING = frozenset([*IMMUTABLE, FunctionType, BuiltinFunctionType, type])
 
 
 def without_common_generator(items: Iterable[Any]) -> Iterator[Any]:
@@ -63,32 +66,55 @@ def refuse_keys(items: Iterable[Any], inputs: Any) -> None:
 
 def repeated_members(items: Sequence[Any]) -> dict[Any, Any]:
     """Return the one mutable object that the first two items both have, as in `(n, table)`."""
-    if len(items) < 2 or not (type(items[0]) is type(items[1]) is tuple):
+    if len(items) < 2 or len(members := members_of(items[0])) != 1:
         return {}
-    member = sole_mutable_member(items[0])
-    is_common = member is not None and member is sole_mutable_member(items[1])
-    return {("item",): member} if is_common and not is_a(member, "numpy", "ndarray") else {}
+    is_common = [*map(id, members_of(items[1]))] == [id(members[0])]
+    return {("item",): members[0]} if is_common and not is_a(members[0], "numpy", "ndarray") else {}
 
 
-def sole_mutable_member(item: Any) -> Any:
-    mutable = [x for x in item if type(x) not in IMMUTABLE] if type(item) is tuple else []
-    return mutable[0] if len(mutable) == 1 else None
+def members_of(item: Any) -> list[Any]:
+    """Return the mutable objects in the tuples and small dicts that make up a call's arguments."""
+    if not _is_shell(item):
+        return [] if type(item) in _UNCHANGING else [item]
+    members = []
+    for part in item.values() if type(item) is dict else item:
+        if type(part) not in _UNCHANGING:
+            members += members_of(part)
+    return members
 
 
-def with_member(item: tuple[Any, ...], old: Any, new: Any) -> tuple[Any, ...]:
-    return tuple(new if member is old else member for member in item)
+def with_member(item: Any, new: Any) -> Any:
+    """Return a copy of an item that has at most one mutable member, with `new` for that."""
+    if not _is_shell(item):
+        return item if type(item) in _UNCHANGING else new
+    is_dict = type(item) is dict
+    parts = [
+        x if type(x) in _UNCHANGING else with_member(x, new)
+        for x in (item.values() if is_dict else item)
+    ]
+    return dict(zip(item, parts, strict=True)) if is_dict else tuple.__new__(type(item), parts)
+
+
+def _is_shell(value: Any) -> bool:
+    kind = type(value)
+    if kind is dict:
+        return len(value) <= _SHELL_SIZE and are_plain(value)
+    is_named = kind.__base__ is tuple and hasattr(kind, "_fields") and not kind.__dictoffset__
+    return (kind is tuple or is_named) and len(value) <= _SHELL_SIZE
 
 
 def as_yielded(items: Iterable[Any]) -> Iterator[Any]:
     """Yield copies. An object that comes again unchanged keeps its copy, and so travels once."""
     seen, last, copy = None, None, None
     for item in items:
-        if type(item) is tuple and are_plain(item):
+        if type(item) in IMMUTABLE or (
+            type(item) is tuple and IMMUTABLE.issuperset(map(type, item))
+        ):
             yield item
-        elif (member := sole_mutable_member(item)) is None:
+        elif len(members := members_of(item)) > 1:
             yield copy_of(item)
         else:
-            if not (seen and seen.value is member and seen.still_holds()):
-                seen = Observation(member, in_full=True) if member is last else None
-                last, copy = member, copy_of(member)
-            yield with_member(item, member, copy)
+            if members and not (seen and seen.value is members[0] and seen.still_holds()):
+                seen = Observation(last, in_full=True) if members[0] is last else None
+                last, copy = members[0], copy_of(members[0])
+            yield with_member(item, copy)

@@ -21,6 +21,7 @@ from shoal.pipeline.isolation.users_code import namespace_of
 #: NumPy's scalar types join these as they are met.
 IMMUTABLE = {type(None), bool, int, float, complex, str, bytes, range, PosixPath}
 _DICTS = (dict, defaultdict, Counter, OrderedDict)
+_CONTAINERS = frozenset([tuple, list, set, *_DICTS])
 _KNOWN_BY_IDENTITY = (
     type,
     types.FunctionType,
@@ -37,11 +38,12 @@ def copy_of(value: Any, copier: "type[Copier] | None" = None) -> Any:
         return value
     if is_flat(value):
         return value if kind is tuple else value.copy()
-    if is_a(value, "numpy", "number", "bool_", "character", "datetime64"):
-        IMMUTABLE.add(kind)
-        return value
-    if is_a(value, "numpy", "ndarray") and not value.dtype.hasobject:
-        return (copier or Copier).copy_of_array(value)
+    if kind not in _CONTAINERS:
+        if is_a(value, "numpy", "ndarray") and not value.dtype.hasobject:
+            return (copier or Copier).copy_of_array(value)
+        if is_a(value, "numpy", "number", "bool_", "character", "datetime64"):
+            IMMUTABLE.add(kind)
+            return value
     try:
         return load(*(copier or Copier).dumps(value))
     except Exception:
@@ -62,9 +64,11 @@ def are_plain(values: Iterable[Any]) -> bool:
 
 def is_flat(value: Any) -> bool:
     """Tell a container of which a shallow copy is a whole one."""
-    if type(value) in _DICTS:
-        return are_plain(value.values()) and are_immutable(value)
-    return type(value) in (tuple, list, set) and are_plain(value)
+    if type(value) not in _CONTAINERS:
+        return False
+    if isinstance(value, dict):
+        return are_plain(value.values()) and (are_plain(value) or are_immutable(value))
+    return IMMUTABLE.issuperset(map(type, value))
 
 
 def kept_value(number: int) -> Any:
@@ -76,7 +80,8 @@ class Copier(pickle.Pickler):
 
     def __init__(self, file: io.BytesIO, as_they_are: Container[int] = (), **options: Any) -> None:
         super().__init__(file, 5)
-        vars(self).update(options)
+        if options:
+            vars(self).update(options)
         self._as_they_are = as_they_are
         self._kept: list[Any] = []
 
@@ -92,6 +97,8 @@ class Copier(pickle.Pickler):
 
     @staticmethod
     def copy_of_array(array: Any) -> Any:
+        if array.base is None:
+            return array.copy("K")
         is_file = is_a(array, "numpy", "memmap") and not array.flags.writeable
         return array if is_file or writable_map_of(array) is not None else array.copy(order="K")
 
@@ -154,6 +161,8 @@ class _Unpickler(pickle.Unpickler):
 
 
 def load(pickled: bytes, kept: list[Any]) -> Any:
+    if not kept:
+        return pickle.loads(pickled)
     unpickler = _Unpickler(io.BytesIO(pickled))
     unpickler.kept = kept
     return unpickler.load()

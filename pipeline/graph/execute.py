@@ -5,12 +5,13 @@ import inspect
 import math
 import operator
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from time import monotonic
 from typing import Any, NamedTuple
 
-from shoal.pipeline.graph.common_parts import repeated_members, sole_mutable_member, with_member
+from shoal._lazy import is_a
+from shoal.pipeline.graph.common_parts import members_of, repeated_members, with_member
 from shoal.pipeline.graph.copies import IMMUTABLE, ResultCopier, are_immutable, copy_of
 from shoal.pipeline.graph.generators import Generators
 from shoal.pipeline.graph.parts import Order, Outbox, Part
@@ -130,14 +131,22 @@ class _Chunk:
         self._runner, self._order, self._items, self._board = runner, order, items, board
         self._inputs, self._watcher = inputs, watcher
         self._offsets = order.only or range(len(order.positions))
+        self._remaining = self._units_from(self._offsets.start)
         copies = runner.safeguards.copies
-        # A child sends a result before the next unit starts, and a lone unit is its own copy.
+        # A child sends a result before the next unit starts. It has its own copy of a lone unit,
+        # and of an array's rows unless they may have to run again.
         self._is_child = nesting.in_child and order.pack
-        is_own = self._is_child and len(self._offsets) == 1
+        are_rows = is_a(items, "numpy", "ndarray") and not items.dtype.hasobject
+        is_own = self._is_child and (
+            len(self._offsets) == 1 or (are_rows and not inputs.may_change)
+        )
         self._copies_items = copies and not is_own and not are_immutable(items)
         self._repeated = repeated_members(items) if self._copies_items else {}
         self._members = SharedInputs(self._repeated, protect=True).new_copies()
         self._is_plain = runner.takes_item_alone and not (self._copies_items or watcher)
+
+    def _units_from(self, start: int) -> Iterator[tuple[int, Any]]:
+        return enumerate(self._items[start : self._offsets.stop], start)
 
     def run(self, emit: Callable[[Part], None]) -> None:
         runner, order, inputs = self._runner, self._order, self._inputs
@@ -151,6 +160,7 @@ class _Chunk:
             has_changed = inputs.have_changed() | self._members.have_changed()
             if has_changed and ran > 1:  # Only the first is sure to have seen no change.
                 outbox.keep_until(start + 1)
+                self._remaining = self._units_from(start + 1)
                 error = None
             outbox.overhead = inputs.check_seconds + self._members.check_seconds
             is_due = monotonic() - outbox.began > _FLUSH_SECONDS
@@ -169,22 +179,23 @@ class _Chunk:
 
     def _run_span(self, outbox: Outbox) -> BaseException | None:
         """Run units until one fails or it is time to stop. The last result is not yet copied."""
-        items, board, values, timeout = self._items, self._board, outbox.values, self._order.timeout
+        board, values, timeout = self._board, outbox.values, self._order.timeout
         fn, plain, copies = self._runner.recipe.fn, self._is_plain, self._runner.safeguards.copies
         before = now = monotonic()
         unchecked = min(self._inputs.unchecked_seconds(), self._members.unchecked_seconds())
         seconds = outbox.began + _FLUSH_SECONDS - now if unchecked == math.inf else unchecked
         until, final = now + min(seconds, timeout or math.inf), self._offsets.stop - 1
         error: BaseException | None = None
+        keep, clock, immutable = values.append, monotonic, IMMUTABLE  # Locals are quicker.
         try:
-            for offset in range(outbox.next, final + 1):
+            for offset, item in self._remaining:
                 board[STARTED] = before = now
                 board[CURRENT] = offset
-                values.append(value := fn(items[offset]) if plain else self._call(offset))
-                if (now := monotonic()) >= until or offset == final:
+                keep(value := fn(item) if plain else self._call(offset, item))
+                if (now := clock()) >= until:
                     break
-                if type(value) not in IMMUTABLE and copies:
-                    values[-1], now = copy_of(value, ResultCopier), monotonic()
+                if type(value) not in immutable and copies and offset < final:
+                    values[-1], now = copy_of(value, ResultCopier), clock()
         except BaseException as raised:
             error, now = raised, monotonic()
         board[CURRENT], outbox.last = BETWEEN_ITEMS, now - before
@@ -193,10 +204,11 @@ class _Chunk:
             return TimeoutError(overdue(timeout))
         return error
 
-    def _call(self, offset: int) -> Any:
-        item, position = self._items[offset], self._order.positions[offset]
+    def _call(self, offset: int, item: Any) -> Any:
+        position = self._order.positions[offset]
         if self._watcher is None:
-            return self._runner.call(self._own(item), position, self._inputs)
+            own = self._own(item) if self._copies_items else item
+            return self._runner.call(own, position, self._inputs)
         item = self._watcher.begin_unit(item)
         try:
             return self._runner.call(self._own(item), position, self._inputs)
@@ -204,10 +216,13 @@ class _Chunk:
             self._watcher.end_unit(offset, item)
 
     def _own(self, item: Any) -> Any:
-        for name, member in self._repeated.items():
-            if sole_mutable_member(item) is member:
-                return with_member(item, member, self._members.for_item()[name])
-        return copy_of(item) if self._copies_items else item
+        if not self._copies_items:
+            return item
+        members = members_of(item)
+        for name, common in self._repeated.items():
+            if len(members) == 1 and members[0] is common:
+                return with_member(item, self._members.for_item()[name])
+        return copy_of(item) if members else with_member(item, None)
 
     def _copy_last(self, outbox: Outbox) -> None:
         if outbox.values and self._runner.safeguards.copies:

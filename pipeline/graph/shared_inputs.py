@@ -89,6 +89,10 @@ class Copies:
             self._states[name] = Observation(self._values[name])
         self._linked = [name for name, value in self._values.items() if type(value) is Linked]
 
+    @property
+    def may_change(self) -> bool:
+        return bool(self._states)
+
     def for_item(self) -> dict[Name, Any]:
         if self._changing:
             self._renew()

@@ -1,5 +1,6 @@
 """A shared input as it was given, from which items get their copies."""
 
+import types
 from typing import Any
 
 from shoal._lazy import is_a, loaded_classes
@@ -23,7 +24,7 @@ def is_immutable(value: Any) -> bool:
     if type(value) in (tuple, frozenset):
         return all(map(is_immutable, value))
     is_array = type(value) in loaded_classes("numpy", "ndarray", "memmap")
-    return type(value) in IMMUTABLE or (
+    return type(value) in (*IMMUTABLE, types.FunctionType, types.BuiltinFunctionType) or (
         is_array and (not value.dtype.hasobject or are_plain(value.flat))
     )
 
@@ -60,6 +61,8 @@ def _is_shared(array: Any) -> bool:
 
 
 class _Sharer(Copier):
+    table: Any = None
+
     def _reduce_array(self, array: Any) -> Any:
         if array.dtype.hasobject and not are_plain(array.flat):
             return NotImplemented
@@ -75,8 +78,9 @@ class _Sharer(Copier):
             return self._keep(value)
         if _is_untidy(value):
             return self._keep(value.copy())
-        if _copies_on_write(value):
-            return self._keep(value.copy(deep=False))
+        if value is not self.table and _copies_on_write(value):
+            # Over read-only arrays, since a write to `column.array` makes no copy.
+            return self._keep(load(*_Sharer.dumps(value, table=value)))
         return NotImplemented
 
 

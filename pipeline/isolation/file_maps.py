@@ -17,7 +17,9 @@ _open: "weakref.WeakValueDictionary[Any, Any]" = weakref.WeakValueDictionary()
 
 def writable_map_of(value: Any) -> Any:
     """Return the whole map that an array writes through to, or None."""
-    if type(value) not in loaded_classes("numpy", "ndarray", "memmap") or not value.flags.writeable:
+    if type(value).__name__ not in ("ndarray", "memmap") or not is_a(value, "numpy", "ndarray"):
+        return None
+    if value.base is None or not value.flags.writeable:
         return None
     while hasattr(value.base, "__array_interface__") and hasattr(value.base, "base"):
         value = value.base

@@ -77,20 +77,21 @@ class _Pickler(cloudpickle.Pickler):
         self._maps, self._code = maps, code
 
     def reducer_override(self, value: Any) -> Any:
-        if self._code is not None and isinstance(value, type | FunctionType):
+        kind = type(value)
+        if self._code is not None and (kind is FunctionType or issubclass(kind, type)):
             self._code.append(value)
         if self._maps and (whole := file_maps.writable_map_of(value)) is not None:
             return file_maps.reduce(value, whole, self._maps)
-        if type(value).__name__ in ("Random", "RandomState") and (module := module_drawing(value)):
+        if kind.__name__ in ("Random", "RandomState") and (module := module_drawing(value)):
             return _generator_of, (module,)  # Copies would give every process the same draws.
-        if type(value).__name__ in ("Tensor", "Parameter") and is_a(value, "torch", "Tensor"):
+        if kind.__name__ in ("Tensor", "Parameter") and is_a(value, "torch", "Tensor"):
             return tensors.reduce(value)
-        if type(value) is functools._lru_cache_wrapper and value.__module__ == "__main__":
+        if kind is functools._lru_cache_wrapper and value.__module__ == "__main__":
             return _cached, (
                 value.__wrapped__,
                 value.cache_parameters(),
             )  # No worker has the script.
-        if type(value) is not CodeType:
+        if kind is not CodeType:
             return super().reducer_override(value)
         source = linecache.cache.get(value.co_filename, ())
         in_memory_only = len(source) == 4 and source[1] is None

@@ -114,7 +114,8 @@ class StageReads:
             # What items write into a map is lost if the file is made anew, so it stays an input.
             self._read |= {key(FILE, x): states.state_of(FILE, x) for x in named.mapped}
             self._named = self._states_of(named.paths)
-            self._keep_contents(self._named | self._read)
+            alone = {x: state for x, state in self._named.items() if split(x)[1] in named.paths}
+            self._keep_contents(alone | self._read)
             self._folder = os.getcwd()
         self._is_closed, self._is_dirty = False, True
         self.save()

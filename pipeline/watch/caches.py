@@ -15,6 +15,7 @@ from shoal.pipeline.watch.states import States
 
 _MOST_MEMBERS = 64
 _MOST_CACHES = 1000
+_NO_CACHE = frozenset([type(None), str, bytes, type, ModuleType])
 
 #: A variable, as the id of its owner and its name.
 _Place = tuple[int, str]
@@ -27,7 +28,8 @@ class Caches:
     """The state that outlives an item: globals, closures, callable objects and `setup`'s values."""
 
     def __init__(self, reach: Reach, holders: list[Any]) -> None:
-        self._reach, self._holders = reach, holders
+        self._reach = reach
+        self._holders = [holder for holder in holders if type(holder) is not FunctionType]
         self._last = self._outlines()
 
     def files(self) -> States:
@@ -54,7 +56,10 @@ class Caches:
 
     def _outlines(self) -> dict[_Place, list[Any]]:
         with suppress(RuntimeError):  # Another thread's item is changing one.
-            return {place: list(_marks(value, 2)) for place, value in self._values()}
+            return {
+                place: [id(value)] if type(value) in _NO_CACHE else list(_marks(value, 2))
+                for place, value in self._values()
+            }
         return {}
 
     def _values(self) -> Iterator[tuple[_Place, Any]]:
@@ -67,7 +72,8 @@ class Caches:
         for owner, names in reach.used.items():
             yield from (((id(owner), name), vars(owner).get(name)) for name in names)
         for function in reach.functions:
-            yield (id(function), ""), (function.__defaults__, vars(function))
+            if function.__defaults__ or vars(function):
+                yield (id(function), ""), (function.__defaults__, vars(function))
             cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
             for name, cell in cells:
                 with suppress(ValueError):
