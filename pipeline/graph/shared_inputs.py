@@ -35,8 +35,6 @@ class SharedInputs:
     def __init__(self, values: dict[Name, Any], *, protect: bool) -> None:
         self._fixed: dict[Name, Any] = {}
         self._snapshots: dict[Name, Snapshot] = {}
-        #: Those that items have been seen to change.
-        self._changing: set[Name] = set()
         self._idle: list[Copies] = []
         for name, value in values.items():
             if snapshot := _snapshot(name, value) if protect else None:
@@ -45,7 +43,7 @@ class SharedInputs:
                 self._fixed[name] = _as_given(name, value)
 
     def new_copies(self) -> "Copies":
-        return Copies(self._fixed, self._snapshots, self._changing)
+        return Copies(self._fixed, self._snapshots)
 
     @contextmanager
     def copies(self) -> Iterator["Copies"]:
@@ -76,10 +74,10 @@ def _as_given(name: Name, value: Any) -> Any:
 class Copies:
     """The shared inputs of one thread."""
 
-    def __init__(
-        self, fixed: dict[Name, Any], snapshots: dict[Name, Snapshot], changing: set[Name]
-    ) -> None:
-        self._values, self._snapshots, self._changing = dict(fixed), snapshots, changing
+    def __init__(self, fixed: dict[Name, Any], snapshots: dict[Name, Snapshot]) -> None:
+        self._values, self._snapshots = dict(fixed), snapshots
+        #: Each input is either renewed for every item, or else checked against its state.
+        self._changing: set[Name] = set()
         self._states: dict[Name, Observation] = {}
         self._checking = self._copying = 0.0
         #: How long the last check took.
@@ -113,15 +111,16 @@ class Copies:
         start = monotonic()
         changed = {name for name, state in self._states.items() if not state.still_holds()}
         self._changing |= changed
+        for name in changed:
+            del self._states[name]
         self.check_seconds = monotonic() - start
         self._checking += self.check_seconds
         return bool(changed)
 
     def _renew(self) -> None:
-        start, before, changing = monotonic(), self._copying, list(self._changing)
+        start, before, changing = monotonic(), self._copying, self._changing
         for name in changing:
             self._values[name] = _as_given(name, self._snapshots[name].copy())
-            self._states.pop(name, None)
         self._copying += monotonic() - start
         if before < _NOTICE_SECONDS <= self._copying:
             logging.getLogger("shoal").warning(

@@ -87,10 +87,8 @@ class _Pickler(cloudpickle.Pickler):
         if kind.__name__ in ("Tensor", "Parameter") and is_a(value, "torch", "Tensor"):
             return tensors.reduce(value)
         if kind is functools._lru_cache_wrapper and value.__module__ == "__main__":
-            return _cached, (
-                value.__wrapped__,
-                value.cache_parameters(),
-            )  # No worker has the script.
+            # It would go by its name, but no worker has the script.
+            return _cached, (value.__wrapped__, value.cache_parameters())
         if kind is not CodeType:
             return super().reducer_override(value)
         source = linecache.cache.get(value.co_filename, ())

@@ -230,9 +230,7 @@ class StageLoop:
             self._run.emit(ChunkEnded(len(chunk.positions)))
             if isinstance(error, WorkerLost):
                 self._absorb_loss(chunk, error.excused)
-            elif self._inputs.are_blocks and isinstance(
-                error, Exception
-            ):  # The block could not be made.
+            elif self._inputs.are_blocks and isinstance(error, Exception):  # It could not be made.
                 self._failed(chunk.positions[0], Fault.caught(error))
             else:
                 self._fatal = error

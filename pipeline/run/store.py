@@ -269,9 +269,8 @@ class Store:
         self._database = _connect(path)
         self._database.executescript(_SCHEMA)
         with closing(sqlite3.connect(damaged)) as old, self._database:
-            stages = (
-                [*row, "{}", 1][:6] for row in _readable_rows(old, "stages")
-            )  # Or format 1's.
+            # Format 1 lacks the last two columns.
+            stages = ([*row, "{}", 1][:6] for row in _readable_rows(old, "stages"))
             self._database.executemany("INSERT OR IGNORE INTO stages VALUES (?,?,?,?,?,?)", stages)
             self._database.executemany(
                 "INSERT OR IGNORE INTO results VALUES (?,?,?,?,?,?,?,?,?)",

@@ -82,9 +82,7 @@ def _tell(handler: Callable[..., object], *arguments: Any) -> None:
     _thread.is_telling = True
     try:
         for recorder in filter(None, recorders):
-            with suppress(
-                OSError, TypeError, ValueError
-            ):  # The call itself will say what is wrong.
+            with suppress(OSError, TypeError, ValueError):  # The call itself will raise.
                 handler(Access(recorder, frame), *arguments)
     finally:
         _thread.is_telling = False

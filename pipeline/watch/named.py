@@ -61,9 +61,7 @@ class Named:
             if is_plain_path(value):
                 self._try(os.fsdecode(value))
             return True
-        if any(
-            is_a(value, *handle) for handle in _HANDLES
-        ):  # It does not say which file is its own.
+        if any(is_a(value, *kind) for kind in _HANDLES):  # It does not say which file is its own.
             for path in open_files("r", "r+"):
                 self._try(path)
             return True
