@@ -155,6 +155,7 @@ class StageReads:
         """Stop counting what has changed under the run unheard, as a native writer's file does."""
         unheard = [x for x in self._named if split(x)[1] not in self._touched]
         self._drop(self._named, [x for x in unheard if self._differs(x, self._named[x])])
+        self._keep_contents(self._named)  # A folder's files too, now that they prove to count.
         for name in [x for x in self._read if split(x)[0] == UPDATABLE]:  # `setup` opened it.
             if self._differs(name, self._read[name]):
                 self._common[split(name)[1]] = self._read.pop(name)
@@ -246,7 +247,7 @@ class StageReads:
             if self._content_bytes + state[0] <= _MOST_CONTENT_BYTES:
                 self._content_bytes += state[0]
                 if (content := _content_of(path)) and self._state(name) == state:
-                    self._contents[name] = content
+                    self._contents[name], self._is_dirty = content, True
 
 
 def _spellings(path: str) -> set[str]:

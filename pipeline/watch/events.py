@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 
 from shoal.pipeline.isolation.libraries import is_users_namespace
 from shoal.pipeline.watch import ignored, readers, states
-from shoal.pipeline.watch.named import may_be_an_input
+from shoal.pipeline.watch.named import is_like_a_path, may_be_an_input
 from shoal.pipeline.watch.recorder import Recorder
 from shoal.pipeline.watch.states import FILE, FOLDER, PATTERN, TREE
 
@@ -139,7 +139,8 @@ def _on_program(access: Access, program: Any, words: Any, folder: Any = None, *_
                 access.recorder.look_up(name)
         tokens = _shell_words(script)
         logs = {path for sign, path in pairwise(tokens) if sign == ">>"}
-        texts += tokens
+        labels = {x for x, sign in pairwise(tokens) if sign == ")" and not is_like_a_path(x)}
+        texts += [token for token in tokens if token not in labels]  # As in a `case`.
         for pattern in filter(glob.has_magic, tokens):
             _on_glob(access, pattern, root=folder)
             texts += glob.glob(pattern, root_dir=folder)
