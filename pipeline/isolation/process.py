@@ -210,7 +210,7 @@ class Child:
         if cause == "crash":
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)  # The socket closes just before the status is known.
-        elif cause != "stopped":
+        else:
             self._ask_for_stack()
             # The signal wakes a native call, whose item may then return a result that was cut off.
             watch = watch._replace(hear=partial(_only_output, watch.hear))
