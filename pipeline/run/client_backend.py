@@ -8,7 +8,7 @@ import time
 import warnings
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from typing import Any
@@ -43,6 +43,16 @@ def _answer_ring(event: tuple[float, dict[str, str]]) -> None:
     _, ring = event
     if backend := _backends.get(ring["run"]):
         backend._start(backend._fetch_messages([ring["worker"]], delay=0.05))
+
+
+def _fetch(result: Awaitable[Any]) -> asyncio.Future[Any]:
+    """Start to fetch a result. To give up, release its futures, and never cancel this.
+
+    A client merges its fetches into one, which once cancelled would fail all later ones.
+    """
+    fetch = asyncio.ensure_future(result)
+    fetch.add_done_callback(lambda _: fetch.cancelled() or fetch.exception())  # Nobody may ask.
+    return fetch
 
 
 class ClientBackend(Backend):
@@ -141,7 +151,7 @@ class ClientBackend(Backend):
             )
             futures = await self._futures(whole if annotations else graph, keys)
             try:
-                return await self._client.gather(futures)
+                return await asyncio.shield(_fetch(self._client.gather(futures)))
             finally:
                 for future in futures:
                     future.release()
@@ -226,13 +236,13 @@ class ClientBackend(Backend):
         return answer
 
     async def _answer(self, future: Any, workers: list[str] | None, items: Any) -> Any:
-        waiting = asyncio.ensure_future(future)
+        waiting = _fetch(future)
         try:
             # Dask would keep a task for ever when the workers that it is bound to have gone.
             while workers and not (await asyncio.wait([waiting], timeout=1))[0]:
                 if not self._roster.has_any(workers):
                     raise WorkerLost(excused=True)
-            return await waiting
+            return await asyncio.shield(waiting)
         except KilledWorker as error:
             excused = await self._client.scheduler.shoal_excuses(worker=error.last_worker.address)
             raise WorkerLost(excused) from error
@@ -241,7 +251,6 @@ class ClientBackend(Backend):
                 raise  # The user's own data has gone.
             raise WorkerLost(excused=False) from error
         finally:
-            waiting.cancel()
             future.release()
 
     def _refuse_or_forget(self, unseen: outpost.Unseen) -> None:

@@ -221,9 +221,9 @@ class StageLoop:
     def _absorb(self, futures: list[Future[Outcome]]) -> None:
         for future in futures:
             chunk = self._in_flight.pop(future, None)
-            if chunk is None or future.cancelled():
+            if chunk is None:
                 continue
-            error = future.exception()
+            error = WorkerLost(excused=False) if future.cancelled() else future.exception()
             if error is None:
                 self._absorb_outcome(chunk, future.result())
                 continue

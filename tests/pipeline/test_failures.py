@@ -10,11 +10,14 @@ import sys
 import threading
 import time
 import warnings
+from concurrent.futures import Future
 
+import dask
 import numpy as np
 import pytest
 
 import shoal
+from shoal.pipeline.run.backend import LocalBackend
 from tests.support import dask_cluster, is_running, wait_until, worker_pids
 
 
@@ -308,3 +311,25 @@ def test_an_item_that_keeps_taking_its_worker_fails_alone():
             scheduler=client, errors="collect"
         )
         assert list(failed(values)) == [2] and "SIGSEGV" in str(values[2].error)
+
+
+@pytest.mark.parametrize("kind", ["job", "graph"])
+def test_a_run_that_is_cancelled_while_it_fetches_leaves_the_client_working(kind):
+    with dask_cluster(workers=1) as client:
+        client._gather_semaphore = fetches = asyncio.Semaphore(0)  # Holds every fetch back.
+        run = shoal.submit(
+            shoal.map(abs, [-1]) if kind == "job" else dask.delayed(abs)(-1), scheduler=client
+        )
+        wait_until(lambda: client._gather_future)
+        run.cancel()
+        client.loop.add_callback(fetches.release)
+        assert client.submit(abs, -2).result(timeout=30) == 2
+        assert shoal.map(abs, [-3, -4]).compute(scheduler=client) == [3, 4]
+
+
+def test_a_chunk_that_something_else_cancels_runs_again(monkeypatch):
+    cancelled, submit = Future(), LocalBackend.submit
+    cancelled.cancel()
+    first = [cancelled]
+    monkeypatch.setattr(LocalBackend, "submit", lambda *x: first.pop() if first else submit(*x))
+    assert shoal.map(abs, [-1, -2, -3]).compute(scheduler="sync") == [1, 2, 3]
