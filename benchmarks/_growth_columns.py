@@ -18,7 +18,7 @@ def _write(folder, rows, groups):
 
 
 def screen(folder):
-    from shoal.pipeline.data.tables import read_table
+    from shoal.pipeline.io.tables import read_table
     from shoal.tasks import columns
     from shoal.tasks.columns.files import typed
 

@@ -1,6 +1,6 @@
 """The public data sets, each with the settings that a user might write for it."""
 
-from shoal.pipeline.data.tables import read_table
+from shoal.pipeline.io.tables import read_table
 from shoal.tasks.linkage import Exact, Key, Nearest, String, evaluate, link
 
 

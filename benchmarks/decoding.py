@@ -22,7 +22,7 @@ def speech():
     import numpy as np
 
     from shoal.tasks.decoding import demo
-    from shoal.tasks.decoding.lists import read_truths
+    from shoal.tasks.decoding.io.transcripts import read_truths
 
     if not (data := public_data()) or not (folder := data / "speech").is_dir():
         made = demo.generate(200, words=20_000, misheard=0.15)

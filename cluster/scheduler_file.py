@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from shoal.cluster.errors import InputError
+from shoal._errors import InputError
 
 FORMAT_VERSION = 1
 
@@ -30,7 +30,7 @@ def check_free(path: Path) -> None:
 @contextmanager
 def published(path: Path, client: Any) -> Iterator[None]:
     """Keep a file by which the user's other processes can join the client's cluster."""
-    from shoal.cluster.keys import write_private
+    from shoal.cluster.tls import write_private
 
     tls = client.security.get_tls_config_for_role("client")
     ours = {"version": FORMAT_VERSION, "dashboard": client.dashboard_link, "tls": tls}

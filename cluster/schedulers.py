@@ -13,7 +13,7 @@ import dask.local
 import dask.threaded
 
 from shoal.cluster import machine
-from shoal.cluster.seating import Seating
+from shoal.cluster.resources import Seating
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from dask.utils import parse_bytes
 
+from shoal._config import setting
+from shoal._errors import InputError, whole_number
 from shoal._lazy import is_a
 from shoal.cluster import machine, scheduler_file
-from shoal.cluster.announce import page_beside, through_hub
-from shoal.cluster.config import setting
-from shoal.cluster.errors import InputError, whole_number
+from shoal.cluster.dashboard.address import page_beside, through_hub
+from shoal.cluster.resources import Seating, counts_from
 from shoal.cluster.schedulers import ClientScheduler, LocalScheduler, Scheduler, default_workers
-from shoal.cluster.seating import Seating, counts_from
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -59,7 +59,7 @@ def open_target(
 
 
 def for_client(client: "Client", workers: int | None, link: str | None = None) -> ClientScheduler:
-    from shoal.cluster.exchange import equip
+    from shoal.cluster.scheduler_plugin import equip
 
     invitation = equip(usable(client))
     link = link or client.dashboard_link
@@ -98,19 +98,20 @@ def _with_cluster(
         _allow_only(options, "a Client", [])
         return for_client(target, workers)
     if target == "local":
-        from shoal.cluster import local
+        from shoal.cluster.local import cluster
 
         _allow_only(options, target, ["dashboard_address", *_FOR_CHILDREN])
         count, seating = _seats(workers, options)
         address = options.get("dashboard_address", setting("dashboard-address"))
         memory = _memory_limit(options) or machine.memory()
-        client = cleanup.enter_context(local.running(count, memory, seating, address, as_default))
+        client = cleanup.enter_context(cluster.running(count, memory, seating, address, as_default))
         return replace(for_client(client, None), on_this_machine=True)
     if target in BATCH_SYSTEMS:
-        from shoal.cluster.batch import launch, request
+        from shoal.cluster.batch import job_spec
+        from shoal.cluster.batch.cluster import running
 
-        asked = request.Request(target, workers, options)
-        client = cleanup.enter_context(launch.running(asked, as_default))
+        asked = job_spec.Request(target, workers, options)
+        client = cleanup.enter_context(running(asked, as_default))
         return replace(for_client(client, workers), planned=asked.most_slots)
     link = None
     if isinstance(target, str | os.PathLike) and os.path.isfile(target):

@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING
 from shoal._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from shoal.cluster.errors import InputError
-    from shoal.pipeline.data.patterns import files
+    from shoal._errors import InputError
+    from shoal.pipeline.checkpoint.index import read_checkpoint
+    from shoal.pipeline.digest.digester import Incidental
+    from shoal.pipeline.driver.run import Run
     from shoal.pipeline.errors import CheckpointError, Failure, ItemError
-    from shoal.pipeline.graph.chunks import balance
-    from shoal.pipeline.graph.identity import Incidental
-    from shoal.pipeline.isolation.figures import count, record
+    from shoal.pipeline.io.patterns.files import files
     from shoal.pipeline.job import Job, map, map_batches, submit
-    from shoal.pipeline.parallel import Parallel, delayed
-    from shoal.pipeline.run.handle import Run
-    from shoal.pipeline.run.store import read_checkpoint
-    from shoal.pipeline.stores.schema import Tensor
-    from shoal.pipeline.stores.transforms import transform
+    from shoal.pipeline.joblib import Parallel, delayed
+    from shoal.pipeline.plan.balance import balance
+    from shoal.pipeline.sinks.zarr.schema import Tensor
+    from shoal.pipeline.sinks.zarr.transform import transform
+    from shoal.pipeline.worker.metrics import count, record
 
 __all__ = [
     "CheckpointError",
@@ -44,17 +44,17 @@ __all__ = [
 __getattr__, __dir__ = lazy_names(
     __name__,
     {
-        "shoal.cluster.errors": ["InputError"],
-        ".data.patterns": ["files"],
+        "shoal._errors": ["InputError"],
+        ".io.patterns.files": ["files"],
         ".errors": ["CheckpointError", "Failure", "ItemError"],
-        ".graph.chunks": ["balance"],
-        ".graph.identity": ["Incidental"],
-        ".isolation.figures": ["count", "record"],
+        ".plan.balance": ["balance"],
+        ".digest.digester": ["Incidental"],
+        ".worker.metrics": ["count", "record"],
         ".job": ["Job", "map", "map_batches", "submit"],
-        ".parallel": ["Parallel", "delayed"],
-        ".run.handle": ["Run"],
-        ".run.store": ["read_checkpoint"],
-        ".stores.schema": ["Tensor"],
-        ".stores.transforms": ["transform"],
+        ".joblib": ["Parallel", "delayed"],
+        ".driver.run": ["Run"],
+        ".checkpoint.index": ["read_checkpoint"],
+        ".sinks.zarr.schema": ["Tensor"],
+        ".sinks.zarr.transform": ["transform"],
     },
 )

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from shoal.cluster.errors import InputError
-from shoal.pipeline.isolation.packing import Fault, RemoteTraceback, summary
+from shoal._errors import InputError
+from shoal.pipeline.serialize.pickles import Fault, RemoteTraceback, summary
 
 __all__ = ["CheckpointError", "CrashError", "Failure", "InputError", "ItemError"]
 

@@ -14,15 +14,17 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.utils import key_split
 
-from shoal.cluster.errors import InputError, whole_number
+from shoal._errors import InputError, whole_number
 from shoal.cluster.schedulers import DefaultGet
+from shoal.pipeline.checkpoint.reads.declared import checked_inputs
+from shoal.pipeline.driver.explain import Plan, plan
+from shoal.pipeline.driver.options import Options
+from shoal.pipeline.driver.run import Run
 from shoal.pipeline.errors import describe
-from shoal.pipeline.graph import static
-from shoal.pipeline.graph.blocks import has_blocks
-from shoal.pipeline.graph.chunks import checked_costs
-from shoal.pipeline.graph.common_parts import refuse_common_generator
-from shoal.pipeline.graph.execute import Recipe
-from shoal.pipeline.graph.nodes import (
+from shoal.pipeline.plan import to_dask
+from shoal.pipeline.plan.balance import checked_costs
+from shoal.pipeline.plan.dask_blocks import has_blocks
+from shoal.pipeline.plan.nodes import (
     NO_INITIAL,
     Batching,
     Described,
@@ -32,12 +34,10 @@ from shoal.pipeline.graph.nodes import (
     Then,
     name_of,
 )
-from shoal.pipeline.graph.outline import outline
-from shoal.pipeline.graph.sources import Batches, Items, as_column, batch_dimension, source_of
-from shoal.pipeline.run.declared import checked_inputs
-from shoal.pipeline.run.handle import Run
-from shoal.pipeline.run.options import Options
-from shoal.pipeline.run.plan import Plan, plan
+from shoal.pipeline.plan.outline import outline
+from shoal.pipeline.plan.units import Batches, Items, as_column, batch_dimension, source_of
+from shoal.pipeline.worker.copying.common_parts import refuse_common_generator
+from shoal.pipeline.worker.run_units import Recipe
 
 Cost = Callable[..., float] | Iterable[float] | None
 
@@ -141,7 +141,7 @@ class Job(Described, DaskMethodsMixin):
     def to_delayed(self) -> Delayed:
         """Return the job's whole result as a `Delayed`."""
         if self._delayed is None:
-            key, graph = static.result_key(self._node), static.build(self._node)
+            key, graph = to_dask.result_key(self._node), to_dask.build(self._node)
             self._delayed = Delayed(key, HighLevelGraph.from_collections(key, graph))
         return self._delayed
 
@@ -152,7 +152,7 @@ class Job(Described, DaskMethodsMixin):
         computed to find them if it is not given. Each batch must give as many rows as it takes,
         and one whose values do not fit the dtype is refused.
         """
-        from shoal.pipeline.graph.collections import to_array
+        from shoal.pipeline.plan.to_collections import to_array
 
         return to_array(self._node, meta)
 
@@ -163,7 +163,7 @@ class Job(Described, DaskMethodsMixin):
         with rows is computed to find it, and all batches if that has a categorical. A batch whose
         values do not fit is refused.
         """
-        from shoal.pipeline.graph.collections import to_frame
+        from shoal.pipeline.plan.to_collections import to_frame
 
         return to_frame(self._node, meta)
 
@@ -188,10 +188,10 @@ class Job(Described, DaskMethodsMixin):
         return self.to_delayed().__dask_graph__()
 
     def __dask_keys__(self) -> list[Any]:
-        return [static.result_key(self._node)]
+        return [to_dask.result_key(self._node)]
 
     def __dask_layers__(self) -> tuple[str, ...]:
-        return (static.result_key(self._node),)
+        return (to_dask.result_key(self._node),)
 
     def __dask_tokenize__(self) -> str:
         return self._node.id

@@ -7,18 +7,18 @@ from shoal._lazy import lazy_names
 
 if TYPE_CHECKING:
     from shoal import data as data
-    from shoal.cluster.connection import Connection, connect
-    from shoal.cluster.errors import InputError
-    from shoal.pipeline.data.patterns import files
+    from shoal._errors import InputError
+    from shoal.cluster.connect import Connection, connect
+    from shoal.pipeline.checkpoint.index import read_checkpoint
+    from shoal.pipeline.driver.run import Run
     from shoal.pipeline.errors import CheckpointError, Failure, ItemError
-    from shoal.pipeline.graph.chunks import balance
-    from shoal.pipeline.isolation.figures import count, record
+    from shoal.pipeline.io.patterns.files import files
     from shoal.pipeline.job import Job, map, map_batches, submit
-    from shoal.pipeline.parallel import Parallel, delayed
-    from shoal.pipeline.run.handle import Run
-    from shoal.pipeline.run.store import read_checkpoint
-    from shoal.pipeline.stores.schema import Tensor
-    from shoal.pipeline.stores.transforms import transform
+    from shoal.pipeline.joblib import Parallel, delayed
+    from shoal.pipeline.plan.balance import balance
+    from shoal.pipeline.sinks.zarr.schema import Tensor
+    from shoal.pipeline.sinks.zarr.transform import transform
+    from shoal.pipeline.worker.metrics import count, record
 
 if os.name != "posix":
     raise ImportError("shoal needs a POSIX system, such as Linux. On Windows, run it inside WSL.")
@@ -53,17 +53,17 @@ __getattr__, __dir__ = lazy_names(
     __name__,
     {
         ".data": ["data"],
-        ".cluster.connection": ["Connection", "connect"],
-        ".cluster.errors": ["InputError"],
-        ".pipeline.data.patterns": ["files"],
+        ".cluster.connect": ["Connection", "connect"],
+        "._errors": ["InputError"],
+        ".pipeline.io.patterns.files": ["files"],
         ".pipeline.errors": ["CheckpointError", "Failure", "ItemError"],
-        ".pipeline.graph.chunks": ["balance"],
-        ".pipeline.isolation.figures": ["count", "record"],
+        ".pipeline.plan.balance": ["balance"],
+        ".pipeline.worker.metrics": ["count", "record"],
         ".pipeline.job": ["Job", "map", "map_batches", "submit"],
-        ".pipeline.parallel": ["Parallel", "delayed"],
-        ".pipeline.run.handle": ["Run"],
-        ".pipeline.run.store": ["read_checkpoint"],
-        ".pipeline.stores.schema": ["Tensor"],
-        ".pipeline.stores.transforms": ["transform"],
+        ".pipeline.joblib": ["Parallel", "delayed"],
+        ".pipeline.driver.run": ["Run"],
+        ".pipeline.checkpoint.index": ["read_checkpoint"],
+        ".pipeline.sinks.zarr.schema": ["Tensor"],
+        ".pipeline.sinks.zarr.transform": ["transform"],
     },
 )

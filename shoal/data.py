@@ -5,21 +5,21 @@ from typing import TYPE_CHECKING
 from shoal._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from shoal.pipeline.data.batches import Batch, Batches
-    from shoal.pipeline.data.finding import find_file
-    from shoal.pipeline.data.images import image_pairs
-    from shoal.pipeline.data.keyed import Dataset, Split, merge
-    from shoal.pipeline.data.mixing import mix
-    from shoal.pipeline.data.patterns import Files, Source
-    from shoal.pipeline.data.readers import Skipped
-    from shoal.pipeline.data.scratch import ScratchCopy
-    from shoal.pipeline.data.subsets import Combined, Subset, combine
-    from shoal.pipeline.data.token_files import write_tokens
-    from shoal.pipeline.data.tokens import Tokens
-    from shoal.pipeline.feeds.loading import filtered, load_ahead
-    from shoal.pipeline.stores.metadata import open_store
-    from shoal.pipeline.stores.rows import Written, write_rows
-    from shoal.pipeline.stores.transforms import Transformed
+    from shoal.pipeline.io.data_path import find_file
+    from shoal.pipeline.io.local_copy import ScratchCopy
+    from shoal.pipeline.io.mixing import mix
+    from shoal.pipeline.io.patterns.files import Files, Source
+    from shoal.pipeline.loaders.batches import Batch, Batches
+    from shoal.pipeline.loaders.dataset import Dataset, Split, merge
+    from shoal.pipeline.loaders.images import image_pairs
+    from shoal.pipeline.loaders.prefetch import filtered, load_ahead
+    from shoal.pipeline.loaders.readers import Skipped
+    from shoal.pipeline.loaders.subsets import Combined, Subset, combine
+    from shoal.pipeline.loaders.token_files import write_tokens
+    from shoal.pipeline.loaders.tokens import Tokens
+    from shoal.pipeline.sinks.table import Written, write_rows
+    from shoal.pipeline.sinks.zarr.metadata import open_store
+    from shoal.pipeline.sinks.zarr.transform import Transformed
 
 __all__ = [
     "Batch",
@@ -51,20 +51,20 @@ __all__ = [
 __getattr__, __dir__ = lazy_names(
     __name__,
     {
-        ".pipeline.data.batches": ["Batch", "Batches"],
-        ".pipeline.data.finding": ["find_file"],
-        ".pipeline.data.images": ["image_pairs"],
-        ".pipeline.data.keyed": ["Dataset", "Split", "merge"],
-        ".pipeline.data.mixing": ["mix"],
-        ".pipeline.data.patterns": ["Files", "Source"],
-        ".pipeline.data.readers": ["Skipped"],
-        ".pipeline.data.scratch": ["ScratchCopy"],
-        ".pipeline.data.subsets": ["Combined", "Subset", "combine"],
-        ".pipeline.data.token_files": ["write_tokens"],
-        ".pipeline.data.tokens": ["Tokens"],
-        ".pipeline.feeds.loading": ["filtered", "load_ahead"],
-        ".pipeline.stores.metadata": ["open_store"],
-        ".pipeline.stores.rows": ["Written", "write_rows"],
-        ".pipeline.stores.transforms": ["Transformed"],
+        ".pipeline.loaders.batches": ["Batch", "Batches"],
+        ".pipeline.io.data_path": ["find_file"],
+        ".pipeline.loaders.images": ["image_pairs"],
+        ".pipeline.loaders.dataset": ["Dataset", "Split", "merge"],
+        ".pipeline.io.mixing": ["mix"],
+        ".pipeline.io.patterns.files": ["Files", "Source"],
+        ".pipeline.loaders.readers": ["Skipped"],
+        ".pipeline.io.local_copy": ["ScratchCopy"],
+        ".pipeline.loaders.subsets": ["Combined", "Subset", "combine"],
+        ".pipeline.loaders.token_files": ["write_tokens"],
+        ".pipeline.loaders.tokens": ["Tokens"],
+        ".pipeline.loaders.prefetch": ["filtered", "load_ahead"],
+        ".pipeline.sinks.zarr.metadata": ["open_store"],
+        ".pipeline.sinks.table": ["Written", "write_rows"],
+        ".pipeline.sinks.zarr.transform": ["Transformed"],
     },
 )

@@ -169,12 +169,12 @@ def worker_pids(client):
 
 def die_in_the_next_chunk(marker):
     """Make this worker die after it has run a chunk, unless another has already."""
-    from shoal.pipeline.run import outpost
+    from shoal.pipeline.worker import cache
 
-    real = outpost.run_chunk
+    real = cache.run_chunk
 
     def fatal(*arguments):
-        outpost.run_chunk = real
+        cache.run_chunk = real
         outcome = real(*arguments)
         try:
             os.mkdir(marker)
@@ -182,7 +182,7 @@ def die_in_the_next_chunk(marker):
             return outcome
         os._exit(1)
 
-    outpost.run_chunk = fatal
+    cache.run_chunk = fatal
 
 
 def assert_identical(actual, expected):

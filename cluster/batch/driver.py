@@ -11,16 +11,16 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from shoal.cluster.batch import SAVED_MARKER, records, walltime
-from shoal.cluster.batch.request import Request
-from shoal.cluster.errors import InputError
+from shoal._errors import InputError
+from shoal.cluster.batch import SAVED_MARKER, orphans, walltime
+from shoal.cluster.batch.job_spec import Request
 
 FORMAT_VERSION = 1
 
 
 def submit(request: Request, command: list[str], log: Path) -> str:
     """Queue `python *command` in this folder, with its output added to `log`. Return the job id."""
-    folder = records.made(records.state_folder() / f"driver-{request.name}")
+    folder = orphans.made(orphans.state_folder() / f"driver-{request.name}")
     task = {
         "version": FORMAT_VERSION,
         "system": request.system,

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from dask.utils import parse_timedelta
 
-from shoal.cluster.errors import InputError
+from shoal._errors import InputError
 
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+(?::\d+){0,2})")
 

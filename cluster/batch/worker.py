@@ -11,11 +11,11 @@ import time
 from contextlib import suppress
 from typing import Any, NoReturn
 
+from shoal._errors import InputError
 from shoal.cluster.batch import versions
-from shoal.cluster.errors import InputError
-from shoal.cluster.lease import lease
 from shoal.cluster.machine import ONE_THREAD
-from shoal.cluster.seating import Seating
+from shoal.cluster.resources import Seating
+from shoal.cluster.time_limit import lease
 
 #: Those of `dask worker`'s options that we honour.
 FLAGS = (
@@ -131,8 +131,8 @@ def _revoke(*_: object) -> None:
 async def _serve(scheduler: str, options: dict[str, Any], warning: str, margin: float) -> None:
     from distributed.core import Status
 
-    from shoal.cluster.dashboard.gate import Worker
-    from shoal.cluster.exchange import WORKER_KEY
+    from shoal.cluster.dashboard.dask_servers import Worker
+    from shoal.cluster.scheduler_plugin import WORKER_KEY
 
     logging.getLogger("distributed").setLevel(logging.WARNING)
     facts = {WORKER_KEY: lambda _: tuple(lease.time_left()), WARNING_KEY: lambda _: warning}

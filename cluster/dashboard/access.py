@@ -11,9 +11,9 @@ from ipaddress import ip_address
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
-from shoal.cluster.config import setting
+from shoal._config import setting
+from shoal._errors import InputError
 from shoal.cluster.dashboard import peers
-from shoal.cluster.errors import InputError
 
 REFUSAL = (
     "This dashboard is private. Its owner can open it as 127.0.0.1, on its own machine or through "

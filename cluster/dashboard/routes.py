@@ -4,7 +4,7 @@ from typing import Any
 
 from tornado.web import RequestHandler
 
-from shoal.cluster.dashboard.board import ROUTE, Board
+from shoal.cluster.dashboard.runs import ROUTE, Board
 
 
 class _Handler(RequestHandler):

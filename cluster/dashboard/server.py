@@ -8,11 +8,11 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import urlsplit
 
-from shoal.cluster.announce import announce, through_hub
-from shoal.cluster.config import setting
+from shoal._config import setting
+from shoal._errors import InputError
 from shoal.cluster.dashboard.access import REFUSAL, Guard, without_token
-from shoal.cluster.dashboard.board import Board, Response
-from shoal.cluster.errors import InputError
+from shoal.cluster.dashboard.address import announce, through_hub
+from shoal.cluster.dashboard.runs import Board, Response
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from shoal._errors import InputError
 from shoal._lazy import is_a
-from shoal.cluster.errors import InputError
 from shoal.pipeline.exact.dtypes import cast, common_dtype
 
 

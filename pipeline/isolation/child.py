@@ -8,11 +8,9 @@ import socket
 import sys
 from typing import Any, NoReturn
 
-from shoal.cluster.lifeline import hold_on
-from shoal.pipeline.isolation import nesting, relay
-from shoal.pipeline.isolation.loading import LoadedProgram
-from shoal.pipeline.isolation.packing import Fault
-from shoal.pipeline.isolation.parcel import Parcel
+from shoal.cluster.parent_death import hold_on
+from shoal.pipeline.isolation import nesting, output
+from shoal.pipeline.isolation.program import LoadedProgram
 from shoal.pipeline.isolation.protocol import (
     BETWEEN_ITEMS,
     BOARD_BYTES,
@@ -23,6 +21,8 @@ from shoal.pipeline.isolation.protocol import (
     Request,
     Said,
 )
+from shoal.pipeline.serialize.pickles import Fault
+from shoal.pipeline.serialize.shared_memory import Parcel
 
 
 def main(connection: int, board_file: int, lifeline: int) -> None:
@@ -37,7 +37,7 @@ def main(connection: int, board_file: int, lifeline: int) -> None:
     def say(kind: str, text: str, details: Any) -> None:
         channel.send(Said(kind, text, int(board[CURRENT]), details))
 
-    stop_relaying = relay.intercept(say)
+    stop_relaying = output.intercept(say)
     # A fork made by an item must neither write to the socket nor keep it open.
     os.register_at_fork(after_in_child=stop_relaying)
     os.register_at_fork(after_in_child=channel.socket.close)

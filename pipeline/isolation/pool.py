@@ -8,10 +8,10 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from shoal.cluster.seating import Seating
-from shoal.pipeline.isolation.process import Child
+from shoal.cluster.resources import Seating
+from shoal.pipeline.environment.driver import Surroundings
 from shoal.pipeline.isolation.protocol import Forget
-from shoal.pipeline.isolation.surroundings import Surroundings
+from shoal.pipeline.isolation.supervisor import Child
 
 _IDLE_SECONDS = 300
 _EXIT_SECONDS = 2

@@ -8,9 +8,9 @@ import threading
 from collections.abc import Callable, MutableSequence, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from shoal.pipeline.isolation.finder import Location
-from shoal.pipeline.isolation.packing import Fault, Packed, pack
-from shoal.pipeline.isolation.surroundings import Surroundings
+from shoal.pipeline.environment.driver import Surroundings
+from shoal.pipeline.environment.modules import Location
+from shoal.pipeline.serialize.pickles import Fault, Packed, pack
 
 # The board is a few numbers in memory that both can see, so that a crash cannot lose them.
 CURRENT, STARTED, STOP = range(3)

@@ -52,10 +52,10 @@ def abx(
       shoal abx dev.item layer6/ --rate 50 --on phone --by prev,next --across speaker \\
           --average prev,next --average speaker --max-size 10 --out cells.csv
     """
-    from shoal.pipeline.data.tables import write_table
+    from shoal.pipeline.io.tables import write_table
     from shoal.tasks import distances
-    from shoal.tasks.distances.abx_graph import checked_roles
-    from shoal.tasks.distances.score import columns_of
+    from shoal.tasks.distances._abx.job import checked_roles
+    from shoal.tasks.distances._abx.score import columns_of
 
     table = distances.read_items(items)
 

@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import shoal
-from shoal.cluster.batch import launch, walltime
-from shoal.cluster.batch.queues import ENDED
-from shoal.cluster.batch.request import Request
+from shoal.cluster.batch import cluster, walltime
+from shoal.cluster.batch.job_spec import Request
+from shoal.cluster.batch.systems import ENDED
 
 _SMALL_SECONDS = 600
 _SMALL_BYTES = 1 << 30
@@ -23,8 +23,8 @@ class Step(NamedTuple):
 
 def steps(request: Request, options: dict[str, Any], timeout: float) -> Iterator[Step]:
     try:
-        with launch.private_folder(request) as folder:
-            request.check(launch.worker_job(request, launch.SAMPLE_ADDRESS, folder, request.name))
+        with cluster.private_folder(request) as folder:
+            request.check(cluster.worker_job(request, cluster.SAMPLE_ADDRESS, folder, request.name))
         accepted = ", and Slurm would take it" if request.system == "slurm" else ""
         yield Step("ok", f"The job script is valid{accepted}.")
         yield from _small_job(request, options, timeout)

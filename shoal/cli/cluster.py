@@ -51,7 +51,7 @@ def _takes_target(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _batch_request(target: str, options: dict[str, Any]) -> Any:
-    from shoal.cluster.batch.request import Request
+    from shoal.cluster.batch.job_spec import Request
     from shoal.cluster.targets import BATCH_SYSTEMS
 
     if target not in BATCH_SYSTEMS:
@@ -70,9 +70,9 @@ def script(target: str, options: dict[str, Any]) -> None:
     Example:
       shoal cluster script slurm --cores 16 --memory 64GB --walltime 01:00:00
     """
-    from shoal.cluster.batch import launch
+    from shoal.cluster.batch.cluster import sample_script
 
-    click.echo(launch.sample_script(_batch_request(target, options)), nl=False)
+    click.echo(sample_script(_batch_request(target, options)), nl=False)
 
 
 @cluster.command()
@@ -125,7 +125,7 @@ def start(target: str, options: dict[str, Any], scheduler_file: Path, **size: in
     """
     from shoal.cluster import scheduler_file as files
     from shoal.cluster.signals import exiting_on_signals
-    from shoal.pipeline.data.atomic import check_writable
+    from shoal.pipeline.io.atomic import check_writable
 
     files.check_free(check_writable(scheduler_file))
     options |= {name: count for name, count in size.items() if count is not None}
@@ -162,7 +162,7 @@ def run(
       shoal cluster run train.py --cluster slurm --walltime 12:00:00 -- --epochs 3
     """
     from shoal.cluster.batch import driver
-    from shoal.pipeline.data.atomic import check_writable
+    from shoal.pipeline.io.atomic import check_writable
 
     output = check_writable(log or f"{Path(script).stem}.log")
     job = driver.submit(
@@ -184,10 +184,10 @@ def clean(dry_run: bool, as_json: bool) -> None:
     Example:
       shoal cluster clean
     """
-    from shoal.cluster.batch import records
+    from shoal.cluster.batch import orphans
 
     with explaining_errors():
-        jobs = records.clean(dry_run)
+        jobs = orphans.clean(dry_run)
     if as_json:
         click.echo(json.dumps({"jobs": jobs, "cancelled": 0 if dry_run else len(jobs)}))
     else:

@@ -44,7 +44,7 @@ class RunFlags:
             options["dashboard"] = self.dashboard
         with ExitStack() as stack:
             if self.run_report:
-                from shoal.pipeline.run.monitor.outlets import reporting
+                from shoal.pipeline.monitor.publish import reporting
 
                 stack.enter_context(reporting(self.run_report))
             options = {"workers": self.workers, **options, "quiet": self.quiet}
@@ -57,7 +57,7 @@ class RunFlags:
 
     def check_outputs(self, outputs: Mapping[str, str | None], inputs: Iterable[Any]) -> None:
         """Refuse, before the work, a flag's file that cannot be written or that has another use."""
-        from shoal.pipeline.data.atomic import check_writable, rescue_if_disk_fills
+        from shoal.pipeline.io.atomic import check_writable, rescue_if_disk_fills
 
         uses = {_identity(path): f"the input {path}" for path in inputs if path}
         for flag, path in {**outputs, "--report": self.run_report}.items():
@@ -169,7 +169,7 @@ def runs_work(cluster: str = "processes") -> Callable[[Callable[..., None]], Cal
 def _noting_compiles(wanted: bool) -> Any:
     import dask.config
 
-    from shoal.cluster.config import setting
+    from shoal._config import setting
 
     chosen = setting("compile-notice")
     return dask.config.set({"shoal.compile-notice": wanted if chosen is None else chosen})

@@ -75,8 +75,8 @@ def decode(
       shoal decode LibriSpeech/test-other --model facebook/wav2vec2-base-960h --out hyp.tsv
     """
     from shoal.tasks import decoding
-    from shoal.tasks.decoding import files
-    from shoal.tasks.decoding.scorer import as_model
+    from shoal.tasks.decoding._ctc.lm_scorer import as_model
+    from shoal.tasks.decoding.io import outputs
 
     if (vocab is None) == (model is None):
         raise shoal.InputError("Give either --vocab, to decode emissions, or --model, for audio.")
@@ -111,17 +111,17 @@ def decode(
 
     with flags.connected() as how:
         transcripts = job.compute(**how)
-    files.write_hypotheses(transcripts, truths, out)
+    outputs.write_hypotheses(transcripts, truths, out)
     if beams is not None:
-        files.write_beams(transcripts, truths, beams)
+        outputs.write_beams(transcripts, truths, beams)
     if words is not None:
-        files.write_words(transcripts, words)
+        outputs.write_words(transcripts, words)
     scores = _scores(truths, transcripts, ignore_punctuation)
     flags.report({"utterances": len(transcripts), **scores, **weights})
 
 
 def _local_paths(sources: tuple[str, ...]) -> list[str]:
-    from shoal.pipeline.data.urls import local_path
+    from shoal.pipeline.io.urls import local_path
 
     if urls := [source for source in sources if local_path(source) is None]:
         raise shoal.InputError(f"Cannot decode {urls[0]}: copy it to a disk first.")
@@ -129,7 +129,7 @@ def _local_paths(sources: tuple[str, ...]) -> list[str]:
 
 
 def _emissions_in(paths: list[str]) -> list[Any]:
-    from shoal.tasks.decoding.emissions import list_utterances
+    from shoal.tasks.decoding.io.emissions import list_utterances
 
     utterances, homes = [], dict[Any, str]()
     for path in paths:
@@ -164,7 +164,7 @@ def _tuned(arrays: Any, vocab: Any, truths: Any, options: Any, weights: dict[str
 
 def _search_options(given: dict[str, Any], all_beams: bool, word_times: bool) -> dict[str, Any]:
     """Return the options that were given, as the library spells them."""
-    from shoal.tasks.decoding.lists import read_hotwords
+    from shoal.tasks.decoding.io.transcripts import read_hotwords
 
     given = dict(given)
     weight, listed = given.pop("hotword_weight"), given["hotwords"]
@@ -182,11 +182,12 @@ def _search_options(given: dict[str, Any], all_beams: bool, word_times: bool) ->
 
 
 def _read_truths(path: str, ids: list[Any]) -> dict[Any, str]:
-    from shoal.tasks.decoding import lists, read_corpus
+    from shoal.tasks.decoding import read_corpus
+    from shoal.tasks.decoding.io.transcripts import read_truths, truths_of
 
     if os.path.isdir(path):
-        return lists.truths_of(ids, read_corpus(path, audio=False).truths, path)
-    return lists.read_truths(path, ids)
+        return truths_of(ids, read_corpus(path, audio=False).truths, path)
+    return read_truths(path, ids)
 
 
 def _scores(truths: Any, transcripts: list[Any], ignore_punctuation: bool) -> dict[str, Any]:

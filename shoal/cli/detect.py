@@ -62,7 +62,7 @@ def detect(
       shoal detect truth.csv predictions.csv --threshold 0.5 --chart errors.html
       shoal detect activity_net.json results.json --subset validation --out ap.csv
     """
-    from shoal.pipeline.data.tables import write_table
+    from shoal.pipeline.io.tables import write_table
     from shoal.tasks import detection
 
     outputs = {"--chart": chart, "--out": out, "--matches": matches}

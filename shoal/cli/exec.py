@@ -51,13 +51,13 @@ def exec_command(
       shoal exec 'gzip --keep {}' --files 'exports/**/*.csv' --checkpoint runs/gzip
       shoal exec 'docker build -t shop/{} {}' api web --publish 'docker push shop/{}' --retries 2
     """
-    from shoal.tasks.commands import graph
+    from shoal.tasks.commands.job import each_target, outcome_of, settings_of, steps_of
     from shoal.tasks.commands.steps import words_for
 
     flags.check_outputs({}, [source, *items])
-    steps = graph.steps_of(warm_up=warm_up, build=command, publish=publish)
+    steps = steps_of(warm_up=warm_up, build=command, publish=publish)
     targets = list(given_items(items, source, patterns, storage))
-    job = graph.each_target(graph.settings_of(steps, **settings), targets)
+    job = each_target(settings_of(steps, **settings), targets)
     _check_commands(flags, steps, find_programs=not dry_run)
     if dry_run:
         commands = [words_for(step, target) for target in targets for step in steps.values()]
@@ -71,7 +71,7 @@ def exec_command(
         flags.connected() as options,
         job.submit(errors="collect", max_failures=max_failures, **options) as run,
     ):
-        for outcome, target in zip(map(graph.outcome_of, run), targets, strict=True):
+        for outcome, target in zip(map(outcome_of, run), targets, strict=True):
             failed += not outcome.ok
             if flags.as_json:
                 results.append({"item": target, **outcome._asdict()})

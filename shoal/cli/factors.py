@@ -108,8 +108,9 @@ def fit(
       shoal factors fit ratings.csv --out model.npz --regularization 30 --holdout 0.2
       shoal factors fit ratings.csv --out model.npz --warm-start model.npz --min-ndcg 0.3
     """
-    from shoal.cluster.errors import real_number
-    from shoal.tasks.factors import interactions, snapshots, split
+    from shoal._errors import real_number
+    from shoal.tasks.factors import interactions, split
+    from shoal.tasks.factors.fit import snapshots
 
     flags.check_outputs({"--out": out}, [ratings])
     model, earlier = _estimators(flags, settings, warm_start, out)
@@ -183,23 +184,24 @@ def recommend(
     Example:
       shoal factors recommend model.npz --out top.csv -n 20 --exclude sold-out.txt
     """
-    from shoal.pipeline.data.tables import write_table
-    from shoal.tasks.factors import ALS, listings
+    from shoal.pipeline.io.tables import write_table
+    from shoal.tasks.factors import ALS
+    from shoal.tasks.factors.io import id_lists
 
     flags.check_outputs({"--out": out}, [model_file, users, exclude])
     model = ALS.load(model_file)
     wanted = blocked = None
     if user or users is not None:
-        words = [*user, *([] if users is None else listings.read_ids(users))]
-        wanted = listings.typed_like(words, model.user_factors_)
+        words = [*user, *([] if users is None else id_lists.read_ids(users))]
+        wanted = id_lists.typed_like(words, model.user_factors_)
     if exclude is not None:
-        blocked = listings.typed_like(listings.read_ids(exclude), model.item_factors_)
-        known = listings.count_known(blocked, model.item_factors_)
+        blocked = id_lists.typed_like(id_lists.read_ids(exclude), model.item_factors_)
+        known = id_lists.count_known(blocked, model.item_factors_)
         flags.say(f"The model has {known:,} of the {len(blocked):,} items to exclude.")
     n = min(top, len(model.item_factors_))
     with flags.connected() as options:
         found = model.recommend(wanted, n, filter_seen=not keep_seen, exclude=blocked, **options)
-    table = listings.as_table(found, wanted, (model.user_factors_, model.item_factors_))
+    table = id_lists.as_table(found, wanted, (model.user_factors_, model.item_factors_))
     write_table(table, out)
     flags.report({"users": len(found.items), "recommendations": len(table), "table": out})
 
@@ -208,7 +210,7 @@ def _estimators(
     flags: RunFlags, settings: dict[str, Any], warm_start: str | None, out: str
 ) -> tuple[Any, Any]:
     """Return the estimator to fit, and the one to start from or None."""
-    from shoal.cluster.errors import InputError
+    from shoal._errors import InputError
     from shoal.tasks.factors import ALS
 
     if warm_start is None:

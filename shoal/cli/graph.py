@@ -85,9 +85,9 @@ def stats(
       shoal graph stats votes.txt.gz --directed --sources 500 --cluster local
       shoal graph stats qm9.sdf --targets energies.csv --json
     """
-    from shoal.pipeline.data.tables import write_table
+    from shoal.pipeline.io.tables import write_table
     from shoal.tasks import graphs
-    from shoal.tasks.graphs.files import targets_beside
+    from shoal.tasks.graphs.io.read import targets_beside
 
     if targets and no_targets:
         raise shoal.InputError("Give --targets or --no-targets, not both.")

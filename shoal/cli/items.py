@@ -68,7 +68,7 @@ def _storage_options(
 
 
 def _read_items(arguments: tuple[str, ...], source: str | None, as_json: bool) -> Iterable[Any]:
-    from shoal.pipeline.data.text import read_text
+    from shoal.pipeline.io.text import read_text
 
     def parsed(texts: Iterable[str]) -> Iterator[Any]:
         for number, text in enumerate(texts, 1):
@@ -91,7 +91,7 @@ def _read_items(arguments: tuple[str, ...], source: str | None, as_json: bool) -
 
 
 def _lines_of_standard_input() -> Iterator[str]:
-    from shoal.pipeline.data.text import recoded, stream_encoding, to_utf8
+    from shoal.pipeline.io.text import recoded, stream_encoding, to_utf8
 
     # A reader of our own: Python aborts at exit if a thread still waits inside sys.stdin.
     try:

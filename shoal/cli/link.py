@@ -72,7 +72,7 @@ def link(
       shoal link customers.csv --deduplicated clean.csv --summary clean.html
       shoal link ours.csv theirs.csv --id id --one-to-one --out matches.csv
     """
-    from shoal.pipeline.data.tables import read_table
+    from shoal.pipeline.io.tables import read_table
     from shoal.tasks import linkage
     from shoal.tasks.linkage import files
     from shoal.tasks.linkage.settings import to_plain
@@ -121,7 +121,7 @@ def link(
 
 def _save_choice(flags: RunFlags, settings: str, outputs: dict[str, str]) -> None:
     """Save the automatic choice beside the matches, but never over a file that was edited."""
-    from shoal.pipeline.data.atomic import atomic_write
+    from shoal.pipeline.io.atomic import atomic_write
 
     def signed(content: bytes) -> bytes:
         return b"# Chosen by shoal link (%08x). Edit it, and pass it to --config.\n%s" % (
@@ -143,7 +143,7 @@ def _save_choice(flags: RunFlags, settings: str, outputs: dict[str, str]) -> Non
 
 
 def _write(found: Any, tables: list[Any], written: list[Any], outputs: dict[str, str]) -> None:
-    from shoal.pipeline.data.tables import write_table
+    from shoal.pipeline.io.tables import write_table
     from shoal.tasks.linkage.files import entities
 
     if "out" in outputs:

@@ -48,7 +48,7 @@ def map_command(
       shoal map audio:duration --files 'corpus/{dev,test}/**/*.wav'
       ls *.wav | shoal map audio:duration --checkpoint runs/durations --out durations.jsonl
     """
-    from shoal.pipeline.data.urls import written_at_the_end
+    from shoal.pipeline.io.urls import written_at_the_end
 
     flags.check_outputs({} if "://" in (out or "") else {"--out": out}, [source])
     with ExitStack() as stack:

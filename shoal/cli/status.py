@@ -28,8 +28,8 @@ def status(where: str, watch: bool, report: str | None, as_json: bool) -> None:
     Example:
       shoal status runs/score
     """
-    from shoal.pipeline.run.monitor.lookup import runs_at
-    from shoal.pipeline.run.monitor.outlets import write_report
+    from shoal.pipeline.monitor.publish import write_report
+    from shoal.pipeline.monitor.status import runs_at
 
     with explaining_errors():
         while True:
@@ -46,8 +46,8 @@ def status(where: str, watch: bool, report: str | None, as_json: bool) -> None:
 
 
 def _lines(run: dict[str, Any]) -> Iterator[str]:
-    from shoal.pipeline.run.events import Progress
-    from shoal.pipeline.run.progress import printable, summary
+    from shoal.pipeline.monitor.events import Progress
+    from shoal.pipeline.monitor.progress import printable, summary
 
     progress = Progress(
         **{field.name: run[field.name] for field in fields(Progress) if field.name in run}

@@ -67,7 +67,7 @@ def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
 @contextmanager
 def _saying_choices(quiet: bool) -> Iterator[None]:
     """Show the readers' warnings at once, as plain notes."""
-    from shoal.pipeline.data.dialect import ReadingWarning
+    from shoal.pipeline.io.options import ReadingWarning
 
     show_others, said = warnings.showwarning, set()
 

@@ -21,7 +21,7 @@ from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.misc.appdirs import user_cache_dir
 
-from shoal.cluster.errors import reason_of
+from shoal._errors import reason_of
 
 _PACKAGE = "shoal.tasks."
 # Longer than any kernel compiles, so that only a suspended process is given up on.
@@ -138,7 +138,7 @@ def _try_lock(file: Any) -> bool:
 
 @cache
 def _announce(outlook: str) -> None:
-    from shoal.cluster.config import setting
+    from shoal._config import setting
 
     wanted = setting("compile-notice")
     if sys.stderr is not None and wanted is None:

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from shoal import pipeline
-from shoal.cluster.errors import real_number, whole_number
+from shoal._errors import real_number, whole_number
 from shoal.pipeline import InputError, Job, exact
 from shoal.tasks.bandits import policies
 from shoal.tasks.bandits.neighbours import METRICS, Neighbourhood, sketch_of

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from shoal._lazy import lazy_names
-from shoal.tasks.columns.graph import screen
+from shoal.tasks.columns.job import screen
 
 if TYPE_CHECKING:
     from shoal.tasks.columns.transformer import ColumnScreen

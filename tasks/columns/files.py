@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shoal.pipeline import InputError
-from shoal.pipeline.data.dates import is_date, to_iso, to_moments
-from shoal.pipeline.data.tables.values import matches, present_text, to_numbers
+from shoal.pipeline.io.tables.dates import is_date, to_iso, to_moments
+from shoal.pipeline.io.tables.numbers import matches, present_text, to_numbers
 
 # Leading zeros, or more digits than a float holds, make a code and not a quantity.
 _CODE = r"0\d+|[+-]?\d{16,}"

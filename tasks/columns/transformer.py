@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from shoal.pipeline import InputError, exact
 from shoal.tasks.columns.counting import KINDS
-from shoal.tasks.columns.graph import is_frame, names_of, screen
+from shoal.tasks.columns.job import is_frame, names_of, screen
 
 
 class ColumnScreen(TransformerMixin, BaseEstimator):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import IO, NamedTuple
 
-from shoal.cluster.lifeline import Lifeline, kill_when_cut
+from shoal.cluster.parent_death import Lifeline, kill_when_cut
 
 _GRACE_SECONDS = 2  # Between SIGTERM and SIGKILL.
 

@@ -6,8 +6,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from shoal.cluster.errors import InputError
-from shoal.pipeline.data.text import read_text
+from shoal._errors import InputError
+from shoal.pipeline.io.text import read_text
 
 _VOCABULARY = "vocab.json"
 _ROLES = [f"{role}_token" for role in ("bos", "eos", "unk", "pad", "sep", "cls", "mask")]

@@ -2,6 +2,6 @@
 
 from shoal.tasks.detection.charts import chart
 from shoal.tasks.detection.files import read
-from shoal.tasks.detection.graph import diagnose, evaluate
+from shoal.tasks.detection.job import diagnose, evaluate
 
 __all__ = ["chart", "diagnose", "evaluate", "read"]

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from shoal.pipeline import InputError
-from shoal.pipeline.data.tables import find_column, parse_table, to_numbers
-from shoal.pipeline.data.text import read_bytes, to_utf8
+from shoal.pipeline.io.tables import find_column, parse_table, to_numbers
+from shoal.pipeline.io.text import read_bytes, to_utf8
 
 #: The names in ActivityNet's own frames.
 _ALIASES = {"video": "video-id", "start": "t-start", "end": "t-end"}

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 from shoal._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from shoal.tasks.distances.abx_graph import abx
-    from shoal.tasks.distances.abxpy import AbxpyTask
-    from shoal.tasks.distances.features import Features
-    from shoal.tasks.distances.graph import dtw
-    from shoal.tasks.distances.items import read_items
-    from shoal.tasks.distances.measuring import Alignment
-    from shoal.tasks.distances.score import Score
+    from shoal.tasks.distances._abx.job import abx
+    from shoal.tasks.distances._abx.score import Score
+    from shoal.tasks.distances._dtw.job import dtw
+    from shoal.tasks.distances._dtw.task import Alignment
+    from shoal.tasks.distances.io.abxpy import AbxpyTask
+    from shoal.tasks.distances.io.features import Features
+    from shoal.tasks.distances.io.items import read_items
 
 __all__ = [
     "AbxpyTask",
@@ -27,12 +27,12 @@ __all__ = [
 __getattr__, __dir__ = lazy_names(
     __name__,
     {
-        ".abx_graph": ["abx"],
-        ".abxpy": ["AbxpyTask"],
-        ".features": ["Features"],
-        ".graph": ["dtw"],
-        ".items": ["read_items"],
-        ".measuring": ["Alignment"],
-        ".score": ["Score"],
+        "._abx.job": ["abx"],
+        ".io.abxpy": ["AbxpyTask"],
+        ".io.features": ["Features"],
+        "._dtw.job": ["dtw"],
+        ".io.items": ["read_items"],
+        "._dtw.task": ["Alignment"],
+        "._abx.score": ["Score"],
     },
 )

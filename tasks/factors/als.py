@@ -8,10 +8,13 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from shoal.cluster.errors import InputError
-from shoal.tasks.factors import evaluation, files, fitting, folding, queries
+from shoal._errors import InputError
+from shoal.tasks.factors import evaluation, fold_in
+from shoal.tasks.factors.fit import prepare
+from shoal.tasks.factors.io import model_file
 from shoal.tasks.factors.model import Model, Side
-from shoal.tasks.factors.queries import Neighbours, Recommendations
+from shoal.tasks.factors.recommend import queries
+from shoal.tasks.factors.recommend.queries import Neighbours, Recommendations
 from shoal.tasks.factors.settings import Settings
 
 
@@ -121,7 +124,7 @@ class ALS(BaseEstimator):
         """
         if not isinstance(warm_start, ALS | None):
             raise InputError(f"warm_start must be a fitted ALS, not a {type(warm_start).__name__}.")
-        model = fitting.fit(
+        model = prepare.fit(
             X,
             Settings.checked(self.get_params()),
             self.random_state,
@@ -228,13 +231,13 @@ class ALS(BaseEstimator):
         **options
             As for `Job.compute`.
         """
-        return self._keep(folding.fold_in(self._current(), "user", X, users, features, options))
+        return self._keep(fold_in.fold_in(self._current(), "user", X, users, features, options))
 
     def fold_in_items(
         self, X: Any = None, *, items: Any = None, features: Any = None, **options: Any
     ) -> Self:
         """Add items, as `fold_in_users` adds users. A matrix has a column for each of them."""
-        return self._keep(folding.fold_in(self._current(), "item", X, items, features, options))
+        return self._keep(fold_in.fold_in(self._current(), "item", X, items, features, options))
 
     def evaluate(self, test: Any, n: int = 10, **options: Any) -> dict[str, float]:
         """Measure how well each user's top `n` finds their likes in `test`, as from `split`.
@@ -257,12 +260,12 @@ class ALS(BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit's settings, factors, ids and interactions to one file, for `ALS.load`."""
-        files.write_model(self._current(), path)
+        model_file.write_model(self._current(), path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Return the model that `save` or `shoal factors fit` wrote. No code in it is run."""
-        model = files.read_model(path)
+        model = model_file.read_model(path)
         return cls(**model.settings._asdict())._keep(model)
 
     def __sklearn_tags__(self) -> Any:

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from shoal.cluster.errors import InputError, real_number, whole_number
-from shoal.tasks.factors import checks, folding, ranking, tables
-from shoal.tasks.factors.arrays import entry_rows, only
-from shoal.tasks.factors.ids import match
+from shoal._errors import InputError, real_number, whole_number
+from shoal.tasks.factors import fold_in
+from shoal.tasks.factors.data import checks, interactions
+from shoal.tasks.factors.data.ids import match
+from shoal.tasks.factors.kernels.arrays import entry_rows, only
 from shoal.tasks.factors.model import Model
+from shoal.tasks.factors.recommend import job
 from shoal.tasks.factors.settings import generator, one_of
 
 #: Of a user whom the model does not know, `score` holds out every so-manyth interaction.
@@ -51,7 +53,7 @@ def split(
     share, by = real_number("share", share), one_of("by", by, ("random", "time"))
     if not 0 < share < 1:
         raise InputError(f"The share to hold out must be between 0 and 1, not {share:g}.")
-    table = tables.as_interactions(X)
+    table = interactions.as_interactions(X)
     values = X if table is None else table.values
     single = getattr(values, "dtype", None) == np.float32
     matrix = checks.sparse_matrix("X", values, np.float32 if single else np.float64)
@@ -79,7 +81,7 @@ def split(
 
 
 def evaluate(model: Model, test: Any, n: int, options: dict[str, Any]) -> dict[str, float]:
-    n, given = whole_number("n", n, 1), folding.same_form(model, test)
+    n, given = whole_number("n", n, 1), fold_in.same_form(model, test)
     if not model.has_ids and given.matrix.shape != model.shape:
         raise InputError(
             f"test must have the fit's shape, {model.shape}, not {given.matrix.shape}."
@@ -101,10 +103,10 @@ def evaluate(model: Model, test: Any, n: int, options: dict[str, Any]) -> dict[s
 
 def score(model: Model, X: Any) -> float:
     """Return NDCG@10 on any part that a cross-validation may cut from a table or a matrix."""
-    given = folding.same_form(model, X)
+    given = fold_in.same_form(model, X)
     pairs = _pairs(model, given)
     if not model.has_ids:
-        folding.histories(model, "user", X)  # Checks the number of items.
+        fold_in.histories(model, "user", X)  # Checks the number of items.
         # Other users' rows, even if there are as many, share some cells with the fit's.
         if given.matrix.shape != model.shape or _was_seen(model, pairs).any():
             pairs.users[:] = -1
@@ -113,7 +115,7 @@ def score(model: Model, X: Any) -> float:
     return _metrics(model, _wanted(model, pairs), 10, {})["ndcg"]
 
 
-def _pairs(model: Model, given: tables.Confidences) -> _Pairs:
+def _pairs(model: Model, given: interactions.Confidences) -> _Pairs:
     users, items = entry_rows(given.matrix), given.matrix.indices
     if model.has_ids:
         users = match(given.users, model.users.known)[users]
@@ -136,8 +138,8 @@ def _fold_in_strangers(
     places = model.shape[0] + np.arange(len(strangers))
     users = pairs.users.copy()
     users[strange] = np.where(held_out, places[numbers], -1)
-    factors = folding.solve(model, "user", history, None, {})
-    wider = folding.with_rows(model, model.users._replace(ids=None), places, factors, history)
+    factors = fold_in.solve(model, "user", history, None, {})
+    wider = fold_in.with_rows(model, model.users._replace(ids=None), places, factors, history)
     return wider, pairs._replace(users=users)
 
 
@@ -160,11 +162,11 @@ def _was_seen(model: Model, pairs: _Pairs) -> np.ndarray:
 
 def _metrics(model: Model, wanted: _Pairs, n: int, options: dict[str, Any]) -> dict[str, float]:
     users, likes = np.unique(wanted.users, return_counts=True)
-    best, _ = ranking.best(
+    best, _ = job.best(
         users, model.users.factors, model.items.factors, n=n, seen=model.seen, options=options
     )
     hits = _among(_keys(users[:, None], best), np.sort(_keys(wanted.users, wanted.items)))
-    hits &= best != ranking.NO_ITEM
+    hits &= best != job.NO_ITEM
     ranks, possible = np.arange(1, n + 1), np.minimum(likes, n)
     discounts = 1 / np.log2(ranks + 1)
     return {

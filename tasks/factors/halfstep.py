@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shoal.cluster.errors import InputError
+from shoal._errors import InputError
 from shoal.tasks._jit import frozen
 from shoal.tasks._jit.vectors import lanes_of, register_bytes
-from shoal.tasks.factors import kernel_cg, kernel_exact
-from shoal.tasks.factors.arrays import Rows, aligned, padded, padded_width
+from shoal.tasks.factors.kernels import cg, exact
+from shoal.tasks.factors.kernels.arrays import Rows, aligned, padded, padded_width
 
 #: A range of rows: the first, and one past the last.
 Block = tuple[int, int]
@@ -142,12 +142,10 @@ def _solve(
     starts = rows.starts[first : stop + 1]
     inputs = [frozen(array) for array in (starts, rows.columns, rows.values, fixed.factors)]
     if problem.steps is None:
-        room = [
-            aligned(max(width + 1, kernel_exact.PANEL_ROWS), width, precision) for _ in range(3)
-        ]
+        room = [aligned(max(width + 1, exact.PANEL_ROWS), width, precision) for _ in range(3)]
         count = register_bytes() // precision.itemsize
         lanes = lanes_of(count), lanes_of(2 * count)
-        loss = kernel_exact.solve_rows(*inputs, frozen(fixed.base), pull, solved, *room, lanes)
+        loss = exact.solve_rows(*inputs, frozen(fixed.base), pull, solved, *room, lanes)
     else:
         if start is not None:
             solved[:] = start.factors[first:stop]
@@ -174,8 +172,8 @@ def _improve(
     if len(pull):
         residuals += pull
         pulled = _inner(pull, solved)
-    longest = padded_width(int(np.diff(inputs[0]).max(initial=0)) + kernel_cg.AHEAD + 4)
-    loss = kernel_cg.improve_rows(
+    longest = padded_width(int(np.diff(inputs[0]).max(initial=0)) + cg.AHEAD + 4)
+    loss = cg.improve_rows(
         *inputs,
         frozen(fixed.inverse),
         np.arange(width, dtype=np.int64) * width,

@@ -1,7 +1,7 @@
 """Sizes that are refused before they fill the memory."""
 
+from shoal._errors import InputError
 from shoal.cluster import machine
-from shoal.cluster.errors import InputError
 
 #: Each block of rows returns a square of this side.
 MOST_FACTORS = 4096

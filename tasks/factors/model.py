@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from shoal.tasks.factors.arrays import Rows
-from shoal.tasks.factors.ids import labelled
+from shoal.tasks.factors.data.ids import labelled
+from shoal.tasks.factors.kernels.arrays import Rows
 from shoal.tasks.factors.settings import Settings
 
 

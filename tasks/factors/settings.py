@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shoal.cluster.errors import InputError, real_number, whole_number
+from shoal._errors import InputError, real_number, whole_number
 from shoal.tasks.factors.limits import MOST_CG_STEPS, MOST_FACTORS, at_most
 
 SOLVERS = ("cg", "exact")

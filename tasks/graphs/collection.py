@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from shoal.cluster.errors import InputError
+from shoal._errors import InputError
 from shoal.tasks._jit import frozen
 from shoal.tasks.graphs.adjacency import from_edges
-from shoal.tasks.graphs.edge_tables import as_index
+from shoal.tasks.graphs.edge_table import as_index
 from shoal.tasks.graphs.graph import checked_matrix, dense
 
 _FORM = "((adjacency matrix, node features, {(u, v): [edge labels]}), target)"

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from shoal.cluster.errors import InputError
+from shoal._errors import InputError
 from shoal.tasks._jit import frozen
 from shoal.tasks.graphs.adjacency import Adjacency, from_edges, from_pairs, release_scratch
-from shoal.tasks.graphs.edge_tables import Edges, Pairs, as_index, attribute_weights, from_table
+from shoal.tasks.graphs.edge_table import Edges, Pairs, as_index, attribute_weights, from_table
 
 _MAX_NODES = 2**31 - 1
 

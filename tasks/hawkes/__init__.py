@@ -6,7 +6,7 @@ from shoal._lazy import lazy_names
 from shoal.tasks.hawkes.model import Basis, LogisticNormal, Network, Priors
 
 if TYPE_CHECKING:
-    from shoal.tasks.hawkes.graph import log_likelihood, resample, sample
+    from shoal.tasks.hawkes.job import log_likelihood, resample, sample
     from shoal.tasks.hawkes.recordings import Events
     from shoal.tasks.hawkes.simulation import simulate
 
@@ -26,7 +26,7 @@ __all__ = [
 __getattr__, __dir__ = lazy_names(
     __name__,
     {
-        ".graph": ["log_likelihood", "resample", "sample"],
+        ".job": ["log_likelihood", "resample", "sample"],
         ".recordings": ["Events"],
         ".simulation": ["simulate"],
     },

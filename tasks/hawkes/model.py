@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shoal.cluster.errors import real_number
+from shoal._errors import real_number
 from shoal.pipeline import InputError, exact
 from shoal.tasks.hawkes.limits import check_processes
 

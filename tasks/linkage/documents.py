@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 
 import yaml
 
-from shoal.cluster.errors import InputError
-from shoal.pipeline.data.text import read_utf8
+from shoal._errors import InputError
+from shoal.pipeline.io.text import read_utf8
 
 _MOST_BYTES = 2_000_000
 _MOST_YAML_VALUES = 50_000

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from shoal.cluster.errors import InputError
+from shoal._errors import InputError
 from shoal.pipeline import exact
-from shoal.tasks.linkage import entity_kernels
-from shoal.tasks.linkage.comparisons import one_of
-from shoal.tasks.linkage.numbering import number_integers
+from shoal.tasks.linkage.comparisons.definitions import one_of
+from shoal.tasks.linkage.encoding.factorize import number_integers
+from shoal.tasks.linkage.kernels import entities
 
 CLUSTERINGS = ("dense", "components")
 MATCHINGS = ("optimal", "greedy")
@@ -133,7 +133,7 @@ def number_clusters(
         _agglomerate(left, right, support, heads, len(known), split, density)
         return number_integers(heads).astype(np.int64)
     # Most components need no thought: all their pairs match, and nothing forbids any.
-    lowest = entity_kernels.components(left, right, nodes)
+    lowest = entities.components(left, right, nodes)
     sizes, of_edge = np.bincount(lowest, minlength=nodes), lowest.take(left)
     is_hard = np.zeros(nodes, bool)
     if density:
@@ -160,15 +160,15 @@ def _agglomerate(
     split: int,
     density: float,
 ) -> None:
-    links = entity_kernels.adjacency(left, right, len(heads))
+    links = entities.adjacency(left, right, len(heads))
     priority = np.clip(support, 0, 1)
     if density:
         # A false match is often a strong one, but its ends have few neighbours in common. So the
         # true clusters form first, and it then stands alone between them.
-        priority *= entity_kernels.embeddedness(*links)
+        priority *= entities.embeddedness(*links)
     rank = np.where(support == np.inf, 0, (1.01 - priority) * _PRIORITIES).astype(np.uint16)
     order = np.argsort(rank, kind="stable")
-    entity_kernels.agglomerate(
+    entities.agglomerate(
         left,
         right,
         support.astype(float),
@@ -188,7 +188,7 @@ def choose_pairs(left: np.ndarray, right: np.ndarray, gains: np.ndarray, method:
     rows, width = (int(side.max(initial=-1)) + 1 for side in (left, right))
     if method == "greedy":
         order = np.argsort(-gains, kind="stable")
-        return entity_kernels.match_greedily(left, right, order, max(rows, width))
+        return entities.match_greedily(left, right, order, max(rows, width))
     # Each row gets a column of its own that stands for no match, and is just worse than any.
     owners = np.concatenate([left, np.arange(rows)])
     order = np.argsort(owners, kind="stable")
@@ -196,5 +196,5 @@ def choose_pairs(left: np.ndarray, right: np.ndarray, gains: np.ndarray, method:
     costs = np.concatenate([-gains, np.full(rows, 1e-12)])[order]
     starts = np.concatenate([[0], np.cumsum(np.bincount(owners))])
     chosen = np.zeros(len(owners), bool)
-    chosen[order[entity_kernels.assign(starts, columns, costs, width + rows)]] = True
+    chosen[order[entities.assign(starts, columns, costs, width + rows)]] = True
     return chosen[: len(left)]

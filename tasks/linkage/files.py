@@ -6,11 +6,11 @@ from contextlib import suppress
 import pandas as pd
 import pyarrow as pa
 
-from shoal.cluster.errors import InputError
-from shoal.pipeline.data.tables import MISSING_WORDS, find_column, is_typed, read_table
+from shoal._errors import InputError
 from shoal.pipeline.exact.frames import label_levels
-from shoal.tasks.linkage.auto_columns import holds_containers
-from shoal.tasks.linkage.columns import encode
+from shoal.pipeline.io.tables import MISSING_WORDS, find_column, is_typed, read_table
+from shoal.tasks.linkage.auto.columns import holds_containers
+from shoal.tasks.linkage.encoding.tables import encode
 from shoal.tasks.linkage.result import Linkage
 
 

@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shoal import pipeline
-from shoal.cluster.errors import InputError
-from shoal.pipeline.data.atomic import atomic_write, check_writable
+from shoal._errors import InputError
 from shoal.pipeline.exact import arrow
-from shoal.tasks.linkage.blocking import Candidates, Unit
+from shoal.pipeline.io.atomic import atomic_write, check_writable
+from shoal.tasks.linkage.blocking.pairs import Candidates, Unit
 
 _PART = re.compile(r"part-[\d-]+[0-9a-f]{16}\.parquet")
 

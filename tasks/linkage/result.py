@@ -7,13 +7,13 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from shoal.cluster.errors import InputError
+from shoal._errors import InputError
 from shoal.pipeline import exact
-from shoal.tasks.linkage.columns import Tables
-from shoal.tasks.linkage.comparisons import columns_of
-from shoal.tasks.linkage.model import Model
+from shoal.tasks.linkage.comparisons.definitions import columns_of
+from shoal.tasks.linkage.encoding.tables import Tables
+from shoal.tasks.linkage.model.fellegi_sunter import Model
+from shoal.tasks.linkage.report import write_page
 from shoal.tasks.linkage.settings import Settings
-from shoal.tasks.linkage.summary import write_page
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,12 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from shoal.cluster.errors import InputError
-from shoal.pipeline.data.atomic import atomic_write
-from shoal.tasks.linkage import comparisons as kinds
-from shoal.tasks.linkage.comparisons import Comparison, arguments, check_count, labelled, one_of
+from shoal._errors import InputError
+from shoal.pipeline.io.atomic import atomic_write
+from shoal.tasks.linkage.blocking.rules import Block, Key, Nearest, Rule, SortedNeighbourhood
+from shoal.tasks.linkage.comparisons import definitions as kinds
+from shoal.tasks.linkage.comparisons.definitions import (
+    Comparison,
+    arguments,
+    check_count,
+    labelled,
+    one_of,
+)
 from shoal.tasks.linkage.documents import check_version, one_line, read_document
-from shoal.tasks.linkage.rules import Block, Key, Nearest, Rule, SortedNeighbourhood
 
 Functions = Mapping[str, Callable[[Any, Any], float]] | None
 

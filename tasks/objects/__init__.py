@@ -1,5 +1,5 @@
 """A function over a bucket's objects, or over their old versions."""
 
-from shoal.tasks.objects.graph import map
+from shoal.tasks.objects.job import map
 
 __all__ = ["map"]

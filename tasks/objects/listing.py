@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Any
 
 from shoal.pipeline import InputError
-from shoal.pipeline.data.urls import file_system
+from shoal.pipeline.io.urls import file_system
 
 _PAGE = 1000
 

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from shoal import pipeline
-from shoal.cluster.errors import real_number, whole_number
+from shoal._errors import real_number, whole_number
 from shoal.pipeline import InputError, Job, exact
 
 _BATCH_VALUES = 1 << 20

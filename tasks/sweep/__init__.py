@@ -1,6 +1,6 @@
 """A function over a grid of parameters: its results, its timings, or an estimator's scores."""
 
-from shoal.tasks.sweep.graph import dataset, table
+from shoal.tasks.sweep.job import dataset, table
 from shoal.tasks.sweep.ranking import rank
 from shoal.tasks.sweep.search import Search, cross_validate
 from shoal.tasks.sweep.timing import timings

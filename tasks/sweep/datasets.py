@@ -15,7 +15,7 @@ from shoal.tasks.sweep.grids import Trial
 from shoal.tasks.sweep.results import output_column, outputs_of, parameter_column
 
 if TYPE_CHECKING:
-    from shoal.tasks.sweep.graph import Outcome
+    from shoal.tasks.sweep.job import Outcome
 
 
 def as_dataset(

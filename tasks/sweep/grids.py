@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import cloudpickle
 
-from shoal.cluster.errors import InputError, whole_number
+from shoal._errors import InputError, whole_number
 
 Point = dict[str, Any]
 

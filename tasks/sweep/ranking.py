@@ -39,7 +39,7 @@ def rank(
     """
     import pandas as pd
 
-    from shoal.pipeline.data.tables import find_column
+    from shoal.pipeline.io.tables import find_column
 
     if not isinstance(results, pd.DataFrame):
         raise InputError("rank takes the DataFrame of a computed sweep.table or sweep.timings.")

@@ -12,7 +12,7 @@ from shoal.pipeline import Failure, InputError, exact
 from shoal.tasks.sweep.grids import Trial
 
 if TYPE_CHECKING:
-    from shoal.tasks.sweep.graph import Outcome
+    from shoal.tasks.sweep.job import Outcome
 
 
 def error_of(value: Any) -> str | None:

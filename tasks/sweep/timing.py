@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from shoal import pipeline
-from shoal.cluster.errors import InputError, whole_number
+from shoal._errors import InputError, whole_number
 from shoal.tasks.sweep import grids
 from shoal.tasks.sweep.grids import Trial
 

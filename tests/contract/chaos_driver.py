@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 
 import shoal
-from shoal.pipeline.graph.chunks import Pace
-from shoal.pipeline.run.store import Store
+from shoal.pipeline.checkpoint.index import Store
+from shoal.pipeline.plan.balance import Pace
 from tests.contract.cases import all_cases
 
 

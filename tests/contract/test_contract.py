@@ -9,9 +9,9 @@ import dask
 import pytest
 
 import shoal
-from shoal.pipeline.graph.chunks import Pace
-from shoal.pipeline.graph.execute import Runner
-from shoal.pipeline.graph.identity import Digester
+from shoal.pipeline.digest.digester import Digester
+from shoal.pipeline.plan.balance import Pace
+from shoal.pipeline.worker.run_units import Runner
 from tests.contract.cases import all_cases
 from tests.support import assert_identical, dask_cluster, die_in_the_next_chunk, worker_pids
 

@@ -21,8 +21,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shoal
-from shoal.pipeline.data.identity import samples_digest
-from shoal.pipeline.graph.identity import Digester
+from shoal.pipeline.digest.digester import Digester
+from shoal.pipeline.sinks.zarr.digests import samples_digest
 from tests.support import ROOT, run_script
 
 BIG = 2**60

@@ -15,11 +15,11 @@ from click.testing import CliRunner
 from shoal import InputError
 from shoal.cli import every_command, main
 from shoal.cli.pairs import options_from
-from shoal.pipeline.data.tables import read_table
-from shoal.pipeline.data.text import read_text
+from shoal.pipeline.io.tables import read_table
+from shoal.pipeline.io.text import read_text
 from shoal.tasks import decoding, graphs
-from shoal.tasks.decoding.lists import read_hotwords, read_transcripts
-from shoal.tasks.graphs import plain_lists
+from shoal.tasks.decoding.io.transcripts import read_hotwords, read_transcripts
+from shoal.tasks.graphs.io import numeric_edge_list
 
 LONG = 2**60 + 1
 
@@ -136,9 +136,9 @@ def test_mirrored_arcs_or_an_undirected_file_need_no_word():
 
 
 def test_the_route_for_large_files_heeds_their_first_lines(monkeypatch):
-    monkeypatch.setattr(plain_lists, "_BLOCK_BYTES", 4096)
+    monkeypatch.setattr(numeric_edge_list, "_BLOCK_BYTES", 4096)
     rows = "".join(f"{n} {n + 1}\n" for n in range(1000))
-    assert plain_lists.read_plain(saved(f"# Directed graph\n{rows}"), None)
+    assert numeric_edge_list.read_plain(saved(f"# Directed graph\n{rows}"), None)
     with pytest.warns(UserWarning, match="--directed"):
         graphs.read("file")
     with pytest.raises(InputError, match=r"counts of nodes and edges.*--header"):

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shoal.pipeline.graph.identity import fingerprint
+from shoal.pipeline.digest.digester import fingerprint
 
 IMPORTS = """
 import collections, contextlib, dataclasses, enum, functools, inspect, operator, sys, typing

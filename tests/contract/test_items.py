@@ -21,7 +21,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import shoal
-from shoal.pipeline.graph import shared_inputs
+from shoal.pipeline.worker.copying import shared_inputs
 from tests.support import assert_identical, run_script
 
 

@@ -15,7 +15,7 @@ import xarray as xr
 
 import shoal
 from shoal.data import Dataset, write_rows
-from shoal.pipeline.stores import parquet
+from shoal.pipeline.sinks import parquet
 from tests.support import assert_identical
 
 BIG = 2**60 + 1

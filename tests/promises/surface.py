@@ -21,9 +21,9 @@ import yaml
 import shoal
 import shoal.tasks
 from shoal.cli import main
-from shoal.pipeline.run.events import Progress
-from shoal.pipeline.run.plan import Plan, StagePlan
-from shoal.pipeline.run.store import SavedResult
+from shoal.pipeline.checkpoint.index import SavedResult
+from shoal.pipeline.driver.explain import Plan, StagePlan
+from shoal.pipeline.monitor.events import Progress
 
 RECORD = Path(__file__).with_name("surface.json")
 #: Users are given these, and never import them.

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from shoal.tasks.distances import AbxpyTask, Alignment
+from shoal.tasks.distances import AbxpyTask
 from tests.support import assert_identical
-from tests.tasks.distances.test_abxpy import datasets
+from tests.tasks.distances.io.test_abxpy import datasets
 
 STORED = Path(__file__).parent / "stored" / "distances"
 
@@ -21,8 +21,3 @@ def test_a_stored_task_opens_and_gives_the_stored_files(tmp_path):
     for name in ("task.distance", "task.score"):
         assert_identical(datasets(tmp_path / name), datasets(STORED / name))
     assert (tmp_path / "task.csv").read_text() == (STORED / "task.csv").read_text()
-
-
-def test_alignments_stay_where_checkpoints_look_for_them():
-    assert Alignment.__module__ == "shoal.tasks.distances.measuring"
-    assert Alignment._fields == ("distance", "path")

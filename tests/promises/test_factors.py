@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from shoal.tasks.factors import ALS, snapshots
+from shoal.tasks.factors import ALS
+from shoal.tasks.factors.fit import snapshots
 
 STORED = Path(__file__).parent / "stored" / "factors"
 SETTINGS = {"iterations": 2, "regularization": 0.5, "solver": "exact", "dtype": "float64"}

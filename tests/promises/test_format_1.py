@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import shoal
-from shoal.pipeline.run.store import Store
+from shoal.pipeline.checkpoint.index import Store
 from tests.promises import saved_work
 from tests.promises.checkpoints import environment, unpack
 from tests.promises.saved_work import BIG, FRAMES, SAMPLES, calls

@@ -11,7 +11,7 @@ import pytest
 from shoal import InputError
 from shoal.tasks import linkage
 from shoal.tasks.linkage import Block, Key, Model, Settings
-from shoal.tasks.linkage.model import Relatives
+from shoal.tasks.linkage.model.fellegi_sunter import Relatives
 
 STORED = Path(__file__).parent / "stored/linkage"
 FUNCTIONS = {"eq": operator.eq}

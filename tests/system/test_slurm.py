@@ -16,7 +16,7 @@ import pytest
 from distributed import Client
 
 import shoal
-from shoal.cluster.keys import make_keys, security_for
+from shoal.cluster.tls import make_keys, security_for
 from tests.support import Calls, assert_identical, fetch, is_running, wait_until, worker_pids
 
 

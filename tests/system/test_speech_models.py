@@ -11,9 +11,9 @@ import transformers
 from scipy.signal import resample_poly
 
 from shoal import InputError
-from shoal.pipeline.data.tables import read_table
+from shoal.pipeline.io.tables import read_table
 from shoal.tasks import decoding
-from shoal.tasks.decoding import pretrained
+from shoal.tasks.decoding.speech import pretrained
 
 WAV2VEC2, WHISPER = "facebook/wav2vec2-base-960h", "openai/whisper-tiny"
 RATE = 16_000

@@ -8,7 +8,7 @@ import pytest
 import shoal
 from shoal.tasks import columns, detection, distances, factors, hawkes, spikes
 from shoal.tasks.bandits import Bandit
-from shoal.tasks.factors.listings import typed_like
+from shoal.tasks.factors.io.id_lists import typed_like
 
 BIG = 2**60 + 1
 SIGNED, UNSIGNED = np.array([BIG, BIG + 1]), np.array([2**63 + 1, 2**63 + 2], "uint64")

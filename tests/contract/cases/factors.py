@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from shoal.tasks import factors
-from shoal.tasks.factors import ranking, training
-from shoal.tasks.factors.arrays import Rows
+from shoal.tasks.factors.fit.job import State, alternate
+from shoal.tasks.factors.kernels.arrays import Rows
+from shoal.tasks.factors.recommend import job
 from shoal.tasks.factors.settings import Settings
 from tests.contract.case import Case
 from tests.tasks.factors import oracle
@@ -45,8 +46,8 @@ def fit_inputs():
 
 def build_fit(*, matrix, items, solver):
     estimator = factors.ALS(20, regularization=2, iterations=2, solver=solver)
-    start = training.State(0, (None, items))
-    return training.alternate(matrix, start, Settings.checked(estimator.get_params()))
+    start = State(0, (None, items))
+    return alternate(matrix, start, Settings.checked(estimator.get_params()))
 
 
 def check_fit(result, *, matrix, items, solver):
@@ -65,7 +66,7 @@ def ranking_inputs():
 
 
 def build_ranking(*, users, items, seen):
-    return ranking.rank(np.arange(len(users)), users, items, n=5, seen=Rows.of(seen))
+    return job.rank(np.arange(len(users)), users, items, n=5, seen=Rows.of(seen))
 
 
 def check_ranking(result, *, users, items, seen):

@@ -7,7 +7,7 @@ import pytest
 
 from shoal import InputError, ItemError
 from shoal.tasks import decoding
-from shoal.tasks.decoding.joint import CtcPrefixes
+from shoal.tasks.decoding._attention.scorers import CtcPrefixes
 from tests.tasks.decoding.oracles import (
     TableNetwork,
     enumerate_sentences,

@@ -10,7 +10,10 @@ import pytest
 
 from shoal import InputError
 from shoal.tasks import decoding
-from shoal.tasks.decoding import NgramModel, audio, lists, ngram_file
+from shoal.tasks.decoding import NgramModel
+from shoal.tasks.decoding.io import transcripts
+from shoal.tasks.decoding.lm import saved
+from shoal.tasks.decoding.speech import audio
 from tests.support import capped
 from tests.tasks.decoding.oracles import arpa_text, random_ngrams
 
@@ -88,7 +91,7 @@ def test_a_forged_saved_model_is_refused_or_harmless(ngrams, model, rng, tmp_pat
                 numbers[rng.integers(len(numbers))] = rng.choice(
                     [*EXTREMES, 0x7F000000, -0x1000000]
                 )
-        ngram_file.write(path, type(lm._tables)(*parts), lm.counts, lm._vocabulary)
+        saved.write(path, type(lm._tables)(*parts), lm.counts, lm._vocabulary)
         try:
             use(NgramModel.load(path, mmap=False), rng)
             used += 1
@@ -101,9 +104,9 @@ def test_a_forged_saved_model_is_refused_or_harmless(ngrams, model, rng, tmp_pat
 @pytest.mark.parametrize(
     ("name", "whole", "read"),
     [
-        ("t.csv", 'id,text\na,"A, B"\nb,C\n', lambda path: lists.read_truths(path, ["a"])),
-        ("t.txt", "a A B\nb\tC\n", lambda path: lists.read_truths(path, ["a"])),
-        ("h.csv", "a b;1,5\nc;\n", lambda path: lists.read_hotwords(path, 1)),
+        ("t.csv", 'id,text\na,"A, B"\nb,C\n', lambda path: transcripts.read_truths(path, ["a"])),
+        ("t.txt", "a A B\nb\tC\n", lambda path: transcripts.read_truths(path, ["a"])),
+        ("h.csv", "a b;1,5\nc;\n", lambda path: transcripts.read_hotwords(path, 1)),
         ("v.json", json.dumps({x: n for n, x in enumerate(LABELS)}), lambda x: decoding.ctc([], x)),
     ],
     ids=["table", "lines", "hotwords", "vocabulary"],

@@ -7,8 +7,9 @@ import pytest
 from rapidfuzz.distance import Levenshtein
 
 import shoal
-from shoal.tasks.distances import Features, blocks, dtw, measuring
-from shoal.tasks.distances.segments import Segments
+from shoal.tasks.distances import Features, dtw
+from shoal.tasks.distances._dtw import blocks, task
+from shoal.tasks.distances.io.segments import Segments
 from tests.tasks.distances import oracle
 from tests.tasks.distances.samples import sequences
 
@@ -201,7 +202,7 @@ def test_a_function_must_return_a_number(result):
 def test_blocks_are_cut_by_cells_and_not_by_pairs():
     lengths = np.repeat([10, 200], 160)
     pairs = [pair for n in (0, 160) for pair in product(range(n, n + 80), range(n + 80, n + 160))]
-    method = measuring.Method.checked("angular", True, None, False, None, 13, np.dtype("f4"))
+    method = task.Method.checked("angular", True, None, False, None, 13, np.dtype("f4"))
     cut, order = blocks.cut_pairs(*np.transpose(pairs), lengths, method)
     cells = [lengths[b.items[b.lefts]] @ lengths[b.items[b.rights]] for b in cut]
     assert sorted(order) == list(range(len(pairs)))
@@ -220,10 +221,8 @@ def test_a_task_holds_a_bounded_part_of_the_features(pairs, monkeypatch, one_blo
 
 
 def test_pairs_that_share_items_fill_the_lanes(monkeypatch, one_block):
-    sweeps, warp = [], measuring.warp
-    monkeypatch.setattr(
-        measuring, "warp", lambda *given: sweeps.append(len(given[2])) or warp(*given)
-    )
+    sweeps, warp = [], task.warp
+    monkeypatch.setattr(task, "warp", lambda *given: sweeps.append(len(given[2])) or warp(*given))
     own = sequences(64, dtype=np.float32)
     dtw(own, list(product(range(32), range(32, 64)))).compute()
     dtw(own, [(n, n + 32) for n in range(32)]).compute()

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 import shoal
-from shoal.tasks.distances import Features, abx, triplets
+from shoal.tasks.distances import Features, abx
+from shoal.tasks.distances._abx import triplets
 from tests.support import capped
 from tests.tasks.distances.samples import corpus, write_h5features, write_task
 

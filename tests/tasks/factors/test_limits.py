@@ -10,7 +10,8 @@ import pytest
 from scipy import sparse
 
 from shoal import InputError
-from shoal.tasks.factors import ALS, training
+from shoal.tasks.factors import ALS
+from shoal.tasks.factors.fit import job
 from tests.support import capped
 from tests.tasks.factors.oracle import CONFIDENCE
 
@@ -56,7 +57,7 @@ def test_what_would_explode_is_refused(model, tmp_path):
 
 def test_a_long_fit_is_built_in_parts_and_ends_the_same(monkeypatch):
     whole = ALS(4, iterations=5).fit(CONFIDENCE)
-    monkeypatch.setattr(training, "_MOST_CHAINED", 4)
+    monkeypatch.setattr(job, "_MOST_CHAINED", 4)
     in_parts = ALS(4, iterations=5).fit(CONFIDENCE)
     np.testing.assert_array_equal(in_parts.losses_, whole.losses_)
     np.testing.assert_array_equal(in_parts.item_factors_, whole.item_factors_)

@@ -14,7 +14,7 @@ from shoal.pipeline import InputError, ItemError
 from shoal.tasks import factors
 from shoal.tasks._jit.vectors import register_bytes
 from shoal.tasks.factors import halfstep
-from shoal.tasks.factors.arrays import Rows
+from shoal.tasks.factors.kernels.arrays import Rows
 from tests.tasks.factors import oracle
 
 both_solvers = pytest.mark.parametrize("solver", ["exact", "cg"])

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from shoal import InputError
 from shoal.tasks.linkage import Block, Exact, Key, Nearest, SortedNeighbourhood, compare, link
-from shoal.tasks.linkage.blocking import plan_pairs
-from shoal.tasks.linkage.columns import Tables
+from shoal.tasks.linkage.blocking.pairs import plan_pairs
 from shoal.tasks.linkage.demo import generate_people
+from shoal.tasks.linkage.encoding.tables import Tables
 from tests.tasks.linkage import oracle
 
 ROWS = st.lists(st.tuples(*[st.sampled_from(["x", "y", "z", "", None])] * 3), max_size=12)

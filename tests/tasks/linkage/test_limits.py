@@ -13,7 +13,7 @@ import pytest
 from shoal import InputError
 from shoal.tasks import linkage
 from shoal.tasks.linkage import Exact, Settings, String
-from shoal.tasks.linkage.cleaning import CLEANERS
+from shoal.tasks.linkage.encoding.cleaning import CLEANERS
 from tests.support import ROOT, capped
 
 #: Set it higher for a longer search.

@@ -1,0 +1,1 @@
+"""The cluster on this machine, and its worker."""

@@ -1,0 +1,41 @@
+"""A worker of the local cluster: `python -m shoal.cluster.local.worker LIFELINE ADDRESS OPTIONS`.
+
+Started as a command, not by `multiprocessing`, so that the user's script is never run again.
+"""
+
+import json
+import os
+import sys
+
+from shoal.cluster.parent_death import hold_on
+
+
+def main(lifeline: str, address: str, options_json: str) -> None:
+    hold_on(int(lifeline))
+    import asyncio
+    import logging
+
+    from shoal.cluster.dashboard.dask_servers import Worker
+    from shoal.cluster.resources import Seating
+    from shoal.cluster.time_limit import lease
+    from shoal.cluster.tls import security_for
+
+    logging.getLogger("distributed").setLevel(logging.ERROR)
+    options = json.loads(options_json)
+    # The driver's whole path has found our modules, but would break any other Python that we start.
+    del os.environ["PYTHONPATH"]
+    if own_path := options.pop("own_path"):
+        os.environ["PYTHONPATH"] = own_path
+    cores_per_item, cards = options.pop("seating")
+    lease.seating = Seating(cores_per_item, tuple(cards))
+    security = security_for(options.pop("keys"))
+
+    async def serve() -> None:
+        async with Worker(address, security=security, protocol="tls", **options) as worker:
+            await worker.finished()
+
+    asyncio.run(serve())
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,143 @@
+"""Our plugin on a Dask scheduler. Runs tell it what they need, and learn what the cluster has."""
+
+import math
+import time
+import weakref
+from typing import Any, NamedTuple
+
+from distributed import Client
+from distributed.diagnostics.plugin import SchedulerPlugin
+
+from shoal._errors import InputError
+from shoal.cluster.dashboard.access import Guard, Invitation
+from shoal.cluster.dashboard.dask_servers import protect
+from shoal.cluster.dashboard.routes import add_routes
+from shoal.cluster.dashboard.runs import ROUTE, Board
+from shoal.cluster.time_limit import TimeLeft
+
+#: The key of our figures in a worker's heartbeat, and in what it says as it joins.
+WORKER_KEY = "shoal"
+
+_equipped: "weakref.WeakKeyDictionary[Client, Invitation]" = weakref.WeakKeyDictionary()
+
+
+class Demand(NamedTuple):
+    """What a run could use. Dask sees only the few chunks that are in flight."""
+
+    #: Items at once.
+    slots: int = 0
+    #: Chunks that wait because every worker would expire first.
+    stranded: int = 0
+
+
+class Exchange(SchedulerPlugin):
+    name = "shoal"
+    idempotent = True
+
+    def __init__(self) -> None:
+        self.board, self._guard = Board(), Guard()
+        #: Whatever keeps batch jobs for this scheduler, if we started it.
+        self.fleet: Any = None
+        self._demands: dict[str, tuple[str, Demand]] = {}
+        self._joined: dict[str, float] = {}
+
+    async def start(self, scheduler: Any) -> None:
+        self._scheduler = scheduler
+        scheduler.handlers.update(
+            shoal_check_in=self.check_in,
+            shoal_check_out=self.check_out,
+            shoal_publish=self.publish,
+            shoal_excuses=self.excuses,
+            shoal_invitation=self.invitation,
+            adaptive_target=self.adaptive_target,
+        )
+        # On a scheduler that the user started, Dask's own pages are the user's affair.
+        self._guard = protect(scheduler.http_server, self._guard, ROUTE)
+        add_routes(scheduler.http_application, self.board)
+
+    def add_worker(self, scheduler: Any, worker: str) -> None:
+        self._joined[worker] = time.monotonic()
+
+    def remove_worker(self, scheduler: Any, worker: str, **_: Any) -> None:
+        self._joined.pop(worker, None)
+
+    def remove_client(self, scheduler: Any, client: str) -> None:
+        self._demands = {run: x for run, x in self._demands.items() if x[0] != client}
+        self.board.abandon(client)
+
+    @property
+    def has_runs(self) -> bool:
+        return bool(self._demands)
+
+    def demand(self) -> Demand:
+        """Add up what all runs could use."""
+        demands = [demand for _, demand in self._demands.values()]
+        return Demand(sum(x.slots for x in demands), sum(x.stranded for x in demands))
+
+    def time_left(self, worker: Any) -> TimeLeft:
+        at_joining = TimeLeft(*worker.extra.get(WORKER_KEY, ()))
+        now = time.monotonic()
+        return at_joining.after(now - self._joined.get(worker.address, now))
+
+    # What clients call.
+
+    def check_in(self, run: str, client: str, demand: tuple[int, int], heard: int) -> Any:
+        if self.fleet and not self._demands:
+            self.fleet.try_again()
+        if client in self._scheduler.clients:
+            self._demands[run] = client, Demand(*demand)
+        return {
+            "workers": [self._describe(worker, run) for worker in self._scheduler.workers.values()],
+            "queue": self.fleet and self.fleet.describe(heard),
+        }
+
+    def check_out(self, run: str) -> None:
+        self._demands.pop(run, None)
+
+    def publish(self, client: str, summary: dict[str, Any], details: str) -> None:
+        self.board.publish(summary, details, client)
+
+    def invitation(self) -> dict[str, Any]:
+        """A client can run any code here, so the token gives it nothing more."""
+        return self._guard.invitation()._asdict()
+
+    async def excuses(self, worker: str) -> bool:
+        """Tell whether a worker went because its job was ended, which is no item's fault."""
+        return bool(self.fleet and await self.fleet.was_ended(worker))
+
+    def adaptive_target(self, target_duration: float | None = None) -> int:
+        """Answer a cluster's `adapt()` with the workers for all the work that is left."""
+        workers = self._scheduler.workers.values()
+        threads = max((worker.nthreads for worker in workers), default=math.inf)
+        slots = self.demand().slots
+        ours = max(math.ceil(slots / threads), bool(slots))
+        return int(max(self._scheduler.adaptive_target(target_duration), ours))
+
+    def _describe(self, worker: Any, run: str) -> dict[str, Any]:
+        ours = worker.metrics.get(WORKER_KEY) or {}
+        return {
+            "name": str(worker.name),
+            "address": worker.address,
+            "slots": worker.nthreads,
+            "status": worker.status.name,
+            "cpu": worker.metrics.get("cpu", 0) / 100 + ours.get("cpu", 0),
+            "memory": worker.metrics.get("memory", 0) + ours.get("memory", 0),
+            "memory_limit": worker.memory_limit or 0,
+            "running": ours.get("running", {}).get(run, ()),
+            "time_left": tuple(self.time_left(worker)),
+        }
+
+
+def equip(client: Client) -> Invitation:
+    """Put the plugin on a client's scheduler, unless it is there. Return the way to its page."""
+    if client not in _equipped:
+        try:
+            client.register_plugin(Exchange())
+        except ImportError as error:
+            raise InputError(
+                f"The scheduler cannot load shoal ({error}). Start it and its workers from an "
+                "environment with the same version of shoal as this one."
+            ) from error
+        scheduler: Any = client.scheduler
+        _equipped[client] = Invitation(**client.sync(scheduler.shoal_invitation))
+    return _equipped[client]

@@ -1,0 +1,121 @@
+"""What the clusters that we start share: a scheduler in this process, and a private folder."""
+
+import json
+import logging
+import os
+import subprocess
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import dask.config
+from distributed import Security, SpecCluster
+
+from shoal._config import setting
+from shoal._errors import InputError
+from shoal.cluster.dashboard.dask_servers import Scheduler
+from shoal.cluster.parent_death import Lifeline
+from shoal.cluster.scheduler_plugin import Exchange
+from shoal.cluster.tls import no_room_for_cluster
+
+LOOPBACK = "127.0.0.1"
+
+
+class HostedCluster(SpecCluster):
+    """A scheduler in this process."""
+
+    def _update_worker_status(self, op: str, msg: Any) -> None:
+        # SpecCluster would close a worker that has been away for 15 s, in mid-restart.
+        super(SpecCluster, self)._update_worker_status(op, msg)
+
+    @property
+    def dashboard_link(self) -> str:
+        """Dask's own would name the scheduler's host, where the dashboard does not listen."""
+        from distributed.utils import format_dashboard_link
+
+        server: Any = self.scheduler.http_server
+        host = server.address if server.address not in ("0.0.0.0", "::", "") else LOOPBACK
+        return str(format_dashboard_link(host, server.port))
+
+
+def host_cluster(
+    workers: dict[Any, Any],
+    security: Security | None,
+    dashboard_address: str | None,
+    **options: Any,
+) -> Any:
+    """Start a scheduler with these options, and the workers of a `SpecCluster`."""
+    options = {
+        "port": 0,
+        "protocol": "tls" if security else "tcp",
+        "security": security,
+        "dashboard": dashboard_address is not None,
+        "dashboard_address": _on_loopback_unless_said(str(dashboard_address or 0)),
+        "plugins": [Exchange()],
+        **options,
+    }
+    if options["dashboard"]:
+        _import_bokeh()
+    spec = {"cls": Scheduler, "options": options}
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Port .* is already in use")  # We print the real one.
+            return HostedCluster(
+                workers, spec, security=security, silence_logs=logging.ERROR, name="shoal"
+            )
+    except RuntimeError as error:
+        cause = error.__cause__.__cause__ or error.__cause__ if error.__cause__ else error
+        where = options.get("host") or options.get("interface")
+        raise InputError(f"Cannot start a scheduler on {where}: {cause}") from error
+
+
+def _import_bokeh() -> None:
+    """Bokeh's import fails if no home folder can be named, as for a container's unlisted user."""
+    if os.path.expanduser("~") == "~":
+        os.environ["HOME"] = os.devnull
+        try:
+            import_module("bokeh")
+        finally:
+            del os.environ["HOME"]
+
+
+def _on_loopback_unless_said(address: str) -> str:
+    """To Dask, a port alone means every interface."""
+    port = address.removeprefix(":")
+    return f"{LOOPBACK}:{port}" if port.isdigit() else address
+
+
+@contextmanager
+def scratch_folder(inside: str | Path | None = None) -> Iterator[Path]:
+    """Yield a private folder, which a shell removes when we leave or are killed."""
+    try:
+        folder, lifeline = tempfile.mkdtemp(prefix="shoal-", dir=inside), Lifeline()
+    except OSError as error:
+        raise no_room_for_cluster(inside or "the temporary folder", error) from None
+    script = 'trap "" TERM HUP; read _; rm -rf "$0" || { sleep 1; rm -rf "$0"; }'
+    janitor = subprocess.Popen(
+        ["/bin/sh", "-c", script, folder],
+        stdin=lifeline.far_end,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    lifeline.handed_over()
+    try:
+        yield Path(folder).absolute()
+    finally:
+        lifeline.cut()
+        janitor.wait()
+
+
+def workers_config() -> dict[str, Any]:
+    """Return the settings that workers should share, without live objects such as schedulers."""
+    settings = {name: dask.config.get(name, {}) for name in ("distributed", "array", "dataframe")}
+    settings["shoal"] = {name: setting(name) for name in ("compile-notice", "dashboard-token")}
+    settings = json.loads(json.dumps(settings, default=lambda _: None))
+    # Dask's profiler wakes every 10 ms, and cannot see users' code in child processes.
+    return dask.config.merge(settings, {"distributed": {"worker": {"profile": {"enabled": False}}}})

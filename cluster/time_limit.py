@@ -1,0 +1,56 @@
+"""The terms on which a worker of ours holds its place: its seats, and how long it has left."""
+
+import math
+import time
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from shoal.cluster.resources import Seating
+
+
+class TimeLeft(NamedTuple):
+    """How long a worker can still work, in seconds."""
+
+    seconds: float = math.inf
+    #: How long it still counts as new. No other job could offer an item much more than a new one.
+    new_for: float = 0.0
+
+    def allows(self, needed: float) -> bool:
+        return self.new_for > 0 or self.seconds > needed
+
+    def after(self, passed: float) -> "TimeLeft":
+        return TimeLeft(self.seconds - passed, self.new_for - passed)
+
+
+@dataclass
+class Lease:
+    seating: Seating = field(default_factory=Seating)
+    #: The seconds that the worker had for work when it joined.
+    length: float = math.inf
+    began: float = field(default_factory=time.monotonic)
+    #: Whether a batch system runs the worker, and so may end its children first.
+    in_job: bool = False
+    #: Whether the batch system has said that the job must end now.
+    revoked: bool = False
+
+    def time_left(self) -> TimeLeft:
+        if self.revoked:
+            return TimeLeft(0.0)
+        if self.length == math.inf:
+            return TimeLeft()
+        new_for = min(max(self.length / 20, 10), self.length / 4)
+        return TimeLeft(self.length, new_for).after(time.monotonic() - self.began)
+
+    @property
+    def over(self) -> bool:
+        return self.revoked or time.monotonic() - self.began >= self.length
+
+    def was_revoked_just_now(self) -> bool:
+        """Tell whether a failure may be the job's end, whose signal can reach an item first."""
+        if self.in_job and not self.revoked:
+            time.sleep(0.05)
+        return self.revoked
+
+
+#: This process's. Our workers fill it in as they start.
+lease = Lease()

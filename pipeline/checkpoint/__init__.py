@@ -1,0 +1,1 @@
+"""Saving results, and deciding which of the saved ones still hold."""

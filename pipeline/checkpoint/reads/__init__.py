@@ -1,0 +1,1 @@
+"""The files, variables and settings that saved results depend on."""

@@ -1,1 +1,0 @@
-"""Reading and writing files: patterns, records, tokens, keyed datasets, text and tables."""

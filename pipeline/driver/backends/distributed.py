@@ -1,0 +1,314 @@
+"""The adapter for a `distributed` client. Its waiting is done on the client's own event loop."""
+
+import asyncio
+import functools
+import itertools
+import os
+import time
+import warnings
+import weakref
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from typing import Any
+
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.typing import Key
+from distributed import Client, KilledWorker
+from distributed.comm import get_address_host
+
+from shoal._errors import InputError
+from shoal.cluster.schedulers import ClientScheduler
+from shoal.pipeline.driver.backends import upload_modules
+from shoal.pipeline.driver.backends.base import Backend, Block, Inbox, WorkerLost, chunk_graph
+from shoal.pipeline.driver.backends.deadlines import Roster
+from shoal.pipeline.environment.driver import Surroundings
+from shoal.pipeline.monitor.events import Notice, Staff
+from shoal.pipeline.plan.from_dask import Graph
+from shoal.pipeline.serialize.shared_memory import Address
+from shoal.pipeline.serialize.shared_value import Box
+from shoal.pipeline.worker import cache
+from shoal.pipeline.worker.parts import Order
+from shoal.pipeline.worker.task import Outcome, Work
+
+_PIECE_BYTES = 32 << 20
+_CALL_SECONDS = 5
+_NO_WORKERS_SECONDS = 10
+
+_subscribed: "weakref.WeakSet[Client]" = weakref.WeakSet()
+_backends: "weakref.WeakValueDictionary[str, ClientBackend]" = weakref.WeakValueDictionary()
+
+
+def _answer_ring(event: tuple[float, dict[str, str]]) -> None:
+    _, ring = event
+    if backend := _backends.get(ring["run"]):
+        backend._start(backend._fetch_messages([ring["worker"]], delay=0.05))
+
+
+def _fetch(result: Awaitable[Any]) -> asyncio.Future[Any]:
+    """Start to fetch a result. To give up, release its futures, and never cancel this.
+
+    A client merges its fetches into one, which once cancelled would fail all later ones.
+    """
+    fetch = asyncio.ensure_future(result)
+    fetch.add_done_callback(lambda _: fetch.cancelled() or fetch.exception())  # Nobody may ask.
+    return fetch
+
+
+class ClientBackend(Backend):
+    isolates = remote = True
+
+    def __init__(self, scheduler: ClientScheduler, inbox: Inbox, run: str) -> None:
+        self._client: Any = scheduler.client
+        self._limit, self._inbox, self._run = scheduler.workers, inbox, run
+        self._large: dict[str, Box] = {}
+        self._holders: dict[str, list[Address]] = defaultdict(list)
+        self._drivers: weakref.WeakKeyDictionary[Work, Box] = weakref.WeakKeyDictionary()
+        self._sending = asyncio.Lock()
+        self._fetches: set[asyncio.Future[Any]] = set()
+        self._priorities = itertools.count(0, -1)
+        self._refreshed, self._staffed = 0.0, time.monotonic()
+        self._used = False
+        self._roster, self._heard = Roster(), -1
+        self._paths: tuple[str, ...] = ()
+        self.elsewhere = not scheduler.on_this_machine
+        if get_address_host(self._client.scheduler.address) not in (
+            "127.0.0.1",
+            "::1",
+            "localhost",
+        ):
+            self.maps = "read-only"
+        self._fit_window(0)
+        _backends[run] = self
+        if self._client not in _subscribed:
+            _subscribed.add(self._client)
+            self._client.subscribe_topic(cache.TOPIC, _answer_ring)
+
+    def refresh(self, slots_wanted: Callable[[], int]) -> Staff | None:
+        now = time.monotonic()
+        if now - self._refreshed < 1:
+            return None
+        demand = min(slots_wanted(), self._limit or 1 << 30), self._roster.stranded
+        self._refreshed = now
+        me = {"run": self._run, "client": self._client.id}
+        answer = self._ask("check_in", **me, demand=demand, heard=self._heard).result()
+        self._roster.update(answer["workers"])
+        self._fit_window(self._roster.slots)
+        if queue := answer["queue"]:
+            self._heard = queue["heard"]
+            for text in queue["notices"]:
+                self._inbox.put(Notice(text))
+            if queue["error"]:
+                raise InputError(queue["error"])
+        elif self._roster.slots:
+            self._staffed = now
+        elif now - self._staffed > _NO_WORKERS_SECONDS:
+            self._staffed = float("inf")
+            self._inbox.put(Notice("The cluster has no workers. Waiting for one to join."))
+        return Staff(min(self._roster.slots, self.workers), answer["workers"], queue)
+
+    def _fit_window(self, threads: int) -> None:
+        self.workers = max(1, min(threads, self._limit or threads))
+        # A second chunk for each thread hides the round trip, unless that would break the limit.
+        self.window = self.workers if self.workers < threads else 2 * self.workers
+        if self._limit and threads < self._limit:
+            self.window = min(self.window, self._limit)  # More workers may join at any moment.
+        # A chunk costs the driver and the scheduler about 10 ms, so they get under 70 a second.
+        self.chunk_seconds = min(max(0.3, 0.015 * self.workers), 5.0)
+        self.least_chunk_seconds = self.chunk_seconds / 4
+
+    def introduce(self, driver: Surroundings) -> None:
+        upload_modules.ship(self._client, driver, unimported_too=self.elsewhere)
+
+    def expect_paths(self, paths: list[str]) -> None:
+        self._paths = tuple(paths)
+
+    def publish(self, summary: dict[str, Any], details: str) -> None:
+        """Show the run on the scheduler's page. Only its end is waited for."""
+        with suppress(OSError, RuntimeError, CancelledError):
+            sent = self._ask("publish", client=self._client.id, summary=summary, details=details)
+            if summary["state"] != "running":
+                sent.result(_CALL_SECONDS)
+
+    def submit(
+        self, key: Key, work: Work, order: Order, items: Any, isolate: bool
+    ) -> Future[Outcome]:
+        for box in work.boxes:
+            if box.is_large and box.token not in self._large:
+                self._holders[box.token].append(box.parcel().address)
+                self._large[box.token] = box
+        self._drivers.setdefault(work, Box(work.driver))
+        return self._start(self._see_through(key, work, order, items, isolate))
+
+    def hold(self, graph: Graph, keys: list[Key], held: dict[Key, Any]) -> list[Any]:
+        return self._start(self._futures(graph, keys)).result()
+
+    def compute(self, graph: Graph, keys: list[Key], annotations: dict[str, Any]) -> Future[Any]:
+        async def results() -> Any:
+            by_key = {name: values.get for name, values in annotations.items()}
+            whole = HighLevelGraph(
+                {self._run: MaterializedLayer(graph, by_key)}, {self._run: set()}
+            )
+            futures = await self._futures(whole if annotations else graph, keys)
+            try:
+                return await asyncio.shield(_fetch(self._client.gather(futures)))
+            finally:
+                for future in futures:
+                    future.release()
+
+        return self._start(results())
+
+    def site(self) -> Any:
+        return functools.partial(cache.outpost, self._run)
+
+    def stop(self) -> None:
+        self._wait_briefly(self._call(cache.stop))
+
+    def collect_messages(self) -> None:
+        self._wait_briefly(self._fetch_messages(None))
+
+    def keep_only(self, tokens: set[str]) -> None:
+        self._large = {token: box for token, box in self._large.items() if token in tokens}
+
+    def close(self) -> None:
+        with suppress(OSError, RuntimeError):
+            self._ask("check_out", run=self._run)
+        if self._used:
+            self.collect_messages()
+            self._wait_briefly(self._call(cache.close))
+        self._large.clear()
+
+    def _start(self, coroutine: Coroutine[Any, Any, Any]) -> Future[Any]:
+        if self._client.status != "running":
+            coroutine.close()
+            raise ConnectionError("The connection to the scheduler was closed during the run.")
+        return asyncio.run_coroutine_threadsafe(coroutine, self._client.loop.asyncio_loop)
+
+    def _wait_briefly(self, coroutine: Coroutine[Any, Any, Any]) -> None:
+        """Tidy up as far as the cluster lets us: workers forget a run by themselves in the end."""
+        with suppress(OSError, RuntimeError, CancelledError):
+            self._start(coroutine).result(_CALL_SECONDS)
+
+    async def _call(self, function: Any, *arguments: Any, workers: list[str] | None = None) -> Any:
+        """Call a function of `cache` on workers. Those that have died give no answer."""
+        return await self._client.run(
+            function, self._run, *arguments, workers=workers, on_error="ignore"
+        )
+
+    def _ask(self, question: str, **arguments: Any) -> Future[Any]:
+        """Call our plugin on the scheduler."""
+
+        async def call() -> Any:
+            return await getattr(self._client.scheduler, f"shoal_{question}")(**arguments)
+
+        return self._start(call())
+
+    async def _futures(self, graph: Any, keys: Any, workers: list[str] | None = None) -> Any:
+        self._used = True
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # One item may be large.
+            priority = next(self._priorities)
+            return self._client.get(graph, keys, sync=False, priority=priority, workers=workers)
+
+    async def _see_through(
+        self, key: Any, work: Work, order: Order, items: Any, isolate: bool
+    ) -> Outcome:
+        """Run a chunk, and again as often as it lands on a worker that cannot take it yet."""
+        for attempt in itertools.count():
+            workers = await self._roster.place(order.needs or 0)
+            name = (
+                (*key, attempt) if attempt else key
+            )  # A key still held would give its old answer.
+            graph = chunk_graph(
+                name, items, cache.run_remote_chunk, self._ticket(work), order, isolate
+            )
+            answer = await self._answer(await self._futures(graph, name, workers), workers, items)
+            if isinstance(answer, Outcome):
+                break
+            if isinstance(answer, cache.Declined):
+                self._roster.declined(answer.worker)
+            elif isinstance(answer, cache.Unseen):
+                self._refuse_or_forget(answer)
+            else:
+                async with self._sending:
+                    for token in answer.tokens:
+                        await self._send(token, answer.worker)
+        return answer
+
+    async def _answer(self, future: Any, workers: list[str] | None, items: Any) -> Any:
+        waiting = _fetch(future)
+        try:
+            # Dask would keep a task for ever when the workers that it is bound to have gone.
+            while workers and not (await asyncio.wait([waiting], timeout=1))[0]:
+                if not self._roster.has_any(workers):
+                    raise WorkerLost(excused=True)
+            return await asyncio.shield(waiting)
+        except KilledWorker as error:
+            excused = await self._client.scheduler.shoal_excuses(worker=error.last_worker.address)
+            raise WorkerLost(excused) from error
+        except CancelledError as error:
+            if isinstance(items, Block) and self._client.status == "running":
+                raise  # The user's own data has gone.
+            raise WorkerLost(excused=False) from error
+        finally:
+            future.release()
+
+    def _refuse_or_forget(self, unseen: cache.Unseen) -> None:
+        if os.path.exists(unseen.path):
+            raise InputError(
+                f"The worker on {unseen.machine} cannot see {unseen.path}. Put the files on a file "
+                "system that the workers share, or pass their contents as the items. If the "
+                "function does not open them, set shoal.check-paths to false."
+            )
+        self._paths = tuple(
+            path for path in self._paths if path != unseen.path
+        )  # An item moved it.
+
+    def _ticket(self, work: Work) -> cache.WorkTicket:
+        def travel(box: Box) -> Box | cache.Ticket:
+            return cache.Ticket(box.token, tuple(self._holders[box.token])) if box.is_large else box
+
+        shared = {name: travel(box) for name, box in work.shared.items()}
+        return cache.WorkTicket(
+            self._run,
+            work.id,
+            travel(work.recipe),
+            shared,
+            travel(work.variables),
+            self._drivers[work],
+            work.safeguards,
+            frozenset(self._large),
+            self._paths,
+        )
+
+    async def _send(self, token: str, worker: str) -> None:
+        """Send a large input to a worker, unless another process on its machine has it by now."""
+        ticket = cache.Ticket(token, tuple(self._holders[token]))
+        if (await self._call(cache.look_for, ticket, workers=[worker])).get(worker, True):
+            return
+        content = self._large[token].parcel().view()
+        for offset in range(0, len(content), _PIECE_BYTES):
+            piece = bytes(content[offset : offset + _PIECE_BYTES])
+            try:
+                answers = await self._client.run(
+                    cache.receive, self._run, token, offset, piece, len(content), workers=[worker]
+                )
+            except OSError:
+                if worker in await self._client.nthreads():
+                    raise
+                return
+        self._holders[token].append(answers[worker])
+
+    async def _fetch_messages(self, workers: list[str] | None, delay: float = 0) -> None:
+        await asyncio.sleep(delay)  # A chunk that ends meanwhile brings its own.
+        fetch = asyncio.ensure_future(self._call(cache.take_messages, workers=workers))
+        self._fetches.add(fetch)
+        try:
+            for box in (await fetch).values():
+                for message in box.value():
+                    self._inbox.put(message)
+        finally:
+            self._fetches.discard(fetch)
+        if workers is None and self._fetches:  # What they took is no longer with the workers.
+            await asyncio.wait(self._fetches)

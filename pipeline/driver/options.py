@@ -1,0 +1,76 @@
+"""How to run a job: the options of `compute`, `submit` and `fit`."""
+
+import os
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from dask.utils import parse_timedelta
+
+from shoal._config import setting
+from shoal._errors import InputError, real_number, whole_number
+from shoal.pipeline.io.folders import checkpoint_folder
+
+_LONGEST_DELAY = 30.0
+
+
+@dataclass(frozen=True)
+class JoblibRules:
+    """What `Parallel` asks of a run."""
+
+    #: Bounds on what the loop lets in, for `batch_size` and `pre_dispatch`.
+    chunk_units: int | None = None
+    chunks_in_flight: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    scheduler: Any = None
+    checkpoint: str | os.PathLike[str] | None = None
+    stale: str | None = "raise"
+    inputs: Any = None
+    errors: str | None = None
+    max_failures: int | None = None
+    retries: int = 0
+    timeout: float | None = None
+    progress: bool | None = None
+    dashboard: bool | None = None
+    joblib: JoblibRules | None = None
+    first_delay: float = field(default_factory=lambda: parse_timedelta(setting("retry-delay")))
+
+    @classmethod
+    def checked(cls, given: dict[str, Any], joblib: JoblibRules | None = None) -> "Options":
+        known = [f.name for f in fields(cls) if f.name not in ("joblib", "first_delay")]
+        if unknown := sorted(given.keys() - known):
+            hint = " Give it to shoal.connect." if "workers" in unknown[0] else ""
+            raise InputError(f"{unknown[0]} is not one of {', '.join(known)}.{hint}")
+        options = cls(**given, joblib=joblib)
+        _choice("stale", options.stale, ["raise", "keep", "redo"])
+        _choice("errors", options.errors, ["raise", "collect"])
+        _choice("progress", options.progress, [True, False])
+        _choice("dashboard", options.dashboard, [True, False])
+        whole_number("retries", options.retries)
+        if options.timeout is not None:
+            real_number("timeout", options.timeout, 0, exclusive=True)
+        if options.max_failures is not None:
+            whole_number("max_failures", options.max_failures)
+            if options.errors == "raise":
+                raise InputError('max_failures needs errors="collect": "raise" stops at the first.')
+        if options.checkpoint is not None:
+            checkpoint_folder(options.checkpoint)
+        return options
+
+    @property
+    def tolerated_failures(self) -> float:
+        if self.max_failures is not None:
+            return self.max_failures
+        return float("inf") if self.errors == "collect" else 0
+
+
+def retry_delay(first_delay: float, attempts: int) -> float:
+    """Return the seconds to wait after so many failed attempts."""
+    return min(first_delay * 2.0 ** min(attempts - 1, 30), max(first_delay, _LONGEST_DELAY))
+
+
+def _choice(name: str, value: Any, allowed: list[Any]) -> None:
+    if value is not None and value not in allowed:
+        raise InputError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")

@@ -1,0 +1,250 @@
+"""`Run`: a job that has been started."""
+
+import atexit
+import contextvars
+import html
+import os
+import queue
+import threading
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, closing, contextmanager
+from operator import itemgetter
+from typing import Any, Self
+
+from dask.utils import parse_bytes
+
+from shoal._config import setting
+from shoal._errors import InputError
+from shoal.cluster.connect import choose_scheduler
+from shoal.cluster.schedulers import LocalScheduler, Scheduler, running_scheduler, running_worker
+from shoal.pipeline.checkpoint.index import Store
+from shoal.pipeline.driver.backends.base import Backend, Inbox, LocalBackend
+from shoal.pipeline.driver.caller_thread import Errands
+from shoal.pipeline.driver.context import Context
+from shoal.pipeline.driver.loop import Conductor
+from shoal.pipeline.driver.options import Options
+from shoal.pipeline.driver.result_buffer import Feed
+from shoal.pipeline.errors import Failure, describe
+from shoal.pipeline.isolation import nesting
+from shoal.pipeline.monitor.events import Notice, Progress, RunEnded, Tally
+from shoal.pipeline.monitor.progress import Display, as_html
+from shoal.pipeline.monitor.publish import outlets_for, write_report
+from shoal.pipeline.monitor.recorder import Recorder
+from shoal.pipeline.plan.nodes import Node, Stage
+from shoal.pipeline.plan.results import Combiner
+
+
+class Run:
+    """A job in progress, from `job.submit` or `shoal.submit`. A `with` block cancels it on exit."""
+
+    def __init__(self, node: Node, options: Options, *, in_background: bool = True) -> None:
+        nested = bool(nesting.inside_item() or running_scheduler() or running_worker())
+        wanted = options.progress if options.progress is not None else setting("progress")
+        self._node, self._tally = node, Tally(node.name)
+        listeners: list[Any] = [
+            self._tally,
+            Display(self._tally.progress, False if nested else wanted),
+        ]
+        identifier, errands = os.urandom(8).hex(), Errands()
+        inbox: Inbox = queue.SimpleQueue()
+        with ExitStack() as cleanup:
+            store = None
+            if options.checkpoint is not None:
+                store = Store(options.checkpoint, drive=True)
+                cleanup.callback(store.close)
+            serial = LocalScheduler("sync", 1)
+            scheduler = serial if nested else choose_scheduler(options.scheduler, cleanup)
+            backend = _backend_for(scheduler, identifier, inbox, errands)
+            _check_timeout(options, backend, nested)
+            outlets = outlets_for(None if nested else scheduler, backend, options, store)
+            if in_background or outlets:  # Otherwise nobody could read it.
+                self._recorder = Recorder(identifier, node.name, self._tally.progress, outlets)
+                listeners.append(self._recorder)
+            self._run = Context(identifier, options, backend, store, inbox, errands, listeners)
+            self._driver = self._run.surroundings()
+            self._cleanup = cleanup.pop_all()
+        self._feed = None
+        if in_background and isinstance(node, Stage) and node.recipe.op is None:
+            self._feed = Feed(parse_bytes(setting("stream-buffer")), self._run.wake)
+        self._value: Any = None
+        self._dim: Any = None
+        self._error: BaseException | None = None
+        self._interrupted = self._assembled = False
+        self._ended = threading.Event()
+        _start_thread(self._conduct)
+        if in_background:
+            _start_thread(errands.serve)
+            atexit.register(self._interrupt)  # Saves what has finished when the script ends.
+            with self._ending_on_interrupt():
+                self._run.has_inputs.wait()
+
+    @property
+    def progress(self) -> Progress:
+        """The counts, the rate and the time left, as they are now."""
+        return self._tally.progress()
+
+    @property
+    def failures(self) -> list[Failure]:
+        """The failures so far, by position."""
+        return sorted(self._run.failures, key=lambda failure: failure.index)
+
+    def result(self, timeout: float | None = None) -> Any:
+        """Wait for the job's result, as `compute` gives it.
+
+        Raises `TimeoutError`, and leaves the run going, if it takes over `timeout` seconds.
+        """
+        if self._feed:
+            self._feed.serve("collector")
+        with self._ending_on_interrupt():
+            if not self._ended.wait(timeout):
+                raise TimeoutError(f"The run has not ended within {timeout} s.")
+        if self._error:
+            raise self._error
+        if self._feed and not self._assembled:
+            assert isinstance(self._node, Stage)
+            combiner = Combiner(self._node, self._dim)
+            for piece in self._feed.everything():
+                combiner.add(piece)
+            self._value, self._assembled = combiner.result(), True
+        return self._value
+
+    def __iter__(self) -> Iterator[Any]:
+        """Yield each unit's result in input order. Work pauses while the loop is far behind."""
+        return map(itemgetter(1), self._read(in_order=True))
+
+    def as_completed(self) -> Iterator[tuple[int, Any]]:
+        """Yield each unit's position and result as it finishes, in bounded memory."""
+        return self._read(in_order=False)
+
+    def cancel(self) -> None:
+        """Stop the run, and return when what has finished is saved and its items have ended."""
+        self._run.cancelled = True
+        self._run.wake()
+        self._ended.wait()
+
+    def timings(self) -> Any:
+        """Return a DataFrame with a row for each attempt at a unit so far.
+
+        Its columns are `stage`, `index`, `worker`, `started`, `seconds` and `failed`. Units that
+        take under 20 ms together are timed together, and each is given their mean.
+        """
+        return self._recorder.timings()
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write the dashboard's views of this run, as it is now, to one HTML file."""
+        write_report(path, [self._recorder.snapshot()])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        self._interrupted = kind is KeyboardInterrupt
+        self.cancel()
+
+    def __repr__(self) -> str:
+        now = self.progress
+        return f"<Run {now.name!r}: {now.state}, {now.done:,} done, {now.failed:,} failed>"
+
+    def _repr_html_(self) -> str:
+        failures = [describe(failure) for failure in self._run.failures[:5]]
+        listed = "".join(f"<li><code>{html.escape(text)}</code></li>" for text in failures)
+        return f"<p>{as_html(self.progress)}</p>" + (f"<ul>{listed}</ul>" if listed else "")
+
+    def _finish_here(self) -> Any:
+        """Lend this thread to the run until it ends, and return the result."""
+        with self._ending_on_interrupt():
+            self._run.errands.serve()
+        return self.result()
+
+    def _read(self, in_order: bool) -> Iterator[tuple[int, Any]]:
+        if self._feed and self._feed.consumer != "collector":
+            self._feed.serve("reader")
+        return self._pairs(in_order)
+
+    def _pairs(self, in_order: bool) -> Iterator[tuple[int, Any]]:
+        if self._feed is None or (self._assembled and self._node.gives_list):  # type: ignore[attr-defined]
+            result = self.result()
+            yield from enumerate(result if isinstance(result, list | tuple) else [result])
+            return
+        with self._ending_on_interrupt():
+            yield from self._feed.read(in_order)
+            self._ended.wait()
+        if self._error:
+            raise self._error
+
+    @contextmanager
+    def _ending_on_interrupt(self) -> Iterator[None]:
+        try:
+            yield
+        except (GeneratorExit, TimeoutError):
+            raise
+        except BaseException:  # Ctrl-C, or what another signal's handler raised.
+            self._interrupt()
+            raise
+
+    def _interrupt(self) -> None:
+        self._interrupted = True
+        self._run.errands.close()
+        self.cancel()
+
+    def _conduct(self) -> None:
+        run, state = self._run, "finished"
+        try:
+            with closing(run.backend):
+                for repair in run.store.repairs if run.store else []:
+                    run.emit(Notice(repair))
+                conductor = Conductor(run, self._feed, self._driver)
+                self._value, self._dim = conductor.result_of(self._node), conductor.dim
+        except BaseException as error:
+            self._error = error
+            self._interrupted |= isinstance(error, KeyboardInterrupt)
+            state = (
+                "cancelled" if isinstance(error, KeyboardInterrupt | CancelledError) else "failed"
+            )
+        try:
+            with (
+                self._cleanup
+            ):  # Last, since the end is shown on the cluster and in the checkpoint.
+                run.wait(0)  # Shows the last of the items' output.
+                run.emit(RunEnded(state, self._error if state == "failed" else None))
+                if self._interrupted and state == "cancelled":
+                    run.emit(Notice(self._how_to_resume()))
+        except Exception as error:
+            self._error = self._error or error
+        finally:
+            run.errands.close()
+            if self._feed:
+                self._feed.close()
+            atexit.unregister(self._interrupt)
+            self._ended.set()
+            run.has_inputs.set()
+
+    def _how_to_resume(self) -> str:
+        done, store = self.progress.done, self._run.store
+        if store:
+            return (
+                f"Stopped, with {done:,} done and saved in {store.folder}. Run it again to resume."
+            )
+        return f"Stopped, with {done:,} done. With a checkpoint folder, a run can resume from here."
+
+
+def _start_thread(target: Any) -> None:
+    threading.Thread(target=contextvars.copy_context().run, args=(target,), daemon=True).start()
+
+
+def _backend_for(scheduler: Scheduler, run: str, inbox: Inbox, errands: Errands) -> Backend:
+    if isinstance(scheduler, LocalScheduler):
+        return LocalBackend(scheduler, inbox, errands)
+    from shoal.pipeline.driver.backends.distributed import ClientBackend
+
+    return ClientBackend(scheduler, inbox, run)
+
+
+def _check_timeout(options: Options, backend: Backend, nested: bool) -> None:
+    if options.timeout and not backend.isolates:
+        why = "a job inside an item runs" if nested else "this scheduler runs items"
+        raise InputError(
+            f"timeout cannot be kept, because {why} in the calling process, where they cannot be "
+            'stopped. Use it with "processes", "local" or a cluster.'
+        )

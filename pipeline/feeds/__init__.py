@@ -1,1 +1,0 @@
-"""Keyed datasets read on the workers. It uses only the public builder."""

@@ -1,0 +1,1 @@
+"""Looking into the user's code: which it is, and what it can reach."""

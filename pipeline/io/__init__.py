@@ -1,0 +1,1 @@
+"""Reading and writing files: URLs, patterns, archives, text, records and tables."""

@@ -1,0 +1,1 @@
+"""File patterns: their syntax, and the files that they match."""

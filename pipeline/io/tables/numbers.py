@@ -1,0 +1,178 @@
+"""Numbers and times from a column of text."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shoal._errors import InputError
+from shoal.pipeline.io import options
+from shoal.pipeline.io.tables.dates import to_iso, to_moments
+
+#: Spellings of a missing value. The reader keeps them, because in an id column they are ids.
+MISSING_WORDS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None")
+NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+#: The key in `attrs` for what a whole file says of its decimal mark: ",", or "?" for a suspicion.
+DECIMAL_HINT = "shoal.decimal"
+
+_GAPS = "[ '’\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}]"
+_OTHER_MARK = {".": ",", ",": "."}
+_SAMPLE_CELLS = 500
+_SIGNS = r"[\p{Sc}\p{Sm}\pZ(\[{'\"*–-]*"
+_DIGITS = rf"(?:\pN(?:\pN|,|{_GAPS})*(?:\.\pN*)?|[.,]\pN+|\pN+(?:\.\pN{{3}})+(?:,\pN*)?)"
+_UNITS = r"(?i:[kmµnc]?[mgsl]|k|bn|x|h|min|usd|eur|gbp|kr|zł)|°[CF]?|円|元|\pZ\pL{1,8}\.?"
+#: A lone currency sign is what cutting "$ 5" at its space leaves.
+_AMOUNT = (
+    rf"{_SIGNS}(?:[A-Z]{{1,2}}\$|[A-Z]{{3}}\pZ|USD|EUR|GBP)?{_SIGNS}{_DIGITS}"
+    rf"(?:[eEdD][+-]?\d+|/\d+)?(?:{_UNITS})?[\p{{Sc}}\pZ%‰％)\]}}'\"*+-]*|\p{{Sc}}"
+)
+
+
+def to_numbers(column: pd.Series, source: object) -> np.ndarray:
+    """Return a column as float64, with NaN for missing cells.
+
+    Decimal commas and marks between thousands are understood, unless they leave a doubt.
+    """
+    if pd.api.types.is_numeric_dtype(column):
+        return column.to_numpy(np.float64, na_value=np.nan)
+    text, mark = present_text(column), options.decimal()
+    hint = column.attrs.get(DECIMAL_HINT)
+    if mark == "," or hint or not _all(matches(text, NUMBER)):
+        text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+        text = _without(text, _GAPS, where=matches(text, _grouped(_GAPS, "[.,]")))
+        if (mark := mark or _decimal_mark(text, hint)) is None:
+            doubtful = pc.match_substring_regex(text, "[.,]")
+            problem = "may have a decimal or a thousands mark. Give the decimal mark with "
+            raise _refusal(column, source, doubtful, problem + options.flag("decimal"))
+        other = f"[{_OTHER_MARK[mark]}]"
+        text = _without(text, other, where=matches(text, _grouped(other, f"[{mark}]")))
+        if mark == ",":
+            text = pc.replace_substring(text, ",", ".")
+        if not _all(right := matches(text, NUMBER)):
+            raise _refusal(column, source, pc.invert(right), "is not a number")
+    return np.array(text.cast(pa.float64()).to_numpy(zero_copy_only=False))
+
+
+def to_times(column: pd.Series, source: object) -> pd.Series:
+    """Return a column of dates or times in UTC, with NaT for missing cells."""
+    if column.dtype.kind == "M":
+        return pd.to_datetime(column, utc=True)
+    text = present_text(column)
+    codes, distinct = pd.factorize(text.to_numpy(zero_copy_only=False))
+    spelled = pa.array(distinct, pa.large_string())
+    if not _all(matches(spelled, r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[0-9:.+Z-]*)?")):
+        spelled, doubt = to_iso(spelled)
+        if doubt:
+            problem = "leaves the order of day, month and year in doubt. Give it with "
+            problem += options.flag("date-order")
+            raise _refusal(column, source, pc.equal(text, doubt), problem)
+    times = to_moments(spelled)
+    if times.hasnans:
+        problem = "is not a date, such as 2024-01-31 12:00 or 31 Jan 2024"
+        raise _refusal(column, source, pa.array(codes == times.isna().argmax()), problem)
+    return pd.Series(times.take(codes, fill_value=pd.NaT), column.index, name=column.name)
+
+
+def looks_numeric(cell: str) -> bool:
+    """Say whether a cell is a number with either decimal mark."""
+    return bool(_ANY_NUMBER.fullmatch(cell))
+
+
+def holds_amounts(cells: Any) -> bool:
+    """Say whether Arrow text is mostly numbers, however they are adorned: 5, $5, 5%, (5), 5 km.
+
+    Such a column must be read or refused. It cannot be left out as a column of labels.
+    """
+    cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(MISSING_WORDS)))).drop_null()
+    sample = cells[:: 1 + len(cells) // _SAMPLE_CELLS]
+    return 2 * pc.sum(matches(sample, _AMOUNT), min_count=0).as_py() > len(sample)
+
+
+def decimal_hint(cells: Iterable[str], delimiter: str) -> str | None:
+    """Return what a sample of a file's cells says of its decimal mark, for `DECIMAL_HINT`."""
+    if delimiter == ",":
+        return None
+    sample = pa.array(list(cells), pa.large_string())
+    if _any(_proves(sample, ".")):
+        return None
+    # Spreadsheets write semicolons where the comma is the decimal mark.
+    return "," if _any(_proves(sample, ",")) else "?" if delimiter == ";" else None
+
+
+def _grouped(between: str, decimal: str) -> str:
+    return rf"[+-]?[1-9][0-9]{{0,2}}(?:{between}[0-9]{{3}})+(?:{decimal}[0-9]*)?"
+
+
+_ANY_NUMBER = re.compile(
+    "|".join([NUMBER.replace(r"\.", "[.,]"), _grouped(f"(?:{_GAPS}|[.,])", "[.,]")])
+)
+
+
+def _proves(text: Any, mark: str) -> Any:
+    """Say of each cell whether it is a number only if `mark` is the decimal mark."""
+
+    def is_number(decimal: str) -> Any:
+        grouped = _grouped(f"[{_OTHER_MARK[decimal]}]", f"[{decimal}]")
+        return matches(text, NUMBER.replace(r"\.", f"[{decimal}]") + "|" + grouped)
+
+    return pc.and_not(is_number(mark), is_number(_OTHER_MARK[mark]))
+
+
+def _decimal_mark(text: Any, hint: str | None) -> str | None:
+    """Return the column's decimal mark, or None if it cannot be told."""
+    points, commas = _any(_proves(text, ".")), _any(_proves(text, ","))
+    if points and commas:  # Typed by two hands, so a mark before three digits could be either.
+        return None if _any(matches(text, _grouped("[.,]", "[.,]"))) else ","
+    if points or commas or hint == ",":
+        return "." if points else ","
+    if _any(matches(text, _grouped(",", ","))):
+        return None
+    # 950 beside 1.200 looks like thousands, and 1.950 beside 1.200 like three decimal places.
+    mixed = hint and _any(matches(text, r"[+-]?\d+")) and _any(matches(text, _grouped("[.]", ",")))
+    return None if mixed else "."
+
+
+def present_text(column: pd.Series) -> Any:
+    """Return a column as trimmed Arrow text, with null for the words that mean missing."""
+    text = pa.array(column.astype("string[pyarrow]"))
+    text = pc.utf8_trim_whitespace(text.cast(pa.large_string()))
+    missing = pc.is_in(text, pa.array([*MISSING_WORDS, ""], pa.large_string()))
+    return nulled(text, where=missing)
+
+
+def nulled(text: Any, *, where: Any) -> Any:
+    """Return Arrow text with the chosen cells made null."""
+    if not _any(where):
+        return text
+    # Given a null scalar and a slice, older versions of Arrow garble the text (GH-49410).
+    return pc.if_else(where, pa.nulls(len(text), text.type), text)
+
+
+def matches(text: Any, pattern: str) -> Any:
+    """Say of each cell of Arrow text whether the pattern fits it whole."""
+    return pc.match_substring_regex(text, f"^(?:{pattern})$")
+
+
+def _without(text: Any, marks: str, *, where: Any) -> Any:
+    if not _any(where):
+        return text
+    return pc.if_else(where, pc.replace_substring_regex(text, marks, ""), text)
+
+
+def _any(truths: Any) -> bool:
+    return pc.any(truths, min_count=0).as_py()
+
+
+def _all(truths: Any) -> bool:
+    return pc.all(truths, min_count=0).as_py()
+
+
+def _refusal(column: pd.Series, source: object, wrong: Any, problem: str) -> InputError:
+    row = pc.index(wrong, True).as_py()
+    cell = repr(column.iloc[row])
+    shown = cell if len(cell) < 80 else f"{cell[:60]}..."
+    return InputError(f"{source}, column {column.name!r}, row {row + 1}: {shown} {problem}.")

@@ -1,0 +1,119 @@
+"""Text files in Unicode, Windows-1252 or a named encoding, plain or compressed."""
+
+import codecs
+import os
+import re
+from itertools import islice
+from pathlib import Path
+
+from shoal._errors import InputError
+from shoal.pipeline.io import options
+from shoal.pipeline.io.compression import unpacked
+
+_UTF_32_MARKS = (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)
+_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, *_UTF_32_MARKS)
+#: Bytes that are more than a sign such as £, ° or a dash, which would say nothing of an encoding.
+_TELLING = re.compile(rb"[\x81-\x84\x86-\x90\xc0-\xd6\xd8-\xff]")
+_WORD_BYTES = bytes(n if n > 127 or bytes([n]).isalpha() else 32 for n in range(256))
+_BLOCK, _SAMPLE_BLOCKS = 1 << 16, 64
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    """Return a file's content, unpacked if it is gzip, bzip2 or xz."""
+    try:
+        content = Path(path).read_bytes()
+    except FileNotFoundError:
+        raise InputError(f"Cannot read {path}: no such file.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    return unpacked(content, path)
+
+
+def read_utf8(path: str | os.PathLike[str]) -> bytes:
+    """Return a text file as UTF-8, with no byte-order mark and a line feed ending each line."""
+    return to_utf8(read_bytes(path), path)
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    """Return a text file as `read_utf8` does, decoded."""
+    return read_utf8(path).decode()
+
+
+def to_utf8(content: bytes, source: object) -> bytes:
+    """Return text as `recoded` does, with a line feed ending each line."""
+    return with_line_feeds(recoded(content, source))
+
+
+def recoded(content: bytes, source: object) -> bytes:
+    """Return text as UTF-8 with no byte-order mark, or refuse it. `source` names it in errors."""
+    if (encoding := _encoding(content)) != "utf-8":
+        try:
+            content = content.decode(encoding or "utf-8").encode()
+        except UnicodeError:
+            raise _refusal(source, content, encoding) from None
+    if b"\0" in content[:4096]:
+        raise _refusal(source, content, None)
+    return content.removeprefix(codecs.BOM_UTF8)
+
+
+def with_line_feeds(content: bytes) -> bytes:
+    if b"\r" in content:
+        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return content
+
+
+def stream_encoding(start: bytes) -> str:
+    """Return the encoding of text that is too long to see whole: UTF-8, unless it is UTF-16."""
+    return (_is_wide(start) and _wide_encoding(start)) or "utf-8-sig"
+
+
+def _encoding(content: bytes) -> str | None:
+    if _is_wide(content):
+        chosen = None if content.startswith(_WIDE_MARKS) else options.encoding()
+        return chosen or _wide_encoding(content)
+    if content.isascii():  # Or ISO 2022, which writes Japanese with ASCII's bytes and escapes.
+        return (b"\x1b$" in content[:_BLOCK] and options.encoding()) or "utf-8"
+    try:
+        content.decode()
+    except UnicodeDecodeError:
+        # UTF-8 that is damaged, or was joined to other text, passes for Windows-1252.
+        was_utf8 = content.startswith(codecs.BOM_UTF8) or re.search(rb"\xc3[\x80-\xbf]", content)
+        chosen = options.encoding()
+        return chosen if chosen or was_utf8 else _recognised(_words(content), ["cp1252"])
+    return "utf-8"
+
+
+def _is_wide(content: bytes) -> bool:
+    return content.startswith(_WIDE_MARKS) or b"\0" in content[:200]
+
+
+def _wide_encoding(content: bytes) -> str | None:
+    if content.startswith(_WIDE_MARKS):
+        return "utf-32" if content.startswith(_UTF_32_MARKS) else "utf-16"
+    return _recognised(content, ["utf_16_le", "utf_16_be"])
+
+
+def _recognised(sample: bytes, encodings: list[str]) -> str | None:
+    from charset_normalizer import from_bytes
+
+    # At its usual threshold, one word such as INFORMAÇÃO is taken for a mess.
+    match = from_bytes(sample or b" ", cp_isolation=encodings, threshold=0.3).best()
+    return match.encoding if match else None
+
+
+def _words(content: bytes) -> bytes:
+    """Return the words that are not ASCII. Of a whole table, the library would sample digits."""
+    blocks = (content[start : start + _BLOCK] for start in range(0, len(content), _BLOCK))
+    sample = b" ".join(islice((block for block in blocks if not block.isascii()), _SAMPLE_BLOCKS))
+    return b" ".join(filter(_TELLING.search, dict.fromkeys(sample.translate(_WORD_BYTES).split())))
+
+
+def _refusal(source: object, content: bytes, encoding: str | None) -> InputError:
+    if encoding:
+        problem = f"valid {encoding} text"
+    else:
+        problem = "a text file" if b"\0" in content[:4096] else "known as Unicode or Windows-1252"
+    return InputError(
+        f"Cannot read {source}: it is not {problem}. Name its encoding, such as cp1252, cp1251 or "
+        f"shift_jis, with {options.flag('encoding')}."
+    )

@@ -1,0 +1,101 @@
+"""Local paths and URLs of any fsspec file system, behind one set of calls."""
+
+import os
+import re
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import IO, Any
+
+from shoal._errors import InputError
+from shoal.pipeline.io.archives import archive_system, member_of, open_member
+from shoal.pipeline.io.atomic import atomic_write, check_writable, spool_for
+
+Url = str | os.PathLike[str]
+StorageOptions = Mapping[str, Any] | None
+
+_BUCKET_PROTOCOLS = ("s3://", "s3a://", "gs://", "gcs://")
+
+
+def local_path(url: Url) -> str | None:
+    """Return the path that a URL names on this machine, or None if it is elsewhere."""
+    text = os.fspath(url) if isinstance(url, os.PathLike) else url
+    if not isinstance(text, str) or not text:
+        raise InputError(f"Expected a path or a URL, not {url!r:.80}.")
+    if re.match(r"(?:\w+::)*[A-Za-z][\w+.-]*://", text):
+        if "::" in text or not text.startswith(("file://", "local://")):
+            return None
+        text = text.partition("://")[2]
+    return text if os.path.lexists(text) else os.path.expanduser(text)
+
+
+def check_options(storage_options: StorageOptions) -> None:
+    if not isinstance(storage_options, Mapping | None):
+        raise InputError(f"storage_options must be a dict, not a {type(storage_options).__name__}.")
+
+
+def file_system(url: Url, storage_options: StorageOptions = None) -> tuple[Any, str]:
+    """Return a URL's fsspec file system, and its path there."""
+    from fsspec.core import url_to_fs
+    from fsspec.implementations.local import LocalFileSystem
+
+    check_options(storage_options)
+    if (path := local_path(url)) is not None:
+        return LocalFileSystem(), os.path.abspath(path)
+    if member := member_of(os.fspath(url)):
+        return archive_system(member, storage_options), member.name
+    try:
+        return url_to_fs(os.fspath(url), **(storage_options or {}))
+    except (ImportError, ValueError) as error:  # An unknown protocol, or its package is missing.
+        raise InputError(f"Cannot open {url}: {error}") from None
+
+
+def open_url(url: Url, storage_options: StorageOptions = None) -> IO[bytes]:
+    """Open a file for reading, as it is stored."""
+    if (path := local_path(url)) is not None:
+        return open(path, "rb")
+    if (member := member_of(os.fspath(url))) and (file := open_member(member, storage_options)):
+        return file
+    system, path = file_system(url, storage_options)
+    file = system.open(path, "rb")
+    weakref.finalize(file, id, system)  # An archive closes when its file system is collected.
+    return file
+
+
+def check_bucket(url: Url, storage_options: StorageOptions) -> None:
+    """Refuse a URL in a bucket that does not exist, which writing would find only at the end."""
+    if os.fspath(url).startswith(_BUCKET_PROTOCOLS):
+        system, path = file_system(url, storage_options)
+        if not system.exists(bucket := path.partition("/")[0]):
+            raise InputError(f"Cannot write {url}: there is no bucket {bucket!r} within reach.")
+
+
+@contextmanager
+def written_at_the_end(url: Url, storage_options: StorageOptions = None) -> Iterator[IO[bytes]]:
+    """Yield a file whose content replaces `url` if the block ends without an error.
+
+    It has no name until then, so that a kill in a long run leaves nothing behind.
+    """
+    if (path := local_path(url)) is not None:
+        with spool_for(check_writable(path)) as content:
+            yield content
+            content.seek(0)
+            with atomic_write(path) as file:
+                shutil.copyfileobj(content, file)
+        return
+    check_bucket(url, storage_options)
+    system, path = file_system(url, storage_options)
+    with tempfile.TemporaryFile() as content:
+        yield content
+        content.seek(0)
+        upload = system.open(path, "wb", autocommit=False)
+        try:
+            with upload:
+                shutil.copyfileobj(content, upload, 1 << 22)
+        except BaseException:
+            upload.discard()
+            raise
+        upload.commit()
+        system.invalidate_cache()

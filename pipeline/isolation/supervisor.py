@@ -1,0 +1,262 @@
+"""The host's handle on one child process, and the watchdog that runs while the child works."""
+
+import codecs
+import mmap
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from shoal.cluster.parent_death import Lifeline
+from shoal.cluster.resources import Seating
+from shoal.pipeline.environment.driver import Surroundings
+from shoal.pipeline.environment.modules import Location
+from shoal.pipeline.environment.variables import Environment
+from shoal.pipeline.introspect.users_code import Source
+from shoal.pipeline.isolation.protocol import (
+    BOARD_BYTES,
+    CURRENT,
+    LOADING,
+    STARTED,
+    STOP,
+    Channel,
+    Finished,
+    Request,
+    Said,
+    overdue,
+)
+from shoal.pipeline.serialize.shared_memory import nameless_file
+
+_TICK_SECONDS = 0.05
+_GRACE_SECONDS = 0.25  # For the current item to end after a stop, before the child is killed.
+_BOOT = (
+    "import sys; fds = map(int, sys.argv[1:4]); sys.path[:] = sys.argv[4:]; del sys.argv[1:];"
+    "from shoal.pipeline.isolation.child import main; main(*fds)"
+)
+
+
+class Watch(NamedTuple):
+    """What the watchdog looks out for, and whom it tells."""
+
+    timeout: float | None
+    #: Gets each message from the child.
+    hear: Callable[[Any], None]
+    #: Asked at every tick whether to stop.
+    should_stop: Callable[[], bool]
+    #: Asked at every tick. A non-empty answer says why the child must end for lack of memory.
+    out_of_memory: Callable[["Child"], str]
+
+
+class Death(NamedTuple):
+    """How a child ended in mid-request."""
+
+    cause: str  # "crash", "killed" (perhaps from outside), "timeout", "memory" or "stopped"
+    reason: str
+    offset: int
+    stack: str
+    #: How long the unit at that offset had run.
+    seconds: float
+
+
+class Child:
+    """A long-lived Python process in a session of its own, used by one thread at a time."""
+
+    def __init__(self, seating: Seating, card: str | None, environment: Environment) -> None:
+        self.seating, self.card, self.hash_seed = seating, card, environment.hash_seed
+        near, far = socket.socketpair()
+        self._channel, self._lifeline = Channel(near), Lifeline()
+        self._board_file = nameless_file("board")
+        os.ftruncate(self._board_file, BOARD_BYTES)
+        self.board: Any = memoryview(mmap.mmap(self._board_file, BOARD_BYTES)).cast("d")
+        handed = [far.fileno(), self._board_file, self._lifeline.far_end]
+        with far:
+            self._process: Any = subprocess.Popen(
+                [sys.executable, "-uPc", _BOOT, *map(str, handed), *map(os.path.abspath, sys.path)],
+                env=self.variables(environment),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                pass_fds=handed,
+                start_new_session=True,  # Ctrl-C is for the driver, and we can end grandchildren.
+            )
+        self._lifeline.handed_over()
+        self._poll = select.poll()
+        self._poll.register(near, select.POLLIN)
+        self._pipes = {}
+        for kind in ("stdout", "stderr"):
+            pipe = getattr(self._process, kind).fileno()
+            self._pipes[pipe] = kind, codecs.getincrementaldecoder("utf-8")("replace")
+            self._poll.register(pipe, select.POLLIN)
+        self.pid: int = self._process.pid
+        self.programs: set[str] = set()
+        #: All the user's modules that the child has been told of.
+        self.modules_ever: dict[str, Source] = {}
+        self._locations: dict[str, Location] = {}
+        self.fresh, self.closed = True, False
+
+    @property
+    def alive(self) -> bool:
+        return not self.closed and self._process.poll() is None
+
+    def variables(self, environment: Environment) -> dict[str, str]:
+        """Return the child's environment variables, given the driver's."""
+        return environment.here() | self.seating.variables(self.card)
+
+    def news_of_modules(self, driver: Surroundings) -> dict[str, Location] | None:
+        """Return the user's modules to tell the child of, or None if it has them."""
+        self.modules_ever |= driver.modules
+        old, self._locations = self._locations, driver.module_locations()
+        return None if old == self._locations else self._locations
+
+    def tell(self, message: Any, descriptors: Sequence[int] = ()) -> None:
+        """Send a message. If the child has died, the next `ask` finds that out."""
+        with suppress(ConnectionError):
+            self._channel.send(message, descriptors)
+
+    def ask(self, request: Request, descriptors: Sequence[int], watch: Watch) -> Finished | Death:
+        """Send a request, and watch over the child until it finishes or dies."""
+        self.board[CURRENT] = LOADING
+        self.fresh = False
+        try:
+            self.tell(request, descriptors)
+            return self._watch(watch)
+        except BaseException:
+            self.kill()
+            raise
+
+    def private_bytes(self) -> int:
+        """Return the child's memory, less the inputs that it maps."""
+        import psutil
+
+        try:
+            memory = psutil.Process(self.pid).memory_info()
+        except psutil.Error:
+            return 0
+        return int(memory.rss - getattr(memory, "shared", 0))
+
+    def dismiss(self) -> None:
+        """Ask an idle child to exit, so that its exit handlers run. Follow with `kill`."""
+        self._channel.socket.close()
+
+    def kill(self, patience: float = 0) -> None:
+        """End the child and all that it started, after waiting so many seconds for it to exit."""
+        if self.closed:
+            return
+        self.closed = True
+        if patience > 0:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(patience)
+        self._signal_group()
+        self._process.wait()
+        self._lifeline.cut()
+        for end in (self._channel.socket, self._process.stdout, self._process.stderr):
+            end.close()
+        os.close(self._board_file)
+
+    def _signal_group(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+    def _watch(self, watch: Watch) -> Finished | Death:
+        board, next_tick, kill_at = self.board, time.monotonic() + _TICK_SECONDS, float("inf")
+        while True:
+            try:
+                if finished := self._listen(watch, next_tick - time.monotonic()):
+                    return finished
+            except (EOFError, ConnectionError):
+                return self._died("crash", "", watch)
+            now = time.monotonic()
+            if now < next_tick:
+                continue
+            next_tick = now + _TICK_SECONDS
+            if not self.alive:  # A grandchild may be holding the socket open.
+                return self._died("crash", "", watch)
+            # The child writes STARTED before CURRENT, so an item never gets its forerunner's age.
+            offset = board[CURRENT]
+            if watch.timeout and offset >= 0 and now - board[STARTED] > watch.timeout:
+                return self._died("timeout", overdue(watch.timeout), watch, offset)
+            if reason := watch.out_of_memory(self):
+                return self._died("memory", reason, watch, offset)
+            if watch.should_stop():
+                board[STOP], kill_at = 1, min(kill_at, now + _GRACE_SECONDS)
+                if now >= kill_at:
+                    return self._died("stopped", "stopped", watch)
+
+    def _listen(self, watch: Watch, seconds: float) -> Finished | None:
+        """Pass on what the child has sent or written, waiting so long for something."""
+        ready = [descriptor for descriptor, _ in self._poll.poll(max(seconds, 0) * 1000)]
+        for pipe in self._pipes.keys() & ready:
+            kind, decoder = self._pipes[pipe]
+            if content := os.read(pipe, 1 << 16):
+                watch.hear(Said(kind, decoder.decode(content), int(self.board[CURRENT])))
+            else:
+                self._poll.unregister(pipe)
+        if self._channel.socket.fileno() in ready:
+            message, _ = self._channel.receive()
+            if isinstance(message, Finished):
+                return message
+            watch.hear(message)
+        return None
+
+    def _died(self, cause: str, reason: str, watch: Watch, offset: float | None = None) -> Death:
+        seconds = time.monotonic() - self.board[STARTED]
+        if cause == "crash":
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)  # The socket closes just before the status is known.
+        else:
+            self._ask_for_stack()
+            # The signal wakes a native call, whose item may then return a result that was cut off.
+            watch = watch._replace(hear=partial(_only_output, watch.hear))
+        self._signal_group()
+        status = self._process.wait()
+        self._channel.socket.setblocking(False)
+        with suppress(EOFError, OSError):  # Results sent before the end are still good.
+            for _ in range(100_000):
+                self._listen(watch, 0)
+                if not self._poll.poll(0):
+                    break
+        report = os.pread(self._board_file, 1 << 16, BOARD_BYTES).decode(errors="replace")
+        where = int(self.board[CURRENT] if offset is None else offset)
+        self.kill()
+        if cause == "crash" and -status in (signal.SIGKILL, signal.SIGTERM):
+            cause = "killed"
+        reason = reason or _explain_status(status)
+        return Death(cause, reason, where, _users_stack(report), seconds if where >= 0 else 0)
+
+    def _ask_for_stack(self) -> None:
+        self.board[STOP] = 1
+        with suppress(ProcessLookupError):
+            os.kill(self.pid, signal.SIGUSR1)
+        for _ in range(40):
+            time.sleep(0.005)
+            if b" in <module>" in os.pread(self._board_file, 1 << 16, BOARD_BYTES):
+                return
+
+
+def _only_output(hear: Callable[[Any], None], message: Any) -> None:
+    if isinstance(message, Said):
+        hear(message)
+
+
+def _explain_status(status: int) -> str:
+    if status >= 0:
+        return f"its process exited with status {status}"
+    if status == -signal.SIGKILL:
+        return "its process was killed by SIGKILL, as happens when memory runs out"
+    name = signal.Signals(-status).name if -status in list(signal.Signals) else f"signal {-status}"
+    return f"its process was killed by {name} ({signal.strsignal(-status)})"
+
+
+def _users_stack(report: str) -> str:
+    """Turn faulthandler's report into a traceback of the user's frames, innermost last."""
+    ours = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    frames = [line for line in report.splitlines() if line.startswith('  File "')][:-1]
+    frames = [line for line in reversed(frames) if ours not in line]
+    return "\n".join(["Traceback (most recent call last):", *frames, ""]) if frames else ""

@@ -1,0 +1,1 @@
+"""Training data: keyed datasets, their subsets and batches, and token files."""

@@ -1,0 +1,145 @@
+"""Progress on standard error: a bar in a terminal or a notebook, and plain lines in a log."""
+
+import html
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from shoal.pipeline.monitor.events import Event, Notice, Progress, RunEnded
+
+_PLURALS = {"item": "items", "batch": "batches", "task": "tasks"}
+
+
+def _rate(per_second: float) -> str:
+    if per_second < 1:
+        return f"{1 / per_second:,.1f} s each"
+    return f"{per_second:,.{0 if per_second >= 100 else 1}f}/s"
+
+
+def summary(progress: Progress) -> str:
+    """Return counts, rate and time, as "120/500 items, 2 failed, 40.0/s, 0:09 left"."""
+    total = "" if progress.total is None else f"/{progress.total:,}"
+    parts = [f"{progress.done:,}{total} {_PLURALS[progress.unit]}"]
+    parts += [f"{progress.resumed:,} resumed"] * bool(progress.resumed)
+    parts += [f"{progress.failed:,} failed"] * bool(progress.failed)
+    if progress.rate:
+        parts.append(_rate(progress.rate))
+    if progress.state != "running":
+        parts.append(f"{progress.state} after {clock(progress.seconds)}")
+    elif progress.seconds_left is not None:
+        parts.append(f"{clock(progress.seconds_left)} left")
+    return ", ".join([*parts, *filter(None, [printable(progress.waiting)])])
+
+
+def clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return (
+        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+    )
+
+
+def printable(text: str) -> str:
+    """Keep users' text from moving the cursor or setting colours."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text)
+
+
+def as_html(progress: Progress) -> str:
+    ended = progress.done + progress.failed
+    amount = f'value="{ended}" max="{progress.total}"' if progress.total else ""
+    name, text = html.escape(printable(progress.name)), html.escape(summary(progress))
+    return f"<b>{name}</b> <progress {amount}></progress> {text}"
+
+
+class _Log:
+    delay = 2.0
+
+    def interval(self, seconds: float) -> float:
+        """A night's run should leave hundreds of lines, not thousands."""
+        return min(max(2.0, seconds / 4), 60.0)
+
+    def show(self, progress: Progress) -> None:
+        print(f"{printable(progress.name)}: {summary(progress)}", file=sys.stderr, flush=True)
+
+
+class _Terminal(_Log):
+    delay = 0.3
+    _live: Any = None
+
+    def interval(self, seconds: float) -> float:
+        return 0.1
+
+    def show(self, progress: Progress) -> None:
+        from rich.console import Console
+        from rich.live import Live
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
+        if self._live is None:
+            # Prints are lifted above the bar, but not taken from a file that they are bound for.
+            self._live = Live(
+                console=Console(stderr=True),
+                auto_refresh=False,
+                redirect_stdout=sys.stdout.isatty(),
+            )
+            self._live.start()
+        text = summary(progress)
+        width = max(5, min(30, self._live.console.width - len(text) - len(progress.name) - 3))
+        row = Table.grid(padding=(0, 1))
+        bar = ProgressBar(progress.total, progress.done + progress.failed, width)
+        row.add_row(Text(printable(progress.name), style="bold"), bar, Text(text))
+        self._live.update(row, refresh=True)
+        if progress.state != "running":
+            self._live.stop()
+
+
+class _Notebook(_Log):
+    delay = 0.3
+    _handle: Any = None
+
+    def interval(self, seconds: float) -> float:
+        return 0.25
+
+    def show(self, progress: Progress) -> None:
+        from IPython.display import display
+
+        plain = f"{printable(progress.name)}: {summary(progress)}"
+        bundle = {"text/html": as_html(progress), "text/plain": plain}
+        if self._handle is None:
+            self._handle = display(bundle, raw=True, display_id=True)
+        else:
+            self._handle.update(bundle, raw=True)
+
+
+def _surface() -> _Log:
+    ipython = sys.modules.get("IPython")
+    if ipython and hasattr(ipython.get_ipython(), "kernel"):
+        return _Notebook()
+    is_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    return _Terminal() if is_terminal else _Log()
+
+
+class Display:
+    """A listener that draws progress. With `wanted=None`, a short run shows nothing."""
+
+    def __init__(self, read: Callable[[], Progress], wanted: bool | None) -> None:
+        self._read, self._shown = read, bool(wanted)
+        self._surface = None if wanted is False or sys.stderr is None else _surface()
+        self._due = time.monotonic() + (self._surface.delay if self._surface else 0)
+
+    def __call__(self, event: Event) -> None:
+        try:
+            if isinstance(event, Notice):
+                print(event.text, file=sys.stderr, flush=True)
+            elif self._surface and self._is_due(event):
+                progress = self._read()
+                self._surface.show(progress)
+                self._shown = True
+                self._due = time.monotonic() + self._surface.interval(progress.seconds)
+        except (OSError, ValueError):  # A closed terminal must not end a night's run.
+            self._surface = None
+
+    def _is_due(self, event: Event) -> bool:
+        return self._shown if isinstance(event, RunEnded) else time.monotonic() >= self._due

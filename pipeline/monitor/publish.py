@@ -1,0 +1,112 @@
+"""Where a run's snapshots go: a page, its checkpoint, and reports."""
+
+import json
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from shoal.cluster.batch import SAVED_MARKER
+from shoal.cluster.dashboard import page
+from shoal.cluster.dashboard.runs import as_json, killed, summary_of
+from shoal.cluster.schedulers import LocalScheduler, Scheduler
+from shoal.pipeline.checkpoint import lock
+from shoal.pipeline.checkpoint.index import Store
+from shoal.pipeline.driver.options import Options
+from shoal.pipeline.errors import CheckpointError
+from shoal.pipeline.io.atomic import atomic_write, check_writable
+from shoal.pipeline.monitor.recorder import FORMAT_VERSION, Outlet, Snapshot
+
+STATUS_FILE = "status.json"
+#: A driver on another machine counts as dead when it has not written for so long.
+_SILENT_SECONDS = 120
+
+_collectors: list[Outlet] = []
+
+
+def outlets_for(
+    scheduler: Scheduler | None, backend: Any, options: Options, store: Store | None
+) -> list[Outlet]:
+    """Choose a run's outlets. A run inside an item has no scheduler, and is shown on no page."""
+    outlets: list[Outlet] = [_StatusFile(store.folder)] if store else []
+    if scheduler is None:
+        return outlets
+    if scheduler.dashboard_url and options.dashboard is not False:
+        shown_by = scheduler.page.board if isinstance(scheduler, LocalScheduler) else backend  # type: ignore[union-attr]
+        outlets.append(partial(_publish, shown_by))
+    elif options.dashboard:
+        from shoal.cluster.dashboard.server import server_of_this_process
+
+        outlets.append(partial(_publish, server_of_this_process().board))
+    return [*outlets, *_collectors]
+
+
+def _publish(target: Any, snapshot: Snapshot) -> None:
+    target.publish(summary_of(snapshot), as_json(snapshot))
+
+
+class _StatusFile:
+    def __init__(self, folder: Path) -> None:
+        self._path, self._due = folder / STATUS_FILE, 0.0
+
+    def __call__(self, snapshot: Snapshot) -> None:
+        if snapshot["state"] == "running" and time.monotonic() < self._due:
+            return
+        began, partial_file = time.monotonic(), self._path.with_suffix(".partial")
+        with suppress(OSError):  # No result depends on it, so it need not reach the disk either.
+            partial_file.unlink(missing_ok=True)
+            with open(partial_file, "x", encoding="utf-8", opener=_open_privately) as file:
+                file.write(as_json(snapshot))
+            partial_file.replace(self._path)
+            if snapshot["done"] > snapshot["resumed"] and SAVED_MARKER in os.environ:
+                Path(os.environ[SAVED_MARKER]).touch()
+        self._due = began + min(200 * (time.monotonic() - began), 30)
+
+
+def _open_privately(path: str, flags: int) -> int:
+    """A snapshot holds what the dashboard shows, so it is for those who may run in its folder."""
+    is_shared = os.stat(os.path.dirname(os.path.abspath(path))).st_mode & stat.S_IWGRP
+    return os.open(path, flags, 0o640 if is_shared else 0o600)
+
+
+def read_status(folder: str | os.PathLike[str]) -> Snapshot:
+    """Return the last snapshot in a checkpoint, with whether its driver lives and what is saved."""
+    with closing(Store(folder, drive=False)) as store:
+        saved, held = store.count_results(), lock.is_held(store.folder)
+        try:
+            run = dict(json.loads((store.folder / STATUS_FILE).read_bytes()))
+            version, state, silence = run["version"], run["state"], time.time() - run["updated"]
+        except PermissionError:
+            raise CheckpointError(f"Only its owner can see the run in {folder}.") from None
+        except (OSError, ValueError, TypeError, KeyError):
+            raise CheckpointError(
+                f"The checkpoint {folder} holds {saved:,} results, but no record of its last run."
+            ) from None
+    if version > FORMAT_VERSION:
+        raise CheckpointError(f"A newer shoal wrote the checkpoint {folder}. Upgrade shoal.")
+    if state == "running" and not (silence < _SILENT_SECONDS if held is None else held):
+        run = killed(run)
+    return run | {"saved": saved}
+
+
+def write_report(path: str | os.PathLike[str], runs: list[Snapshot]) -> None:
+    with atomic_write(path) as file:
+        file.write(page.render(runs).encode())
+
+
+@contextmanager
+def reporting(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Write one report of the runs that start in this block, however it ends."""
+    check_writable(path)
+    runs: dict[str, Snapshot] = {}
+    _collectors.append(lambda snapshot: runs.update({snapshot["id"]: snapshot}))
+    try:
+        yield
+    finally:
+        _collectors.pop()
+        if runs:
+            write_report(path, list(runs.values()))

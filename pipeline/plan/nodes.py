@@ -1,0 +1,105 @@
+"""A job's description: stages, functions of whole results, and users' own Dask collections."""
+
+import functools
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from shoal.pipeline.worker.run_units import Recipe
+
+NO_INITIAL: Any = ("no initial value",)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Node:
+    name: str
+    id: str = field(default_factory=lambda: os.urandom(8).hex(), init=False)
+
+    def upstream(self) -> list["Node"]:
+        """Return the nodes whose values this one needs."""
+        return []
+
+    def key_prefix(self, role: str = "") -> str:
+        """Name tasks so that the dashboard, which cuts a key at its first dash, shows all of it."""
+        label = re.sub(r"\W+", "_", self.name).strip("_") or "job"
+        return f"{label}{role}-{self.id}"
+
+
+@dataclass(frozen=True)
+class Batching:
+    size: int | None
+    dim: Any
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Stage(Node):
+    """A function over units. Any input or shared value may be a node."""
+
+    recipe: Recipe
+    inputs: tuple[Any, ...]
+    shared: dict[str, Any]
+    cost: Callable[..., float] | list[float] | None = None
+    batching: Batching | None = None
+    releases_gil: bool = False
+    #: Whether a checkpoint holds its results.
+    saved: bool = True
+    initial: Any = NO_INITIAL
+    #: What the user says that it reads, by name.
+    declared: dict[str, Any] | None = None
+
+    def upstream(self) -> list[Node]:
+        return [x for x in (*self.inputs, *self.shared.values()) if isinstance(x, Node)]
+
+    @property
+    def gives_list(self) -> bool:
+        """Whether the result has a place for each unit, and so for a failure."""
+        return self.batching is None and self.recipe.op is None
+
+    @property
+    def unit(self) -> str:
+        return "batch" if self.batching else "item"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Then(Node):
+    """A function of whole results. If it returns a job, that job's result is the value."""
+
+    fn: Callable[..., Any]
+    inputs: tuple[Node, ...]
+
+    def upstream(self) -> list[Node]:
+        return list(self.inputs)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Foreign(Node):
+    """Dask collections that are not ours, computed together to a list of their results."""
+
+    collections: tuple[Any, ...]
+
+
+class Described:
+    """What a `Job` is to the layers below it."""
+
+    _node: Node
+
+
+def in_order(last: Node) -> Iterator[Node]:
+    """Yield the nodes that `last` needs, each once and after its inputs, and then `last`."""
+    seen, stack = {last}, [(last, iter(last.upstream()))]
+    while stack:  # Not recursive: chains can be thousands of stages long.
+        inputs = stack[-1][1]
+        needed = next((x for x in inputs if x not in seen), None)
+        if needed is None:
+            yield stack.pop()[0]
+        else:
+            seen.add(needed)
+            stack.append((needed, iter(needed.upstream())))
+
+
+def name_of(fn: Any) -> str:
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    return str(getattr(fn, "__name__", type(fn).__name__)).strip("<>")

@@ -1,0 +1,281 @@
+"""A stage's units, by position: items, a stream of items, or batches of rows."""
+
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, Sized
+from itertools import islice, repeat
+from time import monotonic
+from typing import Any
+
+from dask.base import is_dask_collection
+
+from shoal._errors import InputError
+from shoal._lazy import is_a
+from shoal.pipeline.errors import describe
+from shoal.pipeline.plan.balance import checked_costs
+from shoal.pipeline.plan.nodes import Batching, Stage
+from shoal.pipeline.serialize.memmaps import writable_map_of
+from shoal.pipeline.worker.copying.common_parts import as_yielded, without_common_generator
+from shoal.pipeline.worker.copying.copies import are_immutable
+from shoal.pipeline.worker.run_units import Safeguards
+
+_BATCHES = 64
+_MOST_ROWS = 1 << 17
+
+
+class Once:
+    """An iterator, which only one run can draw from, unless it was listed first."""
+
+    def __init__(self, iterator: Iterator[Any]) -> None:
+        self._iterator: Iterator[Any] | None = iterator
+        self._listed: list[Any] | None = None
+        self.is_constant = isinstance(iterator, repeat)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._listed is not None:
+            return iter(self._listed)
+        iterator, self._iterator = self._iterator, None
+        if iterator is None:
+            raise InputError(
+                "This job's items came from a generator, which an earlier run has used up. "
+                "Build the job again, or give it a list."
+            )
+        return iterator
+
+    def keep(self, items: list[Any]) -> None:
+        self._listed = items
+
+
+def as_column(items: Any) -> Any:
+    """Return one iterable of `map` as a sequence where that costs no work, else as an iterable."""
+    if isinstance(items, Iterator):
+        return Once(items)
+    if type(items) in (tuple, range) or (is_a(items, "numpy", "ndarray") and items.ndim):
+        return items
+    if isinstance(items, list | deque | Set | Mapping | type({}.values())):
+        return list(items)
+    if is_a(items, "pandas", "Series", "Index", "DataFrame"):
+        return list(items)
+    if isinstance(items, Iterable) or (isinstance(items, Sized) and hasattr(items, "__getitem__")):
+        return items
+    raise InputError(f"The items must be iterable, not {describe(items)}.")
+
+
+class Source:
+    """Units that can be had by position."""
+
+    #: How many units there are, once that is known.
+    length: int | None = None
+
+    def items(self, positions: Sequence[int]) -> Any:
+        """Return units as something that can be sliced, iterated and pickled."""
+        raise TypeError(f"{type(self).__name__} units exist only inside tasks.")
+
+    def item(self, position: int) -> Any:
+        return self.items([position])[0]
+
+    def release(self, positions: Iterable[int]) -> None:
+        """Hear that these units will not be asked for again."""
+
+    def costs(self, stage: Stage, positions: Sequence[int]) -> list[float] | None:
+        if stage.cost is None:
+            return None
+        if callable(stage.cost):
+            return [_cost_of(stage, self.item(position), position) for position in positions]
+        count = max(self.length or 0, positions[-1] + 1 if positions else 0)
+        check_cost_count(stage.cost, count, may_be_more=self.length is None)
+        return [stage.cost[position] for position in positions]
+
+
+def _cost_of(stage: Stage, item: Any, position: int) -> float:
+    assert callable(stage.cost)
+    try:
+        cost = float(stage.cost(*item) if stage.recipe.spread else stage.cost(item))
+    except Exception as error:
+        what = f"{stage.unit} {position} ({describe(item)})"
+        raise InputError(f"The cost of {what} could not be found: {error}") from error
+    if not 0 <= cost < float("inf"):
+        raise InputError(f"The cost of item {position} must be finite and at least 0, not {cost}.")
+    return cost
+
+
+def check_cost_count(costs: Sized, count: int, may_be_more: bool = False) -> None:
+    if len(costs) < count or (len(costs) > count and not may_be_more):
+        raise InputError(f"cost has {len(costs):,} values for {count:,} items. Give one for each.")
+
+
+class Items(Source):
+    """Sequences, zipped if there are several."""
+
+    length: int
+
+    def __init__(self, columns: Sequence[Any]) -> None:
+        self._columns = columns
+        self.length = min(map(len, columns))
+
+    def items(self, positions: Sequence[int]) -> Any:
+        picked = [_off_the_file(_pick(column, positions)) for column in self._columns]
+        return picked[0] if len(picked) == 1 else list(zip(*picked, strict=True))
+
+
+def _pick(column: Any, positions: Sequence[int]) -> Any:
+    is_array = is_a(column, "numpy", "ndarray")
+    if isinstance(positions, range) and (is_array or type(column) in (list, tuple, range)):
+        return column[positions.start : positions.stop]
+    return column[list(positions)] if is_array else [column[position] for position in positions]
+
+
+def _off_the_file(rows: Any) -> Any:
+    """Rows that we cut from a writable `numpy.memmap` are the function's own, like any others."""
+    return rows if writable_map_of(rows) is None else rows.copy()
+
+
+class Stream(Source):
+    """Items drawn from iterators as they are wanted, and held until they are done."""
+
+    def __init__(self, columns: Sequence[Any]) -> None:
+        self._columns = columns
+        self._iterator: Iterator[Any] | None = None
+        self._held: dict[int, Any] = {}
+        self.drawn = 0
+        #: An item is copied as it is drawn, since a generator may change it and yield it again.
+        self.safeguards = Safeguards(copies=True, own_draws=True)
+        #: Whether an item that could change is done before the next is drawn.
+        self.in_turn = False
+        self._awaited = -1
+        #: What the iterator raised, if that is how it ended.
+        self.error: BaseException | None = None
+        sized = all(isinstance(column, Sized) for column in columns)
+        self.expected: int | None = min(map(len, columns)) if sized else None
+
+    @property
+    def must_wait(self) -> bool:
+        return self._awaited in self._held
+
+    def draw(self, count: int, seconds: float = float("inf")) -> None:
+        """Draw up to `count` more items. Another thread may use each as soon as it is drawn."""
+        start, deadline = self.drawn, monotonic() + seconds
+        try:
+            if self._iterator is None:
+                columns = [self._as_yielded(column) for column in self._columns]
+                self._iterator = (
+                    iter(columns[0]) if len(columns) == 1 else zip(*columns, strict=False)
+                )
+            held = self._held
+            for position, item in enumerate(islice(self._iterator, count), start):
+                held[position] = item
+                self.drawn = position + 1
+                if self.in_turn and not are_immutable([item]):
+                    self._awaited = position
+                    return
+                if monotonic() > deadline:
+                    return
+        except Exception as error:
+            self.error = error
+        if self.drawn < start + count:
+            self.length = self.drawn
+
+    def _as_yielded(self, column: Any) -> Iterator[Any]:
+        items = without_common_generator(column) if self.safeguards.own_draws else column
+        is_fixed = isinstance(column, Sequence) or getattr(column, "is_constant", False)
+        return as_yielded(items) if self.safeguards.copies and not is_fixed else iter(items)
+
+    def listed(self) -> Items:
+        """Draw every item, for a graph that is built in advance."""
+        self.draw(sys.maxsize)
+        if self.error:
+            raise self.error
+        items = list(self._held.values())
+        if len(self._columns) == 1:
+            columns = [items]
+        else:
+            columns = [[item[n] for item in items] for n in range(len(self._columns))]
+        for original, column in zip(self._columns, columns, strict=True):
+            if isinstance(original, Once):
+                original.keep(column)
+        return Items(columns)
+
+    def items(self, positions: Sequence[int]) -> Any:
+        return list(map(self._held.__getitem__, positions))
+
+    def release(self, positions: Iterable[int]) -> None:
+        deque(map(self._held.pop, positions), maxlen=0)
+
+
+class Batches(Source):
+    """Row slices of data in memory. Their bounds depend on the data and `batch_size` alone."""
+
+    length: int
+
+    def __init__(self, data: Any, batching: Batching) -> None:
+        self._data, self.dim = data, batch_dimension(data, batching.dim)
+        if is_a(data, "scipy.sparse", "spmatrix", "sparray"):
+            self._data = data.tocsr()
+        self.rows = _count_rows(data, self.dim)
+        # A power of two, so that a few more rows leave the bounds, and a checkpoint, as they were.
+        default = min(1 << max(-(-self.rows // _BATCHES) - 1, 0).bit_length(), _MOST_ROWS)
+        self._size = batching.size or default
+        # No rows still make one batch, so that the result has the function's type and shape.
+        self.length = max(1, -(-self.rows // self._size))
+
+    @property
+    def row_counts(self) -> tuple[int, ...]:
+        return tuple(len(range(self.rows)[self.bounds(n)]) for n in range(self.length))
+
+    def bounds(self, position: int) -> slice:
+        return slice(position * self._size, min((position + 1) * self._size, self.rows))
+
+    def items(self, positions: Sequence[int]) -> Any:
+        if self.dim is not None:
+            return [self._data.isel({self.dim: self.bounds(n)}) for n in positions]
+        rows = getattr(self._data, "iloc", self._data)
+        return [_off_the_file(rows[self.bounds(position)]) for position in positions]
+
+    def costs(self, stage: Stage, positions: Sequence[int]) -> list[float] | None:
+        if not isinstance(stage.cost, list):
+            return super().costs(stage, positions)
+        check_cost_count(stage.cost, self.rows)
+        return checked_costs(sum(stage.cost[self.bounds(position)]) for position in positions)
+
+
+def batch_dimension(data: Any, dim: Any) -> Any:
+    """Return the dimension to cut an xarray object along, and None for other data."""
+    if not is_a(data, "xarray", "DataArray", "Dataset"):
+        if dim is not None:
+            raise InputError(f"dim is for xarray objects; a {type(data).__name__} is cut by rows.")
+        return None
+    dims = list(data.sizes)
+    if dim is None and dims and (len(dims) == 1 or is_a(data, "xarray", "DataArray")):
+        return dims[0]
+    if dim not in dims:
+        raise InputError(f"dim must name the dimension to cut, one of {dims}, not {dim!r}.")
+    return dim
+
+
+def _count_rows(data: Any, dim: Any) -> int:
+    if dim is not None:
+        return int(data.sizes[dim])
+    shape = getattr(data, "shape", None)
+    if shape:
+        return int(shape[0])
+    if shape is None and isinstance(data, Sequence):
+        return len(data)
+    raise InputError(
+        "map_batches needs a list, array, sparse matrix, or a pandas or xarray object, "
+        f"not {describe(data)}. For other iterables, use map."
+    )
+
+
+def source_of(stage: Stage, inputs: Sequence[Any]) -> Source:
+    """Return a stage's units, given its inputs with every node replaced by its value."""
+    if stage.batching:
+        if is_dask_collection(inputs[0]):
+            from shoal.pipeline.plan.dask_blocks import Blocks
+
+            return Blocks(inputs[0], stage.batching.dim)
+        return Batches(inputs[0], stage.batching)
+    pairs = zip(inputs, stage.inputs, strict=True)
+    columns = [value if value is given else as_column(value) for value, given in pairs]
+    if all(isinstance(x, Sequence) or is_a(x, "numpy", "ndarray") for x in columns):
+        return Items(columns)
+    return Stream(columns)

@@ -1,1 +1,0 @@
-"""The run loop, with its failures, checkpoints, events and progress."""

@@ -1,1 +1,0 @@
-"""What the dashboard, the report and `shoal status` show. It only listens to events."""

@@ -1,0 +1,1 @@
+"""Users' functions, values and exceptions on their way between processes."""

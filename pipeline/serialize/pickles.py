@@ -1,0 +1,248 @@
+"""Values as bytes, without copying large arrays, and exceptions that survive the trip."""
+
+import functools
+import io
+import linecache
+import marshal
+import pickle
+import re
+import sys
+import traceback
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from types import CodeType, FunctionType
+from typing import Any, SupportsIndex
+
+import cloudpickle
+
+from shoal._lazy import is_a
+from shoal.pipeline.serialize import memmaps, tensors
+from shoal.pipeline.serialize.memmaps import Maps
+
+#: Smaller buffers are cheaper to copy into the pickle than to keep track of.
+OUT_OF_BAND_BYTES = 1 << 16
+_PIECE_BYTES = 1 << 16
+_CUDA_ERROR = re.compile(r"CUDA[ _]?(error|out of memory|Runtime|Driver|API)|CU[A-Z]+_STATUS", re.I)
+
+
+class Packed:
+    """A pickled value: the pickle, then its large buffers. Workers pass it on unopened."""
+
+    __slots__ = ("segments",)
+
+    def __init__(self, *segments: Any) -> None:
+        self.segments = [memoryview(segment).cast("B") for segment in segments]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(segment.nbytes for segment in self.segments)
+
+    def load(self, *, writable: bool = True) -> Any:
+        stream, *buffers = self.segments
+        if writable:
+            opened: Sequence[Any] = [bytearray(b) if b.readonly else b for b in buffers]
+        else:
+            opened = [buffer.toreadonly() for buffer in buffers]
+        return pickle.loads(stream, buffers=opened)
+
+    def equals(self, other: "Packed") -> bool:
+        sizes, other_sizes = ([segment.nbytes for segment in x.segments] for x in (self, other))
+        return sizes == other_sizes and all(
+            # As bytes, which compare fifty times as fast as views.
+            bytes(ours[start : start + _PIECE_BYTES]) == bytes(theirs[start : start + _PIECE_BYTES])
+            for ours, theirs in zip(self.segments, other.segments, strict=True)
+            for start in range(0, ours.nbytes, _PIECE_BYTES)
+        )
+
+    def checksum(self) -> int:
+        return hash(tuple(map(zlib.crc32, self.segments)))
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        wrap = pickle.PickleBuffer if int(protocol) >= 5 else bytes
+        return Packed, tuple(
+            wrap(segment) if segment.nbytes >= OUT_OF_BAND_BYTES else bytes(segment)
+            for segment in self.segments
+        )
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Keeps functions' file names and notebook cells' text, which cloudpickle drops."""
+
+    def __init__(
+        self, file: Any, maps: Maps | None = None, code: Any = None, **options: Any
+    ) -> None:
+        super().__init__(file, **options)
+        self._maps, self._code = maps, code
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if self._code is not None and (kind is FunctionType or issubclass(kind, type)):
+            self._code.append(value)
+        if self._maps and (whole := memmaps.writable_map_of(value)) is not None:
+            return memmaps.reduce(value, whole, self._maps)
+        if kind.__name__ in ("Random", "RandomState") and (module := module_drawing(value)):
+            return _generator_of, (module,)  # Copies would give every process the same draws.
+        if kind.__name__ in ("Tensor", "Parameter") and is_a(value, "torch", "Tensor"):
+            return tensors.reduce(value)
+        if kind is functools._lru_cache_wrapper and value.__module__ == "__main__":
+            # It would go by its name, but no worker has the script.
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        if kind is not CodeType:
+            return super().reducer_override(value)
+        source = linecache.cache.get(value.co_filename, ())
+        in_memory_only = len(source) == 4 and source[1] is None
+        return _load_code, (marshal.dumps(value), source if in_memory_only else None)
+
+
+def module_drawing(generator: Any) -> str | None:
+    """Return the module whose functions, such as `random.choice`, draw from this generator."""
+    for name in ("random", "numpy.random"):
+        if generator is getattr(getattr(sys.modules.get(name), "random", None), "__self__", None):
+            return name
+    return None
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def _generator_of(module: str) -> Any:
+    return import_module(module).random.__self__
+
+
+def _load_code(marshalled: bytes, source: Any) -> CodeType:
+    code: CodeType = marshal.loads(marshalled)
+    if source:
+        linecache.cache[code.co_filename] = source
+    return code
+
+
+def _dumps(value: Any, **options: Any) -> bytes:
+    with io.BytesIO() as file:
+        _Pickler(file, **options).dump(value)
+        return file.getvalue()
+
+
+def pack(value: Any, dumps: Any = _dumps, **options: Any) -> Packed:
+    """Pickle a value. Its large arrays are referred to, not copied, so must not change yet.
+
+    `maps` says how a writable `numpy.memmap` goes, so that writes to it are not lost.
+    `code` is a list that gets the functions and classes which are met.
+    """
+    buffers = []
+
+    def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
+        view = buffer.raw()
+        if view.nbytes < OUT_OF_BAND_BYTES:
+            return True
+        buffers.append(view)
+        return False
+
+    return Packed(dumps(value, protocol=5, buffer_callback=keep_in_band, **options), *buffers)
+
+
+def opened(value: Any) -> Any:
+    """Return a value that may or may not have been packed."""
+    return value.load() if isinstance(value, Packed) else value
+
+
+class RemoteTraceback(Exception):
+    """Stands as the cause of an exception from another process, to show where it was raised."""
+
+    def __str__(self) -> str:
+        return f"\n{self.args[0].rstrip()}"
+
+
+class Fault:
+    """An exception as a value, with its traceback as text. Pickling it never fails."""
+
+    def __init__(self, error: BaseException | None, trace: str, output: str = "") -> None:
+        self._error, self.trace, self.output = error, trace, output
+        self._summary, self._pickled = "", b""
+        #: After a CUDA error, every later call on the card fails in that process.
+        self.spoils_process = False
+
+    @classmethod
+    def caught(cls, error: BaseException) -> "Fault":
+        """Describe an exception, leaving out our own frames above the user's."""
+        frames = error.__traceback__
+        while frames and frames.tb_next and _is_ours(frames.tb_frame.f_globals):
+            frames = frames.tb_next
+        fault = cls(error, "".join(traceback.format_exception(type(error), error, frames)))
+        fault.spoils_process = bool(_CUDA_ERROR.search(summary(error)))
+        return fault
+
+    @property
+    def error(self) -> BaseException:
+        """The exception, unpickled only now, because that imports the user's modules."""
+        if self._error is None:
+            try:
+                error: BaseException = pickle.loads(self._pickled)
+            except Exception:
+                error = RuntimeError(self._summary)
+            error.__cause__ = RemoteTraceback(self.trace) if self.trace else None
+            self._error = error
+        return self._error
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._error is not None and not self._summary:
+            self._summary, self._pickled = summary(self._error), _pickle_error(self._error)
+        return {**self.__dict__, "_error": None}
+
+
+def summary(error: BaseException) -> str:
+    """Return an exception's type and message."""
+    message = _message(error)
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def _is_ours(frame_globals: dict[str, Any]) -> bool:
+    return str(frame_globals.get("__name__")).startswith("shoal.pipeline.")
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return "(its message cannot be shown)"
+
+
+class _WithoutInit:
+    """Pickles as an exception built without its constructor, which may want other arguments."""
+
+    def __init__(self, *recipe: Any) -> None:
+        self.recipe = recipe
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _build_error, self.recipe
+
+
+def _build_error(kind: type[BaseException], args: tuple[Any, ...], state: dict[str, Any]) -> Any:
+    error = kind.__new__(kind)
+    error.args = args
+    error.__dict__.update(state)
+    return error
+
+
+def _pickle_error(error: BaseException) -> bytes:
+    """Return the first form that comes back with its type and message, or at least its type."""
+    state = {}
+    for name, value in vars(error).items():
+        with suppress(Exception):
+            cloudpickle.dumps(value)
+            state[name] = value
+    kind, message, fallback = type(error), _message(error), b""
+    for form in (
+        error,
+        _WithoutInit(kind, error.args, state),
+        _WithoutInit(kind, (message,), state),
+    ):
+        with suppress(Exception):
+            pickled: bytes = cloudpickle.dumps(form)
+            copy = pickle.loads(pickled)
+            if type(copy) is kind and _message(copy) == message:
+                return pickled
+            fallback = fallback or pickled
+    return fallback

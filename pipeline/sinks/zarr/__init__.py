@@ -1,0 +1,1 @@
+"""`transform`: rows of a schema, which the workers write to a Zarr store."""

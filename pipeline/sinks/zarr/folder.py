@@ -1,0 +1,143 @@
+"""A store's folder, on any file system."""
+
+import json
+import os
+import posixpath
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from shoal._errors import reason_of
+from shoal.pipeline.io.urls import StorageOptions, Url, file_system, local_path
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Names are relative, with `/` between their parts. A file appears whole or not at all."""
+
+    url: str
+    storage_options: StorageOptions = field(repr=False)
+
+    @classmethod
+    def at(cls, url: Url, storage_options: StorageOptions) -> "Folder":
+        here = local_path(url)
+        resolved = os.fspath(url).rstrip("/") if here is None else os.path.realpath(here)
+        return cls(resolved, storage_options)
+
+    @property
+    def is_local(self) -> bool:
+        return self.url.startswith("/")
+
+    def read(self, name: str) -> bytes:
+        system, path = self._locate(name)
+        return system.cat_file(path)
+
+    def read_json(self, name: str) -> Any:
+        """Return a file's value, or None if it is absent or damaged."""
+        try:
+            return json.loads(self.read(name))
+        except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
+            return None
+
+    def write(self, name: str, content: Any) -> None:
+        system, path = self._locate(name)
+        if not self.is_local:
+            if not system.async_impl:  # Object stores have no folders to make.
+                system.makedirs(posixpath.dirname(path), exist_ok=True)
+            system.pipe_file(path, bytes(content))
+            return
+        partial = f"{path}.{uuid.uuid4().hex[:8]}.partial"  # A task may run twice at once.
+        try:
+            with self._explaining():
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                with open(partial, "wb") as file:
+                    file.write(content)
+                os.replace(partial, path)
+        except BaseException:
+            with suppress(OSError):
+                os.remove(partial)
+            raise
+
+    def write_json(self, name: str, value: Any) -> None:
+        self.write(name, json.dumps(value).encode())
+
+    def size(self, name: str) -> int | None:
+        system, path = self._locate(name)
+        system.invalidate_cache()
+        try:
+            return system.size(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def entries(self) -> list[str]:
+        """Return the names at the top. If this is a file and no folder, the one name is ""."""
+        system, root = self._locate("")
+        system.invalidate_cache()
+        try:
+            found = system.ls(root, detail=False)
+        except FileNotFoundError:
+            return []
+        return [path.removeprefix(root).strip("/") for path in found if path != f"{root}/"]
+
+    def sizes(self) -> dict[str, int]:
+        """Return the size of every file, at any depth."""
+        system, root = self._locate("")
+        system.invalidate_cache()
+        found = system.find(root, detail=True)
+        start = f"{root}/"
+        return {
+            path.removeprefix(start): details["size"]
+            for path, details in found.items()
+            if path.startswith(start) and path != start
+        }
+
+    def remove(self, names: Iterable[str]) -> None:
+        """Delete files, and on a local disk the folders that this leaves empty."""
+        system, root = self._locate("")
+        paths = [f"{root}/{name}" for name in names]
+        if not self.is_local:
+            if paths:
+                system.rm(paths)
+            return
+        for path in paths:
+            with suppress(FileNotFoundError):
+                os.remove(path)
+        for folder in sorted(set(map(os.path.dirname, paths)), reverse=True):
+            with suppress(OSError):
+                while len(folder) > len(root):
+                    os.rmdir(folder)
+                    folder = os.path.dirname(folder)
+
+    def discard(self) -> None:
+        self.remove(self.sizes())
+        if self.is_local:
+            shutil.rmtree(self.url, ignore_errors=True)
+
+    def hand_to(self, other: "Folder", names: list[str]) -> None:
+        """Give files to a folder of the same file system, by renaming them where that is cheap."""
+        system, root = self._locate("")
+        other_root = other._locate("")[1]
+        sources, targets = ([f"{base}/{name}" for name in names] for base in (root, other_root))
+        if system.async_impl and names:
+            system.copy(sources, targets)
+            return
+        for source, target in zip(sources, targets, strict=True):
+            with other._explaining():
+                system.makedirs(posixpath.dirname(target), exist_ok=True)
+                system.mv(source, target)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            advice = "Mend that, and compute the job again: it keeps the blocks that are stored"
+            message = f"Cannot store in {self.url}: {reason_of(error)}. {advice}."
+            raise OSError(error.errno, message) from error
+
+    def _locate(self, name: str) -> tuple[Any, str]:
+        system, root = file_system(self.url, self.storage_options)
+        return system, f"{root.rstrip('/')}/{name}".rstrip("/")

@@ -1,0 +1,89 @@
+"""One run at a time in a store.
+
+A run's tasks share a lock while they write, and a new run needs it alone to begin. The driver holds
+nothing, so a failed run in a notebook keeps nobody out. Where the lock does not reach, as between
+machines or blocks, the new run replaces the store's token, and the old one stops when it sees that.
+"""
+
+import errno
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from shoal.pipeline.errors import InputError
+from shoal.pipeline.sinks.zarr.folder import Folder
+
+#: Holds the record of the work, until the store is finished.
+WORKSHOP = ".shoal"
+#: The record of unfinished work. A finished store has it as the root's attribute "shoal".
+RECORD = f"{WORKSHOP}/work.json"
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where one run writes."""
+
+    #: The store's own folder, or one beside it while that holds an older store.
+    folder: Folder
+    target: Folder
+    #: New whenever blocks may need writing, so that a checkpoint cannot vouch for them.
+    token: str
+    #: The digest of a finished store's samples.
+    samples: str = ""
+
+    def _digest_form(self) -> tuple[Any, ...]:
+        """A checkpoint's receipts still hold once their store is finished."""
+        return self.folder, self.target, self.token
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Keep a new run from beginning meanwhile."""
+        with _locked(self.target, fcntl.LOCK_SH):
+            self.check()
+            yield
+
+    def write(self, name: str, content: Any) -> None:
+        self.check()
+        self.folder.write(name, content)
+
+    def check(self) -> None:
+        record = self.folder.read_json(RECORD)
+        if not isinstance(record, dict) or record.get("token") != self.token:
+            raise InputError(
+                f"{self.target.url} is no longer this run's: another has taken it over, or it was "
+                "deleted, or a worker does not see the same storage as the driver."
+            )
+
+
+@contextmanager
+def beginning(target: Folder) -> Iterator[None]:
+    """Have a store to oneself, or refuse."""
+    if target.is_local:
+        os.makedirs(target.url, exist_ok=True)
+    with _locked(target, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        yield
+
+
+@contextmanager
+def _locked(target: Folder, mode: int) -> Iterator[None]:
+    # The folder itself, since a lock file could not be deleted safely from a finished store.
+    with ExitStack() as stack:
+        try:
+            if target.is_local:
+                stack.callback(os.close, descriptor := os.open(target.url, os.O_RDONLY))
+                fcntl.flock(descriptor, mode)
+                stack.callback(_unlock, descriptor)
+        except OSError as error:
+            if error.errno == errno.EAGAIN:  # Others mean that there are no locks.
+                raise InputError(
+                    f"Another run is writing {target.url}. Wait for it to end, or store elsewhere."
+                ) from None
+        yield
+
+
+def _unlock(descriptor: int) -> None:
+    with suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child would otherwise keep it.

@@ -1,0 +1,95 @@
+"""The files and variables that a store's transforms read, which a resume must find unchanged."""
+
+import base64
+import json
+import os
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from shoal.pipeline.sinks.zarr.lock import Site
+from shoal.pipeline.sinks.zarr.steps import Step
+from shoal.pipeline.tracing import hooks, states
+from shoal.pipeline.tracing.named_files import Named
+from shoal.pipeline.tracing.states import LOG, OUTPUT, VARIABLE, States, split
+from shoal.pipeline.tracing.tracer import Watcher
+
+#: For the latest run, by its token: a later block depends on what an earlier one has cached.
+_watchers: dict[str, tuple[Watcher, list[str]]] = {}
+
+
+@contextmanager
+def watching(steps: Sequence[Step], site: Site, samples: Any, reads: States) -> Iterator[None]:
+    """Add to `reads` what the transforms touch in this block, but for the store itself."""
+    watcher, named = _watcher_for(steps, site.token)
+    with watcher.chunk() as chunk:
+        recorder = hooks.current()
+        assert recorder
+        for path in named:
+            recorder.hand_over(path)
+        yield
+        chunk.end_unit(0, samples)
+        stage, units = chunk.take(range(1))
+    ours = (f"{site.folder.url}/", f"{site.target.url}/")
+    for name, state in (stage | units.get(0, {})).items():
+        kind, subject = split(name)
+        if kind == VARIABLE:
+            reads[name] = _state_now(name)
+        elif kind != LOG and not f"{os.path.realpath(subject)}/".startswith(ours):
+            reads.setdefault(name, state)
+
+
+@contextmanager
+def hidden_from_checkpoint() -> Iterator[None]:
+    """A store checks its own reads, and its working files will be gone once it is finished."""
+    try:
+        yield
+    finally:
+        if recorder := hooks.current():
+            recorder.take()
+
+
+def still_hold(reads: States) -> bool:
+    """Tell whether all that was read is unchanged, and all that was written is there."""
+    return all(
+        _state_now(name) is not None if split(name)[0] == OUTPUT else _state_now(name) == state
+        for name, state in reads.items()
+    )
+
+
+def summary_of(records: Iterable[States]) -> dict[str, str]:
+    """Condense the blocks' reads for a finished store, without those of a worker's own disk."""
+    reads = {name: state for record in records for name, state in record.items()}
+    inputs = [name for name in sorted(reads) if split(name)[0] != OUTPUT]
+    names = [name for name in inputs if reads[name] is None or _state_now(name) is not None]
+    packed = base64.b64encode(zlib.compress(json.dumps(names).encode())).decode()
+    return {"names": packed, "states": _digest(reads[x] for x in names)} if names else {}
+
+
+def summary_holds(summary: dict[str, str]) -> bool:
+    if not summary:
+        return True
+    names = json.loads(zlib.decompress(base64.b64decode(summary["names"])))
+    return _digest(map(_state_now, names)) == summary["states"]
+
+
+def _watcher_for(steps: Sequence[Step], token: str) -> tuple[Watcher, list[str]]:
+    if (found := _watchers.get(token)) is None:
+        # Native code may read a named file unheard. A folder's other files may be outputs.
+        named = Named([(step.fn, step.keywords) for step in steps]).paths
+        found = Watcher([step.fn for step in steps]), list(filter(os.path.isfile, named))
+        _watchers.clear()
+        _watchers[token] = found
+    return found
+
+
+def _state_now(name: str) -> Any:
+    kind, subject = split(name)
+    if kind == VARIABLE:
+        return states.state_of_variable(os.environ.get(subject))
+    return states.state_of(kind, subject)
+
+
+def _digest(found: Iterable[Any]) -> str:
+    return states.digest(map(json.dumps, found))

@@ -1,0 +1,168 @@
+"""The workers' part in storing: write a block's chunks, and then its receipt.
+
+A block's first `block_rows` rows go where they belong if every sample gives one row. Any more are
+set aside. If the counts turn out otherwise, `repack` moves all rows to their places.
+"""
+
+import itertools
+import json
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shoal import pipeline
+from shoal.pipeline.digest.digester import Digester
+from shoal.pipeline.sinks.zarr.digests import digester_like, samples_digest
+from shoal.pipeline.sinks.zarr.folder import Folder
+from shoal.pipeline.sinks.zarr.inputs import Block, LazyData, parts_of
+from shoal.pipeline.sinks.zarr.layout import Layout, decode, encode, rows_that_fit
+from shoal.pipeline.sinks.zarr.lock import WORKSHOP, Site
+from shoal.pipeline.sinks.zarr.reads import hidden_from_checkpoint, still_hold, watching
+from shoal.pipeline.sinks.zarr.schema import is_text, memory_type
+from shoal.pipeline.sinks.zarr.steps import Step, rows_of
+from shoal.pipeline.tracing.states import States
+
+#: Written last. Until then, no Zarr reader finds a store.
+ROOT = "zarr.json"
+
+
+class Piece(NamedTuple):
+    """A file that holds some of a field's rows, perhaps followed by padding."""
+
+    name: str
+    rows: int
+    size: int
+
+
+class Receipt(NamedTuple):
+    samples: str
+    rows: int
+    pieces: dict[str, list[Piece]]
+    #: What the transforms read. The first release did not note it.
+    reads: States | None = None
+
+
+def write_block(
+    block: Block, steps: Sequence[Step], layout: Layout, site: Site, lazy: LazyData | None
+) -> Receipt:
+    """Write a block, unless it is there already. In a finished store, only digest its samples."""
+    if site.folder.size(ROOT) is not None:
+        return Receipt(_digest_of(block, lazy, site.samples), 0, {})
+    with hidden_from_checkpoint(), site.writing():
+        folder, record = site.folder, f"{WORKSHOP}/done/{block[0]}"
+        if earlier := _receipt_in(folder, record):
+            now = _digest_of(block, lazy)
+            is_older = len(earlier.samples) != len(now)
+            then = _digest_of(block, lazy, earlier.samples) if is_older else now
+            if earlier.samples == then and _is_intact(folder, earlier):
+                return earlier._replace(samples=now)
+            folder.remove([record])
+        receipt = _write_chunks(block, steps, layout, site, lazy)
+        site.write(record, json.dumps(receipt).encode())
+    pipeline.count(rows=receipt.rows)
+    return receipt
+
+
+def _digest_of(block: Block, lazy: LazyData | None, like: str = "") -> str:
+    digests = [samples_digest(part, like) for part in parts_of(block, lazy)]
+    return digester_like(like).digest(digests).hex()
+
+
+def _write_chunks(
+    block: Block, steps: Sequence[Step], layout: Layout, site: Site, lazy: LazyData | None
+) -> Receipt:
+    number = block[0]
+    columns = {path: _Column(site, layout, path, number) for path in layout.fields}
+    digests, count, positions = [], 0, itertools.count(number * layout.block_rows)
+    reads: States = {}
+    for part in parts_of(block, lazy):
+        digests.append(samples_digest(part))  # First, since the function may change them.
+        with watching(steps, site, part, reads):
+            for row in rows_of(steps, zip(part, positions, strict=False)):
+                for path, value in row.items():
+                    columns[path].add(value)
+                count += 1
+    samples = Digester().digest(digests).hex()
+    return Receipt(samples, count, {path: x.close() for path, x in columns.items()}, reads)
+
+
+def _receipt_in(folder: Folder, name: str) -> Receipt | None:
+    try:
+        samples, rows, listed, *reads = folder.read_json(name)
+        pieces = {path: [Piece(*x) for x in listed[path]] for path in listed}
+        return Receipt(samples, rows, pieces, *reads)
+    except (TypeError, ValueError):
+        return None
+
+
+def _is_intact(folder: Folder, receipt: Receipt) -> bool:
+    pieces = [piece for column in receipt.pieces.values() for piece in column]
+    is_whole = all(folder.size(piece.name) == piece.size for piece in pieces)
+    return is_whole and still_hold(receipt.reads or {})
+
+
+class _Column:
+    """One field of one block. It holds a single chunk in memory, however long the block is."""
+
+    def __init__(self, site: Site, layout: Layout, path: str, block: int) -> None:
+        self._site, self._layout, self._path, self._block = site, layout, path, block
+        self._field = layout.fields[path]
+        self._chunks = layout.block_rows // layout.chunk_rows[path]
+        self._pieces: list[Piece] = []
+        self._filled = 0
+        self._make_room(layout.chunk_rows[path])
+
+    def add(self, value: np.ndarray) -> None:
+        self._rows[self._filled, ...] = value
+        self._filled += 1
+        if self._filled == len(self._rows):
+            self._flush()
+
+    def extend(self, values: np.ndarray) -> None:
+        while len(values):
+            count = min(len(values), len(self._rows) - self._filled)
+            self._rows[self._filled : self._filled + count] = values[:count]
+            self._filled, values = self._filled + count, values[count:]
+            if self._filled == len(self._rows):
+                self._flush()
+
+    def close(self) -> list[Piece]:
+        if self._filled:
+            self._flush()
+        return self._pieces
+
+    def _make_room(self, rows: int) -> None:
+        self._rows = np.empty((rows, *self._field.shape), memory_type(self._field))
+
+    def _flush(self) -> None:
+        number = len(self._pieces)
+        if number < self._chunks:
+            name = self._layout.chunk_name(self._path, self._block * self._chunks + number)
+            self._rows[self._filled :] = "" if is_text(self._field) else 0  # Chunks are whole.
+            content = encode(self._field, self._rows)
+        else:
+            name = f"{WORKSHOP}/more/{self._path}/{self._block}.{number}"
+            content = encode(self._field, self._rows[: self._filled])
+        self._site.write(name, content)
+        self._pieces.append(Piece(name, self._filled, len(content)))
+        self._filled = 0
+        if len(self._pieces) == self._chunks:
+            self._make_room(rows_that_fit(self._field))
+
+
+#: A block's number, and for each field the (file, first row, last row + 1) that make it up.
+Move = tuple[int, dict[str, list[tuple[str, int, int]]]]
+
+
+def repack(move: Move, layout: Layout, site: Site) -> dict[str, int]:
+    """Write a block from rows that are already stored, and return its files' sizes."""
+    number, sources = move
+    sizes: dict[str, int] = {}
+    with site.writing():
+        for path, field in layout.fields.items():
+            column = _Column(site, layout, path, number)
+            for name, start, stop in sources[path]:
+                column.extend(decode(field, site.folder.read(name))[start:stop])
+            sizes |= {piece.name: piece.size for piece in column.close()}
+    return sizes

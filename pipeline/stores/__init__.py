@@ -1,1 +1,0 @@
-"""Where results end: Zarr stores and tables. It uses only the public builder."""

@@ -1,1 +1,0 @@
-"""What users' code reads and writes beyond its arguments, so that a resume can check it."""

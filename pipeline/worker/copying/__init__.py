@@ -1,0 +1,1 @@
+"""Copies and checks by which no item sees what another has changed."""

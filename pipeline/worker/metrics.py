@@ -1,0 +1,56 @@
+"""A workload's own figures for the dashboard, gathered on the thread that runs its code."""
+
+import math
+import threading
+from typing import NamedTuple
+
+from shoal._errors import InputError
+
+_MOST_WAITING = 1000
+
+
+class Figures(NamedTuple):
+    #: Points of series, in the order in which they were given.
+    values: list[tuple[str, float]]
+    counts: dict[str, float]
+
+
+_thread = threading.local()
+
+
+def record(**values: float) -> None:
+    """Add a point to each named series on the run's dashboard, as in `record(loss=0.31)`.
+
+    Call it in an item or a `then` function. Outside a run it does nothing.
+    """
+    waiting = _waiting().values
+    waiting += [(name, _number(name, value)) for name, value in values.items()]
+    del waiting[:-_MOST_WAITING]
+
+
+def count(**amounts: float) -> None:
+    """Add to named totals, which the run's dashboard shows with their rates: `count(pairs=500)`.
+
+    Call it in an item or a `then` function. Outside a run it does nothing.
+    """
+    counts = _waiting().counts
+    for name, amount in amounts.items():
+        if math.isfinite(number := _number(name, amount)):
+            counts[name] = counts.get(name, 0) + number
+
+
+def take() -> Figures | None:
+    """Return what this thread has recorded since the last call."""
+    return vars(_thread).pop("figures", None)
+
+
+def _waiting() -> Figures:
+    figures: Figures = vars(_thread).setdefault("figures", Figures([], {}))
+    return figures
+
+
+def _number(name: str, value: float) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise InputError(f"The figure {name} must be a number, not {value!r}.") from None

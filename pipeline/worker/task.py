@@ -1,0 +1,288 @@
+"""The task that runs a chunk: on its own thread, or in a child whose death it survives."""
+
+import os
+import threading
+import time
+import weakref
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from shoal.cluster.connect import on_processes_closed
+from shoal.cluster.time_limit import lease
+from shoal.pipeline.environment import settings
+from shoal.pipeline.environment.driver import Surroundings
+from shoal.pipeline.errors import CrashError
+from shoal.pipeline.isolation import nesting
+from shoal.pipeline.isolation.pool import children
+from shoal.pipeline.isolation.protocol import LOADING, Finished, Load, Request, Said
+from shoal.pipeline.isolation.supervisor import Child, Death, Watch
+from shoal.pipeline.serialize.pickles import Fault, Packed, opened, pack
+from shoal.pipeline.serialize.shared_value import Box
+from shoal.pipeline.worker.blas import single_threaded
+from shoal.pipeline.worker.context import Site
+from shoal.pipeline.worker.parts import Order, Part
+from shoal.pipeline.worker.run_units import Runner, Safeguards
+
+_LAST_LINES = 20
+_DEATH_ERRORS = {"timeout": TimeoutError, "memory": MemoryError}
+_adopting = threading.Lock()
+
+on_processes_closed.append(children.end_idle)
+
+
+class Work:
+    """A stage's recipe and shared inputs, as one process holds them for all its threads."""
+
+    def __init__(
+        self,
+        recipe: Box,
+        shared: dict[str, Box],
+        variables: Box,
+        driver: Surroundings,
+        safeguards: Safeguards,
+    ) -> None:
+        self.recipe, self.shared, self.variables = recipe, shared, variables
+        self.driver, self.safeguards = driver, safeguards
+        self.id = os.urandom(12).hex()
+        self._runner: Runner | None = None
+        self._lock = threading.Lock()
+        #: Frees the inputs in this process's children. It runs at the latest on collection.
+        self.release = weakref.finalize(self, children.forget, self.id)
+
+    @property
+    def boxes(self) -> list[Box]:
+        return [self.recipe, self.variables, *self.shared.values()]
+
+    @contextmanager
+    def on_this_thread(self) -> Iterator[None]:
+        """Give this thread, and a worker's whole process, the driver's settings."""
+        follows = self.safeguards.follows_driver
+        if follows and not self.driver.is_here:
+            with _adopting:
+                self.driver.adopt_on_worker()
+                self.variables.value().adopt()
+        with settings.on_this_thread(self.driver.settings if follows else {}):
+            yield
+
+    def runner(self) -> Runner:
+        with self._lock:
+            if self._runner is None:
+                shared = {name: box.value() for name, box in self.shared.items()}
+                self._runner = self.recipe.value().start(shared, self.safeguards)
+            return self._runner
+
+    def load(self, child: Child) -> tuple[Load, list[int]]:
+        """Return what a child needs to start this work, and the descriptors of its parcels."""
+        descriptors: list[int] = []
+
+        def hand_over(box: Box) -> Packed | int:
+            if not box.is_large:
+                return box.packed()
+            descriptors.append(box.parcel().descriptor)
+            return len(descriptors) - 1
+
+        load = Load(
+            hand_over(self.recipe),
+            hand_over(self.variables),
+            {name: hand_over(box) for name, box in self.shared.items()},
+            self.driver,
+            child.news_of_modules(self.driver),
+            child.variables(self.driver.environment),
+            self.safeguards,
+        )
+        return load, descriptors
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Work, (self.recipe, self.shared, self.variables, self.driver, self.safeguards)
+
+
+@dataclass
+class Outcome:
+    """What became of a chunk. Units that no part covers have been handed back."""
+
+    parts: list[Part] = field(default_factory=list)
+    #: An error that is no single unit's: in `setup`, in a reduction, or in unpickling.
+    fault: Fault | None = None
+    in_setup: bool = False
+    interrupted: bool = False
+    #: Messages that the site had not yet passed on.
+    messages: list[Any] = field(default_factory=list)
+    #: The offset of a unit that the worker's walltime cut off, and the seconds that it had run.
+    cut_off: tuple[int, float] | None = None
+    worker: str = ""
+    thread: int = field(default_factory=threading.get_native_id)
+    started: float = field(default_factory=time.time)
+    #: The same moment on the clock by which parts are timed.
+    began: float = field(default_factory=time.monotonic)
+    seconds: float = 0.0
+
+
+def run_chunk(work: Work, order: Order, items: Any, site: Site, isolate: bool) -> Outcome:
+    """Run a chunk's units, packed or not. Failures come back as values."""
+    outcome = Outcome()
+    if not site.check_in():
+        if isolate:
+            _Isolated(work, order, items, site, outcome).run()
+        else:
+            _run_here(work, order, items, site, outcome)
+    if (outcome.fault or any(x.fault for x in outcome.parts)) and lease.was_revoked_just_now():
+        outcome.parts = [part for part in outcome.parts if not part.fault]
+        outcome.fault, outcome.in_setup = None, False
+    outcome.seconds = time.monotonic() - outcome.began
+    return outcome
+
+
+def _run_here(work: Work, order: Order, items: Any, site: Site, outcome: Outcome) -> None:
+    runner, board = None, [LOADING, 0.0, 0.0]
+    try:
+        with nesting.running_items(), site.showing(order.positions, board), work.on_this_thread():
+            with single_threaded():
+                runner = work.runner()
+            items = opened(items)
+            with single_threaded():  # Again, for the libraries that setup() has just loaded.
+                runner.run(order, items, board, outcome.parts.append)
+    except KeyboardInterrupt:
+        outcome.interrupted = True
+    except BaseException as error:
+        outcome.fault, outcome.in_setup = Fault.caught(error), runner is None
+
+
+class _Isolated:
+    """Runs a chunk in children, pinning each death on its unit and carrying on with the rest."""
+
+    def __init__(self, work: Work, order: Order, items: Any, site: Site, outcome: Outcome) -> None:
+        self.work, self.order, self.site, self.outcome = work, order, site, outcome
+        self.items = items if isinstance(items, Packed) else pack(items, maps="by file")
+        self.output: dict[int, deque[str]] = defaultdict(lambda: deque(maxlen=_LAST_LINES))
+        self.reached = 0
+        self.failed = False
+        self.spoiled: Part | None = None
+        self.worker_was_new = lease.time_left().new_for > 0
+
+    def run(self) -> None:
+        deadline = time.monotonic() + self.order.budget
+        # Runs of offsets, each with whether it is to confirm a death in a fresh child.
+        todo = [(range(len(self.order.positions)), False)]
+        while todo and not (self.outcome.fault or (self.failed and self.order.stop_at_failure)):
+            offsets, confirming = todo.pop()
+            spent = time.monotonic() > deadline and bool(self.outcome.parts)
+            if not offsets or (spent and not confirming) or self._must_stop():
+                continue
+            end, was_fresh = self._attempt(offsets, confirming)
+            if self.spoiled:
+                todo += self._after_cuda_error(self.spoiled, offsets, was_fresh)
+            elif isinstance(end, Finished):
+                self.outcome.fault, self.outcome.in_setup = end.fault, end.loading
+            elif end.cause != "stopped":
+                todo += self._after(
+                    end, offsets, confirming or (was_fresh and end.cause != "killed")
+                )
+            elif self._has_expired():
+                self._after_expiry(end)
+
+    def _has_expired(self) -> bool:
+        return self.order.needs is not None and lease.over and not lease.revoked
+
+    def _must_stop(self) -> bool:
+        return self.site.check_in() or self._has_expired()
+
+    def _after_expiry(self, death: Death) -> None:
+        """A unit is too long only if it had all the time that a job can give."""
+        if self.worker_was_new and death.offset in (LOADING, 0) and not self.outcome.parts:
+            reason = (
+                f"it ran for all the {lease.length:,.0f} s that a job's walltime leaves for work. "
+                "Ask for a longer walltime, or split the work"
+            )
+            self._blame(death._replace(cause="timeout", reason=reason), death.offset)
+        elif death.offset >= self.reached:
+            self.outcome.cut_off = death.offset, death.seconds
+
+    def _after_cuda_error(
+        self, part: Part, offsets: range, fresh: bool
+    ) -> list[tuple[range, bool]]:
+        """Cards work ahead of their callers, so the error may be an earlier item's."""
+        rest = [(range(part.offsets.stop, offsets.stop), False)]
+        if not fresh or part.offsets.start != offsets.start:
+            return [*rest, (part.offsets, True)]
+        self._keep(part)
+        return rest
+
+    def _after(self, death: Death, offsets: range, clean: bool) -> list[tuple[range, bool]]:
+        """Blame a death if that is safe, and return what is left to run, the first last.
+
+        A slow leak or a delayed abort is an earlier item's doing, and a kill may be nobody's, so
+        a suspect is tried alone unless it had a `clean` start.
+        """
+        if death.offset == LOADING:
+            if clean:
+                self._blame(death, LOADING)
+            return [(offsets, True)]
+        if self.reached == offsets.stop:
+            return []
+        suspect = max(death.offset, self.reached)
+        alone, caught_in_the_act = range(suspect, suspect + 1), death.offset == suspect
+        rest = [(range(suspect + 1, offsets.stop), False), (range(self.reached, suspect), False)]
+        ran_alone = suspect == offsets.start and (caught_in_the_act or len(offsets) == 1)
+        if (clean and ran_alone) or (death.cause == "timeout" and caught_in_the_act):
+            self._blame(death, suspect)
+            return rest
+        return [*rest, (alone, True)]
+
+    def _attempt(self, offsets: range, fresh: bool) -> tuple[Finished | Death, bool]:
+        work, seating, self.reached, self.spoiled = (
+            self.work,
+            self.site.seating,
+            offsets.start,
+            None,
+        )
+        self.output.clear()
+        watch = Watch(self.order.timeout, self._hear, self._must_stop, self._out_of_memory)
+        with children.borrow(work.id, work.driver, seating, fresh=fresh) as child:
+            was_fresh, load, descriptors = child.fresh, None, list[int]()
+            if work.id not in child.programs:
+                load, descriptors = work.load(child)
+            order = self.order._replace(only=offsets, pack=True)
+            with self.site.showing(order.positions, child.board):
+                end = child.ask(Request(work.id, load, order, self.items), descriptors, watch)
+            if isinstance(end, Finished) and not end.loading:
+                child.programs.add(work.id)
+            if self.spoiled or (
+                isinstance(end, Finished) and end.fault and end.fault.spoils_process
+            ):
+                child.kill()
+        return end, was_fresh
+
+    def _hear(self, message: Part | Said) -> None:
+        if isinstance(message, Said):
+            self.output[message.offset].extend(line[:500] for line in message.text.splitlines())
+            self.site.tell(message)
+        elif message.fault and message.fault.spoils_process:
+            self.spoiled = message
+        else:
+            self._keep(message)
+
+    def _keep(self, part: Part) -> None:
+        if part.fault:
+            self.failed = True
+            part.fault.output = "\n".join(self.output[part.offsets.start])
+        for offset in [offset for offset in self.output if offset in part.offsets]:
+            del self.output[offset]
+        self.reached = part.offsets.stop
+        self.outcome.parts.append(part)
+
+    def _blame(self, death: Death, offset: int) -> None:
+        """Pin a death on a unit, or on loading the job."""
+        error = _DEATH_ERRORS.get(death.cause, CrashError)(death.reason)
+        trace = f"{death.stack}{type(error).__name__}: {death.reason}\n"
+        fault = Fault(error, trace, "\n".join(self.output[offset]))
+        if offset == LOADING:
+            self.outcome.fault, self.outcome.in_setup = fault, True
+        else:  # Its seconds stay 0, since one hang must not set the pace of the rest.
+            alone, began = range(offset, offset + 1), time.monotonic() - death.seconds
+            self._keep(Part(alone, [], 0, fault=fault, began=began, last=death.seconds))
+
+    def _out_of_memory(self, child: Child) -> str:
+        return children.out_of_memory(child, self.site.memory_limit)

@@ -1,0 +1,1 @@
+"""`attention`: beam search over an encoder-decoder network."""

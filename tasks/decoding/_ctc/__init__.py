@@ -1,0 +1,1 @@
+"""`ctc` and `tune`: prefix beam search over emissions."""

@@ -1,0 +1,1 @@
+"""Reading emissions, corpora and transcripts, and writing hypotheses."""

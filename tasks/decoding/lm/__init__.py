@@ -1,0 +1,1 @@
+"""N-gram word models: ARPA files, the saved form and look-ups."""

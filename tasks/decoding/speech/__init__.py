@@ -1,0 +1,1 @@
+"""`transcribe`: audio files and pretrained models."""

@@ -1,0 +1,1 @@
+"""`abx`: how often two categories are told apart."""

@@ -1,0 +1,1 @@
+"""`dtw`: distances of pairs of sequences, in blocks."""

@@ -1,0 +1,1 @@
+"""The compiled loops of DTW, with a pair in each SIMD lane."""

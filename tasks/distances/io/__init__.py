@@ -1,0 +1,1 @@
+"""Feature files, item files and ABXpy's files."""

@@ -1,0 +1,1 @@
+"""The user's interactions, ids and features, checked and numbered."""

@@ -1,0 +1,100 @@
+"""The user's own ids: checking them, finding them, and labelling results with them."""
+
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shoal._errors import InputError
+from shoal.pipeline import exact
+
+_PLAIN_INTEGER = r"(?:0|-?[1-9][0-9]{0,17})(?:\.0)?"
+_NUMBERS = ("integer", "floating", "mixed-integer-float")
+
+
+def checked_ids(ids: Any, count: int, kind: str) -> pd.Index:
+    """Return the ids of `count` users or items as an index that can be looked up and saved."""
+    index = integers_or_text(pd.Index(ids), f"The ids of {kind}")
+    if len(index) != count or not index.is_unique:
+        raise InputError(
+            f"There are {count} {kind}, but {len(index)} ids, of which {index.nunique()} differ."
+        )
+    return index
+
+
+def integers_or_text(ids: pd.Index, subject: str) -> pd.Index:
+    """Return ids that are all integers or all text, or refuse them."""
+    plain = pd.Index(ids.tolist(), name=ids.name, tupleize_cols=False)
+    # A missing cell, since dropped, turns a column of integers into floats.
+    if plain.dtype.kind == "f" and np.all((abs(plain) < 2**53) & (plain == plain.round())):
+        return plain.astype(np.int64)
+    if (
+        plain.empty
+        or are_integers(plain)
+        or (plain.inferred_type == "string" and not plain.hasnans)
+    ):
+        return plain
+    raise InputError(
+        f"{subject} must be all integers or all text, not {plain.inferred_type} values. "
+        "Choose another column, or convert it with .astype(str)."
+    )
+
+
+def are_integers(ids: pd.Index) -> bool:
+    return ids.dtype.kind in "iu"
+
+
+def from_text(ids: pd.Index) -> pd.Index:
+    """Turn ids that were read as text into integers, if all are written as 7 or 7.0, not 007."""
+    if len(ids) and ids.str.fullmatch(_PLAIN_INTEGER).all():
+        return ids.str.removesuffix(".0").astype(np.int64)
+    return ids
+
+
+def match(ids: pd.Index, known: pd.Index) -> np.ndarray:
+    """Return each id's position among the known, or -1.
+
+    7 matches "7", since one odd id in a file turns the whole column into text.
+    """
+    if are_integers(ids) != are_integers(known):
+        ids, known = ids.astype(str), known.astype(str)
+    return exact.positions(ids, known)
+
+
+def locate(wanted: Any, known: pd.Index, kind: str, *, skip_unknown: bool = False) -> np.ndarray:
+    """Return the position of one id, with no dimension, or those of many."""
+    if isinstance(wanted, Set) or (isinstance(wanted, Iterable) and not hasattr(wanted, "__len__")):
+        wanted = list(wanted)
+    asked = np.asarray(
+        exact.unmasked(wanted, f"The list of {kind}s"), None if hasattr(wanted, "dtype") else object
+    )
+    if asked.ndim > 1:
+        raise InputError(f"Give one {kind} or a sequence of them, not the shape {asked.shape}.")
+    flat, fitting = asked.reshape(-1), _NUMBERS if are_integers(known) else ("string",)
+    if not len(flat):
+        return np.zeros(0, np.int64)
+    if pd.api.types.infer_dtype(flat, skipna=False) in fitting:
+        positions = exact.positions(exact.index(flat.tolist()), known).astype(np.int64)
+        if skip_unknown:
+            return positions[positions >= 0]
+        if positions.min() >= 0:
+            return positions.reshape(asked.shape)
+        odd = flat.tolist()[int(np.argmin(positions))]
+    else:  # Refused even in a block list, where "7" for 7 would block nothing.
+        kinds = (pd.api.types.infer_dtype([one], skipna=False) for one in flat.tolist())
+        odd = next(
+            (x for x, own in zip(flat.tolist(), kinds, strict=True) if own not in fitting), None
+        )
+    examples = ", ".join(map(repr, known[:3].tolist()))
+    raise InputError(
+        f"The model has no {kind} {odd!r}. Its {len(known):,} {kind}s begin with {examples}."
+    )
+
+
+def labelled(name: str, values: np.ndarray, labels: Mapping[str, Any]) -> Any:
+    """Return an `xarray.DataArray` with a dimension for each of `labels`."""
+    import xarray as xr  # Those who fit bare matrices are spared its memory.
+
+    coordinates = {dimension: np.asarray(index) for dimension, index in labels.items()}
+    return xr.DataArray(values, coordinates, list(labels), name)

@@ -1,0 +1,1 @@
+"""Model files, and the lists that the commands read and write."""

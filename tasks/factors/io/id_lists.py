@@ -1,0 +1,72 @@
+"""Lists of ids on their way into the command, and recommendations on their way out."""
+
+import os
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from shoal._errors import InputError
+from shoal.pipeline import exact
+from shoal.pipeline.io.tables import is_binary_table, parse_table
+from shoal.pipeline.io.tables.escapes import restored
+from shoal.pipeline.io.text import read_bytes, to_utf8
+from shoal.tasks.factors.data.ids import are_integers
+from shoal.tasks.factors.recommend.queries import Recommendations
+
+_INTEGER = re.compile(r"(?:0|-?[1-9][0-9]{0,19})(?:\.0)?")
+
+
+def read_ids(path: str | os.PathLike[str]) -> list[str]:
+    """Read an id from each line that is not blank, or from each row of a single column."""
+    content = read_bytes(path)
+    if is_binary_table(content):
+        table = parse_table(content, path, header=False)
+        if table.shape[1] > 1:
+            raise InputError(f"{path} has {table.shape[1]} columns. It must have one, of ids.")
+        return table.iloc[:, 0].dropna().astype(str).tolist()
+    # Not as a table, since an id may hold a comma or a space.
+    lines = [line.strip() for line in to_utf8(content, path).decode().split("\n")]
+    return restored(pa.array([_unquoted(line) for line in lines if line], pa.string())).to_pylist()
+
+
+def typed_like(words: list[str], factors: Any) -> pd.Index:
+    """Return the distinct words, as integers if the ids of these factors are."""
+    known = _ids_of(factors)
+    if not are_integers(known):
+        return pd.Index(words, dtype=str).unique()
+    if odd := [word for word in words if not _INTEGER.fullmatch(word)]:
+        raise InputError(f"{odd[0]!r} is not an id: the model's are integers, such as {known[0]}.")
+    return exact.index(int(word.removesuffix(".0")) for word in words).unique()
+
+
+def count_known(ids: pd.Index, factors: Any) -> int:
+    """Return how many of the ids these factors have a row for."""
+    return int((exact.positions(ids, _ids_of(factors)) >= 0).sum())
+
+
+def as_table(found: Recommendations, users: Any, factors: tuple[Any, Any]) -> pd.DataFrame:
+    """Return a row for each recommendation to `users`, or to all. `factors` supply the ids."""
+    user_ids, item_ids = map(_ids_of, factors)
+    scores = np.asarray(found.scores)
+    rows, ranks = np.nonzero(~np.isnan(scores))
+    columns = {
+        "user": (user_ids if users is None else users)[rows].astype(user_ids.dtype),
+        "rank": ranks + 1,
+        "item": pd.Index(np.asarray(found.items)[rows, ranks], dtype=item_ids.dtype),
+        "score": scores[rows, ranks],
+    }
+    return pd.DataFrame(columns)
+
+
+def _ids_of(factors: Any) -> pd.Index:
+    if isinstance(factors, np.ndarray):
+        return pd.RangeIndex(len(factors))
+    return factors.indexes[factors.dims[0]]
+
+
+def _unquoted(line: str) -> str:
+    quoted = re.fullmatch(r'"((?:[^"]|"")*+)"', line)
+    return quoted[1].replace('""', '"').strip() if quoted else line

@@ -1,0 +1,1 @@
+"""Asking a fitted model for recommendations, neighbours and reasons."""

@@ -1,0 +1,1 @@
+"""`stats` and `table`, with a module for each statistic."""

@@ -1,0 +1,1 @@
+"""Random walks: uniform, weighted, node2vec and struc2vec."""

@@ -1,0 +1,204 @@
+"""Edge tables: which columns mean what, and how users' ids become positions."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from shoal._errors import InputError
+from shoal.pipeline.io.options import ReadingWarning
+from shoal.pipeline.io.tables.numbers import holds_amounts, present_text
+
+_SAMPLE_CELLS = 500
+_END_NAMES = (("source", "target"), ("src", "dst"), ("from", "to"), ("source", "destination"))
+
+
+class Roles(NamedTuple):
+    """Positions of an edge table's columns."""
+
+    source: int
+    target: int
+    #: The column that may hold the weights, and whether its name says that it does.
+    weight: int | None
+    weight_is_named: bool
+
+
+class Edges(NamedTuple):
+    """Edges between positions in `nodes`."""
+
+    nodes: pd.Index
+    sources: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray | None
+
+
+class Pairs(NamedTuple):
+    """The same, with both ends in one word, as `adjacency.from_pairs` takes them."""
+
+    nodes: pd.Index
+    pairs: np.ndarray
+    weights: np.ndarray | None
+
+
+def named_ends(names: Sequence[Any]) -> tuple[int, int] | None:
+    """Return the positions of columns such as `source` and `target`, if there are any."""
+    plain = _plain(names)
+    for source, target in _END_NAMES:
+        if source in plain and target in plain:
+            return plain.index(source), plain.index(target)
+    return None
+
+
+def column_roles(names: Sequence[Any] | None, width: int) -> Roles:
+    """Choose columns by name if possible, or else by position."""
+    plain = _plain([] if names is None else names)
+    others = list(range(width))
+    weight = plain.index("weight") if "weight" in plain and width > 2 else None
+    if weight is not None:
+        others.remove(weight)
+    source, target = named_ends(plain) or others[:2]
+    if weight is not None:
+        return Roles(source, target, weight, True)
+    has_third = width == 3 or (width > 3 and names is None)
+    return Roles(source, target, 2 if has_third and 2 not in (source, target) else None, False)
+
+
+def from_table(table: pd.DataFrame, nodes: pd.Index | None) -> Edges:
+    """Check an edge table, and number its ids in the order of `nodes`, or else ascending."""
+    levels = [name for name in table.index.names if name is not None]
+    if not named_ends(table.columns) and named_ends([*levels, *table.columns]):
+        table = table.reset_index(levels)  # As `groupby` leaves them.
+    if table.shape[1] < 2:
+        raise InputError(
+            f"An edge table needs a source and a target column, but this has {table.shape[1]}."
+        )
+    unnamed = isinstance(table.columns, pd.RangeIndex)
+    roles = column_roles(None if unnamed else list(table.columns), table.shape[1])
+    sources, targets = table.iloc[:, roles.source], table.iloc[:, roles.target]
+    for end, ids in (("source", sources), ("target", targets)):
+        if (missing := ids.isna()).any():
+            raise InputError(f"Row {missing.idxmax()!r} of the edges has no {end}. Drop the row.")
+    if {_kind(sources), _kind(targets)} == {"numbers", "text"} and len(table):
+        raise InputError(
+            f"The sources are {_kind(sources)} and the targets are {_kind(targets)}, so no id "
+            "could be in both. Convert both columns to one type."
+        )
+    weights = None
+    if roles.weight is not None:
+        column = table.iloc[:, roles.weight]
+        if column.dtype == object and all(isinstance(cell, Mapping) for cell in column):
+            weights = attribute_weights([cell.get("weight") for cell in column], column.index)
+        elif roles.weight_is_named or _kind(column) == "numbers" or _holds_amounts(column):
+            weights = finite_weights(column)
+    if nodes is not None:
+        return Edges(nodes, _positions(sources, nodes), _positions(targets, nodes), weights)
+    return Edges(*number_ids(sources, targets), weights)
+
+
+def warn_of_unused(table: pd.DataFrame, source: object) -> None:
+    """Name a column of numbers in a table that was read without weights."""
+    ends = column_roles(list(table.columns), table.shape[1])[:2]
+    for place, (name, column) in enumerate(table.items()):
+        if place not in ends and name and _holds_amounts(column):
+            message = f"{source} is read without weights. If {name!r} holds them, name it 'weight'."
+            warnings.warn(message, ReadingWarning, stacklevel=2)
+            return
+
+
+def attribute_weights(given: list[Any], edges: Iterable[Any]) -> np.ndarray | None:
+    """Return the weights among networkx's attributes, where an edge that has none weighs 1."""
+    if all(weight is None for weight in given):
+        return None
+    filled = [1 if weight is None else weight for weight in given]
+    return finite_weights(pd.Series(filled, as_index(edges)))
+
+
+def finite_weights(column: pd.Series) -> np.ndarray:
+    """Return a column as float64, naming by its label a row that is not a finite number."""
+    weights = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    if not (finite := np.isfinite(weights)).all():
+        row = int(finite.argmin())
+        raise InputError(
+            f"Edge {column.index[row]} has the weight {column.iloc[row]}. "
+            "Weights must be finite numbers."
+        )
+    return weights
+
+
+def number_ids(sources: pd.Series, targets: pd.Series) -> tuple[pd.Index, np.ndarray, np.ndarray]:
+    """Return the distinct ids in ascending order, and each end's position among them."""
+    ends = [_whole(sources), _whole(targets)]
+    if len(sources) and all(end.dtype == np.int64 for end in ends):
+        lowest, highest = min(int(end.min()) for end in ends), max(int(end.max()) for end in ends)
+        # A look-up table beats hashing, but its size must follow the edges and not the ids.
+        if highest - lowest < 4 * len(sources):
+            shifted = [end.to_numpy() - lowest if lowest else end.to_numpy() for end in ends]
+            seen = np.zeros(highest - lowest + 1, np.bool_)
+            seen[shifted[0]] = seen[shifted[1]] = True
+            positions = np.cumsum(seen, dtype=np.uint32) - np.uint32(1)
+            nodes = pd.Index(np.flatnonzero(seen) + lowest)
+            return nodes, positions[shifted[0]], positions[shifted[1]]
+    if ends[0].dtype != ends[1].dtype:
+        ends = [end.astype(object) for end in ends]  # Their common type could round long ids.
+    codes, distinct = pd.factorize(pd.concat(ends, ignore_index=True))
+    order = ascending(distinct)
+    positions = np.empty(len(order), np.uint32)
+    positions[order] = np.arange(len(order), dtype=np.uint32)
+    codes = positions[codes]
+    return distinct[order], codes[: len(sources)], codes[len(sources) :]
+
+
+def ascending(values: pd.Index) -> np.ndarray:
+    """Return the order that sorts values, with unlike types grouped by the type's name."""
+    try:
+        return values.argsort()
+    except TypeError:
+        return np.argsort([f"{type(value).__name__} {value!r}" for value in values])
+
+
+def as_index(ids: Iterable[Any]) -> pd.Index:
+    """Return ids as a flat index, in which a tuple is one id."""
+    if isinstance(ids, pd.Index):
+        return ids.to_flat_index()
+    index = pd.Index(values := list(ids), tupleize_cols=False)
+    if index.dtype.kind == "f":  # One float among them must not round the long integers.
+        large = np.flatnonzero(abs(index) >= 2**53)
+        if any(isinstance(values[place], int | np.integer) for place in large):
+            return pd.Index(values, object)
+    return index
+
+
+def _plain(names: Sequence[Any]) -> list[str]:
+    return [str(name).strip().casefold() for name in names]
+
+
+def _kind(column: pd.Series) -> str:
+    if pd.api.types.is_numeric_dtype(column):
+        return "numbers"
+    return "text" if pd.api.types.is_string_dtype(column) else "mixed"
+
+
+def _holds_amounts(column: pd.Series) -> bool:
+    cells = column.dropna()
+    sample = cells.iloc[:: 1 + len(cells) // _SAMPLE_CELLS].astype(object).map(str)
+    return column.dtype.kind not in "mM" and holds_amounts(present_text(sample))
+
+
+def _whole(ids: pd.Series) -> pd.Series:
+    """Return whole numbers as int64: ids beside weights in one array have become floats."""
+    if isinstance(ids.dtype, pd.CategoricalDtype):
+        ids = ids.astype(ids.cat.categories.dtype)
+    if ids.dtype.kind == "f" and ((ids % 1 == 0) & (ids.abs() <= 2**53)).all():
+        return ids.astype(np.int64)
+    if ids.dtype.kind == "i" or (ids.dtype.kind == "u" and (ids < 2**63).all()):
+        return ids.astype(np.int64)
+    return ids
+
+
+def _positions(ids: pd.Series, nodes: pd.Index) -> np.ndarray:
+    positions = nodes.get_indexer(pd.Index(ids.array, tupleize_cols=False))
+    if (unknown := positions < 0).any():
+        raise InputError(f"The edges have the id {ids[unknown].tolist()[0]!r}, which nodes lacks.")
+    return positions

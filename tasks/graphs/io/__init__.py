@@ -1,0 +1,1 @@
+"""`read`, with a module for each format."""

@@ -1,0 +1,1 @@
+"""`link` and `extend`: training a model, scoring with it, and deciding the matches."""

@@ -1,0 +1,149 @@
+"""The last step of `link`, on the driver: from scored pairs to a `Linkage`."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from shoal.pipeline import exact
+from shoal.tasks.linkage._link.labels import Labels
+from shoal.tasks.linkage._score import Scored, gathered, pair_frame
+from shoal.tasks.linkage.entities import choose_pairs, number_clusters
+from shoal.tasks.linkage.model import em
+from shoal.tasks.linkage.model.fellegi_sunter import Model, Odds, odds_of, to_probability, to_weight
+from shoal.tasks.linkage.result import Linkage
+
+_NEAR_MISS = 0.05
+_FEW_MATCHES = 20
+
+
+class Policy(NamedTuple):
+    """How pairs become entities."""
+
+    ids: list[pd.Index]
+    threshold: float
+    clustering: str
+    #: A one-to-one method, or None.
+    matching: str | None
+    labels: Labels
+    #: If learning is to go on under the one-to-one rule.
+    lesson: em.Lesson | None = None
+    #: The clusters that the first records already have.
+    known: np.ndarray | None = None
+
+    @property
+    def floor(self) -> float:
+        """The log2 odds under which a pair is of no use."""
+        floor = to_weight(min(self.threshold, _NEAR_MISS))
+        if self.lesson is None:
+            return floor
+        return min(floor, to_weight(self.threshold) + 2 * np.log2(em.LEAST_FREE))
+
+    def odds(self, model: Model) -> Odds:
+        """Return the weights by which pairs are first scored."""
+        if self.lesson is None:
+            return odds_of(model)
+        return odds_of(model)._replace(prior=float(np.log2(em.first_free_odds(self.lesson))))
+
+
+def conclude(parts: list[Scored], model: Model, *, policy: Policy) -> Linkage:
+    """Choose the matches among the scored pairs, and cluster them."""
+    left, right, weights, grades, compared = gathered(parts)
+    ids, labels, lowest = policy.ids, policy.labels, to_weight(policy.threshold)
+    if policy.lesson is not None and len(left):
+        model = em.refit_one_to_one(model, left, right, grades, policy.lesson)
+        weights = odds_of(model).of(grades)
+    if len(labels.match):
+        others = ~np.isin(left.astype(np.int64) << 32 | right, labels.left << 32 | labels.right)
+        left = np.concatenate([left[others], labels.left[labels.match]])
+        right = np.concatenate([right[others], labels.right[labels.match]])
+        weights = np.concatenate([weights[others], np.full(labels.match.sum(), np.inf)])
+    matched = weights >= lowest
+    if policy.matching:
+        matched = _one_each(left, right, weights, matched, policy.matching)
+    near = np.flatnonzero(~matched & (weights >= to_weight(_NEAR_MISS)))
+    near_misses = pair_frame(left[near], right[near], weights[near], ids)
+    left, right, weights = left[matched], right[matched], weights[matched]
+    clusters = _clusters(left, right, weights, policy)
+    notes = _notes(model, compared, clusters, len(left))
+    numbers = clusters["cluster"].to_numpy()
+    cut = int((numbers.take(left) != numbers[len(numbers) - len(ids[-1]) :].take(right)).sum())
+    if cut > max(_FEW_MATCHES, len(left) / 20):
+        notes += (
+            f"{cut:,} matches lie between clusters that were too loosely tied to join. If some "
+            "entities have very many records, clustering by components may suit them better.",
+        )
+    pairs = pair_frame(left, right, weights, ids)
+    return Linkage(pairs, near_misses, clusters, compared, policy.threshold, model, notes)
+
+
+def _one_each(
+    left: np.ndarray, right: np.ndarray, weights: np.ndarray, matched: np.ndarray, method: str
+) -> np.ndarray:
+    """Mark the reviewed matches, and the likeliest matching of the records that those leave."""
+    chosen = weights == np.inf
+    at = np.flatnonzero(matched & ~np.isin(left, left[chosen]) & ~np.isin(right, right[chosen]))
+    # Log odds add up to the likeliest matching. This keeps them, but makes none negative.
+    chosen[at] = choose_pairs(left[at], right[at], np.logaddexp2(0, weights[at]), method)
+    return chosen
+
+
+def _clusters(
+    left: np.ndarray, right: np.ndarray, weights: np.ndarray, policy: Policy
+) -> pd.DataFrame:
+    ids, labels, sizes = policy.ids, policy.labels, [len(side) for side in policy.ids]
+    support = np.where(weights == np.inf, np.inf, to_probability(weights))
+    known, names = (None, []) if policy.known is None else pd.factorize(policy.known)
+    numbers = number_clusters(
+        np.concatenate([left, labels.left[~labels.match]]),
+        np.concatenate([right, labels.right[~labels.match]]) + sum(sizes[:-1]),
+        np.concatenate([support, np.full((~labels.match).sum(), -np.inf)]),
+        sum(sizes),
+        "components" if policy.matching else policy.clustering,
+        known,
+        split=sum(sizes[:-1]),
+    )
+    if len(names):
+        numbers = np.concatenate([names, max(names) + 1 + np.arange(sum(sizes))])[numbers]
+    clusters = pd.DataFrame({"id": exact.append(ids, objects=True), "cluster": numbers})
+    if len(ids) == 2:
+        clusters["table"] = np.repeat(["left", "right"], sizes)
+    return clusters
+
+
+def _notes(model: Model, compared: int, table: pd.DataFrame, matches: int) -> tuple[str, ...]:
+    settings, clusters, two_tables = model.settings, table["cluster"], "table" in table
+    if not compared:
+        if not all(rule.keys for rule in settings.blocking):
+            return ("No pair was compared: there are too few records.",)
+        rules = "; ".join(map(str, settings.blocking))
+        return (f"No pair was compared: no two records share a blocking key ({rules}).",)
+    notes = []
+    if (lone := em.lone_comparison(model)) is not None and not model.one_to_one:
+        notes.append(
+            "Most pairs have only one column to compare, which is too little to learn from. "
+            f"Equal and very similar values of {settings.comparisons[lone].column!r} match, "
+            "with fixed probabilities."
+        )
+    elif not model.converged:
+        notes.append(f"EM had not converged after {model.iterations} iterations.")
+    if model.relatives:
+        names = ", ".join(repr(settings.comparisons[n].column) for n in model.relatives.apart)
+        notes.append(
+            f"Many pairs share much, but differ on all of {names}. They are taken for relatives, "
+            "and not for matches. To find households, ignore those columns."
+        )
+    if model.lifts and matches < _FEW_MATCHES and model.records <= len(clusters):
+        notes.append("There were few matches to learn from, so the probabilities are rough.")
+    if two_tables and not model.one_to_one and matches < len(clusters) / 50:
+        notes.append(
+            "Few records match. If each has at most one match in the other table, one-to-one "
+            "matching can accept weaker evidence."
+        )
+    largest = int(np.unique(clusters.to_numpy(), return_counts=True)[1].max())
+    if largest > max(100, len(clusters) // 20):
+        notes.append(
+            f"The largest cluster has {largest:,} records. False matches can join many entities; "
+            "a higher threshold parts them."
+        )
+    return tuple(notes)

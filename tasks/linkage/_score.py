@@ -1,0 +1,200 @@
+"""`score` and `explain`: what a learned model says of pairs."""
+
+import os
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from shoal import pipeline
+from shoal._errors import InputError
+from shoal.pipeline import exact
+from shoal.tasks.linkage import checks
+from shoal.tasks.linkage._compare import MOST_PAIRS_IN_MEMORY, is_compiled
+from shoal.tasks.linkage.blocking.pairs import Candidates, PairIndex, Unit, plan_pairs
+from shoal.tasks.linkage.blocking.rules import as_rules
+from shoal.tasks.linkage.comparisons.definitions import columns_of, labelled
+from shoal.tasks.linkage.comparisons.encoded import Grader
+from shoal.tasks.linkage.encoding.tables import Tables
+from shoal.tasks.linkage.entities import positions
+from shoal.tasks.linkage.model.fellegi_sunter import Model, Odds, odds_of, to_probability, to_weight
+from shoal.tasks.linkage.parquet import stream
+
+MOST_PAIRS = 1_000_000_000
+
+
+class Scored(NamedTuple):
+    """Pairs of rows with their log2 odds, and perhaps their (comparisons, pairs) grades."""
+
+    left: np.ndarray
+    right: np.ndarray
+    weights: np.ndarray
+    grades: np.ndarray
+    #: The pairs that they were chosen from.
+    compared: int
+
+
+def score(
+    left: pd.DataFrame,
+    right: pd.DataFrame | None = None,
+    *,
+    model: Model,
+    id: Hashable = None,
+    blocking: Any = None,
+    threshold: float = 0.5,
+    out: str | os.PathLike[str] | None = None,
+    max_pairs: int | None = MOST_PAIRS,
+) -> pipeline.Job:
+    """Find the pairs to which a model gives at least the probability `threshold`.
+
+    Parameters
+    ----------
+    left, right, id, threshold, max_pairs
+        As for `link`.
+    model
+        From a result of `link`, or from `Model.load`.
+    blocking
+        Rules in place of the model's own.
+    out
+        A folder to which the workers write Parquet files, as for `compare`.
+
+    Returns
+    -------
+    Job
+        Of a DataFrame of `left`, `right` and `probability`. With `out`, of its `path` and `rows`.
+    """
+    tables = Tables(left, right)
+    checks.check_model(model)
+    floor = to_weight(checks.checked_threshold(threshold))
+    ids = checks.record_ids(tables, id)
+    rules = model.settings.blocking if blocking is None else as_rules(blocking)
+    grader = checks.grader_for(model, tables)
+    candidates = plan_pairs(rules, tables, max_pairs)
+    shared = {"source": candidates.source, "grader": grader, "odds": odds_of(model), "floor": floor}
+    stage: Any = {"name": "linkage_match", "releases_gil": is_compiled(model.settings.comparisons)}
+    if out is None:
+        check_kept(candidates, threshold)
+        job = pipeline.map(
+            find_pairs, candidates.units, shared=shared, cost=candidates.costs, **stage
+        )
+        job = job.then(partial(_all_pairs, ids=ids))
+    else:
+        job = stream(
+            _columns, candidates, out, ids=ids, names=["probability"], shared=shared, **stage
+        )
+    return job.with_facts(**candidates.facts)
+
+
+def explain(
+    pair: tuple[Any, Any],
+    left: pd.DataFrame,
+    right: pd.DataFrame | None = None,
+    *,
+    model: Model,
+    id: Hashable = None,
+) -> pd.DataFrame:
+    """Show how a pair of records, named by their ids, comes to its probability.
+
+    Returns
+    -------
+    DataFrame
+        A row for the prior and one for each comparison: the `left` and `right` values, their
+        `level`, its `weight` in log2 odds, and the `probability` so far. The last is the pair's.
+        If the model knows of relatives, a last row takes off the chance that these are such.
+    """
+    tables = Tables(left, right)
+    checks.check_model(model)
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise InputError(f"pair must be two ids, not {pair!r:.60}.")
+    ids = checks.record_ids(tables, id)
+    rows = [
+        positions(pd.Index([name], tupleize_cols=False), side, "pair", table.lower())[0]
+        for name, side, table in zip(pair, (ids[0], ids[-1]), tables.names, strict=True)
+    ]
+    ends = sorted(rows, reverse=True) if tables.single else rows
+    grader, odds = checks.grader_for(model, tables), odds_of(model)
+    grades = grader.grade(np.array(ends[:1], np.uint32), np.array(ends[1:], np.uint32))
+    steps: dict[Hashable, Any] = {"(prior)": [None, None, None, odds.prior]}
+    named = labelled(model.settings.comparisons).items()
+    for (label, each), field, grade, weights in zip(
+        named, grader.fields, grades, odds.weights, strict=True
+    ):
+        columns = [tables.series(*use) for use in columns_of(each)]
+        values = [
+            tuple(c[side].iloc[row] for c in columns)
+            for side, row in zip((0, -1), ends, strict=True)
+        ]
+        shown = [value if len(value) > 1 else value[0] for value in values]
+        level = [*each.levels[::-1], "missing"][field.levels(grade)[0]]
+        steps[label] = [*(shown if ends == rows else shown[::-1]), level, weights[grade[0]]]
+    if odds.relatives:
+        doubt = odds.of(grades)[0] - odds.against_strangers(grades)[0]
+        steps["(relatives)"] = [None, None, None, doubt]
+    index = pd.Index(list(steps), tupleize_cols=False)
+    by_name = zip(
+        ["left", "right", "level", "weight"], zip(*steps.values(), strict=True), strict=True
+    )
+    frame = pd.DataFrame({name: exact.series(values) for name, values in by_name}).set_axis(index)
+    return frame.assign(probability=to_probability(frame["weight"].cumsum()))
+
+
+def check_kept(candidates: Candidates, threshold: float) -> None:
+    """Refuse a threshold that keeps every pair, if they are too many to hold."""
+    if threshold == 0 and (pairs := candidates.facts["pairs"]) > MOST_PAIRS_IN_MEMORY:
+        raise InputError(
+            f"A threshold of 0 keeps all {pairs:,} pairs, over the limit of "
+            f"{MOST_PAIRS_IN_MEMORY:,} in memory. Raise it, or use linkage.score with out=."
+        )
+
+
+def find_pairs(
+    unit: Unit,
+    *,
+    source: PairIndex,
+    grader: Grader,
+    odds: Odds,
+    floor: float,
+    with_grades: bool = False,
+) -> Scored:
+    """Keep the pairs of one unit whose log2 odds reach `floor`."""
+    left, right = source.rows(unit)
+    compared, grades = len(left), grader.screen(left, right)
+    pipeline.count(pairs=compared)
+    # Most pairs would fall short even if all that is unsettled went their way.
+    kept = np.flatnonzero(odds.of(grades) >= floor)
+    left, right, grades = left.take(kept), right.take(kept), grades.take(kept, axis=1)
+    weights = odds.of(grader.settle(grades, left, right))
+    kept = np.flatnonzero(weights >= floor)
+    grades = grades[: len(grades) * with_grades].take(kept, axis=1)
+    return Scored(left.take(kept), right.take(kept), weights.take(kept), grades, compared)
+
+
+def gathered(parts: Sequence[Scored]) -> Scored:
+    """Join the units' results."""
+    *arrays, compared = zip(*parts, strict=True)
+    left, right, weights, grades = (np.concatenate(array, axis=-1) for array in arrays)
+    return Scored(left, right, weights, grades, sum(compared))
+
+
+def pair_frame(
+    left: np.ndarray, right: np.ndarray, weights: np.ndarray, ids: list[pd.Index]
+) -> pd.DataFrame:
+    """Name pairs of rows, in the order of the rows. In one table the earlier comes first."""
+    if len(ids) == 1:
+        left, right = right, left
+    order = np.argsort(left.astype(np.int64) << 32 | right)
+    sides = {"left": ids[0].take(left.take(order)), "right": ids[-1].take(right.take(order))}
+    return pd.DataFrame({**sides, "probability": to_probability(weights.take(order))}, copy=False)
+
+
+def _all_pairs(parts: list[Scored], *, ids: list[pd.Index]) -> pd.DataFrame:
+    return pair_frame(*gathered(parts)[:3], ids)
+
+
+def _columns(unit: Unit, **shared: Any) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    left, right, weights, *_ = find_pairs(unit, **shared)
+    if shared["source"].single:
+        left, right = right, left
+    return left, right, [to_probability(weights)]

@@ -1,0 +1,1 @@
+"""Choosing columns, comparisons and blocking rules for a user who names none."""

@@ -1,0 +1,1 @@
+"""Choosing the pairs of records that are worth comparing."""

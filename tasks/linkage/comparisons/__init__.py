@@ -1,0 +1,1 @@
+"""How two values are compared: as the user asks for it, encoded, and measured."""

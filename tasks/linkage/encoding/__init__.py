@@ -1,0 +1,1 @@
+"""The users' tables as arrays that kernels can read."""

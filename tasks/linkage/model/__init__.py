@@ -1,0 +1,1 @@
+"""The Fellegi-Sunter model, and learning it."""
