@@ -50,9 +50,11 @@ class Connection:
         if isinstance(self._scheduler, LocalScheduler):
             page = self._scheduler.page
             return page.invitation.for_anyone(page.url) if page else None
-        from shoal.cluster.scheduler_plugin import equip
+        from shoal.cluster.scheduler_plugin import install_plugin
 
-        return self.dashboard_url and equip(self._scheduler.client).for_anyone(self.dashboard_url)
+        return self.dashboard_url and install_plugin(self._scheduler.client).for_anyone(
+            self.dashboard_url
+        )
 
     def close(self) -> None:
         """Restore the previous scheduler, and close what `connect` opened."""
@@ -102,7 +104,7 @@ def connect(
         Whether runs are shown on a page. By default, only on a cluster.
     dashboard_address : str
     gpus : int
-        Cards on this machine, or in each batch job. Each runs one item at a time.
+        GPUs on this machine, or in each batch job. Each runs one item at a time.
     cores_per_item : int
         Threads for each item's native libraries, with as many fewer items at once.
     memory_limit

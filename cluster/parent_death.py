@@ -13,7 +13,7 @@ import threading
 _held: set[int] = set()
 
 
-class Lifeline:
+class ParentDeathPipe:
     """The owner's side. Pass `far_end` to a process in a new session, which calls `hold_on`."""
 
     def __init__(self) -> None:
@@ -31,7 +31,7 @@ class Lifeline:
 
 
 def hold_on(far_end: int) -> None:
-    """Make this process, and all that it starts, die when the lifeline is cut."""
+    """Make this process, and all that it starts, die when the pipe closes."""
     os.set_inheritable(far_end, False)
     if kill_when_cut(far_end, os.getpgrp()):
         already_cut = select.poll()

@@ -1,4 +1,4 @@
-"""What each running item has to itself: a graphics card, several cores, or neither."""
+"""What each running item has to itself: a GPU, several cores, or neither."""
 
 import os
 import shutil
@@ -10,33 +10,33 @@ from shoal._errors import InputError, whole_number
 from shoal.cluster.machine import ONE_THREAD
 
 
-class Seating(NamedTuple):
+class Resources(NamedTuple):
     cores_per_item: int = 1
     #: The value of CUDA_VISIBLE_DEVICES for each item that may run at once.
-    cards: tuple[str, ...] = ()
+    gpu_ids: tuple[str, ...] = ()
 
     @classmethod
-    def here(cls, cores_per_item: int, gpus: int) -> "Seating":
-        """Take the first `gpus` cards that this process may use."""
-        cards = _visible_cards() if gpus else []
-        if cards is None:
-            cards = [str(number) for number in range(gpus)]
-        if len(cards) < gpus:
+    def here(cls, cores_per_item: int, gpus: int) -> "Resources":
+        """Take the first `gpus` GPUs that this process may use."""
+        gpu_ids = _visible_gpus() if gpus else []
+        if gpu_ids is None:
+            gpu_ids = [str(number) for number in range(gpus)]
+        if len(gpu_ids) < gpus:
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")
             source = "nvidia-smi" if visible is None else f"CUDA_VISIBLE_DEVICES={visible!r}"
-            raise InputError(f"gpus={gpus} was asked for, but {source} shows {len(cards)}.")
-        return cls(cores_per_item, tuple(cards[:gpus]))
+            raise InputError(f"gpus={gpus} was asked for, but {source} shows {len(gpu_ids)}.")
+        return cls(cores_per_item, tuple(gpu_ids[:gpus]))
 
     @property
     def needs_children(self) -> bool:
-        """Libraries read their card and thread count as they load, so threads cannot differ."""
-        return self != Seating()
+        """Libraries read their GPU and thread count as they load, so threads cannot differ."""
+        return self != Resources()
 
-    def variables(self, card: str | None) -> dict[str, str]:
+    def variables(self, gpu: str | None) -> dict[str, str]:
         variables = dict.fromkeys(ONE_THREAD, str(self.cores_per_item))
         if self.cores_per_item > 1:
             variables["NUMBA_NUM_THREADS"] = str(self.cores_per_item)
-        return variables | ({"CUDA_VISIBLE_DEVICES": card} if card else {})
+        return variables | ({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})
 
 
 def counts_from(options: dict[str, Any]) -> tuple[int, int]:
@@ -48,11 +48,11 @@ def counts_from(options: dict[str, Any]) -> tuple[int, int]:
     )
 
 
-def _visible_cards() -> list[str] | None:
+def _visible_gpus() -> list[str] | None:
     """Return None where nothing can tell how many there are."""
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        named = [card.strip() for card in visible.split(",")]
-        return [card for card in named if card not in ("", "-1", "NoDevFiles")]
+        named = [gpu.strip() for gpu in visible.split(",")]
+        return [gpu for gpu in named if gpu not in ("", "-1", "NoDevFiles")]
     if program := shutil.which("nvidia-smi"):
         with suppress(OSError, subprocess.SubprocessError):
             listing = subprocess.check_output([program, "-L"], text=True, timeout=30)

@@ -9,11 +9,11 @@ from distributed import Client
 from distributed.diagnostics.plugin import SchedulerPlugin
 
 from shoal._errors import InputError
+from shoal.cluster.allocation import TimeLeft
 from shoal.cluster.dashboard.access import Guard, Invitation
 from shoal.cluster.dashboard.dask_servers import protect
 from shoal.cluster.dashboard.routes import add_routes
-from shoal.cluster.dashboard.runs import ROUTE, Board
-from shoal.cluster.time_limit import TimeLeft
+from shoal.cluster.dashboard.runs import ROUTE, RunRegistry
 
 #: The key of our figures in a worker's heartbeat, and in what it says as it joins.
 WORKER_KEY = "shoal"
@@ -30,14 +30,14 @@ class Demand(NamedTuple):
     stranded: int = 0
 
 
-class Exchange(SchedulerPlugin):
+class ShoalPlugin(SchedulerPlugin):
     name = "shoal"
     idempotent = True
 
     def __init__(self) -> None:
-        self.board, self._guard = Board(), Guard()
+        self.registry, self._guard = RunRegistry(), Guard()
         #: Whatever keeps batch jobs for this scheduler, if we started it.
-        self.fleet: Any = None
+        self.job_manager: Any = None
         self._demands: dict[str, tuple[str, Demand]] = {}
         self._joined: dict[str, float] = {}
 
@@ -53,7 +53,7 @@ class Exchange(SchedulerPlugin):
         )
         # On a scheduler that the user started, Dask's own pages are the user's affair.
         self._guard = protect(scheduler.http_server, self._guard, ROUTE)
-        add_routes(scheduler.http_application, self.board)
+        add_routes(scheduler.http_application, self.registry)
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
         self._joined[worker] = time.monotonic()
@@ -63,7 +63,7 @@ class Exchange(SchedulerPlugin):
 
     def remove_client(self, scheduler: Any, client: str) -> None:
         self._demands = {run: x for run, x in self._demands.items() if x[0] != client}
-        self.board.abandon(client)
+        self.registry.abandon(client)
 
     @property
     def has_runs(self) -> bool:
@@ -82,20 +82,20 @@ class Exchange(SchedulerPlugin):
     # What clients call.
 
     def check_in(self, run: str, client: str, demand: tuple[int, int], heard: int) -> Any:
-        if self.fleet and not self._demands:
-            self.fleet.try_again()
+        if self.job_manager and not self._demands:
+            self.job_manager.try_again()
         if client in self._scheduler.clients:
             self._demands[run] = client, Demand(*demand)
         return {
             "workers": [self._describe(worker, run) for worker in self._scheduler.workers.values()],
-            "queue": self.fleet and self.fleet.describe(heard),
+            "queue": self.job_manager and self.job_manager.describe(heard),
         }
 
     def check_out(self, run: str) -> None:
         self._demands.pop(run, None)
 
     def publish(self, client: str, summary: dict[str, Any], details: str) -> None:
-        self.board.publish(summary, details, client)
+        self.registry.publish(summary, details, client)
 
     def invitation(self) -> dict[str, Any]:
         """A client can run any code here, so the token gives it nothing more."""
@@ -103,7 +103,7 @@ class Exchange(SchedulerPlugin):
 
     async def excuses(self, worker: str) -> bool:
         """Tell whether a worker went because its job was ended, which is no item's fault."""
-        return bool(self.fleet and await self.fleet.was_ended(worker))
+        return bool(self.job_manager and await self.job_manager.was_ended(worker))
 
     def adaptive_target(self, target_duration: float | None = None) -> int:
         """Answer a cluster's `adapt()` with the workers for all the work that is left."""
@@ -128,11 +128,11 @@ class Exchange(SchedulerPlugin):
         }
 
 
-def equip(client: Client) -> Invitation:
+def install_plugin(client: Client) -> Invitation:
     """Put the plugin on a client's scheduler, unless it is there. Return the way to its page."""
     if client not in _equipped:
         try:
-            client.register_plugin(Exchange())
+            client.register_plugin(ShoalPlugin())
         except ImportError as error:
             raise InputError(
                 f"The scheduler cannot load shoal ({error}). Start it and its workers from an "

@@ -13,7 +13,7 @@ import dask.local
 import dask.threaded
 
 from shoal.cluster import machine
-from shoal.cluster.resources import Seating
+from shoal.cluster.resources import Resources
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -32,7 +32,7 @@ class LocalScheduler:
     workers: int
     #: Bytes for all child processes together.
     memory_limit: int | None = None
-    seating: Seating = field(default_factory=Seating)
+    resources: Resources = field(default_factory=Resources)
     #: A scheduler function of the user's own, to run each chunk's graph.
     get: Callable[..., Any] | None = None
     page: "PageServer | None" = field(default=None, compare=False)

@@ -17,9 +17,9 @@ from distributed import Security, SpecCluster
 
 from shoal._config import setting
 from shoal._errors import InputError
-from shoal.cluster.dashboard.dask_servers import Scheduler
-from shoal.cluster.parent_death import Lifeline
-from shoal.cluster.scheduler_plugin import Exchange
+from shoal.cluster.dashboard.dask_servers import GuardedScheduler
+from shoal.cluster.parent_death import ParentDeathPipe
+from shoal.cluster.scheduler_plugin import ShoalPlugin
 from shoal.cluster.tls import no_room_for_cluster
 
 LOOPBACK = "127.0.0.1"
@@ -55,12 +55,12 @@ def host_cluster(
         "security": security,
         "dashboard": dashboard_address is not None,
         "dashboard_address": _on_loopback_unless_said(str(dashboard_address or 0)),
-        "plugins": [Exchange()],
+        "plugins": [ShoalPlugin()],
         **options,
     }
     if options["dashboard"]:
         _import_bokeh()
-    spec = {"cls": Scheduler, "options": options}
+    spec = {"cls": GuardedScheduler, "options": options}
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Port .* is already in use")  # We print the real one.
@@ -93,22 +93,22 @@ def _on_loopback_unless_said(address: str) -> str:
 def scratch_folder(inside: str | Path | None = None) -> Iterator[Path]:
     """Yield a private folder, which a shell removes when we leave or are killed."""
     try:
-        folder, lifeline = tempfile.mkdtemp(prefix="shoal-", dir=inside), Lifeline()
+        folder, death_pipe = tempfile.mkdtemp(prefix="shoal-", dir=inside), ParentDeathPipe()
     except OSError as error:
         raise no_room_for_cluster(inside or "the temporary folder", error) from None
     script = 'trap "" TERM HUP; read _; rm -rf "$0" || { sleep 1; rm -rf "$0"; }'
     janitor = subprocess.Popen(
         ["/bin/sh", "-c", script, folder],
-        stdin=lifeline.far_end,
+        stdin=death_pipe.far_end,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
     )
-    lifeline.handed_over()
+    death_pipe.handed_over()
     try:
         yield Path(folder).absolute()
     finally:
-        lifeline.cut()
+        death_pipe.cut()
         janitor.wait()
 
 

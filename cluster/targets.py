@@ -12,7 +12,7 @@ from shoal._errors import InputError, whole_number
 from shoal._lazy import is_a
 from shoal.cluster import machine, scheduler_file
 from shoal.cluster.dashboard.address import page_beside, through_hub
-from shoal.cluster.resources import Seating, counts_from
+from shoal.cluster.resources import Resources, counts_from
 from shoal.cluster.schedulers import ClientScheduler, LocalScheduler, Scheduler, default_workers
 
 if TYPE_CHECKING:
@@ -59,9 +59,9 @@ def open_target(
 
 
 def for_client(client: "Client", workers: int | None, link: str | None = None) -> ClientScheduler:
-    from shoal.cluster.scheduler_plugin import equip
+    from shoal.cluster.scheduler_plugin import install_plugin
 
-    invitation = equip(usable(client))
+    invitation = install_plugin(usable(client))
     link = link or client.dashboard_link
     page = invitation.for_us(through_hub(page_beside(link))) if link else None
     return ClientScheduler(client, workers, page)
@@ -80,8 +80,8 @@ def _without_cluster(
 ) -> LocalScheduler:
     kind = _LOCAL_KINDS[target]
     _allow_only(options, target, ["dashboard_address", *_FOR_CHILDREN * (kind == "processes")])
-    count, seating = _seats(1 if kind == "sync" else workers, options)
-    scheduler = LocalScheduler(kind, count, _memory_limit(options), seating)
+    count, resources = _slots(1 if kind == "sync" else workers, options)
+    scheduler = LocalScheduler(kind, count, _memory_limit(options), resources)
     if not dashboard:
         return scheduler
     from shoal.cluster.dashboard.server import PageServer
@@ -101,16 +101,18 @@ def _with_cluster(
         from shoal.cluster.local import cluster
 
         _allow_only(options, target, ["dashboard_address", *_FOR_CHILDREN])
-        count, seating = _seats(workers, options)
+        count, resources = _slots(workers, options)
         address = options.get("dashboard_address", setting("dashboard-address"))
         memory = _memory_limit(options) or machine.memory()
-        client = cleanup.enter_context(cluster.running(count, memory, seating, address, as_default))
+        client = cleanup.enter_context(
+            cluster.running(count, memory, resources, address, as_default)
+        )
         return replace(for_client(client, None), on_this_machine=True)
     if target in BATCH_SYSTEMS:
         from shoal.cluster.batch import job_spec
         from shoal.cluster.batch.cluster import running
 
-        asked = job_spec.Request(target, workers, options)
+        asked = job_spec.JobSpec(target, workers, options)
         client = cleanup.enter_context(running(asked, as_default))
         return replace(for_client(client, workers), planned=asked.most_slots)
     link = None
@@ -152,15 +154,15 @@ def _has_configured_keys() -> bool:
     return bool(dask.config.get("distributed.comm.tls.ca-file", None))
 
 
-def _seats(workers: int | None, options: dict[str, Any]) -> tuple[int, Seating]:
+def _slots(workers: int | None, options: dict[str, Any]) -> tuple[int, Resources]:
     """Return how many items run at once on this machine, and what each has."""
     if workers and workers > _MOST_WORKERS:
         raise InputError(f"One machine takes at most {_MOST_WORKERS:,} workers, not {workers:,}.")
     cores_per_item, gpus = counts_from(options)
     if gpus and workers and workers > gpus:
-        raise InputError(f"Each card runs one item, so workers={workers} needs gpus={workers}.")
+        raise InputError(f"Each GPU runs one item, so workers={workers} needs gpus={workers}.")
     count = workers or gpus or max(1, default_workers() // cores_per_item)
-    return count, Seating.here(cores_per_item, gpus)
+    return count, Resources.here(cores_per_item, gpus)
 
 
 def _allow_only(options: dict[str, Any], target: str, known: list[str]) -> None:

@@ -27,17 +27,17 @@ from shoal.pipeline.plan.dask_blocks import has_blocks
 from shoal.pipeline.plan.nodes import (
     NO_INITIAL,
     Batching,
+    DaskCollections,
     Described,
-    Foreign,
     Node,
     Stage,
     Then,
     name_of,
 )
 from shoal.pipeline.plan.outline import outline
-from shoal.pipeline.plan.units import Batches, Items, as_column, batch_dimension, source_of
+from shoal.pipeline.plan.units import Items, RowBatches, as_column, batch_dimension, units_of
 from shoal.pipeline.worker.copying.common_parts import refuse_common_generator
-from shoal.pipeline.worker.run_units import Recipe
+from shoal.pipeline.worker.run_units import StageFunctions
 
 Cost = Callable[..., float] | Iterable[float] | None
 
@@ -63,7 +63,9 @@ class Job(Described, DaskMethodsMixin):
         stage = self._open_stage()
         if stage is None:
             return Job(map(fn, self)._node, self._facts)
-        return self._with_recipe(stage, stage.recipe._replace(steps=(*stage.recipe.steps, fn)))
+        return self._with_functions(
+            stage, stage.functions._replace(steps=(*stage.functions.steps, fn))
+        )
 
     def reduce(self, op: Callable[[Any, Any], Any], initial: Any = NO_INITIAL) -> "Job":
         """Combine the items' or batches' results in pairs, keeping their order.
@@ -75,7 +77,7 @@ class Job(Described, DaskMethodsMixin):
         stage = self._open_stage()
         if stage is None:
             return Job(map(_unchanged, self, name=self.name)._node, self._facts).reduce(op, initial)
-        return self._with_recipe(stage, stage.recipe._replace(op=op), initial=initial)
+        return self._with_functions(stage, stage.functions._replace(op=op), initial=initial)
 
     def then(self, fn: Callable[..., Any], *others: "Job | Delayed") -> "Job":
         """Call `fn` on the driver, with the whole result and then those of `others`.
@@ -179,10 +181,10 @@ class Job(Described, DaskMethodsMixin):
     def _open_stage(self) -> Stage | None:
         """Return the last stage, if a step can still be fused with it."""
         node = self._node
-        return node if isinstance(node, Stage) and node.recipe.op is None else None
+        return node if isinstance(node, Stage) and node.functions.op is None else None
 
-    def _with_recipe(self, stage: Stage, recipe: Recipe, **changes: Any) -> "Job":
-        return Job(dataclasses.replace(stage, recipe=recipe, **changes), self._facts)
+    def _with_functions(self, stage: Stage, functions: StageFunctions, **changes: Any) -> "Job":
+        return Job(dataclasses.replace(stage, functions=functions, **changes), self._facts)
 
     def __dask_graph__(self) -> Any:
         return self.to_delayed().__dask_graph__()
@@ -236,7 +238,8 @@ def map(
     setup
         Runs once in each process, and returns more keyword arguments, such as a loaded model.
     cost
-        Each item's relative time, as a sequence or a function of the item. The dearest run first.
+        Each item's relative time, as a sequence or a function of the item. The most expensive
+        run first.
     seed
         If given, `fn` also gets `rng`, a NumPy generator that depends only on the seed and the
         item's position.
@@ -257,13 +260,13 @@ def map(
     """
     if not items:
         raise InputError("map needs at least one iterable of items after the function.")
-    recipe = _recipe(fn, setup, seed, key, spread=len(items) > 1)
+    functions = _functions(fn, setup, seed, key, spread=len(items) > 1)
     columns = [_listed_delayeds(x) if isinstance(x, list | tuple) else x for x in items]
     columns = [x if _is_lazy(x) else as_column(x) for x in columns]
     for column in columns:
         if isinstance(column, list | tuple):
             refuse_common_generator(column)
-    return stage_job(recipe, columns, shared, name, cost, releases_gil, None, inputs)
+    return stage_job(functions, columns, shared, name, cost, releases_gil, None, inputs)
 
 
 def map_batches(
@@ -304,8 +307,10 @@ def map_batches(
     [1, 3, 0, 2]
     """
     size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
-    recipe = _recipe(fn, setup, seed, key, spread=False)
-    return stage_job(recipe, [data], shared, name, cost, releases_gil, Batching(size, dim), inputs)
+    functions = _functions(fn, setup, seed, key, spread=False)
+    return stage_job(
+        functions, [data], shared, name, cost, releases_gil, Batching(size, dim), inputs
+    )
 
 
 def submit(*collections: Any, **options: Any) -> Run:
@@ -333,7 +338,7 @@ def submit(*collections: Any, **options: Any) -> Run:
 
 
 def stage_job(
-    recipe: Recipe,
+    functions: StageFunctions,
     inputs: list[Any],
     shared: Mapping[str, Any] | None,
     name: str | None,
@@ -342,17 +347,17 @@ def stage_job(
     batching: Batching | None = None,
     declared: Any = None,
 ) -> Job:
-    name, shared = str(name or name_of(recipe.fn)), {} if shared is None else shared
+    name, shared = str(name or name_of(functions.fn)), {} if shared is None else shared
     if not isinstance(shared, Mapping) or not all(isinstance(label, str) for label in shared):
         raise InputError(f"shared must be a dict of keyword arguments, not {describe(shared)}.")
-    if recipe.seed is not None and "rng" in shared:
+    if functions.seed is not None and "rng" in shared:
         raise InputError("With a seed, the function gets its own `rng`. Take it out of shared.")
     by_blocks = batching is not None and has_blocks(inputs[0])
     # Together, so that Dask collections with common ancestors compute them once.
     values = _as_nodes([*([] if by_blocks else inputs), *shared.values()], name)
     stage = Stage(
         name=name,
-        recipe=recipe,
+        functions=functions,
         inputs=tuple(inputs if by_blocks else values[: len(inputs)]),
         shared=dict(zip(shared, values[len(values) - len(shared) :], strict=True)),
         cost=cost if cost is None or callable(cost) else checked_costs(cost),
@@ -363,19 +368,19 @@ def stage_job(
     if batching and by_blocks and _is_lazy(inputs[0]):
         batch_dimension(inputs[0], batching.dim)
     elif not any(isinstance(value, Node) for value in stage.inputs):
-        source = source_of(stage, stage.inputs)
-        if isinstance(stage.cost, list) and isinstance(source, Items | Batches):
+        source = units_of(stage, stage.inputs)
+        if isinstance(stage.cost, list) and isinstance(source, Items | RowBatches):
             source.costs(stage, [])  # Checks that there are as many as there should be.
     return Job(stage)
 
 
-def _recipe(fn: Any, setup: Any, seed: Any, key: Any, spread: bool) -> Recipe:
+def _functions(fn: Any, setup: Any, seed: Any, key: Any, spread: bool) -> StageFunctions:
     _check_callable("fn", fn)
     for role, function in (("setup", setup), ("key", key)):
         if function is not None:
             _check_callable(role, function)
     seed = None if seed is None else whole_number("seed", seed)
-    return Recipe(fn, setup=setup, seed=seed, key=key, spread=spread)
+    return StageFunctions(fn, setup=setup, seed=seed, key=key, spread=spread)
 
 
 def _check_callable(role: str, function: Any) -> None:
@@ -399,10 +404,10 @@ def _listed_delayeds(items: Any) -> Any:
 def _as_nodes(values: list[Any], name: str) -> list[Any]:
     """Put a node in place of each job or Dask collection among `values`."""
     places = [n for n, value in enumerate(values) if _is_lazy(value) and not isinstance(value, Job)]
-    foreign = Foreign(name=name, collections=tuple(values[n] for n in places))
+    collections = DaskCollections(name=name, collections=tuple(values[n] for n in places))
     nodes = [value._node if isinstance(value, Job) else value for value in values]
     for number, place in enumerate(places):
-        nodes[place] = Then(name=name, fn=operator.itemgetter(number), inputs=(foreign,))
+        nodes[place] = Then(name=name, fn=operator.itemgetter(number), inputs=(collections,))
     return nodes
 
 

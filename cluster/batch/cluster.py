@@ -1,4 +1,4 @@
-"""Starting a batch cluster: the scheduler here, its private folder, and the fleet of jobs."""
+"""Starting a batch cluster: the scheduler here, its private folder, and its jobs."""
 
 import json
 import shlex
@@ -15,8 +15,8 @@ from distributed import Client, Security
 from shoal._config import setting
 from shoal._errors import InputError
 from shoal.cluster.batch import orphans, versions, worker
-from shoal.cluster.batch.job_manager import Fleet
-from shoal.cluster.batch.job_spec import Request
+from shoal.cluster.batch.job_manager import JobManager
+from shoal.cluster.batch.job_spec import JobSpec
 from shoal.cluster.machine import hash_seed
 from shoal.cluster.signals import exiting_on_signals
 from shoal.cluster.start_scheduler import host_cluster, scratch_folder, workers_config
@@ -27,7 +27,7 @@ _TERMS_FILE = "cluster.json"
 
 
 @contextmanager
-def running(request: Request, as_default: bool) -> Iterator[Client]:
+def running(request: JobSpec, as_default: bool) -> Iterator[Client]:
     """Start a cluster, without waiting for its jobs. Yield a client of it."""
     with ExitStack() as cleanup:
         cleanup.enter_context(exiting_on_signals())
@@ -41,31 +41,31 @@ def running(request: Request, as_default: bool) -> Iterator[Client]:
             cluster = cleanup.enter_context(closing(host_cluster({}, security, **options)))
         address = options.get("contact_address") or cluster.scheduler_address
         make_job = partial(worker_job, request, address, folder)
-        fleet = Fleet(request, request.queue(sample), _logs(request, folder), make_job)
+        job_manager = JobManager(request, request.queue(sample), _logs(request, folder), make_job)
         client = Client(cluster, set_as_default=as_default, direct_to_workers=True)
         cleanup.callback(client.close)
-        cleanup.callback(fleet.disband)  # First of all, in case we are given little time.
-        cluster.sync(fleet.launch, cluster.scheduler)
+        cleanup.callback(job_manager.disband)  # First of all, in case we are given little time.
+        cluster.sync(job_manager.launch, cluster.scheduler)
         yield client
 
 
-def sample_script(request: Request) -> str:
+def sample_script(request: JobSpec) -> str:
     with private_folder(request) as folder:
         return str(worker_job(request, SAMPLE_ADDRESS, folder, f"{request.name}-1").job_script())
 
 
-def private_folder(request: Request) -> Any:
+def private_folder(request: JobSpec) -> Any:
     shared = request.option("shared_temp_directory") or orphans.state_folder()
     return scratch_folder(orphans.made(shared))
 
 
-def worker_job(request: Request, scheduler: str, folder: Path, name: str) -> Any:
+def worker_job(request: JobSpec, scheduler: str, folder: Path, name: str) -> Any:
     terms = ["--cluster", str(folder / _TERMS_FILE)]
     worker.parse([scheduler, *shlex.split(" ".join(request.lines("worker_extra_args")))])
     return request.job(worker.__name__, scheduler, name, _logs(request, folder), terms)
 
 
-def _logs(request: Request, folder: Path) -> Path:
+def _logs(request: JobSpec, folder: Path) -> Path:
     return orphans.made(request.option("log_directory") or folder)
 
 
@@ -77,7 +77,7 @@ def _security(choice: Any, folder: Path) -> Security | None:
     return security_for(make_keys(folder)) if choice else None
 
 
-def _terms(request: Request, security: Security | None) -> dict[str, Any]:
+def _terms(request: JobSpec, security: Security | None) -> dict[str, Any]:
     """Return what a job's worker must know, and must not have on its command line."""
     names = ("tls_ca_file", "tls_worker_key", "tls_worker_cert", "tls_ciphers")
     return {
@@ -91,7 +91,7 @@ def _terms(request: Request, security: Security | None) -> dict[str, Any]:
     }
 
 
-def _scheduler_options(request: Request) -> dict[str, Any]:
+def _scheduler_options(request: JobSpec) -> dict[str, Any]:
     given = request.option("scheduler_options", {})
     options = {name.replace("-", "_"): value for name, value in given.items()}
     default_dashboard = options.get("dashboard_address", setting("dashboard-address"))

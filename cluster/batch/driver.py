@@ -13,12 +13,12 @@ from pathlib import Path
 
 from shoal._errors import InputError
 from shoal.cluster.batch import SAVED_MARKER, orphans, walltime
-from shoal.cluster.batch.job_spec import Request
+from shoal.cluster.batch.job_spec import JobSpec
 
 FORMAT_VERSION = 1
 
 
-def submit(request: Request, command: list[str], log: Path) -> str:
+def submit(request: JobSpec, command: list[str], log: Path) -> str:
     """Queue `python *command` in this folder, with its output added to `log`. Return the job id."""
     folder = orphans.made(orphans.state_folder() / f"driver-{request.name}")
     task = {
@@ -39,7 +39,7 @@ def submit(request: Request, command: list[str], log: Path) -> str:
         raise
 
 
-def _queue(request: Request, folder: Path) -> str:
+def _queue(request: JobSpec, folder: Path) -> str:
     job = request.job(__spec__.name, str(folder), request.name, folder, [])
     request.check(job)
     return request.submit(job)
@@ -57,7 +57,7 @@ def _supervise(folder: Path) -> int:
     margin = min(2 * walltime.margin(left), left / 2)  # It may have a cluster of its own to close.
     status = _run(task["command"], marker, left - margin if left < math.inf else None, margin)
     if status is None and marker.exists():
-        successor = _queue(Request(task["system"], None, task["options"]), folder)
+        successor = _queue(JobSpec(task["system"], None, task["options"]), folder)
         _say(f"The walltime is ending. Job {successor} will resume from the checkpoint.")
         return 0
     if status is None:

@@ -20,11 +20,11 @@ from distributed.diagnostics.plugin import SchedulerPlugin
 
 from shoal._config import setting
 from shoal.cluster.batch import diagnosis
-from shoal.cluster.batch.job_spec import Request
-from shoal.cluster.batch.orphans import Record
-from shoal.cluster.batch.systems import ENDED, RUNNING, WAITING, Entry, Queue, QueueError
+from shoal.cluster.batch.job_spec import JobSpec
+from shoal.cluster.batch.orphans import ClusterRecord
+from shoal.cluster.batch.systems import ENDED, RUNNING, WAITING, ListedJob, Queue, QueueError
 from shoal.cluster.batch.worker import WARNING_KEY
-from shoal.cluster.scheduler_plugin import Exchange
+from shoal.cluster.scheduler_plugin import ShoalPlugin
 
 _TICK_SECONDS = 0.25
 #: The queue is asked soon after a change, and ever less often while nothing changes.
@@ -37,9 +37,9 @@ _IMPOSED = ("CANCELLED", "TIMEOUT", "PREEMPTED", "NODE_FAIL", "DEADLINE", "Remov
 
 
 @dataclass
-class Job:
+class BatchJob:
     name: str
-    entry: Entry
+    entry: ListedJob
     submitted: float = field(default_factory=time.monotonic)
     started: float | None = None
     #: Its worker's address, once that has joined.
@@ -51,17 +51,17 @@ class Job:
     excused: bool = False
 
 
-class Fleet(SchedulerPlugin):
-    name = "shoal-fleet"
+class JobManager(SchedulerPlugin):
+    name = "shoal-jobs"
 
     def __init__(
-        self, request: Request, queue: Queue, logs: Path, make_job: Callable[[str], Any]
+        self, request: JobSpec, queue: Queue, logs: Path, make_job: Callable[[str], Any]
     ) -> None:
         self._request, self.queue, self._logs, self._make_job = request, queue, logs, make_job
-        self._record = Record(queue)
+        self._record = ClusterRecord(queue)
         self._idle_seconds = parse_timedelta(setting("idle-timeout"))
-        self._jobs: dict[str, Job] = {}
-        self._past: deque[Job] = deque(maxlen=200)
+        self._jobs: dict[str, BatchJob] = {}
+        self._past: deque[BatchJob] = deque(maxlen=200)
         self._submitted = self._failures = 0
         self._has_worked = self._closed = False
         self._submitting = threading.Lock()
@@ -77,8 +77,8 @@ class Fleet(SchedulerPlugin):
     async def launch(self, scheduler: Any) -> None:
         """Submit the first job if one is wanted, so that a refusal is raised, and go on alone."""
         self._scheduler = scheduler
-        self._exchange: Exchange = scheduler.plugins[Exchange.name]
-        self._exchange.fleet = self
+        self._plugin: ShoalPlugin = scheduler.plugins[ShoalPlugin.name]
+        self._plugin.job_manager = self
         scheduler.add_plugin(self)
         if not self._request.adapts:
             await self._submit()
@@ -110,7 +110,7 @@ class Fleet(SchedulerPlugin):
         state = scheduler.workers[worker]
         if job := self._jobs.get(state.name):
             job.worker, job.left, job.busy_at = worker, None, time.monotonic()
-            job.entry = Entry(job.entry.id, RUNNING, "RUNNING")
+            job.entry = ListedJob(job.entry.id, RUNNING, "RUNNING")
             job.started = job.started or job.busy_at
             self._in_background(self._greet(job, worker))
             if warning := state.extra.get(WARNING_KEY):
@@ -144,7 +144,7 @@ class Fleet(SchedulerPlugin):
                 **job.entry._asdict(),
                 "worker": job.name,
                 "waited": (job.started or job.left or now) - job.submitted,
-                "seconds_left": self._exchange.time_left(workers[job.worker]).seconds
+                "seconds_left": self._plugin.time_left(workers[job.worker]).seconds
                 if job.worker in workers
                 else None,
             }
@@ -184,7 +184,7 @@ class Fleet(SchedulerPlugin):
                     self._give_up(f"The jobs can no longer be kept: {error!r}")
             await asyncio.sleep(_TICK_SECONDS)
 
-    def _wanted_jobs(self) -> list[Job]:
+    def _wanted_jobs(self) -> list[BatchJob]:
         return [job for job in self._jobs.values() if job.left is None]
 
     def _target(self) -> int:
@@ -194,7 +194,7 @@ class Fleet(SchedulerPlugin):
             return 0
         if not request.adapts:
             return request.most_jobs
-        wanted = math.ceil(self._exchange.demand().slots / request.slots)
+        wanted = math.ceil(self._plugin.demand().slots / request.slots)
         if self._scheduler.tasks:
             wanted = max(wanted, self._scheduler.adaptive_target())
         self._targets.append((now, wanted))
@@ -213,7 +213,7 @@ class Fleet(SchedulerPlugin):
         unjoined = [job for job in reversed(jobs) if job.worker is None]
         ending = [*unjoined, *idle][: max(0, len(jobs) - target)]
         # An idle job that is too old for the waiting chunks makes room for a new one.
-        stranded = math.ceil(self._exchange.demand().stranded / self._request.slots)
+        stranded = math.ceil(self._plugin.demand().stranded / self._request.slots)
         if not ending and len(jobs) >= target:
             old = [job for job in idle if not self._is_new(job)]
             ending = old[: max(0, stranded - len(unjoined))]
@@ -228,8 +228,8 @@ class Fleet(SchedulerPlugin):
                 self._failed(str(error), was_refused=True)
                 break
 
-    def _is_new(self, job: Job) -> bool:
-        return self._exchange.time_left(self._scheduler.workers[job.worker]).new_for > 0
+    def _is_new(self, job: BatchJob) -> bool:
+        return self._plugin.time_left(self._scheduler.workers[job.worker]).new_for > 0
 
     async def _submit(self) -> None:
         def submit() -> str | None:
@@ -239,13 +239,13 @@ class Fleet(SchedulerPlugin):
         self._submitted += 1
         name = f"{self.queue.name}-{self._submitted}"
         if number := await asyncio.to_thread(submit):
-            self._jobs[name] = Job(name, Entry(number, WAITING, "PENDING"))
+            self._jobs[name] = BatchJob(name, ListedJob(number, WAITING, "PENDING"))
             self._look_soon()
             for worker in self._scheduler.workers.values():  # It may have been quicker than we.
                 if worker.name == name:
                     self.add_worker(self._scheduler, worker.address)
 
-    async def _end(self, jobs: list[Job]) -> None:
+    async def _end(self, jobs: list[BatchJob]) -> None:
         for job in jobs:
             job.cancelled = job.excused = True
             job.left = job.left or time.monotonic()
@@ -275,13 +275,13 @@ class Fleet(SchedulerPlugin):
         # A job that has outlived its worker, as behind a cut link, only wastes the allocation.
         await self._end([x for x in self._jobs.values() if x.left and now - x.left > 5])
 
-    def _update(self, job: Job, entry: Entry | None) -> None:
+    def _update(self, job: BatchJob, entry: ListedJob | None) -> None:
         now = time.monotonic()
         if entry is None:
             is_new = job.entry.phase == WAITING and now - job.submitted < 5  # Listings can lag.
             if is_new or (job.worker and not job.left):
                 return
-            entry = Entry(job.entry.id, ENDED, "ENDED")
+            entry = ListedJob(job.entry.id, ENDED, "ENDED")
         if entry.phase != job.entry.phase:
             self._look_soon()
         job.entry = entry
@@ -302,7 +302,7 @@ class Fleet(SchedulerPlugin):
             elif entry.state == "FAILED" and not job.cancelled:
                 self._notice(diagnosis.explain(f"Job {entry.id} failed.", entry.id, self._logs))
 
-    async def _greet(self, job: Job, worker: str) -> None:
+    async def _greet(self, job: BatchJob, worker: str) -> None:
         """Results are fetched from workers, so the way back must be open too."""
         try:
             await asyncio.wait_for(self._scheduler.rpc(worker).ping(), _PING_SECONDS)
@@ -332,13 +332,13 @@ class Fleet(SchedulerPlugin):
     def _give_up(self, message: str) -> None:
         if self._error is None:
             self._error = message
-            if not self._exchange.has_runs:
+            if not self._plugin.has_runs:
                 print(message, file=sys.stderr, flush=True)
 
     def _notice(self, message: str) -> None:
         if message not in self._notices:
             self._notices.append(message)
-            if not self._exchange.has_runs:  # Otherwise each run says it to its own user.
+            if not self._plugin.has_runs:  # Otherwise each run says it to its own user.
                 self._told = len(self._notices)
                 print(message, file=sys.stderr, flush=True)
 

@@ -32,7 +32,7 @@ _SET_BY_US = {"self", "base_class_kwargs", "scheduler", "name", "protocol", "wor
 _ONLY_LATER = r"not available now|[Nn]odes are busy|node not available|inactive or drain"
 
 
-class Request:
+class JobSpec:
     """The checked options of one cluster. Nothing is submitted until `submit`."""
 
     def __init__(self, system: str, workers: int | None, options: dict[str, Any]) -> None:
@@ -158,27 +158,27 @@ class Request:
                 raise InputError(f"{name} takes one value, not {value!r}.")
 
     def _resources(self) -> dict[str, Any]:
-        """Return the options that ask for time, cards, and what dask-jobqueue leaves out."""
+        """Return the options that ask for time, GPUs, and what dask-jobqueue leaves out."""
         if self.system == "htcondor":
-            cards = {"request_gpus": self.gpus} if self.gpus else {}
+            gpu_ids = {"request_gpus": self.gpus} if self.gpus else {}
             theirs = self.option("job_extra_directives", {})
             if not isinstance(theirs, dict):
                 raise InputError("For HTCondor, job_extra_directives is a dict of commands.")
-            directives = {**cards, **theirs, "batch_name": self.name}
+            directives = {**gpu_ids, **theirs, "batch_name": self.name}
             return {"disk": self.option("disk", "1GB"), "job_extra_directives": directives}
         lines, spec = self.lines("job_extra_directives"), self.option("resource_spec")
         found: dict[str, Any] = {"job_extra_directives": lines}
         if self.walltime < math.inf or self.system == "slurm":
             found["walltime"] = walltime.spell(self.system, self.walltime)
-        wants_cards = self.gpus and not re.search(r"gpu|(^| )-G", " ".join([*lines, spec or ""]))
+        wants_gpus = self.gpus and not re.search(r"gpu|(^| )-G", " ".join([*lines, spec or ""]))
         if self.system == "sge":
             if self.cores > 1 and not any(line.startswith("-pe") for line in lines):
                 lines.append(f"-pe smp {self.cores}")
             found["resource_spec"] = spec or f"mem_free={math.ceil(self.memory / 2**20)}M"
-        if wants_cards and self.system == "pbs":
+        if wants_gpus and self.system == "pbs":
             own = f"select=1:ncpus={self.cores}:mem={math.ceil(self.memory / 2**20)}MB"
             found["resource_spec"] = f"{spec or own}:ngpus={self.gpus}"
-        elif wants_cards:
+        elif wants_gpus:
             forms = {"slurm": "--gres=gpu:{}", "sge": "-l gpu={}", "lsf": '-gpu "num={}"'}
             lines.append(forms[self.system].format(self.gpus))
         return found

@@ -37,7 +37,7 @@ def made(folder: str | Path) -> Path:
     return path
 
 
-class Record:
+class ClusterRecord:
     """Says that this process is in charge of a queue's jobs."""
 
     def __init__(self, queue: Queue) -> None:

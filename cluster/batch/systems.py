@@ -21,7 +21,7 @@ class QueueError(InputError):
     """A batch system's command failed. The message holds its own words."""
 
 
-class Entry(NamedTuple):
+class ListedJob(NamedTuple):
     """A job as its queue lists it."""
 
     id: str
@@ -61,7 +61,7 @@ def call(command: Sequence[str], stdin: str = "", harmless: str | None = None) -
     raise QueueError(words or f"{command[0]} exited with status {done.returncode}.")
 
 
-def _slurm_jobs(name: str) -> Iterator[Entry]:
+def _slurm_jobs(name: str) -> Iterator[ListedJob]:
     command = ["squeue", "--noheader", "--all", "--states=all", "--format=%i|%T|%r"]
     for line in call([*command, f"--user={os.getuid()}", f"--name={name}"]).splitlines():
         if line.count("|") >= 2:
@@ -71,10 +71,10 @@ def _slurm_jobs(name: str) -> Iterator[Entry]:
                 phase = WAITING
             elif state in ("RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING"):
                 phase = RUNNING
-            yield Entry(job, phase, state, "" if reason == "None" else reason)
+            yield ListedJob(job, phase, state, "" if reason == "None" else reason)
 
 
-def _pbs_jobs(name: str) -> Iterator[Entry]:
+def _pbs_jobs(name: str) -> Iterator[ListedJob]:
     jobs = call(["qselect", "-u", getpass.getuser(), "-N", name]).split()
     listing = call(["qstat", "-f", *jobs]) if jobs else ""
     for block in listing.replace("\n\t", "").split("Job Id:")[1:]:  # A tab continues a line.
@@ -82,10 +82,10 @@ def _pbs_jobs(name: str) -> Iterator[Entry]:
         state = fields.get("job_state", "Q").strip()
         phase = WAITING if state in "QHWT" else ENDED if state in "CFX" else RUNNING
         reason = fields.get("comment", "").strip() if phase != RUNNING else ""
-        yield Entry(block.split()[0].partition(".")[0], phase, state, reason)
+        yield ListedJob(block.split()[0].partition(".")[0], phase, state, reason)
 
 
-def _sge_jobs(name: str) -> Iterator[Entry]:
+def _sge_jobs(name: str) -> Iterator[ListedJob]:
     try:
         listing = ElementTree.fromstring(call(["qstat", "-xml", "-u", getpass.getuser()]))
     except ElementTree.ParseError as error:
@@ -100,17 +100,17 @@ def _sge_jobs(name: str) -> Iterator[Entry]:
                 reason = reason or "in an error state"
             elif "h" in state:
                 reason = "held"
-            yield Entry(number, WAITING if "w" in state else RUNNING, state, reason)
+            yield ListedJob(number, WAITING if "w" in state else RUNNING, state, reason)
 
 
-def _lsf_jobs(name: str) -> Iterator[Entry]:
+def _lsf_jobs(name: str) -> Iterator[ListedJob]:
     command = ["bjobs", "-noheader", "-J", name, "-o", "jobid stat pend_reason delimiter='|'"]
     for line in call(command, harmless="not found|No .*job found").splitlines():
         if line.count("|") >= 2:
             job, state, reason = line.strip().split("|", 2)
             phase = ENDED if state in ("DONE", "EXIT") else RUNNING
             phase = WAITING if state in ("PEND", "PSUSP", "WAIT") else phase
-            yield Entry(job, phase, state, reason.strip("-; "))
+            yield ListedJob(job, phase, state, reason.strip("-; "))
 
 
 _CONDOR_STATES = {
@@ -121,21 +121,21 @@ _CONDOR_STATES = {
 }
 
 
-def _htcondor_jobs(name: str) -> Iterator[Entry]:
+def _htcondor_jobs(name: str) -> Iterator[ListedJob]:
     fields = ["ClusterId", "ProcId", "JobStatus", "HoldReason"]
     command = ["condor_q", "-constraint", f'JobBatchName == "{name}"', "-af:t", *fields]
     for line in call(command).splitlines():
         if line.count("\t") >= 3:
             cluster, process, status, reason = line.split("\t", 3)
             phase, state = _CONDOR_STATES.get(status, (RUNNING, "Running"))
-            yield Entry(f"{cluster}.{process}", phase, state, reason.replace("undefined", ""))
+            yield ListedJob(f"{cluster}.{process}", phase, state, reason.replace("undefined", ""))
 
 
 class System(NamedTuple):
     title: str
     #: dask-jobqueue's class for its jobs.
     job_class: str
-    list_jobs: Callable[[str], Iterator[Entry]]
+    list_jobs: Callable[[str], Iterator[ListedJob]]
 
 
 SYSTEMS = {
@@ -154,7 +154,7 @@ class Queue(NamedTuple):
     name: str
     cancel_command: str
 
-    def jobs(self) -> dict[str, Entry]:
+    def jobs(self) -> dict[str, ListedJob]:
         return {entry.id: entry for entry in SYSTEMS[self.system].list_jobs(self.name)}
 
     def cancel(self, jobs: Sequence[str]) -> None:

@@ -12,10 +12,10 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from shoal._errors import InputError
+from shoal.cluster.allocation import allocation
 from shoal.cluster.batch import versions
 from shoal.cluster.machine import ONE_THREAD
-from shoal.cluster.resources import Seating
-from shoal.cluster.time_limit import lease
+from shoal.cluster.resources import Resources
 
 #: Those of `dask worker`'s options that we honour.
 FLAGS = (
@@ -61,16 +61,19 @@ def main(arguments: list[str]) -> NoReturn:
     from shoal.cluster.batch import walltime
 
     dask.config.update(dask.config.config, terms["config"])
-    lease.seating, lease.in_job = Seating.here(terms["cores_per_item"], terms["gpus"]), True
+    allocation.resources, allocation.in_job = (
+        Resources.here(terms["cores_per_item"], terms["gpus"]),
+        True,
+    )
     patience = min(parse_timedelta(flags.get("death_timeout", 60)), _REACH_SECONDS)
     options = _worker_options(flags, terms, _own_address(flags["scheduler"], patience))
     left = walltime.left_in_this_job(terms["walltime"])
     margin = walltime.margin(left)
-    lease.began = time.monotonic()
-    lease.length = left - margin
+    allocation.began = time.monotonic()
+    allocation.length = left - margin
     if "lifetime" in flags:
-        lease.length = min(lease.length, parse_timedelta(flags["lifetime"]))
-    if lease.length <= 0:
+        allocation.length = min(allocation.length, parse_timedelta(flags["lifetime"]))
+    if allocation.length <= 0:
         raise InputError("Starting took the job's whole walltime. Ask for a longer one.")
     signal.signal(signal.SIGTERM, _revoke)
     asyncio.run(_serve(flags["scheduler"], options, difference, margin))
@@ -125,23 +128,23 @@ def _worker_options(flags: dict[str, Any], terms: dict[str, Any], address: str) 
 
 
 def _revoke(*_: object) -> None:
-    lease.revoked = True
+    allocation.revoked = True
 
 
 async def _serve(scheduler: str, options: dict[str, Any], warning: str, margin: float) -> None:
     from distributed.core import Status
 
-    from shoal.cluster.dashboard.dask_servers import Worker
+    from shoal.cluster.dashboard.dask_servers import GuardedWorker
     from shoal.cluster.scheduler_plugin import WORKER_KEY
 
     logging.getLogger("distributed").setLevel(logging.WARNING)
-    facts = {WORKER_KEY: lambda _: tuple(lease.time_left()), WARNING_KEY: lambda _: warning}
-    worker = await Worker(scheduler, startup_information=facts, **options)
+    facts = {WORKER_KEY: lambda _: tuple(allocation.time_left()), WARNING_KEY: lambda _: warning}
+    worker = await GuardedWorker(scheduler, startup_information=facts, **options)
     while worker.status not in (Status.closing, Status.closed, Status.failed):
-        if lease.over:
+        if allocation.over:
             worker.status = Status.closing_gracefully  # The scheduler sends no more tasks.
             with suppress(OSError, TimeoutError):
-                await _leave(worker, _REVOKED_GRACE_SECONDS if lease.revoked else margin / 2)
+                await _leave(worker, _REVOKED_GRACE_SECONDS if allocation.revoked else margin / 2)
             break
         await asyncio.sleep(0.1)
     os._exit(0)
@@ -153,7 +156,7 @@ async def _leave(worker: Any, grace: float) -> None:
     while (worker.state.executing_count or worker.data) and time.monotonic() < deadline:
         await asyncio.sleep(0.05)
     # A task that outlasts the walltime is left for Dask to count, or it would be tried for ever.
-    if lease.revoked or not worker.state.executing_count:
+    if allocation.revoked or not worker.state.executing_count:
         retiring = worker.scheduler.retire_workers(workers=[worker.address], remove=True)
         await asyncio.wait_for(retiring, max(grace / 2, 1))
 

@@ -29,11 +29,11 @@ class _Guarded:
         protect(self.http_server, guard)
 
 
-class Scheduler(_Guarded, distributed.Scheduler):
+class GuardedScheduler(_Guarded, distributed.Scheduler):
     """Dask's, with private pages."""
 
 
-class Worker(_Guarded, distributed.Worker):
+class GuardedWorker(_Guarded, distributed.Worker):
     """Dask's, with private pages."""
 
 

@@ -4,22 +4,22 @@ from typing import Any
 
 from tornado.web import RequestHandler
 
-from shoal.cluster.dashboard.runs import ROUTE, Board
+from shoal.cluster.dashboard.runs import ROUTE, RunRegistry
 
 
 class _Handler(RequestHandler):
     SUPPORTED_METHODS = ("GET",)
 
-    def initialize(self, board: Board) -> None:
-        self._board = board
+    def initialize(self, registry: RunRegistry) -> None:
+        self._registry = registry
 
     def get(self, tail: str) -> None:
-        response = self._board.respond(self.request.path)
+        response = self._registry.respond(self.request.path)
         self.set_status(response.status)
         for name, value in response.headers.items():
             self.set_header(name, value)
         self.write(response.body)
 
 
-def add_routes(application: Any, board: Board) -> None:
-    application.add_handlers(".*", [(ROUTE, _Handler, {"board": board})])
+def add_routes(application: Any, registry: RunRegistry) -> None:
+    application.add_handlers(".*", [(ROUTE, _Handler, {"registry": registry})])

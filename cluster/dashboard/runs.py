@@ -38,7 +38,7 @@ def killed(run: dict[str, Any]) -> dict[str, Any]:
     return run | {"state": "killed", "running": 0, "seconds_left": None} | nothing_runs
 
 
-class Board:
+class RunRegistry:
     def __init__(self) -> None:
         self._summaries: dict[str, dict[str, Any]] = {}
         self._details: dict[str, str] = {}
@@ -46,7 +46,7 @@ class Board:
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Board, ()
+        return RunRegistry, ()
 
     def publish(self, summary: dict[str, Any], details: str, owner: str = "") -> None:
         run = summary["id"]

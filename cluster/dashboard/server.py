@@ -12,7 +12,7 @@ from shoal._config import setting
 from shoal._errors import InputError
 from shoal.cluster.dashboard.access import REFUSAL, Guard, without_token
 from shoal.cluster.dashboard.address import announce, through_hub
-from shoal.cluster.dashboard.runs import Board, Response
+from shoal.cluster.dashboard.runs import Response, RunRegistry
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -27,7 +27,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif path == "/":
             response = Response(302, {"Location": "shoal"}, b"")
         else:
-            response = self.server.board.respond(path)
+            response = self.server.registry.respond(path)
         self.send_response(response.status)
         headers = {**response.headers, **(granted or {}), "Content-Length": str(len(response.body))}
         # Tells the page that Dask's own are not beside it.
@@ -43,7 +43,7 @@ class _Handler(BaseHTTPRequestHandler):
 class _Server(socketserver.ThreadingTCPServer):
     # Not HTTPServer, which looks up the machine's name as it starts.
     allow_reuse_address = daemon_threads = True
-    board: Board
+    registry: RunRegistry
     guard: Guard
 
     def handle_error(self, request: Any, client_address: Any) -> None:
@@ -58,7 +58,7 @@ class PageServer:
             self._server = _listen(host, int(port))
         except (OSError, ValueError, OverflowError) as error:
             raise InputError(f"Cannot serve the dashboard at {address}: {error}") from error
-        self.board = self._server.board = Board()
+        self.registry = self._server.registry = RunRegistry()
         self._server.guard, self.invitation = guard, guard.invitation()
         page = through_hub(f"http://{host}:{self._server.server_address[1]}/shoal")
         self.url = self.invitation.for_us(page)

@@ -16,8 +16,8 @@ from distributed import Client
 from distributed.deploy.spec import ProcessInterface
 
 from shoal.cluster import machine
-from shoal.cluster.parent_death import Lifeline
-from shoal.cluster.resources import Seating
+from shoal.cluster.parent_death import ParentDeathPipe
+from shoal.cluster.resources import Resources
 from shoal.cluster.start_scheduler import LOOPBACK, host_cluster, scratch_folder, workers_config
 from shoal.cluster.tls import make_keys, security_for
 
@@ -47,12 +47,12 @@ class WorkerProcess(ProcessInterface):
         await super().close()
 
     def _launch(self) -> None:
-        self._lifeline = Lifeline()
+        self._death_pipe = ParentDeathPipe()
         # The scheduler may not yet have let go of a dead worker's name.
         name = f"local-{self._name}{f'.{self.exits}' * bool(self.exits)}"
         own_path = os.environ.get("PYTHONPATH")
         options = json.dumps({**self._options, "name": name, "own_path": own_path})
-        arguments = [str(self._lifeline.far_end), self._scheduler, options]
+        arguments = [str(self._death_pipe.far_end), self._scheduler, options]
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "shoal.cluster.local.worker", *arguments],
             env={
@@ -63,13 +63,13 @@ class WorkerProcess(ProcessInterface):
                 "DASK_INTERNAL_INHERIT_CONFIG": self._config,
             },
             stdin=subprocess.DEVNULL,
-            pass_fds=[self._lifeline.far_end],
+            pass_fds=[self._death_pipe.far_end],
             start_new_session=True,  # Ctrl-C is for the driver, which saves and then closes.
         )
-        self._lifeline.handed_over()
+        self._death_pipe.handed_over()
 
     def _end(self) -> None:
-        self._lifeline.cut()
+        self._death_pipe.cut()
         self._process.kill()
         self._process.wait()
 
@@ -86,19 +86,19 @@ class WorkerProcess(ProcessInterface):
 def running(
     workers: int,
     memory_limit: int,
-    seating: Seating,
+    resources: Resources,
     dashboard_address: str | None,
     as_default: bool,
 ) -> Iterator[Client]:
     """Start a cluster that runs `workers` items at once. Yield a client of it."""
-    processes = 1 if seating.cards else math.ceil(workers / _THREADS_PER_WORKER)
+    processes = 1 if resources.gpu_ids else math.ceil(workers / _THREADS_PER_WORKER)
     threads = [(workers + number) // processes for number in range(processes)]
     with scratch_folder() as scratch:
         keys = make_keys(scratch)
         common = {
             "config": dask.config.serialize(workers_config()),
             "keys": str(keys),
-            "seating": seating,
+            "resources": resources,
             "local_directory": str(scratch),
             "host": LOOPBACK,
             "dashboard_address": f"{LOOPBACK}:0",

@@ -1,4 +1,4 @@
-"""A worker of the local cluster: `python -m shoal.cluster.local.worker LIFELINE ADDRESS OPTIONS`.
+"""A worker of the local cluster: `python -m shoal.cluster.local.worker PIPE ADDRESS OPTIONS`.
 
 Started as a command, not by `multiprocessing`, so that the user's script is never run again.
 """
@@ -10,14 +10,14 @@ import sys
 from shoal.cluster.parent_death import hold_on
 
 
-def main(lifeline: str, address: str, options_json: str) -> None:
-    hold_on(int(lifeline))
+def main(death_pipe: str, address: str, options_json: str) -> None:
+    hold_on(int(death_pipe))
     import asyncio
     import logging
 
-    from shoal.cluster.dashboard.dask_servers import Worker
-    from shoal.cluster.resources import Seating
-    from shoal.cluster.time_limit import lease
+    from shoal.cluster.allocation import allocation
+    from shoal.cluster.dashboard.dask_servers import GuardedWorker
+    from shoal.cluster.resources import Resources
     from shoal.cluster.tls import security_for
 
     logging.getLogger("distributed").setLevel(logging.ERROR)
@@ -26,12 +26,12 @@ def main(lifeline: str, address: str, options_json: str) -> None:
     del os.environ["PYTHONPATH"]
     if own_path := options.pop("own_path"):
         os.environ["PYTHONPATH"] = own_path
-    cores_per_item, cards = options.pop("seating")
-    lease.seating = Seating(cores_per_item, tuple(cards))
+    cores_per_item, gpu_ids = options.pop("resources")
+    allocation.resources = Resources(cores_per_item, tuple(gpu_ids))
     security = security_for(options.pop("keys"))
 
     async def serve() -> None:
-        async with Worker(address, security=security, protocol="tls", **options) as worker:
+        async with GuardedWorker(address, security=security, protocol="tls", **options) as worker:
             await worker.finished()
 
     asyncio.run(serve())

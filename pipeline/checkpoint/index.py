@@ -41,7 +41,7 @@ class Identity(NamedTuple):
     variant: int
 
 
-class Entry(NamedTuple):
+class IndexEntry(NamedTuple):
     """What is known of a saved result without loading it."""
 
     row: int
@@ -49,7 +49,7 @@ class Entry(NamedTuple):
     files: str
 
 
-class Record(NamedTuple):
+class ResultRow(NamedTuple):
     identity: Identity
     position: int
     #: The state of the files that the item names, as JSON.
@@ -78,12 +78,12 @@ class SavedResult(NamedTuple):
     value: Any
 
 
-class Store:
+class Checkpoint:
     """An open checkpoint. Only the driver, which holds the lock, may write."""
 
     def __init__(self, folder: str | os.PathLike[str], *, drive: bool) -> None:
         self.folder = checkpoint_folder(folder)
-        self.values = values.Folder(str(self.folder / "values"), os.urandom(8).hex())
+        self.values = values.ValueFolder(str(self.folder / "values"), os.urandom(8).hex())
         #: Things that were mended on opening, for the user to hear.
         self.repairs: list[str] = []
         self._lock: DriverLock | None = None
@@ -138,7 +138,7 @@ class Store:
             query = "UPDATE stages SET reads = ? WHERE slot = ?"
             self._database.execute(query, [json.dumps(reads), slot])
 
-    def entries(self, slot: str, contents: Sequence[bytes]) -> dict[Identity, Entry]:
+    def entries(self, slot: str, contents: Sequence[bytes]) -> dict[Identity, IndexEntry]:
         found = {}
         for start in range(0, len(contents), _PAGE):
             page = contents[start : start + _PAGE]
@@ -146,7 +146,7 @@ class Store:
             for row in self._ask(
                 f"{query} AND content IN ({','.join('?' * len(page))})", slot, *page
             ):
-                found[Identity(*row[:2])] = Entry(*row[2:])
+                found[Identity(*row[:2])] = IndexEntry(*row[2:])
         return found
 
     def load(self, row: int) -> tuple[Any, int]:
@@ -158,7 +158,7 @@ class Store:
         (pickled,) = next(iter(self._ask("SELECT item FROM results WHERE rowid = ?", row)), [b""])
         return values.load_item(pickled)
 
-    def save(self, slot: str, records: Iterable[Record]) -> None:
+    def save(self, slot: str, records: Iterable[ResultRow]) -> None:
         """Save records in one transaction."""
         rows = ((slot, *r.identity, r.position, r.files, r.item, *r.value) for r in records)
         with self._writing():
@@ -323,12 +323,12 @@ def read_checkpoint(folder: str | os.PathLike[str]) -> Iterator[SavedResult]:
     index. A checkpoint holds pickles, which can run code, so read only those that you trust.
     """
     with ExitStack() as cleanup:
-        store = cleanup.enter_context(closing(Store(folder, drive=False)))
-        store.refuse_if_untrusted()
+        checkpoint = cleanup.enter_context(closing(Checkpoint(folder, drive=False)))
+        checkpoint.refuse_if_untrusted()
         cleanup.pop_all()
 
     def results() -> Iterator[SavedResult]:
-        with closing(store):
-            yield from store.results()
+        with closing(checkpoint):
+            yield from checkpoint.results()
 
     return results()

@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 
 from shoal.pipeline.digest.digester import Digester, Unidentifiable
-from shoal.pipeline.digest.frozen import FirstDigester
+from shoal.pipeline.digest.frozen import FrozenDigester
 from shoal.pipeline.serialize.pickles import Fault
 from shoal.pipeline.tracing.states import FILE, States, key
 
 if TYPE_CHECKING:
-    from shoal.pipeline.checkpoint.index import Entry, Identity, Store
+    from shoal.pipeline.checkpoint.index import Checkpoint, Identity, IndexEntry
 
 #: Where each module of 0.1 is now, if a saved item or result can name it. All are below `shoal`.
 MOVED = {
@@ -150,26 +150,26 @@ class _Fault(Fault):
             self._pickled = cloudpickle.dumps(loads(self._pickled))
 
 
-def first_digester(store: "Store", slot: str) -> Digester | None:
+def first_digester(checkpoint: "Checkpoint", slot: str) -> Digester | None:
     """Return format 1's digester, if the slot has results that only it can find."""
-    return FirstDigester() if store.has_digests_of(slot, FirstDigester.size) else None
+    return FrozenDigester() if checkpoint.has_digests_of(slot, FrozenDigester.size) else None
 
 
 def carry_over(
-    store: "Store",
+    checkpoint: "Checkpoint",
     slot: str,
     first: "Mapping[Identity, Identity]",
     items: "Mapping[Identity, Any]",
-) -> "dict[Identity, Entry]":
+) -> "dict[Identity, IndexEntry]":
     """Find units by the identities that `first` says they had, and return their entries."""
-    entries = store.entries(slot, list({old.content for old in first.values()}))
+    entries = checkpoint.entries(slot, list({old.content for old in first.values()}))
     found = {
         new: entry
         for new, old in first.items()
         if (entry := entries.get(old))
-        and not (new in items and _is_lookalike(store.item(entry.row), items[new]))
+        and not (new in items and _is_lookalike(checkpoint.item(entry.row), items[new]))
     }
-    store.rename([(new, entry.row) for new, entry in found.items()])
+    checkpoint.rename([(new, entry.row) for new, entry in found.items()])
     return found
 
 
@@ -185,6 +185,6 @@ def with_paths(record: States, item: Callable[[], Any]) -> States:
 def _is_lookalike(saved: Any, item: Any) -> bool:
     """Tell an item that format 1 took for the saved one. A large item was not saved to compare."""
     with suppress(Unidentifiable, RecursionError):
-        now, first = Digester(), FirstDigester()
+        now, first = Digester(), FrozenDigester()
         return now.digest(saved) != now.digest(item) and first.digest(saved) == first.digest(item)
     return False

@@ -8,20 +8,20 @@ from functools import partial
 from typing import Any
 
 from shoal._config import setting
-from shoal.pipeline.checkpoint.index import Entry, Identity, Record
+from shoal.pipeline.checkpoint.index import Identity, IndexEntry, ResultRow
 from shoal.pipeline.checkpoint.migrate import carry_over, first_digester, with_paths
 from shoal.pipeline.checkpoint.reads.stage import StageReads
 from shoal.pipeline.checkpoint.reads.task import TaskReads
 from shoal.pipeline.checkpoint.reads.unit import UnitReads, loads
 from shoal.pipeline.checkpoint.staleness import Claim
-from shoal.pipeline.checkpoint.unit_identity import Identifier
+from shoal.pipeline.checkpoint.unit_identity import UnitIdentifier
 from shoal.pipeline.checkpoint.values import Damaged, Stored, dump_item
 from shoal.pipeline.digest.digester import Digester
 from shoal.pipeline.errors import CheckpointError, describe
 from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.nodes import Stage
 from shoal.pipeline.plan.results import Piece
-from shoal.pipeline.plan.units import Source
+from shoal.pipeline.plan.units import Units
 from shoal.pipeline.tracing import states
 from shoal.pipeline.tracing.states import VARIABLE, States, split
 from shoal.pipeline.tracing.tracer import Accesses
@@ -32,17 +32,17 @@ _LOADED_AT_ONCE = 4096
 _NO_ROW = -1
 
 
-class Ledger:
+class StageCheckpoint:
     def __init__(
-        self, claim: Claim, reads: StageReads, stage: Stage, source: Source, elsewhere: bool = False
+        self, claim: Claim, reads: StageReads, stage: Stage, source: Units, elsewhere: bool = False
     ) -> None:
-        store, slot = claim.store, claim.slot
-        self._store, self._slot, self._stage, self._source = store, slot, stage, source
+        checkpoint, slot = claim.checkpoint, claim.slot
+        self._checkpoint, self._slot, self._stage, self._source = checkpoint, slot, stage, source
         self._claim, self._digester = claim, Digester()
-        self._identifier = Identifier(stage, source, self._digester)
-        first = first_digester(store, slot)
-        self._first_identifier = first and Identifier(stage, source, first)
-        self._stage_reads, self._reads = reads, UnitReads(store.folder, elsewhere=elsewhere)
+        self._identifier = UnitIdentifier(stage, source, self._digester)
+        first = first_digester(checkpoint, slot)
+        self._first_identifier = first and UnitIdentifier(stage, source, first)
+        self._stage_reads, self._reads = reads, UnitReads(checkpoint.folder, elsewhere=elsewhere)
         self._tasks = TaskReads(source.graph, self._reads) if isinstance(source, Blocks) else None
         self._units: dict[int, Identity] = {}
         self._named: dict[int, States] = {}
@@ -52,11 +52,11 @@ class Ledger:
         self.outdated: Counter[str] = Counter()
         self._rows: dict[int, int] = {}
         self._receipts: dict[int, Stored] = {}
-        self._is_empty = not store.has_results(slot)
+        self._is_empty = not checkpoint.has_results(slot)
         #: For workers to write large results with, until the driver fails to read one.
-        self.deposit: Callable[[list[Any]], list[Any]] | None = None
+        self.write_large: Callable[[list[Any]], list[Any]] | None = None
         if setting("worker-writes"):
-            self.deposit = store.values.deposit
+            self.write_large = checkpoint.values.write_large
         #: Units that are saved, but under another position, and so another random stream.
         self.moved = 0
 
@@ -72,7 +72,9 @@ class Ledger:
         return saved
 
     def _saved_among(self, positions: Sequence[int]) -> set[int]:
-        entries = self._store.entries(self._slot, list({self._units[n].content for n in positions}))
+        entries = self._checkpoint.entries(
+            self._slot, list({self._units[n].content for n in positions})
+        )
         entries |= self._carried_over(positions, entries)
         known, saved, moves = {identity.content for identity in entries}, set(), []
         for position in positions:
@@ -84,10 +86,10 @@ class Ledger:
                 moves += [(position, entry.row)] * (entry.position != position)
             elif entry is None and self._identifier.by_position and identity.content in known:
                 self.moved += 1
-        self._store.move(moves)
+        self._checkpoint.move(moves)
         return saved
 
-    def _holds(self, entry: Entry, position: int) -> bool:
+    def _holds(self, entry: IndexEntry, position: int) -> bool:
         if not entry.files:
             return True
         record = with_paths(loads(entry.files), partial(self._source.item, position))
@@ -129,7 +131,7 @@ class Ledger:
         while waiting and total < MOST_RESULT_BYTES and len(values) < _LOADED_AT_ONCE:
             position = waiting.popleft()
             try:
-                value, nbytes = self._store.load(self._rows.pop(position))
+                value, nbytes = self._checkpoint.load(self._rows.pop(position))
             except Damaged:
                 damaged.append(position)
                 self._look_before([position])
@@ -139,14 +141,14 @@ class Ledger:
             total += nbytes
         return Piece(positions, values, total), damaged
 
-    def redeem(self, positions: Sequence[int], values: list[Any]) -> bool:
+    def load_receipts(self, positions: Sequence[int], values: list[Any]) -> bool:
         """Put values in place of workers' receipts. Return whether all could be read."""
         for offset, value in enumerate(values):
             if type(value) is Stored:
                 try:
-                    values[offset], _ = self._store.values.load(value)
+                    values[offset], _ = self._checkpoint.values.load(value)
                 except Damaged:
-                    self.deposit = None
+                    self.write_large = None
                     return False
                 self._receipts[positions[offset]] = value
         return True
@@ -158,7 +160,7 @@ class Ledger:
             self._stage_reads.drop_outputs()
         self._stage_reads.save()  # First, so that no result is ever saved without it.
         self._has_saved = True
-        self._store.save(self._slot, list(self._records(pieces, problems)))
+        self._checkpoint.save(self._slot, list(self._records(pieces, problems)))
         if problems:
             raise problems[0]
 
@@ -172,18 +174,20 @@ class Ledger:
             self._stage_reads.drop_outputs()
         self._stage_reads.save()
 
-    def _records(self, pieces: list[Piece], problems: list[CheckpointError]) -> Iterator[Record]:
+    def _records(self, pieces: list[Piece], problems: list[CheckpointError]) -> Iterator[ResultRow]:
         for piece in pieces:
             for position, value in zip(piece.positions, piece.values, strict=True):
                 item = f"batch {position}" if self._stage.batching else self._source.item(position)
                 try:
-                    stored = self._receipts.pop(position, None) or self._store.values.store(value)
+                    stored = self._receipts.pop(position, None) or self._checkpoint.values.save(
+                        value
+                    )
                 except Exception as error:
                     what = f"the result of {self._stage.unit} {position} ({describe(item)})"
-                    problems.append(self._store.error(f"save {what} in", error))
+                    problems.append(self._checkpoint.error(f"save {what} in", error))
                     continue
                 files = self._record_of(position)
-                yield Record(self._units[position], position, files, dump_item(item), stored)
+                yield ResultRow(self._units[position], position, files, dump_item(item), stored)
 
     def _record_of(self, position: int) -> str:
         named, touched = self._named.get(position, {}), self._touched.get(position, {})
@@ -195,8 +199,8 @@ class Ledger:
         return json.dumps(self._reads.record(named, files))
 
     def _carried_over(
-        self, positions: Sequence[int], found: dict[Identity, Entry]
-    ) -> dict[Identity, Entry]:
+        self, positions: Sequence[int], found: dict[Identity, IndexEntry]
+    ) -> dict[Identity, IndexEntry]:
         """Look for the other units among the results that format 1 saved."""
         if not self._first_identifier:
             return {}
@@ -206,4 +210,6 @@ class Ledger:
             with suppress(CheckpointError):  # Format 1 could not have saved it.
                 first[identity], items[identity] = self._first_identifier.identify(position)
         missing = {new: old for new, old in first.items() if new not in found}
-        return carry_over(self._store, self._slot, missing, {} if self._stage.batching else items)
+        return carry_over(
+            self._checkpoint, self._slot, missing, {} if self._stage.batching else items
+        )

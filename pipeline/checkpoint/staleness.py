@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from shoal.pipeline.checkpoint.index import SavedStage, Store
+from shoal.pipeline.checkpoint.index import Checkpoint, SavedStage
 from shoal.pipeline.digest import imports
 from shoal.pipeline.digest.digester import Digester, Fingerprint, differences, fingerprint
-from shoal.pipeline.digest.frozen import FirstDigester
+from shoal.pipeline.digest.frozen import FrozenDigester
 from shoal.pipeline.errors import CheckpointError
 from shoal.pipeline.introspect.libraries import is_version
 from shoal.pipeline.plan.nodes import Stage
+from shoal.pipeline.worker.run_units import StageFunctions
 
 OfValue = Callable[[Any], Fingerprint]
 
@@ -22,17 +23,17 @@ class Claim:
 
     def __init__(
         self,
-        store: Store,
+        checkpoint: Checkpoint,
         slot: str,
         name: str,
         stale: str | None,
         parts: Fingerprint,
         first: Callable[[], Fingerprint] | None = None,
     ) -> None:
-        self.store, self.slot, self._name, self._stale = store, slot, name, stale
+        self.checkpoint, self.slot, self._name, self._stale = checkpoint, slot, name, stale
         self.parts, self._adopted = parts, False
         #: The stage as the slot had it, unless that has no results or they have been discarded.
-        self.saved = store.stage(slot) if store.has_results(slot) else None
+        self.saved = checkpoint.stage(slot) if checkpoint.has_results(slot) else None
         #: The names of all that differs from when those were saved.
         self.differences: list[str] = []
         if self.saved:
@@ -42,7 +43,7 @@ class Claim:
     @classmethod
     def of_stage(
         cls,
-        store: Store,
+        checkpoint: Checkpoint,
         slot: str,
         stage: Stage,
         shared: dict[str, Any],
@@ -57,12 +58,12 @@ class Claim:
             return digester.parts(value) | digester.versions
 
         def first() -> Fingerprint:
-            return _stage_parts(stage, shared, FirstDigester().parts, FirstDigester().parts)
+            return _stage_parts(stage, shared, FrozenDigester().parts, FrozenDigester().parts)
 
         parts = _stage_parts(stage, shared, of_code, of_value or of_code)
-        for function in _functions(stage).values():
+        for function in _by_role(stage.functions).values():
             parts |= imports.package_of(function)
-        return cls(store, slot, stage.name, stale, parts, first)
+        return cls(checkpoint, slot, stage.name, stale, parts, first)
 
     def covers(self, name: str) -> bool:
         """Tell a shared input that is part of the fingerprint."""
@@ -73,8 +74,8 @@ class Claim:
             count = len(self.differences)
             named = "; ".join(self.differences[:6]) + f"; and {count - 6} more" * (count > 6)
             raise CheckpointError(
-                f"Cannot resume {self._name!r} from {self.store.folder}, because these differ from "
-                f"when its results were saved: {named}. Nothing was changed. Pass "
+                f"Cannot resume {self._name!r} from {self.checkpoint.folder}, because these "
+                f"differ from when its results were saved: {named}. Nothing was changed. Pass "
                 'stale="keep" to use those results all the same, or stale="redo" to replace them.'
             )
 
@@ -113,7 +114,7 @@ class Claim:
         if not self._adopted:
             return False
         self.refuse_if_stale()
-        current = self.store.stage(self.slot)
+        current = self.checkpoint.stage(self.slot)
         assert current
         discard = bool(changed) and self._stale == "redo"
         self._put(current.derived, None if discard else current)
@@ -124,7 +125,9 @@ class Claim:
         parts = (_versions_in(kept.fingerprint) if kept else {}) | self.parts
         stage = SavedStage(self._name, parts, derived, kept.reads if kept else {})
         if stage != kept:
-            self.store.put_stage(self.slot, stage, discard_results=bool(self.saved and not kept))
+            self.checkpoint.put_stage(
+                self.slot, stage, discard_results=bool(self.saved and not kept)
+            )
         self.saved, self.differences = self.saved if kept else None, []
 
 
@@ -132,22 +135,21 @@ def shared_label(name: str) -> str:
     return f"the shared input `{name}`"
 
 
-def _functions(stage: Stage) -> dict[str, Any]:
-    recipe = stage.recipe
-    key = None if recipe.seed is None else recipe.key
-    functions = {"the function": recipe.fn, "setup": recipe.setup, "key": key}
-    functions |= {f"step {number}": step for number, step in enumerate(recipe.steps, 1)}
-    return {role: function for role, function in functions.items() if function is not None}
+def _by_role(functions: StageFunctions) -> dict[str, Any]:
+    key = None if functions.seed is None else functions.key
+    roles = {"the function": functions.fn, "setup": functions.setup, "key": key}
+    roles |= {f"step {number}": step for number, step in enumerate(functions.steps, 1)}
+    return {role: function for role, function in roles.items() if function is not None}
 
 
 def _stage_parts(
     stage: Stage, shared: dict[str, Any], of_code: OfValue, of_value: OfValue
 ) -> Fingerprint:
     parts = {
-        "the seed": str(stage.recipe.seed),
-        "the function's arguments": f"{stage.recipe.spread} {stage.unit}",
+        "the seed": str(stage.functions.seed),
+        "the function's arguments": f"{stage.functions.spread} {stage.unit}",
     }
-    roles = {role: of_code(function) for role, function in _functions(stage).items()}
+    roles = {role: of_code(function) for role, function in _by_role(stage.functions).items()}
     roles |= {shared_label(name): of_value(value) for name, value in shared.items()}
     for role, own in roles.items():
         for label, digest in own.items():
@@ -161,5 +163,5 @@ def _versions_in(parts: Fingerprint) -> Fingerprint:
 
 
 def _first_derived(made: Mapping[str, Any]) -> str:
-    first = FirstDigester()
+    first = FrozenDigester()
     return first.digest([(name, first.parts(made[name])) for name in sorted(made)]).hex()

@@ -9,16 +9,16 @@ from shoal.pipeline.errors import CheckpointError
 from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.from_dask import identities
 from shoal.pipeline.plan.nodes import Stage
-from shoal.pipeline.plan.units import Source
+from shoal.pipeline.plan.units import Units
 from shoal.pipeline.worker.run_units import key_digest
 
 
-class Identifier:
+class UnitIdentifier:
     """Identifies a stage's units, each once and in order."""
 
-    def __init__(self, stage: Stage, source: Source, digester: Digester) -> None:
+    def __init__(self, stage: Stage, source: Units, digester: Digester) -> None:
         self._stage, self._source, self._digester = stage, source, digester
-        self.by_position = stage.recipe.seed is not None and stage.recipe.key is None
+        self.by_position = stage.functions.seed is not None and stage.functions.key is None
         self._seen: Counter[bytes] = Counter()
         self._blocks: dict[Any, bytes] | None = None
 
@@ -33,7 +33,7 @@ class Identifier:
         return Identity(content, variant), item
 
     def _digest(self, position: int) -> tuple[bytes, Any]:
-        source, recipe = self._source, self._stage.recipe
+        source, functions = self._source, self._stage.functions
         try:
             if isinstance(source, Blocks):
                 self._blocks = self._blocks or identities(source.graph, source.keys, self._digester)
@@ -44,6 +44,6 @@ class Identifier:
         except (Unidentifiable, RecursionError) as error:
             what = f"{self._stage.unit} {position} of {self._stage.name!r}"
             raise CheckpointError(f"A checkpoint could not know {what} again: {error}.") from None
-        if recipe.seed is not None and recipe.key:
-            content = self._digester.digest((content, key_digest(recipe, item)))
+        if functions.seed is not None and functions.key:
+            content = self._digester.digest((content, key_digest(functions, item)))
         return content, item

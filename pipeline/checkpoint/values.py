@@ -16,7 +16,7 @@ import cloudpickle
 from shoal.pipeline.checkpoint import migrate
 from shoal.pipeline.errors import describe
 from shoal.pipeline.io.folders import make_folder, opener
-from shoal.pipeline.serialize.pickles import pack
+from shoal.pipeline.serialize.pickles import pickle_of
 from shoal.pipeline.serialize.shared_memory import framed, unframed
 from shoal.pipeline.serialize.shared_value import size_of
 
@@ -37,7 +37,7 @@ class Stored(NamedTuple):
     checksum: int
 
 
-class Folder(NamedTuple):
+class ValueFolder(NamedTuple):
     """The folder of large values. A marker in it shows workers whether they see the same one."""
 
     path: str
@@ -57,15 +57,15 @@ class Folder(NamedTuple):
             if _OUR_FILES.fullmatch(name):
                 os.unlink(os.path.join(self.path, name))
 
-    def store(self, value: Any) -> Stored:
+    def save(self, value: Any) -> Stored:
         try:
-            packed = pack(value, _dumps)
+            pickled = pickle_of(value, _dumps)
         except Exception:
-            packed = pack(value, cloudpickle.dumps)
-        pieces, checksum = framed(packed), 0
+            pickled = pickle_of(value, cloudpickle.dumps)
+        pieces, checksum = framed(pickled), 0
         for piece in pieces:
             checksum = zlib.crc32(piece, checksum)
-        if packed.nbytes < _FILE_BYTES:
+        if pickled.nbytes < _FILE_BYTES:
             return Stored(b"".join(pieces), None, checksum)
         name = f"{os.urandom(16).hex()}.value"
         path = os.path.join(self.path, name)
@@ -93,7 +93,7 @@ class Folder(NamedTuple):
         except Exception as error:
             raise Damaged(str(error)) from error
 
-    def deposit(self, results: list[Any]) -> list[Any]:
+    def write_large(self, results: list[Any]) -> list[Any]:
         """On a worker that sees this folder, write large results, and return receipts for them."""
         if size_of(results) < _FILE_BYTES or not os.path.exists(self._marker_path):
             return results
@@ -105,7 +105,7 @@ class Folder(NamedTuple):
 
     def _receipt(self, result: Any) -> Any:
         try:
-            return self.store(result)
+            return self.save(result)
         except Exception:  # The driver will try for itself, and can report what goes wrong.
             return result
 

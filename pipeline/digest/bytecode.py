@@ -39,7 +39,7 @@ _REACH = 40
 FILLING_METHODS = _METHOD_USES.keys() - {"__dict__"}
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     name: str
     argument: Any
     source: dis.Instruction
@@ -119,19 +119,21 @@ def nested(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from nested(constant)
 
 
-def _steps(code: types.CodeType) -> list[Step]:
-    steps: list[Step] = []
+def _steps(code: types.CodeType) -> list[Instruction]:
+    steps: list[Instruction] = []
     for step in dis.get_instructions(code):
         name = step.opname.replace("LOAD_METHOD", "LOAD_ATTR")
         if name == "STORE_NAME" and step.argval in _CLASS_NOTES and steps[-1].name == "LOAD_CONST":
             steps.pop()
         elif name.count("_FAST") == 2:  # Two steps are joined if they are on one line.
             halves = name.replace("FAST_", "FAST ").split()
-            steps += [Step(half, x, step) for half, x in zip(halves, step.argval, strict=True)]
+            steps += [
+                Instruction(half, x, step) for half, x in zip(halves, step.argval, strict=True)
+            ]
         elif name not in _FILLERS:
             is_constant = step.opcode in dis.hasconst
             argument = code.co_consts[step.arg or 0] if is_constant else step.argval
-            steps.append(Step(name, argument, step))
+            steps.append(Instruction(name, argument, step))
     return steps
 
 
@@ -158,7 +160,7 @@ def _form(code: types.CodeType) -> Form:
     return Form(ascii((flags, counts, parameters, listing)), constants)
 
 
-def _use(steps: list[Step], place: int) -> str:
+def _use(steps: list[Instruction], place: int) -> str:
     """Say what is done with the value that a step loads: "add", "set", "attribute" and so on."""
     after = steps[place + 1]
     if after.name == "LOAD_ATTR":
@@ -178,18 +180,18 @@ def _use(steps: list[Step], place: int) -> str:
     return "add" if is_augmented or (taker.name, taker.argument) == ("COPY", 2) else "whole"
 
 
-def _start(step: Step) -> tuple[int | None, int | None]:
+def _start(step: Instruction) -> tuple[int | None, int | None]:
     where = step.source.positions
     return (where.lineno, where.col_offset) if where else (None, None)
 
 
-def _is_whole_argument(steps: list[Step], place: int) -> bool:
+def _is_whole_argument(steps: list[Instruction], place: int) -> bool:
     """Tell a constant that is an argument or a subscript from one that only begins a name."""
     taker = next((step.name for step in steps[place : place + 4] if step.name != "LOAD_CONST"), "")
     return steps[place].name == "LOAD_CONST" and taker in ("PRECALL", "CALL", "BINARY_SUBSCR")
 
 
-def _searches_globals(steps: list[Step], place: int) -> bool:
+def _searches_globals(steps: list[Instruction], place: int) -> bool:
     name, argument, _ = steps[place]
     if name == "LOAD_ATTR":
         return argument == "__globals__" or (

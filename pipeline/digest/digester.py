@@ -106,9 +106,9 @@ def differences(old: Fingerprint, new: Fingerprint) -> list[str]:
 
 def seed_digest(key: Any) -> bytes:
     """Return the bytes that choose a key's random stream, which no release may change."""
-    from shoal.pipeline.digest.frozen import FirstDigester
+    from shoal.pipeline.digest.frozen import FrozenDigester
 
-    return FirstDigester().digest(key)
+    return FrozenDigester().digest(key)
 
 
 class Walk:

@@ -17,8 +17,8 @@ from typing import Any
 from shoal._lazy import is_a
 from shoal.pipeline.digest import bytecode, source_code
 from shoal.pipeline.digest.data_forms import Form, data_form, libraries_of
-from shoal.pipeline.environment.driver import Surroundings
-from shoal.pipeline.serialize.shared_value import Box
+from shoal.pipeline.environment.driver import DriverEnvironment
+from shoal.pipeline.serialize.shared_value import SharedValue
 
 #: Is given an object and its attributes, and returns the attributes that count.
 Sieve = Callable[[Any, dict[str, Any]], dict[str, Any]]
@@ -127,9 +127,9 @@ def _compiled_form(dispatcher: Any) -> Form | None:
 
 def _known_form(value: Any) -> Form | None:
     kind = type(value)
-    if isinstance(value, Box):
+    if isinstance(value, SharedValue):
         return Form("box", value.value())
-    if isinstance(value, Surroundings | Incidental) or _is_process_state(value):
+    if isinstance(value, DriverEnvironment | Incidental) or _is_process_state(value):
         return Form(kind)
     if hasattr(kind, "_digest_form"):
         return Form(kind, value._digest_form())

@@ -23,14 +23,14 @@ from shoal.pipeline.digest.bytecode import JUMPS, nested
 from shoal.pipeline.digest.digester import CodeWalk, Digester, Fingerprint, Walk, feed_bytes
 from shoal.pipeline.digest.forms import Incidental, Unidentifiable
 from shoal.pipeline.digest.source_code import closure
-from shoal.pipeline.environment.driver import Surroundings
+from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.introspect.users_code import is_users_code
-from shoal.pipeline.serialize.shared_value import Box
+from shoal.pipeline.serialize.shared_value import SharedValue
 
 _NAMED = (type, types.ModuleType, types.BuiltinFunctionType, os.PathLike, range, slice)
 
 
-class FirstDigester(Digester):
+class FrozenDigester(Digester):
     size = 16
 
     def is_code(self, value: Any) -> bool:
@@ -91,7 +91,7 @@ class _CodeWalk(_Walk, CodeWalk):
         parts = {}
         for code in self._met:
             label = self._labels[id(code)]
-            own, variables = _anatomy(code)
+            own, variables = _parts_of(code)
             parts[label] = self.digest(own).hex()
             for name, value in variables.items():
                 parts[f"`{name}`, used by {label}"] = self._digest_apart(value).hex()
@@ -100,9 +100,9 @@ class _CodeWalk(_Walk, CodeWalk):
 
 def _known_form(value: Any) -> Any:
     library = type(value).__module__.partition(".")[0]
-    if isinstance(value, Box):
+    if isinstance(value, SharedValue):
         return "box", value.value()
-    if isinstance(value, Surroundings):
+    if isinstance(value, DriverEnvironment):
         return "surroundings"
     if isinstance(value, Incidental):
         return "incidental"
@@ -177,7 +177,7 @@ def _library_function(function: types.FunctionType) -> Any:
     return library, name, body, function.__defaults__, closure(function)
 
 
-def _anatomy(code: Any) -> tuple[Any, dict[str, Any]]:
+def _parts_of(code: Any) -> tuple[Any, dict[str, Any]]:
     if isinstance(code, type):
         return (code.__bases__, dict(_members(code))), {}
     names = {name for inner in nested(code.__code__) for name in inner.co_names}

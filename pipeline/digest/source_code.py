@@ -34,7 +34,7 @@ _INTROSPECTED = {
 }
 
 
-class Anatomy(NamedTuple):
+class CodeParts(NamedTuple):
     """A function or a class, as its own text and the values that it uses, by name."""
 
     own: Form | None
@@ -89,7 +89,7 @@ def module_form(module: types.ModuleType) -> Form:
     return Form(("module", list(members)), list(members.values()))
 
 
-def anatomies(met: list[Any], passed: set[str]) -> Iterator[tuple[Any, Anatomy]]:
+def anatomies(met: list[Any], passed: set[str]) -> Iterator[tuple[Any, CodeParts]]:
     """Take each function and class apart. The list grows as the caller finds more in them.
 
     `passed` has the strings that the caller has met, which may reach a function as arguments.
@@ -100,14 +100,14 @@ def anatomies(met: list[Any], passed: set[str]) -> Iterator[tuple[Any, Anatomy]]
         for code in itertools.islice(met, done, None):
             done += 1
             if isinstance(code, type):
-                yield code, _class_anatomy(code)
+                yield code, _class_parts(code)
             else:
                 reading = bytecode.read(code.__code__)
                 names |= reading.variables | reading.attributes
-                yield code, _function_anatomy(code, reading, passed)
+                yield code, _function_parts(code, reading, passed)
         asked = [attribute for attribute, askers in _INTROSPECTED.items() if askers & names]
         for code in met[:done] if asked else ():
-            yield code, Anatomy(None, {name: _introspect(code, name) for name in asked})
+            yield code, CodeParts(None, {name: _introspect(code, name) for name in asked})
 
 
 def _introspect(code: Any, name: str) -> Form:
@@ -116,9 +116,9 @@ def _introspect(code: Any, name: str) -> Form:
     return Form(getattr(code, name, None))
 
 
-def _function_anatomy(
+def _function_parts(
     function: types.FunctionType, reading: bytecode.Reading, passed: set[str]
-) -> Anatomy:
+) -> CodeParts:
     namespace = function.__globals__
     names, texts = set(reading.variables), set(reading.strings)
     if (reading.searches_globals or reading.searches_modules) and len(passed) <= _MOST_TEXTS:
@@ -145,7 +145,7 @@ def _function_anatomy(
         used["its wrapper"] = getattr(function, "_self_wrapper", None)
     given = [caches.variable_as_given(function, *default, reading) for default in defaults.items()]
     own = Form((function.__name__, list(defaults)), (reading.form, given), modules=others)
-    return Anatomy(own, used)
+    return CodeParts(own, used)
 
 
 def _follow_modules(used: dict[str, Any], reading: bytecode.Reading) -> None:
@@ -188,7 +188,7 @@ def _is_code(value: Any) -> bool:
     return inspect.isroutine(value) or is_users(value) or is_partial or wrapped is not None
 
 
-def _class_anatomy(kind: type) -> Anatomy:
+def _class_parts(kind: type) -> CodeParts:
     members = {
         name: member
         for name, member in sorted(caches.attributes_as_given(kind, dict(vars(kind))).items())
@@ -200,7 +200,7 @@ def _class_anatomy(kind: type) -> Anatomy:
     for name in {"__dataclass_fields__", "_member_map_"} & members.keys():
         members[name] = Form(list(members[name]), list(members[name].values()))
     labels = list(members), [members.pop(name, None) for name in _FIELD_NAMES]
-    return Anatomy(Form(labels, (type(kind), kind.__bases__, list(members.values()))), {})
+    return CodeParts(Form(labels, (type(kind), kind.__bases__, list(members.values()))), {})
 
 
 def _counts(kind: type, name: str, member: Any) -> bool:

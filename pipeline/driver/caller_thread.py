@@ -12,7 +12,7 @@ from typing import Any
 from shoal.cluster.schedulers import fulfil
 
 
-class Errands:
+class CallerThreadQueue:
     def __init__(self) -> None:
         self._calls: queue.SimpleQueue[Any] = queue.SimpleQueue()
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from shoal.pipeline.driver.backends.base import Backend
 from shoal.pipeline.driver.block_inputs import CommonInputs
-from shoal.pipeline.environment.module_globals import Collector, Variables
+from shoal.pipeline.environment.module_globals import Collector, ModuleGlobals
 from shoal.pipeline.plan.dask_blocks import Blocks
-from shoal.pipeline.plan.units import Source
-from shoal.pipeline.serialize.pickles import pack
+from shoal.pipeline.plan.units import Units
+from shoal.pipeline.serialize.pickles import pickle_of
 from shoal.pipeline.serialize.shared_value import size_of
 
 
@@ -18,7 +18,7 @@ class Unsendable(Exception):
 
 class ChunkInputs:
     def __init__(
-        self, source: Source, backend: Backend, collector: Collector | None, *, records: bool
+        self, source: Units, backend: Backend, collector: Collector | None, *, records: bool
     ) -> None:
         self._source, self._collector, self._maps = source, collector, backend.maps
         self._common = (
@@ -26,7 +26,7 @@ class ChunkInputs:
         )
         self.are_blocks = self._common is not None
         #: Those of the user's code that the units so far have brought with them.
-        self.variables: tuple[Variables, ...] = ()
+        self.variables: tuple[ModuleGlobals, ...] = ()
 
     def of(self, positions: Sequence[int], *, leave: bool) -> tuple[Any, int]:
         """Return the units and their size. `leave` says that they go to another process."""
@@ -37,12 +37,12 @@ class ChunkInputs:
             return items, size_of(items)
         met: list[Any] = []
         try:
-            packed = pack(items, maps=self._maps, code=met)
+            pickled = pickle_of(items, maps=self._maps, code=met)
         except Exception as error:
             raise Unsendable(f"it cannot be sent to another process: {error}") from None
         if met and self._collector and (found := self._collector.collect(met)).values:
             self.variables += (found,)
-        return packed, packed.nbytes
+        return pickled, pickled.nbytes
 
     def release(self, positions: Sequence[int]) -> None:
         if self._common:

@@ -8,14 +8,14 @@ from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
 from typing import Any
 
-from shoal.pipeline.checkpoint.index import Store
+from shoal.pipeline.checkpoint.index import Checkpoint
 from shoal.pipeline.driver.backends.base import Backend, Inbox
-from shoal.pipeline.driver.caller_thread import Errands
+from shoal.pipeline.driver.caller_thread import CallerThreadQueue
 from shoal.pipeline.driver.options import Options
-from shoal.pipeline.environment.driver import Surroundings
+from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.errors import Failure
 from shoal.pipeline.isolation import output
-from shoal.pipeline.isolation.protocol import Said
+from shoal.pipeline.isolation.protocol import CapturedOutput
 from shoal.pipeline.monitor.events import Event, Notice, Tick, UnitFailed
 
 TICK_SECONDS = 0.1
@@ -24,14 +24,14 @@ WIND_DOWN_SECONDS = 2.0
 
 
 @dataclass
-class Context:
+class RunContext:
     id: str
     options: Options
     backend: Backend
-    store: Store | None
+    checkpoint: Checkpoint | None
     #: Everything that the loop waits for arrives here. None only wakes it.
     inbox: Inbox
-    errands: Errands
+    caller_queue: CallerThreadQueue
     listeners: list[Callable[[Event], None]]
     failures: list[Failure] = field(default_factory=list)
     cancelled: bool = False
@@ -47,12 +47,12 @@ class Context:
 
     def refresh(self, slots_wanted: Callable[[], int] = int) -> None:
         """Look again at the workers, if it is time to."""
-        if staff := self.backend.refresh(slots_wanted):
-            self.emit(staff)
+        if status := self.backend.refresh(slots_wanted):
+            self.emit(status)
 
-    def surroundings(self) -> Surroundings:
+    def environment(self) -> DriverEnvironment:
         """Take the driver's state, on a thread that has the caller's settings."""
-        return Surroundings.capture(same_machine=not self.backend.elsewhere)
+        return DriverEnvironment.capture(same_machine=not self.backend.elsewhere)
 
     def wake(self, _: object = None) -> None:
         self.inbox.put(None)
@@ -66,16 +66,16 @@ class Context:
         except queue.Empty:
             pass
         for arrival in arrivals:
-            if isinstance(arrival, Said):
+            if isinstance(arrival, CapturedOutput):
                 output.repeat(arrival, self._warned)
             elif isinstance(arrival, Notice):
                 self.emit(arrival)
         self.emit(Tick())
-        return [x for x in arrivals if x is not None and not isinstance(x, Said | Notice)]
+        return [x for x in arrivals if x is not None and not isinstance(x, CapturedOutput | Notice)]
 
-    def errand(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def call_on_callers_thread(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Have the caller's thread make a call, and wait for it."""
-        future: Future[Any] = self.errands.submit(function, *arguments)
+        future: Future[Any] = self.caller_queue.submit(function, *arguments)
         future.add_done_callback(self.wake)
         while not future.done():
             self.wait()

@@ -9,10 +9,10 @@ from typing import Any
 from dask.utils import format_bytes
 
 from shoal.cluster.connect import current_workers
-from shoal.pipeline.checkpoint.index import DATABASE, Store
+from shoal.pipeline.checkpoint.index import DATABASE, Checkpoint
 from shoal.pipeline.checkpoint.reads.declared import fingerprint_of
 from shoal.pipeline.checkpoint.reads.stage import StageReads
-from shoal.pipeline.checkpoint.stage import Ledger
+from shoal.pipeline.checkpoint.stage import StageCheckpoint
 from shoal.pipeline.checkpoint.staleness import Claim
 from shoal.pipeline.driver.loop import slots
 from shoal.pipeline.driver.stage_input import expected_units
@@ -22,8 +22,8 @@ from shoal.pipeline.plan import to_dask
 from shoal.pipeline.plan.balance import balance
 from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.nodes import Node, Stage, in_order
-from shoal.pipeline.plan.units import Source, Stream, source_of
-from shoal.pipeline.serialize.pickles import pack
+from shoal.pipeline.plan.units import StreamedItems, Units, units_of
+from shoal.pipeline.serialize.pickles import pickle_of
 from shoal.pipeline.serialize.shared_value import size_of
 from shoal.pipeline.tracing import states
 
@@ -123,25 +123,25 @@ def _counted(number: int, noun: str) -> str:
 def plan(last: Node, facts: Mapping[str, Any], checkpoint: str | os.PathLike[str] | None) -> Plan:
     workers = current_workers()
     with ExitStack() as cleanup:
-        store = None
+        opened = None
         if checkpoint is not None and (checkpoint_folder(checkpoint) / DATABASE).exists():
-            store = cleanup.enter_context(closing(Store(checkpoint, drive=False)))
-            store.refuse_if_untrusted()
+            opened = cleanup.enter_context(closing(Checkpoint(checkpoint, drive=False)))
+            opened.refuse_if_untrusted()
         stages = [
-            _plan_stage(node, workers, store if node.saved else None, slot)
+            _plan_stage(node, workers, opened if node.saved else None, slot)
             for node, slot in slots(list(in_order(last))).items()
             if isinstance(node, Stage)
         ]
     return Plan(tuple(stages), workers, dict(facts))
 
 
-def _plan_stage(stage: Stage, workers: int, store: Store | None, slot: str) -> StagePlan:
+def _plan_stage(stage: Stage, workers: int, checkpoint: Checkpoint | None, slot: str) -> StagePlan:
     shared_bytes = sum(map(_bytes_sent, given_inputs(stage).values()))
-    unknown = None if store else 0
+    unknown = None if checkpoint else 0
     if any(isinstance(value, Node) for value in stage.inputs):
         return StagePlan(stage.name, None, None, None, shared_bytes, unknown, ())
-    source = source_of(stage, stage.inputs)
-    if isinstance(source, Stream):
+    source = units_of(stage, stage.inputs)
+    if isinstance(source, StreamedItems):
         return StagePlan(stage.name, source.expected, None, None, shared_bytes, unknown, ())
     units = expected_units(source)
     chunks = units if isinstance(source, Blocks) else min(units, to_dask.chunk_count())
@@ -151,23 +151,23 @@ def _plan_stage(stage: Stage, workers: int, store: Store | None, slot: str) -> S
         imbalance = busiest * workers / sum(costs)
     else:
         imbalance = -(-units // workers) * workers / units if units else 1.0
-    saved, notes = _saved(stage, source, store, slot) if store else (0, [])
+    saved, notes = _saved(stage, source, checkpoint, slot) if checkpoint else (0, [])
     return StagePlan(stage.name, units, chunks, imbalance, shared_bytes, saved, tuple(notes))
 
 
-def _saved(stage: Stage, source: Source, store: Store, slot: str) -> tuple[int, list[str]]:
-    claim = Claim.of_stage(store, slot, stage, given_inputs(stage))
+def _saved(stage: Stage, source: Units, checkpoint: Checkpoint, slot: str) -> tuple[int, list[str]]:
+    claim = Claim.of_stage(checkpoint, slot, stage, given_inputs(stage))
     reads = StageReads(claim, fingerprint_of(stage.declared) if stage.declared else None, [])
     claim.differences += [*reads.changed_inputs(), *map(states.describe, reads.changed())]
-    ledger, notes = Ledger(claim, reads, stage, source), []
-    saved = 0 if claim.differences else len(ledger.find(range(source.length or 0)))
+    units, notes = StageCheckpoint(claim, reads, stage, source), []
+    saved = 0 if claim.differences else len(units.find(range(source.length or 0)))
     if claim.differences:  # The units themselves may have named a library.
         return 0, [f"The checkpoint is stale. These differ: {'; '.join(claim.differences[:6])}."]
-    if ledger.outdated:
-        notes.append(ledger.why_outdated())
-    if ledger.moved:
+    if units.outdated:
+        notes.append(units.why_outdated())
+    if units.moved:
         notes.append(
-            f"{ledger.moved:,} saved items have moved and will run again, because their seeds "
+            f"{units.moved:,} saved items have moved and will run again, because their seeds "
             "follow their positions. Give `key` to tie seeds to the items."
         )
     if saved and stage.upstream():
@@ -177,6 +177,6 @@ def _saved(stage: Stage, source: Source, store: Store, slot: str) -> tuple[int, 
 
 def _bytes_sent(value: Any) -> int:
     try:
-        return pack(value).nbytes
+        return pickle_of(value).nbytes
     except Exception:  # It can still be shared with threads.
         return size_of(value)

@@ -9,34 +9,34 @@ from typing import Any
 
 from shoal._errors import InputError
 from shoal.pipeline.checkpoint.reads.stage import StageReads
-from shoal.pipeline.checkpoint.stage import Ledger
+from shoal.pipeline.checkpoint.stage import StageCheckpoint
 from shoal.pipeline.checkpoint.staleness import shared_label
 from shoal.pipeline.digest import caches
 from shoal.pipeline.driver.chunk_inputs import ChunkInputs
-from shoal.pipeline.driver.context import Context
-from shoal.pipeline.driver.result_buffer import Feed
-from shoal.pipeline.driver.shared_values import SharedBoxes
+from shoal.pipeline.driver.context import RunContext
+from shoal.pipeline.driver.result_buffer import ResultBuffer
+from shoal.pipeline.driver.shared_values import SharedValueCache
 from shoal.pipeline.driver.stage import StageLoop
 from shoal.pipeline.driver.stage_input import expected_units
 from shoal.pipeline.driver.start_stage import Resumption
 from shoal.pipeline.environment import settings
-from shoal.pipeline.environment.driver import Surroundings
+from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.environment.module_globals import NO_VARIABLES, Collector
 from shoal.pipeline.errors import CheckpointError, Failure, item_error
 from shoal.pipeline.introspect.linked import linked
 from shoal.pipeline.monitor.events import StageStarted, WorkFound
-from shoal.pipeline.plan.balance import Pace
-from shoal.pipeline.plan.nodes import Described, Foreign, Node, Stage, Then, in_order
+from shoal.pipeline.plan.balance import ChunkSizer
+from shoal.pipeline.plan.nodes import DaskCollections, Described, Node, Stage, Then, in_order
 from shoal.pipeline.plan.results import Combiner
-from shoal.pipeline.plan.units import Batches, Items, Source, Stream, source_of
-from shoal.pipeline.serialize.shared_value import Box
+from shoal.pipeline.plan.units import Items, RowBatches, StreamedItems, Units, units_of
+from shoal.pipeline.serialize.shared_value import SharedValue
 from shoal.pipeline.worker import metrics
 from shoal.pipeline.worker.blas import single_threaded
 from shoal.pipeline.worker.copying.common_parts import refuse_keys
 from shoal.pipeline.worker.copying.copies import copy_of
 from shoal.pipeline.worker.copying.snapshots import as_it_is_now
 from shoal.pipeline.worker.run_units import Safeguards, is_users_function
-from shoal.pipeline.worker.task import Work
+from shoal.pipeline.worker.task import LoadedStage
 
 
 def slots(nodes: list[Node], names: Iterator[str] | None = None) -> dict[Node, str]:
@@ -45,12 +45,14 @@ def slots(nodes: list[Node], names: Iterator[str] | None = None) -> dict[Node, s
     return {node: next(names) for node in nodes if not isinstance(node, Then)}
 
 
-class Conductor:
-    def __init__(self, run: Context, feed: Feed | None, driver: Surroundings) -> None:
-        self._run, self._feed, self._driver = run, feed, driver
-        self._boxes = SharedBoxes(run.backend)
+class RunLoop:
+    def __init__(
+        self, run: RunContext, buffer: ResultBuffer | None, driver: DriverEnvironment
+    ) -> None:
+        self._run, self._buffer, self._driver = run, buffer, driver
+        self._shared_values = SharedValueCache(run.backend)
         self._reads: list[StageReads] = []
-        self._paces: dict[tuple[str, int], Pace] = {}
+        self._paces: dict[tuple[str, int], ChunkSizer] = {}
         #: The dimension along which the last stage's batches were cut.
         self.dim: Any = None
         run.backend.introduce(driver)
@@ -73,11 +75,11 @@ class Conductor:
         for number, node in enumerate(nodes):
             self._run.raise_if_cancelled()
             if isinstance(node, Stage):
-                feed = self._feed if node is last and later_slots is None else None
+                buffer = self._buffer if node is last and later_slots is None else None
                 source, resumption = sources.pop(node, None), resumptions.pop(node, None)
-                value = self._run_stage(node, values, source, resumption, feed)
-            elif isinstance(node, Foreign):
-                value = self._run_foreign(node, places[node])
+                value = self._run_stage(node, values, source, resumption, buffer)
+            elif isinstance(node, DaskCollections):
+                value = self._run_collections(node, places[node])
             else:
                 assert isinstance(node, Then)
                 own = copy_of if is_users_function(node.fn) else lambda value: value
@@ -98,20 +100,20 @@ class Conductor:
 
     def _prepare(
         self, nodes: list[Node], places: dict[Node, str], returned: bool
-    ) -> tuple[dict[Node, Source], dict[Node, Resumption]]:
+    ) -> tuple[dict[Node, Units], dict[Node, Resumption]]:
         """Count the work, and refuse a stale checkpoint, before any of it starts."""
         run = self._run
-        sources: dict[Node, Source] = {}
+        sources: dict[Node, Units] = {}
         resumptions: dict[Node, Resumption] = {}
         for stage in nodes:
             if not isinstance(stage, Stage):
                 continue
             if not any(isinstance(value, Node) for value in stage.inputs):
-                sources[stage] = source_of(stage, stage.inputs)
-            if run.store and stage.saved:
+                sources[stage] = units_of(stage, stage.inputs)
+            if run.checkpoint and stage.saved:
                 slot, chosen = places[stage], self._driver.settings
                 resumptions[stage] = Resumption(
-                    run, stage, slot, self._boxes, chosen, returned=returned
+                    run, stage, slot, self._shared_values, chosen, returned=returned
                 )
         run.emit(WorkFound(sum(map(expected_units, sources.values()))))
         return sources, resumptions
@@ -120,54 +122,64 @@ class Conductor:
         self,
         stage: Stage,
         values: dict[Node, Any],
-        source: Source | None,
+        source: Units | None,
         resumption: Resumption | None,
-        feed: Feed | None,
+        buffer: ResultBuffer | None,
     ) -> Any:
         def resolved(value: Any) -> Any:
             return values[value] if isinstance(value, Node) else value
 
         run = self._run
         if source is None:
-            source = source_of(stage, [resolved(value) for value in stage.inputs])
+            source = units_of(stage, [resolved(value) for value in stage.inputs])
             run.emit(WorkFound(expected_units(source)))
         run.emit(StageStarted(stage.name, stage.unit, source.item))
         shared = {name: resolved(value) for name, value in stage.shared.items()}
-        work, collector = self._work_for(stage, source, shared, records=resumption is not None)
+        loaded, collector = self._load_stage(stage, source, shared, records=resumption is not None)
         self.dim = getattr(source, "dim", None)
         combiner = Combiner(
-            stage, self.dim, source.row_counts if isinstance(source, Batches) else ()
+            stage, self.dim, source.row_counts if isinstance(source, RowBatches) else ()
         )
-        pace = self._paces.setdefault((stage.name, id(stage.recipe.fn)), Pace())
+        sizer = self._paces.setdefault((stage.name, id(stage.functions.fn)), ChunkSizer())
         inputs = ChunkInputs(source, run.backend, collector, records=resumption is not None)
-        deliver = feed.put if feed else combiner.add
+        deliver = buffer.put if buffer else combiner.add
         try:
-            ledger = None
+            stage_checkpoint = None
             if resumption:
                 reads = resumption.begin(shared)
-                ledger = Ledger(resumption.claim, reads, stage, source, run.backend.elsewhere)
+                stage_checkpoint = StageCheckpoint(
+                    resumption.claim, reads, stage, source, run.backend.elsewhere
+                )
             run.has_inputs.set()
             with caches.filling():
                 StageLoop(
-                    run, stage, source, work, inputs, pace, ledger, deliver=deliver, feed=feed
+                    run,
+                    stage,
+                    source,
+                    loaded,
+                    inputs,
+                    sizer,
+                    stage_checkpoint,
+                    deliver=deliver,
+                    buffer=buffer,
                 ).run()
         finally:
-            work.release()
-            if ledger and reads.needs_closing:
+            loaded.release()
+            if stage_checkpoint and reads.needs_closing:
                 self._reads.append(reads)
-        if isinstance(source, Stream):  # A generator is the user's code too.
-            self._boxes.moment += 1
-        return None if feed else combiner.result()
+        if isinstance(source, StreamedItems):  # A generator is the user's code too.
+            self._shared_values.moment += 1
+        return None if buffer else combiner.result()
 
-    def _work_for(
-        self, stage: Stage, source: Source, shared: dict[str, Any], *, records: bool
-    ) -> tuple[Work, Collector | None]:
+    def _load_stage(
+        self, stage: Stage, source: Units, shared: dict[str, Any], *, records: bool
+    ) -> tuple[LoadedStage, Collector | None]:
         """Take a stage's function and inputs as they are now."""
         backend, options = self._run.backend, self._run.options
-        safeguards = Safeguards.of(stage.recipe, stage.releases_gil)._replace(records=records)
+        safeguards = Safeguards.of(stage.functions, stage.releases_gil)._replace(records=records)
         if options.joblib:  # Calls in this process work on the caller's own objects.
             safeguards = safeguards._replace(copies=backend.isolates, own_draws=False)
-        if isinstance(source, Stream):
+        if isinstance(source, StreamedItems):
             source.safeguards = safeguards
             source.in_turn = bool(options.joblib) and backend.window == 1 and not backend.isolates
         must_leave = options.timeout or backend.remote or backend.always_isolates
@@ -175,23 +187,27 @@ class Conductor:
         if safeguards.copies:
             shared = linked(shared)
         if safeguards.own_draws and isinstance(source, Items):
-            refuse_keys(source.items(range(min(source.length, 8))), [stage.recipe, shared])
+            refuse_keys(source.items(range(min(source.length, 8))), [stage.functions, shared])
         if safeguards.copies and not leaves:
             shared = {name: as_it_is_now(value) for name, value in shared.items()}
-        boxes, recipe = (
-            self._boxes.for_stage(shared, bool(options.joblib)),
-            Box(stage.recipe, maps=backend.maps),
+        shared_values, functions = (
+            self._shared_values.for_stage(shared, bool(options.joblib)),
+            SharedValue(stage.functions, maps=backend.maps),
         )
         collector, variables = None, NO_VARIABLES
         if leaves:
-            labelled = {shared_label(name): box for name, box in boxes.items()}
-            _seal(stage, {"the function": recipe, **labelled})
+            labelled = {
+                shared_label(name): shared_value for name, shared_value in shared_values.items()
+            }
+            _seal(stage, {"the function": functions, **labelled})
         if leaves and safeguards.follows_driver:
             collector = Collector(backend.maps)
-            variables = collector.collect(stage.recipe, shared)
-        return Work(recipe, boxes, Box(variables), self._driver, safeguards), collector
+            variables = collector.collect(stage.functions, shared)
+        return LoadedStage(
+            functions, shared_values, SharedValue(variables), self._driver, safeguards
+        ), collector
 
-    def _run_foreign(self, node: Foreign, slot: str) -> list[Any]:
+    def _run_collections(self, node: DaskCollections, slot: str) -> list[Any]:
         from shoal.pipeline.driver.user_graph import GraphRun
 
         self._run.has_inputs.set()
@@ -207,11 +223,11 @@ class Conductor:
             own = settings.on_this_thread(self._driver.settings) if elsewhere else nullcontext()
             with single_threaded(), own:
                 value = node.fn(*inputs)
-                driver = self._run.surroundings() if is_users else self._driver
+                driver = self._run.environment() if is_users else self._driver
             return value, metrics.take(), driver
 
         try:
-            value, noted, driver = self._run.errand(call)
+            value, noted, driver = self._run.call_on_callers_thread(call)
         except Exception as error:
             given = [x for value in inputs for x in (value if isinstance(value, list) else [value])]
             failures = [value for value in given if isinstance(value, Failure)]
@@ -222,16 +238,16 @@ class Conductor:
         if noted:
             self._run.emit(noted)
         if is_users:
-            self._boxes.moment += 1
+            self._shared_values.moment += 1
             self._driver = driver
             self._run.backend.introduce(driver)
         return value
 
 
-def _seal(stage: Stage, boxes: dict[str, Box]) -> None:
-    for what, box in boxes.items():
+def _seal(stage: Stage, shared_values: dict[str, SharedValue]) -> None:
+    for what, shared_value in shared_values.items():
         try:
-            box.seal()
+            shared_value.seal()
         except Exception as error:
             raise InputError(
                 f"In {stage.name!r}, {what} cannot be sent to another process: {error}. "

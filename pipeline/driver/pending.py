@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 
 
-class Backlog:
+class PendingUnits:
     """Runs of positions. Without costs they are ranges, so ten million items take no room."""
 
     def __init__(self) -> None:
@@ -23,7 +23,7 @@ class Backlog:
         return sum(map(self._costs.__getitem__, positions)) if self._priced else len(positions)
 
     def admit(self, positions: Sequence[int], costs: Sequence[float] | None) -> None:
-        """Add new positions behind the others, dearest first."""
+        """Add new positions behind the others, most expensive first."""
         if costs:
             # Even a free item takes some time, so a chunk cannot hold any number of them.
             least = sum(costs) / len(costs) / 1000 or self.mean_cost / 1000

@@ -14,7 +14,7 @@ _LEAST_LEAD = 1024
 _READER_EXPECTED_SECONDS = 1.0
 
 
-class Feed:
+class ResultBuffer:
     """Holds results until they are read, and tells the loop when to wait for the reader."""
 
     def __init__(self, limit: int, wake_loop: Callable[[], None]) -> None:
@@ -75,7 +75,7 @@ class Feed:
         self._wake_loop()
 
     def read(self, in_order: bool) -> Iterator[tuple[int, Any]]:
-        """Yield (position, value) until the feed closes. A second call goes on from the first."""
+        """Yield (position, value) until the buffer closes. A second call goes on from the first."""
         if self._order not in (None, in_order):
             raise RuntimeError("A run can be read in order or as it completes, but not both ways.")
         self._order = in_order

@@ -18,13 +18,13 @@ from shoal._config import setting
 from shoal._errors import InputError
 from shoal.cluster.connect import choose_scheduler
 from shoal.cluster.schedulers import LocalScheduler, Scheduler, running_scheduler, running_worker
-from shoal.pipeline.checkpoint.index import Store
+from shoal.pipeline.checkpoint.index import Checkpoint
 from shoal.pipeline.driver.backends.base import Backend, Inbox, LocalBackend
-from shoal.pipeline.driver.caller_thread import Errands
-from shoal.pipeline.driver.context import Context
-from shoal.pipeline.driver.loop import Conductor
+from shoal.pipeline.driver.caller_thread import CallerThreadQueue
+from shoal.pipeline.driver.context import RunContext
+from shoal.pipeline.driver.loop import RunLoop
 from shoal.pipeline.driver.options import Options
-from shoal.pipeline.driver.result_buffer import Feed
+from shoal.pipeline.driver.result_buffer import ResultBuffer
 from shoal.pipeline.errors import Failure, describe
 from shoal.pipeline.isolation import nesting
 from shoal.pipeline.monitor.events import Notice, Progress, RunEnded, Tally
@@ -46,35 +46,37 @@ class Run:
             self._tally,
             Display(self._tally.progress, False if nested else wanted),
         ]
-        identifier, errands = os.urandom(8).hex(), Errands()
+        identifier, caller_queue = os.urandom(8).hex(), CallerThreadQueue()
         inbox: Inbox = queue.SimpleQueue()
         with ExitStack() as cleanup:
-            store = None
+            checkpoint = None
             if options.checkpoint is not None:
-                store = Store(options.checkpoint, drive=True)
-                cleanup.callback(store.close)
+                checkpoint = Checkpoint(options.checkpoint, drive=True)
+                cleanup.callback(checkpoint.close)
             serial = LocalScheduler("sync", 1)
             scheduler = serial if nested else choose_scheduler(options.scheduler, cleanup)
-            backend = _backend_for(scheduler, identifier, inbox, errands)
+            backend = _backend_for(scheduler, identifier, inbox, caller_queue)
             _check_timeout(options, backend, nested)
-            outlets = outlets_for(None if nested else scheduler, backend, options, store)
+            outlets = outlets_for(None if nested else scheduler, backend, options, checkpoint)
             if in_background or outlets:  # Otherwise nobody could read it.
                 self._recorder = Recorder(identifier, node.name, self._tally.progress, outlets)
                 listeners.append(self._recorder)
-            self._run = Context(identifier, options, backend, store, inbox, errands, listeners)
-            self._driver = self._run.surroundings()
+            self._run = RunContext(
+                identifier, options, backend, checkpoint, inbox, caller_queue, listeners
+            )
+            self._driver = self._run.environment()
             self._cleanup = cleanup.pop_all()
-        self._feed = None
-        if in_background and isinstance(node, Stage) and node.recipe.op is None:
-            self._feed = Feed(parse_bytes(setting("stream-buffer")), self._run.wake)
+        self._buffer = None
+        if in_background and isinstance(node, Stage) and node.functions.op is None:
+            self._buffer = ResultBuffer(parse_bytes(setting("stream-buffer")), self._run.wake)
         self._value: Any = None
         self._dim: Any = None
         self._error: BaseException | None = None
         self._interrupted = self._assembled = False
         self._ended = threading.Event()
-        _start_thread(self._conduct)
+        _start_thread(self._drive)
         if in_background:
-            _start_thread(errands.serve)
+            _start_thread(caller_queue.serve)
             atexit.register(self._interrupt)  # Saves what has finished when the script ends.
             with self._ending_on_interrupt():
                 self._run.has_inputs.wait()
@@ -94,17 +96,17 @@ class Run:
 
         Raises `TimeoutError`, and leaves the run going, if it takes over `timeout` seconds.
         """
-        if self._feed:
-            self._feed.serve("collector")
+        if self._buffer:
+            self._buffer.serve("collector")
         with self._ending_on_interrupt():
             if not self._ended.wait(timeout):
                 raise TimeoutError(f"The run has not ended within {timeout} s.")
         if self._error:
             raise self._error
-        if self._feed and not self._assembled:
+        if self._buffer and not self._assembled:
             assert isinstance(self._node, Stage)
             combiner = Combiner(self._node, self._dim)
-            for piece in self._feed.everything():
+            for piece in self._buffer.everything():
                 combiner.add(piece)
             self._value, self._assembled = combiner.result(), True
         return self._value
@@ -154,21 +156,21 @@ class Run:
     def _finish_here(self) -> Any:
         """Lend this thread to the run until it ends, and return the result."""
         with self._ending_on_interrupt():
-            self._run.errands.serve()
+            self._run.caller_queue.serve()
         return self.result()
 
     def _read(self, in_order: bool) -> Iterator[tuple[int, Any]]:
-        if self._feed and self._feed.consumer != "collector":
-            self._feed.serve("reader")
+        if self._buffer and self._buffer.consumer != "collector":
+            self._buffer.serve("reader")
         return self._pairs(in_order)
 
     def _pairs(self, in_order: bool) -> Iterator[tuple[int, Any]]:
-        if self._feed is None or (self._assembled and self._node.gives_list):  # type: ignore[attr-defined]
+        if self._buffer is None or (self._assembled and self._node.gives_list):  # type: ignore[attr-defined]
             result = self.result()
             yield from enumerate(result if isinstance(result, list | tuple) else [result])
             return
         with self._ending_on_interrupt():
-            yield from self._feed.read(in_order)
+            yield from self._buffer.read(in_order)
             self._ended.wait()
         if self._error:
             raise self._error
@@ -185,17 +187,17 @@ class Run:
 
     def _interrupt(self) -> None:
         self._interrupted = True
-        self._run.errands.close()
+        self._run.caller_queue.close()
         self.cancel()
 
-    def _conduct(self) -> None:
+    def _drive(self) -> None:
         run, state = self._run, "finished"
         try:
             with closing(run.backend):
-                for repair in run.store.repairs if run.store else []:
+                for repair in run.checkpoint.repairs if run.checkpoint else []:
                     run.emit(Notice(repair))
-                conductor = Conductor(run, self._feed, self._driver)
-                self._value, self._dim = conductor.result_of(self._node), conductor.dim
+                loop = RunLoop(run, self._buffer, self._driver)
+                self._value, self._dim = loop.result_of(self._node), loop.dim
         except BaseException as error:
             self._error = error
             self._interrupted |= isinstance(error, KeyboardInterrupt)
@@ -213,19 +215,18 @@ class Run:
         except Exception as error:
             self._error = self._error or error
         finally:
-            run.errands.close()
-            if self._feed:
-                self._feed.close()
+            run.caller_queue.close()
+            if self._buffer:
+                self._buffer.close()
             atexit.unregister(self._interrupt)
             self._ended.set()
             run.has_inputs.set()
 
     def _how_to_resume(self) -> str:
-        done, store = self.progress.done, self._run.store
-        if store:
-            return (
-                f"Stopped, with {done:,} done and saved in {store.folder}. Run it again to resume."
-            )
+        done, checkpoint = self.progress.done, self._run.checkpoint
+        if checkpoint:
+            folder = checkpoint.folder
+            return f"Stopped, with {done:,} done and saved in {folder}. Run it again to resume."
         return f"Stopped, with {done:,} done. With a checkpoint folder, a run can resume from here."
 
 
@@ -233,9 +234,11 @@ def _start_thread(target: Any) -> None:
     threading.Thread(target=contextvars.copy_context().run, args=(target,), daemon=True).start()
 
 
-def _backend_for(scheduler: Scheduler, run: str, inbox: Inbox, errands: Errands) -> Backend:
+def _backend_for(
+    scheduler: Scheduler, run: str, inbox: Inbox, caller_queue: CallerThreadQueue
+) -> Backend:
     if isinstance(scheduler, LocalScheduler):
-        return LocalBackend(scheduler, inbox, errands)
+        return LocalBackend(scheduler, inbox, caller_queue)
     from shoal.pipeline.driver.backends.distributed import ClientBackend
 
     return ClientBackend(scheduler, inbox, run)

@@ -1,4 +1,4 @@
-"""Shared inputs, kept boxed so that stages which take turns do not send them again."""
+"""Shared inputs, kept so that stages which take turns do not send them again."""
 
 import dataclasses
 from functools import cached_property
@@ -7,22 +7,22 @@ from typing import Any
 from shoal.pipeline.digest.digester import Fingerprint, fingerprint
 from shoal.pipeline.driver.backends.base import Backend
 from shoal.pipeline.serialize.memmaps import Maps
-from shoal.pipeline.serialize.shared_value import Box, box_for_this_machine
+from shoal.pipeline.serialize.shared_value import SharedValue, for_this_machine
 
 
 @dataclasses.dataclass
 class _Entry:
-    box: Box
+    shared_value: SharedValue
     #: The last stage that used it, and the last moment at which it was known to be current.
     stage: int
     moment: int
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
-        return fingerprint(self.box.value())
+        return fingerprint(self.shared_value.value())
 
 
-class SharedBoxes:
+class SharedValueCache:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._entries: dict[int, _Entry] = {}
@@ -30,14 +30,16 @@ class SharedBoxes:
         #: Counts the times that the user's code may have changed a value in place.
         self.moment = 0
 
-    def for_stage(self, values: dict[str, Any], writes_maps: bool) -> dict[str, Box]:
+    def for_stage(self, values: dict[str, Any], writes_maps: bool) -> dict[str, SharedValue]:
         """`writes_maps` is for `Parallel`, whose function is a shared input too."""
         self._stage += 1
         maps = self._backend.maps if writes_maps else None
-        boxes = {name: self._entry(value, maps).box for name, value in values.items()}
+        shared_values = {
+            name: self._entry(value, maps).shared_value for name, value in values.items()
+        }
         self._entries = {k: x for k, x in self._entries.items() if x.stage >= self._stage - 2}
-        self._backend.keep_only({entry.box.token for entry in self._entries.values()})
-        return boxes
+        self._backend.keep_only({entry.shared_value.token for entry in self._entries.values()})
+        return shared_values
 
     def fingerprint(self, value: Any) -> Fingerprint:
         return self._entry(value).fingerprint
@@ -45,9 +47,9 @@ class SharedBoxes:
     def _entry(self, value: Any, maps: Maps | None = None) -> _Entry:
         entry = self._entries.get(id(value))
         if maps:
-            entry = self._entries[id(value)] = _Entry(Box(value, maps=maps), 0, 0)
-        elif entry is None or (entry.moment != self.moment and not entry.box.is_current()):
-            box = Box(value) if self._backend.remote else box_for_this_machine(value)
-            entry = self._entries[id(value)] = _Entry(box, 0, 0)
+            entry = self._entries[id(value)] = _Entry(SharedValue(value, maps=maps), 0, 0)
+        elif entry is None or (entry.moment != self.moment and not entry.shared_value.is_current()):
+            shared_value = SharedValue(value) if self._backend.remote else for_this_machine(value)
+            entry = self._entries[id(value)] = _Entry(shared_value, 0, 0)
         entry.stage, entry.moment = self._stage, self.moment
         return entry

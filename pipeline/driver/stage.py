@@ -9,28 +9,28 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from shoal.pipeline.checkpoint.stage import Ledger
+from shoal.pipeline.checkpoint.stage import StageCheckpoint
 from shoal.pipeline.driver.backends import check_paths
 from shoal.pipeline.driver.backends.base import WorkerLost
 from shoal.pipeline.driver.chunk_inputs import ChunkInputs, Unsendable
-from shoal.pipeline.driver.context import TICK_SECONDS, WIND_DOWN_SECONDS, Context
+from shoal.pipeline.driver.context import TICK_SECONDS, WIND_DOWN_SECONDS, RunContext
 from shoal.pipeline.driver.options import JoblibRules, retry_delay
-from shoal.pipeline.driver.result_buffer import Feed
+from shoal.pipeline.driver.result_buffer import ResultBuffer
 from shoal.pipeline.driver.retries import Chunk, Retries
-from shoal.pipeline.driver.stage_input import Intake
+from shoal.pipeline.driver.stage_input import StageInput
 from shoal.pipeline.errors import CrashError, Failure, failure_of, item_error
 from shoal.pipeline.monitor.events import ChunkEnded, ChunkStarted, Notice, UnitsDone, chunk_ended
-from shoal.pipeline.plan.balance import Pace
+from shoal.pipeline.plan.balance import ChunkSizer
 from shoal.pipeline.plan.nodes import Stage
 from shoal.pipeline.plan.results import Piece
-from shoal.pipeline.plan.units import Source, Stream
-from shoal.pipeline.serialize.pickles import Fault, opened
+from shoal.pipeline.plan.units import StreamedItems, Units
+from shoal.pipeline.serialize.pickles import Fault, unpickled
 from shoal.pipeline.worker.copying.copies import copy_of
 from shoal.pipeline.worker.copying.generators import CommonGeneratorError
 from shoal.pipeline.worker.copying.shared_inputs import WORK_PER_CHECK
-from shoal.pipeline.worker.parts import Order, Part
+from shoal.pipeline.worker.parts import ChunkRequest, Part
 from shoal.pipeline.worker.run_units import MOST_RESULT_BYTES
-from shoal.pipeline.worker.task import Outcome, Work
+from shoal.pipeline.worker.task import LoadedStage, Outcome
 
 _LONGEST_UNSAVED_SECONDS = 0.25
 # A worker must have this many times a chunk's expected time left.
@@ -42,22 +42,27 @@ class StageLoop:
 
     def __init__(
         self,
-        run: Context,
+        run: RunContext,
         stage: Stage,
-        source: Source,
-        work: Work,
+        source: Units,
+        loaded: LoadedStage,
         inputs: ChunkInputs,
-        pace: Pace,
-        ledger: Ledger | None,
+        sizer: ChunkSizer,
+        stage_checkpoint: StageCheckpoint | None,
         *,
         deliver: Callable[[Piece], None],
-        feed: Feed | None,
+        buffer: ResultBuffer | None,
     ) -> None:
         self._run, self._backend, self._options = run, run.backend, run.options
-        self._stage, self._source, self._work = stage, source, work
-        self._pace, self._ledger, self._deliver, self._feed = pace, ledger, deliver, feed
-        self._intake = Intake(run, stage, source, ledger)
-        self._backlog = self._intake.backlog
+        self._stage, self._source, self._loaded = stage, source, loaded
+        self._sizer, self._stage_checkpoint, self._deliver, self._buffer = (
+            sizer,
+            stage_checkpoint,
+            deliver,
+            buffer,
+        )
+        self._stage_input = StageInput(run, stage, source, stage_checkpoint)
+        self._pending = self._stage_input.pending
         self._inputs, self._limits = inputs, run.options.joblib or JoblibRules()
         self._in_flight: dict[Future[Outcome], Chunk] = {}
         self._later = Retries()
@@ -74,16 +79,16 @@ class StageLoop:
         try:
             while True:
                 self._run.refresh(self._slots_wanted)
-                hurry = self._intake.admit(self._units_wanted())
+                hurry = self._stage_input.admit(self._units_wanted())
                 self._dispatch()  # First, so that workers are busy while we save.
                 hurry |= self._resume()
                 if not self._in_flight or self._is_time_to_save():
                     self._settle()
-                intake = self._intake
-                if not (self._in_flight or self._later or self._backlog.count or intake.saved):
-                    if intake.exhausted:
+                stage_input = self._stage_input
+                if not (self._in_flight or self._later or self._pending.count or stage_input.saved):
+                    if stage_input.exhausted:
                         break
-                    hurry |= not intake.drawing and self._room() > 0
+                    hurry |= not stage_input.drawing and self._room() > 0
                 self._absorb(self._run.wait(0 if hurry else self._patience()))
                 self._run.raise_if_cancelled()
                 if self._fatal or self._run.has_too_many_failures:
@@ -92,8 +97,8 @@ class StageLoop:
         except BaseException:
             self._wind_down()
             raise
-        if self._ledger:
-            self._ledger.close()
+        if self._stage_checkpoint:
+            self._stage_checkpoint.close()
         self._raise_if_incomplete()
 
     def _raise_if_incomplete(self) -> None:
@@ -101,10 +106,10 @@ class StageLoop:
             raise self._fatal
         if self._run.has_too_many_failures:
             raise self._error(self._failures, self._run.why_stopped())
-        if isinstance(self._source, Stream) and self._source.error:
+        if isinstance(self._source, StreamedItems) and self._source.error:
             raise self._source.error
         if self._failures and not self._stage.gives_list:
-            saved = " The rest is saved." if self._ledger else ""
+            saved = " The rest is saved." if self._stage_checkpoint else ""
             lead = f"The result has no place for failures, and there were {len(self._failures)}."
             raise self._error(self._failures, f"{lead}{saved} ")
 
@@ -120,28 +125,28 @@ class StageLoop:
 
     def _room(self) -> float:
         """Return how many more units may start before the reader of the results catches up."""
-        if self._feed is None:
+        if self._buffer is None:
             return math.inf
-        intake = self._intake
-        started = intake.admitted - self._backlog.count - len(intake.saved)
-        room = self._feed.room(started, intake.endless)
-        if room <= 0 and self._feed.is_unattended and not self._said_paused:
+        stage_input = self._stage_input
+        started = stage_input.admitted - self._pending.count - len(stage_input.saved)
+        room = self._buffer.room(started, stage_input.endless)
+        if room <= 0 and self._buffer.is_unattended and not self._said_paused:
             self._said_paused = True
             self._run.emit(Notice(f"{self._stage.name}: paused until its results are read."))
-        if room <= 0 and self._feed.starved and not self._in_flight:
-            self._backlog.put_earliest_first()
+        if room <= 0 and self._buffer.starved and not self._in_flight:
+            self._pending.put_earliest_first()
             return 1
         return room
 
     def _most_units(self) -> int:
         limit = 1 if self._inputs.are_blocks else self._limits.chunk_units
-        return min(self._pace.most_units(), limit or 1 << 30)
+        return min(self._sizer.most_units(), limit or 1 << 30)
 
     def _chunk_seconds(self) -> float:
-        return max(self._backend.chunk_seconds, WORK_PER_CHECK * self._pace.overhead)
+        return max(self._backend.chunk_seconds, WORK_PER_CHECK * self._sizer.overhead)
 
     def _typical_units(self) -> int:
-        by_time = self._pace.most_cost(self._chunk_seconds(), math.inf) / self._backlog.mean_cost
+        by_time = self._sizer.most_cost(self._chunk_seconds(), math.inf) / self._pending.mean_cost
         return max(1, int(min(self._most_units(), by_time)))
 
     def _units_wanted(self) -> int:
@@ -153,16 +158,16 @@ class StageLoop:
         """Return how many items at once would be of use, for a cluster that scales."""
         waiting = [*self._in_flight.values(), *self._later]
         units: float = sum(len(chunk.positions) for chunk in waiting)
-        unseen = units + 1 if self._intake.endless else self._intake.unseen()
-        units += max(0, min(self._backlog.count + unseen, self._room()))
-        return self._pace.useful_slots(int(units), self._backlog.mean_cost)
+        unseen = units + 1 if self._stage_input.endless else self._stage_input.unseen()
+        units += max(0, min(self._pending.count + unseen, self._room()))
+        return self._sizer.useful_slots(int(units), self._pending.mean_cost)
 
     def _patience(self) -> float:
         wait = self._later.seconds_to_next()
         return wait if 0 < wait < TICK_SECONDS else TICK_SECONDS
 
     def _dispatch(self) -> None:
-        backlog, workers = self._backlog, self._backend.workers
+        pending, workers = self._pending, self._backend.workers
         while len(self._in_flight) < self._window() and not self._run.has_too_many_failures:
             if any(chunk.runs_alone for chunk in self._in_flight.values()):
                 return
@@ -171,17 +176,17 @@ class StageLoop:
                     return
                 self._start(self._later.pop())
                 continue
-            if not backlog.count or (room := self._room()) <= 0:
+            if not pending.count or (room := self._room()) <= 0:
                 return
             all_busy = len(self._in_flight) >= workers
-            if all_busy and self._intake.drawing and backlog.count < self._typical_units():
+            if all_busy and self._stage_input.drawing and pending.count < self._typical_units():
                 return
-            unseen = self._intake.unseen()
-            rest = backlog.cost + unseen * backlog.mean_cost
-            units = min(self._most_units(), room, (backlog.count + unseen) / workers + 0.999)
-            least = max(self._backend.least_chunk_seconds, 2 * self._pace.overhead)
-            cost = self._pace.most_cost(self._chunk_seconds(), rest / workers / 2, least)
-            self._start(Chunk(backlog.take(max(1, int(units)), cost)))
+            unseen = self._stage_input.unseen()
+            rest = pending.cost + unseen * pending.mean_cost
+            units = min(self._most_units(), room, (pending.count + unseen) / workers + 0.999)
+            least = max(self._backend.least_chunk_seconds, 2 * self._sizer.overhead)
+            cost = self._sizer.most_cost(self._chunk_seconds(), rest / workers / 2, least)
+            self._start(Chunk(pending.take(max(1, int(units)), cost)))
 
     def _start(self, chunk: Chunk) -> None:
         stage, backend, options = self._stage, self._backend, self._options
@@ -191,27 +196,29 @@ class StageLoop:
         )
         if not self._paths_are_known:
             self._paths_are_known = True
-            backend.expect_paths(check_paths.named_by(self._source, chunk.positions, self._work))
+            backend.expect_paths(check_paths.named_by(self._source, chunk.positions, self._loaded))
         try:
             items, nbytes = self._inputs.of(chunk.positions, leave=isolate or backend.remote)
         except Unsendable as error:
             self._narrow_down(chunk.positions, Fault(TypeError(str(error)), ""))
             self._run.wake()
             return
-        expected = self._pace.seconds_for(self._backlog.cost_of(chunk.positions)) or 0
-        order = Order(
+        expected = self._sizer.seconds_for(self._pending.cost_of(chunk.positions)) or 0
+        request = ChunkRequest(
             chunk.positions,
             budget=min(4 * self._chunk_seconds(), max(0.5, 1.5 * self._chunk_seconds())),
             timeout=options.timeout,
             stop_at_failure=options.tolerated_failures < math.inf,
-            fold=stage.recipe.op is not None and self._ledger is None,
-            pack=backend.remote,
-            deposit=self._ledger.deposit if self._ledger and backend.remote else None,
+            fold=stage.functions.op is not None and self._stage_checkpoint is None,
+            pickle_results=backend.remote,
+            write_large=self._stage_checkpoint.write_large
+            if self._stage_checkpoint and backend.remote
+            else None,
             needs=max(_MARGIN * expected, chunk.needs),
             variables=self._inputs.variables,
         )
         key = (stage.key_prefix() + self._run.id, next(self._numbers))
-        future = backend.submit(key, self._work, order, items, isolate)
+        future = backend.submit(key, self._loaded, request, items, isolate)
         self._in_flight[future] = chunk._replace(input_bytes=nbytes)
         self._run.emit(ChunkStarted(len(chunk.positions)))
         future.add_done_callback(self._run.inbox.put)
@@ -246,9 +253,9 @@ class StageLoop:
             nbytes = sum(part.nbytes for part in parts) + chunk.input_bytes * units // len(
                 positions
             )
-            cost = sum(map(self._backlog.cost_of, ran))
-            self._pace.record(units, cost, sum(part.seconds for part in parts), nbytes)
-            self._pace.overhead = parts[-1].overhead
+            cost = sum(map(self._pending.cost_of, ran))
+            self._sizer.record(units, cost, sum(part.seconds for part in parts), nbytes)
+            self._sizer.overhead = parts[-1].overhead
         for part, where in zip(parts, ran, strict=True):
             self._absorb_part(part, where)
         if outcome.interrupted:
@@ -268,23 +275,23 @@ class StageLoop:
             if start < stop and outcome.fault and not outcome.in_setup:
                 self._narrow_down(positions[start:stop], outcome.fault)
             elif start < stop:
-                self._backlog.hand_back(positions[start:stop])
+                self._pending.hand_back(positions[start:stop])
 
     def _absorb_part(self, part: Part, positions: Sequence[int]) -> None:
         if part.noted:
             self._run.emit(part.noted)
-        if self._ledger and part.accesses:
-            self._ledger.hear(positions, part.offsets, part.accesses)
+        if self._stage_checkpoint and part.accesses:
+            self._stage_checkpoint.hear(positions, part.offsets, part.accesses)
         if part.fault:
             self._failed(positions[0], part.fault)
             return
         try:
-            values = opened(part.values)
+            values = unpickled(part.values)
         except Exception as error:
             problem = TypeError(f"its result cannot be unpickled in the driver: {error!r}")
             self._narrow_down(positions, Fault(problem, ""))
             return
-        if self._ledger and not self._ledger.redeem(positions, values):
+        if self._stage_checkpoint and not self._stage_checkpoint.load_receipts(positions, values):
             self._later.add(Chunk(positions))
         else:
             self._arrived.append(Piece(positions, values, part.nbytes, part.folded))
@@ -317,13 +324,13 @@ class StageLoop:
 
     def _failure(self, position: int, fault: Fault) -> Failure:
         item = self._source.item(position)
-        replay = partial(_replay, self._work, item, position, self._inputs.are_blocks)
+        replay = partial(_replay, self._loaded, item, position, self._inputs.are_blocks)
         return failure_of(position, item, fault, self._attempts.pop(position, 1), replay)
 
     def _deliver_failure(self, position: int, failure: Failure) -> None:
         self._failures.append(failure)
         # The failure that ends a run reaches a reader as the error, and not as a value.
-        if self._stage.recipe.op is None and not self._run.has_too_many_failures:
+        if self._stage.functions.op is None and not self._run.has_too_many_failures:
             self._deliver(Piece([position], [failure]))
         self._release([position])
 
@@ -331,18 +338,18 @@ class StageLoop:
 
     def _resume(self) -> bool:
         """Deliver some results that need no work. Return whether more could follow at once."""
-        intake = self._intake
-        if self._ledger and self._ledger.outdated and not self._said_outdated:
+        stage_input = self._stage_input
+        if self._stage_checkpoint and self._stage_checkpoint.outdated and not self._said_outdated:
             self._said_outdated = True
-            self._run.emit(Notice(self._ledger.why_outdated()))
-        while intake.inherited:
-            self._deliver_failure(*intake.inherited.popitem())
+            self._run.emit(Notice(self._stage_checkpoint.why_outdated()))
+        while stage_input.inherited:
+            self._deliver_failure(*stage_input.inherited.popitem())
             self._run.emit(UnitsDone(1, weight=1))
-        if not (self._ledger and intake.saved and self._room() > 0):
+        if not (self._stage_checkpoint and stage_input.saved and self._room() > 0):
             return False
-        piece, damaged = self._ledger.load_some(intake.saved)
+        piece, damaged = self._stage_checkpoint.load_some(stage_input.saved)
         for position in damaged:
-            intake.readmit(position)
+            stage_input.readmit(position)
         if damaged:
             self._run.emit(Notice(f"{len(damaged)} saved results are damaged, and will run again."))
         if piece.values:
@@ -357,27 +364,27 @@ class StageLoop:
 
     def _settle(self) -> None:
         arrived, self._arrived = self._arrived, []
-        if self._ledger and arrived:
+        if self._stage_checkpoint and arrived:
             start = time.monotonic()
-            self._ledger.save(arrived)
+            self._stage_checkpoint.save(arrived)
             # Each save waits for the disk, so a slow disk gets fewer and larger ones.
             now = time.monotonic()
             self._next_save = now + min(100 * (now - start), _LONGEST_UNSAVED_SECONDS)
         for piece in arrived:
-            weight = self._backlog.cost_of(piece.positions) / self._backlog.mean_cost
+            weight = self._pending.cost_of(piece.positions) / self._pending.mean_cost
             self._run.emit(UnitsDone(len(piece.positions), weight))
             self._deliver(piece)
             self._release(piece.positions)
 
     def _release(self, positions: Sequence[int]) -> None:
-        for holder in (self._source, self._inputs, self._ledger):
+        for holder in (self._source, self._inputs, self._stage_checkpoint):
             if holder is not None:
                 holder.release(positions)
-        self._backlog.forget(positions)
+        self._pending.forget(positions)
 
     def _wind_down(self) -> None:
         """Stop the running chunks, and save what they and others have finished."""
-        self._intake.abandon()
+        self._stage_input.abandon()
         self._settle()
         if not self._in_flight:
             return
@@ -392,6 +399,6 @@ class StageLoop:
                 self._in_flight.popitem()[0].cancel()
 
 
-def _replay(work: Work, item: Any, position: int, is_block: bool) -> Any:
+def _replay(loaded: LoadedStage, item: Any, position: int, is_block: bool) -> Any:
     own = item.compute(scheduler="sync") if is_block else copy_of(item)
-    return work.runner().call(own, position)
+    return loaded.runner().call(own, position)

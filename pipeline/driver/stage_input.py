@@ -1,16 +1,16 @@
-"""Letting a stage's units in: from the source, past the checkpoint, into the backlog."""
+"""Letting a stage's units in: from its input, past the checkpoint, to those that are pending."""
 
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
 
-from shoal.pipeline.checkpoint.stage import Ledger
-from shoal.pipeline.driver.context import Context
-from shoal.pipeline.driver.pending import Backlog
+from shoal.pipeline.checkpoint.stage import StageCheckpoint
+from shoal.pipeline.driver.context import RunContext
+from shoal.pipeline.driver.pending import PendingUnits
 from shoal.pipeline.errors import Failure
 from shoal.pipeline.monitor.events import WorkFound
 from shoal.pipeline.plan.nodes import Node, Stage
-from shoal.pipeline.plan.units import Source, Stream
+from shoal.pipeline.plan.units import StreamedItems, Units
 
 #: How many units are put in cost order together.
 LOOK_AHEAD = 1 << 16
@@ -18,14 +18,21 @@ _CHECKED_AT_ONCE = 1 << 12
 _DRAW_SECONDS = 0.02
 
 
-def expected_units(source: Source) -> int:
-    return (source.expected if isinstance(source, Stream) else source.length) or 0
+def expected_units(source: Units) -> int:
+    return (source.expected if isinstance(source, StreamedItems) else source.length) or 0
 
 
-class Intake:
-    def __init__(self, run: Context, stage: Stage, source: Source, ledger: Ledger | None) -> None:
-        self._run, self._stage, self._source, self._ledger = run, stage, source, ledger
-        self.backlog = Backlog()
+class StageInput:
+    def __init__(
+        self, run: RunContext, stage: Stage, source: Units, stage_checkpoint: StageCheckpoint | None
+    ) -> None:
+        self._run, self._stage, self._source, self._stage_checkpoint = (
+            run,
+            stage,
+            source,
+            stage_checkpoint,
+        )
+        self.pending = PendingUnits()
         #: Positions whose results the checkpoint holds.
         self.saved: deque[int] = deque()
         #: Items that are an earlier stage's failures, by position.
@@ -35,7 +42,7 @@ class Intake:
         self._draw: Future[None] | None = None
         from_a_job = any(isinstance(value, Node) for value in stage.inputs)
         self._may_inherit = from_a_job and bool(run.failures) and stage.batching is None
-        self.endless = isinstance(source, Stream) and source.expected is None
+        self.endless = isinstance(source, StreamedItems) and source.expected is None
         run.emit(WorkFound(0, open_ended=self.endless))
 
     @property
@@ -54,21 +61,21 @@ class Intake:
 
     def admit(self, wanted: int) -> bool:
         """Try to have `wanted` units waiting. Return whether there is more to do at once."""
-        source, waiting = self._source, self.backlog.count + len(self.saved)
-        if isinstance(source, Stream):
+        source, waiting = self._source, self.pending.count + len(self.saved)
+        if isinstance(source, StreamedItems):
             self._admit_stream(source, wanted - waiting)
             return False
         remaining = int(self.unseen())
         if self._stage.cost is not None:
             step = LOOK_AHEAD
         else:
-            step = _CHECKED_AT_ONCE if self._ledger or self._may_inherit else remaining
+            step = _CHECKED_AT_ONCE if self._stage_checkpoint or self._may_inherit else remaining
         if remaining and waiting < max(wanted, step // 2):
             self._sort(range(self.admitted, self.admitted + min(step, remaining)))
             return not self.exhausted
         return False
 
-    def _admit_stream(self, stream: Stream, lacking: int) -> None:
+    def _admit_stream(self, stream: StreamedItems, lacking: int) -> None:
         if self._draw and self._draw.done():
             self._draw.result()
             self._draw = None
@@ -80,7 +87,9 @@ class Intake:
             self._counted, self.endless = self.admitted, self.endless and not ended
             self._run.emit(WorkFound(found, open_ended=self.endless))
         if not ended and self._draw is None and lacking > len(new) and not stream.must_wait:
-            self._draw = self._run.errands.submit(stream.draw, lacking - len(new), _DRAW_SECONDS)
+            self._draw = self._run.caller_queue.submit(
+                stream.draw, lacking - len(new), _DRAW_SECONDS
+            )
             self._draw.add_done_callback(self._run.wake)
 
     def _sort(self, new: range) -> None:
@@ -91,19 +100,19 @@ class Intake:
         fresh: Sequence[int] = new
         if self._may_inherit:
             for position, item in zip(new, self._source.items(new), strict=True):
-                for argument in item if self._stage.recipe.spread else [item]:
+                for argument in item if self._stage.functions.spread else [item]:
                     if isinstance(argument, Failure):
                         self.inherited[position] = argument
             fresh = [position for position in new if position not in self.inherited]
-        if self._ledger:
-            saved = self._ledger.find(fresh)
+        if self._stage_checkpoint:
+            saved = self._stage_checkpoint.find(fresh)
             self.saved.extend(position for position in fresh if position in saved)
             fresh = [position for position in fresh if position not in saved] if saved else fresh
-        self.backlog.admit(fresh, self._source.costs(self._stage, fresh))
+        self.pending.admit(fresh, self._source.costs(self._stage, fresh))
 
     def readmit(self, position: int) -> None:
         """Run a unit after all, because its saved result is damaged."""
-        self.backlog.admit([position], self._source.costs(self._stage, [position]))
+        self.pending.admit([position], self._source.costs(self._stage, [position]))
 
     def abandon(self) -> None:
         if self._draw:

@@ -7,8 +7,8 @@ from typing import Any
 from shoal.pipeline.checkpoint.reads.declared import checked_inputs, fingerprint_of, settings_of
 from shoal.pipeline.checkpoint.reads.stage import StageReads
 from shoal.pipeline.checkpoint.staleness import Claim
-from shoal.pipeline.driver.context import Context
-from shoal.pipeline.driver.shared_values import SharedBoxes
+from shoal.pipeline.driver.context import RunContext
+from shoal.pipeline.driver.shared_values import SharedValueCache
 from shoal.pipeline.environment.settings import Settings
 from shoal.pipeline.plan.nodes import Node, Stage
 from shoal.pipeline.tracing import states
@@ -28,34 +28,43 @@ class Resumption:
 
     def __init__(
         self,
-        run: Context,
+        run: RunContext,
         stage: Stage,
         slot: str,
-        boxes: SharedBoxes,
+        shared_values: SharedValueCache,
         settings: Settings,
         *,
         returned: bool,
     ) -> None:
-        assert run.store
-        self._run, self._stage, self._boxes = run, stage, boxes
+        assert run.checkpoint
+        self._run, self._stage, self._shared_values = run, stage, shared_values
         self._settings = settings
         self._given = {} if returned else given_inputs(stage)
         self.claim = Claim.of_stage(
-            run.store, slot, stage, self._given, run.options.stale, of_value=boxes.fingerprint
+            run.checkpoint,
+            slot,
+            stage,
+            self._given,
+            run.options.stale,
+            of_value=shared_values.fingerprint,
         )
-        self._moment = boxes.moment
+        self._moment = shared_values.moment
         self._is_first = not (returned or stage.upstream())
         #: What a `then` may yet change in place, such as a variable that the function uses.
-        self._open = {"the functions": stage.recipe._replace(op=None)} if stage.upstream() else {}
-        self._prints = {n: boxes.fingerprint(x) for n, x in (self._given | self._open).items()}
+        self._open = (
+            {"the functions": stage.functions._replace(op=None)} if stage.upstream() else {}
+        )
+        self._prints = {
+            n: shared_values.fingerprint(x) for n, x in (self._given | self._open).items()
+        }
         if self._is_first:  # An earlier stage might yet write what this one reads.
             self._check_reads()
         self.claim.refuse_if_stale()
 
     def begin(self, shared: dict[str, Any]) -> StageReads:
         """Make the slot this run's, given the shared inputs as they are when the stage starts."""
-        claim, fingerprint = self.claim, self._boxes.fingerprint
-        is_checked = self._is_first and self._moment == self._boxes.moment
+        claim, fingerprint = self.claim, self._shared_values.fingerprint
+        is_checked = self._is_first and self._moment == self._shared_values.moment
         remade = not is_checked and self._check_reads()
         made = {
             name: value
@@ -71,8 +80,8 @@ class Resumption:
         """Add what has changed to the claim. Return whether this run itself has changed a file."""
         stage, claim = self._stage, self.claim
         declared = checked_inputs(self._run.options.inputs) | (stage.declared or {})
-        is_kernel = not Safeguards.of(stage.recipe, stage.releases_gil).follows_driver
-        values = [] if is_kernel else [stage.recipe._replace(op=None), self._given]
+        is_kernel = not Safeguards.of(stage.functions, stage.releases_gil).follows_driver
+        values = [] if is_kernel else [stage.functions._replace(op=None), self._given]
         chosen = {} if is_kernel else settings_of(self._settings, claim.parts)
         self._reads = StageReads(claim, fingerprint_of(declared), values, chosen)
         changed = self._reads.changed()

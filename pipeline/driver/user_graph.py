@@ -14,7 +14,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from dask.typing import Key
 from dask.utils import funcname, key_split
 
-from shoal.pipeline.checkpoint.index import Entry, Identity, Record, Store
+from shoal.pipeline.checkpoint.index import Checkpoint, Identity, IndexEntry, ResultRow
 from shoal.pipeline.checkpoint.migrate import carry_over, first_digester
 from shoal.pipeline.checkpoint.reads.declared import checked_inputs, fingerprint_of
 from shoal.pipeline.checkpoint.reads.stage import StageReads
@@ -24,22 +24,24 @@ from shoal.pipeline.checkpoint.staleness import Claim
 from shoal.pipeline.checkpoint.values import Damaged, dump_item
 from shoal.pipeline.digest import caches
 from shoal.pipeline.digest.digester import Digester, Unidentifiable
-from shoal.pipeline.driver.context import WIND_DOWN_SECONDS, Context
-from shoal.pipeline.environment.driver import Surroundings
-from shoal.pipeline.environment.module_globals import NO_VARIABLES, Collector, Variables
+from shoal.pipeline.driver.context import WIND_DOWN_SECONDS, RunContext
+from shoal.pipeline.environment.driver import DriverEnvironment
+from shoal.pipeline.environment.module_globals import NO_VARIABLES, Collector, ModuleGlobals
 from shoal.pipeline.errors import CheckpointError, Failure, failure_of, item_error
 from shoal.pipeline.monitor.events import ChunkEnded, Span, StageStarted, UnitsDone, WorkFound
 from shoal.pipeline.plan.from_dask import Graph, identities, literals, materialize, needed_for
-from shoal.pipeline.plan.nodes import Foreign
-from shoal.pipeline.serialize.pickles import Packed
-from shoal.pipeline.serialize.shared_value import Box
-from shoal.pipeline.worker.user_task import Guarded, Report, Rules, Skipped, guard
+from shoal.pipeline.plan.nodes import DaskCollections
+from shoal.pipeline.serialize.pickles import Pickled
+from shoal.pipeline.serialize.shared_value import SharedValue
+from shoal.pipeline.worker.user_task import SkippedTask, TaskOptions, TaskReport, UserTask, run_task
 
 _FINGERPRINT = {"the kind of work": "a Dask graph"}
 
 
 class GraphRun:
-    def __init__(self, run: Context, node: Foreign, slot: str, driver: Surroundings) -> None:
+    def __init__(
+        self, run: RunContext, node: DaskCollections, slot: str, driver: DriverEnvironment
+    ) -> None:
         self._run, self._node, self._slot, self._driver = run, node, slot, driver
         self._graph, self._outputs, self._delayed, self._annotations = materialize(node.collections)
         self._identities: dict[Key, bytes] = {}
@@ -49,7 +51,7 @@ class GraphRun:
         self._failures: dict[int, Failure] = {}
         self._reads: TaskReads | None = None
         #: Results that wait for word of what the tasks before them have read.
-        self._unsaved: dict[int, Packed] = {}
+        self._unsaved: dict[int, Pickled] = {}
 
     def results(self) -> list[Any]:
         """Return each collection's result, or a `Failure` for a `Delayed` that lost a task."""
@@ -71,7 +73,7 @@ class GraphRun:
                 values.update(zip(wanted, self._wait_for(future), strict=True))
         results = [values[key] for key in self._outputs]
         for number, collection in enumerate(self._node.collections):
-            if isinstance(skipped := results[number], Skipped):
+            if isinstance(skipped := results[number], SkippedTask):
                 if skipped.cause not in self._failures:
                     raise RuntimeError(f"A task of {self._node.name!r} was lost with its worker.")
                 if not isinstance(collection, Delayed):
@@ -81,10 +83,12 @@ class GraphRun:
 
     def _resume(self) -> None:
         """Load the saved results nearest to the outputs, whose ancestors are not needed."""
-        store = self._run.store
-        if store is None:
+        checkpoint = self._run.checkpoint
+        if checkpoint is None:
             return
-        claim = Claim(store, self._slot, self._node.name, self._run.options.stale, _FINGERPRINT)
+        claim = Claim(
+            checkpoint, self._slot, self._node.name, self._run.options.stale, _FINGERPRINT
+        )
         digester = Digester()
         try:
             self._identities = identities(self._graph, self._outputs, digester)
@@ -99,17 +103,17 @@ class GraphRun:
         claim.differences += declared.changed_inputs()
         claim.adopt()
         declared.begin(afresh=False)
-        checker = UnitReads(store.folder, elsewhere=self._run.backend.elsewhere)
+        checker = UnitReads(checkpoint.folder, elsewhere=self._run.backend.elsewhere)
         self._reads = reads = TaskReads(self._graph, checker)
-        entries = store.entries(self._slot, list(self._identities.values()))
-        entries |= self._carried_over(store, entries)
+        entries = checkpoint.entries(self._slot, list(self._identities.values()))
+        entries |= self._carried_over(checkpoint, entries)
 
         def load(key: Key) -> bool:
             entry = entries.get(Identity(self._identities[key], 0))
             if entry is None or checker.change_in(record := loads(entry.files), exact=True):
                 return False
             with suppress(Damaged):
-                value, _ = store.load(entry.row)
+                value, _ = checkpoint.load(entry.row)
                 # Format 1 kept no record of what was written.
                 if entry.files or not (value is None or self._may_write(key)):
                     self._resumed[key] = value
@@ -122,35 +126,37 @@ class GraphRun:
     def _may_write(self, key: Key) -> bool:
         return any(is_writer(self._graph[x]) for x in needed_for(self._graph, [key]))
 
-    def _variables(self) -> Variables:
+    def _variables(self) -> ModuleGlobals:
         if not self._run.backend.isolates:
             return NO_VARIABLES
         values = {id(x): x for node in self._graph.values() for x in literals(node)}
         return Collector(self._run.backend.maps).collect(
-            [x for x in values.values() if not isinstance(x, Box)]
+            [x for x in values.values() if not isinstance(x, SharedValue)]
         )
 
-    def _carried_over(self, store: Store, found: dict[Identity, Entry]) -> dict[Identity, Entry]:
+    def _carried_over(
+        self, checkpoint: Checkpoint, found: dict[Identity, IndexEntry]
+    ) -> dict[Identity, IndexEntry]:
         """Look for the other tasks among the results that format 1 saved."""
         missing = {}
-        if digester := first_digester(store, self._slot):
+        if digester := first_digester(checkpoint, self._slot):
             with suppress(Unidentifiable, RecursionError):  # Format 1 could not have saved them.
                 for key, old in identities(self._graph, self._outputs, digester).items():
                     if (new := Identity(self._identities[key], 0)) not in found:
                         missing[new] = Identity(old, 0)
-        return carry_over(store, self._slot, missing, {})
+        return carry_over(checkpoint, self._slot, missing, {})
 
     def _guarded_graph(self) -> tuple[Graph, dict[Key, Key]]:
         """Wrap each needed task, under a key of this run's own, which no held result can have."""
         run, options = self._run, self._run.options
-        rules = Rules(
-            run.backend.site(),
-            Box(self._driver),
-            Box(self._variables()),
+        rules = TaskOptions(
+            run.backend.context(),
+            SharedValue(self._driver),
+            SharedValue(self._variables()),
             options.retries,
             options.first_delay,
             options.timeout,
-            has_checkpoint=run.store is not None,
+            has_checkpoint=run.checkpoint is not None,
         )
         needed = needed_for(self._graph, self._outputs, stop_at=self._resumed.__contains__)
         # Dask's peer-to-peer shuffles find their tasks by name, so a graph with one keeps its keys.
@@ -158,7 +164,7 @@ class GraphRun:
             type(self._graph[key]).__module__.startswith("distributed") for key in needed
         )
         names = {key: key if has_shuffle else _renamed(key, run.id) for key in needed}
-        saved_outputs = set(self._outputs) if run.store else set()
+        saved_outputs = set(self._outputs) if run.checkpoint else set()
         graph: Graph = {}
         for key, name in names.items():
             node = self._graph[key]
@@ -173,11 +179,11 @@ class GraphRun:
                 if self._reads:
                     self._reads.ran(key, {})
             else:
-                guarded = Guarded(node, len(self._tasks), self._isolates(key), run.backend.maps)
+                guarded = UserTask(node, len(self._tasks), self._isolates(key), run.backend.maps)
                 inputs = tuple(node.dependencies)
                 references = [TaskRef(names.get(k, k)) for k in inputs]
                 graph[name] = Task(
-                    name, guard, guarded, rules, key in saved_outputs, inputs, *references
+                    name, run_task, guarded, rules, key in saved_outputs, inputs, *references
                 )
                 self._tasks.append(key)
         return graph, names
@@ -220,7 +226,7 @@ class GraphRun:
                 )
             raise
 
-    def _absorb(self, reports: list[Report]) -> None:
+    def _absorb(self, reports: list[TaskReport]) -> None:
         done = 0
         for report in reports:
             number, seconds, attempts, fault, value, worker, thread, ended, *_ = report
@@ -245,17 +251,17 @@ class GraphRun:
             self._run.emit(UnitsDone(done, weight=done))
 
     def _save(self) -> None:
-        store, reads, records = self._run.store, self._reads, []
-        if store is None or reads is None:
+        checkpoint, reads, records = self._run.checkpoint, self._reads, []
+        if checkpoint is None or reads is None:
             return
         for number in [n for n in self._unsaved if reads.is_known(self._tasks[n])]:
             key, value = self._tasks[number], self._unsaved.pop(number)
             if (record := reads.of(key)) is not None:
                 identity, label = Identity(self._identities[key], 0), dump_item(key_split(key))
-                stored = store.values.store(value.load())
-                records.append(Record(identity, number, json.dumps(record), label, stored))
+                stored = checkpoint.values.save(value.load())
+                records.append(ResultRow(identity, number, json.dumps(record), label, stored))
         if records:
-            store.save(self._slot, records)
+            checkpoint.save(self._slot, records)
 
     def _error(self, lead: str) -> BaseException:
         failures = [self._failures[number] for number in sorted(self._failures)]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from shoal.pipeline.environment import settings, warning_filters
 from shoal.pipeline.environment.modules import Location, shipped, use
-from shoal.pipeline.environment.variables import Environment, become
+from shoal.pipeline.environment.variables import EnvironmentVariables, become
 from shoal.pipeline.introspect import users_code
 
 _TOKEN = os.urandom(8).hex()
@@ -17,14 +17,14 @@ _TOKEN = os.urandom(8).hex()
 _WORKERS_OWN_WARNINGS = [
     ("ignore", None, ("builtins", "Warning"), re.compile(r"(distributed|tornado|asyncio)\b"), 0)
 ]
-_on_worker: "Surroundings | None" = None
+_on_worker: "DriverEnvironment | None" = None
 
 
 def _this_process() -> str:
     return f"{_TOKEN}-{os.getpid()}"
 
 
-class Surroundings(NamedTuple):
+class DriverEnvironment(NamedTuple):
     #: Tells the driver's own process from every other.
     process: str
     python: str
@@ -32,14 +32,14 @@ class Surroundings(NamedTuple):
     arguments: list[str]
     folder: str
     #: The user's own loaded modules.
-    modules: dict[str, users_code.Source]
-    environment: Environment
+    modules: dict[str, users_code.ModuleVersion]
+    environment: EnvironmentVariables
     log_levels: dict[str, int]
     warning_filters: list[warning_filters.Filter]
     settings: settings.Settings
 
     @classmethod
-    def capture(cls, *, same_machine: bool = False) -> "Surroundings":
+    def capture(cls, *, same_machine: bool = False) -> "DriverEnvironment":
         """Take the state of this process, and of this thread: some settings are a thread's own."""
         loggers = {"": logging.root, **logging.root.manager.loggerDict}
         return cls(
@@ -49,7 +49,7 @@ class Surroundings(NamedTuple):
             list(sys.argv),
             os.getcwd(),
             users_code.sources(),
-            Environment.capture(whole=same_machine),
+            EnvironmentVariables.capture(whole=same_machine),
             {n: x.level for n, x in loggers.items() if isinstance(x, logging.Logger) and x.level},
             warning_filters.current(),
             settings.current(),

@@ -15,7 +15,7 @@ from shoal.pipeline.introspect.linked import Linked, linked
 from shoal.pipeline.introspect.reach import Reach
 from shoal.pipeline.introspect.users_code import RECORDS, is_edited, namespace_of
 from shoal.pipeline.serialize.memmaps import Maps
-from shoal.pipeline.serialize.pickles import Packed, pack
+from shoal.pipeline.serialize.pickles import Pickled, pickle_of
 
 
 class _Key(NamedTuple):
@@ -31,20 +31,20 @@ Places = tuple[Place, ...]
 _LARGE_BYTES = 1 << 20
 
 
-class Variables:
+class ModuleGlobals:
     """Module variables, class attributes and defaults that some code uses."""
 
     def __init__(
-        self, values: dict[Places, Packed], caches: list[Place], empty: set[Place]
+        self, values: dict[Places, Pickled], caches: list[Place], empty: set[Place]
     ) -> None:
         self.values, self._caches = values, caches
         #: Once given, these are left as they are: caches, and tables too large to compare again.
         self._lasting = {
             places
-            for places, packed in values.items()
-            if empty.issuperset(places) or packed.nbytes > _LARGE_BYTES
+            for places, pickled in values.items()
+            if empty.issuperset(places) or pickled.nbytes > _LARGE_BYTES
         }
-        self._checksums = {places: packed.checksum() for places, packed in values.items()}
+        self._checksums = {places: pickled.checksum() for places, pickled in values.items()}
         self._token = os.urandom(12)
 
     def differ(self) -> bool:
@@ -61,9 +61,9 @@ class Variables:
         differ = self.differ()
         if self._token == history.last and not differ:
             return
-        for places, packed in self.values.items():
+        for places, pickled in self.values.items():
             if differ or places[0] not in _given or not (only_new or places in self._lasting):
-                history.changes += _assign(places, packed)
+                history.changes += _assign(places, pickled)
         for place in self._caches if differ else ():
             with suppress(ImportError, AttributeError):
                 _find(place).cache_clear()
@@ -71,7 +71,7 @@ class Variables:
         history.last = history.last if only_new else self._token
 
 
-NO_VARIABLES = Variables({}, [], set())
+NO_VARIABLES = ModuleGlobals({}, [], set())
 _given: dict[Place, int] = {}
 #: The token of the last that were adopted here, and how many values have been replaced in all.
 history = types.SimpleNamespace(last=None, changes=0)
@@ -86,19 +86,19 @@ class Collector:
         self._reach = Reach(self._note_cache)
         self._taken: set[Place] = set()
 
-    def collect(self, *values: Any) -> Variables:
+    def collect(self, *values: Any) -> ModuleGlobals:
         """Return the variables that these values lead to, and earlier ones did not."""
         used = {
             x: value for x, value in self._used(self._reach.add(*values)) if x not in self._taken
         }
         self._taken |= used.keys()
         empty = {place for place, value in used.items() if _is_empty(value)}
-        found: dict[Places, Packed] = {}
+        found: dict[Places, Pickled] = {}
         for place, value in linked(used).items():
-            found.update(self._packed(place, value, depth=3))
-        return Variables(found, self._caches, empty)
+            found.update(self._pickled(place, value, depth=3))
+        return ModuleGlobals(found, self._caches, empty)
 
-    def _packed(self, place: Place, value: Any, depth: int) -> Iterator[tuple[Places, Packed]]:
+    def _pickled(self, place: Place, value: Any, depth: int) -> Iterator[tuple[Places, Pickled]]:
         """Pickle a value, or else those of its members that can be: a lock may lie beside a rate.
 
         Linked values go under all their places at once.
@@ -107,7 +107,7 @@ class Collector:
         is_linked = type(value) is Linked
         try:
             whole = value if is_linked else Linked({place: value})
-            yield tuple(whole), pack(list(whole.values()), maps=self._maps)
+            yield tuple(whole), pickle_of(list(whole.values()), maps=self._maps)
             return
         except Exception:
             if is_linked:
@@ -118,7 +118,7 @@ class Collector:
                 is_record = isinstance(value, RECORDS) or is_users_class(type(value))
                 members = {(*place, x): y for x, y in namespace_of(value).items() if is_record}
         for inner, member in members.items() if depth else ():
-            yield from self._packed(inner, member, depth - 1)
+            yield from self._pickled(inner, member, depth - 1)
 
     def _note_cache(self, value: Any) -> None:
         if isinstance(value, functools._lru_cache_wrapper) and (place := _place_of(value)):
@@ -182,12 +182,12 @@ def _find(place: Place) -> Any:
     return found
 
 
-def _assign(places: tuple[Place, ...], packed: Packed) -> bool:
+def _assign(places: tuple[Place, ...], pickled: Pickled) -> bool:
     """Return whether the values were replaced. Equal ones stay, since others may refer to them."""
     with suppress(Exception):
-        if pack([_find(place) for place in places], maps="by file").equals(packed):
+        if pickle_of([_find(place) for place in places], maps="by file").equals(pickled):
             return False
-    for place, value in zip(places, packed.load(), strict=True):
+    for place, value in zip(places, pickled.load(), strict=True):
         try:
             owner, step = _find(place[:-1]), place[-1]
         except (ImportError, LookupError, AttributeError):

@@ -16,7 +16,7 @@ _changed: set[str] = set()
 _before: dict[str, str | None] = {}
 
 
-class Environment(NamedTuple):
+class EnvironmentVariables(NamedTuple):
     #: None stands for a variable that the driver has removed.
     variables: dict[str, str | None]
     #: Whether these are all of them. Another machine gets only what the driver has changed.
@@ -24,7 +24,7 @@ class Environment(NamedTuple):
     hash_seed: str
 
     @classmethod
-    def capture(cls, whole: bool) -> "Environment":
+    def capture(cls, whole: bool) -> "EnvironmentVariables":
         now, start = dict(os.environ), variables_at_start()
         _changed.update(name for name, _ in now.items() ^ start.items())
         names = now.keys() if whole else _changed - {"CUDA_VISIBLE_DEVICES"}

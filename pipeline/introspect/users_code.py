@@ -19,14 +19,14 @@ _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 
-class Source(NamedTuple):
+class ModuleVersion(NamedTuple):
     file: str
     #: A digest of the text, which `texts` has. It is empty for a compiled module.
     version: str
 
 
 texts: dict[str, bytes] = {}
-_imported: dict[str, tuple[object, Source]] = {}
+_imported: dict[str, tuple[object, ModuleVersion]] = {}
 
 
 @functools.cache
@@ -78,7 +78,7 @@ def _names(module_count: int, last: str) -> list[str]:
     ]
 
 
-def sources() -> dict[str, Source]:
+def sources() -> dict[str, ModuleVersion]:
     """Return the user's modules. Each is read once for each import, so later edits do not count."""
     found = {}
     for name, namespace in loaded_modules().items():
@@ -101,7 +101,7 @@ def keep_text(text: bytes) -> str:
     return version
 
 
-def _read(name: str, namespace: dict[str, Any]) -> Source:
+def _read(name: str, namespace: dict[str, Any]) -> ModuleVersion:
     file, module = namespace["__file__"], sys.modules[name]
     with suppress(OSError, ValueError):
         if file.endswith(".py"):
@@ -111,8 +111,8 @@ def _read(name: str, namespace: dict[str, Any]) -> Source:
                 cloudpickle.register_pickle_by_value(module)  # Only memory has the old code.
             elif name in _imported and is_edited(name):
                 cloudpickle.unregister_pickle_by_value(module)
-            return Source(file, keep_text(text))
-    return Source(file, "")
+            return ModuleVersion(file, keep_text(text))
+    return ModuleVersion(file, "")
 
 
 @functools.cache

@@ -13,29 +13,29 @@ from shoal.pipeline.isolation import nesting, output
 from shoal.pipeline.isolation.program import LoadedProgram
 from shoal.pipeline.isolation.protocol import (
     BETWEEN_ITEMS,
-    BOARD_BYTES,
     CURRENT,
+    MARKER_BYTES,
+    CapturedOutput,
     Channel,
+    Command,
     Finished,
     Forget,
-    Request,
-    Said,
 )
 from shoal.pipeline.serialize.pickles import Fault
-from shoal.pipeline.serialize.shared_memory import Parcel
+from shoal.pipeline.serialize.shared_memory import SharedMemory
 
 
-def main(connection: int, board_file: int, lifeline: int) -> None:
-    hold_on(lifeline)
+def main(connection: int, marker_file: int, death_pipe: int) -> None:
+    hold_on(death_pipe)
     nesting.in_child = True
-    for descriptor in (connection, board_file):
+    for descriptor in (connection, marker_file):
         os.set_inheritable(descriptor, False)
     channel = Channel(socket.socket(fileno=connection))
-    board: Any = memoryview(mmap.mmap(board_file, BOARD_BYTES)).cast("d")
-    _report_sudden_ends(board_file)
+    marker: Any = memoryview(mmap.mmap(marker_file, MARKER_BYTES)).cast("d")
+    _report_sudden_ends(marker_file)
 
     def say(kind: str, text: str, details: Any) -> None:
-        channel.send(Said(kind, text, int(board[CURRENT]), details))
+        channel.send(CapturedOutput(kind, text, int(marker[CURRENT]), details))
 
     stop_relaying = output.intercept(say)
     # A fork made by an item must neither write to the socket nor keep it open.
@@ -44,16 +44,16 @@ def main(connection: int, board_file: int, lifeline: int) -> None:
     programs: dict[str, LoadedProgram] = {}
     try:
         while True:
-            _serve(*channel.receive(), programs, board, channel)
+            _serve(*channel.receive(), programs, marker, channel)
     except (EOFError, ConnectionError):
         stop_relaying()
 
 
 def _serve(
-    message: Request | Forget,
+    message: Command | Forget,
     descriptors: list[int],
     programs: dict[str, LoadedProgram],
-    board: Any,
+    marker: Any,
     channel: Channel,
 ) -> None:
     if isinstance(message, Forget):
@@ -64,11 +64,11 @@ def _serve(
     try:
         if message.load:
             programs[message.program] = LoadedProgram(
-                message.load, [Parcel(d) for d in descriptors]
+                message.load, [SharedMemory(d) for d in descriptors]
             )
         program = programs[message.program].entered()
-        board[CURRENT] = BETWEEN_ITEMS
-        program.run(message.order, message.items, board, channel.send)
+        marker[CURRENT] = BETWEEN_ITEMS
+        program.run(message.request, message.items, marker, channel.send)
     except BaseException as error:
         finished = Finished(Fault.caught(error), loading=message.program not in programs)
     sys.stdout.flush()
@@ -76,16 +76,16 @@ def _serve(
     channel.send(finished)
 
 
-def _report_sudden_ends(board_file: int) -> None:
-    """Write the Python stack after the board on a crash, on `os._exit`, or when the host asks."""
-    os.lseek(board_file, BOARD_BYTES, os.SEEK_SET)
-    faulthandler.enable(board_file, all_threads=False)
-    faulthandler.register(signal.SIGUSR1, board_file, all_threads=False)
+def _report_sudden_ends(marker_file: int) -> None:
+    """Write the Python stack after the marker on a crash, on `os._exit`, or when the host asks."""
+    os.lseek(marker_file, MARKER_BYTES, os.SEEK_SET)
+    faulthandler.enable(marker_file, all_threads=False)
+    faulthandler.register(signal.SIGUSR1, marker_file, all_threads=False)
     exit_at_once, pid = os._exit, os.getpid()
 
     def report_and_exit(status: int) -> NoReturn:
         if os.getpid() == pid:
-            faulthandler.dump_traceback(board_file, all_threads=False)
+            faulthandler.dump_traceback(marker_file, all_threads=False)
         exit_at_once(status)
 
     os._exit = report_and_exit

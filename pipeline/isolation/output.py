@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, TextIO
 
-from shoal.pipeline.isolation.protocol import Said
+from shoal.pipeline.isolation.protocol import CapturedOutput
 
 Say = Callable[[str, str, Any], None]
 
@@ -80,22 +80,22 @@ def intercept(say: Say) -> Callable[[], None]:
     return undo
 
 
-def repeat(said: Said, warned: dict[Any, Any]) -> None:
+def repeat(captured: CapturedOutput, warned: dict[Any, Any]) -> None:
     """Print, log or warn here what an item said elsewhere. `warned` holds back repeats."""
-    if said.kind == "log":
-        record = logging.makeLogRecord(said.details)
+    if captured.kind == "log":
+        record = logging.makeLogRecord(captured.details)
         logger = logging.getLogger(record.name)
         if logger.isEnabledFor(record.levelno):
             logger.handle(record)
-    elif said.kind == "warning":
-        message, kinds, filename, lineno = said.details
+    elif captured.kind == "warning":
+        message, kinds, filename, lineno = captured.details
         try:
             warnings.warn_explicit(message, _known_kind(kinds), filename, lineno, registry=warned)
         except Warning:  # A filter made it an error, too late to fail the item.
-            sys.stderr.write(said.text)
+            sys.stderr.write(captured.text)
     else:
-        stream = sys.stdout if said.kind == "stdout" else sys.stderr
-        stream.write(said.text)
+        stream = sys.stdout if captured.kind == "stdout" else sys.stderr
+        stream.write(captured.text)
         stream.flush()
 
 

@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from shoal.cluster.resources import Seating
-from shoal.pipeline.environment.driver import Surroundings
+from shoal.cluster.resources import Resources
+from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.isolation.protocol import Forget
 from shoal.pipeline.isolation.supervisor import Child
 
@@ -23,8 +23,8 @@ class Pool:
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
-        self._card_freed = threading.Condition(self._lock)
-        self._cards_in_use: set[str | None] = set()
+        self._gpu_freed = threading.Condition(self._lock)
+        self._gpus_in_use: set[str | None] = set()
         self._idle: dict[Child, float] = {}
         self._busy: set[Child] = set()
         self._memory: dict[Child, int] = {}
@@ -34,24 +34,24 @@ class Pool:
 
     @contextmanager
     def borrow(
-        self, program: str, driver: Surroundings, seating: Seating, *, fresh: bool
+        self, program: str, driver: DriverEnvironment, resources: Resources, *, fresh: bool
     ) -> Iterator[Child]:
         """Lend an idle child, or a new one. `fresh` asks for one that has run nothing."""
         with self._lock:
             self._live_programs.add(program)
-            child, card = self._take(program, seating)
+            child, gpu = self._take(program, resources)
         try:
             if child and (fresh or not child.alive or _is_outdated(child, driver)):
                 child.dismiss()
                 child.kill(_EXIT_SECONDS)
                 child = None
-            child = child or Child(seating, card, driver.environment)
+            child = child or Child(resources, gpu, driver.environment)
             self._busy.add(child)
             yield child
         finally:
             with self._lock:
-                self._cards_in_use.discard(card)
-                self._card_freed.notify_all()
+                self._gpus_in_use.discard(gpu)
+                self._gpu_freed.notify_all()
                 if child:
                     self._take_back(child)
 
@@ -90,19 +90,19 @@ class Pool:
         for child in ending:
             child.kill(now + _EXIT_SECONDS - time.monotonic())
 
-    def _take(self, program: str, seating: Seating) -> tuple[Child | None, str | None]:
-        """Claim a free card if there are cards, and an idle child that sits there if one does."""
-        cards = seating.cards or (None,)
-        while not (free := [card for card in cards if card not in self._cards_in_use]):
-            self._card_freed.wait()
-        fitting = [x for x in reversed(self._idle) if x.seating == seating and x.card in free]
+    def _take(self, program: str, resources: Resources) -> tuple[Child | None, str | None]:
+        """Claim a free GPU if there are GPUs, and an idle child that has it if one does."""
+        gpu_ids = resources.gpu_ids or (None,)
+        while not (free := [gpu for gpu in gpu_ids if gpu not in self._gpus_in_use]):
+            self._gpu_freed.wait()
+        fitting = [x for x in reversed(self._idle) if x.resources == resources and x.gpu in free]
         child = next((x for x in fitting if program in x.programs), fitting[0] if fitting else None)
-        card = child.card if child else free[0]
+        gpu = child.gpu if child else free[0]
         if child:
             del self._idle[child]
-        if card:
-            self._cards_in_use.add(card)
-        return child, card
+        if gpu:
+            self._gpus_in_use.add(gpu)
+        return child, gpu
 
     def _take_back(self, child: Child) -> None:
         self._busy.discard(child)
@@ -130,7 +130,7 @@ class Pool:
             self.end_idle(_IDLE_SECONDS)
 
 
-def _is_outdated(child: Child, driver: Surroundings) -> bool:
+def _is_outdated(child: Child, driver: DriverEnvironment) -> bool:
     """One that imported a module which the driver has since reloaded would run the old code."""
     return child.hash_seed != driver.environment.hash_seed or any(
         child.modules_ever.get(name, source) != source for name, source in driver.modules.items()

@@ -11,16 +11,16 @@ from typing import Any
 from shoal.pipeline.environment import module_globals, modules, settings, warning_filters
 from shoal.pipeline.environment.variables import become
 from shoal.pipeline.isolation.protocol import Load, Program
-from shoal.pipeline.serialize.pickles import Packed
-from shoal.pipeline.serialize.shared_memory import Parcel
+from shoal.pipeline.serialize.pickles import Pickled
+from shoal.pipeline.serialize.shared_memory import SharedMemory
 
 
 class LoadedProgram:
     #: The one whose state the process has.
     _current: "weakref.ref[LoadedProgram] | None" = None
 
-    def __init__(self, load: Load, parcels: list[Parcel]) -> None:
-        self._load, self._parcels = load, parcels
+    def __init__(self, load: Load, memories: list[SharedMemory]) -> None:
+        self._load, self._memories = load, memories
         if load.modules is not None:
             modules.use(load.modules)
         modules.forget_edited()
@@ -37,7 +37,7 @@ class LoadedProgram:
         return self._program
 
     def _start(self) -> None:
-        load, driver = self._load, self._load.surroundings
+        load, driver = self._load, self._load.driver
         self._take_turn()
         become(load.environment)
         driver.adopt()
@@ -47,11 +47,11 @@ class LoadedProgram:
         warning_filters.adopt(warning_filters.without_errors(driver.warning_filters))
         self._variables = self._unpack(load.variables)
         self._variables.adopt()
-        recipe = self._unpack(load.recipe)
+        functions = self._unpack(load.functions)
         shared = {name: self._unpack(value) for name, value in load.shared.items()}
         # Only now, since the driver's imports came before its filters, and libraries add their own.
         warning_filters.adopt(driver.warning_filters)
-        self._program: Program = recipe.start(shared, load.safeguards)
+        self._program: Program = functions.start(shared, load.safeguards)
         _unseed()
 
     def _take_turn(self) -> None:
@@ -62,8 +62,8 @@ class LoadedProgram:
     def _leave(self) -> None:
         """Keep the state as `setup` and the items have left it."""
         self._environment, self._filters = dict(os.environ), warning_filters.current()
-        self._settings = self._load.surroundings.settings | settings.current()
-        self._changes, self._folder = module_globals.history.changes, self._load.surroundings.folder
+        self._settings = self._load.driver.settings | settings.current()
+        self._changes, self._folder = module_globals.history.changes, self._load.driver.folder
         with suppress(OSError):
             self._folder = os.getcwd()
 
@@ -74,9 +74,9 @@ class LoadedProgram:
         with suppress(OSError):
             os.chdir(self._folder)
 
-    def _unpack(self, value: Packed | int) -> Any:
-        packed = self._parcels[value].packed() if isinstance(value, int) else value
-        return packed.load(writable=False)
+    def _unpack(self, value: Pickled | int) -> Any:
+        pickled = self._memories[value].pickled() if isinstance(value, int) else value
+        return pickled.load(writable=False)
 
 
 def _unseed() -> None:

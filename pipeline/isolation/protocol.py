@@ -8,17 +8,17 @@ import threading
 from collections.abc import Callable, MutableSequence, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from shoal.pipeline.environment.driver import Surroundings
+from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.environment.modules import Location
-from shoal.pipeline.serialize.pickles import Fault, Packed, pack
+from shoal.pipeline.serialize.pickles import Fault, Pickled, pickle_of
 
-# The board is a few numbers in memory that both can see, so that a crash cannot lose them.
+# The marker is a few numbers in memory that both can see, so that a crash cannot lose them.
 CURRENT, STARTED, STOP = range(3)
-BOARD_BYTES = 64  # The child's crash report follows the board in the same file.
+MARKER_BYTES = 64  # The child's crash report follows the marker in the same file.
 #: Values of CURRENT other than an item's offset.
 LOADING, BETWEEN_ITEMS = -2, -1
 
-Board = MutableSequence[float]
+ProgressMarker = MutableSequence[float]
 
 
 def overdue(timeout: float) -> str:
@@ -28,35 +28,37 @@ def overdue(timeout: float) -> str:
 class Program(Protocol):
     """Users' code, ready to run items."""
 
-    def run(self, order: Any, items: Any, board: Board, emit: Callable[[Any], None]) -> None: ...
+    def run(
+        self, request: Any, items: Any, marker: ProgressMarker, emit: Callable[[Any], None]
+    ) -> None: ...
 
 
 class Load(NamedTuple):
-    """How to make a program: `recipe.load().start(shared, safeguards)`."""
+    """How to make a program: `functions.load().start(shared, safeguards)`."""
 
-    #: Each value is packed, or is the position of a parcel among the descriptors sent.
-    recipe: Packed | int
-    variables: Packed | int
-    shared: dict[str, Packed | int]
-    surroundings: Surroundings
+    #: Each value is pickled, or is the position of its shared memory among the descriptors sent.
+    functions: Pickled | int
+    variables: Pickled | int
+    shared: dict[str, Pickled | int]
+    driver: DriverEnvironment
     #: None if they are as the child was last told.
     modules: dict[str, Location] | None
     environment: dict[str, str]
     safeguards: Any
 
 
-class Request(NamedTuple):
+class Command(NamedTuple):
     program: str
     load: Load | None
-    order: Any
-    items: Packed
+    request: Any
+    items: Pickled
 
 
 class Forget(NamedTuple):
     programs: list[str]
 
 
-class Said(NamedTuple):
+class CapturedOutput(NamedTuple):
     """Something that an item printed, logged or warned."""
 
     kind: str  # "stdout", "stderr", "log" or "warning"
@@ -80,7 +82,7 @@ class Channel:
         self._sending = threading.RLock()
 
     def send(self, message: Any, descriptors: Sequence[int] = ()) -> None:
-        stream, *buffers = segments = pack(message, pickle.dumps).segments
+        stream, *buffers = segments = pickle_of(message, pickle.dumps).segments
         sizes = [segment.nbytes for segment in segments]
         header = struct.pack(f"<II{len(sizes)}Q", len(sizes), len(descriptors), *sizes)
         with self._sending:

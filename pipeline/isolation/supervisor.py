@@ -14,22 +14,22 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from shoal.cluster.parent_death import Lifeline
-from shoal.cluster.resources import Seating
-from shoal.pipeline.environment.driver import Surroundings
+from shoal.cluster.parent_death import ParentDeathPipe
+from shoal.cluster.resources import Resources
+from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.environment.modules import Location
-from shoal.pipeline.environment.variables import Environment
-from shoal.pipeline.introspect.users_code import Source
+from shoal.pipeline.environment.variables import EnvironmentVariables
+from shoal.pipeline.introspect.users_code import ModuleVersion
 from shoal.pipeline.isolation.protocol import (
-    BOARD_BYTES,
     CURRENT,
     LOADING,
+    MARKER_BYTES,
     STARTED,
     STOP,
+    CapturedOutput,
     Channel,
+    Command,
     Finished,
-    Request,
-    Said,
     overdue,
 )
 from shoal.pipeline.serialize.shared_memory import nameless_file
@@ -42,7 +42,7 @@ _BOOT = (
 )
 
 
-class Watch(NamedTuple):
+class Watchdog(NamedTuple):
     """What the watchdog looks out for, and whom it tells."""
 
     timeout: float | None
@@ -68,14 +68,16 @@ class Death(NamedTuple):
 class Child:
     """A long-lived Python process in a session of its own, used by one thread at a time."""
 
-    def __init__(self, seating: Seating, card: str | None, environment: Environment) -> None:
-        self.seating, self.card, self.hash_seed = seating, card, environment.hash_seed
+    def __init__(
+        self, resources: Resources, gpu: str | None, environment: EnvironmentVariables
+    ) -> None:
+        self.resources, self.gpu, self.hash_seed = resources, gpu, environment.hash_seed
         near, far = socket.socketpair()
-        self._channel, self._lifeline = Channel(near), Lifeline()
-        self._board_file = nameless_file("board")
-        os.ftruncate(self._board_file, BOARD_BYTES)
-        self.board: Any = memoryview(mmap.mmap(self._board_file, BOARD_BYTES)).cast("d")
-        handed = [far.fileno(), self._board_file, self._lifeline.far_end]
+        self._channel, self._death_pipe = Channel(near), ParentDeathPipe()
+        self._marker_file = nameless_file("marker")
+        os.ftruncate(self._marker_file, MARKER_BYTES)
+        self.marker: Any = memoryview(mmap.mmap(self._marker_file, MARKER_BYTES)).cast("d")
+        handed = [far.fileno(), self._marker_file, self._death_pipe.far_end]
         with far:
             self._process: Any = subprocess.Popen(
                 [sys.executable, "-uPc", _BOOT, *map(str, handed), *map(os.path.abspath, sys.path)],
@@ -86,7 +88,7 @@ class Child:
                 pass_fds=handed,
                 start_new_session=True,  # Ctrl-C is for the driver, and we can end grandchildren.
             )
-        self._lifeline.handed_over()
+        self._death_pipe.handed_over()
         self._poll = select.poll()
         self._poll.register(near, select.POLLIN)
         self._pipes = {}
@@ -97,7 +99,7 @@ class Child:
         self.pid: int = self._process.pid
         self.programs: set[str] = set()
         #: All the user's modules that the child has been told of.
-        self.modules_ever: dict[str, Source] = {}
+        self.modules_ever: dict[str, ModuleVersion] = {}
         self._locations: dict[str, Location] = {}
         self.fresh, self.closed = True, False
 
@@ -105,11 +107,11 @@ class Child:
     def alive(self) -> bool:
         return not self.closed and self._process.poll() is None
 
-    def variables(self, environment: Environment) -> dict[str, str]:
+    def variables(self, environment: EnvironmentVariables) -> dict[str, str]:
         """Return the child's environment variables, given the driver's."""
-        return environment.here() | self.seating.variables(self.card)
+        return environment.here() | self.resources.variables(self.gpu)
 
-    def news_of_modules(self, driver: Surroundings) -> dict[str, Location] | None:
+    def news_of_modules(self, driver: DriverEnvironment) -> dict[str, Location] | None:
         """Return the user's modules to tell the child of, or None if it has them."""
         self.modules_ever |= driver.modules
         old, self._locations = self._locations, driver.module_locations()
@@ -120,13 +122,15 @@ class Child:
         with suppress(ConnectionError):
             self._channel.send(message, descriptors)
 
-    def ask(self, request: Request, descriptors: Sequence[int], watch: Watch) -> Finished | Death:
+    def ask(
+        self, request: Command, descriptors: Sequence[int], watchdog: Watchdog
+    ) -> Finished | Death:
         """Send a request, and watch over the child until it finishes or dies."""
-        self.board[CURRENT] = LOADING
+        self.marker[CURRENT] = LOADING
         self.fresh = False
         try:
             self.tell(request, descriptors)
-            return self._watch(watch)
+            return self._watch(watchdog)
         except BaseException:
             self.kill()
             raise
@@ -155,75 +159,79 @@ class Child:
                 self._process.wait(patience)
         self._signal_group()
         self._process.wait()
-        self._lifeline.cut()
+        self._death_pipe.cut()
         for end in (self._channel.socket, self._process.stdout, self._process.stderr):
             end.close()
-        os.close(self._board_file)
+        os.close(self._marker_file)
 
     def _signal_group(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
 
-    def _watch(self, watch: Watch) -> Finished | Death:
-        board, next_tick, kill_at = self.board, time.monotonic() + _TICK_SECONDS, float("inf")
+    def _watch(self, watchdog: Watchdog) -> Finished | Death:
+        marker, next_tick, kill_at = self.marker, time.monotonic() + _TICK_SECONDS, float("inf")
         while True:
             try:
-                if finished := self._listen(watch, next_tick - time.monotonic()):
+                if finished := self._listen(watchdog, next_tick - time.monotonic()):
                     return finished
             except (EOFError, ConnectionError):
-                return self._died("crash", "", watch)
+                return self._died("crash", "", watchdog)
             now = time.monotonic()
             if now < next_tick:
                 continue
             next_tick = now + _TICK_SECONDS
             if not self.alive:  # A grandchild may be holding the socket open.
-                return self._died("crash", "", watch)
+                return self._died("crash", "", watchdog)
             # The child writes STARTED before CURRENT, so an item never gets its forerunner's age.
-            offset = board[CURRENT]
-            if watch.timeout and offset >= 0 and now - board[STARTED] > watch.timeout:
-                return self._died("timeout", overdue(watch.timeout), watch, offset)
-            if reason := watch.out_of_memory(self):
-                return self._died("memory", reason, watch, offset)
-            if watch.should_stop():
-                board[STOP], kill_at = 1, min(kill_at, now + _GRACE_SECONDS)
+            offset = marker[CURRENT]
+            if watchdog.timeout and offset >= 0 and now - marker[STARTED] > watchdog.timeout:
+                return self._died("timeout", overdue(watchdog.timeout), watchdog, offset)
+            if reason := watchdog.out_of_memory(self):
+                return self._died("memory", reason, watchdog, offset)
+            if watchdog.should_stop():
+                marker[STOP], kill_at = 1, min(kill_at, now + _GRACE_SECONDS)
                 if now >= kill_at:
-                    return self._died("stopped", "stopped", watch)
+                    return self._died("stopped", "stopped", watchdog)
 
-    def _listen(self, watch: Watch, seconds: float) -> Finished | None:
+    def _listen(self, watchdog: Watchdog, seconds: float) -> Finished | None:
         """Pass on what the child has sent or written, waiting so long for something."""
         ready = [descriptor for descriptor, _ in self._poll.poll(max(seconds, 0) * 1000)]
         for pipe in self._pipes.keys() & ready:
             kind, decoder = self._pipes[pipe]
             if content := os.read(pipe, 1 << 16):
-                watch.hear(Said(kind, decoder.decode(content), int(self.board[CURRENT])))
+                watchdog.hear(
+                    CapturedOutput(kind, decoder.decode(content), int(self.marker[CURRENT]))
+                )
             else:
                 self._poll.unregister(pipe)
         if self._channel.socket.fileno() in ready:
             message, _ = self._channel.receive()
             if isinstance(message, Finished):
                 return message
-            watch.hear(message)
+            watchdog.hear(message)
         return None
 
-    def _died(self, cause: str, reason: str, watch: Watch, offset: float | None = None) -> Death:
-        seconds = time.monotonic() - self.board[STARTED]
+    def _died(
+        self, cause: str, reason: str, watchdog: Watchdog, offset: float | None = None
+    ) -> Death:
+        seconds = time.monotonic() - self.marker[STARTED]
         if cause == "crash":
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)  # The socket closes just before the status is known.
         else:
             self._ask_for_stack()
             # The signal wakes a native call, whose item may then return a result that was cut off.
-            watch = watch._replace(hear=partial(_only_output, watch.hear))
+            watchdog = watchdog._replace(hear=partial(_only_output, watchdog.hear))
         self._signal_group()
         status = self._process.wait()
         self._channel.socket.setblocking(False)
         with suppress(EOFError, OSError):  # Results sent before the end are still good.
             for _ in range(100_000):
-                self._listen(watch, 0)
+                self._listen(watchdog, 0)
                 if not self._poll.poll(0):
                     break
-        report = os.pread(self._board_file, 1 << 16, BOARD_BYTES).decode(errors="replace")
-        where = int(self.board[CURRENT] if offset is None else offset)
+        report = os.pread(self._marker_file, 1 << 16, MARKER_BYTES).decode(errors="replace")
+        where = int(self.marker[CURRENT] if offset is None else offset)
         self.kill()
         if cause == "crash" and -status in (signal.SIGKILL, signal.SIGTERM):
             cause = "killed"
@@ -231,17 +239,17 @@ class Child:
         return Death(cause, reason, where, _users_stack(report), seconds if where >= 0 else 0)
 
     def _ask_for_stack(self) -> None:
-        self.board[STOP] = 1
+        self.marker[STOP] = 1
         with suppress(ProcessLookupError):
             os.kill(self.pid, signal.SIGUSR1)
         for _ in range(40):
             time.sleep(0.005)
-            if b" in <module>" in os.pread(self._board_file, 1 << 16, BOARD_BYTES):
+            if b" in <module>" in os.pread(self._marker_file, 1 << 16, MARKER_BYTES):
                 return
 
 
 def _only_output(hear: Callable[[Any], None], message: Any) -> None:
-    if isinstance(message, Said):
+    if isinstance(message, CapturedOutput):
         hear(message)
 
 

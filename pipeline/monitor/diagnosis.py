@@ -137,16 +137,16 @@ def next_time(run: dict[str, Any], evidence: Evidence) -> str:
     if not (asked and fullest and longest and evidence.capacity) or run["state"] == "running":
         return ""
     gigabytes = math.ceil(1.3 * fullest["memory"] / 1e9)
-    staffed = run["seconds"] - evidence.unstaffed
+    worked = run["seconds"] - evidence.unstaffed
     # A job need not last the whole run, since another takes its place.
-    enough = max(min(1.5 * staffed + 120, asked["walltime"]), 3 * longest["seconds"])
+    enough = max(min(1.5 * worked + 120, asked["walltime"]), 3 * longest["seconds"])
     minutes = 5 * math.ceil(enough / 300)
     used = min(1.0, evidence.busy / evidence.capacity)
     workers = min(evidence.most_slots, math.ceil(1.25 * used * evidence.most_slots))
     return (
         f'Next time, ask for memory="{gigabytes}GB", walltime="{minutes // 60:02}:{minutes % 60:02}'
         f':00" and workers={max(workers, 1)}. A job held at most {format_bytes(fullest["memory"])} '
-        f"of its {format_bytes(asked['memory'])}, the work lasted {_seconds(staffed)}, its longest "
+        f"of its {format_bytes(asked['memory'])}, the work lasted {_seconds(worked)}, its longest "
         f"{run['unit']} took {_seconds(longest['seconds'])}, and workers were busy for {used:.0%} "
         "of the time."
     )

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from shoal.pipeline.errors import Failure
-from shoal.pipeline.serialize.pickles import Packed
-from shoal.pipeline.worker.metrics import Figures
+from shoal.pipeline.serialize.pickles import Pickled
+from shoal.pipeline.worker.metrics import UserMetrics
 from shoal.pipeline.worker.task import Outcome
 
 
@@ -70,14 +70,14 @@ def chunk_ended(positions: Sequence[int], outcome: Outcome, input_bytes: int) ->
         )
         for part in outcome.parts
     ]
-    packed = [part.values.nbytes for part in outcome.parts if isinstance(part.values, Packed)]
-    moved = sum(packed) + (input_bytes if packed else 0)
+    pickled = [part.values.nbytes for part in outcome.parts if isinstance(part.values, Pickled)]
+    moved = sum(pickled) + (input_bytes if pickled else 0)
     worker, thread = outcome.worker, outcome.thread
     return ChunkEnded(len(positions), worker, thread, started, outcome.seconds, spans, moved)
 
 
 @dataclass(frozen=True)
-class Staff:
+class WorkerStatus:
     """The workers as they are now, and their batch jobs if they have any."""
 
     #: Items that can run at once.
@@ -124,8 +124,8 @@ Event = (
     | StageStarted
     | ChunkStarted
     | ChunkEnded
-    | Staff
-    | Figures
+    | WorkerStatus
+    | UserMetrics
     | UnitsDone
     | UnitFailed
     | Notice
@@ -185,7 +185,7 @@ class Tally:
         self._weight, self._open_ended = 0.0, True
         self._waiting = ""
         # Time without a worker, as in a queue, says nothing of the run's speed.
-        self._unstaffed, self._staff_seen = 0.0, self._start
+        self._unstaffed, self._status_seen = 0.0, self._start
 
     def __call__(self, event: Event) -> None:
         match event:
@@ -204,11 +204,11 @@ class Tally:
                 self._open_ended = event.open_ended
             case StageStarted():
                 self._stage = replace(event, unit_at=None)
-            case Staff():
+            case WorkerStatus():
                 now = time.monotonic()
                 self._waiting = event.queue["note"] if event.queue else ""
-                self._unstaffed += 0 if event.slots else now - self._staff_seen
-                self._staff_seen = now
+                self._unstaffed += 0 if event.slots else now - self._status_seen
+                self._status_seen = now
             case RunEnded():
                 self._final = replace(self.progress(), state=event.state, running=0, waiting="")
 
@@ -218,7 +218,7 @@ class Tally:
         seconds, left = time.monotonic() - self._start, None
         working = max(seconds - self._unstaffed, 1e-9)
         if not self._open_ended and self._weight:
-            # By cost, not by count: the dearest units run first.
+            # By cost, not by count: the most expensive units run first.
             remaining = self._total - self._resumed - self._failed - self._weight
             left = max(0.0, remaining * working / self._weight)
         return Progress(

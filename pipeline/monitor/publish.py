@@ -15,7 +15,7 @@ from shoal.cluster.dashboard import page
 from shoal.cluster.dashboard.runs import as_json, killed, summary_of
 from shoal.cluster.schedulers import LocalScheduler, Scheduler
 from shoal.pipeline.checkpoint import lock
-from shoal.pipeline.checkpoint.index import Store
+from shoal.pipeline.checkpoint.index import Checkpoint
 from shoal.pipeline.driver.options import Options
 from shoal.pipeline.errors import CheckpointError
 from shoal.pipeline.io.atomic import atomic_write, check_writable
@@ -29,19 +29,19 @@ _collectors: list[Outlet] = []
 
 
 def outlets_for(
-    scheduler: Scheduler | None, backend: Any, options: Options, store: Store | None
+    scheduler: Scheduler | None, backend: Any, options: Options, checkpoint: Checkpoint | None
 ) -> list[Outlet]:
     """Choose a run's outlets. A run inside an item has no scheduler, and is shown on no page."""
-    outlets: list[Outlet] = [_StatusFile(store.folder)] if store else []
+    outlets: list[Outlet] = [_StatusFile(checkpoint.folder)] if checkpoint else []
     if scheduler is None:
         return outlets
     if scheduler.dashboard_url and options.dashboard is not False:
-        shown_by = scheduler.page.board if isinstance(scheduler, LocalScheduler) else backend  # type: ignore[union-attr]
+        shown_by = scheduler.page.registry if isinstance(scheduler, LocalScheduler) else backend  # type: ignore[union-attr]
         outlets.append(partial(_publish, shown_by))
     elif options.dashboard:
         from shoal.cluster.dashboard.server import server_of_this_process
 
-        outlets.append(partial(_publish, server_of_this_process().board))
+        outlets.append(partial(_publish, server_of_this_process().registry))
     return [*outlets, *_collectors]
 
 
@@ -75,10 +75,10 @@ def _open_privately(path: str, flags: int) -> int:
 
 def read_status(folder: str | os.PathLike[str]) -> Snapshot:
     """Return the last snapshot in a checkpoint, with whether its driver lives and what is saved."""
-    with closing(Store(folder, drive=False)) as store:
-        saved, held = store.count_results(), lock.is_held(store.folder)
+    with closing(Checkpoint(folder, drive=False)) as checkpoint:
+        saved, held = checkpoint.count_results(), lock.is_held(checkpoint.folder)
         try:
-            run = dict(json.loads((store.folder / STATUS_FILE).read_bytes()))
+            run = dict(json.loads((checkpoint.folder / STATUS_FILE).read_bytes()))
             version, state, silence = run["version"], run["state"], time.time() - run["updated"]
         except PermissionError:
             raise CheckpointError(f"Only its owner can see the run in {folder}.") from None

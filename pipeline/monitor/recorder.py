@@ -14,9 +14,9 @@ from shoal.pipeline.monitor import diagnosis, events
 from shoal.pipeline.monitor.failures import Causes, clip
 from shoal.pipeline.monitor.timeline import Timeline
 from shoal.pipeline.monitor.timings import Timings
-from shoal.pipeline.monitor.user_metrics import OwnFigures
+from shoal.pipeline.monitor.user_metrics import MetricHistory
 from shoal.pipeline.serialize.pickles import summary
-from shoal.pipeline.worker.metrics import Figures
+from shoal.pipeline.worker.metrics import UserMetrics
 
 #: Of the snapshot, which checkpoints and reports store.
 FORMAT_VERSION = 1
@@ -37,11 +37,11 @@ class Recorder:
         self._started = time.time()
         self._stage = events.StageStarted(self._name, "item")
         self._timeline, self._timings = Timeline(), Timings()
-        self._causes, self._figures = Causes(), OwnFigures()
+        self._causes, self._figures = Causes(), MetricHistory()
         self._evidence = diagnosis.Evidence()
         #: A heap of the slowest units: seconds, start, stage, position and description.
         self._slowest: list[tuple[float, float, str, int, str]] = []
-        self._staff, self._staff_seen = events.Staff(0), time.time()
+        self._status, self._status_seen = events.WorkerStatus(0), time.time()
         self._workers: dict[str, dict[str, Any]] = {}
         self._threads: dict[int, str] = {}
         #: The units that are running, by position: their worker, start and description.
@@ -71,10 +71,10 @@ class Recorder:
                         self._add_chunk(event)
                 case events.UnitFailed():
                     self._causes.add(self._stage.name, event.failure)
-                case Figures():
+                case UserMetrics():
                     self._figures.add(event)
-                case events.Staff():
-                    self._add_staff(event)
+                case events.WorkerStatus():
+                    self._add_status(event)
                 case events.StageStarted():
                     self._stage = replace(event, name=clip(event.name, 200))
                     self._running, self._ended = {}, {}
@@ -137,20 +137,20 @@ class Recorder:
             return ""
 
     def _pass_time(self) -> None:
-        now, staff, evidence = time.time(), self._staff, self._evidence
-        passed, self._staff_seen = now - self._staff_seen, now
-        evidence.capacity += staff.slots * passed
-        evidence.unstaffed += 0 if staff.slots else passed
-        if staff.queue and "waiting" in staff.queue["note"]:
+        now, status, evidence = time.time(), self._status, self._evidence
+        passed, self._status_seen = now - self._status_seen, now
+        evidence.capacity += status.slots * passed
+        evidence.unstaffed += 0 if status.slots else passed
+        if status.queue and "waiting" in status.queue["note"]:
             evidence.queued += passed
-            evidence.queue_note = clip(staff.queue["note"], 300)
+            evidence.queue_note = clip(status.queue["note"], 300)
 
-    def _add_staff(self, staff: events.Staff) -> None:
+    def _add_status(self, status: events.WorkerStatus) -> None:
         self._pass_time()
-        self._staff, evidence, running = staff, self._evidence, {}
-        evidence.most_slots = max(evidence.most_slots, staff.slots)
-        evidence.asked = staff.queue["asked"] if staff.queue else None
-        for worker in staff.workers:
+        self._status, evidence, running = status, self._evidence, {}
+        evidence.most_slots = max(evidence.most_slots, status.slots)
+        evidence.asked = status.queue["asked"] if status.queue else None
+        for worker in status.workers:
             self._workers[worker["address"]] = worker
             if worker["status"] == "paused":
                 evidence.paused.add(worker["name"])
@@ -158,16 +158,16 @@ class Recorder:
                 evidence.fullest = worker
             for position, age in worker["running"]:
                 if position not in self._ended:
-                    running[position] = worker["address"], self._staff_seen - age, ""
+                    running[position] = worker["address"], self._status_seen - age, ""
         for position in heapq.nsmallest(_LISTED, running, key=lambda x: running[x][1]):
             running[position] = *running[position][:2], self._label(position)
         self._running = running
 
     def _describe(self) -> Snapshot:
-        progress, now, staff = self._progress(), time.time(), self._staff
+        progress, now, status = self._progress(), time.time(), self._status
         running = [(now - began, x, who, item) for x, (who, began, item) in self._running.items()]
         # Quick units are gone before we hear of them, and have no age worth showing.
-        lasting = [unit for unit in running if unit[0] - (now - self._staff_seen) > 0.05]
+        lasting = [unit for unit in running if unit[0] - (now - self._status_seen) > 0.05]
         run = {
             "version": FORMAT_VERSION,
             **asdict(progress),
@@ -175,7 +175,7 @@ class Recorder:
             "name": self._name,
             "stage": self._stage.name,
             "waiting": clip(progress.waiting, 300),
-            "running": min(self._chunks or len(running), staff.slots),
+            "running": min(self._chunks or len(running), status.slots),
             "started": self._started,
             "updated": now,
             "error": self._error,
@@ -198,9 +198,9 @@ class Recorder:
                 for age, position, x, item in heapq.nlargest(_LISTED, lasting)
             ],
             "failures": self._causes.view(),
-            "workers": [_shown(worker) for worker in staff.workers[:_MOST_WORKERS]],
-            "jobs": [_shown(job) for job in staff.queue["jobs"][:_MOST_WORKERS]]
-            if staff.queue
+            "workers": [_shown(worker) for worker in status.workers[:_MOST_WORKERS]],
+            "jobs": [_shown(job) for job in status.queue["jobs"][:_MOST_WORKERS]]
+            if status.queue
             else [],
             "figures": self._figures.view(progress.seconds - self._evidence.unstaffed),
         }

@@ -76,6 +76,6 @@ def _from_scheduler(where: str, options: dict[str, Any]) -> list[Snapshot]:
 
 
 def _respond(tail: str, dask_scheduler: Any) -> bytes | None:
-    exchange = dask_scheduler.plugins.get("shoal")
-    response = exchange and exchange.board.respond(f"/shoal/{tail}")
+    plugin = dask_scheduler.plugins.get("shoal")
+    response = plugin and plugin.registry.respond(f"/shoal/{tail}")
     return bytes(response.body) if response and response.status == 200 else None

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from shoal.pipeline.monitor.failures import clip
-from shoal.pipeline.worker.metrics import Figures
+from shoal.pipeline.worker.metrics import UserMetrics
 
 _MOST_FIGURES = 12
 _MOST_POINTS = 200
@@ -25,12 +25,12 @@ class _Series:
             self.points, self.stride = self.points[::2], 2 * self.stride
 
 
-class OwnFigures:
+class MetricHistory:
     def __init__(self) -> None:
         self._series: dict[str, _Series] = {}
         self._totals: dict[str, float] = {}
 
-    def add(self, figures: Figures) -> None:
+    def add(self, figures: UserMetrics) -> None:
         for name, value in figures.values:
             if name in self._series or len(self._series) < _MOST_FIGURES:
                 self._series.setdefault(name, _Series()).add(value)

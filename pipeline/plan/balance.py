@@ -19,7 +19,7 @@ _MOST_PARTS = 10_000_000
 def balance(costs: Iterable[float], parts: int) -> list[list[int]]:
     """Split positions into `parts` groups of nearly equal total cost.
 
-    The dearest position goes first, each to the lightest group so far, so the heaviest group is
+    The most expensive goes first, each to the lightest group so far, so the heaviest group is
     within 4/3 of the best possible (Graham, 1969). Each group is in ascending order.
 
     >>> balance([5, 1, 3, 2, 1], parts=2)
@@ -49,7 +49,7 @@ def checked_costs(costs: Any) -> list[float]:
     return numbers
 
 
-class Pace:
+class ChunkSizer:
     """Learns how long units take and how large they are, and so how many make a chunk."""
 
     def __init__(self) -> None:

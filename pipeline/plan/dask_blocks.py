@@ -17,7 +17,7 @@ from shoal._errors import InputError
 from shoal._lazy import is_a
 from shoal.pipeline.plan.from_dask import Graph, as_tasks, dict_task, needed_for
 from shoal.pipeline.plan.nodes import Stage
-from shoal.pipeline.plan.units import Source, batch_dimension, check_cost_count
+from shoal.pipeline.plan.units import Units, batch_dimension, check_cost_count
 
 _SEVERAL = -1
 
@@ -31,7 +31,7 @@ def has_blocks(data: Any) -> bool:
     )
 
 
-class Blocks(Source):
+class Blocks(Units):
     """Each unit is the result of a key in the collection's own graph."""
 
     length: int

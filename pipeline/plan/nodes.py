@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from shoal.pipeline.worker.run_units import Recipe
+from shoal.pipeline.worker.run_units import StageFunctions
 
 NO_INITIAL: Any = ("no initial value",)
 
@@ -37,7 +37,7 @@ class Batching:
 class Stage(Node):
     """A function over units. Any input or shared value may be a node."""
 
-    recipe: Recipe
+    functions: StageFunctions
     inputs: tuple[Any, ...]
     shared: dict[str, Any]
     cost: Callable[..., float] | list[float] | None = None
@@ -55,7 +55,7 @@ class Stage(Node):
     @property
     def gives_list(self) -> bool:
         """Whether the result has a place for each unit, and so for a failure."""
-        return self.batching is None and self.recipe.op is None
+        return self.batching is None and self.functions.op is None
 
     @property
     def unit(self) -> str:
@@ -74,7 +74,7 @@ class Then(Node):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Foreign(Node):
+class DaskCollections(Node):
     """Dask collections that are not ours, computed together to a list of their results."""
 
     collections: tuple[Any, ...]

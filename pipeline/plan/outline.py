@@ -14,7 +14,7 @@ def outline(last: Node, facts: Mapping[str, Any]) -> str:
     stages = [node for node in in_order(last) if isinstance(node, Stage)]
     rows = [_row("th", ["Stage", "Input", "Shared inputs", "Seed"])] if stages else []
     for stage in stages[:_MOST_STAGES]:
-        seed = "" if stage.recipe.seed is None else stage.recipe.seed
+        seed = "" if stage.functions.seed is None else stage.functions.seed
         rows.append(_row("td", [stage.name, _input_of(stage), ", ".join(stage.shared), seed]))
     if len(stages) > _MOST_STAGES:
         rows.append(_row("td", [f"and {len(stages) - _MOST_STAGES:,} more"]))

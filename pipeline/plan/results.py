@@ -27,7 +27,7 @@ class Combiner:
 
     def __init__(self, stage: Stage, dim: Any = None, row_counts: Sequence[int] = ()) -> None:
         self._name, self._batched, self._initial = stage.name, bool(stage.batching), stage.initial
-        self._op, self._dim = stage.recipe.op, dim
+        self._op, self._dim = stage.functions.op, dim
         self._tree = Tree(self._op) if self._op else None
         self._pieces: list[Piece] = []
         self._rows = _RowsInPlace(row_counts) if len(row_counts) > 1 else None

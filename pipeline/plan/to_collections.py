@@ -17,8 +17,8 @@ from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.from_dask import Graph
 from shoal.pipeline.plan.nodes import Node, Stage
 from shoal.pipeline.plan.results import concatenate, is_empty
-from shoal.pipeline.plan.units import Batches, source_of
-from shoal.pipeline.serialize.shared_value import Box
+from shoal.pipeline.plan.units import RowBatches, units_of
+from shoal.pipeline.serialize.shared_value import SharedValue
 
 _ADVICE = "Give every batch one type, or pass as meta= one that holds them all."
 
@@ -28,8 +28,8 @@ def to_array(node: Node, meta: Any) -> Any:
     import numpy as np
 
     stage, graph, chunks = _chunks(node)
-    source = source_of(stage, stage.inputs)
-    assert isinstance(source, Batches | Blocks)
+    source = units_of(stage, stage.inputs)
+    assert isinstance(source, RowBatches | Blocks)
     rows = source.row_counts or (np.nan,) * len(chunks)
     meta = _first_with_rows(graph, chunks) if meta is None else meta
     labels = meta.columns if is_a(meta, "pandas", "DataFrame") else None
@@ -62,7 +62,7 @@ def to_frame(node: Node, meta: Any) -> Any:
 
 
 def _chunks(node: Node) -> tuple[Stage, Graph, list[Any]]:
-    if not isinstance(node, Stage) or node.batching is None or node.recipe.op is not None:
+    if not isinstance(node, Stage) or node.batching is None or node.functions.op is not None:
         raise InputError("Only a job from map_batches, with no reduce or then, has blocks to give.")
     if isinstance(node.inputs[0], Node):
         raise InputError("The number of batches is not known, because the data is a lazy result.")
@@ -96,12 +96,12 @@ def _says_index(meta: Any) -> bool:
     return index.nlevels > 1 or index.dtype not in ("int64", "object")
 
 
-def _only(chunk: Box) -> Any:
+def _only(chunk: SharedValue) -> Any:
     (piece,) = to_dask.pieces_in(chunk)
     return piece.values[0]
 
 
-def _head(chunk: Box) -> Any:
+def _head(chunk: SharedValue) -> Any:
     result = _only(chunk)
     return getattr(result, "iloc", result)[:1]
 
@@ -113,7 +113,7 @@ def _as_array(result: Any, subject: str) -> Any:
         raise InputError(f"{subject} cannot be an array: {error}.") from None
 
 
-def _block(chunk: Box, number: int, shape: tuple[Any, ...], dtype: Any, labels: Any) -> Any:
+def _block(chunk: SharedValue, number: int, shape: tuple[Any, ...], dtype: Any, labels: Any) -> Any:
     import numpy as np
 
     from shoal.pipeline.exact.dtypes import cast, holds
@@ -134,7 +134,7 @@ def _block(chunk: Box, number: int, shape: tuple[Any, ...], dtype: Any, labels: 
     return cast(block, dtype)
 
 
-def _partition(chunk: Box, number: int, meta: Any, with_index: bool) -> Any:
+def _partition(chunk: SharedValue, number: int, meta: Any, with_index: bool) -> Any:
     from shoal.pipeline.exact.conforming import conformed
 
     try:

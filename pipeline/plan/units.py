@@ -61,7 +61,7 @@ def as_column(items: Any) -> Any:
     raise InputError(f"The items must be iterable, not {describe(items)}.")
 
 
-class Source:
+class Units:
     """Units that can be had by position."""
 
     #: How many units there are, once that is known.
@@ -90,7 +90,7 @@ class Source:
 def _cost_of(stage: Stage, item: Any, position: int) -> float:
     assert callable(stage.cost)
     try:
-        cost = float(stage.cost(*item) if stage.recipe.spread else stage.cost(item))
+        cost = float(stage.cost(*item) if stage.functions.spread else stage.cost(item))
     except Exception as error:
         what = f"{stage.unit} {position} ({describe(item)})"
         raise InputError(f"The cost of {what} could not be found: {error}") from error
@@ -104,7 +104,7 @@ def check_cost_count(costs: Sized, count: int, may_be_more: bool = False) -> Non
         raise InputError(f"cost has {len(costs):,} values for {count:,} items. Give one for each.")
 
 
-class Items(Source):
+class Items(Units):
     """Sequences, zipped if there are several."""
 
     length: int
@@ -130,7 +130,7 @@ def _off_the_file(rows: Any) -> Any:
     return rows if writable_map_of(rows) is None else rows.copy()
 
 
-class Stream(Source):
+class StreamedItems(Units):
     """Items drawn from iterators as they are wanted, and held until they are done."""
 
     def __init__(self, columns: Sequence[Any]) -> None:
@@ -202,7 +202,7 @@ class Stream(Source):
         deque(map(self._held.pop, positions), maxlen=0)
 
 
-class Batches(Source):
+class RowBatches(Units):
     """Row slices of data in memory. Their bounds depend on the data and `batch_size` alone."""
 
     length: int
@@ -266,16 +266,16 @@ def _count_rows(data: Any, dim: Any) -> int:
     )
 
 
-def source_of(stage: Stage, inputs: Sequence[Any]) -> Source:
+def units_of(stage: Stage, inputs: Sequence[Any]) -> Units:
     """Return a stage's units, given its inputs with every node replaced by its value."""
     if stage.batching:
         if is_dask_collection(inputs[0]):
             from shoal.pipeline.plan.dask_blocks import Blocks
 
             return Blocks(inputs[0], stage.batching.dim)
-        return Batches(inputs[0], stage.batching)
+        return RowBatches(inputs[0], stage.batching)
     pairs = zip(inputs, stage.inputs, strict=True)
     columns = [value if value is given else as_column(value) for value, given in pairs]
     if all(isinstance(x, Sequence) or is_a(x, "numpy", "ndarray") for x in columns):
         return Items(columns)
-    return Stream(columns)
+    return StreamedItems(columns)

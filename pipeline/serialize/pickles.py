@@ -27,7 +27,7 @@ _PIECE_BYTES = 1 << 16
 _CUDA_ERROR = re.compile(r"CUDA[ _]?(error|out of memory|Runtime|Driver|API)|CU[A-Z]+_STATUS", re.I)
 
 
-class Packed:
+class Pickled:
     """A pickled value: the pickle, then its large buffers. Workers pass it on unopened."""
 
     __slots__ = ("segments",)
@@ -42,12 +42,12 @@ class Packed:
     def load(self, *, writable: bool = True) -> Any:
         stream, *buffers = self.segments
         if writable:
-            opened: Sequence[Any] = [bytearray(b) if b.readonly else b for b in buffers]
+            unpickled: Sequence[Any] = [bytearray(b) if b.readonly else b for b in buffers]
         else:
-            opened = [buffer.toreadonly() for buffer in buffers]
-        return pickle.loads(stream, buffers=opened)
+            unpickled = [buffer.toreadonly() for buffer in buffers]
+        return pickle.loads(stream, buffers=unpickled)
 
-    def equals(self, other: "Packed") -> bool:
+    def equals(self, other: "Pickled") -> bool:
         sizes, other_sizes = ([segment.nbytes for segment in x.segments] for x in (self, other))
         return sizes == other_sizes and all(
             # As bytes, which compare fifty times as fast as views.
@@ -61,7 +61,7 @@ class Packed:
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         wrap = pickle.PickleBuffer if int(protocol) >= 5 else bytes
-        return Packed, tuple(
+        return Pickled, tuple(
             wrap(segment) if segment.nbytes >= OUT_OF_BAND_BYTES else bytes(segment)
             for segment in self.segments
         )
@@ -125,7 +125,7 @@ def _dumps(value: Any, **options: Any) -> bytes:
         return file.getvalue()
 
 
-def pack(value: Any, dumps: Any = _dumps, **options: Any) -> Packed:
+def pickle_of(value: Any, dumps: Any = _dumps, **options: Any) -> Pickled:
     """Pickle a value. Its large arrays are referred to, not copied, so must not change yet.
 
     `maps` says how a writable `numpy.memmap` goes, so that writes to it are not lost.
@@ -140,12 +140,12 @@ def pack(value: Any, dumps: Any = _dumps, **options: Any) -> Packed:
         buffers.append(view)
         return False
 
-    return Packed(dumps(value, protocol=5, buffer_callback=keep_in_band, **options), *buffers)
+    return Pickled(dumps(value, protocol=5, buffer_callback=keep_in_band, **options), *buffers)
 
 
-def opened(value: Any) -> Any:
-    """Return a value that may or may not have been packed."""
-    return value.load() if isinstance(value, Packed) else value
+def unpickled(value: Any) -> Any:
+    """Return a value that may or may not have been pickled."""
+    return value.load() if isinstance(value, Pickled) else value
 
 
 class RemoteTraceback(Exception):
@@ -161,7 +161,7 @@ class Fault:
     def __init__(self, error: BaseException | None, trace: str, output: str = "") -> None:
         self._error, self.trace, self.output = error, trace, output
         self._summary, self._pickled = "", b""
-        #: After a CUDA error, every later call on the card fails in that process.
+        #: After a CUDA error, every later call on the GPU fails in that process.
         self.spoils_process = False
 
     @classmethod
@@ -212,11 +212,11 @@ def _message(error: BaseException) -> str:
 class _WithoutInit:
     """Pickles as an exception built without its constructor, which may want other arguments."""
 
-    def __init__(self, *recipe: Any) -> None:
-        self.recipe = recipe
+    def __init__(self, *parts: Any) -> None:
+        self.parts = parts
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _build_error, self.recipe
+        return _build_error, self.parts
 
 
 def _build_error(kind: type[BaseException], args: tuple[Any, ...], state: dict[str, Any]) -> Any:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from shoal.pipeline.serialize.pickles import Packed
+from shoal.pipeline.serialize.pickles import Pickled
 
 _ALIGNMENT = 64
 
@@ -44,32 +44,32 @@ def layout(sizes: Sequence[int]) -> tuple[bytes, list[int]]:
     return header, offsets
 
 
-def framed(packed: Packed) -> list[bytes | memoryview]:
-    """Return the pieces that, joined, are a packed value as one run of bytes."""
-    header, offsets = layout([segment.nbytes for segment in packed.segments])
+def framed(pickled: Pickled) -> list[bytes | memoryview]:
+    """Return the pieces that, joined, are a pickled value as one run of bytes."""
+    header, offsets = layout([segment.nbytes for segment in pickled.segments])
     pieces: list[bytes | memoryview] = [header]
     end = len(header)
-    for offset, segment in zip(offsets, packed.segments, strict=True):
+    for offset, segment in zip(offsets, pickled.segments, strict=True):
         pieces += [bytes(offset - end), segment]
         end = offset + segment.nbytes
     return pieces
 
 
-def unframed(content: memoryview) -> Packed:
+def unframed(content: memoryview) -> Pickled:
     (count,) = struct.unpack_from("<Q", content)
     sizes = struct.unpack_from(f"<{count}Q", content, 8)
     spans = zip(layout(sizes)[1], sizes, strict=True)
-    return Packed(*(content[offset : offset + size] for offset, size in spans))
+    return Pickled(*(content[offset : offset + size] for offset, size in spans))
 
 
 class Address(NamedTuple):
-    """Where another process of the same machine and user can open a parcel, on Linux."""
+    """Where another process of the same machine and user can open this memory, on Linux."""
 
     pid: int
     descriptor: int
 
 
-class Parcel:
+class SharedMemory:
     """Owns the descriptor of a framed value, and closes it when collected."""
 
     def __init__(self, descriptor: int) -> None:
@@ -77,25 +77,25 @@ class Parcel:
         weakref.finalize(self, os.close, descriptor)
 
     @classmethod
-    def of(cls, packed: Packed, token: str) -> "Parcel":
-        parcel, offset = cls(nameless_file(token)), 0
-        for piece in framed(packed):
-            write_at(parcel.descriptor, offset, piece)
+    def of(cls, pickled: Pickled, token: str) -> "SharedMemory":
+        memory, offset = cls(nameless_file(token)), 0
+        for piece in framed(pickled):
+            write_at(memory.descriptor, offset, piece)
             offset += len(piece)
-        return parcel
+        return memory
 
     @classmethod
-    def find(cls, token: str, addresses: Sequence[Address]) -> "Parcel | None":
-        """Open a parcel that a process on this machine holds. Other addresses are passed over."""
+    def find(cls, token: str, addresses: Sequence[Address]) -> "SharedMemory | None":
+        """Open memory that a process on this machine holds. Other addresses are passed over."""
         name = f"/memfd:shoal-{token}"
         for pid, descriptor in addresses:
             link = f"/proc/{pid}/fd/{descriptor}"
             with suppress(OSError):
                 if os.readlink(link).startswith(name):
-                    parcel = cls(os.open(link, os.O_RDONLY | os.O_NONBLOCK))
+                    memory = cls(os.open(link, os.O_RDONLY | os.O_NONBLOCK))
                     # The holder may have reused the number between the two calls.
-                    if os.readlink(f"/proc/self/fd/{parcel.descriptor}").startswith(name):
-                        return parcel
+                    if os.readlink(f"/proc/self/fd/{memory.descriptor}").startswith(name):
+                        return memory
         return None
 
     @property
@@ -105,5 +105,5 @@ class Parcel:
     def view(self) -> memoryview:
         return memoryview(mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ))
 
-    def packed(self) -> Packed:
+    def pickled(self) -> Pickled:
         return unframed(self.view())

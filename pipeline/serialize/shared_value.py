@@ -9,8 +9,8 @@ from typing import Any
 
 from shoal._lazy import loaded_classes
 from shoal.pipeline.serialize.memmaps import Maps
-from shoal.pipeline.serialize.pickles import Packed, pack
-from shoal.pipeline.serialize.shared_memory import Parcel
+from shoal.pipeline.serialize.pickles import Pickled, pickle_of
+from shoal.pipeline.serialize.shared_memory import SharedMemory
 
 #: From this size, a shared input is mapped by each process instead of being sent to each.
 LARGE_BYTES = 1 << 18
@@ -18,7 +18,7 @@ LARGE_BYTES = 1 << 18
 _UNSET: Any = object()
 
 
-class Box:
+class SharedValue:
     """One value, pickled at most once and unpickled only where it is used.
 
     Dask would otherwise serialise a list element by element, and the scheduler and workers would
@@ -26,50 +26,50 @@ class Box:
     """
 
     def __init__(
-        self, value: Any = _UNSET, packed: Packed | None = None, maps: Maps | None = None
+        self, value: Any = _UNSET, pickled: Pickled | None = None, maps: Maps | None = None
     ) -> None:
-        self._value, self._packed, self._maps = value, packed, maps
-        self._parcel: Parcel | None = None
+        self._value, self._pickled, self._maps = value, pickled, maps
+        self._memory: SharedMemory | None = None
         self._lock = threading.RLock()
         self.token = os.urandom(12).hex()
 
     @classmethod
-    def from_parcel(cls, parcel: Parcel, token: str) -> "Box":
-        box = cls(packed=parcel.packed())
-        box._parcel, box.token = parcel, token
-        return box
+    def from_memory(cls, memory: SharedMemory, token: str) -> "SharedValue":
+        shared_value = cls(pickled=memory.pickled())
+        shared_value._memory, shared_value.token = memory, token
+        return shared_value
 
     def value(self) -> Any:
         with self._lock:
             if self._value is _UNSET:
-                self._value = self.packed().load(writable=False)
+                self._value = self.pickled().load(writable=False)
             return self._value
 
-    def packed(self) -> Packed:
+    def pickled(self) -> Pickled:
         with self._lock:
-            if self._packed is None:
-                self._packed = pack(self._value, maps=self._maps)
-            return self._packed
+            if self._pickled is None:
+                self._pickled = pickle_of(self._value, maps=self._maps)
+            return self._pickled
 
-    def parcel(self) -> Parcel:
+    def memory(self) -> SharedMemory:
         with self._lock:
-            if self._parcel is None:
-                self._parcel = Parcel.of(self.packed(), self.token)
-                self._packed = self._parcel.packed()  # Frees any copy that pickling made.
-            return self._parcel
+            if self._memory is None:
+                self._memory = SharedMemory.of(self.pickled(), self.token)
+                self._pickled = self._memory.pickled()  # Frees any copy that pickling made.
+            return self._memory
 
     def seal(self) -> None:
         """Take the value's bytes now, so that later changes to it do not travel."""
         with self._lock:
             if self.is_large:
-                self.parcel()
+                self.memory()
             else:
-                self._packed = Packed(*map(bytes, self.packed().segments))
+                self._pickled = Pickled(*map(bytes, self.pickled().segments))
 
     def is_current(self) -> bool:
         """Tell whether what has been sent is known to be what the value now holds."""
         with suppress(Exception):  # It may have come to hold what cannot be pickled.
-            return self._parcel is not None and pack(self._value).equals(self.packed())
+            return self._memory is not None and pickle_of(self._value).equals(self.pickled())
         return False
 
     @property
@@ -78,14 +78,14 @@ class Box:
 
     @property
     def is_large(self) -> bool:
-        return self.packed().nbytes >= LARGE_BYTES
+        return self.pickled().nbytes >= LARGE_BYTES
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _box_of_packed, (self.packed(),)
+        return _from_pickled, (self.pickled(),)
 
 
-def _box_of_packed(packed: Packed) -> Box:
-    return Box(packed=packed)
+def _from_pickled(pickled: Pickled) -> SharedValue:
+    return SharedValue(pickled=pickled)
 
 
 class _FileMap:
@@ -100,14 +100,14 @@ class _FileMap:
         return type(array), (array.filename, array.dtype, "r", array.offset, array.shape, order)
 
 
-def box_for_this_machine(value: Any) -> Box:
-    """Box a shared input. A whole mapped file, which may not fit in memory, goes by its name."""
+def for_this_machine(value: Any) -> SharedValue:
+    """Wrap a shared input. A whole mapped file, which may not fit in memory, goes by its name."""
     is_whole = type(value) in loaded_classes("numpy", "memmap") and isinstance(
         value.base, mmap.mmap
     )
     if is_whole and value.mode != "c" and value.filename and os.path.isfile(value.filename):
-        return Box(value, pack(_FileMap(value)))
-    return Box(value)
+        return SharedValue(value, pickle_of(_FileMap(value)))
+    return SharedValue(value)
 
 
 def size_of(value: Any, depth: int = 3) -> int:

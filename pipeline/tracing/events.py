@@ -16,7 +16,7 @@ from urllib.parse import unquote, urlsplit
 from shoal.pipeline.introspect.libraries import is_users_namespace
 from shoal.pipeline.tracing import ignored, native_readers, states
 from shoal.pipeline.tracing.named_files import is_like_a_path, may_be_an_input
-from shoal.pipeline.tracing.recorder import Recorder
+from shoal.pipeline.tracing.recorder import AccessLog
 from shoal.pipeline.tracing.states import FILE, FOLDER, PATTERN, TREE
 
 # What these modules do, they do for their caller.
@@ -32,8 +32,8 @@ _NO_FOLDER = (None, -1)
 class Access:
     """One call that touches the world outside."""
 
-    def __init__(self, recorder: Recorder, frame: FrameType) -> None:
-        self.recorder, self.frame = recorder, frame
+    def __init__(self, log: AccessLog, frame: FrameType) -> None:
+        self.log, self.frame = log, frame
 
     def _frames(self) -> Iterator[FrameType]:
         frame: FrameType | None = self.frame
@@ -76,21 +76,21 @@ class Access:
             return None
         if not self.is_direct() and ignored.is_libraries_own(whole, here):
             return None
-        return path if here == self.recorder.folder else os.path.normpath(whole)
+        return path if here == self.log.folder else os.path.normpath(whole)
 
     def read(self, kind: str, path: str) -> None:
         # A module keeps what it reads as it is imported, for all later items.
-        self.recorder.read(kind, path, for_all=self.is_in_an_import())
+        self.log.read(kind, path, for_all=self.is_in_an_import())
 
 
 def _on_open(access: Access, file: Any, mode: Any, flags: int) -> None:
     if path := access.path(file):
         if flags & os.O_APPEND:
-            access.recorder.append(path)
+            access.log.append(path)
         elif flags & (os.O_TRUNC | os.O_EXCL):
-            access.recorder.write(path)
+            access.log.write(path)
         elif flags & (os.O_CREAT | os.O_RDWR | os.O_WRONLY):
-            access.recorder.open_for_update(path)
+            access.log.open_for_update(path)
         else:
             access.read(FILE, path)
 
@@ -110,23 +110,23 @@ def _on_glob(access: Access, pattern: Any, _: Any = None, root: Any = None, *res
 def _on_rename(access: Access, source: Any, target: Any, *folders: Any) -> None:
     old, new = access.path(source), access.path(target)
     if old and new and all(folder in _NO_FOLDER for folder in folders):
-        access.recorder.move(old, new)
+        access.log.move(old, new)
 
 
 def _on_remove(access: Access, file: Any, folder: Any = None) -> None:
     if folder in _NO_FOLDER and (path := access.path(file)):
-        access.recorder.write(path)
+        access.log.write(path)
 
 
 def _on_new_folder(access: Access, folder: Any, mode: int, parent: Any = None) -> None:
     if parent in _NO_FOLDER and (path := access.path(folder)) and not os.path.exists(path):
-        access.recorder.write(path)
+        access.log.write(path)
 
 
 def _on_database(access: Access, database: Any) -> None:
     name = os.fsdecode(database)
     if path := access.path(unquote(urlsplit(name).path) if name.startswith("file:") else name):
-        access.recorder.open_for_update(path)
+        access.log.open_for_update(path)
 
 
 def _on_program(access: Access, program: Any, words: Any, folder: Any = None, *_: Any) -> None:
@@ -136,7 +136,7 @@ def _on_program(access: Access, program: Any, words: Any, folder: Any = None, *_
         script = texts[texts.index("-c") + 1]
         for name in re.findall(r"\$\{?([A-Za-z_]\w*)", script):
             if not ignored.tells_the_place(name):
-                access.recorder.look_up(name)
+                access.log.look_up(name)
         tokens = _shell_words(script)
         logs = {path for sign, path in pairwise(tokens) if sign == ">>"}
         labels = {x for x, sign in pairwise(tokens) if sign == ")" and not is_like_a_path(x)}
@@ -148,7 +148,7 @@ def _on_program(access: Access, program: Any, words: Any, folder: Any = None, *_
     for text in {*texts, *(text.partition("=")[2] for text in texts)} - {""}:
         path = access.path(os.path.join(folder or "", text))
         if path and may_be_an_input(path):
-            (access.recorder.append if text in logs else access.recorder.hand_over)(path)
+            (access.log.append if text in logs else access.log.hand_over)(path)
 
 
 def _shell_words(script: str) -> list[str]:
@@ -165,11 +165,9 @@ def on_reader(access: Access, file: Any, use: str) -> None:
     if (use == native_readers.LOOKS and not access.is_direct()) or not (path := access.path(file)):
         return
     if use == native_readers.WRITES:
-        access.recorder.write(path)
+        access.log.write(path)
     elif use == native_readers.EITHER:
-        (access.recorder.hand_over if os.path.isdir(path) else access.recorder.open_for_update)(
-            path
-        )
+        (access.log.hand_over if os.path.isdir(path) else access.log.open_for_update)(path)
     else:
         access.read(TREE if use == native_readers.READS and os.path.isdir(path) else FILE, path)
 
@@ -179,7 +177,7 @@ def on_variable(access: Access, name: str, in_bulk: bool) -> None:
     if ignored.tells_the_place(name) or not access.is_direct():
         return
     if not (in_bulk or access.frame.f_code.co_name in _IN_BULK) or name in access.constants():
-        access.recorder.look_up(name)
+        access.log.look_up(name)
 
 
 HANDLERS: dict[str, Callable[..., None]] = {

@@ -17,11 +17,11 @@ from typing import Any
 from shoal.pipeline.isolation import nesting
 from shoal.pipeline.tracing import events, native_readers
 from shoal.pipeline.tracing.events import Access
-from shoal.pipeline.tracing.recorder import Recorder
+from shoal.pipeline.tracing.recorder import AccessLog
 
-_recorder: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
-_active: list[Recorder] = []
-_items_threads: "weakref.WeakKeyDictionary[threading.Thread, Recorder]" = (
+_log: ContextVar[AccessLog | None] = ContextVar("recorder", default=None)
+_active: list[AccessLog] = []
+_items_threads: "weakref.WeakKeyDictionary[threading.Thread, AccessLog]" = (
     weakref.WeakKeyDictionary()
 )
 _thread = threading.local()
@@ -29,20 +29,20 @@ _lock = threading.Lock()
 
 
 @contextmanager
-def recording(recorder: Recorder, namespaces: Iterable[dict[str, Any]] = ()) -> Iterator[None]:
-    """Tell `recorder` what this thread does. `namespaces` may hold readers under other names."""
+def recording(log: AccessLog, namespaces: Iterable[dict[str, Any]] = ()) -> Iterator[None]:
+    """Tell `log` what this thread does. `namespaces` may hold readers under other names."""
     with _lock:
         _listen()
-        _active.append(recorder)
+        _active.append(log)
         _wrappers.apply(namespaces)
         _intercept(_Environ, _start)
-    token = _recorder.set(recorder)
+    token = _log.set(log)
     try:
         yield
     finally:
-        _recorder.reset(token)
+        _log.reset(token)
         with _lock:
-            _active.remove(recorder)
+            _active.remove(log)
             if not _active:
                 _wrappers.remove()
                 _intercept(os._Environ, _start_plainly)
@@ -52,9 +52,9 @@ def _intercept(environ: Any, start: Any) -> None:
     os.environ.__class__, threading.Thread.start = environ, start  # type: ignore[method-assign]
 
 
-def current() -> Recorder | None:
+def current() -> AccessLog | None:
     """Return the recorder of the code that this thread is running."""
-    return _recorder.get()
+    return _log.get()
 
 
 @functools.cache
@@ -71,7 +71,7 @@ def _tell(handler: Callable[..., object], *arguments: Any) -> None:
     """Call a handler for each recorder that this thread works for."""
     if getattr(_thread, "is_telling", False):
         return
-    own = _recorder.get() or _items_threads.get(threading.current_thread())
+    own = _log.get() or _items_threads.get(threading.current_thread())
     if own is None and not nesting.in_child:
         return
     # A pool of threads may outlive the item that started it, and work for any other.
@@ -81,9 +81,9 @@ def _tell(handler: Callable[..., object], *arguments: Any) -> None:
         frame = frame.f_back or frame
     _thread.is_telling = True
     try:
-        for recorder in filter(None, recorders):
+        for log in filter(None, recorders):
             with suppress(OSError, TypeError, ValueError):  # The call itself will raise.
-                handler(Access(recorder, frame), *arguments)
+                handler(Access(log, frame), *arguments)
     finally:
         _thread.is_telling = False
 
@@ -92,7 +92,7 @@ _start_plainly = threading.Thread.start
 
 
 def _start(thread: threading.Thread) -> None:
-    _tell(lambda access: _items_threads.setdefault(thread, access.recorder))
+    _tell(lambda access: _items_threads.setdefault(thread, access.log))
     _start_plainly(thread)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Set
 from typing import Any
 
 from shoal._lazy import is_a
-from shoal.pipeline.environment.driver import Surroundings
+from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.introspect.libraries import is_users_class
 from shoal.pipeline.introspect.reach import Reach
 from shoal.pipeline.introspect.users_code import RECORDS, namespace_of
@@ -65,7 +65,7 @@ class Named:
             for path in open_files("r", "r+"):
                 self._try(path)
             return True
-        if isinstance(value, Surroundings):
+        if isinstance(value, DriverEnvironment):
             return True
         if (whole := writable_map_of(value)) is not None and whole.filename:
             self.mapped.add(os.fspath(whole.filename))

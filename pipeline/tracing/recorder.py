@@ -11,7 +11,7 @@ from shoal.pipeline.tracing.states import FILE, LOG, OUTPUT, TREE, UPDATABLE, St
 _MOST_FILES = 1000
 
 
-class Recorder:
+class AccessLog:
     """Hears of accesses as they begin. Its methods may be called from an item's own threads."""
 
     def __init__(self, made_by_setup: frozenset[str] = frozenset(), trees: Any = None) -> None:

@@ -9,7 +9,7 @@ from shoal.pipeline.introspect.reach import Reach
 from shoal.pipeline.tracing.caches import Caches
 from shoal.pipeline.tracing.hooks import recording
 from shoal.pipeline.tracing.named_files import Named, paths_among
-from shoal.pipeline.tracing.recorder import Recorder
+from shoal.pipeline.tracing.recorder import AccessLog
 from shoal.pipeline.tracing.states import FILE, LOG, MADE, VARIABLE, States, key, split, written_in
 
 
@@ -27,7 +27,7 @@ class Traced(NamedTuple):
     states: States
 
 
-class Watcher:
+class Tracer:
     """Watches a stage's functions in one process."""
 
     def __init__(self, functions: list[Any], shared: Collection[Any] = ()) -> None:
@@ -39,9 +39,9 @@ class Watcher:
         self._made_by_setup: frozenset[str] = frozenset()
 
     def set_up(self, setup: Callable[[], Any]) -> Any:
-        with self._recording(Recorder(), Reach().add(setup)) as recorder:
+        with self._recording(AccessLog(), Reach().add(setup)) as log:
             values = setup()
-            found = recorder.take()
+            found = log.take()
         self._made_by_setup = frozenset(written_in(found))
         for name, state in found.items():  # It runs again in each run, so has no outputs.
             path = split(name)[1]
@@ -54,18 +54,18 @@ class Watcher:
         return values
 
     @contextmanager
-    def chunk(self, code: Collection[Any] = ()) -> Iterator["ChunkWatcher"]:
+    def chunk(self, code: Collection[Any] = ()) -> Iterator["ChunkTracer"]:
         """`code` is what the units bring with them."""
         caches = Caches(self._reach.add(*code), self._holders)
         self.stage.update(caches.files() | self.stage)
-        with self._recording(Recorder(self._made_by_setup, self._trees), self._reach) as recorder:
-            yield ChunkWatcher(self.stage, recorder, caches)
+        with self._recording(AccessLog(self._made_by_setup, self._trees), self._reach) as log:
+            yield ChunkTracer(self.stage, log, caches)
         caches.have_grown({})
 
     @contextmanager
-    def _recording(self, recorder: Recorder, reach: Reach) -> Iterator[Recorder]:
-        with recording(recorder, [namespace for namespace, _ in reach.globals.values()]):
-            yield recorder
+    def _recording(self, log: AccessLog, reach: Reach) -> Iterator[AccessLog]:
+        with recording(log, [namespace for namespace, _ in reach.globals.values()]):
+            yield log
 
 
 def _holders_in(function: Any) -> list[Any]:
@@ -76,22 +76,22 @@ def _holders_in(function: Any) -> list[Any]:
     return [getattr(function, "__self__", function)]
 
 
-class ChunkWatcher:
-    def __init__(self, stage: States, recorder: Recorder, caches: Caches) -> None:
-        self._stage, self._recorder, self._caches = stage, recorder, caches
+class ChunkTracer:
+    def __init__(self, stage: States, log: AccessLog, caches: Caches) -> None:
+        self._stage, self._log, self._caches = stage, log, caches
         self._units: dict[int, States] = {}
         self._told = 0
 
     def begin_unit(self, item: Any) -> Any:
         """Return the item, without the record that it may have come with."""
-        self._recorder.take()  # What was touched between units was ours.
+        self._log.take()  # What was touched between units was ours.
         if type(item) is not Traced:
             return item
-        self._recorder.include(item.states)
+        self._log.include(item.states)
         return item.value
 
     def end_unit(self, offset: int, item: Any) -> None:
-        if not (found := self._recorder.take()):
+        if not (found := self._log.take()):
             return
         self._units[offset] = found
         its_own = written_in(found) | set(paths_among(item))
@@ -100,7 +100,7 @@ class ChunkWatcher:
             named = Named(item).paths
             self._share({x: state for x, state in kept.items() if split(x)[1] not in named})
         self._share({name: None for name in found if split(name)[0] == VARIABLE})
-        self._share(self._recorder.for_all)
+        self._share(self._log.for_all)
 
     def _share(self, found: States) -> None:
         for name, state in found.items():
@@ -115,14 +115,14 @@ class ChunkWatcher:
 
 
 @contextmanager
-def following_caches(recorder: Recorder, functions: list[Any]) -> Iterator[None]:
+def following_caches(log: AccessLog, functions: list[Any]) -> Iterator[None]:
     """Add to one task's record the files that its functions' caches were filled from."""
     reach = Reach().add(functions)
     caches = Caches(reach, [holder for function in functions for holder in _holders_in(function)])
-    recorder.include(caches.files())
-    with recording(recorder, [namespace for namespace, _ in reach.globals.values()]):
+    log.include(caches.files())
+    with recording(log, [namespace for namespace, _ in reach.globals.values()]):
         yield
-    found = recorder.take()
+    found = log.take()
     written = written_in(found)
     caches.have_grown({x: state for x, state in found.items() if split(x)[1] not in written})
-    recorder.include(found)
+    log.include(found)

@@ -7,20 +7,20 @@ from functools import cached_property
 from typing import Any
 
 from shoal.cluster import machine
-from shoal.cluster.resources import Seating
+from shoal.cluster.allocation import allocation
+from shoal.cluster.resources import Resources
 from shoal.cluster.schedulers import running_scheduler, running_worker, task_is_cancelled
-from shoal.cluster.time_limit import lease
 from shoal.pipeline.isolation import output
-from shoal.pipeline.isolation.protocol import CURRENT, STARTED, STOP, Board
+from shoal.pipeline.isolation.protocol import CURRENT, STARTED, STOP, ProgressMarker
 
 
-class Site:
-    def __init__(self, memory_limit: int | None = None, seating: Seating | None = None) -> None:
+class TaskContext:
+    def __init__(self, memory_limit: int | None = None, resources: Resources | None = None) -> None:
         if memory_limit:
             self.memory_limit = memory_limit
-        self.seating = seating or Seating()
+        self.resources = resources or Resources()
         self._stopped = False
-        self._boards: dict[int, tuple[Sequence[int], Board]] = {}
+        self._boards: dict[int, tuple[Sequence[int], ProgressMarker]] = {}
         self._warned: dict[Any, Any] = {}
 
     @cached_property
@@ -30,50 +30,50 @@ class Site:
 
     def stop(self) -> None:
         self._stopped = True
-        for _, board in list(self._boards.values()):
-            board[STOP] = 1
+        for _, marker in list(self._boards.values()):
+            marker[STOP] = 1
 
     def check_in(self) -> bool:
         """Return whether to stop. A task that waits for a child calls this at every tick."""
-        return self._stopped or lease.revoked or task_is_cancelled()
+        return self._stopped or allocation.revoked or task_is_cancelled()
 
     def tell(self, message: Any) -> None:
         output.repeat(message, self._warned)
 
     @contextmanager
-    def showing(self, positions: Sequence[int], board: Board) -> Iterator[None]:
-        """Let `running` and `stop` reach the board of a chunk."""
-        self._boards[id(board)] = positions, board
-        board[STOP] = self._stopped
+    def showing(self, positions: Sequence[int], marker: ProgressMarker) -> Iterator[None]:
+        """Let `running` and `stop` reach the marker of a chunk."""
+        self._boards[id(marker)] = positions, marker
+        marker[STOP] = self._stopped
         try:
             yield
         finally:
-            del self._boards[id(board)]
+            del self._boards[id(marker)]
 
     def running(self) -> list[tuple[int, float]]:
         """Return the position and the age of each unit that is running."""
         now, found = time.monotonic(), []
-        for positions, board in list(self._boards.values()):
-            if 0 <= (offset := int(board[CURRENT])) < len(positions):
-                found.append((int(positions[offset]), max(0.0, now - board[STARTED])))
+        for positions, marker in list(self._boards.values()):
+            if 0 <= (offset := int(marker[CURRENT])) < len(positions):
+                found.append((int(positions[offset]), max(0.0, now - marker[STARTED])))
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Site, (self.memory_limit, self.seating)
+        return TaskContext, (self.memory_limit, self.resources)
 
 
-def site_of_task() -> tuple[Site, bool]:
-    """Return a site for a task that no run loop started, and whether it should use children."""
+def context_of_task() -> tuple[TaskContext, bool]:
+    """Return a context for a task that no run loop started, and whether it should use children."""
     if worker := running_worker():
-        return Site(worker.memory_manager.memory_limit, lease.seating), True
+        return TaskContext(worker.memory_manager.memory_limit, allocation.resources), True
     if scheduler := running_scheduler():
-        return Site(scheduler.memory_limit, scheduler.seating), scheduler.isolates
-    return Site(), False
+        return TaskContext(scheduler.memory_limit, scheduler.resources), scheduler.isolates
+    return TaskContext(), False
 
 
 def move_if_job_is_ending() -> None:
     """Have Dask run this task on another worker, if this one's batch job is being ended."""
-    if lease.revoked:
+    if allocation.revoked:
         from distributed import Reschedule
 
         raise Reschedule

@@ -9,7 +9,7 @@ from shoal._errors import InputError
 _MOST_WAITING = 1000
 
 
-class Figures(NamedTuple):
+class UserMetrics(NamedTuple):
     #: Points of series, in the order in which they were given.
     values: list[tuple[str, float]]
     counts: dict[str, float]
@@ -39,13 +39,13 @@ def count(**amounts: float) -> None:
             counts[name] = counts.get(name, 0) + number
 
 
-def take() -> Figures | None:
+def take() -> UserMetrics | None:
     """Return what this thread has recorded since the last call."""
     return vars(_thread).pop("figures", None)
 
 
-def _waiting() -> Figures:
-    figures: Figures = vars(_thread).setdefault("figures", Figures([], {}))
+def _waiting() -> UserMetrics:
+    figures: UserMetrics = vars(_thread).setdefault("figures", UserMetrics([], {}))
     return figures
 
 

@@ -4,15 +4,15 @@ from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Any, NamedTuple
 
-from shoal.pipeline.environment.module_globals import Variables
-from shoal.pipeline.serialize.pickles import Fault, Packed, pack
+from shoal.pipeline.environment.module_globals import ModuleGlobals
+from shoal.pipeline.serialize.pickles import Fault, Pickled, pickle_of
 from shoal.pipeline.serialize.shared_value import size_of
-from shoal.pipeline.tracing.tracer import Accesses, ChunkWatcher
+from shoal.pipeline.tracing.tracer import Accesses, ChunkTracer
 from shoal.pipeline.worker import metrics
 from shoal.pipeline.worker.reduction import Tree
 
 
-class Order(NamedTuple):
+class ChunkRequest(NamedTuple):
     """Which units to run, and when to stop early."""
 
     positions: Sequence[int]
@@ -23,22 +23,22 @@ class Order(NamedTuple):
     #: Return a reduction's subtrees in place of the units' values.
     fold: bool = False
     #: Results are pickled, because they will leave this process.
-    pack: bool = False
+    pickle_results: bool = False
     #: Takes a part's values, and may put some of them somewhere else.
-    deposit: Callable[[list[Any]], list[Any]] | None = None
+    write_large: Callable[[list[Any]], list[Any]] | None = None
     #: The offsets to run, if not all.
     only: range | None = None
     #: The seconds that a worker must have left. With this, the chunk also stops when it has none.
     needs: float | None = None
     #: The driver's variables for the user's code that came with the units, and not with the stage.
-    variables: tuple[Variables, ...] = ()
+    variables: tuple[ModuleGlobals, ...] = ()
 
 
 class Part(NamedTuple):
     """The results of a run of consecutive offsets. A fault is always a part of its own."""
 
     offsets: range
-    values: list[Any] | Packed
+    values: list[Any] | Pickled
     seconds: float
     nbytes: int = 0
     folded: bool = False
@@ -47,7 +47,7 @@ class Part(NamedTuple):
     began: float = 0.0
     #: The seconds of the last unit. Those before it were too quick to be timed singly.
     last: float = 0.0
-    noted: metrics.Figures | None = None
+    noted: metrics.UserMetrics | None = None
     accesses: Accesses | None = None
     #: The seconds that any chunk spends on checking the shared inputs.
     overhead: float = 0.0
@@ -58,14 +58,14 @@ class Outbox:
 
     def __init__(
         self,
-        order: Order,
+        request: ChunkRequest,
         op: Callable[[Any, Any], Any] | None,
         first: int,
-        watcher: ChunkWatcher | None,
+        tracer: ChunkTracer | None,
         emit: Callable[[Part], None],
     ) -> None:
-        self._order, self._op, self._first = order, op, first
-        self._watcher, self._emit = watcher, emit
+        self._request, self._op, self._first = request, op, first
+        self._tracer, self._emit = tracer, emit
         self.values: list[Any] = []
         self.began = monotonic()
         #: The seconds of the unit that ran last, and of the last check.
@@ -94,25 +94,25 @@ class Outbox:
         self._first, self.began = alone.stop, monotonic()
 
     def _send(self, part: Part, values: list[Any]) -> None:
-        order, content = self._order, values
-        if order.fold and self._op:
+        request, content = self._request, values
+        if request.fold and self._op:
             tree = Tree(self._op)
-            tree.add_leaves(order.positions[part.offsets.start : part.offsets.stop], values)
+            tree.add_leaves(request.positions[part.offsets.start : part.offsets.stop], values)
             content = tree.subtrees()
-        elif order.deposit:
-            content = order.deposit(values)
+        elif request.write_large:
+            content = request.write_large(values)
         try:
-            packed = pack(content) if order.pack else None
+            pickled = pickle_of(content) if request.pickle_results else None
         except Exception as error:
-            if order.fold:
+            if request.fold:
                 raise
             self._send_singly(part, values, error)
             return
-        nbytes = packed.nbytes if packed and not order.deposit else size_of(values)
+        nbytes = pickled.nbytes if pickled and not request.write_large else size_of(values)
         self.sent_bytes += nbytes
-        sent = packed or content
+        sent = pickled or content
         self._post(
-            part._replace(values=sent, nbytes=nbytes, folded=order.fold, noted=metrics.take())
+            part._replace(values=sent, nbytes=nbytes, folded=request.fold, noted=metrics.take())
         )
 
     def _send_singly(self, part: Part, values: list[Any], error: Exception) -> None:
@@ -125,5 +125,5 @@ class Outbox:
             self._send(Part(range(offset, offset + 1), [], each, last=each), [value])
 
     def _post(self, part: Part) -> None:
-        accesses = self._watcher.take(part.offsets) if self._watcher else None
+        accesses = self._tracer.take(part.offsets) if self._tracer else None
         self._emit(part._replace(began=self.began, accesses=accesses, overhead=self.overhead))

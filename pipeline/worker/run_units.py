@@ -13,15 +13,22 @@ from typing import Any, NamedTuple
 from shoal._lazy import is_a
 from shoal.pipeline.introspect.reach import Reach
 from shoal.pipeline.isolation import nesting
-from shoal.pipeline.isolation.protocol import BETWEEN_ITEMS, CURRENT, STARTED, STOP, Board, overdue
-from shoal.pipeline.serialize.pickles import Fault, opened
-from shoal.pipeline.tracing.tracer import Watcher
+from shoal.pipeline.isolation.protocol import (
+    BETWEEN_ITEMS,
+    CURRENT,
+    STARTED,
+    STOP,
+    ProgressMarker,
+    overdue,
+)
+from shoal.pipeline.serialize.pickles import Fault, unpickled
+from shoal.pipeline.tracing.tracer import Tracer
 from shoal.pipeline.worker import metrics
 from shoal.pipeline.worker.copying.common_parts import members_of, repeated_members, with_member
 from shoal.pipeline.worker.copying.copies import IMMUTABLE, ResultCopier, are_immutable, copy_of
 from shoal.pipeline.worker.copying.generators import Generators
 from shoal.pipeline.worker.copying.shared_inputs import Copies, SharedInputs
-from shoal.pipeline.worker.parts import Order, Outbox, Part
+from shoal.pipeline.worker.parts import ChunkRequest, Outbox, Part
 
 # Results leave the child this often, so that a crash later in the chunk cannot take them.
 _FLUSH_SECONDS = 0.02
@@ -42,9 +49,9 @@ class Safeguards(NamedTuple):
     records: bool = False
 
     @classmethod
-    def of(cls, recipe: "Recipe", releases_gil: bool) -> "Safeguards":
+    def of(cls, functions: "StageFunctions", releases_gil: bool) -> "Safeguards":
         """Our own kernels need none: the contract suite holds them to the same promises."""
-        wanted = not releases_gil or any(map(is_users_function, [recipe.fn, *recipe.steps]))
+        wanted = not releases_gil or any(map(is_users_function, [functions.fn, *functions.steps]))
         return cls(follows_driver=wanted, copies=wanted, own_draws=wanted)
 
 
@@ -56,7 +63,7 @@ def is_users_function(fn: Any) -> bool:
     return not (is_ours or isinstance(fn, operator.itemgetter))
 
 
-class Recipe(NamedTuple):
+class StageFunctions(NamedTuple):
     """What to do with each unit."""
 
     fn: Callable[..., Any]
@@ -74,69 +81,85 @@ class Recipe(NamedTuple):
 
 
 class Runner:
-    """A recipe with its shared inputs, and what `setup` returned in this process."""
+    """A stage's functions with their shared inputs, and what `setup` returned in this process."""
 
-    def __init__(self, recipe: Recipe, shared: dict[str, Any], safeguards: Safeguards) -> None:
-        self.recipe, self.safeguards, self.generators = recipe, safeguards, Generators()
+    def __init__(
+        self, functions: StageFunctions, shared: dict[str, Any], safeguards: Safeguards
+    ) -> None:
+        self.functions, self.safeguards, self.generators = functions, safeguards, Generators()
         self._reach = Reach(self.generators.note)
         if safeguards.own_draws:
-            self._reach.add(recipe.fn, recipe.steps, shared)
-        self._bound = _bound_arguments(recipe.fn) if safeguards.copies else {}
+            self._reach.add(functions.fn, functions.steps, shared)
+        self._bound = _bound_arguments(functions.fn) if safeguards.copies else {}
         self._shared = SharedInputs(shared | self._bound, protect=safeguards.copies)
-        self._watcher = (
-            Watcher([recipe.fn, *recipe.steps], shared.values()) if safeguards.records else None
+        self._tracer = (
+            Tracer([functions.fn, *functions.steps], shared.values())
+            if safeguards.records
+            else None
         )
         extra = None
-        if recipe.setup:
-            extra = self._watcher.set_up(recipe.setup) if self._watcher else recipe.setup()
+        if functions.setup:
+            extra = self._tracer.set_up(functions.setup) if self._tracer else functions.setup()
         if extra is not None and not hasattr(extra, "keys"):
             kind = type(extra).__name__
             raise TypeError(f"setup() must return a dict of keyword arguments, not a {kind}.")
         self._extra = dict(extra or {})
-        takes_more = recipe.steps or recipe.spread or shared or self._bound or self._extra
-        self.takes_item_alone = recipe.seed is None and not takes_more
+        takes_more = functions.steps or functions.spread or shared or self._bound or self._extra
+        self.takes_item_alone = functions.seed is None and not takes_more
 
     def call(self, item: Any, position: int, inputs: Copies | None = None) -> Any:
-        recipe, keywords = self.recipe, (inputs or self._shared.new_copies()).for_item()
-        fn, arguments = recipe.fn, item if recipe.spread else (item,)
+        functions, keywords = self.functions, (inputs or self._shared.new_copies()).for_item()
+        fn, arguments = functions.fn, item if functions.spread else (item,)
         if self._bound:
             fn, keywords = _rebound(fn, keywords)
         if self._extra:
             keywords = keywords | self._extra
-        if recipe.seed is not None:
-            keywords = keywords | {"rng": _generator(recipe, item, position)}
+        if functions.seed is not None:
+            keywords = keywords | {"rng": _generator(functions, item, position)}
         value = fn(*arguments, **keywords)
-        for step in recipe.steps:
+        for step in functions.steps:
             value = step(value)
         return value
 
-    def run(self, order: Order, items: Any, board: Board, emit: Callable[[Part], None]) -> None:
-        """Run units until they or the budget end, marking each on the board as it starts."""
-        for variables in order.variables:
+    def run(
+        self,
+        request: ChunkRequest,
+        items: Any,
+        marker: ProgressMarker,
+        emit: Callable[[Part], None],
+    ) -> None:
+        """Run units until they or the budget end, noting each on the marker as it starts."""
+        for variables in request.variables:
             variables.adopt(only_new=True)
-        items = opened(items)
+        items = unpickled(items)
         code = _code_in(items[0]) if len(items) else []
         if self.safeguards.own_draws:
             self._reach.add(code)
-        watching = self._watcher.chunk(code) if self._watcher else nullcontext()
-        with self._shared.copies() as inputs, watching as watcher:
-            _Chunk(self, order, items, board, inputs, watcher).run(emit)
+        tracing = self._tracer.chunk(code) if self._tracer else nullcontext()
+        with self._shared.copies() as inputs, tracing as tracer:
+            _Chunk(self, request, items, marker, inputs, tracer).run(emit)
 
 
 class _Chunk:
     """Units run in spans, each as long as their results may wait to be checked and sent."""
 
     def __init__(
-        self, runner: Runner, order: Order, items: Any, board: Board, inputs: Copies, watcher: Any
+        self,
+        runner: Runner,
+        request: ChunkRequest,
+        items: Any,
+        marker: ProgressMarker,
+        inputs: Copies,
+        tracer: Any,
     ) -> None:
-        self._runner, self._order, self._items, self._board = runner, order, items, board
-        self._inputs, self._watcher = inputs, watcher
-        self._offsets = order.only or range(len(order.positions))
+        self._runner, self._request, self._items, self._marker = runner, request, items, marker
+        self._inputs, self._tracer = inputs, tracer
+        self._offsets = request.only or range(len(request.positions))
         self._remaining = self._units_from(self._offsets.start)
         copies = runner.safeguards.copies
         # A child sends a result before the next unit starts. It has its own copy of a lone unit,
         # and of an array's rows unless they may have to run again.
-        self._is_child = nesting.in_child and order.pack
+        self._is_child = nesting.in_child and request.pickle_results
         are_rows = is_a(items, "numpy", "ndarray") and not items.dtype.hasobject
         is_own = self._is_child and (
             len(self._offsets) == 1 or (are_rows and not inputs.may_change)
@@ -144,15 +167,15 @@ class _Chunk:
         self._copies_items = copies and not is_own and not are_immutable(items)
         self._repeated = repeated_members(items) if self._copies_items else {}
         self._members = SharedInputs(self._repeated, protect=True).new_copies()
-        self._is_plain = runner.takes_item_alone and not (self._copies_items or watcher)
+        self._is_plain = runner.takes_item_alone and not (self._copies_items or tracer)
 
     def _units_from(self, start: int) -> Iterator[tuple[int, Any]]:
         return enumerate(self._items[start : self._offsets.stop], start)
 
     def run(self, emit: Callable[[Part], None]) -> None:
-        runner, order, inputs = self._runner, self._order, self._inputs
-        outbox = Outbox(order, runner.recipe.op, self._offsets.start, self._watcher, emit)
-        drawn, deadline = runner.generators.states(), monotonic() + order.budget
+        runner, request, inputs = self._runner, self._request, self._inputs
+        outbox = Outbox(request, runner.functions.op, self._offsets.start, self._tracer, emit)
+        drawn, deadline = runner.generators.states(), monotonic() + request.budget
         metrics.take()
         while outbox.next < self._offsets.stop:
             start = outbox.next
@@ -169,19 +192,23 @@ class _Chunk:
                 self._copy_last(outbox)
                 continue
             runner.generators.refuse_if_drawn(drawn)
-            if order.fold or not self._is_child:
+            if request.fold or not self._is_child:
                 self._copy_last(outbox)
             outbox.send(failed=error is not None)
             if error is not None and not self._go_on_after(error, outbox):
                 return
-            too_large = outbox.sent_bytes > MOST_RESULT_BYTES and order.budget < math.inf
-            if monotonic() > deadline or too_large or self._board[STOP]:
+            too_large = outbox.sent_bytes > MOST_RESULT_BYTES and request.budget < math.inf
+            if monotonic() > deadline or too_large or self._marker[STOP]:
                 return
 
     def _run_span(self, outbox: Outbox) -> BaseException | None:
         """Run units until one fails or it is time to stop. The last result is not yet copied."""
-        board, values, timeout = self._board, outbox.values, self._order.timeout
-        fn, plain, copies = self._runner.recipe.fn, self._is_plain, self._runner.safeguards.copies
+        marker, values, timeout = self._marker, outbox.values, self._request.timeout
+        fn, plain, copies = (
+            self._runner.functions.fn,
+            self._is_plain,
+            self._runner.safeguards.copies,
+        )
         before = now = monotonic()
         unchecked = min(self._inputs.unchecked_seconds(), self._members.unchecked_seconds())
         seconds = outbox.began + _FLUSH_SECONDS - now if unchecked == math.inf else unchecked
@@ -190,8 +217,8 @@ class _Chunk:
         keep, clock, immutable = values.append, monotonic, IMMUTABLE  # Locals are quicker.
         try:
             for offset, item in self._remaining:
-                board[STARTED] = before = now
-                board[CURRENT] = offset
+                marker[STARTED] = before = now
+                marker[CURRENT] = offset
                 keep(value := fn(item) if plain else self._call(offset, item))
                 if (now := clock()) >= until:
                     break
@@ -199,22 +226,22 @@ class _Chunk:
                     values[-1], now = copy_of(value, ResultCopier), clock()
         except BaseException as raised:
             error, now = raised, monotonic()
-        board[CURRENT], outbox.last = BETWEEN_ITEMS, now - before
+        marker[CURRENT], outbox.last = BETWEEN_ITEMS, now - before
         if error is None and timeout and now - before > timeout:  # Between the watchdog's ticks.
             values.pop()
             return TimeoutError(overdue(timeout))
         return error
 
     def _call(self, offset: int, item: Any) -> Any:
-        position = self._order.positions[offset]
-        if self._watcher is None:
+        position = self._request.positions[offset]
+        if self._tracer is None:
             own = self._own(item) if self._copies_items else item
             return self._runner.call(own, position, self._inputs)
-        item = self._watcher.begin_unit(item)
+        item = self._tracer.begin_unit(item)
         try:
             return self._runner.call(self._own(item), position, self._inputs)
         finally:
-            self._watcher.end_unit(offset, item)
+            self._tracer.end_unit(offset, item)
 
     def _own(self, item: Any) -> Any:
         if not self._copies_items:
@@ -230,11 +257,11 @@ class _Chunk:
             outbox.values[-1] = copy_of(outbox.values[-1], ResultCopier)
 
     def _go_on_after(self, error: BaseException, outbox: Outbox) -> bool:
-        if isinstance(error, KeyboardInterrupt) and not self._order.pack:
+        if isinstance(error, KeyboardInterrupt) and not self._request.pickle_results:
             raise error  # A real Ctrl-C: only the driver gets those.
         fault = Fault.caught(error)
         outbox.send_fault(fault)
-        return not (self._order.stop_at_failure or fault.spoils_process)
+        return not (self._request.stop_at_failure or fault.spoils_process)
 
 
 def _code_in(item: Any) -> list[Any]:
@@ -269,20 +296,20 @@ def _rebound(fn: Any, inputs: dict[Any, Any]) -> tuple[Any, dict[str, Any]]:
     return functools.partial(fn.func, *args, **keywords), shared
 
 
-def _generator(recipe: Recipe, item: Any, position: int) -> Any:
+def _generator(functions: StageFunctions, item: Any, position: int) -> Any:
     """Return the unit's own random stream, which no chunking or scheduler can change."""
     import numpy as np
 
     branch: tuple[int, ...] = (position,)
-    if recipe.key:
-        branch = tuple(np.frombuffer(key_digest(recipe, item), "<u4").tolist())
+    if functions.key:
+        branch = tuple(np.frombuffer(key_digest(functions, item), "<u4").tolist())
     return np.random.Generator(
-        np.random.PCG64(np.random.SeedSequence(recipe.seed, spawn_key=branch))
+        np.random.PCG64(np.random.SeedSequence(functions.seed, spawn_key=branch))
     )
 
 
-def key_digest(recipe: Recipe, item: Any) -> bytes:
+def key_digest(functions: StageFunctions, item: Any) -> bytes:
     from shoal.pipeline.digest.digester import seed_digest
 
-    assert recipe.key
-    return seed_digest(recipe.key(*item) if recipe.spread else recipe.key(item))
+    assert functions.key
+    return seed_digest(functions.key(*item) if functions.spread else functions.key(item))

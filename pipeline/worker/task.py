@@ -10,20 +10,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from shoal.cluster.allocation import allocation
 from shoal.cluster.connect import on_processes_closed
-from shoal.cluster.time_limit import lease
 from shoal.pipeline.environment import settings
-from shoal.pipeline.environment.driver import Surroundings
+from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.errors import CrashError
 from shoal.pipeline.isolation import nesting
 from shoal.pipeline.isolation.pool import children
-from shoal.pipeline.isolation.protocol import LOADING, Finished, Load, Request, Said
-from shoal.pipeline.isolation.supervisor import Child, Death, Watch
-from shoal.pipeline.serialize.pickles import Fault, Packed, opened, pack
-from shoal.pipeline.serialize.shared_value import Box
+from shoal.pipeline.isolation.protocol import LOADING, CapturedOutput, Command, Finished, Load
+from shoal.pipeline.isolation.supervisor import Child, Death, Watchdog
+from shoal.pipeline.serialize.pickles import Fault, Pickled, pickle_of, unpickled
+from shoal.pipeline.serialize.shared_value import SharedValue
 from shoal.pipeline.worker.blas import single_threaded
-from shoal.pipeline.worker.context import Site
-from shoal.pipeline.worker.parts import Order, Part
+from shoal.pipeline.worker.context import TaskContext
+from shoal.pipeline.worker.parts import ChunkRequest, Part
 from shoal.pipeline.worker.run_units import Runner, Safeguards
 
 _LAST_LINES = 20
@@ -33,18 +33,18 @@ _adopting = threading.Lock()
 on_processes_closed.append(children.end_idle)
 
 
-class Work:
-    """A stage's recipe and shared inputs, as one process holds them for all its threads."""
+class LoadedStage:
+    """A stage's functions and shared inputs, as one process holds them for all its threads."""
 
     def __init__(
         self,
-        recipe: Box,
-        shared: dict[str, Box],
-        variables: Box,
-        driver: Surroundings,
+        functions: SharedValue,
+        shared: dict[str, SharedValue],
+        variables: SharedValue,
+        driver: DriverEnvironment,
         safeguards: Safeguards,
     ) -> None:
-        self.recipe, self.shared, self.variables = recipe, shared, variables
+        self.functions, self.shared, self.variables = functions, shared, variables
         self.driver, self.safeguards = driver, safeguards
         self.id = os.urandom(12).hex()
         self._runner: Runner | None = None
@@ -53,8 +53,8 @@ class Work:
         self.release = weakref.finalize(self, children.forget, self.id)
 
     @property
-    def boxes(self) -> list[Box]:
-        return [self.recipe, self.variables, *self.shared.values()]
+    def shared_values(self) -> list[SharedValue]:
+        return [self.functions, self.variables, *self.shared.values()]
 
     @contextmanager
     def on_this_thread(self) -> Iterator[None]:
@@ -70,24 +70,24 @@ class Work:
     def runner(self) -> Runner:
         with self._lock:
             if self._runner is None:
-                shared = {name: box.value() for name, box in self.shared.items()}
-                self._runner = self.recipe.value().start(shared, self.safeguards)
+                shared = {name: shared_value.value() for name, shared_value in self.shared.items()}
+                self._runner = self.functions.value().start(shared, self.safeguards)
             return self._runner
 
     def load(self, child: Child) -> tuple[Load, list[int]]:
-        """Return what a child needs to start this work, and the descriptors of its parcels."""
+        """Return what a child needs to start this stage, with its large inputs' descriptors."""
         descriptors: list[int] = []
 
-        def hand_over(box: Box) -> Packed | int:
-            if not box.is_large:
-                return box.packed()
-            descriptors.append(box.parcel().descriptor)
+        def hand_over(shared_value: SharedValue) -> Pickled | int:
+            if not shared_value.is_large:
+                return shared_value.pickled()
+            descriptors.append(shared_value.memory().descriptor)
             return len(descriptors) - 1
 
         load = Load(
-            hand_over(self.recipe),
+            hand_over(self.functions),
             hand_over(self.variables),
-            {name: hand_over(box) for name, box in self.shared.items()},
+            {name: hand_over(shared_value) for name, shared_value in self.shared.items()},
             self.driver,
             child.news_of_modules(self.driver),
             child.variables(self.driver.environment),
@@ -96,7 +96,13 @@ class Work:
         return load, descriptors
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Work, (self.recipe, self.shared, self.variables, self.driver, self.safeguards)
+        return LoadedStage, (
+            self.functions,
+            self.shared,
+            self.variables,
+            self.driver,
+            self.safeguards,
+        )
 
 
 @dataclass
@@ -108,7 +114,7 @@ class Outcome:
     fault: Fault | None = None
     in_setup: bool = False
     interrupted: bool = False
-    #: Messages that the site had not yet passed on.
+    #: Messages that the context had not yet passed on.
     messages: list[Any] = field(default_factory=list)
     #: The offset of a unit that the worker's walltime cut off, and the seconds that it had run.
     cut_off: tuple[int, float] | None = None
@@ -120,30 +126,38 @@ class Outcome:
     seconds: float = 0.0
 
 
-def run_chunk(work: Work, order: Order, items: Any, site: Site, isolate: bool) -> Outcome:
-    """Run a chunk's units, packed or not. Failures come back as values."""
+def run_chunk(
+    loaded: LoadedStage, request: ChunkRequest, items: Any, context: TaskContext, isolate: bool
+) -> Outcome:
+    """Run a chunk's units, pickled or not. Failures come back as values."""
     outcome = Outcome()
-    if not site.check_in():
+    if not context.check_in():
         if isolate:
-            _Isolated(work, order, items, site, outcome).run()
+            _Isolated(loaded, request, items, context, outcome).run()
         else:
-            _run_here(work, order, items, site, outcome)
-    if (outcome.fault or any(x.fault for x in outcome.parts)) and lease.was_revoked_just_now():
+            _run_here(loaded, request, items, context, outcome)
+    if (outcome.fault or any(x.fault for x in outcome.parts)) and allocation.was_revoked_just_now():
         outcome.parts = [part for part in outcome.parts if not part.fault]
         outcome.fault, outcome.in_setup = None, False
     outcome.seconds = time.monotonic() - outcome.began
     return outcome
 
 
-def _run_here(work: Work, order: Order, items: Any, site: Site, outcome: Outcome) -> None:
-    runner, board = None, [LOADING, 0.0, 0.0]
+def _run_here(
+    loaded: LoadedStage, request: ChunkRequest, items: Any, context: TaskContext, outcome: Outcome
+) -> None:
+    runner, marker = None, [LOADING, 0.0, 0.0]
     try:
-        with nesting.running_items(), site.showing(order.positions, board), work.on_this_thread():
+        with (
+            nesting.running_items(),
+            context.showing(request.positions, marker),
+            loaded.on_this_thread(),
+        ):
             with single_threaded():
-                runner = work.runner()
-            items = opened(items)
+                runner = loaded.runner()
+            items = unpickled(items)
             with single_threaded():  # Again, for the libraries that setup() has just loaded.
-                runner.run(order, items, board, outcome.parts.append)
+                runner.run(request, items, marker, outcome.parts.append)
     except KeyboardInterrupt:
         outcome.interrupted = True
     except BaseException as error:
@@ -153,20 +167,27 @@ def _run_here(work: Work, order: Order, items: Any, site: Site, outcome: Outcome
 class _Isolated:
     """Runs a chunk in children, pinning each death on its unit and carrying on with the rest."""
 
-    def __init__(self, work: Work, order: Order, items: Any, site: Site, outcome: Outcome) -> None:
-        self.work, self.order, self.site, self.outcome = work, order, site, outcome
-        self.items = items if isinstance(items, Packed) else pack(items, maps="by file")
+    def __init__(
+        self,
+        loaded: LoadedStage,
+        request: ChunkRequest,
+        items: Any,
+        context: TaskContext,
+        outcome: Outcome,
+    ) -> None:
+        self.loaded, self.request, self.context, self.outcome = loaded, request, context, outcome
+        self.items = items if isinstance(items, Pickled) else pickle_of(items, maps="by file")
         self.output: dict[int, deque[str]] = defaultdict(lambda: deque(maxlen=_LAST_LINES))
         self.reached = 0
         self.failed = False
         self.spoiled: Part | None = None
-        self.worker_was_new = lease.time_left().new_for > 0
+        self.worker_was_new = allocation.time_left().new_for > 0
 
     def run(self) -> None:
-        deadline = time.monotonic() + self.order.budget
+        deadline = time.monotonic() + self.request.budget
         # Runs of offsets, each with whether it is to confirm a death in a fresh child.
-        todo = [(range(len(self.order.positions)), False)]
-        while todo and not (self.outcome.fault or (self.failed and self.order.stop_at_failure)):
+        todo = [(range(len(self.request.positions)), False)]
+        while todo and not (self.outcome.fault or (self.failed and self.request.stop_at_failure)):
             offsets, confirming = todo.pop()
             spent = time.monotonic() > deadline and bool(self.outcome.parts)
             if not offsets or (spent and not confirming) or self._must_stop():
@@ -184,17 +205,17 @@ class _Isolated:
                 self._after_expiry(end)
 
     def _has_expired(self) -> bool:
-        return self.order.needs is not None and lease.over and not lease.revoked
+        return self.request.needs is not None and allocation.over and not allocation.revoked
 
     def _must_stop(self) -> bool:
-        return self.site.check_in() or self._has_expired()
+        return self.context.check_in() or self._has_expired()
 
     def _after_expiry(self, death: Death) -> None:
         """A unit is too long only if it had all the time that a job can give."""
         if self.worker_was_new and death.offset in (LOADING, 0) and not self.outcome.parts:
             reason = (
-                f"it ran for all the {lease.length:,.0f} s that a job's walltime leaves for work. "
-                "Ask for a longer walltime, or split the work"
+                f"it ran for all the {allocation.length:,.0f} s that a job's walltime leaves for "
+                "work. Ask for a longer walltime, or split the work"
             )
             self._blame(death._replace(cause="timeout", reason=reason), death.offset)
         elif death.offset >= self.reached:
@@ -203,7 +224,7 @@ class _Isolated:
     def _after_cuda_error(
         self, part: Part, offsets: range, fresh: bool
     ) -> list[tuple[range, bool]]:
-        """Cards work ahead of their callers, so the error may be an earlier item's."""
+        """GPUs work ahead of their callers, so the error may be an earlier item's."""
         rest = [(range(part.offsets.stop, offsets.stop), False)]
         if not fresh or part.offsets.start != offsets.start:
             return [*rest, (part.offsets, True)]
@@ -232,33 +253,35 @@ class _Isolated:
         return [*rest, (alone, True)]
 
     def _attempt(self, offsets: range, fresh: bool) -> tuple[Finished | Death, bool]:
-        work, seating, self.reached, self.spoiled = (
-            self.work,
-            self.site.seating,
+        loaded, resources, self.reached, self.spoiled = (
+            self.loaded,
+            self.context.resources,
             offsets.start,
             None,
         )
         self.output.clear()
-        watch = Watch(self.order.timeout, self._hear, self._must_stop, self._out_of_memory)
-        with children.borrow(work.id, work.driver, seating, fresh=fresh) as child:
+        watchdog = Watchdog(self.request.timeout, self._hear, self._must_stop, self._out_of_memory)
+        with children.borrow(loaded.id, loaded.driver, resources, fresh=fresh) as child:
             was_fresh, load, descriptors = child.fresh, None, list[int]()
-            if work.id not in child.programs:
-                load, descriptors = work.load(child)
-            order = self.order._replace(only=offsets, pack=True)
-            with self.site.showing(order.positions, child.board):
-                end = child.ask(Request(work.id, load, order, self.items), descriptors, watch)
+            if loaded.id not in child.programs:
+                load, descriptors = loaded.load(child)
+            request = self.request._replace(only=offsets, pickle_results=True)
+            with self.context.showing(request.positions, child.marker):
+                end = child.ask(
+                    Command(loaded.id, load, request, self.items), descriptors, watchdog
+                )
             if isinstance(end, Finished) and not end.loading:
-                child.programs.add(work.id)
+                child.programs.add(loaded.id)
             if self.spoiled or (
                 isinstance(end, Finished) and end.fault and end.fault.spoils_process
             ):
                 child.kill()
         return end, was_fresh
 
-    def _hear(self, message: Part | Said) -> None:
-        if isinstance(message, Said):
+    def _hear(self, message: Part | CapturedOutput) -> None:
+        if isinstance(message, CapturedOutput):
             self.output[message.offset].extend(line[:500] for line in message.text.splitlines())
-            self.site.tell(message)
+            self.context.tell(message)
         elif message.fault and message.fault.spoils_process:
             self.spoiled = message
         else:
@@ -285,4 +308,4 @@ class _Isolated:
             self._keep(Part(alone, [], 0, fault=fault, began=began, last=death.seconds))
 
     def _out_of_memory(self, child: Child) -> str:
-        return children.out_of_memory(child, self.site.memory_limit)
+        return children.out_of_memory(child, self.context.memory_limit)

@@ -10,47 +10,47 @@ from shoal.cluster.schedulers import running_worker
 from shoal.pipeline.driver.options import retry_delay
 from shoal.pipeline.plan.from_dask import literals
 from shoal.pipeline.serialize.memmaps import Maps
-from shoal.pipeline.serialize.pickles import Fault, Packed, opened, pack
-from shoal.pipeline.serialize.shared_value import Box
+from shoal.pipeline.serialize.pickles import Fault, Pickled, pickle_of, unpickled
+from shoal.pipeline.serialize.shared_value import SharedValue
 from shoal.pipeline.tracing import hooks
 from shoal.pipeline.tracing.states import States
 from shoal.pipeline.tracing.tracer import following_caches
-from shoal.pipeline.worker.context import Site, move_if_job_is_ending
-from shoal.pipeline.worker.parts import Order, Part
-from shoal.pipeline.worker.run_units import Recipe, Safeguards
-from shoal.pipeline.worker.task import Work, run_chunk
+from shoal.pipeline.worker.context import TaskContext, move_if_job_is_ending
+from shoal.pipeline.worker.parts import ChunkRequest, Part
+from shoal.pipeline.worker.run_units import Safeguards, StageFunctions
+from shoal.pipeline.worker.task import LoadedStage, run_chunk
 
 #: A task that took this long is worth saving.
 SLOW_SECONDS = 1.0
 
 
-class Rules(NamedTuple):
+class TaskOptions(NamedTuple):
     """What every task of one graph is run under."""
 
-    site: Any
-    driver: Box
-    variables: Box
+    context: Any
+    driver: SharedValue
+    variables: SharedValue
     retries: int
     first_delay: float
     timeout: float | None
     has_checkpoint: bool
 
 
-class Guarded:
+class UserTask:
     """A user's task, held where Dask does not evaluate it."""
 
     def __init__(self, task: Any, number: int, isolate: bool, maps: Maps) -> None:
-        # Boxed, so that the scheduler need not import the user's modules.
-        self.task, self.number, self.isolate = Box(task, maps=maps), number, isolate
+        # Wrapped, so that the scheduler need not import the user's modules.
+        self.task, self.number, self.isolate = SharedValue(task, maps=maps), number, isolate
 
 
-class Report(NamedTuple):
+class TaskReport(NamedTuple):
     number: int
     seconds: float
     attempts: int = 1
     fault: Fault | None = None
     #: The result, if it is to be saved.
-    value: Packed | None = None
+    value: Pickled | None = None
     worker: str = ""
     thread: int = 0
     ended: float = 0.0
@@ -58,51 +58,57 @@ class Report(NamedTuple):
     gave_none: bool = False
 
 
-class Skipped:
+class SkippedTask:
     """Stands for the result of a task that failed, was stopped, or needed one that did."""
 
     def __init__(self, cause: int | None) -> None:
         self.cause = cause
 
 
-def guard(guarded: Guarded, rules: Rules, saves: bool, keys: tuple[Key, ...], *values: Any) -> Any:
-    if skipped := next((value for value in values if isinstance(value, Skipped)), None):
+def run_task(
+    guarded: UserTask, rules: TaskOptions, saves: bool, keys: tuple[Key, ...], *values: Any
+) -> Any:
+    if skipped := next((value for value in values if isinstance(value, SkippedTask)), None):
         return skipped
-    site: Site = rules.site() if callable(rules.site) else rules.site
+    context: TaskContext = rules.context() if callable(rules.context) else rules.context
     inputs = dict(zip(keys, values, strict=True))
-    order = Order([guarded.number], timeout=rules.timeout)
+    request = ChunkRequest([guarded.number], timeout=rules.timeout)
     for attempt in range(1, rules.retries + 2):
-        result = _attempt(guarded, inputs, order, rules, site)
+        result = _attempt(guarded, inputs, request, rules, context)
         if result is None:
             move_if_job_is_ending()
-            return Skipped(None)
+            return SkippedTask(None)
         if not isinstance(result, Fault):
             value, seconds = result.values[0], result.seconds  # type: ignore[index]
             touched = result.accesses and result.accesses.stage | result.accesses.units.get(0, {})
             keep = saves or (rules.has_checkpoint and seconds >= SLOW_SECONDS)
             saved = _snapshot(value) if keep else None
-            report = Report(guarded.number, seconds, attempt, None, saved, *_where_and_when())
-            site.tell(report._replace(touched=touched, gave_none=value is None))
+            report = TaskReport(guarded.number, seconds, attempt, None, saved, *_where_and_when())
+            context.tell(report._replace(touched=touched, gave_none=value is None))
             return value
         if attempt <= rules.retries:
-            _pause(retry_delay(rules.first_delay, attempt), site)
+            _pause(retry_delay(rules.first_delay, attempt), context)
     assert isinstance(result, Fault)
-    site.tell(Report(guarded.number, 0, attempt, result, None, *_where_and_when()))
-    return Skipped(guarded.number)
+    context.tell(TaskReport(guarded.number, 0, attempt, result, None, *_where_and_when()))
+    return SkippedTask(guarded.number)
 
 
 def _attempt(
-    guarded: Guarded, inputs: dict[Key, Any], order: Order, rules: Rules, site: Site
+    guarded: UserTask,
+    inputs: dict[Key, Any],
+    request: ChunkRequest,
+    rules: TaskOptions,
+    context: TaskContext,
 ) -> Part | Fault | None:
     """Return the part with a task's value, or its fault, or None if the run is stopping."""
-    work = Work(
+    loaded = LoadedStage(
         _CALL, {}, rules.variables, rules.driver.value(), Safeguards(records=rules.has_checkpoint)
     )
     try:
-        outcome = run_chunk(work, order, [(guarded.task, inputs)], site, guarded.isolate)
+        outcome = run_chunk(loaded, request, [(guarded.task, inputs)], context, guarded.isolate)
         if outcome.parts:
             part = outcome.parts[0]
-            return part.fault or part._replace(values=opened(part.values))
+            return part.fault or part._replace(values=unpickled(part.values))
     except Exception as error:  # Its inputs or its result could not cross to or from the child.
         return Fault.caught(error)
     if outcome.interrupted:
@@ -114,26 +120,26 @@ def _where_and_when() -> tuple[str, int, float]:
     return getattr(running_worker(), "address", ""), threading.get_native_id(), time.time()
 
 
-def _call(task: Box, inputs: dict[Key, Any]) -> Any:
-    node = task.value() if task.is_open else task.packed().load()
-    if (recorder := hooks.current()) is None:
+def _call(task: SharedValue, inputs: dict[Key, Any]) -> Any:
+    node = task.value() if task.is_open else task.pickled().load()
+    if (log := hooks.current()) is None:
         return node(inputs)
-    with following_caches(recorder, list(filter(callable, literals(node)))):
+    with following_caches(log, list(filter(callable, literals(node)))):
         return node(inputs)
 
 
-_CALL = Box(Recipe(_call, spread=True))
+_CALL = SharedValue(StageFunctions(_call, spread=True))
 
 
-def _pause(seconds: float, site: Site) -> None:
+def _pause(seconds: float, context: TaskContext) -> None:
     deadline = time.monotonic() + seconds
-    while not site.check_in() and (left := deadline - time.monotonic()) > 0:
+    while not context.check_in() and (left := deadline - time.monotonic()) > 0:
         time.sleep(min(left, 0.05))
 
 
-def _snapshot(value: Any) -> Packed | None:
+def _snapshot(value: Any) -> Pickled | None:
     """Copy a result before a later task can change it. One that cannot be pickled is not saved."""
     try:
-        return Packed(*(bytes(segment) for segment in pack(value).segments))
+        return Pickled(*(bytes(segment) for segment in pickle_of(value).segments))
     except Exception:
         return None

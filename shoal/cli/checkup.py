@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import shoal
 from shoal.cluster.batch import cluster, walltime
-from shoal.cluster.batch.job_spec import Request
+from shoal.cluster.batch.job_spec import JobSpec
 from shoal.cluster.batch.systems import ENDED
 
 _SMALL_SECONDS = 600
@@ -21,7 +21,7 @@ class Step(NamedTuple):
     text: str
 
 
-def steps(request: Request, options: dict[str, Any], timeout: float) -> Iterator[Step]:
+def steps(request: JobSpec, options: dict[str, Any], timeout: float) -> Iterator[Step]:
     try:
         with cluster.private_folder(request) as folder:
             request.check(cluster.worker_job(request, cluster.SAMPLE_ADDRESS, folder, request.name))
@@ -32,7 +32,7 @@ def steps(request: Request, options: dict[str, Any], timeout: float) -> Iterator
         yield Step("FAILED", str(error))
 
 
-def _small_job(request: Request, options: dict[str, Any], timeout: float) -> Iterator[Step]:
+def _small_job(request: JobSpec, options: dict[str, Any], timeout: float) -> Iterator[Step]:
     small: dict[str, Any] = {
         "cores": request.cores_per_item,
         "gpus": min(request.gpus, 1),
@@ -44,9 +44,9 @@ def _small_job(request: Request, options: dict[str, Any], timeout: float) -> Ite
     }
     with shoal.connect(request.system, **options | small, quiet=True) as connection:
         client: Any = connection.client
-        fleet = client.cluster.scheduler.plugins["shoal-fleet"]
+        job_manager = client.cluster.scheduler.plugins["shoal-jobs"]
         yield Step("ok", f"The scheduler listens at {client.scheduler.address}.")
-        yield Step("ok", f"Job {', '.join(fleet.queue.jobs())} is submitted.")
+        yield Step("ok", f"Job {', '.join(job_manager.queue.jobs())} is submitted.")
         deadline, said = time.monotonic() + timeout, ""
         with shoal.map(partial(_look_around, os.getcwd()), [0]).submit(progress=False) as run:
             while run.progress.state == "running":
@@ -56,14 +56,14 @@ def _small_job(request: Request, options: dict[str, Any], timeout: float) -> Ite
                     yield Step("FAILED", f"No result came within {timeout:g} s: {said}.")
                     return
                 time.sleep(0.1)
-            ((node, sees_folder, card),) = run.result()
+            ((node, sees_folder, gpu),) = run.result()
     yield Step("ok", f"A worker on {node} joined, with the same Python, shoal and Dask.")
-    yield Step("ok", f"An item ran there{f', on card {card}' * bool(request.gpus)}, and came back.")
+    yield Step("ok", f"An item ran there{f', on card {gpu}' * bool(request.gpus)}, and came back.")
     if sees_folder:
         yield Step("ok", f"It sees this folder, {os.getcwd()}.")
     else:
         yield Step("note", f"It cannot see {os.getcwd()}, so items cannot be files in it.")
-    left = [job for job, entry in fleet.queue.jobs().items() if entry.phase != ENDED]
+    left = [job for job, entry in job_manager.queue.jobs().items() if entry.phase != ENDED]
     yield (
         Step("FAILED", f"Job {left[0]} is still queued.")
         if left

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import IO, NamedTuple
 
-from shoal.cluster.parent_death import Lifeline, kill_when_cut
+from shoal.cluster.parent_death import ParentDeathPipe, kill_when_cut
 
 _GRACE_SECONDS = 2  # Between SIGTERM and SIGKILL.
 
@@ -23,7 +23,7 @@ def call(words: Sequence[str], timeout: float | None, out: IO[bytes], err: IO[by
     with ExitStack() as cleanup:
         tether = []
         if timeout:
-            lifeline = Lifeline()
+            lifeline = ParentDeathPipe()
             cleanup.callback(lifeline.handed_over)
             cleanup.callback(lifeline.cut)
             tether = [lifeline.far_end]

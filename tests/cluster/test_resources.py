@@ -1,4 +1,4 @@
-"""Cards and cores for each item, with stand-ins for the cards, and a batch job's grant."""
+"""GPUs and cores for each item, with stand-ins for the GPUs, and a batch job's grant."""
 
 import os
 import time
@@ -12,14 +12,14 @@ from shoal.cluster import machine
 spoiled = False
 
 
-def seat(_):
+def resources_seen(_):
     start = time.monotonic()
     time.sleep(0.05)
     return os.environ["CUDA_VISIBLE_DEVICES"], os.getpid(), start, time.monotonic()
 
 
 @pytest.fixture(autouse=True)
-def cards(monkeypatch):
+def gpu_ids(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-a, 5,7")
 
 
@@ -27,17 +27,19 @@ def cards(monkeypatch):
 def test_each_card_runs_one_item_at_a_time_in_its_own_process(target):
     with shoal.connect(target, gpus=2) as connection:
         assert connection.workers == 2
-        runs = [shoal.map(seat, range(12), releases_gil=x).submit() for x in (False, True)]
+        runs = [
+            shoal.map(resources_seen, range(12), releases_gil=x).submit() for x in (False, True)
+        ]
         found = [*runs[0].result(), *runs[1].result()]
-        found += dask.compute(shoal.map(seat, range(4), releases_gil=True))[0]
-    places = {(card, pid) for card, pid, _, _ in found}
-    assert sorted(card for card, _ in places) == ["5", "GPU-a"]
+        found += dask.compute(shoal.map(resources_seen, range(4), releases_gil=True))[0]
+    places = {(gpu, pid) for gpu, pid, _, _ in found}
+    assert sorted(gpu for gpu, _ in places) == ["5", "GPU-a"]
     for place in places:
         moments = [x for _, _, *pair in sorted(y for y in found if y[:2] == place) for x in pair]
         assert moments == sorted(moments)
 
 
-def use_card(x):
+def use_gpu(x):
     """Act as CUDA does: after an error, every call fails. Item 6 fails only after returning."""
     global spoiled
     if spoiled or x == 3:
@@ -49,7 +51,7 @@ def use_card(x):
 
 def test_a_cuda_error_fails_one_item_and_its_process_is_replaced():
     with shoal.connect("processes", gpus=1):
-        values = shoal.map(use_card, range(40)).compute(errors="collect")
+        values = shoal.map(use_gpu, range(40)).compute(errors="collect")
     assert "CUDA error" in str(values.pop(3).error)
     assert values == [x for x in range(40) if x != 3]
 
@@ -73,7 +75,7 @@ def test_cores_per_item_gives_libraries_threads_and_runs_fewer_items():
         ("local", {"cores_per_item": 0}, "cores_per_item"),
     ],
 )
-def test_impossible_seats_are_refused(target, options, words):
+def test_impossible_resources_are_refused(target, options, words):
     with pytest.raises(shoal.InputError, match=words):
         shoal.connect(target, **options)
 

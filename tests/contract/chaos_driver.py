@@ -6,14 +6,14 @@ import time
 from pathlib import Path
 
 import shoal
-from shoal.pipeline.checkpoint.index import Store
-from shoal.pipeline.plan.balance import Pace
+from shoal.pipeline.checkpoint.index import Checkpoint
+from shoal.pipeline.plan.balance import ChunkSizer
 from tests.contract.cases import all_cases
 
 
 def main(name, target, workers, folder):
     (case,) = (case for case in all_cases() if case.name == name)
-    job, save = case.build(**case.inputs()), Store.save
+    job, save = case.build(**case.inputs()), Checkpoint.save
 
     # The cases take milliseconds. Small chunks and slow saves leave time to aim at the middle.
     def save_slowly(*arguments):
@@ -21,7 +21,7 @@ def main(name, target, workers, folder):
         print("saved", flush=True)
         time.sleep(0.02)
 
-    Store.save, Pace.most_units = save_slowly, lambda self: 1
+    Checkpoint.save, ChunkSizer.most_units = save_slowly, lambda self: 1
     with shoal.connect(target, workers=int(workers), quiet=True):
         result = job.compute(checkpoint=Path(folder, "checkpoint"), progress=False)
         # The work may end before the test strikes. Let its waits pass, and stay to be killed.

@@ -10,7 +10,7 @@ import pytest
 
 import shoal
 from shoal.pipeline.digest.digester import Digester
-from shoal.pipeline.plan.balance import Pace
+from shoal.pipeline.plan.balance import ChunkSizer
 from shoal.pipeline.worker.run_units import Runner
 from tests.contract.cases import all_cases
 from tests.support import assert_identical, dask_cluster, die_in_the_next_chunk, worker_pids
@@ -56,8 +56,8 @@ def test_is_the_same_as_a_plain_dask_graph(workload, cluster):
 
 @pytest.mark.parametrize("units", [1, 3, 1000])
 def test_is_the_same_for_any_chunking(workload, monkeypatch, units):
-    monkeypatch.setattr(Pace, "most_units", lambda self: units)
-    monkeypatch.setattr(Pace, "most_cost", lambda *arguments: float("inf"))
+    monkeypatch.setattr(ChunkSizer, "most_units", lambda self: units)
+    monkeypatch.setattr(ChunkSizer, "most_cost", lambda *arguments: float("inf"))
     workload.check_same(workload.job.compute(scheduler="threads"))
 
 

@@ -208,8 +208,8 @@ def test_a_job_script_is_private_while_it_is_submitted(tmp_path, monkeypatch):
     (qsub := tmp_path / "qsub").write_text('#!/bin/sh\nstat -c "mode %a" "$1" >&2; exit 1\n')
     qsub.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    from shoal.cluster.batch.job_spec import Request
+    from shoal.cluster.batch.job_spec import JobSpec
 
-    request = Request("pbs", None, {"job_script_prologue": ["export KEY=secret"]})
+    request = JobSpec("pbs", None, {"job_script_prologue": ["export KEY=secret"]})
     with pytest.raises(shoal.InputError, match="mode 600"):
         request.submit(request.job("module", "subject", "name", tmp_path, []))

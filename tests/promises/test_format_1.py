@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import shoal
-from shoal.pipeline.checkpoint.index import Store
+from shoal.pipeline.checkpoint.index import Checkpoint
 from tests.promises import saved_work
 from tests.promises.checkpoints import environment, unpack
 from tests.promises.saved_work import BIG, FRAMES, SAMPLES, calls
@@ -48,7 +48,7 @@ def test_items_that_only_a_later_run_names_are_still_there(saved):
 
 def test_a_run_that_ends_while_it_carries_over_loses_nothing(saved, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Store, "rename", lambda *_: 1 / 0)
+        patch.setattr(Checkpoint, "rename", lambda *_: 1 / 0)
         resume(saved_work.frames(), saved / "frames")
     assert (resume(saved_work.frames(), saved / "frames")[3], calls.made) == (3000, [])
 
@@ -65,7 +65,7 @@ def test_a_change_is_refused_and_leaves_format_1(saved):
 
 
 def test_an_item_that_format_1_took_for_a_saved_one_runs(saved):
-    job = shoal.map(saved_work.keyed()._node.recipe.fn, [0, 1], seed=1, key=abs)
+    job = shoal.map(saved_work.keyed()._node.functions.fn, [0, 1], seed=1, key=abs)
     assert resume(job, saved / "keyed") == saved_work.keyed().compute(scheduler="sync")[:2]
     assert len(calls.made) == 2 + 3  # It saved NumPy's integers, and these are Python's.
 

@@ -14,7 +14,7 @@ import pytest
 
 from tests.support import wait_until
 
-CARDS = ["/dev/zero", "/dev/full"]  # Slurm only needs a card's file to exist.
+GPUS = ["/dev/zero", "/dev/full"]  # Slurm only needs a GPU's file to exist.
 SETTINGS = """
 ClusterName=tests
 SlurmctldHost={host}(127.0.0.1)
@@ -94,7 +94,7 @@ def running():
             ports = {"controller_port": a.getsockname()[1], "node_port": b.getsockname()[1]}
         settings = SETTINGS.format(host=host, user=getpass.getuser(), home=home, **ports)
         (home / "slurm.conf").write_text(settings)
-        (home / "gres.conf").write_text("".join(f"Name=gpu File={card}\n" for card in CARDS))
+        (home / "gres.conf").write_text("".join(f"Name=gpu File={gpu}\n" for gpu in GPUS))
         patch = cleanup.enter_context(pytest.MonkeyPatch.context())
         patch.setenv("SLURM_CONF", str(home / "slurm.conf"))
 

@@ -185,11 +185,11 @@ class StageReads:
                 "writes named": self._writes_named,
                 "folder": self._folder,
             }
-            self._claim.store.put_reads(self._claim.slot, record)
+            self._claim.checkpoint.put_reads(self._claim.slot, record)
 
     def _states_of(self, paths: set[str]) -> States:
         """A folder stands for the files that it has now, since outputs may join them."""
-        checkpoint = os.path.join(self._claim.store.folder, "")
+        checkpoint = os.path.join(self._claim.checkpoint.folder, "")
         paths = {path for path in paths if not os.path.abspath(path).startswith(checkpoint)}
         files = [path for path in paths if not os.path.isdir(path)]
         for folder in paths - set(files):

@@ -10,9 +10,9 @@ from dask.typing import Key
 from shoal.pipeline.checkpoint.reads.unit import UnitReads
 from shoal.pipeline.introspect.reach import Reach
 from shoal.pipeline.plan.from_dask import Graph, literals, needed_for
-from shoal.pipeline.serialize.shared_value import Box
+from shoal.pipeline.serialize.shared_value import SharedValue
 from shoal.pipeline.tracing.named_files import Named, is_like_a_path
-from shoal.pipeline.tracing.recorder import Recorder
+from shoal.pipeline.tracing.recorder import AccessLog
 from shoal.pipeline.tracing.states import OUTPUT, States, split
 from shoal.pipeline.tracing.tracer import Traced, following_caches
 from shoal.pipeline.worker.copying.copies import IMMUTABLE
@@ -91,7 +91,7 @@ class TaskReads:
         if type(value) in IMMUTABLE and not hasattr(value, "__fspath__") and type(value) is not str:
             return {}
         if id(value) not in self._named_by:
-            named = Named(value.value() if isinstance(value, Box) else value)
+            named = Named(value.value() if isinstance(value, SharedValue) else value)
             self._named_by[id(value)] = value, self._reads.states_of([*named.paths, *named.mapped])
         return self._named_by[id(value)][1]
 
@@ -122,16 +122,16 @@ def traced(graph: Graph) -> Graph:
     for key, node in graph.items():
         if isinstance(node, Task):
             inputs = tuple(node.dependencies)
-            wrapped[key] = Task(key, _trace, Box(node), inputs, *map(TaskRef, inputs))
+            wrapped[key] = Task(key, _trace, SharedValue(node), inputs, *map(TaskRef, inputs))
     return wrapped
 
 
-def _trace(task: Box, keys: tuple[Key, ...], *values: Any) -> Traced:
-    recorder, inputs = Recorder(), {}
+def _trace(task: SharedValue, keys: tuple[Key, ...], *values: Any) -> Traced:
+    log, inputs = AccessLog(), {}
     for key, value in zip(keys, values, strict=True):
-        recorder.include(value.states if type(value) is Traced else {})
+        log.include(value.states if type(value) is Traced else {})
         inputs[key] = value.value if type(value) is Traced else value
-    node = task.value() if task.is_open else task.packed().load()
-    with following_caches(recorder, list(filter(callable, literals(node)))):
+    node = task.value() if task.is_open else task.pickled().load()
+    with following_caches(log, list(filter(callable, literals(node)))):
         result = node(inputs)
-    return Traced(result, recorder.take())
+    return Traced(result, log.take())

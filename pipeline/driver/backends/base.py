@@ -14,16 +14,16 @@ from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.typing import Key
 
 from shoal.cluster.schedulers import LocalScheduler, fulfil
-from shoal.pipeline.driver.caller_thread import Errands
-from shoal.pipeline.environment.driver import Surroundings
+from shoal.pipeline.driver.caller_thread import CallerThreadQueue
+from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.isolation.pool import children
 from shoal.pipeline.isolation.usage import Meter
-from shoal.pipeline.monitor.events import Staff
+from shoal.pipeline.monitor.events import WorkerStatus
 from shoal.pipeline.plan.from_dask import Graph
 from shoal.pipeline.serialize.memmaps import Maps
-from shoal.pipeline.worker.context import Site
-from shoal.pipeline.worker.parts import Order
-from shoal.pipeline.worker.task import Outcome, Work, run_chunk
+from shoal.pipeline.worker.context import TaskContext
+from shoal.pipeline.worker.parts import ChunkRequest
+from shoal.pipeline.worker.task import LoadedStage, Outcome, run_chunk
 
 Inbox = queue.SimpleQueue[Any]
 
@@ -46,7 +46,7 @@ class WorkerLost(Exception):
 
 
 class Backend(ABC):
-    """Runs the tasks that the loop lets in. What tasks tell their site arrives in the inbox."""
+    """Runs the tasks that the loop lets in. What tasks tell their context arrives in the inbox."""
 
     #: Whether users' code can run in child processes, and whether tasks leave this process.
     isolates: bool
@@ -64,9 +64,9 @@ class Backend(ABC):
 
     @abstractmethod
     def submit(
-        self, key: Key, work: Work, order: Order, items: Any, isolate: bool
+        self, key: Key, loaded: LoadedStage, request: ChunkRequest, items: Any, isolate: bool
     ) -> Future[Outcome]:
-        """Start a chunk. `items` is a sequence, packed or not, or a `Block`."""
+        """Start a chunk. `items` is a sequence, pickled or not, or a `Block`."""
 
     @abstractmethod
     def hold(self, graph: Graph, keys: list[Key], held: dict[Key, Any]) -> list[Any]:
@@ -77,18 +77,18 @@ class Backend(ABC):
         """Start a whole graph."""
 
     @abstractmethod
-    def site(self) -> Any:
-        """Return a site for a task, or something picklable that finds one when it is called."""
+    def context(self) -> Any:
+        """Return a context for a task, or something picklable that finds one when it is called."""
 
     @abstractmethod
     def stop(self) -> None:
         """Ask running tasks to return what they have."""
 
     @abstractmethod
-    def refresh(self, slots_wanted: Callable[[], int]) -> Staff | None:
+    def refresh(self, slots_wanted: Callable[[], int]) -> WorkerStatus | None:
         """About once a second, say how many items could run at once, and return the workers."""
 
-    def introduce(self, driver: Surroundings) -> None:  # noqa: B027
+    def introduce(self, driver: DriverEnvironment) -> None:  # noqa: B027
         """Give the workers what they need of the driver before any task."""
 
     def expect_paths(self, paths: list[str]) -> None:  # noqa: B027
@@ -127,9 +127,9 @@ def chunk_graph(key: Key, items: Any, function: Callable[..., Any], *arguments: 
     }
 
 
-class _InboxSite(Site):
+class _InboxContext(TaskContext):
     def __init__(self, scheduler: LocalScheduler, inbox: Inbox) -> None:
-        super().__init__(scheduler.memory_limit, scheduler.seating)
+        super().__init__(scheduler.memory_limit, scheduler.resources)
         self._inbox = inbox
 
     def tell(self, message: Any) -> None:
@@ -139,33 +139,35 @@ class _InboxSite(Site):
 class LocalBackend(Backend):
     remote = False
 
-    def __init__(self, scheduler: LocalScheduler, inbox: Inbox, errands: Errands) -> None:
+    def __init__(
+        self, scheduler: LocalScheduler, inbox: Inbox, caller_queue: CallerThreadQueue
+    ) -> None:
         self._scheduler, self._serial = scheduler, scheduler.kind == "sync"
-        self._pool = errands if self._serial else scheduler
-        self._site = _InboxSite(scheduler, inbox)
+        self._pool = caller_queue if self._serial else scheduler
+        self._context = _InboxContext(scheduler, inbox)
         self.isolates, self.workers = scheduler.isolates, scheduler.workers
         self.window = 1 if self._serial else 2 * self.workers
         self.chunk_seconds = max(0.1, 0.002 * self.workers)
         self.least_chunk_seconds = self.chunk_seconds / 20
-        self.always_isolates = scheduler.seating.needs_children
+        self.always_isolates = scheduler.resources.needs_children
         self._meter, self._refreshed = Meter(), 0.0
 
-    def refresh(self, slots_wanted: Callable[[], int]) -> Staff | None:
+    def refresh(self, slots_wanted: Callable[[], int]) -> WorkerStatus | None:
         now, is_first = time.monotonic(), not self._refreshed
         if now - self._refreshed < 1:
             return None
         self._refreshed = now
         if is_first:  # A short run is spared the measuring.
-            return Staff(self.workers)
+            return WorkerStatus(self.workers)
         cpu, memory = self._meter.read(children.pids(), own=os.getpid())
-        usage = {"cpu": cpu, "memory": memory, "memory_limit": self._site.memory_limit}
+        usage = {"cpu": cpu, "memory": memory, "memory_limit": self._context.memory_limit}
         this = {"name": "this machine", "address": "", "status": "running", "slots": self.workers}
-        return Staff(self.workers, [{**this, **usage, "running": self._site.running()}])
+        return WorkerStatus(self.workers, [{**this, **usage, "running": self._context.running()}])
 
     def submit(
-        self, key: Key, work: Work, order: Order, items: Any, isolate: bool
+        self, key: Key, loaded: LoadedStage, request: ChunkRequest, items: Any, isolate: bool
     ) -> Future[Outcome]:
-        graph = chunk_graph(key, items, _run_chunk, work, order, self._site, isolate)
+        graph = chunk_graph(key, items, _run_chunk, loaded, request, self._context, isolate)
         if isinstance(items, Block):
             graph.update(_as_data(items.inputs))
         return self._pool.submit(self._scheduler.get or _get_on_this_thread, graph, key)
@@ -182,19 +184,23 @@ class LocalBackend(Backend):
         threading.Thread(target=fulfil, args=call, daemon=True).start()
         return future
 
-    def site(self) -> Site:
-        return self._site
+    def context(self) -> TaskContext:
+        return self._context
 
     def stop(self) -> None:
-        self._site.stop()
+        self._context.stop()
 
     close = stop
 
 
 def _run_chunk(
-    items: Sequence[Any], work: Work, order: Order, site: Site, isolate: bool
+    items: Sequence[Any],
+    loaded: LoadedStage,
+    request: ChunkRequest,
+    context: TaskContext,
+    isolate: bool,
 ) -> Outcome:
-    return run_chunk(work, order, items, site, isolate)
+    return run_chunk(loaded, request, items, context, isolate)
 
 
 def _get_on_this_thread(graph: Graph, keys: Any) -> Any:

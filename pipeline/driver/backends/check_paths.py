@@ -7,20 +7,23 @@ from itertools import islice
 from typing import Any
 
 from shoal._config import setting
-from shoal.pipeline.plan.units import Items, Source
-from shoal.pipeline.worker.task import Work
+from shoal.pipeline.plan.units import Items, Units
+from shoal.pipeline.worker.task import LoadedStage
 
 _SAMPLE = 32
 
 
-def named_by(source: Source, first_chunk: Sequence[int], work: Work) -> list[str]:
+def named_by(source: Units, first_chunk: Sequence[int], loaded: LoadedStage) -> list[str]:
     """Return a path for each folder that shared inputs, or a sample of the units, point into."""
     if not setting("check-paths"):
         return []
     positions = {first_chunk[0]}
     if isinstance(source, Items):
         positions |= {n * (source.length - 1) // (_SAMPLE - 1) for n in range(_SAMPLE)}
-    values = [*map(source.item, sorted(positions)), *(box.value() for box in work.shared.values())]
+    values = [
+        *map(source.item, sorted(positions)),
+        *(shared_value.value() for shared_value in loaded.shared.values()),
+    ]
     found = {os.path.dirname(path): path for value in values for path in _paths_in(value, 3)}
     return list(found.values())[-_SAMPLE:]
 

@@ -5,13 +5,13 @@ import math
 import time
 from typing import Any
 
-from shoal.cluster.time_limit import TimeLeft
+from shoal.cluster.allocation import TimeLeft
 
 # A chunk may wait a moment on its worker, which then judges it again.
 _SLACK_SECONDS = 1.0
 
 
-class Roster:
+class WorkerDeadlines:
     def __init__(self) -> None:
         self._present: set[str] = set()
         self._time_left: dict[str, TimeLeft] = {}

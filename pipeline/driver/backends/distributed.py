@@ -22,15 +22,15 @@ from shoal._errors import InputError
 from shoal.cluster.schedulers import ClientScheduler
 from shoal.pipeline.driver.backends import upload_modules
 from shoal.pipeline.driver.backends.base import Backend, Block, Inbox, WorkerLost, chunk_graph
-from shoal.pipeline.driver.backends.deadlines import Roster
-from shoal.pipeline.environment.driver import Surroundings
-from shoal.pipeline.monitor.events import Notice, Staff
+from shoal.pipeline.driver.backends.deadlines import WorkerDeadlines
+from shoal.pipeline.environment.driver import DriverEnvironment
+from shoal.pipeline.monitor.events import Notice, WorkerStatus
 from shoal.pipeline.plan.from_dask import Graph
 from shoal.pipeline.serialize.shared_memory import Address
-from shoal.pipeline.serialize.shared_value import Box
+from shoal.pipeline.serialize.shared_value import SharedValue
 from shoal.pipeline.worker import cache
-from shoal.pipeline.worker.parts import Order
-from shoal.pipeline.worker.task import Outcome, Work
+from shoal.pipeline.worker.parts import ChunkRequest
+from shoal.pipeline.worker.task import LoadedStage, Outcome
 
 _PIECE_BYTES = 32 << 20
 _CALL_SECONDS = 5
@@ -40,10 +40,10 @@ _subscribed: "weakref.WeakSet[Client]" = weakref.WeakSet()
 _backends: "weakref.WeakValueDictionary[str, ClientBackend]" = weakref.WeakValueDictionary()
 
 
-def _answer_ring(event: tuple[float, dict[str, str]]) -> None:
-    _, ring = event
-    if backend := _backends.get(ring["run"]):
-        backend._start(backend._fetch_messages([ring["worker"]], delay=0.05))
+def _on_notification(event: tuple[float, dict[str, str]]) -> None:
+    _, notification = event
+    if backend := _backends.get(notification["run"]):
+        backend._start(backend._fetch_messages([notification["worker"]], delay=0.05))
 
 
 def _fetch(result: Awaitable[Any]) -> asyncio.Future[Any]:
@@ -62,15 +62,17 @@ class ClientBackend(Backend):
     def __init__(self, scheduler: ClientScheduler, inbox: Inbox, run: str) -> None:
         self._client: Any = scheduler.client
         self._limit, self._inbox, self._run = scheduler.workers, inbox, run
-        self._large: dict[str, Box] = {}
+        self._large: dict[str, SharedValue] = {}
         self._holders: dict[str, list[Address]] = defaultdict(list)
-        self._drivers: weakref.WeakKeyDictionary[Work, Box] = weakref.WeakKeyDictionary()
+        self._drivers: weakref.WeakKeyDictionary[LoadedStage, SharedValue] = (
+            weakref.WeakKeyDictionary()
+        )
         self._sending = asyncio.Lock()
         self._fetches: set[asyncio.Future[Any]] = set()
         self._priorities = itertools.count(0, -1)
-        self._refreshed, self._staffed = 0.0, time.monotonic()
+        self._refreshed, self._had_workers = 0.0, time.monotonic()
         self._used = False
-        self._roster, self._heard = Roster(), -1
+        self._deadlines, self._heard = WorkerDeadlines(), -1
         self._paths: tuple[str, ...] = ()
         self.elsewhere = not scheduler.on_this_machine
         if get_address_host(self._client.scheduler.address) not in (
@@ -83,30 +85,30 @@ class ClientBackend(Backend):
         _backends[run] = self
         if self._client not in _subscribed:
             _subscribed.add(self._client)
-            self._client.subscribe_topic(cache.TOPIC, _answer_ring)
+            self._client.subscribe_topic(cache.TOPIC, _on_notification)
 
-    def refresh(self, slots_wanted: Callable[[], int]) -> Staff | None:
+    def refresh(self, slots_wanted: Callable[[], int]) -> WorkerStatus | None:
         now = time.monotonic()
         if now - self._refreshed < 1:
             return None
-        demand = min(slots_wanted(), self._limit or 1 << 30), self._roster.stranded
+        demand = min(slots_wanted(), self._limit or 1 << 30), self._deadlines.stranded
         self._refreshed = now
         me = {"run": self._run, "client": self._client.id}
         answer = self._ask("check_in", **me, demand=demand, heard=self._heard).result()
-        self._roster.update(answer["workers"])
-        self._fit_window(self._roster.slots)
+        self._deadlines.update(answer["workers"])
+        self._fit_window(self._deadlines.slots)
         if queue := answer["queue"]:
             self._heard = queue["heard"]
             for text in queue["notices"]:
                 self._inbox.put(Notice(text))
             if queue["error"]:
                 raise InputError(queue["error"])
-        elif self._roster.slots:
-            self._staffed = now
-        elif now - self._staffed > _NO_WORKERS_SECONDS:
-            self._staffed = float("inf")
+        elif self._deadlines.slots:
+            self._had_workers = now
+        elif now - self._had_workers > _NO_WORKERS_SECONDS:
+            self._had_workers = float("inf")
             self._inbox.put(Notice("The cluster has no workers. Waiting for one to join."))
-        return Staff(min(self._roster.slots, self.workers), answer["workers"], queue)
+        return WorkerStatus(min(self._deadlines.slots, self.workers), answer["workers"], queue)
 
     def _fit_window(self, threads: int) -> None:
         self.workers = max(1, min(threads, self._limit or threads))
@@ -118,7 +120,7 @@ class ClientBackend(Backend):
         self.chunk_seconds = min(max(0.3, 0.015 * self.workers), 5.0)
         self.least_chunk_seconds = self.chunk_seconds / 4
 
-    def introduce(self, driver: Surroundings) -> None:
+    def introduce(self, driver: DriverEnvironment) -> None:
         upload_modules.ship(self._client, driver, unimported_too=self.elsewhere)
 
     def expect_paths(self, paths: list[str]) -> None:
@@ -132,14 +134,14 @@ class ClientBackend(Backend):
                 sent.result(_CALL_SECONDS)
 
     def submit(
-        self, key: Key, work: Work, order: Order, items: Any, isolate: bool
+        self, key: Key, loaded: LoadedStage, request: ChunkRequest, items: Any, isolate: bool
     ) -> Future[Outcome]:
-        for box in work.boxes:
-            if box.is_large and box.token not in self._large:
-                self._holders[box.token].append(box.parcel().address)
-                self._large[box.token] = box
-        self._drivers.setdefault(work, Box(work.driver))
-        return self._start(self._see_through(key, work, order, items, isolate))
+        for shared_value in loaded.shared_values:
+            if shared_value.is_large and shared_value.token not in self._large:
+                self._holders[shared_value.token].append(shared_value.memory().address)
+                self._large[shared_value.token] = shared_value
+        self._drivers.setdefault(loaded, SharedValue(loaded.driver))
+        return self._start(self._see_through(key, loaded, request, items, isolate))
 
     def hold(self, graph: Graph, keys: list[Key], held: dict[Key, Any]) -> list[Any]:
         return self._start(self._futures(graph, keys)).result()
@@ -159,8 +161,8 @@ class ClientBackend(Backend):
 
         return self._start(results())
 
-    def site(self) -> Any:
-        return functools.partial(cache.outpost, self._run)
+    def context(self) -> Any:
+        return functools.partial(cache.cache_of, self._run)
 
     def stop(self) -> None:
         self._wait_briefly(self._call(cache.stop))
@@ -169,7 +171,9 @@ class ClientBackend(Backend):
         self._wait_briefly(self._fetch_messages(None))
 
     def keep_only(self, tokens: set[str]) -> None:
-        self._large = {token: box for token, box in self._large.items() if token in tokens}
+        self._large = {
+            token: shared_value for token, shared_value in self._large.items() if token in tokens
+        }
 
     def close(self) -> None:
         with suppress(OSError, RuntimeError):
@@ -212,22 +216,22 @@ class ClientBackend(Backend):
             return self._client.get(graph, keys, sync=False, priority=priority, workers=workers)
 
     async def _see_through(
-        self, key: Any, work: Work, order: Order, items: Any, isolate: bool
+        self, key: Any, loaded: LoadedStage, request: ChunkRequest, items: Any, isolate: bool
     ) -> Outcome:
         """Run a chunk, and again as often as it lands on a worker that cannot take it yet."""
         for attempt in itertools.count():
-            workers = await self._roster.place(order.needs or 0)
+            workers = await self._deadlines.place(request.needs or 0)
             name = (
                 (*key, attempt) if attempt else key
             )  # A key still held would give its old answer.
             graph = chunk_graph(
-                name, items, cache.run_remote_chunk, self._ticket(work), order, isolate
+                name, items, cache.run_remote_chunk, self._ref(loaded), request, isolate
             )
             answer = await self._answer(await self._futures(graph, name, workers), workers, items)
             if isinstance(answer, Outcome):
                 break
             if isinstance(answer, cache.Declined):
-                self._roster.declined(answer.worker)
+                self._deadlines.declined(answer.worker)
             elif isinstance(answer, cache.Unseen):
                 self._refuse_or_forget(answer)
             else:
@@ -241,7 +245,7 @@ class ClientBackend(Backend):
         try:
             # Dask would keep a task for ever when the workers that it is bound to have gone.
             while workers and not (await asyncio.wait([waiting], timeout=1))[0]:
-                if not self._roster.has_any(workers):
+                if not self._deadlines.has_any(workers):
                     raise WorkerLost(excused=True)
             return await asyncio.shield(waiting)
         except KilledWorker as error:
@@ -265,29 +269,33 @@ class ClientBackend(Backend):
             path for path in self._paths if path != unseen.path
         )  # An item moved it.
 
-    def _ticket(self, work: Work) -> cache.WorkTicket:
-        def travel(box: Box) -> Box | cache.Ticket:
-            return cache.Ticket(box.token, tuple(self._holders[box.token])) if box.is_large else box
+    def _ref(self, loaded: LoadedStage) -> cache.StageRef:
+        def travel(shared_value: SharedValue) -> SharedValue | cache.InputRef:
+            return (
+                cache.InputRef(shared_value.token, tuple(self._holders[shared_value.token]))
+                if shared_value.is_large
+                else shared_value
+            )
 
-        shared = {name: travel(box) for name, box in work.shared.items()}
-        return cache.WorkTicket(
+        shared = {name: travel(shared_value) for name, shared_value in loaded.shared.items()}
+        return cache.StageRef(
             self._run,
-            work.id,
-            travel(work.recipe),
+            loaded.id,
+            travel(loaded.functions),
             shared,
-            travel(work.variables),
-            self._drivers[work],
-            work.safeguards,
+            travel(loaded.variables),
+            self._drivers[loaded],
+            loaded.safeguards,
             frozenset(self._large),
             self._paths,
         )
 
     async def _send(self, token: str, worker: str) -> None:
         """Send a large input to a worker, unless another process on its machine has it by now."""
-        ticket = cache.Ticket(token, tuple(self._holders[token]))
-        if (await self._call(cache.look_for, ticket, workers=[worker])).get(worker, True):
+        ref = cache.InputRef(token, tuple(self._holders[token]))
+        if (await self._call(cache.look_for, ref, workers=[worker])).get(worker, True):
             return
-        content = self._large[token].parcel().view()
+        content = self._large[token].memory().view()
         for offset in range(0, len(content), _PIECE_BYTES):
             piece = bytes(content[offset : offset + _PIECE_BYTES])
             try:
@@ -305,8 +313,8 @@ class ClientBackend(Backend):
         fetch = asyncio.ensure_future(self._call(cache.take_messages, workers=workers))
         self._fetches.add(fetch)
         try:
-            for box in (await fetch).values():
-                for message in box.value():
+            for shared_value in (await fetch).values():
+                for message in shared_value.value():
                     self._inbox.put(message)
         finally:
             self._fetches.discard(fetch)

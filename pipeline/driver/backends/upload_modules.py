@@ -12,9 +12,9 @@ from typing import Any
 from distributed import Client, WorkerPlugin
 
 from shoal.pipeline.environment import modules
-from shoal.pipeline.environment.driver import Surroundings
+from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.introspect import users_code
-from shoal.pipeline.introspect.users_code import Source, is_users_code
+from shoal.pipeline.introspect.users_code import ModuleVersion, is_users_code
 
 #: Modules that the driver has not imported are sent only while all together are smaller than this.
 _MOST_BYTES = 16 << 20
@@ -44,7 +44,7 @@ class Modules(WorkerPlugin):
         modules.use(locations)
 
 
-def ship(client: Client, driver: Surroundings, *, unimported_too: bool) -> None:
+def ship(client: Client, driver: DriverEnvironment, *, unimported_too: bool) -> None:
     """Send the modules, unless this client has already sent them as they are."""
     imported = {name: source for name, source in driver.modules.items() if source.version}
     stamps, room = {}, _MOST_BYTES
@@ -63,7 +63,7 @@ def ship(client: Client, driver: Surroundings, *, unimported_too: bool) -> None:
             _sent[client] = imported, stamps
 
 
-def _candidates(imported: dict[str, Source], path: list[str]) -> Iterator[tuple[str, str]]:
+def _candidates(imported: dict[str, ModuleVersion], path: list[str]) -> Iterator[tuple[str, str]]:
     """Yield the modules that a function may import when it runs."""
     folders = [
         (f"{name}.", os.path.dirname(file))

@@ -14,14 +14,14 @@ from shoal.pipeline.io.patterns.syntax import Pattern, as_glob, has_wildcards, u
 from shoal.pipeline.io.urls import StorageOptions, check_options, file_system, local_path
 
 
-class Entry(NamedTuple):
+class FileInfo(NamedTuple):
     path: str
     #: None where the listing does not say.
     size: int | None
     is_folder: bool
 
 
-def matches(pattern: Pattern, storage_options: StorageOptions, folders: bool) -> list[Entry]:
+def matches(pattern: Pattern, storage_options: StorageOptions, folders: bool) -> list[FileInfo]:
     """Return the pattern's files, sorted and sliced. There is at least one."""
     local = local_path(pattern.glob) if pattern.glob else ""
     if local is not None:
@@ -44,7 +44,7 @@ def matches(pattern: Pattern, storage_options: StorageOptions, folders: bool) ->
     return kept[pattern.part]
 
 
-def _local(pattern: str) -> list[Entry]:
+def _local(pattern: str) -> list[FileInfo]:
     if has_wildcards(pattern):
         paths = set(_glob(as_glob(pattern)))
     else:
@@ -86,16 +86,16 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
     return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
 
 
-def _local_entry(path: str) -> Entry:
+def _local_entry(path: str) -> FileInfo:
     try:
         status = os.stat(path)
     except OSError:  # A broken link, say. Asking for its size or content raises the real error.
-        return Entry(path, None, False)
+        return FileInfo(path, None, False)
     is_folder = stat.S_ISDIR(status.st_mode)
-    return Entry(path, 0 if is_folder else status.st_size, is_folder)
+    return FileInfo(path, 0 if is_folder else status.st_size, is_folder)
 
 
-def _in_archive(pattern: Member, storage_options: StorageOptions) -> list[Entry]:
+def _in_archive(pattern: Member, storage_options: StorageOptions) -> list[FileInfo]:
     from fsspec.utils import glob_translate
 
     check_options(storage_options)
@@ -109,13 +109,13 @@ def _in_archive(pattern: Member, storage_options: StorageOptions) -> list[Entry]
     else:
         names = [name for name in (unescape(wanted), f"./{unescape(wanted)}") if name in sizes]
     return [
-        Entry(place._replace(name=name).url, sizes[name] or 0, sizes[name] is None)
+        FileInfo(place._replace(name=name).url, sizes[name] or 0, sizes[name] is None)
         for name in names
         if not _is_hidden(name.removeprefix("./"), wanted)
     ]
 
 
-def _remote(pattern: str, storage_options: StorageOptions) -> list[Entry]:
+def _remote(pattern: str, storage_options: StorageOptions) -> list[FileInfo]:
     wild = has_wildcards(pattern)
     url = as_glob(pattern) if wild else unescape(pattern)
     system, path = file_system(url, storage_options)
@@ -128,7 +128,7 @@ def _remote(pattern: str, storage_options: StorageOptions) -> list[Entry]:
     first, chained, rest = url.partition("::") if "://" in url.split("::")[0] else (url, "", "")
     prefix = first.removesuffix(path) if first.endswith(path) else None
     return [
-        Entry(
+        FileInfo(
             (system.unstrip_protocol(name) if prefix is None else prefix + name) + chained + rest,
             0 if details["type"] == "directory" else details.get("size"),
             details["type"] == "directory" or name.endswith("/"),

@@ -25,7 +25,7 @@ _SAMPLE_ROWS, _SAMPLE_BYTES, _MOST_SAMPLE_BYTES = 200, 1 << 17, 1 << 23
 _EDGE, _CR, _END = "\ufdd0", "\ufdd1", "\uffff"
 
 
-class Layout(NamedTuple):
+class Dialect(NamedTuple):
     delimiter: str
     width: int
     title_lines: int
@@ -70,7 +70,7 @@ def after_lines(content: bytes, lines: int, start: int = 0) -> int:
     return start
 
 
-def _layout(content: bytes, source: object, header: bool | None) -> Layout:
+def _layout(content: bytes, source: object, header: bool | None) -> Dialect:
     """Choose the delimiter that cuts the first rows most evenly."""
     skipped, given = options.skip_rows(), options.delimiter()
     if given is None and (declared := re.match(rb'"?sep=([\t;,| ])"?[\t;,|]*\n', content)):
@@ -90,7 +90,7 @@ def _layout(content: bytes, source: object, header: bool | None) -> Layout:
         and re.fullmatch(r"[^\d,\n][^,;|\t\n]*\n(?:-?\d++(?:,\d++)?(?:\n|\Z))++", sample)
     ):
         given = ";"
-    layouts: list[tuple[tuple[float, bool, bool], Layout]] = []
+    layouts: list[tuple[tuple[float, bool, bool], Dialect]] = []
     for delimiter in [given] if given else [mark for mark in _DELIMITERS if mark in sample]:
         if not (numbered := _sample_rows(sample, delimiter)):
             continue
@@ -103,7 +103,7 @@ def _layout(content: bytes, source: object, header: bool | None) -> Layout:
         # Some programs end each row with the delimiter, but not the header.
         if len(rows[titles]) == width - 1 and not any(row[-1] for row in rows[titles + 1 :]):
             width -= 1
-        layout = Layout(delimiter, width, above + numbered[titles][0])
+        layout = Dialect(delimiter, width, above + numbered[titles][0])
         if given:
             return layout
         # Words in a single column are often as many in each row.
@@ -114,7 +114,7 @@ def _layout(content: bytes, source: object, header: bool | None) -> Layout:
             layouts.append(((round(evenness, 1), evenness == 1 and not titles, whole), layout))
     if layouts:
         return max(layouts, key=lambda scored: scored[0])[1]
-    return Layout(given or ",", 1, above)
+    return Dialect(given or ",", 1, above)
 
 
 def _sample_rows(sample: str, delimiter: str) -> list[tuple[int, list[str]]]:
@@ -125,7 +125,7 @@ def _sample_rows(sample: str, delimiter: str) -> list[tuple[int, list[str]]]:
     return rows
 
 
-def _guard_quoted_spaces(content: bytes, layout: Layout) -> bytes | None:
+def _guard_quoted_spaces(content: bytes, layout: Dialect) -> bytes | None:
     """Mark cells that were quoted to keep spaces at their ends, or CRs. Return None if none was.
 
     Quotes mean nothing of the kind in a file that has them around every name.
@@ -148,7 +148,7 @@ def _guard_quoted_spaces(content: bytes, layout: Layout) -> bytes | None:
     return cells.sub(guard, text).encode()
 
 
-def parse(content: bytes, layout: Layout, source: object) -> list[Any]:
+def parse(content: bytes, layout: Dialect, source: object) -> list[Any]:
     """Return the columns as Arrow text, by Arrow's parser unless the file needs more care."""
     names = [str(number) for number in range(layout.width)]
     body = memoryview(content)[after_lines(content, layout.title_lines) :]
@@ -173,7 +173,7 @@ def parse(content: bytes, layout: Layout, source: object) -> list[Any]:
     return [pa.chunked_array(column, pa.string()) for column in pieces]
 
 
-def _checked_rows(text: str, layout: Layout, source: object) -> Iterator[list[str]]:
+def _checked_rows(text: str, layout: Dialect, source: object) -> Iterator[list[str]]:
     """Yield rows that have at least the table's width, and nothing beyond it."""
 
     def refuse(lines_before: int, problem: str) -> InputError:

@@ -13,10 +13,10 @@ from shoal.pipeline.digest.digester import Digester, differences
 from shoal.pipeline.errors import Failure, InputError
 from shoal.pipeline.io.urls import check_bucket
 from shoal.pipeline.sinks.zarr.digests import digester_like
-from shoal.pipeline.sinks.zarr.folder import Folder
+from shoal.pipeline.sinks.zarr.folder import StoreFolder
 from shoal.pipeline.sinks.zarr.inputs import Samples
 from shoal.pipeline.sinks.zarr.layout import Layout, layout_for
-from shoal.pipeline.sinks.zarr.lock import RECORD, WORKSHOP, Site, beginning
+from shoal.pipeline.sinks.zarr.lock import RECORD, STAGING, OutputLocation, beginning
 from shoal.pipeline.sinks.zarr.metadata import (
     VERSION,
     checked_record,
@@ -41,7 +41,7 @@ _METADATA = (ROOT, ".zmetadata", ".zgroup", ".zarray")
 
 @dataclass(frozen=True)
 class Target:
-    folder: Folder
+    folder: StoreFolder
     overwrite: bool
     stale: str
 
@@ -71,17 +71,17 @@ class Target:
 
 def store_job(steps: Sequence[Step], samples: Samples, target: Target) -> "Job":
     if samples.source:
-        ours, theirs = f"{target.folder.url}/", f"{Folder.at(samples.source, None).url}/"
+        ours, theirs = f"{target.folder.url}/", f"{StoreFolder.at(samples.source, None).url}/"
         if ours.startswith(theirs) or theirs.startswith(ours):
             raise InputError(f"Cannot store in {target.folder.url}: the samples are read from it.")
     layout = layout_for(steps[-1].fields, samples.count, samples.rows_read_together)
     storing, name = _Storing(tuple(steps), layout, target), steps[-1].name
     # A job that does nothing, so that the folder is claimed when the run starts and not before.
     start = pipeline.map(bool, [], name="claim").unsaved()
-    site, lazy = start.then(storing.claim), start.then(partial(_lazy_data, samples))
-    shared = {"steps": storing.steps, "layout": layout, "site": site, "lazy": lazy}
+    location, lazy = start.then(storing.claim), start.then(partial(_lazy_data, samples))
+    shared = {"steps": storing.steps, "layout": layout, "location": location, "lazy": lazy}
     blocks = pipeline.map(write_block, samples.blocks(layout.block_rows), shared=shared, name=name)
-    return blocks.then(storing.finish, site).with_facts(samples_an_item=layout.block_rows)
+    return blocks.then(storing.finish, location).with_facts(samples_an_item=layout.block_rows)
 
 
 def _lazy_data(samples: Samples, _: Any) -> Any:
@@ -94,15 +94,15 @@ class _Storing:
     layout: Layout
     target: Target
 
-    def claim(self, _: Any) -> Site:
+    def claim(self, _: Any) -> OutputLocation:
         folder, work = self.target.folder, self._fingerprint(Digester())
         check_bucket(folder.url, folder.storage_options)
         try:
-            _refuse_strangers(folder)
-            if site := self._finished_site(work):  # Any number of runs may open it at once.
-                return site
+            _refuse_unknown_files(folder)
+            if location := self._finished_location(work):  # Any number of runs may open it at once.
+                return location
             with beginning(folder):
-                return self._finished_site(work) or self._new_site(work)
+                return self._finished_location(work) or self._new_location(work)
         except OSError as error:
             if not folder.is_local:
                 raise
@@ -110,26 +110,26 @@ class _Storing:
             reason = reason_of(error.__cause__ or error)
             raise InputError(f"Cannot store in {folder.url:.300}: {reason}.") from None
 
-    def _finished_site(self, work: dict[str, str]) -> Site | None:
+    def _finished_location(self, work: dict[str, str]) -> OutputLocation | None:
         folder = self.target.folder
         if self.target.overwrite or (finished := finished_record(folder)) is None:
             return None
         if changes := self._changes(finished.get("work", {}), work):
             named = f" (these differ: {'; '.join(changes[:6])})" if finished else ""
             raise self._taken(f"another transform's results{named}")
-        return Site(folder, folder, finished["token"], finished["samples"])
+        return OutputLocation(folder, folder, finished["token"], finished["samples"])
 
-    def _new_site(self, work: dict[str, str]) -> Site:
+    def _new_location(self, work: dict[str, str]) -> OutputLocation:
         """Choose the folder to write in, and make sure that all it holds belongs to this work."""
         folder, overwrite = self.target.folder, self.target.overwrite
         if finished_record(folder) is not None or folder.read_json(RECORD) == _REPLACING:
             # The old store stays whole until the new one, beside it, is ready.
-            folder = Folder(folder.url + _BESIDE, folder.storage_options)
-            _refuse_strangers(folder)
+            folder = StoreFolder(folder.url + _BESIDE, folder.storage_options)
+            _refuse_unknown_files(folder)
         earlier = checked_record(folder, folder.read_json(RECORD))
         if changes := self._changes(earlier.get("work", {}), work):
             names = folder.sizes()
-            has_work = earlier and any(name.startswith(f"{WORKSHOP}/done/") for name in names)
+            has_work = earlier and any(name.startswith(f"{STAGING}/done/") for name in names)
             if has_work and not overwrite and self.target.stale != "redo":
                 keep = "" if _LAYOUT in changes else 'stale="keep" to use its rows anyway, or '
                 raise InputError(
@@ -142,49 +142,49 @@ class _Storing:
             folder.remove(name for name in folder.sizes() if name != RECORD)
         token = uuid.uuid4().hex
         folder.write_json(RECORD, {"version": VERSION, "work": work, "token": token})
-        return Site(folder, self.target.folder, token)
+        return OutputLocation(folder, self.target.folder, token)
 
-    def finish(self, receipts: list[Any], site: Site) -> Any:
+    def finish(self, receipts: list[Any], location: OutputLocation) -> Any:
         """Return the dataset, or a job that moves the rows to their places and then gives it."""
-        folder, layout = site.folder, self.layout
+        folder, layout = location.folder, self.layout
         if any(isinstance(receipt, Failure) for receipt in receipts):
             raise InputError(f"the other blocks are stored, but {folder.url} is unfinished")
-        samples = digester_like(site.samples).digest([x.samples for x in receipts]).hex()
-        if (finished := finished_record(folder)) and finished["token"] == site.token:
+        samples = digester_like(location.samples).digest([x.samples for x in receipts]).hex()
+        if (finished := finished_record(folder)) and finished["token"] == location.token:
             if finished["samples"] != samples or not summary_holds(finished.get("reads", {})):
                 raise self._taken("the results of other samples, or of files that have changed")
             return open_store(folder.url, storage_options=folder.storage_options)
-        site.check()
+        location.check()
         inputs = {"samples": samples, "reads": summary_of(x.reads or {} for x in receipts)}
         rows = sum(receipt.rows for receipt in receipts)
         pieces = [piece for x in receipts for column in x.pieces.values() for piece in column]
         sizes = {piece.name: piece.size for piece in pieces}
         expected = [min(layout.block_rows, rows - n) for n in range(0, rows, layout.block_rows)]
         if [x.rows for x in receipts[: len(expected)]] == expected:
-            return self._publish(site, layout, rows, inputs, [sizes])
+            return self._publish(location, layout, rows, inputs, [sizes])
         _listing_with(folder, sizes)
         # The other separator, so that no chunk replaces one that another task has yet to read.
         layout = layout_for(layout.fields, rows, separator="/")
-        shared = {"layout": layout, "site": site}
+        shared = {"layout": layout, "location": location}
         moved = pipeline.map(repack, _moves(receipts, layout), shared=shared, name="repack")
-        return moved.unsaved().then(partial(self._publish, site, layout, rows, inputs))
+        return moved.unsaved().then(partial(self._publish, location, layout, rows, inputs))
 
     def _publish(
         self,
-        site: Site,
+        location: OutputLocation,
         layout: Layout,
         rows: int,
         inputs: dict[str, Any],
         written: list[dict[str, int]],
     ) -> Any:
         chunks = {name: size for sizes in written for name, size in sizes.items()}
-        with site.writing():
-            self._complete(site.folder, layout, rows, inputs, chunks)
-            return open_store(site.target.url, storage_options=site.target.storage_options)
+        with location.writing():
+            self._complete(location.folder, layout, rows, inputs, chunks)
+            return open_store(location.target.url, storage_options=location.target.storage_options)
 
     def _complete(
         self,
-        folder: Folder,
+        folder: StoreFolder,
         layout: Layout,
         rows: int,
         inputs: dict[str, Any],
@@ -229,16 +229,16 @@ class _Storing:
         return InputError(f"{url} holds {content}. Give store overwrite=True to replace it.")
 
 
-def _refuse_strangers(folder: Folder) -> None:
+def _refuse_unknown_files(folder: StoreFolder) -> None:
     """Refuse a folder that is neither empty nor a store, since we delete what is not ours."""
     if folder.size(RECORD) is not None or finished_record(folder) is not None:
         return
-    if strangers := [name for name in folder.entries() if name != WORKSHOP]:
-        why = f"not a Zarr store, and holds {strangers[0]}" if strangers[0] else "a file"
+    if unknown := [name for name in folder.entries() if name != STAGING]:
+        why = f"not a Zarr store, and holds {unknown[0]}" if unknown[0] else "a file"
         raise InputError(f"Cannot store in {folder.url}: it is {why}.")
 
 
-def _listing_with(folder: Folder, expected: dict[str, int]) -> dict[str, int]:
+def _listing_with(folder: StoreFolder, expected: dict[str, int]) -> dict[str, int]:
     found = folder.sizes()
     if lost := [name for name, size in expected.items() if found.get(name) != size]:
         raise InputError(

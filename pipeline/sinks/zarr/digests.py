@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shoal.pipeline.digest.digester import Digester, Unidentifiable
-from shoal.pipeline.digest.frozen import FirstDigester
+from shoal.pipeline.digest.frozen import FrozenDigester
 from shoal.pipeline.tracing.named_files import Named
 from shoal.pipeline.tracing.states import FILE, state_of
 
@@ -32,13 +32,13 @@ class _SampleDigester(Digester):
 
 def digester_like(saved: str) -> Digester:
     """Return the digester that made a saved digest, which may be an earlier format's."""
-    return FirstDigester() if len(saved) == 2 * FirstDigester.size else Digester()
+    return FrozenDigester() if len(saved) == 2 * FrozenDigester.size else Digester()
 
 
 def samples_digest(samples: Iterable[Any], like: str = "") -> str:
     """Digest samples by value, and the files that they name by size and modification time."""
     try:
-        if isinstance(first := digester_like(like), FirstDigester):
+        if isinstance(first := digester_like(like), FrozenDigester):
             return first.samples(samples)
         listed = list(samples)
         words = {x for x in listed if isinstance(x, str) and os.path.isfile(x)}

@@ -15,14 +15,14 @@ from shoal.pipeline.io.urls import StorageOptions, Url, file_system, local_path
 
 
 @dataclass(frozen=True)
-class Folder:
+class StoreFolder:
     """Names are relative, with `/` between their parts. A file appears whole or not at all."""
 
     url: str
     storage_options: StorageOptions = field(repr=False)
 
     @classmethod
-    def at(cls, url: Url, storage_options: StorageOptions) -> "Folder":
+    def at(cls, url: Url, storage_options: StorageOptions) -> "StoreFolder":
         here = local_path(url)
         resolved = os.fspath(url).rstrip("/") if here is None else os.path.realpath(here)
         return cls(resolved, storage_options)
@@ -116,7 +116,7 @@ class Folder:
         if self.is_local:
             shutil.rmtree(self.url, ignore_errors=True)
 
-    def hand_to(self, other: "Folder", names: list[str]) -> None:
+    def hand_to(self, other: "StoreFolder", names: list[str]) -> None:
         """Give files to a folder of the same file system, by renaming them where that is cheap."""
         system, root = self._locate("")
         other_root = other._locate("")[1]

@@ -14,21 +14,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from shoal.pipeline.errors import InputError
-from shoal.pipeline.sinks.zarr.folder import Folder
+from shoal.pipeline.sinks.zarr.folder import StoreFolder
 
 #: Holds the record of the work, until the store is finished.
-WORKSHOP = ".shoal"
+STAGING = ".shoal"
 #: The record of unfinished work. A finished store has it as the root's attribute "shoal".
-RECORD = f"{WORKSHOP}/work.json"
+RECORD = f"{STAGING}/work.json"
 
 
 @dataclass(frozen=True)
-class Site:
+class OutputLocation:
     """Where one run writes."""
 
     #: The store's own folder, or one beside it while that holds an older store.
-    folder: Folder
-    target: Folder
+    folder: StoreFolder
+    target: StoreFolder
     #: New whenever blocks may need writing, so that a checkpoint cannot vouch for them.
     token: str
     #: The digest of a finished store's samples.
@@ -59,7 +59,7 @@ class Site:
 
 
 @contextmanager
-def beginning(target: Folder) -> Iterator[None]:
+def beginning(target: StoreFolder) -> Iterator[None]:
     """Have a store to oneself, or refuse."""
     if target.is_local:
         os.makedirs(target.url, exist_ok=True)
@@ -68,7 +68,7 @@ def beginning(target: Folder) -> Iterator[None]:
 
 
 @contextmanager
-def _locked(target: Folder, mode: int) -> Iterator[None]:
+def _locked(target: StoreFolder, mode: int) -> Iterator[None]:
     # The folder itself, since a lock file could not be deleted safely from a finished store.
     with ExitStack() as stack:
         try:

@@ -6,7 +6,7 @@ from typing import Any
 from shoal._errors import reason_of
 from shoal.pipeline.errors import InputError
 from shoal.pipeline.io.urls import StorageOptions, Url
-from shoal.pipeline.sinks.zarr.folder import Folder
+from shoal.pipeline.sinks.zarr.folder import StoreFolder
 from shoal.pipeline.sinks.zarr.layout import Layout
 from shoal.pipeline.sinks.zarr.lock import RECORD
 from shoal.pipeline.sinks.zarr.schema import ROWS, dimensions, is_text
@@ -39,7 +39,7 @@ def documents(layout: Layout, rows: int, record: dict[str, Any]) -> dict[str, by
     return {name: held[name].to_bytes() for name in sorted(held, key=ROOT.__eq__)}
 
 
-def finished_record(folder: Folder) -> dict[str, Any] | None:
+def finished_record(folder: StoreFolder) -> dict[str, Any] | None:
     """Return our record in a finished store, which is empty if another program wrote that."""
     root = folder.read_json(ROOT)
     if not isinstance(root, dict) or "zarr_format" not in root:
@@ -47,7 +47,7 @@ def finished_record(folder: Folder) -> dict[str, Any] | None:
     return checked_record(folder, root.get("attributes", {}).get("shoal", {}))
 
 
-def checked_record(folder: Folder, record: Any) -> dict[str, Any]:
+def checked_record(folder: StoreFolder, record: Any) -> dict[str, Any]:
     if record and (not isinstance(record, dict) or record.get("version") != VERSION):
         raise InputError(f"{folder.url} was written by another version of shoal. Upgrade shoal.")
     return record or {}
@@ -65,7 +65,7 @@ def open_store(url: Url, *, storage_options: StorageOptions = None) -> Any:
     """
     import xarray
 
-    folder = Folder.at(url, storage_options)
+    folder = StoreFolder.at(url, storage_options)
     try:
         record = finished_record(folder)
     except OSError as error:

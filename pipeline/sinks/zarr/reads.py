@@ -8,30 +8,32 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from shoal.pipeline.sinks.zarr.lock import Site
+from shoal.pipeline.sinks.zarr.lock import OutputLocation
 from shoal.pipeline.sinks.zarr.steps import Step
 from shoal.pipeline.tracing import hooks, states
 from shoal.pipeline.tracing.named_files import Named
 from shoal.pipeline.tracing.states import LOG, OUTPUT, VARIABLE, States, split
-from shoal.pipeline.tracing.tracer import Watcher
+from shoal.pipeline.tracing.tracer import Tracer
 
 #: For the latest run, by its token: a later block depends on what an earlier one has cached.
-_watchers: dict[str, tuple[Watcher, list[str]]] = {}
+_watchers: dict[str, tuple[Tracer, list[str]]] = {}
 
 
 @contextmanager
-def watching(steps: Sequence[Step], site: Site, samples: Any, reads: States) -> Iterator[None]:
+def tracing(
+    steps: Sequence[Step], location: OutputLocation, samples: Any, reads: States
+) -> Iterator[None]:
     """Add to `reads` what the transforms touch in this block, but for the store itself."""
-    watcher, named = _watcher_for(steps, site.token)
-    with watcher.chunk() as chunk:
-        recorder = hooks.current()
-        assert recorder
+    tracer, named = _tracer_for(steps, location.token)
+    with tracer.chunk() as chunk:
+        log = hooks.current()
+        assert log
         for path in named:
-            recorder.hand_over(path)
+            log.hand_over(path)
         yield
         chunk.end_unit(0, samples)
         stage, units = chunk.take(range(1))
-    ours = (f"{site.folder.url}/", f"{site.target.url}/")
+    ours = (f"{location.folder.url}/", f"{location.target.url}/")
     for name, state in (stage | units.get(0, {})).items():
         kind, subject = split(name)
         if kind == VARIABLE:
@@ -46,8 +48,8 @@ def hidden_from_checkpoint() -> Iterator[None]:
     try:
         yield
     finally:
-        if recorder := hooks.current():
-            recorder.take()
+        if log := hooks.current():
+            log.take()
 
 
 def still_hold(reads: States) -> bool:
@@ -74,11 +76,11 @@ def summary_holds(summary: dict[str, str]) -> bool:
     return _digest(map(_state_now, names)) == summary["states"]
 
 
-def _watcher_for(steps: Sequence[Step], token: str) -> tuple[Watcher, list[str]]:
+def _tracer_for(steps: Sequence[Step], token: str) -> tuple[Tracer, list[str]]:
     if (found := _watchers.get(token)) is None:
         # Native code may read a named file unheard. A folder's other files may be outputs.
         named = Named([(step.fn, step.keywords) for step in steps]).paths
-        found = Watcher([step.fn for step in steps]), list(filter(os.path.isfile, named))
+        found = Tracer([step.fn for step in steps]), list(filter(os.path.isfile, named))
         _watchers.clear()
         _watchers[token] = found
     return found

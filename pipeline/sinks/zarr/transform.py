@@ -10,7 +10,7 @@ from shoal._errors import whole_number
 from shoal.pipeline.errors import InputError, describe
 from shoal.pipeline.io.urls import StorageOptions, Url
 from shoal.pipeline.sinks.zarr.commit import Target, store_job
-from shoal.pipeline.sinks.zarr.folder import Folder
+from shoal.pipeline.sinks.zarr.folder import StoreFolder
 from shoal.pipeline.sinks.zarr.inputs import Samples, parts_of
 from shoal.pipeline.sinks.zarr.schema import fields_of
 from shoal.pipeline.sinks.zarr.steps import Step, as_sample, rows_of
@@ -106,7 +106,7 @@ class Transformed:
         storage_options
             For the file system.
         """
-        target = Target(Folder.at(url, storage_options), bool(overwrite), stale)
+        target = Target(StoreFolder.at(url, storage_options), bool(overwrite), stale)
         target.check()
         if isinstance(self._samples, Samples):
             return store_job(self._steps, self._samples, target)

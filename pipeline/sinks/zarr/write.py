@@ -14,11 +14,11 @@ import numpy as np
 from shoal import pipeline
 from shoal.pipeline.digest.digester import Digester
 from shoal.pipeline.sinks.zarr.digests import digester_like, samples_digest
-from shoal.pipeline.sinks.zarr.folder import Folder
+from shoal.pipeline.sinks.zarr.folder import StoreFolder
 from shoal.pipeline.sinks.zarr.inputs import Block, LazyData, parts_of
 from shoal.pipeline.sinks.zarr.layout import Layout, decode, encode, rows_that_fit
-from shoal.pipeline.sinks.zarr.lock import WORKSHOP, Site
-from shoal.pipeline.sinks.zarr.reads import hidden_from_checkpoint, still_hold, watching
+from shoal.pipeline.sinks.zarr.lock import STAGING, OutputLocation
+from shoal.pipeline.sinks.zarr.reads import hidden_from_checkpoint, still_hold, tracing
 from shoal.pipeline.sinks.zarr.schema import is_text, memory_type
 from shoal.pipeline.sinks.zarr.steps import Step, rows_of
 from shoal.pipeline.tracing.states import States
@@ -27,7 +27,7 @@ from shoal.pipeline.tracing.states import States
 ROOT = "zarr.json"
 
 
-class Piece(NamedTuple):
+class RowFile(NamedTuple):
     """A file that holds some of a field's rows, perhaps followed by padding."""
 
     name: str
@@ -38,19 +38,23 @@ class Piece(NamedTuple):
 class Receipt(NamedTuple):
     samples: str
     rows: int
-    pieces: dict[str, list[Piece]]
+    pieces: dict[str, list[RowFile]]
     #: What the transforms read. The first release did not note it.
     reads: States | None = None
 
 
 def write_block(
-    block: Block, steps: Sequence[Step], layout: Layout, site: Site, lazy: LazyData | None
+    block: Block,
+    steps: Sequence[Step],
+    layout: Layout,
+    location: OutputLocation,
+    lazy: LazyData | None,
 ) -> Receipt:
     """Write a block, unless it is there already. In a finished store, only digest its samples."""
-    if site.folder.size(ROOT) is not None:
-        return Receipt(_digest_of(block, lazy, site.samples), 0, {})
-    with hidden_from_checkpoint(), site.writing():
-        folder, record = site.folder, f"{WORKSHOP}/done/{block[0]}"
+    if location.folder.size(ROOT) is not None:
+        return Receipt(_digest_of(block, lazy, location.samples), 0, {})
+    with hidden_from_checkpoint(), location.writing():
+        folder, record = location.folder, f"{STAGING}/done/{block[0]}"
         if earlier := _receipt_in(folder, record):
             now = _digest_of(block, lazy)
             is_older = len(earlier.samples) != len(now)
@@ -58,8 +62,8 @@ def write_block(
             if earlier.samples == then and _is_intact(folder, earlier):
                 return earlier._replace(samples=now)
             folder.remove([record])
-        receipt = _write_chunks(block, steps, layout, site, lazy)
-        site.write(record, json.dumps(receipt).encode())
+        receipt = _write_chunks(block, steps, layout, location, lazy)
+        location.write(record, json.dumps(receipt).encode())
     pipeline.count(rows=receipt.rows)
     return receipt
 
@@ -70,15 +74,19 @@ def _digest_of(block: Block, lazy: LazyData | None, like: str = "") -> str:
 
 
 def _write_chunks(
-    block: Block, steps: Sequence[Step], layout: Layout, site: Site, lazy: LazyData | None
+    block: Block,
+    steps: Sequence[Step],
+    layout: Layout,
+    location: OutputLocation,
+    lazy: LazyData | None,
 ) -> Receipt:
     number = block[0]
-    columns = {path: _Column(site, layout, path, number) for path in layout.fields}
+    columns = {path: _Column(location, layout, path, number) for path in layout.fields}
     digests, count, positions = [], 0, itertools.count(number * layout.block_rows)
     reads: States = {}
     for part in parts_of(block, lazy):
         digests.append(samples_digest(part))  # First, since the function may change them.
-        with watching(steps, site, part, reads):
+        with tracing(steps, location, part, reads):
             for row in rows_of(steps, zip(part, positions, strict=False)):
                 for path, value in row.items():
                     columns[path].add(value)
@@ -87,16 +95,16 @@ def _write_chunks(
     return Receipt(samples, count, {path: x.close() for path, x in columns.items()}, reads)
 
 
-def _receipt_in(folder: Folder, name: str) -> Receipt | None:
+def _receipt_in(folder: StoreFolder, name: str) -> Receipt | None:
     try:
         samples, rows, listed, *reads = folder.read_json(name)
-        pieces = {path: [Piece(*x) for x in listed[path]] for path in listed}
+        pieces = {path: [RowFile(*x) for x in listed[path]] for path in listed}
         return Receipt(samples, rows, pieces, *reads)
     except (TypeError, ValueError):
         return None
 
 
-def _is_intact(folder: Folder, receipt: Receipt) -> bool:
+def _is_intact(folder: StoreFolder, receipt: Receipt) -> bool:
     pieces = [piece for column in receipt.pieces.values() for piece in column]
     is_whole = all(folder.size(piece.name) == piece.size for piece in pieces)
     return is_whole and still_hold(receipt.reads or {})
@@ -105,11 +113,11 @@ def _is_intact(folder: Folder, receipt: Receipt) -> bool:
 class _Column:
     """One field of one block. It holds a single chunk in memory, however long the block is."""
 
-    def __init__(self, site: Site, layout: Layout, path: str, block: int) -> None:
-        self._site, self._layout, self._path, self._block = site, layout, path, block
+    def __init__(self, location: OutputLocation, layout: Layout, path: str, block: int) -> None:
+        self._location, self._layout, self._path, self._block = location, layout, path, block
         self._field = layout.fields[path]
         self._chunks = layout.block_rows // layout.chunk_rows[path]
-        self._pieces: list[Piece] = []
+        self._pieces: list[RowFile] = []
         self._filled = 0
         self._make_room(layout.chunk_rows[path])
 
@@ -127,7 +135,7 @@ class _Column:
             if self._filled == len(self._rows):
                 self._flush()
 
-    def close(self) -> list[Piece]:
+    def close(self) -> list[RowFile]:
         if self._filled:
             self._flush()
         return self._pieces
@@ -142,10 +150,10 @@ class _Column:
             self._rows[self._filled :] = "" if is_text(self._field) else 0  # Chunks are whole.
             content = encode(self._field, self._rows)
         else:
-            name = f"{WORKSHOP}/more/{self._path}/{self._block}.{number}"
+            name = f"{STAGING}/more/{self._path}/{self._block}.{number}"
             content = encode(self._field, self._rows[: self._filled])
-        self._site.write(name, content)
-        self._pieces.append(Piece(name, self._filled, len(content)))
+        self._location.write(name, content)
+        self._pieces.append(RowFile(name, self._filled, len(content)))
         self._filled = 0
         if len(self._pieces) == self._chunks:
             self._make_room(rows_that_fit(self._field))
@@ -155,14 +163,14 @@ class _Column:
 Move = tuple[int, dict[str, list[tuple[str, int, int]]]]
 
 
-def repack(move: Move, layout: Layout, site: Site) -> dict[str, int]:
+def repack(move: Move, layout: Layout, location: OutputLocation) -> dict[str, int]:
     """Write a block from rows that are already stored, and return its files' sizes."""
     number, sources = move
     sizes: dict[str, int] = {}
-    with site.writing():
+    with location.writing():
         for path, field in layout.fields.items():
-            column = _Column(site, layout, path, number)
+            column = _Column(location, layout, path, number)
             for name, start, stop in sources[path]:
-                column.extend(decode(field, site.folder.read(name))[start:stop])
+                column.extend(decode(field, location.folder.read(name))[start:stop])
             sizes |= {piece.name: piece.size for piece in column.close()}
     return sizes

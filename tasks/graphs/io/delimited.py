@@ -89,7 +89,7 @@ class Delimited:
 
     def _parse(self) -> list[Any]:
         content = self._content
-        layout = delimited.Layout(self._mark, self._width, self._lines_before)
+        layout = delimited.Dialect(self._mark, self._width, self._lines_before)
         try:
             columns = delimited.parse(content, layout, self.source)
         except InputError as error:

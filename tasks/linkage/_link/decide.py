@@ -17,7 +17,7 @@ _NEAR_MISS = 0.05
 _FEW_MATCHES = 20
 
 
-class Policy(NamedTuple):
+class MatchRules(NamedTuple):
     """How pairs become entities."""
 
     ids: list[pd.Index]
@@ -27,7 +27,7 @@ class Policy(NamedTuple):
     matching: str | None
     labels: Labels
     #: If learning is to go on under the one-to-one rule.
-    lesson: em.Lesson | None = None
+    training: em.TrainingSetup | None = None
     #: The clusters that the first records already have.
     known: np.ndarray | None = None
 
@@ -35,23 +35,23 @@ class Policy(NamedTuple):
     def floor(self) -> float:
         """The log2 odds under which a pair is of no use."""
         floor = to_weight(min(self.threshold, _NEAR_MISS))
-        if self.lesson is None:
+        if self.training is None:
             return floor
         return min(floor, to_weight(self.threshold) + 2 * np.log2(em.LEAST_FREE))
 
     def odds(self, model: Model) -> Odds:
         """Return the weights by which pairs are first scored."""
-        if self.lesson is None:
+        if self.training is None:
             return odds_of(model)
-        return odds_of(model)._replace(prior=float(np.log2(em.first_free_odds(self.lesson))))
+        return odds_of(model)._replace(prior=float(np.log2(em.first_free_odds(self.training))))
 
 
-def conclude(parts: list[Scored], model: Model, *, policy: Policy) -> Linkage:
+def conclude(parts: list[Scored], model: Model, *, match_rules: MatchRules) -> Linkage:
     """Choose the matches among the scored pairs, and cluster them."""
     left, right, weights, grades, compared = gathered(parts)
-    ids, labels, lowest = policy.ids, policy.labels, to_weight(policy.threshold)
-    if policy.lesson is not None and len(left):
-        model = em.refit_one_to_one(model, left, right, grades, policy.lesson)
+    ids, labels, lowest = match_rules.ids, match_rules.labels, to_weight(match_rules.threshold)
+    if match_rules.training is not None and len(left):
+        model = em.refit_one_to_one(model, left, right, grades, match_rules.training)
         weights = odds_of(model).of(grades)
     if len(labels.match):
         others = ~np.isin(left.astype(np.int64) << 32 | right, labels.left << 32 | labels.right)
@@ -59,12 +59,12 @@ def conclude(parts: list[Scored], model: Model, *, policy: Policy) -> Linkage:
         right = np.concatenate([right[others], labels.right[labels.match]])
         weights = np.concatenate([weights[others], np.full(labels.match.sum(), np.inf)])
     matched = weights >= lowest
-    if policy.matching:
-        matched = _one_each(left, right, weights, matched, policy.matching)
+    if match_rules.matching:
+        matched = _one_each(left, right, weights, matched, match_rules.matching)
     near = np.flatnonzero(~matched & (weights >= to_weight(_NEAR_MISS)))
     near_misses = pair_frame(left[near], right[near], weights[near], ids)
     left, right, weights = left[matched], right[matched], weights[matched]
-    clusters = _clusters(left, right, weights, policy)
+    clusters = _clusters(left, right, weights, match_rules)
     notes = _notes(model, compared, clusters, len(left))
     numbers = clusters["cluster"].to_numpy()
     cut = int((numbers.take(left) != numbers[len(numbers) - len(ids[-1]) :].take(right)).sum())
@@ -74,7 +74,7 @@ def conclude(parts: list[Scored], model: Model, *, policy: Policy) -> Linkage:
             "entities have very many records, clustering by components may suit them better.",
         )
     pairs = pair_frame(left, right, weights, ids)
-    return Linkage(pairs, near_misses, clusters, compared, policy.threshold, model, notes)
+    return Linkage(pairs, near_misses, clusters, compared, match_rules.threshold, model, notes)
 
 
 def _one_each(
@@ -89,17 +89,21 @@ def _one_each(
 
 
 def _clusters(
-    left: np.ndarray, right: np.ndarray, weights: np.ndarray, policy: Policy
+    left: np.ndarray, right: np.ndarray, weights: np.ndarray, match_rules: MatchRules
 ) -> pd.DataFrame:
-    ids, labels, sizes = policy.ids, policy.labels, [len(side) for side in policy.ids]
+    ids, labels, sizes = (
+        match_rules.ids,
+        match_rules.labels,
+        [len(side) for side in match_rules.ids],
+    )
     support = np.where(weights == np.inf, np.inf, to_probability(weights))
-    known, names = (None, []) if policy.known is None else pd.factorize(policy.known)
+    known, names = (None, []) if match_rules.known is None else pd.factorize(match_rules.known)
     numbers = number_clusters(
         np.concatenate([left, labels.left[~labels.match]]),
         np.concatenate([right, labels.right[~labels.match]]) + sum(sizes[:-1]),
         np.concatenate([support, np.full((~labels.match).sum(), -np.inf)]),
         sum(sizes),
-        "components" if policy.matching else policy.clustering,
+        "components" if match_rules.matching else match_rules.clustering,
         known,
         split=sum(sizes[:-1]),
     )

@@ -17,7 +17,7 @@ from shoal.pipeline import exact
 from shoal.pipeline.io.tables import find_column
 from shoal.tasks.linkage._compare import is_compiled
 from shoal.tasks.linkage._link import train
-from shoal.tasks.linkage._link.decide import Policy, conclude
+from shoal.tasks.linkage._link.decide import MatchRules, conclude
 from shoal.tasks.linkage._link.labels import read_labels
 from shoal.tasks.linkage._score import MOST_PAIRS, check_kept, find_pairs
 from shoal.tasks.linkage.auto.blocking import choose_blocking
@@ -129,19 +129,21 @@ def link(
         raise InputError('learn="labels" needs labels with at least one match.')
     settings = _settings(tables, _excluded(tables, id, ignore), comparisons, blocking, max_pairs)
     matching = one_to_one if isinstance(one_to_one, str) else "optimal" if one_to_one else None
-    policy = Policy(ids, threshold, clustering, matching, reviewed)
+    match_rules = MatchRules(ids, threshold, clustering, matching, reviewed)
     if model is not None:
         grader = grader_for(model, tables)
         candidates = plan_pairs(settings.blocking, tables, max_pairs)
-        return _match(candidates, grader, replace(model, settings=settings), settings, policy)
+        return _match(candidates, grader, replace(model, settings=settings), settings, match_rules)
     grader = make_grader(settings.comparisons, tables)
     candidates = plan_pairs(settings.blocking, tables, max_pairs)
     stride, sizes = train.stride_for(candidates.facts["pairs"]), tuple(map(len, ids))
     kinds = kinds_of(settings.comparisons, tables)
-    lesson = em.Lesson(settings, sizes, tables.all_pairs, stride, rounds, learn == "labels", kinds)
-    learned = train.learn(candidates, grader, reviewed, lesson, seed)
-    policy = policy._replace(lesson=lesson if matching else None)
-    return _match(candidates, grader, learned, settings, policy)
+    training = em.TrainingSetup(
+        settings, sizes, tables.all_pairs, stride, rounds, learn == "labels", kinds
+    )
+    learned = train.learn(candidates, grader, reviewed, training, seed)
+    match_rules = match_rules._replace(training=training if matching else None)
+    return _match(candidates, grader, learned, settings, match_rules)
 
 
 def extend(
@@ -197,10 +199,10 @@ def extend(
     names += [key.column for rule in settings.blocking for key in rule.keys]
     columns = {name: apart.stacked(name) for name in dict.fromkeys(names) if name is not None}
     tables = Tables(pd.DataFrame(columns), None)
-    policy = Policy(ids, threshold, clustering, None, read_labels(None, ids), known=known)
+    match_rules = MatchRules(ids, threshold, clustering, None, read_labels(None, ids), known=known)
     grader = grader_for(model, tables)
     candidates = plan_pairs(settings.blocking, tables, max_pairs, first_new=len(old))
-    return _match(candidates, grader, model, settings, policy)
+    return _match(candidates, grader, model, settings, match_rules)
 
 
 def _match(
@@ -208,29 +210,31 @@ def _match(
     grader: Grader,
     model: Model | pipeline.Job,
     settings: Settings,
-    policy: Policy,
+    match_rules: MatchRules,
 ) -> pipeline.Job:
-    check_kept(candidates, policy.threshold)
+    check_kept(candidates, match_rules.threshold)
     scored = pipeline.map(
         find_pairs,
         candidates.units,
         shared={
             "source": candidates.source,
             "grader": grader,
-            "odds": policy.odds(model) if isinstance(model, Model) else model.then(policy.odds),
-            "floor": policy.floor,
-            "with_grades": policy.lesson is not None,
+            "odds": match_rules.odds(model)
+            if isinstance(model, Model)
+            else model.then(match_rules.odds),
+            "floor": match_rules.floor,
+            "with_grades": match_rules.training is not None,
         },
         cost=candidates.costs,
         name="linkage_match",
         releases_gil=is_compiled(settings.comparisons),
     )
     if isinstance(model, Model):
-        job = scored.then(partial(conclude, model=model, policy=policy))
+        job = scored.then(partial(conclude, model=model, match_rules=match_rules))
     else:
-        job = scored.then(partial(conclude, policy=policy), model)
+        job = scored.then(partial(conclude, match_rules=match_rules), model)
     facts = {name: candidates.facts[name] for name in ("pairs", "worst_keys")}
-    return job.with_facts(records=sum(map(len, policy.ids)), **facts, settings=settings)
+    return job.with_facts(records=sum(map(len, match_rules.ids)), **facts, settings=settings)
 
 
 def _excluded(tables: Tables, id: Hashable, ignore: Any) -> list[Hashable]:

@@ -26,27 +26,29 @@ def stride_for(pairs: int) -> int:
 
 
 def learn(
-    candidates: Candidates, grader: Grader, labels: Labels, lesson: em.Lesson, seed: int
+    candidates: Candidates, grader: Grader, labels: Labels, training: em.TrainingSetup, seed: int
 ) -> pipeline.Job:
     """Return a job of the `Model`."""
-    stage = partial(pipeline.map, releases_gil=is_compiled(lesson.settings.comparisons))
-    units, stride = candidates.units, lesson.stride
+    stage = partial(pipeline.map, releases_gil=is_compiled(training.settings.comparisons))
+    units, stride = candidates.units, training.stride
     patterns = stage(
         count_candidates,
         [units[at : at + stride] for at in range(0, len(units), stride)],
         shared={"source": candidates.source, "grader": grader, "stride": stride},
         name="linkage_count",
     )
-    draws = min(max(sum(lesson.sizes) // 16_000, 3), _MOST_RANDOM_UNITS)
-    size = min(_RANDOM_UNIT, 4 * lesson.all_pairs)
+    draws = min(max(sum(training.sizes) // 16_000, 3), _MOST_RANDOM_UNITS)
+    size = min(_RANDOM_UNIT, 4 * training.all_pairs)
     tallies = stage(
         tally_other_pairs,
         range(draws),
-        shared={"grader": grader, "sizes": lesson.sizes, "size": size, "labels": labels},
+        shared={"grader": grader, "sizes": training.sizes, "size": size, "labels": labels},
         seed=seed,
         name="linkage_sample",
     )
-    return patterns.reduce(merge).then(partial(_fit, lesson=lesson), tallies.reduce(operator.add))
+    return patterns.reduce(merge).then(
+        partial(_fit, training=training), tallies.reduce(operator.add)
+    )
 
 
 def count_candidates(
@@ -81,5 +83,5 @@ def tally_other_pairs(
     return np.stack([em.tally(grader.grade(*group)) for group in groups])
 
 
-def _fit(patterns: em.Patterns, tallies: np.ndarray, *, lesson: em.Lesson) -> Any:
-    return em.fit(patterns, tallies[0], tallies[1:], lesson)
+def _fit(patterns: em.Patterns, tallies: np.ndarray, *, training: em.TrainingSetup) -> Any:
+    return em.fit(patterns, tallies[0], tallies[1:], training)

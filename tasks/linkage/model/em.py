@@ -55,7 +55,7 @@ class Patterns(NamedTuple):
         return Patterns(self.grades.take(firsts, axis=1), counts)
 
 
-class Lesson(NamedTuple):
+class TrainingSetup(NamedTuple):
     """What learning needs to know besides the pairs."""
 
     settings: Settings
@@ -75,14 +75,16 @@ def tally(grades: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
     return np.stack([np.bincount(row, counts, GRADES) for row in grades])
 
 
-def fit(patterns: Patterns, at_random: np.ndarray, reviewed: np.ndarray, lesson: Lesson) -> Model:
+def fit(
+    patterns: Patterns, at_random: np.ndarray, reviewed: np.ndarray, training: TrainingSetup
+) -> Model:
     """Learn from a sample of candidates, and from the tallies of random and of reviewed pairs.
 
     `reviewed` has the tally of those that do not match, and then of those that do.
     """
-    comparisons, all_pairs = lesson.settings.comparisons, lesson.all_pairs
-    counts = patterns.counts * float(lesson.stride)
-    compared, records = counts.sum(), sum(lesson.sizes)
+    comparisons, all_pairs = training.settings.comparisons, training.all_pairs
+    counts = patterns.counts * float(training.stride)
+    compared, records = counts.sum(), sum(training.sizes)
     shrink = min(1.0, all_pairs / max(at_random[0].sum(), 1))  # Drawing a pair twice adds nothing.
     u = [*map(_chances, _by_level(at_random * shrink + reviewed[0], comparisons))]
     m = _match_chances(reviewed[1], comparisons)
@@ -90,42 +92,42 @@ def fit(patterns: Patterns, at_random: np.ndarray, reviewed: np.ndarray, lesson:
     prior = (matches + 1) / (all_pairs + 2)
     present = patterns.grades != MISSING
     overlap = counts[present.sum(axis=0) > 1].sum()
-    if overlap < _LEAST_OVERLAP * compared and not lesson.from_labels:
+    if overlap < _LEAST_OVERLAP * compared and not training.from_labels:
         lone = int(np.argmax([counts[row].sum() for row in present]))
-        return _lone_model(lone, u, prior, lesson)
+        return _lone_model(lone, u, prior, training)
     lifts = [0.0] * len(comparisons)
     by_pattern = np.ascontiguousarray(patterns.grades.T)
     converged, iterations = False, 0
-    while compared and iterations < lesson.max_iterations and not converged:
+    while compared and iterations < training.max_iterations and not converged:
         earlier = m, matches
         ratios = np.exp2(weigh(m, u, lifts))
         seen, matches = expect(by_pattern, counts, ratios, prior / (1 - prior), _SURE_ODDS)
-        if not lesson.from_labels:
+        if not training.from_labels:
             m = _match_chances(seen + reviewed[1], comparisons)
         prior = (matches + 1) / (all_pairs + 2)
         converged, iterations = _has_settled(m, matches, *earlier), iterations + 1
-    model = Model(lesson.settings, m, u, lifts, float(prior), records, converged, iterations)
-    return _without_relatives(model, Patterns(patterns.grades, counts), reviewed[1], lesson)
+    model = Model(training.settings, m, u, lifts, float(prior), records, converged, iterations)
+    return _without_relatives(model, Patterns(patterns.grades, counts), reviewed[1], training)
 
 
 def _without_relatives(
-    model: Model, patterns: Patterns, reviewed: np.ndarray, lesson: Lesson
+    model: Model, patterns: Patterns, reviewed: np.ndarray, training: TrainingSetup
 ) -> Model:
     """Share out the seeming matches between true ones and relatives, if there are such."""
     likely = patterns.counts * to_probability(odds_of(model).of(np.array(patterns.grades)))
     grades, likely = np.ascontiguousarray(patterns.grades[:, likely > 1e-3]), likely[likely > 1e-3]
-    apart = telling_apart(grades, likely / lesson.stride, model.u, lesson.kinds)
+    apart = telling_apart(grades, likely / training.stride, model.u, training.kinds)
     if not apart:
         return model
     share = 1.0 * (grades[list(apart)] != DIFFERENT).all(axis=0)
-    for _ in range(lesson.max_iterations):
-        earlier = model.m, model.prior * lesson.all_pairs
+    for _ in range(training.max_iterations):
+        earlier = model.m, model.prior * training.all_pairs
         matches, others = (likely * share).sum() + 1, (likely * (1 - share)).sum() + 1
         m = _match_chances(tally(grades, likely * share) + reviewed, model.settings.comparisons)
         model = replace(
             model,
-            m=model.m if lesson.from_labels else m,
-            prior=float(matches / (lesson.all_pairs + 2)),
+            m=model.m if training.from_labels else m,
+            prior=float(matches / (training.all_pairs + 2)),
             relatives=Relatives(apart, float(np.log2(matches / others))),
         )
         if _has_settled(model.m, matches, *earlier):
@@ -135,7 +137,7 @@ def _without_relatives(
 
 
 def refit_one_to_one(
-    model: Model, left: np.ndarray, right: np.ndarray, grades: np.ndarray, lesson: Lesson
+    model: Model, left: np.ndarray, right: np.ndarray, grades: np.ndarray, training: TrainingSetup
 ) -> Model:
     """Go on learning from pairs of rows, given that a record has at most one match.
 
@@ -143,9 +145,9 @@ def refit_one_to_one(
     likelier to match than two taken at random. Belief propagation gives each pair's chance under
     that rule (Williams and Lau, 2014).
     """
-    comparisons, sizes = model.settings.comparisons, np.array(lesson.sizes, float)
+    comparisons, sizes = model.settings.comparisons, np.array(training.sizes, float)
     m, u, lifts, lone = model.m, model.u, model.lifts, lone_comparison(model)
-    odds, matches = first_free_odds(lesson), 0.0
+    odds, matches = first_free_odds(training), 0.0
     thinning = [
         _thinning(steps_of(each)) if number == lone or u[number][-1] * sizes.max() < 2 else []
         for number, each in enumerate(comparisons)
@@ -153,7 +155,7 @@ def refit_one_to_one(
     kept = _by_level(tally(grades), comparisons)
     free = np.ones(len(left))  # For each pair, the chance that no other takes its right record.
     converged, iterations = False, 0
-    while iterations < lesson.max_iterations and not converged:
+    while iterations < training.max_iterations and not converged:
         earlier = m, matches
         weights = Odds(np.log2(odds), weigh(m, u, lifts), model.relatives).of(grades)
         pull = np.exp2(np.minimum(weights, 30))  # More would be lost to rounding in the sums.
@@ -162,11 +164,11 @@ def refit_one_to_one(
             free = 1 / (1 + _of_the_others(right, claim))
         chance = claim * free / (1 + claim * free)
         matches, seen = float(chance.sum()), tally(grades, chance)
-        if not lesson.from_labels:
+        if not training.from_labels:
             m = _match_chances(seen, comparisons)
         matched = _by_level(seen, comparisons)
         u = [
-            _without_matches(*each, matches, lesson.all_pairs)
+            _without_matches(*each, matches, training.all_pairs)
             for each in zip(model.u, kept, matched, thinning, strict=True)
         ]
         if lifts is not None:
@@ -187,9 +189,9 @@ def lone_comparison(model: Model) -> int | None:
     )
 
 
-def first_free_odds(lesson: Lesson) -> float:
+def first_free_odds(training: TrainingSetup) -> float:
     """Return the prior odds from which one-to-one learning starts: half of a table has a match."""
-    return _free_odds(min(lesson.sizes) / 2, np.array(lesson.sizes, float))
+    return _free_odds(min(training.sizes) / 2, np.array(training.sizes, float))
 
 
 def _free_odds(matches: float, sizes: np.ndarray) -> float:
@@ -258,12 +260,12 @@ def _first_m(cuts: int) -> np.ndarray:
     return _shares(np.array([_FIRST_M["different"], *near, _FIRST_M["equal"]]))
 
 
-def _lone_model(lone: int, u: list[np.ndarray], prior: float, lesson: Lesson) -> Model:
+def _lone_model(lone: int, u: list[np.ndarray], prior: float, training: TrainingSetup) -> Model:
     """Return weights of 0 but for one comparison, whose levels get fixed odds."""
     near = np.geomspace(_LONE_ODDS["nearest"], _LONE_ODDS["farthest"], len(u[lone]) - 2)[::-1]
     odds = np.array([_LONE_ODDS["different"], *near, _LONE_ODDS["equal"]])
     m = list(u)
     m[lone] = _shares(odds * u[lone])
     prior_odds = float((odds * u[lone]).sum())
-    records = sum(lesson.sizes)
-    return Model(lesson.settings, m, u, None, prior_odds / (1 + prior_odds), records, False, 0)
+    records = sum(training.sizes)
+    return Model(training.settings, m, u, None, prior_odds / (1 + prior_odds), records, False, 0)

@@ -11,7 +11,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import shoal
-from shoal.cluster.dashboard.runs import Board
+from shoal.cluster.dashboard.runs import RunRegistry
 from tests.support import fetch, run_script, start_script, wait_until
 
 MARKUP = '<img src=x onerror=alert(1)>"} 1\n\\'
@@ -106,12 +106,12 @@ def test_a_million_items_with_many_failures_make_little_data():
 
 
 def test_the_scheduler_keeps_a_bounded_history():
-    board = Board()
-    board.publish({"id": "live", "state": "running"}, "{}")
+    registry = RunRegistry()
+    registry.publish({"id": "live", "state": "running"}, "{}")
     for number in range(1200):
-        board.publish({"id": f"r{number}", "state": "finished"}, "x" * 100_000)
-    ids = [run["id"] for run in json.loads(board.respond("/shoal/runs.json").body)]
-    kept = [run for run in ids if board.respond(f"/shoal/runs/{run}.json").status == 200]
+        registry.publish({"id": f"r{number}", "state": "finished"}, "x" * 100_000)
+    ids = [run["id"] for run in json.loads(registry.respond("/shoal/runs.json").body)]
+    kept = [run for run in ids if registry.respond(f"/shoal/runs/{run}.json").status == 200]
     assert len(ids) == 1001 and len(kept) < 200 and (kept[0], kept[-1]) == ("live", "r1199")
 
 

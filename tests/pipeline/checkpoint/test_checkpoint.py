@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import shoal
-from shoal.pipeline.checkpoint.values import Folder
+from shoal.pipeline.checkpoint.values import ValueFolder
 from tests.support import assert_identical, run_script, start_script, wait_until
 
 
@@ -177,12 +177,12 @@ def test_the_format_is_versioned_and_needs_no_write_ahead_log(folder):
 def test_workers_that_see_the_folder_write_large_results(
     cluster, folder, monkeypatch, shared_file_system
 ):
-    written_here, store = [], Folder.store
+    written_here, store = [], ValueFolder.store
     monkeypatch.setattr(
-        Folder, "store", lambda self, x: written_here.append(len(x)) or store(self, x)
+        ValueFolder, "store", lambda self, x: written_here.append(len(x)) or store(self, x)
     )
     if not shared_file_system:
-        monkeypatch.setattr(Folder, "open", lambda self: os.makedirs(self.path, exist_ok=True))
+        monkeypatch.setattr(ValueFolder, "open", lambda self: os.makedirs(self.path, exist_ok=True))
     job = shoal.map(os.urandom, [2 << 20, 5])
     values = job.compute(checkpoint=folder, scheduler=cluster)
     assert sorted(written_here) == ([5] if shared_file_system else [5, 2 << 20])

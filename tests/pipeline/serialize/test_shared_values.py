@@ -33,10 +33,10 @@ def test_every_process_maps_the_same_copy_and_lets_go_of_it(isolating):
 
 
 def test_another_machine_is_sent_one_copy_for_all_its_workers(monkeypatch):
-    from shoal.pipeline.serialize.shared_memory import Address, Parcel
+    from shoal.pipeline.serialize.shared_memory import Address, SharedMemory
 
     # Workers elsewhere cannot open the driver's copy.
-    monkeypatch.setattr(Parcel, "address", Address(0, 0))
+    monkeypatch.setattr(SharedMemory, "address", Address(0, 0))
     job = shoal.map(backing_file, range(50), shared={"table": np.ones(10**7)})
     with dask_cluster(2) as client:
         pids, inodes, sums = map(set, zip(*job.compute(scheduler=client), strict=True))

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import shoal
-from shoal.pipeline.serialize.shared_memory import Parcel
+from shoal.pipeline.serialize.shared_memory import SharedMemory
 from shoal.tasks.factors import ALS
 from shoal.tasks.factors.fit import snapshots
 from tests.support import ROOT
@@ -139,13 +139,13 @@ def test_two_fits_cannot_share_a_checkpoint(tmp_path, monkeypatch):
 
 
 def test_interactions_travel_once_and_each_half_steps_factors_once(cluster, monkeypatch):
-    real, sent = Parcel.of, []
+    real, sent = SharedMemory.of, []
 
     def counted(packed, token):
         sent.append(packed.nbytes)
         return real(packed, token)
 
-    monkeypatch.setattr(Parcel, "of", counted)
+    monkeypatch.setattr(SharedMemory, "of", counted)
     confidence = oracle.random_confidence(5000, 4500, 0.01)
     ALS(16, iterations=4).fit(confidence, scheduler=cluster)
     assert sum(size > confidence.nnz * 8 for size in sent) == 2

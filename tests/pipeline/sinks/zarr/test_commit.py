@@ -14,7 +14,7 @@ import shoal
 from shoal import InputError, ItemError, Tensor
 from shoal.data import open_store
 from shoal.pipeline.sinks.zarr import lock
-from shoal.pipeline.sinks.zarr.folder import Folder
+from shoal.pipeline.sinks.zarr.folder import StoreFolder
 from tests.pipeline.sinks.zarr.transforms import (
     ONE,
     assert_holds,
@@ -91,7 +91,7 @@ def test_a_swap_that_is_cut_short_is_resumed(monkeypatch):
     xr.Dataset({"old": ("n", [1])}).to_zarr("s", zarr_format=2)
     job = picture(range(13)).store("s", overwrite=True)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Folder, "hand_to", lambda *arguments: 1 / 0)
+        patch.setattr(StoreFolder, "hand_to", lambda *arguments: 1 / 0)
         job.compute()
     with pytest.raises(InputError, match="unfinished"):
         open_store("s")
@@ -170,8 +170,8 @@ def test_where_there_are_no_locks_a_run_that_is_taken_over_stops(monkeypatch):
 
 
 def test_workers_that_write_elsewhere_are_noticed(monkeypatch):
-    real = Folder.write
-    monkeypatch.setattr(Folder, "write", lambda *given: "/c." in given[1] or real(*given))
+    real = StoreFolder.write
+    monkeypatch.setattr(StoreFolder, "write", lambda *given: "/c." in given[1] or real(*given))
     with pytest.raises(InputError, match="same storage"):
         picture(range(3)).store("s").compute()
 
@@ -260,6 +260,6 @@ def test_from_a_bucket_to_a_bucket_of_more_than_one_page(s3, cluster):  # noqa: 
     s3.put({f"s/old/{n}": b"" for n in range(1010)})
     assert_holds(url, repeated([2, 0]).store(url, overwrite=True, **how).compute(), [20, 21], **how)
     left = shoal.files(f"{s3.url}/s*/**", **how)
-    assert len(left) == 8 and not Folder(f"{url}.shoal-partial", s3.options).sizes()
+    assert len(left) == 8 and not StoreFolder(f"{url}.shoal-partial", s3.options).sizes()
     with pytest.raises(InputError, match="is a file"):
         picture([0]).store(files[7], **how).compute()

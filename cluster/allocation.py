@@ -1,11 +1,11 @@
-"""The terms on which a worker of ours holds its place: its seats, and how long it has left."""
+"""What a worker of ours has been granted: its cores and GPUs, and how long it has left."""
 
 import math
 import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from shoal.cluster.resources import Seating
+from shoal.cluster.resources import Resources
 
 
 class TimeLeft(NamedTuple):
@@ -23,8 +23,8 @@ class TimeLeft(NamedTuple):
 
 
 @dataclass
-class Lease:
-    seating: Seating = field(default_factory=Seating)
+class Allocation:
+    resources: Resources = field(default_factory=Resources)
     #: The seconds that the worker had for work when it joined.
     length: float = math.inf
     began: float = field(default_factory=time.monotonic)
@@ -53,4 +53,4 @@ class Lease:
 
 
 #: This process's. Our workers fill it in as they start.
-lease = Lease()
+allocation = Allocation()
