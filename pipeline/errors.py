@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shoal._errors import InputError
-from shoal.pipeline.serialize.pickles import Fault, RemoteTraceback, summary
+from shoal.pipeline.serialize.exceptions import Fault, RemoteTraceback, summary
 
 __all__ = ["CheckpointError", "CrashError", "Failure", "InputError", "ItemError"]
 

@@ -16,7 +16,7 @@ import cloudpickle
 
 from shoal.pipeline.digest.digester import Digester, Unidentifiable
 from shoal.pipeline.digest.frozen import FrozenDigester
-from shoal.pipeline.serialize.pickles import Fault
+from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.tracing.states import FILE, States, key
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ MOVED = {
     "pipeline.data.token_files": "pipeline.loaders.token_files",
     "pipeline.data.tokens": "pipeline.loaders.tokens",
     "pipeline.feeds.loading": "pipeline.loaders.prefetch",
-    "pipeline.isolation.packing": "pipeline.serialize.pickles",
+    "pipeline.isolation.packing": "pipeline.serialize.exceptions",
     "pipeline.parallel": "pipeline.joblib",
     "pipeline.run.events": "pipeline.monitor.events",
     "pipeline.run.plan": "pipeline.driver.explain",

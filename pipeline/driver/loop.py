@@ -13,6 +13,7 @@ from shoal.pipeline.checkpoint.stage import StageCheckpoint
 from shoal.pipeline.checkpoint.staleness import shared_label
 from shoal.pipeline.digest import caches
 from shoal.pipeline.driver.chunk_inputs import ChunkInputs
+from shoal.pipeline.driver.chunk_size import ChunkSizer
 from shoal.pipeline.driver.context import RunContext
 from shoal.pipeline.driver.result_buffer import ResultBuffer
 from shoal.pipeline.driver.shared_values import SharedValueCache
@@ -25,7 +26,6 @@ from shoal.pipeline.environment.module_globals import NO_VARIABLES, Collector
 from shoal.pipeline.errors import CheckpointError, Failure, item_error
 from shoal.pipeline.introspect.linked import linked
 from shoal.pipeline.monitor.events import StageStarted, WorkFound
-from shoal.pipeline.plan.balance import ChunkSizer
 from shoal.pipeline.plan.nodes import DaskCollections, Described, Node, Stage, Then, in_order
 from shoal.pipeline.plan.results import Combiner
 from shoal.pipeline.plan.units import Items, RowBatches, StreamedItems, Units, units_of

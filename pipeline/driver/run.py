@@ -19,7 +19,8 @@ from shoal._errors import InputError
 from shoal.cluster.connect import choose_scheduler
 from shoal.cluster.schedulers import LocalScheduler, Scheduler, running_scheduler, running_worker
 from shoal.pipeline.checkpoint.index import Checkpoint
-from shoal.pipeline.driver.backends.base import Backend, Inbox, LocalBackend
+from shoal.pipeline.driver.backends.base import Backend, Inbox
+from shoal.pipeline.driver.backends.local import LocalBackend
 from shoal.pipeline.driver.caller_thread import CallerThreadQueue
 from shoal.pipeline.driver.context import RunContext
 from shoal.pipeline.driver.loop import RunLoop

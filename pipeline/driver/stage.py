@@ -13,6 +13,7 @@ from shoal.pipeline.checkpoint.stage import StageCheckpoint
 from shoal.pipeline.driver.backends import check_paths
 from shoal.pipeline.driver.backends.base import WorkerLost
 from shoal.pipeline.driver.chunk_inputs import ChunkInputs, Unsendable
+from shoal.pipeline.driver.chunk_size import ChunkSizer
 from shoal.pipeline.driver.context import TICK_SECONDS, WIND_DOWN_SECONDS, RunContext
 from shoal.pipeline.driver.options import JoblibRules, retry_delay
 from shoal.pipeline.driver.result_buffer import ResultBuffer
@@ -20,11 +21,11 @@ from shoal.pipeline.driver.retries import Chunk, Retries
 from shoal.pipeline.driver.stage_input import StageInput
 from shoal.pipeline.errors import CrashError, Failure, failure_of, item_error
 from shoal.pipeline.monitor.events import ChunkEnded, ChunkStarted, Notice, UnitsDone, chunk_ended
-from shoal.pipeline.plan.balance import ChunkSizer
 from shoal.pipeline.plan.nodes import Stage
 from shoal.pipeline.plan.results import Piece
 from shoal.pipeline.plan.units import StreamedItems, Units
-from shoal.pipeline.serialize.pickles import Fault, unpickled
+from shoal.pipeline.serialize.exceptions import Fault
+from shoal.pipeline.serialize.pickles import unpickled
 from shoal.pipeline.worker.copying.copies import copy_of
 from shoal.pipeline.worker.copying.generators import CommonGeneratorError
 from shoal.pipeline.worker.copying.shared_inputs import WORK_PER_CHECK

@@ -21,7 +21,7 @@ from shoal.pipeline.isolation.protocol import (
     Finished,
     Forget,
 )
-from shoal.pipeline.serialize.pickles import Fault
+from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.serialize.shared_memory import SharedMemory
 
 

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, Protocol
 
 from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.environment.modules import Location
-from shoal.pipeline.serialize.pickles import Fault, Pickled, pickle_of
+from shoal.pipeline.serialize.exceptions import Fault
+from shoal.pipeline.serialize.pickles import Pickled, pickle_of
 
 # The marker is a few numbers in memory that both can see, so that a crash cannot lose them.
 CURRENT, STARTED, STOP = range(3)

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from shoal.pipeline.errors import Failure, describe
-from shoal.pipeline.serialize.pickles import summary
+from shoal.pipeline.serialize.exceptions import summary
 
 _MOST_CAUSES = 20
 _EXAMPLES = 3

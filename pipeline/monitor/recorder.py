@@ -15,7 +15,7 @@ from shoal.pipeline.monitor.failures import Causes, clip
 from shoal.pipeline.monitor.timeline import Timeline
 from shoal.pipeline.monitor.timings import Timings
 from shoal.pipeline.monitor.user_metrics import MetricHistory
-from shoal.pipeline.serialize.pickles import summary
+from shoal.pipeline.serialize.exceptions import summary
 from shoal.pipeline.worker.metrics import UserMetrics
 
 #: Of the snapshot, which checkpoints and reports store.

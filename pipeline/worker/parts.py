@@ -5,7 +5,8 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from shoal.pipeline.environment.module_globals import ModuleGlobals
-from shoal.pipeline.serialize.pickles import Fault, Pickled, pickle_of
+from shoal.pipeline.serialize.exceptions import Fault
+from shoal.pipeline.serialize.pickles import Pickled, pickle_of
 from shoal.pipeline.serialize.shared_value import size_of
 from shoal.pipeline.tracing.tracer import Accesses, ChunkTracer
 from shoal.pipeline.worker import metrics

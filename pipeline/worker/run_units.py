@@ -21,7 +21,8 @@ from shoal.pipeline.isolation.protocol import (
     ProgressMarker,
     overdue,
 )
-from shoal.pipeline.serialize.pickles import Fault, unpickled
+from shoal.pipeline.serialize.exceptions import Fault
+from shoal.pipeline.serialize.pickles import unpickled
 from shoal.pipeline.tracing.tracer import Tracer
 from shoal.pipeline.worker import metrics
 from shoal.pipeline.worker.copying.common_parts import members_of, repeated_members, with_member

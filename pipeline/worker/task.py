@@ -19,7 +19,8 @@ from shoal.pipeline.isolation import nesting
 from shoal.pipeline.isolation.pool import children
 from shoal.pipeline.isolation.protocol import LOADING, CapturedOutput, Command, Finished, Load
 from shoal.pipeline.isolation.supervisor import Child, Death, Watchdog
-from shoal.pipeline.serialize.pickles import Fault, Pickled, pickle_of, unpickled
+from shoal.pipeline.serialize.exceptions import Fault
+from shoal.pipeline.serialize.pickles import Pickled, pickle_of, unpickled
 from shoal.pipeline.serialize.shared_value import SharedValue
 from shoal.pipeline.worker.blas import single_threaded
 from shoal.pipeline.worker.context import TaskContext

@@ -9,8 +9,9 @@ from dask.typing import Key
 from shoal.cluster.schedulers import running_worker
 from shoal.pipeline.driver.options import retry_delay
 from shoal.pipeline.plan.from_dask import literals
+from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.serialize.memmaps import Maps
-from shoal.pipeline.serialize.pickles import Fault, Pickled, pickle_of, unpickled
+from shoal.pipeline.serialize.pickles import Pickled, pickle_of, unpickled
 from shoal.pipeline.serialize.shared_value import SharedValue
 from shoal.pipeline.tracing import hooks
 from shoal.pipeline.tracing.states import States

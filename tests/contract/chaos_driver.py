@@ -7,7 +7,7 @@ from pathlib import Path
 
 import shoal
 from shoal.pipeline.checkpoint.index import Checkpoint
-from shoal.pipeline.plan.balance import ChunkSizer
+from shoal.pipeline.driver.chunk_size import ChunkSizer
 from tests.contract.cases import all_cases
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import shoal
 from shoal.pipeline.digest.digester import Digester
-from shoal.pipeline.plan.balance import ChunkSizer
+from shoal.pipeline.driver.chunk_size import ChunkSizer
 from shoal.pipeline.worker.run_units import Runner
 from tests.contract.cases import all_cases
 from tests.support import assert_identical, dask_cluster, die_in_the_next_chunk, worker_pids

@@ -1,4 +1,4 @@
-"""The adapter for a `distributed` client. Its waiting is done on the client's own event loop."""
+"""The backend for a `distributed` client. Its waiting is done on the client's own event loop."""
 
 import asyncio
 import functools

@@ -17,7 +17,7 @@ import numpy as np
 import pytest
 
 import shoal
-from shoal.pipeline.driver.backends.base import LocalBackend
+from shoal.pipeline.driver.backends.local import LocalBackend
 from tests.support import dask_cluster, is_running, wait_until, worker_pids
 
 
