@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-import dask.array
 import numpy as np
-import pytest
 import zarr
 
 import shoal
@@ -56,10 +54,3 @@ def totals(row, rng, times=1):
         return
     for _ in range(2):
         yield {"total": row["image"].sum(), "draw": rng.random()}
-
-
-@pytest.fixture(autouse=True)
-def serial(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with dask.config.set(scheduler="sync"):
-        yield
