@@ -58,7 +58,9 @@ class Run:
             scheduler = serial if nested else choose_scheduler(options.scheduler, cleanup)
             backend = _backend_for(scheduler, identifier, inbox, caller_queue)
             _check_timeout(options, backend, nested)
-            outlets = outlets_for(None if nested else scheduler, backend, options, checkpoint)
+            outlets = outlets_for(
+                None if nested else scheduler, backend, options.dashboard, checkpoint
+            )
             if in_background or outlets:  # Otherwise nobody could read it.
                 self._recorder = Recorder(identifier, node.name, self._tally.progress, outlets)
                 listeners.append(self._recorder)

@@ -16,7 +16,6 @@ from shoal.cluster.dashboard.runs import as_json, killed, summary_of
 from shoal.cluster.schedulers import LocalScheduler, Scheduler
 from shoal.pipeline.checkpoint import lock
 from shoal.pipeline.checkpoint.index import Checkpoint
-from shoal.pipeline.driver.options import Options
 from shoal.pipeline.errors import CheckpointError
 from shoal.pipeline.io.atomic import atomic_write, check_writable
 from shoal.pipeline.monitor.recorder import FORMAT_VERSION, Outlet, Snapshot
@@ -29,16 +28,16 @@ _collectors: list[Outlet] = []
 
 
 def outlets_for(
-    scheduler: Scheduler | None, backend: Any, options: Options, checkpoint: Checkpoint | None
+    scheduler: Scheduler | None, backend: Any, dashboard: bool | None, checkpoint: Checkpoint | None
 ) -> list[Outlet]:
     """Choose a run's outlets. A run inside an item has no scheduler, and is shown on no page."""
     outlets: list[Outlet] = [_StatusFile(checkpoint.folder)] if checkpoint else []
     if scheduler is None:
         return outlets
-    if scheduler.dashboard_url and options.dashboard is not False:
+    if scheduler.dashboard_url and dashboard is not False:
         shown_by = scheduler.page.registry if isinstance(scheduler, LocalScheduler) else backend  # type: ignore[union-attr]
         outlets.append(partial(_publish, shown_by))
-    elif options.dashboard:
+    elif dashboard:
         from shoal.cluster.dashboard.server import server_of_this_process
 
         outlets.append(partial(_publish, server_of_this_process().registry))
