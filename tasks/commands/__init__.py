@@ -1,6 +1,5 @@
 """Programs run for many targets, without a shell: a warm-up, a build with retries, a publish."""
 
-from shoal.tasks.commands.job import run
-from shoal.tasks.commands.steps import CommandError
+import lazy_loader
 
-__all__ = ["CommandError", "run"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

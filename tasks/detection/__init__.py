@@ -1,7 +1,5 @@
 """Average precision of temporal detections, and what their false positives cost."""
 
-from shoal.tasks.detection.charts import chart
-from shoal.tasks.detection.files import read
-from shoal.tasks.detection.job import diagnose, evaluate
+import lazy_loader
 
-__all__ = ["chart", "diagnose", "evaluate", "read"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

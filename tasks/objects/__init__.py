@@ -1,5 +1,5 @@
 """A function over a bucket's objects, or over their old versions."""
 
-from shoal.tasks.objects.job import map
+import lazy_loader
 
-__all__ = ["map"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,8 +1,5 @@
 """A function over a grid of parameters: its results, its timings, or an estimator's scores."""
 
-from shoal.tasks.sweep.job import dataset, table
-from shoal.tasks.sweep.ranking import rank
-from shoal.tasks.sweep.search import Search, cross_validate
-from shoal.tasks.sweep.timing import timings
+import lazy_loader
 
-__all__ = ["Search", "cross_validate", "dataset", "rank", "table", "timings"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,11 @@
+from .arrays import array as array
+from .arrays import concatenate as concatenate
+from .arrays import stack as stack
+from .arrays import unmasked as unmasked
+from .arrays import vstack as vstack
+from .dtypes import NoCommonType as NoCommonType
+from .frames import append as append
+from .frames import concat as concat
+from .frames import index as index
+from .frames import positions as positions
+from .frames import series as series

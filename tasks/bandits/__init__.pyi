@@ -1,0 +1,2 @@
+from .bandit import Bandit as Bandit
+from .bandit import Decisions as Decisions

@@ -1,0 +1,2 @@
+from .job import screen as screen
+from .transformer import ColumnScreen as ColumnScreen

@@ -1,0 +1,2 @@
+from .job import run as run
+from .steps import CommandError as CommandError

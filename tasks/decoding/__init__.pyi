@@ -1,0 +1,17 @@
+from ._attention.job import attention as attention
+from ._attention.search import Encoded as Encoded
+from ._ctc.job import ctc as ctc
+from ._ctc.tune import Tuning as Tuning
+from ._ctc.tune import tune as tune
+from .error_rate import ErrorCounts as ErrorCounts
+from .error_rate import character_error_rate as character_error_rate
+from .error_rate import count_errors as count_errors
+from .error_rate import word_error_rate as word_error_rate
+from .io.corpus import Corpus as Corpus
+from .io.corpus import Sample as Sample
+from .io.corpus import read_corpus as read_corpus
+from .lm.model import NgramModel as NgramModel
+from .results import Hypothesis as Hypothesis
+from .results import Transcript as Transcript
+from .results import Word as Word
+from .speech.transcribe import transcribe as transcribe

@@ -1,0 +1,10 @@
+from ._stats.job import stats as stats
+from ._stats.table import table as table
+from ._walks.corpus import Corpus as Corpus
+from ._walks.job import walks as walks
+from ._walks.struc2vec import Layers as Layers
+from ._walks.struc2vec import struc2vec_layers as struc2vec_layers
+from ._walks.struc2vec import struc2vec_walks as struc2vec_walks
+from .collection import GraphCollection as GraphCollection
+from .graph import Graph as Graph
+from .io.read import read as read

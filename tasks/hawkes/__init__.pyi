@@ -1,0 +1,9 @@
+from .job import log_likelihood as log_likelihood
+from .job import resample as resample
+from .job import sample as sample
+from .model import Basis as Basis
+from .model import LogisticNormal as LogisticNormal
+from .model import Network as Network
+from .model import Priors as Priors
+from .recordings import Events as Events
+from .simulation import simulate as simulate
