@@ -7,7 +7,7 @@ from shoal._lazy import lazy_names
 if TYPE_CHECKING:
     from shoal._errors import InputError
     from shoal.pipeline.checkpoint.index import read_checkpoint
-    from shoal.pipeline.digest.digester import Incidental
+    from shoal.pipeline.digest.forms import Incidental
     from shoal.pipeline.driver.run import Run
     from shoal.pipeline.errors import CheckpointError, Failure, ItemError
     from shoal.pipeline.io.patterns.files import files
@@ -48,7 +48,7 @@ __getattr__, __dir__ = lazy_names(
         ".io.patterns.files": ["files"],
         ".errors": ["CheckpointError", "Failure", "ItemError"],
         ".plan.balance": ["balance"],
-        ".digest.digester": ["Incidental"],
+        ".digest.forms": ["Incidental"],
         ".worker.metrics": ["count", "record"],
         ".job": ["Job", "map", "map_batches", "submit"],
         ".joblib": ["Parallel", "delayed"],

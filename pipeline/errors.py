@@ -8,7 +8,7 @@ from typing import Any
 from shoal._errors import InputError
 from shoal.pipeline.serialize.exceptions import Fault, RemoteTraceback, summary
 
-__all__ = ["CheckpointError", "CrashError", "Failure", "InputError", "ItemError"]
+_LONGEST_DELAY = 30.0
 
 
 class CheckpointError(InputError):
@@ -118,6 +118,11 @@ def item_error(where: str, failures: list[Failure], lead: str = "") -> ItemError
     if first.output:
         error.add_note(f"Its last output:\n{first.output.rstrip()}")
     return error
+
+
+def retry_delay(first_delay: float, attempts: int) -> float:
+    """Return the seconds to wait after so many failed attempts."""
+    return min(first_delay * 2.0 ** min(attempts - 1, 30), max(first_delay, _LONGEST_DELAY))
 
 
 class _Brief(reprlib.Repr):

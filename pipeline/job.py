@@ -35,7 +35,8 @@ from shoal.pipeline.plan.nodes import (
     name_of,
 )
 from shoal.pipeline.plan.outline import outline
-from shoal.pipeline.plan.units import Items, RowBatches, as_column, batch_dimension, units_of
+from shoal.pipeline.plan.split import units_of
+from shoal.pipeline.plan.units import Items, RowBatches, as_column, batch_dimension
 from shoal.pipeline.worker.copying.common_parts import refuse_common_generator
 from shoal.pipeline.worker.run_units import StageFunctions
 

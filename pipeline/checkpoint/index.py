@@ -4,13 +4,13 @@ import json
 import os
 import sqlite3
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from shoal._errors import is_disk_full, reason_of
-from shoal.pipeline.checkpoint import values
+from shoal.pipeline.checkpoint import migrate, values
 from shoal.pipeline.checkpoint.lock import DriverLock
 from shoal.pipeline.checkpoint.values import Stored
 from shoal.pipeline.errors import CheckpointError
@@ -19,19 +19,15 @@ from shoal.pipeline.io.folders import checkpoint_folder, make_folder, refuse_unt
 FORMAT_VERSION = 2
 DATABASE = "checkpoint.sqlite"
 _PAGE = 500
-_FIRST_SCHEMA = """
-CREATE TABLE stages (slot TEXT PRIMARY KEY, name TEXT, fingerprint TEXT, derived TEXT);
+_SCHEMA = """
+CREATE TABLE stages (
+    slot TEXT PRIMARY KEY, name TEXT, fingerprint TEXT, derived TEXT, reads TEXT, format INTEGER
+);
 CREATE TABLE results (
     slot TEXT, content BLOB, variant INTEGER, position INTEGER, files TEXT, item BLOB,
     value BLOB, file TEXT, checksum INTEGER, UNIQUE (slot, content, variant)
 );
 """
-_UPGRADE = f"""
-ALTER TABLE stages ADD COLUMN reads TEXT DEFAULT '{{}}';
-ALTER TABLE stages ADD COLUMN format INTEGER DEFAULT 1;
-PRAGMA user_version = {FORMAT_VERSION};
-"""
-_SCHEMA = f"BEGIN; {_FIRST_SCHEMA} {_UPGRADE} COMMIT;"
 
 
 class Identity(NamedTuple):
@@ -96,10 +92,8 @@ class Checkpoint:
             raise
 
     def stage(self, slot: str) -> SavedStage | None:
-        for _, name, parts, derived, *added in self._ask(
-            "SELECT * FROM stages WHERE slot = ?", slot
-        ):
-            reads, version = added or ("{}", 1)
+        for row in self._ask("SELECT * FROM stages WHERE slot = ?", slot):
+            _, name, parts, derived, reads, version = migrate.stage_row(row)
             try:
                 fingerprint, reads = dict(json.loads(parts)), dict(json.loads(reads))
             except (ValueError, TypeError):
@@ -116,9 +110,11 @@ class Checkpoint:
     def has_results(self, slot: str) -> bool:
         return bool(self._ask("SELECT 1 FROM results WHERE slot = ? LIMIT 1", slot))
 
-    def has_digests_of(self, slot: str, size: int) -> bool:
+    def earlier_digester(self, slot: str) -> migrate.Format1Digester | None:
+        """Return an earlier format's digester, if the slot has results that only it can find."""
         query = "SELECT 1 FROM results WHERE slot = ? AND length(content) = ? LIMIT 1"
-        return bool(self._ask(query, slot, size))
+        digester = migrate.Format1Digester()
+        return digester if self._ask(query, slot, digester.size) else None
 
     def count_results(self) -> int:
         return int(self._ask("SELECT count(*) FROM results")[0][0])
@@ -154,10 +150,6 @@ class Checkpoint:
         query = "SELECT value, file, checksum FROM results WHERE rowid = ?"
         return self.values.load(Stored(*next(iter(self._ask(query, row)), (None, None, 0))))
 
-    def item(self, row: int) -> Any:
-        (pickled,) = next(iter(self._ask("SELECT item FROM results WHERE rowid = ?", row)), [b""])
-        return values.load_item(pickled)
-
     def save(self, slot: str, records: Iterable[ResultRow]) -> None:
         """Save records in one transaction."""
         rows = ((slot, *r.identity, r.position, r.files, r.item, *r.value) for r in records)
@@ -172,11 +164,22 @@ class Checkpoint:
                 query = "UPDATE results SET position = ? WHERE rowid = ?"
                 self._database.executemany(query, positions_and_rows)
 
-    def rename(self, identities_and_rows: list[tuple[Identity, int]]) -> None:
-        if self._lock and identities_and_rows:
+    def carry_over(
+        self, slot: str, earlier: Mapping[Identity, Identity], items: Mapping[Identity, Any]
+    ) -> dict[Identity, IndexEntry]:
+        """Find units by the identities that they had earlier, and give their rows today's."""
+        entries = self.entries(slot, list({old.content for old in earlier.values()}))
+        found = {
+            new: entry
+            for new, old in earlier.items()
+            if (entry := entries.get(old))
+            and not (new in items and migrate.is_lookalike(self._item(entry.row), items[new]))
+        }
+        if self._lock and found:
             with self._writing():
                 query = "UPDATE results SET content = ?, variant = ? WHERE rowid = ?"
-                self._database.executemany(query, [(*new, row) for new, row in identities_and_rows])
+                self._database.executemany(query, [(*new, x.row) for new, x in found.items()])
+        return found
 
     def results(self) -> Iterator[SavedResult]:
         """Yield every result that is whole. No query stays open, which would block the driver."""
@@ -202,6 +205,9 @@ class Checkpoint:
             self._lock.release()
             self._lock = None
 
+    def _item(self, row: int) -> Any:
+        return values.load_item(self._ask("SELECT item FROM results WHERE rowid = ?", row)[0][0])
+
     def _ask(self, query: str, *parameters: Any) -> list[Any]:
         with self._explained("read"):
             return self._database.execute(query, parameters).fetchall()
@@ -211,7 +217,7 @@ class Checkpoint:
         """Begin a transaction. Format 1 is upgraded only now, so that a refusal changes nothing."""
         with self._explained("write"), self._database:
             if self._check_version() == 1:
-                self._database.executescript(f"BEGIN; {_UPGRADE} COMMIT;")
+                self._make_tables(migrate.UPGRADE_TABLES)
             yield
 
     @contextmanager
@@ -241,7 +247,7 @@ class Checkpoint:
         try:
             self._database = _connect(path)
             if self._check_version() == 0:
-                self._database.executescript(_SCHEMA)
+                self._make_tables(_SCHEMA)
             whole = self._database.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)
         except sqlite3.OperationalError:
             raise  # The disk or its permissions are at fault, not the file.
@@ -251,6 +257,10 @@ class Checkpoint:
             self._rebuild(path)
         self.values.open()
         self._remove_unlisted_files()
+
+    def _make_tables(self, statements: str) -> None:
+        script = f"BEGIN; {statements} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+        self._database.executescript(script)
 
     def _check_version(self) -> int:
         (version,) = self._database.execute("PRAGMA user_version").fetchone()
@@ -268,10 +278,9 @@ class Checkpoint:
         damaged = path.replace(path.with_suffix(".damaged"))
         path.with_name(f"{DATABASE}-journal").unlink(missing_ok=True)
         self._database = _connect(path)
-        self._database.executescript(_SCHEMA)
+        self._make_tables(_SCHEMA)
         with closing(sqlite3.connect(damaged)) as old, self._database:
-            # Format 1 lacks the last two columns.
-            stages = ([*row, "{}", 1][:6] for row in _readable_rows(old, "stages"))
+            stages = map(migrate.stage_row, _readable_rows(old, "stages"))
             self._database.executemany("INSERT OR IGNORE INTO stages VALUES (?,?,?,?,?,?)", stages)
             self._database.executemany(
                 "INSERT OR IGNORE INTO results VALUES (?,?,?,?,?,?,?,?,?)",

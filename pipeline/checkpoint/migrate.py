@@ -5,22 +5,25 @@ differences, and today's cannot be worked out from a row. So the rows wait, unde
 digests, for a run that has their units. Each is renamed in a transaction, so a kill loses none.
 """
 
+import copyreg
 import io
 import os
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from types import FunctionType
+from typing import Any
 
 import cloudpickle
 
-from shoal.pipeline.digest.digester import Digester, Unidentifiable
+from shoal.pipeline.digest.digester import Digester
+from shoal.pipeline.digest.forms import Unidentifiable
 from shoal.pipeline.digest.frozen import FrozenDigester
+from shoal.pipeline.environment.driver import DriverEnvironment
+from shoal.pipeline.plan.nodes import Stage
 from shoal.pipeline.serialize.exceptions import Fault
+from shoal.pipeline.serialize.shared_value import SharedValue
 from shoal.pipeline.tracing.states import FILE, States, key
-
-if TYPE_CHECKING:
-    from shoal.pipeline.checkpoint.index import Checkpoint, Identity, IndexEntry
 
 #: Where each module of 0.1 is now, if a saved item or result can name it. All are below `shoal`.
 MOVED = {
@@ -126,6 +129,18 @@ MOVED = {
     "tasks.objects.graph": "tasks.objects.job",
     "tasks.sweep.graph": "tasks.sweep.job",
 }
+#: The names that 0.1's digests have for our classes, functions and fields, by today's.
+_RENAMED = {"StageFunctions": "Recipe", "_load_stage": "_make_work", "functions": "recipe"}
+
+UPGRADE_TABLES = """
+ALTER TABLE stages ADD COLUMN reads TEXT DEFAULT '{}';
+ALTER TABLE stages ADD COLUMN format INTEGER DEFAULT 1;
+"""
+
+
+def stage_row(row: Sequence[Any]) -> list[Any]:
+    """Return a row of the table of stages as the upgrade leaves it."""
+    return [*row, "{}", 1][:6]
 
 
 def loads(pickled: Any, **options: Any) -> Any:
@@ -150,27 +165,27 @@ class _Fault(Fault):
             self._pickled = cloudpickle.dumps(loads(self._pickled))
 
 
-def first_digester(checkpoint: "Checkpoint", slot: str) -> Digester | None:
-    """Return format 1's digester, if the slot has results that only it can find."""
-    return FrozenDigester() if checkpoint.has_digests_of(slot, FrozenDigester.size) else None
+class Format1Digester(FrozenDigester):
+    """Digests our own objects as 0.1 had them. A job inside a Dask graph has those in its tasks."""
 
+    def known_form(self, value: Any) -> Any:
+        if isinstance(value, SharedValue):
+            return "box", value.value()
+        if isinstance(value, DriverEnvironment):
+            return "surroundings"
+        if isinstance(value, Stage):
+            fields = {_RENAMED.get(name, name): x for name, x in vars(value).items()}
+            if not fields["declared"]:
+                del fields["declared"]
+            return [copyreg.__newobj__, (Stage,), fields, None, None]  # type: ignore[attr-defined]
+        form = super().known_form(value)
+        if isinstance(value, type | FunctionType) and form[:-1] in (("class", "shoal"), ("shoal",)):
+            return *form[:-1], _RENAMED.get(form[-1], form[-1])
+        return form
 
-def carry_over(
-    checkpoint: "Checkpoint",
-    slot: str,
-    first: "Mapping[Identity, Identity]",
-    items: "Mapping[Identity, Any]",
-) -> "dict[Identity, IndexEntry]":
-    """Find units by the identities that `first` says they had, and return their entries."""
-    entries = checkpoint.entries(slot, list({old.content for old in first.values()}))
-    found = {
-        new: entry
-        for new, old in first.items()
-        if (entry := entries.get(old))
-        and not (new in items and _is_lookalike(checkpoint.item(entry.row), items[new]))
-    }
-    checkpoint.rename([(new, entry.row) for new, entry in found.items()])
-    return found
+    def derived(self, made: Mapping[str, Any]) -> str:
+        """Digest the shared inputs that earlier stages made."""
+        return self.digest([(name, self.parts(made[name])) for name in sorted(made)]).hex()
 
 
 def with_paths(record: States, item: Callable[[], Any]) -> States:
@@ -182,9 +197,9 @@ def with_paths(record: States, item: Callable[[], Any]) -> States:
     return {key(FILE, x): state for x, state in paths.items() if state or not os.path.isdir(x)}
 
 
-def _is_lookalike(saved: Any, item: Any) -> bool:
+def is_lookalike(saved: Any, item: Any) -> bool:
     """Tell an item that format 1 took for the saved one. A large item was not saved to compare."""
     with suppress(Unidentifiable, RecursionError):
-        now, first = Digester(), FrozenDigester()
+        now, first = Digester(), Format1Digester()
         return now.digest(saved) != now.digest(item) and first.digest(saved) == first.digest(item)
     return False

@@ -1,4 +1,4 @@
-"""One stage's page of the checkpoint: which of its units are saved, and saving the others."""
+"""One stage's part of the checkpoint: which of its units are saved, and saving the others."""
 
 import json
 from collections import Counter, deque
@@ -9,7 +9,7 @@ from typing import Any
 
 from shoal._config import setting
 from shoal.pipeline.checkpoint.index import Identity, IndexEntry, ResultRow
-from shoal.pipeline.checkpoint.migrate import carry_over, first_digester, with_paths
+from shoal.pipeline.checkpoint.migrate import with_paths
 from shoal.pipeline.checkpoint.reads.stage import StageReads
 from shoal.pipeline.checkpoint.reads.task import TaskReads
 from shoal.pipeline.checkpoint.reads.unit import UnitReads, loads
@@ -40,7 +40,7 @@ class StageCheckpoint:
         self._checkpoint, self._slot, self._stage, self._source = checkpoint, slot, stage, source
         self._claim, self._digester = claim, Digester()
         self._identifier = UnitIdentifier(stage, source, self._digester)
-        first = first_digester(checkpoint, slot)
+        first = checkpoint.earlier_digester(slot)
         self._first_identifier = first and UnitIdentifier(stage, source, first)
         self._stage_reads, self._reads = reads, UnitReads(checkpoint.folder, elsewhere=elsewhere)
         self._tasks = TaskReads(source.graph, self._reads) if isinstance(source, Blocks) else None
@@ -210,6 +210,6 @@ class StageCheckpoint:
             with suppress(CheckpointError):  # Format 1 could not have saved it.
                 first[identity], items[identity] = self._first_identifier.identify(position)
         missing = {new: old for new, old in first.items() if new not in found}
-        return carry_over(
-            self._checkpoint, self._slot, missing, {} if self._stage.batching else items
+        return self._checkpoint.carry_over(
+            self._slot, missing, {} if self._stage.batching else items
         )

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from shoal.pipeline.checkpoint.index import Checkpoint, SavedStage
+from shoal.pipeline.checkpoint.migrate import Format1Digester
 from shoal.pipeline.digest import imports
 from shoal.pipeline.digest.digester import Digester, Fingerprint, differences, fingerprint
-from shoal.pipeline.digest.frozen import FrozenDigester
 from shoal.pipeline.errors import CheckpointError
 from shoal.pipeline.introspect.libraries import is_version
 from shoal.pipeline.plan.nodes import Stage
@@ -58,7 +58,7 @@ class Claim:
             return digester.parts(value) | digester.versions
 
         def first() -> Fingerprint:
-            return _stage_parts(stage, shared, FrozenDigester().parts, FrozenDigester().parts)
+            return _stage_parts(stage, shared, Format1Digester().parts, Format1Digester().parts)
 
         parts = _stage_parts(stage, shared, of_code, of_value or of_code)
         for function in _by_role(stage.functions).values():
@@ -98,7 +98,7 @@ class Claim:
         # A graph of Dask's has no such digest in format 1.
         if saved and saved.derived not in (
             "",
-            _first_derived(made) if saved.format == 1 else derived,
+            Format1Digester().derived(made) if saved.format == 1 else derived,
         ):
             saved = None
         self._put(derived, None if self.differences and self._stale == "redo" else saved)
@@ -160,8 +160,3 @@ def _stage_parts(
 
 def _versions_in(parts: Fingerprint) -> Fingerprint:
     return {label: version for label, version in parts.items() if is_version(label)}
-
-
-def _first_derived(made: Mapping[str, Any]) -> str:
-    first = FrozenDigester()
-    return first.digest([(name, first.parts(made[name])) for name in sorted(made)]).hex()

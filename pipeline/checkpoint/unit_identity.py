@@ -4,7 +4,8 @@ from collections import Counter
 from typing import Any
 
 from shoal.pipeline.checkpoint.index import Identity
-from shoal.pipeline.digest.digester import Digester, Unidentifiable
+from shoal.pipeline.digest.digester import Digester
+from shoal.pipeline.digest.forms import Unidentifiable
 from shoal.pipeline.errors import CheckpointError
 from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.from_dask import identities

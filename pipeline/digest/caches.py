@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from shoal.pipeline.digest import bytecode
 
 _ABSENT: Any = object()
+Fingerprinter = Callable[[Any], dict[str, str]]
 
 
 class _Place(NamedTuple):
@@ -38,10 +39,12 @@ class _Filling(NamedTuple):
     #: The keys that a dict gained. With none, the value itself took the place of `before`.
     keys: list[Any]
     before: Any
+    fingerprint: Fingerprinter
     content: dict[str, str] | None
 
     def is_untouched(self, value: Any) -> bool:
-        now = _content_of([value.get(key) for key in self.keys] if self.keys else value)
+        filled = [value.get(key) for key in self.keys] if self.keys else value
+        now = _content_of(filled, self.fingerprint)
         return now is not None and now == self.content
 
 
@@ -52,7 +55,7 @@ _is_reading_whole = ContextVar("is_reading_whole", default=False)
 
 
 @contextmanager
-def filling() -> Iterator[None]:
+def filling(fingerprint: Fingerprinter) -> Iterator[None]:
     """Take what appears in the known caches during this block for the work of the code itself."""
     before = [(place, place.value()) for place in list(_places.values())]
     keys = [set(value) if isinstance(value, dict) else set() for _, value in before]
@@ -63,22 +66,22 @@ def filling() -> Iterator[None]:
             if all(id(filled.place.value()) != number for filled in fillings):
                 _fillings.pop(number, None)
         for (place, old), old_keys in zip(before, keys, strict=True):
-            _note(place, old, old_keys)
+            _note(place, old, old_keys, fingerprint)
 
 
-def _note(place: _Place, old: Any, old_keys: set[Any]) -> None:
+def _note(place: _Place, old: Any, old_keys: set[Any], fingerprint: Fingerprinter) -> None:
     now = place.value()
     if now is old and isinstance(now, dict):
         if added := {key: value for key, value in list(now.items()) if key not in old_keys}:
-            filled = _Filling(place, list(added), None, _content_of(list(added.values())))
+            content = _content_of(list(added.values()), fingerprint)
+            filled = _Filling(place, list(added), None, fingerprint, content)
             _fillings.setdefault(id(now), []).append(filled)
     elif now is not old and (old is None or old is _ABSENT):
-        _fillings.setdefault(id(now), []).append(_Filling(place, [], old, _content_of(now)))
+        filled = _Filling(place, [], old, fingerprint, _content_of(now, fingerprint))
+        _fillings.setdefault(id(now), []).append(filled)
 
 
-def _content_of(value: Any) -> dict[str, str] | None:
-    from shoal.pipeline.digest.digester import fingerprint
-
+def _content_of(value: Any, fingerprint: Fingerprinter) -> dict[str, str] | None:
     token = _is_reading_whole.set(True)  # A cached value may lead back to its cache.
     try:
         return fingerprint(value)

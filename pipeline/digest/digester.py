@@ -11,10 +11,8 @@ from typing import Any
 
 from shoal.pipeline.digest import caches, source_code
 from shoal.pipeline.digest.data_forms import Form
-from shoal.pipeline.digest.forms import Incidental, Unidentifiable, form_of, outline_of
+from shoal.pipeline.digest.forms import Unidentifiable, form_of, outline_of
 from shoal.pipeline.introspect import libraries
-
-__all__ = ["Digester", "Incidental", "Unidentifiable", "fingerprint", "seed_digest"]
 
 #: A digest for each part, by a label such as "the function `score`", and libraries' versions.
 Fingerprint = dict[str, str]
@@ -102,13 +100,6 @@ def differences(old: Fingerprint, new: Fingerprint) -> list[str]:
         *(f"{label} (new)" for label in new if label not in old and not is_version(label)),
         *(f"{label} (gone)" for label in old if label not in new and not is_version(label)),
     ]
-
-
-def seed_digest(key: Any) -> bytes:
-    """Return the bytes that choose a key's random stream, which no release may change."""
-    from shoal.pipeline.digest.frozen import FrozenDigester
-
-    return FrozenDigester().digest(key)
 
 
 class Walk:

@@ -128,7 +128,7 @@ def _compiled_form(dispatcher: Any) -> Form | None:
 def _known_form(value: Any) -> Form | None:
     kind = type(value)
     if isinstance(value, SharedValue):
-        return Form("box", value.value())
+        return Form("shared", value.value())
     if isinstance(value, DriverEnvironment | Incidental) or _is_process_state(value):
         return Form(kind)
     if hasattr(kind, "_digest_form"):

@@ -1,7 +1,6 @@
-"""The digests of format 1, by which the first release's checkpoints and stores are known again.
+"""The digests that may never change: they choose each key's random stream, and format 1 has them.
 
-They miss differences, so nothing new is saved under them. They also choose each key's random
-stream. Nothing here may change.
+They miss differences, so nothing new is saved under them.
 """
 
 import ast
@@ -23,11 +22,14 @@ from shoal.pipeline.digest.bytecode import JUMPS, nested
 from shoal.pipeline.digest.digester import CodeWalk, Digester, Fingerprint, Walk, feed_bytes
 from shoal.pipeline.digest.forms import Incidental, Unidentifiable
 from shoal.pipeline.digest.source_code import closure
-from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.introspect.users_code import is_users_code
-from shoal.pipeline.serialize.shared_value import SharedValue
 
 _NAMED = (type, types.ModuleType, types.BuiltinFunctionType, os.PathLike, range, slice)
+
+
+def seed_digest(key: Any) -> bytes:
+    """Return the bytes that choose a key's random stream, which no release may change."""
+    return FrozenDigester().digest(key)
 
 
 class FrozenDigester(Digester):
@@ -40,6 +42,10 @@ class FrozenDigester(Digester):
         """Digest some of a store's samples."""
         return self.digest([_summary(sample, 2) for sample in samples]).hex()
 
+    def known_form(self, value: Any) -> Any:
+        """Return what stands for a value, unless its pickle does."""
+        return _known_form(value)
+
     def _walk(self, in_content: bool = True) -> Walk:
         return _Walk(self, in_content)
 
@@ -48,6 +54,8 @@ class FrozenDigester(Digester):
 
 
 class _Walk(Walk):
+    _digester: FrozenDigester
+
     def _feed_other(self, sha: Any, value: Any) -> None:
         kind = type(value)
         if kind in (bytes, bytearray):
@@ -69,7 +77,8 @@ class _Walk(Walk):
         else:
             if not isinstance(value, _NAMED):
                 self._objects[id(value)] = value, len(self._objects)
-            self._feed(sha, ("object", _known_form(value) or self._pickled_form(value)))
+            form = self._digester.known_form(value) or self._pickled_form(value)
+            self._feed(sha, ("object", form))
 
     def _pickled_form(self, value: Any) -> Any:
         reducer = copyreg.dispatch_table.get(type(value))
@@ -100,10 +109,6 @@ class _CodeWalk(_Walk, CodeWalk):
 
 def _known_form(value: Any) -> Any:
     library = type(value).__module__.partition(".")[0]
-    if isinstance(value, SharedValue):
-        return "box", value.value()
-    if isinstance(value, DriverEnvironment):
-        return "surroundings"
     if isinstance(value, Incidental):
         return "incidental"
     if isinstance(value, os.PathLike):

@@ -22,7 +22,8 @@ from shoal.pipeline.plan import to_dask
 from shoal.pipeline.plan.balance import balance
 from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.nodes import Node, Stage, in_order
-from shoal.pipeline.plan.units import StreamedItems, Units, units_of
+from shoal.pipeline.plan.split import units_of
+from shoal.pipeline.plan.units import StreamedItems, Units
 from shoal.pipeline.serialize.pickles import pickle_of
 from shoal.pipeline.serialize.shared_value import size_of
 from shoal.pipeline.tracing import states

@@ -12,6 +12,7 @@ from shoal.pipeline.checkpoint.reads.stage import StageReads
 from shoal.pipeline.checkpoint.stage import StageCheckpoint
 from shoal.pipeline.checkpoint.staleness import shared_label
 from shoal.pipeline.digest import caches
+from shoal.pipeline.digest.digester import fingerprint
 from shoal.pipeline.driver.chunk_inputs import ChunkInputs
 from shoal.pipeline.driver.chunk_size import ChunkSizer
 from shoal.pipeline.driver.context import RunContext
@@ -28,7 +29,8 @@ from shoal.pipeline.introspect.linked import linked
 from shoal.pipeline.monitor.events import StageStarted, WorkFound
 from shoal.pipeline.plan.nodes import DaskCollections, Described, Node, Stage, Then, in_order
 from shoal.pipeline.plan.results import Combiner
-from shoal.pipeline.plan.units import Items, RowBatches, StreamedItems, Units, units_of
+from shoal.pipeline.plan.split import units_of
+from shoal.pipeline.plan.units import Items, RowBatches, StreamedItems, Units
 from shoal.pipeline.serialize.shared_value import SharedValue
 from shoal.pipeline.worker import metrics
 from shoal.pipeline.worker.blas import single_threaded
@@ -52,7 +54,7 @@ class RunLoop:
         self._run, self._buffer, self._driver = run, buffer, driver
         self._shared_values = SharedValueCache(run.backend)
         self._reads: list[StageReads] = []
-        self._paces: dict[tuple[str, int], ChunkSizer] = {}
+        self._sizers: dict[tuple[str, int], ChunkSizer] = {}
         #: The dimension along which the last stage's batches were cut.
         self.dim: Any = None
         run.backend.introduce(driver)
@@ -140,7 +142,7 @@ class RunLoop:
         combiner = Combiner(
             stage, self.dim, source.row_counts if isinstance(source, RowBatches) else ()
         )
-        sizer = self._paces.setdefault((stage.name, id(stage.functions.fn)), ChunkSizer())
+        sizer = self._sizers.setdefault((stage.name, id(stage.functions.fn)), ChunkSizer())
         inputs = ChunkInputs(source, run.backend, collector, records=resumption is not None)
         deliver = buffer.put if buffer else combiner.add
         try:
@@ -151,7 +153,7 @@ class RunLoop:
                     resumption.claim, reads, stage, source, run.backend.elsewhere
                 )
             run.has_inputs.set()
-            with caches.filling():
+            with caches.filling(fingerprint):
                 StageLoop(
                     run,
                     stage,

@@ -10,8 +10,6 @@ from shoal._config import setting
 from shoal._errors import InputError, real_number, whole_number
 from shoal.pipeline.io.folders import checkpoint_folder
 
-_LONGEST_DELAY = 30.0
-
 
 @dataclass(frozen=True)
 class JoblibRules:
@@ -64,11 +62,6 @@ class Options:
         if self.max_failures is not None:
             return self.max_failures
         return float("inf") if self.errors == "collect" else 0
-
-
-def retry_delay(first_delay: float, attempts: int) -> float:
-    """Return the seconds to wait after so many failed attempts."""
-    return min(first_delay * 2.0 ** min(attempts - 1, 30), max(first_delay, _LONGEST_DELAY))
 
 
 def _choice(name: str, value: Any, allowed: list[Any]) -> None:

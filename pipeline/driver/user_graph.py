@@ -15,7 +15,6 @@ from dask.typing import Key
 from dask.utils import funcname, key_split
 
 from shoal.pipeline.checkpoint.index import Checkpoint, Identity, IndexEntry, ResultRow
-from shoal.pipeline.checkpoint.migrate import carry_over, first_digester
 from shoal.pipeline.checkpoint.reads.declared import checked_inputs, fingerprint_of
 from shoal.pipeline.checkpoint.reads.stage import StageReads
 from shoal.pipeline.checkpoint.reads.task import TaskReads, is_writer
@@ -23,13 +22,15 @@ from shoal.pipeline.checkpoint.reads.unit import UnitReads, loads
 from shoal.pipeline.checkpoint.staleness import Claim
 from shoal.pipeline.checkpoint.values import Damaged, dump_item
 from shoal.pipeline.digest import caches
-from shoal.pipeline.digest.digester import Digester, Unidentifiable
+from shoal.pipeline.digest.digester import Digester, fingerprint
+from shoal.pipeline.digest.forms import Unidentifiable
 from shoal.pipeline.driver.context import WIND_DOWN_SECONDS, RunContext
 from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.environment.module_globals import NO_VARIABLES, Collector, ModuleGlobals
 from shoal.pipeline.errors import CheckpointError, Failure, failure_of, item_error
+from shoal.pipeline.introspect.dask_tasks import literals
 from shoal.pipeline.monitor.events import ChunkEnded, Span, StageStarted, UnitsDone, WorkFound
-from shoal.pipeline.plan.from_dask import Graph, identities, literals, materialize, needed_for
+from shoal.pipeline.plan.from_dask import Graph, identities, materialize, needed_for
 from shoal.pipeline.plan.nodes import DaskCollections
 from shoal.pipeline.serialize.pickles import Pickled
 from shoal.pipeline.serialize.shared_value import SharedValue
@@ -57,7 +58,7 @@ class GraphRun:
         """Return each collection's result, or a `Failure` for a `Delayed` that lost a task."""
         self._run.emit(StageStarted(self._node.name, "task", self._tasks.__getitem__))
         self._resume()
-        graph, names = self._guarded_graph()
+        graph, names = self._wrapped_graph()
         self._run.emit(WorkFound(len(self._tasks) + len(self._resumed)))
         self._run.emit(UnitsDone(len(self._resumed), resumed=True))
         wanted = [key for key in dict.fromkeys(self._outputs) if key not in self._resumed]
@@ -68,7 +69,7 @@ class GraphRun:
                 for name, by_key in self._annotations.items()
             }
             keys = [names.get(key, key) for key in wanted]
-            with caches.filling():
+            with caches.filling(fingerprint):
                 future = self._run.backend.compute(graph, keys, annotations)
                 values.update(zip(wanted, self._wait_for(future), strict=True))
         results = [values[key] for key in self._outputs]
@@ -139,17 +140,17 @@ class GraphRun:
     ) -> dict[Identity, IndexEntry]:
         """Look for the other tasks among the results that format 1 saved."""
         missing = {}
-        if digester := first_digester(checkpoint, self._slot):
+        if digester := checkpoint.earlier_digester(self._slot):
             with suppress(Unidentifiable, RecursionError):  # Format 1 could not have saved them.
                 for key, old in identities(self._graph, self._outputs, digester).items():
                     if (new := Identity(self._identities[key], 0)) not in found:
                         missing[new] = Identity(old, 0)
-        return carry_over(checkpoint, self._slot, missing, {})
+        return checkpoint.carry_over(self._slot, missing, {})
 
-    def _guarded_graph(self) -> tuple[Graph, dict[Key, Key]]:
+    def _wrapped_graph(self) -> tuple[Graph, dict[Key, Key]]:
         """Wrap each needed task, under a key of this run's own, which no held result can have."""
         run, options = self._run, self._run.options
-        rules = TaskOptions(
+        task_options = TaskOptions(
             run.backend.context(),
             SharedValue(self._driver),
             SharedValue(self._variables()),
@@ -179,11 +180,17 @@ class GraphRun:
                 if self._reads:
                     self._reads.ran(key, {})
             else:
-                guarded = UserTask(node, len(self._tasks), self._isolates(key), run.backend.maps)
+                user_task = UserTask(node, len(self._tasks), self._isolates(key), run.backend.maps)
                 inputs = tuple(node.dependencies)
                 references = [TaskRef(names.get(k, k)) for k in inputs]
                 graph[name] = Task(
-                    name, run_task, guarded, rules, key in saved_outputs, inputs, *references
+                    name,
+                    run_task,
+                    user_task,
+                    task_options,
+                    key in saved_outputs,
+                    inputs,
+                    *references,
                 )
                 self._tasks.append(key)
         return graph, names

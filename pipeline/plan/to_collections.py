@@ -17,7 +17,8 @@ from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.from_dask import Graph
 from shoal.pipeline.plan.nodes import Node, Stage
 from shoal.pipeline.plan.results import concatenate, is_empty
-from shoal.pipeline.plan.units import RowBatches, units_of
+from shoal.pipeline.plan.split import units_of
+from shoal.pipeline.plan.units import RowBatches
 from shoal.pipeline.serialize.shared_value import SharedValue
 
 _ADVICE = "Give every batch one type, or pass as meta= one that holds them all."

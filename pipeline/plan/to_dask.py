@@ -22,7 +22,8 @@ from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.from_dask import Graph, dict_task, materialize
 from shoal.pipeline.plan.nodes import DaskCollections, Described, Node, Stage, Then, in_order
 from shoal.pipeline.plan.results import Combiner, Piece
-from shoal.pipeline.plan.units import Once, StreamedItems, Units, units_of
+from shoal.pipeline.plan.split import units_of
+from shoal.pipeline.plan.units import Once, StreamedItems, Units
 from shoal.pipeline.serialize.pickles import unpickled
 from shoal.pipeline.serialize.shared_value import SharedValue
 from shoal.pipeline.tracing import hooks
@@ -145,8 +146,6 @@ def _bare(stage: Stage) -> SharedValue:
     """Return a stage without its data or its random id, so that a checkpoint knows its tasks."""
     bare = dataclasses.replace(stage, inputs=(None,) * len(stage.inputs), shared={}, cost=None)
     object.__setattr__(bare, "id", "")
-    if not bare.declared:
-        object.__delattr__(bare, "declared")
     return SharedValue(bare)
 
 

@@ -7,8 +7,6 @@ from itertools import islice, repeat
 from time import monotonic
 from typing import Any
 
-from dask.base import is_dask_collection
-
 from shoal._errors import InputError
 from shoal._lazy import is_a
 from shoal.pipeline.errors import describe
@@ -264,18 +262,3 @@ def _count_rows(data: Any, dim: Any) -> int:
         "map_batches needs a list, array, sparse matrix, or a pandas or xarray object, "
         f"not {describe(data)}. For other iterables, use map."
     )
-
-
-def units_of(stage: Stage, inputs: Sequence[Any]) -> Units:
-    """Return a stage's units, given its inputs with every node replaced by its value."""
-    if stage.batching:
-        if is_dask_collection(inputs[0]):
-            from shoal.pipeline.plan.dask_blocks import Blocks
-
-            return Blocks(inputs[0], stage.batching.dim)
-        return RowBatches(inputs[0], stage.batching)
-    pairs = zip(inputs, stage.inputs, strict=True)
-    columns = [value if value is given else as_column(value) for value, given in pairs]
-    if all(isinstance(x, Sequence) or is_a(x, "numpy", "ndarray") for x in columns):
-        return Items(columns)
-    return StreamedItems(columns)

@@ -310,7 +310,7 @@ def _generator(functions: StageFunctions, item: Any, position: int) -> Any:
 
 
 def key_digest(functions: StageFunctions, item: Any) -> bytes:
-    from shoal.pipeline.digest.digester import seed_digest
+    from shoal.pipeline.digest.frozen import seed_digest
 
     assert functions.key
     return seed_digest(functions.key(*item) if functions.spread else functions.key(item))

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from dask.typing import Key
 
 from shoal.cluster.schedulers import running_worker
-from shoal.pipeline.driver.options import retry_delay
-from shoal.pipeline.plan.from_dask import literals
+from shoal.pipeline.errors import retry_delay
+from shoal.pipeline.introspect.dask_tasks import literals
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.serialize.memmaps import Maps
 from shoal.pipeline.serialize.pickles import Pickled, pickle_of, unpickled
@@ -67,46 +67,52 @@ class SkippedTask:
 
 
 def run_task(
-    guarded: UserTask, rules: TaskOptions, saves: bool, keys: tuple[Key, ...], *values: Any
+    user_task: UserTask, task_options: TaskOptions, saves: bool, keys: tuple[Key, ...], *values: Any
 ) -> Any:
     if skipped := next((value for value in values if isinstance(value, SkippedTask)), None):
         return skipped
-    context: TaskContext = rules.context() if callable(rules.context) else rules.context
+    context: TaskContext = (
+        task_options.context() if callable(task_options.context) else task_options.context
+    )
     inputs = dict(zip(keys, values, strict=True))
-    request = ChunkRequest([guarded.number], timeout=rules.timeout)
-    for attempt in range(1, rules.retries + 2):
-        result = _attempt(guarded, inputs, request, rules, context)
+    request = ChunkRequest([user_task.number], timeout=task_options.timeout)
+    for attempt in range(1, task_options.retries + 2):
+        result = _attempt(user_task, inputs, request, task_options, context)
         if result is None:
             move_if_job_is_ending()
             return SkippedTask(None)
         if not isinstance(result, Fault):
             value, seconds = result.values[0], result.seconds  # type: ignore[index]
             touched = result.accesses and result.accesses.stage | result.accesses.units.get(0, {})
-            keep = saves or (rules.has_checkpoint and seconds >= SLOW_SECONDS)
+            keep = saves or (task_options.has_checkpoint and seconds >= SLOW_SECONDS)
             saved = _snapshot(value) if keep else None
-            report = TaskReport(guarded.number, seconds, attempt, None, saved, *_where_and_when())
+            report = TaskReport(user_task.number, seconds, attempt, None, saved, *_where_and_when())
             context.tell(report._replace(touched=touched, gave_none=value is None))
             return value
-        if attempt <= rules.retries:
-            _pause(retry_delay(rules.first_delay, attempt), context)
+        if attempt <= task_options.retries:
+            _pause(retry_delay(task_options.first_delay, attempt), context)
     assert isinstance(result, Fault)
-    context.tell(TaskReport(guarded.number, 0, attempt, result, None, *_where_and_when()))
-    return SkippedTask(guarded.number)
+    context.tell(TaskReport(user_task.number, 0, attempt, result, None, *_where_and_when()))
+    return SkippedTask(user_task.number)
 
 
 def _attempt(
-    guarded: UserTask,
+    user_task: UserTask,
     inputs: dict[Key, Any],
     request: ChunkRequest,
-    rules: TaskOptions,
+    task_options: TaskOptions,
     context: TaskContext,
 ) -> Part | Fault | None:
     """Return the part with a task's value, or its fault, or None if the run is stopping."""
     loaded = LoadedStage(
-        _CALL, {}, rules.variables, rules.driver.value(), Safeguards(records=rules.has_checkpoint)
+        _CALL,
+        {},
+        task_options.variables,
+        task_options.driver.value(),
+        Safeguards(records=task_options.has_checkpoint),
     )
     try:
-        outcome = run_chunk(loaded, request, [(guarded.task, inputs)], context, guarded.isolate)
+        outcome = run_chunk(loaded, request, [(user_task.task, inputs)], context, user_task.isolate)
         if outcome.parts:
             part = outcome.parts[0]
             return part.fault or part._replace(values=unpickled(part.values))

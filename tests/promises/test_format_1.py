@@ -48,7 +48,7 @@ def test_items_that_only_a_later_run_names_are_still_there(saved):
 
 def test_a_run_that_ends_while_it_carries_over_loses_nothing(saved, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Checkpoint, "rename", lambda *_: 1 / 0)
+        patch.setattr(Checkpoint, "carry_over", lambda *_: 1 / 0)
         resume(saved_work.frames(), saved / "frames")
     assert (resume(saved_work.frames(), saved / "frames")[3], calls.made) == (3000, [])
 

@@ -6,7 +6,8 @@ from collections.abc import Container, Mapping
 from typing import Any
 
 from shoal._errors import InputError
-from shoal.pipeline.digest.digester import Digester, Fingerprint, Unidentifiable
+from shoal.pipeline.digest.digester import Digester, Fingerprint
+from shoal.pipeline.digest.forms import Unidentifiable
 from shoal.pipeline.environment.settings import Settings
 from shoal.pipeline.errors import describe
 from shoal.pipeline.tracing.states import TREE, state_of

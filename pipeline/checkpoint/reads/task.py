@@ -8,8 +8,9 @@ from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from shoal.pipeline.checkpoint.reads.unit import UnitReads
+from shoal.pipeline.introspect.dask_tasks import literals
 from shoal.pipeline.introspect.reach import Reach
-from shoal.pipeline.plan.from_dask import Graph, literals, needed_for
+from shoal.pipeline.plan.from_dask import Graph, needed_for
 from shoal.pipeline.serialize.shared_value import SharedValue
 from shoal.pipeline.tracing.named_files import Named, is_like_a_path
 from shoal.pipeline.tracing.recorder import AccessLog

@@ -1,0 +1,24 @@
+"""Choosing the units into which a stage's input is split."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dask.base import is_dask_collection
+
+from shoal._lazy import is_a
+from shoal.pipeline.plan.dask_blocks import Blocks
+from shoal.pipeline.plan.nodes import Stage
+from shoal.pipeline.plan.units import Items, RowBatches, StreamedItems, Units, as_column
+
+
+def units_of(stage: Stage, inputs: Sequence[Any]) -> Units:
+    """Return a stage's units, given its inputs with every node replaced by its value."""
+    if stage.batching:
+        if is_dask_collection(inputs[0]):
+            return Blocks(inputs[0], stage.batching.dim)
+        return RowBatches(inputs[0], stage.batching)
+    pairs = zip(inputs, stage.inputs, strict=True)
+    columns = [value if value is given else as_column(value) for value, given in pairs]
+    if all(isinstance(x, Sequence) or is_a(x, "numpy", "ndarray") for x in columns):
+        return Items(columns)
+    return StreamedItems(columns)
