@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, Any
 
+from shoal._atomic import atomic_write, check_writable, spool_for
 from shoal._errors import InputError
 from shoal.pipeline.io.archives import archive_system, member_of, open_member
-from shoal.pipeline.io.atomic import atomic_write, check_writable, spool_for
 
 Url = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None

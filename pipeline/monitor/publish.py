@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from shoal._atomic import atomic_write, check_writable
 from shoal.cluster.batch import SAVED_MARKER
 from shoal.cluster.dashboard import page
 from shoal.cluster.dashboard.runs import as_json, killed, summary_of
@@ -17,7 +18,6 @@ from shoal.cluster.schedulers import LocalScheduler, Scheduler
 from shoal.pipeline.checkpoint import lock
 from shoal.pipeline.checkpoint.index import Checkpoint
 from shoal.pipeline.errors import CheckpointError
-from shoal.pipeline.io.atomic import atomic_write, check_writable
 from shoal.pipeline.monitor.recorder import FORMAT_VERSION, Outlet, Snapshot
 
 STATUS_FILE = "status.json"

@@ -10,10 +10,10 @@ from typing import IO, Any
 import pandas as pd
 import pyarrow as pa
 
+from shoal._atomic import spool_for
 from shoal.pipeline import InputError, exact
 from shoal.pipeline.exact import arrow
 from shoal.pipeline.exact.plain import snapshot
-from shoal.pipeline.io.atomic import spool_for
 from shoal.pipeline.io.urls import Url, local_path
 
 _GROUP_CELLS = 1 << 20

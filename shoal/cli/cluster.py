@@ -123,9 +123,9 @@ def start(target: str, options: dict[str, Any], scheduler_file: Path, **size: in
       nohup shoal cluster start slurm --cores 16 --max-jobs 50 &
       shoal map mine:score data/*.csv --cluster scheduler.json
     """
+    from shoal._atomic import check_writable
     from shoal.cluster import scheduler_file as files
     from shoal.cluster.signals import exiting_on_signals
-    from shoal.pipeline.io.atomic import check_writable
 
     files.check_free(check_writable(scheduler_file))
     options |= {name: count for name, count in size.items() if count is not None}
@@ -161,8 +161,8 @@ def run(
     Example:
       shoal cluster run train.py --cluster slurm --walltime 12:00:00 -- --epochs 3
     """
+    from shoal._atomic import check_writable
     from shoal.cluster.batch import driver
-    from shoal.pipeline.io.atomic import check_writable
 
     output = check_writable(log or f"{Path(script).stem}.log")
     job = driver.submit(

@@ -57,7 +57,7 @@ class RunFlags:
 
     def check_outputs(self, outputs: Mapping[str, str | None], inputs: Iterable[Any]) -> None:
         """Refuse, before the work, a flag's file that cannot be written or that has another use."""
-        from shoal.pipeline.io.atomic import check_writable, rescue_if_disk_fills
+        from shoal._atomic import check_writable, rescue_if_disk_fills
 
         uses = {_identity(path): f"the input {path}" for path in inputs if path}
         for flag, path in {**outputs, "--report": self.run_report}.items():

@@ -121,7 +121,7 @@ def link(
 
 def _save_choice(flags: RunFlags, settings: str, outputs: dict[str, str]) -> None:
     """Save the automatic choice beside the matches, but never over a file that was edited."""
-    from shoal.pipeline.io.atomic import atomic_write
+    from shoal._atomic import atomic_write
 
     def signed(content: bytes) -> bytes:
         return b"# Chosen by shoal link (%08x). Edit it, and pass it to --config.\n%s" % (

@@ -5,8 +5,8 @@ from typing import Any
 
 import xarray as xr
 
+from shoal._atomic import atomic_write
 from shoal.pipeline import InputError
-from shoal.pipeline.io.atomic import atomic_write
 from shoal.tasks.detection.scoring import ERRORS, OUTCOMES
 
 #: Okabe and Ito's colours, which colour-blind readers can tell apart.

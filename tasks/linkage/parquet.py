@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shoal import pipeline
+from shoal._atomic import atomic_write, check_writable
 from shoal._errors import InputError
 from shoal.pipeline.exact import arrow
-from shoal.pipeline.io.atomic import atomic_write, check_writable
 from shoal.tasks.linkage.blocking.pairs import Candidates, Unit
 
 _PART = re.compile(r"part-[\d-]+[0-9a-f]{16}\.parquet")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from shoal.pipeline.io.atomic import atomic_write
+from shoal._atomic import atomic_write
 from shoal.tasks.linkage.comparisons.definitions import columns_of
 from shoal.tasks.linkage.encoding.tables import Tables
 from shoal.tasks.linkage.entities import positions

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from shoal._atomic import atomic_write
 from shoal._errors import InputError
-from shoal.pipeline.io.atomic import atomic_write
 from shoal.tasks.linkage.blocking.rules import Block, Key, Nearest, Rule, SortedNeighbourhood
 from shoal.tasks.linkage.comparisons import definitions as kinds
 from shoal.tasks.linkage.comparisons.definitions import (

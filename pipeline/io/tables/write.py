@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from shoal._atomic import atomic_write
 from shoal._errors import InputError
 from shoal.pipeline.exact import arrow
 from shoal.pipeline.exact.plain import json_text, jsonable
-from shoal.pipeline.io.atomic import atomic_write
 from shoal.pipeline.io.tables.escapes import disarmed_column
 
 _PACKERS: dict[str, Callable[[bytes], bytes]] = {

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from shoal._atomic import atomic_write
 from shoal._errors import InputError
-from shoal.pipeline.io.atomic import atomic_write
 from shoal.tasks._jit import frozen
 from shoal.tasks.decoding.lm.kernels import CONTEXT, EDGE, Tables, are_sound
 

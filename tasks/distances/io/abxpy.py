@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from shoal._atomic import atomic_write
 from shoal._errors import InputError
-from shoal.pipeline.io.atomic import atomic_write
 from shoal.pipeline.io.npy import reading
 from shoal.pipeline.io.tables import write_table
 from shoal.tasks.distances.io.arrays import stamp_of

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from shoal._atomic import atomic_write
 from shoal._errors import InputError
-from shoal.pipeline.io.atomic import atomic_write
 from shoal.pipeline.io.npy import locate_npz
 from shoal.tasks.factors.data.ids import checked_ids
 from shoal.tasks.factors.kernels.arrays import Rows

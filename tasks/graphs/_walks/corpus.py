@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from shoal import pipeline
+from shoal._atomic import atomic_write
 from shoal._errors import InputError
-from shoal.pipeline.io.atomic import atomic_write
 from shoal.tasks._jit import frozen, kernel
 from shoal.tasks.graphs.collection import running_offsets
 from shoal.tasks.graphs.graph import as_graph, checked_walks, count_visits

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
+from shoal._atomic import atomic_write
 from shoal._errors import InputError, real_number, whole_number
-from shoal.pipeline.io.atomic import atomic_write
 from shoal.tasks._jit import frozen
 from shoal.tasks.linkage.comparisons.definitions import labelled, one_of
 from shoal.tasks.linkage.documents import check_version, read_document

@@ -20,7 +20,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from shoal import InputError
-from shoal.pipeline.io.atomic import atomic_write, check_writable
+from shoal._atomic import atomic_write, check_writable
 from shoal.pipeline.io.options import ReadingWarning
 from shoal.pipeline.io.tables import (
     find_column,
