@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from shoal._atomic import replacing
 from shoal._errors import InputError
 
 FORMAT_VERSION = 1
@@ -30,14 +31,11 @@ def check_free(path: Path) -> None:
 @contextmanager
 def published(path: Path, client: Any) -> Iterator[None]:
     """Keep a file by which the user's other processes can join the client's cluster."""
-    from shoal.cluster.tls import write_private
-
     tls = client.security.get_tls_config_for_role("client")
     ours = {"version": FORMAT_VERSION, "dashboard": client.dashboard_link, "tls": tls}
     content = json.dumps({"type": "Scheduler", "address": client.scheduler.address, "shoal": ours})
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    write_private(partial, content.encode())
-    partial.replace(path)
+    with replacing(path, mode=0o600) as file:
+        file.write(content.encode())
     try:
         yield
     finally:

@@ -1,7 +1,6 @@
 """Throw-away TLS keys. Whoever holds a cluster's key is its owner, and nobody else gets in."""
 
 import datetime
-import os
 from pathlib import Path
 
 from cryptography import x509
@@ -9,14 +8,13 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from distributed import Security
 
+from shoal._atomic import replacing
 from shoal._errors import InputError, reason_of
-
-KEY_FILE = "keys.pem"
 
 
 def write_private(path: Path, content: bytes) -> None:
-    """Make a new file that was never readable by others."""
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+    """Write a file that is never readable by others."""
+    with replacing(path, mode=0o600, sync=False) as file:
         file.write(content)
 
 
@@ -46,7 +44,7 @@ def make_keys(folder: str | Path) -> Path:
     ).sign(key, hashes.SHA256())
     pem = serialization.Encoding.PEM
     secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    path = Path(folder, KEY_FILE)
+    path = Path(folder, "keys.pem")
     try:
         write_private(path, secret + certificate.public_bytes(pem))
     except OSError as error:

@@ -1,60 +1,56 @@
 """The lock that keeps a second driver out of a checkpoint."""
 
-import errno
-import fcntl
 import os
 import socket
 from contextlib import suppress
 from pathlib import Path
 
+from shoal._locks import Busy, FileLock
 from shoal.pipeline.errors import CheckpointError
 from shoal.pipeline.io.folders import FILE_MODE
 
-_held: set[int] = set()
+_FILE = "driver.lock"
 
 
 class DriverLock:
-    """A lock that the system drops when its holder dies.
-
-    Where the file system has no locks, as Lustre without `flock`, the holder's name in the file
-    stands in.
-    """
+    """Where the file system has no locks, the holder's name in the file stands in for one."""
 
     def __init__(self, folder: Path) -> None:
-        path = folder / "driver.lock"
-        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, FILE_MODE)
-        holder = os.pread(self._descriptor, 1000, 0).decode(errors="replace").split()
-        advice = "Wait for it to end, or use another folder."
+        path = folder / _FILE
         try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            taken = False
-        except OSError as error:
-            taken = error.errno in (errno.EAGAIN, errno.EACCES)
-            if not taken:
-                taken, advice = _may_be_alive(holder), f"If it has ended, delete {path}."
-        if taken:
-            os.close(self._descriptor)
-            who = " (process {} on {})".format(*holder) if len(holder) == 2 else ""
-            raise CheckpointError(f"Another run{who} is using the checkpoint {folder}. {advice}")
-        _held.add(self._descriptor)
-        os.ftruncate(self._descriptor, 0)
+            self._lock = FileLock(path, timeout=0, flags=os.O_RDWR | os.O_CREAT, mode=FILE_MODE)
+        except Busy:
+            raise _in_use(folder, "Wait for it to end, or use another folder.") from None
+        if not self._lock.is_enforced and _may_be_alive(_holder(folder)):
+            self._lock.release()
+            raise _in_use(folder, f"If it has ended, delete {path}.")
+        os.ftruncate(self._lock.descriptor, 0)
         with suppress(OSError):  # On a full disk, what is saved can still be used.
-            os.pwrite(self._descriptor, f"{os.getpid()} {socket.gethostname()}\n".encode(), 0)
+            os.pwrite(self._lock.descriptor, f"{os.getpid()} {socket.gethostname()}\n".encode(), 0)
 
     def release(self) -> None:
-        if self._descriptor in _held:
-            _held.remove(self._descriptor)
-            os.ftruncate(self._descriptor, 0)
-            os.close(self._descriptor)
+        if self._lock.is_open:
+            with self._lock:
+                os.ftruncate(self._lock.descriptor, 0)
 
 
 def is_held(folder: Path) -> bool | None:
     """Tell whether a driver is at work, without getting in its way. None if it is elsewhere."""
-    try:
-        holder = (folder / "driver.lock").read_text(errors="replace").split()
-    except OSError:
-        return False
+    holder = _holder(folder)
     return None if holder[1:] not in ([], [socket.gethostname()]) else _may_be_alive(holder)
+
+
+def _holder(folder: Path) -> list[str]:
+    """Return the driver's process id and host, or nothing."""
+    try:
+        return (folder / _FILE).read_text(errors="replace").split()
+    except OSError:
+        return []
+
+
+def _in_use(folder: Path, advice: str) -> CheckpointError:
+    who = " (process {} on {})".format(*holder) if len(holder := _holder(folder)) == 2 else ""
+    return CheckpointError(f"Another run{who} is using the checkpoint {folder}. {advice}")
 
 
 def _may_be_alive(holder: list[str]) -> bool:
@@ -67,12 +63,3 @@ def _may_be_alive(holder: list[str]) -> bool:
         return not is_here or psutil.Process(int(holder[0])).status() != psutil.STATUS_ZOMBIE
     except psutil.Error:
         return bool(psutil.pid_exists(int(holder[0])))
-
-
-def _let_go() -> None:
-    """A fork of the driver must not keep the lock after the driver has died."""
-    while _held:
-        os.close(_held.pop())
-
-
-os.register_at_fork(after_in_child=_let_go)

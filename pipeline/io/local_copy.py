@@ -1,6 +1,5 @@
 """`ScratchCopy`: one copy on each node of a file on slow storage."""
 
-import fcntl
 import hashlib
 import logging
 import os
@@ -12,7 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from shoal._atomic import remove_partials, replacing
 from shoal._errors import InputError
+from shoal._locks import FileLock
 from shoal.pipeline.io.urls import StorageOptions, Url, file_system, local_path, open_url
 
 _log = logging.getLogger("shoal")
@@ -121,13 +122,11 @@ class ScratchCopy:
             self._copy.parent.mkdir(0o700, parents=True, exist_ok=True)
             if not _is_ours(self._copy.parent):
                 raise PermissionError(f"{self._copy.parent} belongs to another user")
-            with open(f"{self._copy}.lock", "a") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)  # It dies with its holder, and the next goes on.
-                try:
-                    if not self._copy.exists():
-                        self._make(self._copy)
-                finally:
-                    fcntl.flock(lock, fcntl.LOCK_UN)  # A forked child would otherwise keep it.
+            with FileLock(f"{self._copy}.lock") as lock:
+                if not lock.is_enforced:  # Every process would make its own copy.
+                    raise OSError(f"{self._copy.parent} has no locks")
+                if not self._copy.exists():
+                    self._make(self._copy)
         except Exception as error:
             if (key := (self._original, str(self._copy))) not in _warned_of:
                 _warned_of.add(key)
@@ -135,26 +134,16 @@ class ScratchCopy:
                 warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def _make(self, copy: Path) -> None:
-        # One name will do under the lock, and so a killed copier's remains are replaced.
-        unfinished, size, start = Path(f"{copy}.partial"), self._version[0], time.perf_counter()
-        try:
-            unfinished.unlink(missing_ok=True)
-            if (free := shutil.disk_usage(copy.parent).free) < size:
-                raise OSError(f"it has {size:,} bytes, and {copy.parent} has room for {free:,}")
-            with (
-                open_url(self._original, self._storage_options) as source,
-                unfinished.open("wb") as target,
-            ):
-                while block := source.read(_BUFFER_BYTES):
-                    self.bytes_copied += target.write(block)
-                    self.rate = self.bytes_copied / (time.perf_counter() - start)
-                target.flush()
-                os.fsync(target.fileno())
-            if unfinished.stat().st_size != size or self._look_at_original() != self._version:
+        size, start = self._version[0], time.perf_counter()
+        remove_partials(copy)
+        if (free := shutil.disk_usage(copy.parent).free) < size:
+            raise OSError(f"it has {size:,} bytes, and {copy.parent} has room for {free:,}")
+        with replacing(copy) as target, open_url(self._original, self._storage_options) as source:
+            while block := source.read(_BUFFER_BYTES):
+                self.bytes_copied += target.write(block)
+                self.rate = self.bytes_copied / (time.perf_counter() - start)
+            if self.bytes_copied != size or self._look_at_original() != self._version:
                 raise OSError("it changed while it was being copied")
-            unfinished.replace(copy)
-        finally:
-            unfinished.unlink(missing_ok=True)
         _log.info("Copied %s: %d bytes at %.0f MB/s.", self._original, size, self.rate / 1e6)
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from shoal._atomic import atomic_write, check_writable
+from shoal._atomic import atomic_write, check_writable, remove_partials, replacing
 from shoal.cluster.batch import SAVED_MARKER
 from shoal.cluster.dashboard import page
 from shoal.cluster.dashboard.runs import as_json, killed, summary_of
@@ -51,25 +51,21 @@ def _publish(target: Any, snapshot: Snapshot) -> None:
 class _StatusFile:
     def __init__(self, folder: Path) -> None:
         self._path, self._due = folder / STATUS_FILE, 0.0
+        with suppress(OSError):
+            remove_partials(self._path)
 
     def __call__(self, snapshot: Snapshot) -> None:
         if snapshot["state"] == "running" and time.monotonic() < self._due:
             return
-        began, partial_file = time.monotonic(), self._path.with_suffix(".partial")
+        began = time.monotonic()
         with suppress(OSError):  # No result depends on it, so it need not reach the disk either.
-            partial_file.unlink(missing_ok=True)
-            with open(partial_file, "x", encoding="utf-8", opener=_open_privately) as file:
-                file.write(as_json(snapshot))
-            partial_file.replace(self._path)
+            # It holds what the dashboard shows, so it is for those who may run in its folder.
+            mode = 0o640 if self._path.parent.stat().st_mode & stat.S_IWGRP else 0o600
+            with replacing(self._path, mode=mode, sync=False) as file:
+                file.write(as_json(snapshot).encode())
             if snapshot["done"] > snapshot["resumed"] and SAVED_MARKER in os.environ:
                 Path(os.environ[SAVED_MARKER]).touch()
         self._due = began + min(200 * (time.monotonic() - began), 30)
-
-
-def _open_privately(path: str, flags: int) -> int:
-    """A snapshot holds what the dashboard shows, so it is for those who may run in its folder."""
-    is_shared = os.stat(os.path.dirname(os.path.abspath(path))).st_mode & stat.S_IWGRP
-    return os.open(path, flags, 0o640 if is_shared else 0o600)
 
 
 def read_status(folder: str | os.PathLike[str]) -> Snapshot:

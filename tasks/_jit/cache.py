@@ -1,6 +1,9 @@
-"""Numba's disk cache, made safe for many processes that start at once."""
+"""Numba's disk cache, made safe for many processes that start at once.
 
-import fcntl
+Numba has no public interface for this. Its private ones are used only here, but for the option
+`_nrt` of `kernel`. tests/tasks/test_kernel_cache.py checks each, and pyproject.toml bounds Numba.
+"""
+
 import hashlib
 import itertools
 import os
@@ -8,20 +11,18 @@ import pickle
 import stat
 import sys
 import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from numba.core import config
+from numba import config
 from numba.core.bytecode import FunctionIdentity
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
-from numba.misc.appdirs import user_cache_dir
 
 from shoal._errors import reason_of
+from shoal._locks import FileLock
 
 _PACKAGE = "shoal.tasks."
 # Longer than any kernel compiles, so that only a suspended process is given up on.
@@ -38,13 +39,13 @@ def keep_on_disk(dispatcher: Any) -> None:
         dispatcher._cache = saved
     compile_or_load = dispatcher.compile
 
-    def compile_in_turn(signature: Any) -> Any:
+    def compile_locked(signature: Any) -> Any:
         if saved is None:
             _announce("They cannot be kept: set NUMBA_CACHE_DIR to a folder that you can write.")
-        with global_compiler_lock, saved.turn if saved else nullcontext():
+        with global_compiler_lock, saved.locks if saved else nullcontext():
             return compile_or_load(signature)
 
-    dispatcher.compile = compile_in_turn
+    dispatcher.compile = compile_locked
 
 
 def _cache_of(function: Any) -> "_SharedCache | None":
@@ -71,27 +72,30 @@ def _private_temporary_folder() -> str:
     return str(folder)
 
 
-class _Places(CompileResultCacheImpl):
+class _CacheImpl(CompileResultCacheImpl):
     # With no home folder, Numba would make one named "~" in the working folder.
     _locator_classes = tuple(
         locator
         for locator in CompileResultCacheImpl._locator_classes
-        if "UserWide" not in locator.__name__ or os.path.isabs(user_cache_dir())
+        if "UserWide" not in locator.__name__
+        or os.path.isabs(os.getenv("XDG_CACHE_HOME", os.path.expanduser("~")))
     )
 
 
 class _SharedCache(FunctionCache):
-    _impl_class = _Places
+    _impl_class = _CacheImpl
 
     def __init__(self, function: Any) -> None:
         super().__init__(function)
-        self.turn = ExitStack()
+        self.locks = ExitStack()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         if (found := self._load(signature, context)) is None:
             # Kernels are locked callers first, so two processes cannot wait for each other.
             name = f"{self._py_func.__module__}.{self._py_func.__name__}.lock"
-            self.turn.enter_context(_alone(Path(self.cache_path, name)))
+            with suppress(OSError):  # Without the lock, it is only compiled more than once.
+                lock = FileLock(Path(self.cache_path, name), timeout=_MOST_WAIT_SECONDS)
+                self.locks.enter_context(lock)
             if (found := self._load(signature, context)) is None:
                 _announce("This happens once on a machine.")
         return found
@@ -113,27 +117,6 @@ class _SharedCache(FunctionCache):
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         # Numba watches only a kernel's own file, but the code of its callees is compiled in.
         return *super()._index_key(signature, codegen), _sources_digest(self._py_func.__module__)
-
-
-@contextmanager
-def _alone(path: Path) -> Iterator[None]:
-    """Hold a lock on a file, where the file system has locks."""
-    with ExitStack() as stack:
-        with suppress(OSError):
-            file = stack.enter_context(path.open("a"))
-            deadline = time.monotonic() + _MOST_WAIT_SECONDS
-            while not _try_lock(file) and time.monotonic() < deadline:
-                time.sleep(0.05)
-            stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # A fork may hold the file open.
-        yield
-
-
-def _try_lock(file: Any) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 @cache

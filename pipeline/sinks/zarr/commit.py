@@ -16,7 +16,7 @@ from shoal.pipeline.sinks.zarr.digests import digester_like
 from shoal.pipeline.sinks.zarr.folder import StoreFolder
 from shoal.pipeline.sinks.zarr.inputs import Samples
 from shoal.pipeline.sinks.zarr.layout import Layout, layout_for
-from shoal.pipeline.sinks.zarr.lock import RECORD, STAGING, OutputLocation, beginning
+from shoal.pipeline.sinks.zarr.lock import RECORD, STAGING, OutputLocation, exclusive_lock
 from shoal.pipeline.sinks.zarr.metadata import (
     VERSION,
     checked_record,
@@ -24,7 +24,7 @@ from shoal.pipeline.sinks.zarr.metadata import (
     finished_record,
     open_store,
 )
-from shoal.pipeline.sinks.zarr.reads import summary_holds, summary_of
+from shoal.pipeline.sinks.zarr.reads import is_summary_current, summary_of
 from shoal.pipeline.sinks.zarr.steps import Step
 from shoal.pipeline.sinks.zarr.write import ROOT, Move, Receipt, repack, write_block
 
@@ -34,8 +34,8 @@ if TYPE_CHECKING:
 _LAYOUT = "the schema or its chunks"
 # A store's record while its files are swapped, by which a rerun finds the new ones.
 _REPLACING = {"version": VERSION, "replacing": True}
-_BESIDE = ".shoal-partial"
-_LONGEST_NAME_BYTES = 255 - len(_BESIDE)
+_REPLACEMENT_SUFFIX = ".shoal-partial"
+_LONGEST_NAME_BYTES = 255 - len(_REPLACEMENT_SUFFIX)
 _METADATA = (ROOT, ".zmetadata", ".zgroup", ".zarray")
 
 
@@ -101,7 +101,7 @@ class _Storing:
             _refuse_unknown_files(folder)
             if location := self._finished_location(work):  # Any number of runs may open it at once.
                 return location
-            with beginning(folder):
+            with exclusive_lock(folder):
                 return self._finished_location(work) or self._new_location(work)
         except OSError as error:
             if not folder.is_local:
@@ -116,7 +116,7 @@ class _Storing:
             return None
         if changes := self._changes(finished.get("work", {}), work):
             named = f" (these differ: {'; '.join(changes[:6])})" if finished else ""
-            raise self._taken(f"another transform's results{named}")
+            raise self._occupied(f"another transform's results{named}")
         return OutputLocation(folder, folder, finished["token"], finished["samples"])
 
     def _new_location(self, work: dict[str, str]) -> OutputLocation:
@@ -124,7 +124,7 @@ class _Storing:
         folder, overwrite = self.target.folder, self.target.overwrite
         if finished_record(folder) is not None or folder.read_json(RECORD) == _REPLACING:
             # The old store stays whole until the new one, beside it, is ready.
-            folder = StoreFolder(folder.url + _BESIDE, folder.storage_options)
+            folder = StoreFolder(folder.url + _REPLACEMENT_SUFFIX, folder.storage_options)
             _refuse_unknown_files(folder)
         earlier = checked_record(folder, folder.read_json(RECORD))
         if changes := self._changes(earlier.get("work", {}), work):
@@ -151,8 +151,8 @@ class _Storing:
             raise InputError(f"the other blocks are stored, but {folder.url} is unfinished")
         samples = digester_like(location.samples).digest([x.samples for x in receipts]).hex()
         if (finished := finished_record(folder)) and finished["token"] == location.token:
-            if finished["samples"] != samples or not summary_holds(finished.get("reads", {})):
-                raise self._taken("the results of other samples, or of files that have changed")
+            if finished["samples"] != samples or not is_summary_current(finished.get("reads", {})):
+                raise self._occupied("the results of other samples, or of files that have changed")
             return open_store(folder.url, storage_options=folder.storage_options)
         location.check()
         inputs = {"samples": samples, "reads": summary_of(x.reads or {} for x in receipts)}
@@ -199,7 +199,7 @@ class _Storing:
             old = sorted(target.sizes().keys() - {RECORD}, key=lambda name: name.count("/"))
             target.remove(name for name in old if os.path.basename(name) in _METADATA)
             target.remove(name for name in old if os.path.basename(name) not in _METADATA)
-            folder.hand_to(target, list(chunks))
+            folder.move_to(target, list(chunks))
         for name, content in metadata.items():
             target.write(name, content)
         if folder == target:
@@ -224,7 +224,7 @@ class _Storing:
             return [] if old.get(_LAYOUT) == new[_LAYOUT] else [_LAYOUT]
         return differences(old, new)
 
-    def _taken(self, content: str) -> InputError:
+    def _occupied(self, content: str) -> InputError:
         url = self.target.folder.url
         return InputError(f"{url} holds {content}. Give store overwrite=True to replace it.")
 

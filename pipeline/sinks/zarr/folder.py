@@ -4,12 +4,13 @@ import json
 import os
 import posixpath
 import shutil
-import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from shoal._atomic import replacing
 from shoal._errors import reason_of
 from shoal.pipeline.io.urls import StorageOptions, Url, file_system, local_path
 
@@ -49,17 +50,10 @@ class StoreFolder:
                 system.makedirs(posixpath.dirname(path), exist_ok=True)
             system.pipe_file(path, bytes(content))
             return
-        partial = f"{path}.{uuid.uuid4().hex[:8]}.partial"  # A task may run twice at once.
-        try:
-            with self._explaining():
-                os.makedirs(os.path.dirname(path), exist_ok=True)
-                with open(partial, "wb") as file:
-                    file.write(content)
-                os.replace(partial, path)
-        except BaseException:
-            with suppress(OSError):
-                os.remove(partial)
-            raise
+        with self._storage_errors():
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with replacing(Path(path), sync=False) as file:
+                file.write(content)
 
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, json.dumps(value).encode())
@@ -116,8 +110,8 @@ class StoreFolder:
         if self.is_local:
             shutil.rmtree(self.url, ignore_errors=True)
 
-    def hand_to(self, other: "StoreFolder", names: list[str]) -> None:
-        """Give files to a folder of the same file system, by renaming them where that is cheap."""
+    def move_to(self, other: "StoreFolder", names: list[str]) -> None:
+        """Rename files into a folder of the same file system. An object store copies them."""
         system, root = self._locate("")
         other_root = other._locate("")[1]
         sources, targets = ([f"{base}/{name}" for name in names] for base in (root, other_root))
@@ -125,12 +119,12 @@ class StoreFolder:
             system.copy(sources, targets)
             return
         for source, target in zip(sources, targets, strict=True):
-            with other._explaining():
+            with other._storage_errors():
                 system.makedirs(posixpath.dirname(target), exist_ok=True)
                 system.mv(source, target)
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _storage_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

@@ -99,18 +99,18 @@ class Samples:
         if self._is_sliced:
             starts = enumerate(range(0, self.count or 0, rows))
             return [(number, self._slice(start, start + rows)) for number, start in starts]
-        blocks = self._drawn(rows)
-        return list(blocks) if isinstance(self._data, Sequence) else _Redrawn(self, rows)
+        blocks = _LazyBlocks(self, rows)
+        return list(blocks) if isinstance(self._data, Sequence) else blocks
 
-    def _drawn(self, rows: int) -> Iterator[Block]:
+    def _iter_blocks(self, rows: int) -> Iterator[Block]:
         if self._is_used_up:
             raise InputError("The samples came from an iterator, which an earlier run has used up.")
         self._is_used_up = isinstance(self._data, Iterator)
         samples = iter(self._data)
         for number in itertools.count():
-            if not (drawn := tuple(itertools.islice(samples, rows))):
+            if not (batch := tuple(itertools.islice(samples, rows))):
                 return
-            yield number, *drawn
+            yield number, *batch
 
     def _slice(self, start: int, stop: int) -> "_Slice":
         stop = min(stop, self.count or 0)
@@ -122,14 +122,14 @@ class Samples:
 
 
 @dataclass(frozen=True)
-class _Redrawn:
-    """Blocks that are drawn as each run wants them."""
+class _LazyBlocks:
+    """Blocks that each run reads anew from the samples, as it needs them."""
 
     samples: Samples
     rows: int
 
     def __iter__(self) -> Iterator[Block]:
-        return self.samples._drawn(self.rows)
+        return self.samples._iter_blocks(self.rows)
 
 
 @dataclass

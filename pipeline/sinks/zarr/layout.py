@@ -22,7 +22,7 @@ class Layout:
     fields: Fields
     block_rows: int
     chunk_rows: dict[str, int]
-    #: What parts the numbers in a chunk's name.
+    #: What separates the numbers in a chunk's name.
     separator: str = "."
 
     def chunk_name(self, path: str, number: int) -> str:
@@ -55,8 +55,8 @@ def _largest_divisor(number: int, most: int) -> int:
     return next(n for n in range(min(number, most), 0, -1) if number % n == 0)
 
 
-# Chunks are coded here, by Zarr's own codecs, and only the metadata by Zarr: its array interface
-# copies and compares each chunk, and a worker would spend half a second importing it.
+# Chunks are coded by Zarr's codecs, but not through its arrays, which add about 1 ms of CPU time to
+# each. A chunk of 1 MiB would take 1.7 times as long, and one of labels 20 to 40 times.
 
 
 def encode(field: Tensor, rows: np.ndarray) -> Any:

@@ -5,14 +5,13 @@ nothing, so a failed run in a notebook keeps nobody out. Where the lock does not
 machines or blocks, the new run replaces the store's token, and the old one stops when it sees that.
 """
 
-import errno
-import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+from shoal._locks import Busy, FileLock
 from shoal.pipeline.errors import InputError
 from shoal.pipeline.sinks.zarr.folder import StoreFolder
 
@@ -29,7 +28,7 @@ class OutputLocation:
     #: The store's own folder, or one beside it while that holds an older store.
     folder: StoreFolder
     target: StoreFolder
-    #: New whenever blocks may need writing, so that a checkpoint cannot vouch for them.
+    #: New whenever blocks may need writing, so that a checkpoint does not take them for written.
     token: str
     #: The digest of a finished store's samples.
     samples: str = ""
@@ -40,8 +39,8 @@ class OutputLocation:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Keep a new run from beginning meanwhile."""
-        with _locked(self.target, fcntl.LOCK_SH):
+        """Keep a new run from starting meanwhile."""
+        with _lock(self.target, shared=True):
             self.check()
             yield
 
@@ -58,32 +57,22 @@ class OutputLocation:
             )
 
 
-@contextmanager
-def beginning(target: StoreFolder) -> Iterator[None]:
+def exclusive_lock(target: StoreFolder) -> AbstractContextManager[Any]:
     """Have a store to oneself, or refuse."""
     if target.is_local:
         os.makedirs(target.url, exist_ok=True)
-    with _locked(target, fcntl.LOCK_EX | fcntl.LOCK_NB):
-        yield
+    return _lock(target, timeout=0)
 
 
-@contextmanager
-def _locked(target: StoreFolder, mode: int) -> Iterator[None]:
-    # The folder itself, since a lock file could not be deleted safely from a finished store.
-    with ExitStack() as stack:
-        try:
-            if target.is_local:
-                stack.callback(os.close, descriptor := os.open(target.url, os.O_RDONLY))
-                fcntl.flock(descriptor, mode)
-                stack.callback(_unlock, descriptor)
-        except OSError as error:
-            if error.errno == errno.EAGAIN:  # Others mean that there are no locks.
-                raise InputError(
-                    f"Another run is writing {target.url}. Wait for it to end, or store elsewhere."
-                ) from None
-        yield
-
-
-def _unlock(descriptor: int) -> None:
-    with suppress(OSError):
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child would otherwise keep it.
+def _lock(target: StoreFolder, **options: Any) -> AbstractContextManager[Any]:
+    if not target.is_local:
+        return nullcontext()
+    try:
+        # The folder itself, since a lock file could not be deleted safely from a finished store.
+        return FileLock(target.url, flags=os.O_RDONLY, **options)
+    except Busy:
+        raise InputError(
+            f"Another run is writing {target.url}. Wait for it to end, or store elsewhere."
+        ) from None
+    except OSError:  # Checking the token then tells what has become of the folder.
+        return nullcontext()

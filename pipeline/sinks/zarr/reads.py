@@ -16,7 +16,7 @@ from shoal.pipeline.tracing.states import LOG, OUTPUT, VARIABLE, States, split
 from shoal.pipeline.tracing.tracer import Tracer
 
 #: For the latest run, by its token: a later block depends on what an earlier one has cached.
-_watchers: dict[str, tuple[Tracer, list[str]]] = {}
+_tracers: dict[str, tuple[Tracer, list[str]]] = {}
 
 
 @contextmanager
@@ -52,7 +52,7 @@ def hidden_from_checkpoint() -> Iterator[None]:
             log.take()
 
 
-def still_hold(reads: States) -> bool:
+def are_unchanged(reads: States) -> bool:
     """Tell whether all that was read is unchanged, and all that was written is there."""
     return all(
         _state_now(name) is not None if split(name)[0] == OUTPUT else _state_now(name) == state
@@ -69,7 +69,7 @@ def summary_of(records: Iterable[States]) -> dict[str, str]:
     return {"names": packed, "states": _digest(reads[x] for x in names)} if names else {}
 
 
-def summary_holds(summary: dict[str, str]) -> bool:
+def is_summary_current(summary: dict[str, str]) -> bool:
     if not summary:
         return True
     names = json.loads(zlib.decompress(base64.b64decode(summary["names"])))
@@ -77,12 +77,12 @@ def summary_holds(summary: dict[str, str]) -> bool:
 
 
 def _tracer_for(steps: Sequence[Step], token: str) -> tuple[Tracer, list[str]]:
-    if (found := _watchers.get(token)) is None:
-        # Native code may read a named file unheard. A folder's other files may be outputs.
+    if (found := _tracers.get(token)) is None:
+        # Native code may read a named file untraced. A folder's other files may be outputs.
         named = Named([(step.fn, step.keywords) for step in steps]).paths
         found = Tracer([step.fn for step in steps]), list(filter(os.path.isfile, named))
-        _watchers.clear()
-        _watchers[token] = found
+        _tracers.clear()
+        _tracers[token] = found
     return found
 
 

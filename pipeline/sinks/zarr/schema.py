@@ -154,23 +154,23 @@ def nested(row: Mapping[str, Any]) -> dict[str, Any]:
     return root
 
 
-class Misfit(Exception):
+class SchemaMismatch(Exception):
     """A row does not fit its schema. The caller knows which sample gave it."""
 
 
 def checked_row(fields: Fields, row: Any) -> dict[str, np.ndarray]:
     """Return each field's value as an array of its type."""
     if not isinstance(row, Mapping):
-        raise Misfit(f"a row must be a dict, not {describe(row)}")
+        raise SchemaMismatch(f"a row must be a dict, not {describe(row)}")
     given: dict[str, Any] = {}
     for path, value in _values(row, "", fields):
         if path in given:
-            raise Misfit(f"the field {path!r} is given twice")
+            raise SchemaMismatch(f"the field {path!r} is given twice")
         given[path] = value
     if given.keys() != fields.keys():
         missing = [f"the field {path!r} is missing" for path in fields if path not in given]
         extra = [f"the field {path!r} is not in the schema" for path in given if path not in fields]
-        raise Misfit(", and ".join(missing[:1] + extra[:1]))
+        raise SchemaMismatch(", and ".join(missing[:1] + extra[:1]))
     return {path: _cast(path, field, given[path]) for path, field in fields.items()}
 
 
@@ -186,15 +186,19 @@ def _cast(path: str, field: Tensor, value: Any) -> np.ndarray:
     try:
         value = exact.unmasked(value, path)
     except InputError:
-        raise Misfit(f"the field {path!r} has masked values. Fill them first") from None
+        raise SchemaMismatch(f"the field {path!r} has masked values. Fill them first") from None
     if is_a(value, "pandas", "DataFrame") and value.dtypes.nunique() > 1:
         value = value.astype(object)  # Or its integers would pass through its floats' type.
     try:
         array = np.asarray(value, object if is_text(field) else None)
     except ValueError:
-        raise Misfit(f"the field {path!r} is ragged, and must have shape {field.shape}") from None
+        raise SchemaMismatch(
+            f"the field {path!r} is ragged, and must have shape {field.shape}"
+        ) from None
     if array.shape != field.shape:
-        raise Misfit(f"the field {path!r} has shape {array.shape}, and must have {field.shape}")
+        raise SchemaMismatch(
+            f"the field {path!r} has shape {array.shape}, and must have {field.shape}"
+        )
     if is_text(field):
         return _as_text(path, field, array)
     return _converted(path, field, value, array)
@@ -233,7 +237,7 @@ def _converted(path: str, field: Tensor, value: Any, array: np.ndarray) -> np.nd
 
 
 def _may_be_changed(array: np.ndarray) -> bool:
-    """Tell whether a list's values may have suffered for one type, as [2**63 + 1, 1] in float."""
+    """Tell whether a list's values may have changed to share a type, as [2**63 + 1, 1] in float."""
     if array.dtype.kind in "fc":
         return array.dtype.itemsize > 4 and bool((abs(array) >= 2.0**53).any())
     return array.dtype.kind in "OMm"
@@ -282,5 +286,5 @@ def _as_text(path: str, field: Tensor, array: np.ndarray) -> np.ndarray:
     return np.array(list(map(str, texts)), object).reshape(field.shape)
 
 
-def _cannot_hold(path: str, kind: str, value: Any) -> Misfit:
-    return Misfit(f"the field {path!r} is {kind}, which cannot hold {describe(value)}")
+def _cannot_hold(path: str, kind: str, value: Any) -> SchemaMismatch:
+    return SchemaMismatch(f"the field {path!r} is {kind}, which cannot hold {describe(value)}")

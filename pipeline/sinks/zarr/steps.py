@@ -8,7 +8,7 @@ import numpy as np
 
 from shoal.pipeline.errors import InputError, describe
 from shoal.pipeline.introspect.linked import linked
-from shoal.pipeline.sinks.zarr.schema import Fields, Misfit, checked_row, nested
+from shoal.pipeline.sinks.zarr.schema import Fields, SchemaMismatch, checked_row, nested
 from shoal.pipeline.worker.copying.shared_inputs import SharedInputs
 
 Row = dict[str, np.ndarray]
@@ -27,9 +27,9 @@ def rows_of(steps: Sequence[Step], samples: Iterable[tuple[Any, int]]) -> Iterat
     chain = [(step, _Keywords(step)) for step in steps]
     for sample, position in samples:
         try:
-            yield from _through(chain, (position,), sample)
-        except Misfit as misfit:
-            raise InputError(f"For sample {position} ({describe(sample)}), {misfit}.") from None
+            yield from _apply(chain, (position,), sample)
+        except SchemaMismatch as mismatch:
+            raise InputError(f"For sample {position} ({describe(sample)}), {mismatch}.") from None
         except Exception as error:
             error.add_note(f"In sample {position} ({describe(sample)})")
             raise
@@ -66,12 +66,12 @@ def as_sample(row: Row) -> dict[str, Any]:
     return nested({path: value.copy()[()] for path, value in row.items()})
 
 
-def _through(
-    steps: list[tuple[Step, _Keywords]], lineage: tuple[int, ...], sample: Any
+def _apply(
+    steps: list[tuple[Step, _Keywords]], spawn_key: tuple[int, ...], sample: Any
 ) -> Iterator[Row]:
     step, keywords = steps[0][0], steps[0][1].for_call()
     if step.seed is not None:
-        rng = np.random.default_rng(np.random.SeedSequence(step.seed, spawn_key=lineage))
+        rng = np.random.default_rng(np.random.SeedSequence(step.seed, spawn_key=spawn_key))
         keywords = {**keywords, "rng": rng}
     result = step.fn(sample, **keywords)
     if hasattr(result, "iloc"):  # A Series is one row, and a DataFrame many.
@@ -80,10 +80,10 @@ def _through(
     for number, given in enumerate(result if is_many else () if result is None else [result]):
         try:
             row = checked_row(step.fields, given)
-        except Misfit as misfit:
+        except SchemaMismatch as mismatch:
             where = f"row {number} of {step.name!r}" if is_many else repr(step.name)
-            raise Misfit(f"in {where}, {misfit}") from None
+            raise SchemaMismatch(f"in {where}, {mismatch}") from None
         if len(steps) == 1:
             yield row
         else:
-            yield from _through(steps[1:], (*lineage, number), as_sample(row))
+            yield from _apply(steps[1:], (*spawn_key, number), as_sample(row))

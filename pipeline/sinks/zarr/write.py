@@ -1,7 +1,7 @@
 """The workers' part in storing: write a block's chunks, and then its receipt.
 
-A block's first `block_rows` rows go where they belong if every sample gives one row. Any more are
-set aside. If the counts turn out otherwise, `repack` moves all rows to their places.
+A block's first `block_rows` rows go where they belong if every sample gives one row. Any more go to
+the staging folder. If the counts turn out otherwise, `repack` moves all rows to their places.
 """
 
 import itertools
@@ -18,7 +18,7 @@ from shoal.pipeline.sinks.zarr.folder import StoreFolder
 from shoal.pipeline.sinks.zarr.inputs import Block, LazyData, parts_of
 from shoal.pipeline.sinks.zarr.layout import Layout, decode, encode, rows_that_fit
 from shoal.pipeline.sinks.zarr.lock import STAGING, OutputLocation
-from shoal.pipeline.sinks.zarr.reads import hidden_from_checkpoint, still_hold, tracing
+from shoal.pipeline.sinks.zarr.reads import are_unchanged, hidden_from_checkpoint, tracing
 from shoal.pipeline.sinks.zarr.schema import is_text, memory_type
 from shoal.pipeline.sinks.zarr.steps import Step, rows_of
 from shoal.pipeline.tracing.states import States
@@ -36,6 +36,8 @@ class RowFile(NamedTuple):
 
 
 class Receipt(NamedTuple):
+    """The record of a written block: its samples' digest, its rows and each field's files."""
+
     samples: str
     rows: int
     pieces: dict[str, list[RowFile]]
@@ -107,7 +109,7 @@ def _receipt_in(folder: StoreFolder, name: str) -> Receipt | None:
 def _is_intact(folder: StoreFolder, receipt: Receipt) -> bool:
     pieces = [piece for column in receipt.pieces.values() for piece in column]
     is_whole = all(folder.size(piece.name) == piece.size for piece in pieces)
-    return is_whole and still_hold(receipt.reads or {})
+    return is_whole and are_unchanged(receipt.reads or {})
 
 
 class _Column:
@@ -119,7 +121,7 @@ class _Column:
         self._chunks = layout.block_rows // layout.chunk_rows[path]
         self._pieces: list[RowFile] = []
         self._filled = 0
-        self._make_room(layout.chunk_rows[path])
+        self._allocate(layout.chunk_rows[path])
 
     def add(self, value: np.ndarray) -> None:
         self._rows[self._filled, ...] = value
@@ -140,7 +142,7 @@ class _Column:
             self._flush()
         return self._pieces
 
-    def _make_room(self, rows: int) -> None:
+    def _allocate(self, rows: int) -> None:
         self._rows = np.empty((rows, *self._field.shape), memory_type(self._field))
 
     def _flush(self) -> None:
@@ -156,7 +158,7 @@ class _Column:
         self._pieces.append(RowFile(name, self._filled, len(content)))
         self._filled = 0
         if len(self._pieces) == self._chunks:
-            self._make_room(rows_that_fit(self._field))
+            self._allocate(rows_that_fit(self._field))
 
 
 #: A block's number, and for each field the (file, first row, last row + 1) that make it up.

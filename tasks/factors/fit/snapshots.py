@@ -3,8 +3,6 @@
 A job's own checkpoint would keep every half-step, though only the last of each side is of use.
 """
 
-import errno
-import fcntl
 import hashlib
 import os
 import warnings
@@ -14,9 +12,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
+from shoal._atomic import remove_partials
 from shoal._errors import reason_of
+from shoal._locks import Busy, FileLock
 from shoal.pipeline import CheckpointError
-from shoal.pipeline.io.folders import checkpoint_folder, close_to_others, make_folder, opener
+from shoal.pipeline.io.folders import FILE_MODE, checkpoint_folder, close_to_others, make_folder
 from shoal.tasks.factors.fit.job import KINDS, State
 from shoal.tasks.factors.io import model_file
 from shoal.tasks.factors.settings import Settings
@@ -48,23 +48,19 @@ class Snapshots:
     def __enter__(self) -> Self:
         try:
             make_folder(self._folder)
-            self._lock = open(self._folder / _LOCK, "ab", opener=opener)
+            self._lock = FileLock(self._folder / _LOCK, timeout=0, mode=FILE_MODE)
+        except Busy:
+            raise CheckpointError(f"Another fit is using {self._folder}.") from None
         except OSError as error:
             raise CheckpointError(
                 f"Cannot open the checkpoint {self._folder}: {reason_of(error)}."
             ) from None
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            if error.errno in (errno.EAGAIN, errno.EACCES):  # Others mean that there are no locks.
-                self._lock.close()
-                raise CheckpointError(f"Another fit is using {self._folder}.") from None
-        for cut_short in self._folder.glob(".als-*.partial"):
-            cut_short.unlink(missing_ok=True)
+        for name in _NAMES:
+            remove_partials(self._folder / name)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._lock.close()
+        self._lock.release()
 
     def resume(self, start: State, shape: tuple[int, int], stale: str | None) -> State:
         """Return the saved state if it is of use, and otherwise `start`."""

@@ -56,14 +56,19 @@ def test_the_original_is_used_with_no_folder_or_from_inside_it(tmp_path, monkeyp
         ScratchCopy("absent")
 
 
-@pytest.mark.parametrize("fault", ["full", "edited", "no folder"])
+@pytest.mark.parametrize("fault", ["full", "edited", "no folder", "no locks"])
 def test_a_failed_copy_warns_once_and_leaves_nothing(tmp_path, monkeypatch, fault):
-    def interfere(descriptor):
-        if fault == "full":
-            raise OSError(errno.ENOSPC, "No space left on device")
-        os.utime("data.bin", (1, 1))
+    def fail(*arguments):
+        raise OSError(errno.ENOSPC if fault == "full" else errno.ENOSYS, "It failed")
 
-    monkeypatch.setattr(local_copy.os, "fsync", interfere)
+    def open_and_edit(path, storage_options):
+        os.utime(path, (1, 1))
+        return open(path, "rb")
+
+    if fault == "edited":
+        monkeypatch.setattr(local_copy, "open_url", open_and_edit)
+    else:
+        monkeypatch.setattr("fcntl.flock" if fault == "no locks" else "os.fsync", fail)
     folder = "data.bin.not/fast" if fault == "no folder" else None
     Path("data.bin.not").touch()
     with warnings.catch_warnings(record=True, action="always") as caught:

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -12,8 +13,8 @@ import zarr
 
 import shoal
 from shoal import InputError, ItemError, Tensor
+from shoal._atomic import replacing
 from shoal.data import open_store
-from shoal.pipeline.sinks.zarr import lock
 from shoal.pipeline.sinks.zarr.folder import StoreFolder
 from tests.pipeline.sinks.zarr.transforms import (
     ONE,
@@ -91,7 +92,7 @@ def test_a_swap_that_is_cut_short_is_resumed(monkeypatch):
     xr.Dataset({"old": ("n", [1])}).to_zarr("s", zarr_format=2)
     job = picture(range(13)).store("s", overwrite=True)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(StoreFolder, "hand_to", lambda *arguments: 1 / 0)
+        patch.setattr(StoreFolder, "move_to", lambda *arguments: 1 / 0)
         job.compute()
     with pytest.raises(InputError, match="unfinished"):
         open_store("s")
@@ -154,7 +155,7 @@ def test_where_there_are_no_locks_a_run_that_is_taken_over_stops(monkeypatch):
     def no_locks(*arguments):
         raise OSError(errno.ENOSYS, "Function not implemented")
 
-    monkeypatch.setattr(lock.fcntl, "flock", no_locks)
+    monkeypatch.setattr("fcntl.flock", no_locks)
     second = shoal.transform(ONE)(lambda n: {"x": -n})(range(5)).store("s", stale="redo")
 
     @shoal.transform(ONE)
@@ -190,14 +191,16 @@ def room(monkeypatch):
     """Make the disk fill, in the middle of a file, after `room[0]` more files."""
     left = [1000]
 
-    def opened(path, mode):
+    @contextmanager
+    def filling(path, **options):
         left[0] -= 1
-        if left[0] < 0:
-            Path(path).write_bytes(b"half")
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return open(path, mode)
+        with replacing(path, **options) as file:
+            if left[0] < 0:
+                file.write(b"half")
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            yield file
 
-    monkeypatch.setattr("shoal.pipeline.sinks.zarr.folder.open", opened, raising=False)
+    monkeypatch.setattr("shoal.pipeline.sinks.zarr.folder.replacing", filling)
     return left
 
 
