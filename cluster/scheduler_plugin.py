@@ -1,4 +1,8 @@
-"""Our plugin on a Dask scheduler. Runs tell it what they need, and learn what the cluster has."""
+"""Our plugin on a Dask scheduler. Runs tell it what they need, and learn what the cluster has.
+
+Dask's public way to ask a scheduler, `run_on_scheduler`, logs every call and cannot answer
+`adapt()`. So the plugin uses the table of handlers, which only this module knows of.
+"""
 
 import math
 import time
@@ -18,7 +22,7 @@ from shoal.cluster.dashboard.runs import ROUTE, RunRegistry
 #: The key of our figures in a worker's heartbeat, and in what it says as it joins.
 WORKER_KEY = "shoal"
 
-_equipped: "weakref.WeakKeyDictionary[Client, Invitation]" = weakref.WeakKeyDictionary()
+_installed: "weakref.WeakKeyDictionary[Client, Invitation]" = weakref.WeakKeyDictionary()
 
 
 class Demand(NamedTuple):
@@ -43,14 +47,9 @@ class ShoalPlugin(SchedulerPlugin):
 
     async def start(self, scheduler: Any) -> None:
         self._scheduler = scheduler
-        scheduler.handlers.update(
-            shoal_check_in=self.check_in,
-            shoal_check_out=self.check_out,
-            shoal_publish=self.publish,
-            shoal_excuses=self.excuses,
-            shoal_invitation=self.invitation,
-            adaptive_target=self.adaptive_target,
-        )
+        methods = self.check_in, self.check_out, self.publish, self.excuses, self.invitation
+        scheduler.handlers.update({f"shoal_{method.__name__}": method for method in methods})
+        scheduler.handlers["adaptive_target"] = self.adaptive_target
         # On a scheduler that the user started, Dask's own pages are the user's affair.
         self._guard = protect(scheduler.http_server, self._guard, ROUTE)
         add_routes(scheduler.http_application, self.registry)
@@ -128,9 +127,14 @@ class ShoalPlugin(SchedulerPlugin):
         }
 
 
+async def ask_plugin(client: Any, method: str, /, **arguments: Any) -> Any:
+    """Call one of the plugin's methods, on the client's event loop."""
+    return await getattr(client.scheduler, f"shoal_{method}")(**arguments)
+
+
 def install_plugin(client: Client) -> Invitation:
     """Put the plugin on a client's scheduler, unless it is there. Return the way to its page."""
-    if client not in _equipped:
+    if client not in _installed:
         try:
             client.register_plugin(ShoalPlugin())
         except ImportError as error:
@@ -138,6 +142,5 @@ def install_plugin(client: Client) -> Invitation:
                 f"The scheduler cannot load shoal ({error}). Start it and its workers from an "
                 "environment with the same version of shoal as this one."
             ) from error
-        scheduler: Any = client.scheduler
-        _equipped[client] = Invitation(**client.sync(scheduler.shoal_invitation))
-    return _equipped[client]
+        _installed[client] = Invitation(**client.sync(ask_plugin, client, "invitation"))
+    return _installed[client]

@@ -19,6 +19,7 @@ from distributed import Client, KilledWorker
 from distributed.comm import get_address_host
 
 from shoal._errors import InputError
+from shoal.cluster.scheduler_plugin import ask_plugin
 from shoal.cluster.schedulers import ClientScheduler
 from shoal.pipeline.driver.backends import upload_modules
 from shoal.pipeline.driver.backends.base import Backend, Block, Inbox, WorkerLost, chunk_graph
@@ -200,13 +201,8 @@ class ClientBackend(Backend):
             function, self._run, *arguments, workers=workers, on_error="ignore"
         )
 
-    def _ask(self, question: str, **arguments: Any) -> Future[Any]:
-        """Call our plugin on the scheduler."""
-
-        async def call() -> Any:
-            return await getattr(self._client.scheduler, f"shoal_{question}")(**arguments)
-
-        return self._start(call())
+    def _ask(self, method: str, **arguments: Any) -> Future[Any]:
+        return self._start(ask_plugin(self._client, method, **arguments))
 
     async def _futures(self, graph: Any, keys: Any, workers: list[str] | None = None) -> Any:
         self._used = True
@@ -249,7 +245,7 @@ class ClientBackend(Backend):
                     raise WorkerLost(excused=True)
             return await asyncio.shield(waiting)
         except KilledWorker as error:
-            excused = await self._client.scheduler.shoal_excuses(worker=error.last_worker.address)
+            excused = await ask_plugin(self._client, "excuses", worker=error.last_worker.address)
             raise WorkerLost(excused) from error
         except CancelledError as error:
             if isinstance(items, Block) and self._client.status == "running":

@@ -1,0 +1,19 @@
+"""The plugin rests on parts of `distributed` that are not public. Run this to raise its bound."""
+
+from distributed.deploy import Adaptive
+
+from shoal.cluster.scheduler_plugin import ask_plugin, install_plugin
+
+
+def test_dasks_own_scaling_asks_the_plugin_and_a_client_reaches_it(cluster):
+    adaptive = Adaptive(cluster.cluster, interval="1h")
+    adaptive.stop()
+    install_plugin(cluster)
+    run = {"run": "a run", "client": cluster.id}
+    try:
+        answer = cluster.sync(ask_plugin, cluster, "check_in", **run, demand=(700, 0), heard=-1)
+        assert {x["address"] for x in answer["workers"]} == set(cluster.nthreads())
+        assert cluster.sync(adaptive.target) == 700
+    finally:
+        cluster.sync(ask_plugin, cluster, "check_out", run="a run")
+    assert cluster.sync(adaptive.target) < 700
