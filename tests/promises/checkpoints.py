@@ -3,6 +3,7 @@
 `python -m tests.promises.checkpoints` adds those that are missing. It never replaces one.
 """
 
+import contextlib
 import json
 import re
 import sys
@@ -11,17 +12,17 @@ import zipfile
 from importlib.metadata import version
 from pathlib import Path
 
+import pytest
+
 import shoal
 from tests.contract.cases import all_cases
-from tests.promises import saved_work
+from tests.promises import saved_jobs, saved_work
 from tests.support import run_script
 
 FOLDER = Path(__file__).with_name("stored") / "checkpoints"
-#: Their items name temporary folders, by which no later run could know them.
-UNREPEATABLE = ("objects.map", "shoal.transform")
-#: Plain arrays, and too large to keep.
-LARGE = ("graphs.walks", "graphs.struc2vec_walks")
-CASES = [case for case in all_cases() if case.name not in UNREPEATABLE + LARGE]
+#: These name temporary folders, or are too large to keep. `saved_jobs` has a job for each.
+UNFIT = ("objects.map", "shoal.transform", "graphs.walks", "graphs.struc2vec_walks")
+CASES = [case for case in all_cases() if case.name not in UNFIT]
 SCRIPT = """
 import sys, types, dask, shoal
 
@@ -31,7 +32,7 @@ class Reading(types.SimpleNamespace):
 def read(size, rng):
     return Reading(name=f"n{rng.integers(1000)}", content=bytes(size))
 
-options = {"scheduler": "sync", "stale": sys.argv[1]}
+options = {"scheduler": "sync"}
 run = shoal.map(read, [3, 3, 2**21, -1], seed=7).submit(
     checkpoint="run/map", errors="collect", **options
 )
@@ -60,6 +61,16 @@ def unpack(name, folder):
         return json.loads(archive.comment)
 
 
+def unpack_to_resume(name, folder):
+    """Unpack it, or skip the test where the user's own functions and values would look changed."""
+    facts, now = unpack(name, folder), environment()
+    if now["python"] != facts["environment"]["python"]:
+        pytest.skip("another Python compiles the same functions to other bytecode")
+    if any(now[library] < then for library, then in facts["environment"].items()):
+        pytest.skip("older libraries cannot read newer ones' pickles")
+    return facts
+
+
 def _pack(name, folder, **facts):
     FOLDER.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(archive_of(name), "x", zipfile.ZIP_LZMA) as archive:
@@ -77,12 +88,16 @@ def _add_missing():
                 _pack(case.name, folder, results=len(list(shoal.read_checkpoint(folder))))
     if not archive_of("script").exists():
         with tempfile.TemporaryDirectory() as folder:
-            output, _ = run_script(folder, SCRIPT, "raise")
+            output, _ = run_script(folder, SCRIPT)
             _pack("script", Path(folder, "run"), printed=output.splitlines()[0])
     if not archive_of("saved work").exists():
         with tempfile.TemporaryDirectory() as folder:
             saved_work.save_all(Path(folder))
             _pack("saved work", folder)
+    if not archive_of("saved jobs").exists():
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            saved_jobs.save_all()
+            _pack("saved jobs", folder)
 
 
 if __name__ == "__main__":

@@ -13,45 +13,38 @@ import pytest
 import shoal
 from shoal.cluster import scheduler_file
 from tests import stand_ins
-from tests.promises.checkpoints import CASES, FOLDER, SCRIPT, environment, unpack
+from tests.promises.checkpoints import CASES, FOLDER, SCRIPT, unpack, unpack_to_resume
 from tests.support import run_script
 
 STORED = FOLDER.parent / "runs"
 
 
-def stale_option(facts):
-    """Under another Python or library, functions and inputs may look changed."""
-    return "raise" if facts["environment"] == environment() else "keep"
-
-
 @pytest.mark.filterwarnings("error:Result .* cannot be read")
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_a_workloads_checkpoint(case, tmp_path):
-    facts = unpack(case.name, tmp_path)
-    if any(environment()[name] < then for name, then in facts["environment"].items()):
-        pytest.skip("older libraries cannot read newer ones' pickles")
+    facts = unpack_to_resume(case.name, tmp_path)
     assert len(list(shoal.read_checkpoint(tmp_path))) == facts["results"]
     inputs = case.inputs()
-    run = case.build(**inputs).submit(
-        scheduler="sync", checkpoint=tmp_path, stale=stale_option(facts)
-    )
+    run = case.build(**inputs).submit(scheduler="sync", checkpoint=tmp_path)
     case.check(run.result(), **inputs)
-    # What one stage works out for the next may differ in its last bits on another processor.
-    first = [x.stage for x in shoal.read_checkpoint(tmp_path)]
-    assert run.progress.resumed >= min(first.count(first[0]), facts["results"])
+    stages = [x.stage for x in shoal.read_checkpoint(tmp_path)]
+    # What these work out between stages may differ in its last bits on another processor.
+    if case.name.startswith(("factors.ALS.fit", "factors.recompute", "linkage.link")):
+        assert run.progress.resumed >= min(stages.count(stages[0]), facts["results"])
+    else:
+        assert run.progress.resumed == run.progress.done == facts["results"]
 
 
 def test_a_scripts_checkpoint(tmp_path):
-    facts = unpack("script", tmp_path / "run")
+    facts = unpack_to_resume("script", tmp_path / "run")
     saved = [
         (x.index, x.item, len(x.value.content)) for x in shoal.read_checkpoint(tmp_path / "run/map")
     ]
     assert saved == [(0, 3, 3), (1, 3, 3), (2, 2**21, 2**21)]
-    output, _ = run_script(tmp_path, SCRIPT, stale_option(facts))
+    output, _ = run_script(tmp_path, SCRIPT)
     assert output.splitlines()[0] == facts["printed"]
     assert output.splitlines()[1].split()[0] == "3"
-    if facts["environment"] == environment():  # A task is known by Dask's own form of it.
-        assert output.splitlines()[1].split()[1] != "0"
+    assert output.splitlines()[1].split()[1] != "0"
 
 
 def test_a_later_format_is_refused_and_left_alone(tmp_path):

@@ -41,6 +41,7 @@ def test_a_finished_store_opens():
 def test_a_store_resumes_with_nothing_done_twice(name, missing, tmp_path):
     url, called = shutil.copytree(STORED / name, tmp_path / name), []
     rows = shoal.transform(SCHEMA)(lambda n: called.append(n) or row_of(n))(range(3))
+    # Another function wrote them. `saved_work` and `saved_jobs` resume stores by their own.
     assert_whole(rows.store(url, stale="keep").compute(scheduler="sync"))
     assert called == missing
 

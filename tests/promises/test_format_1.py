@@ -9,14 +9,13 @@ import pytest
 import shoal
 from shoal.pipeline.checkpoint.index import Checkpoint
 from tests.promises import saved_work
-from tests.promises.checkpoints import environment, unpack
+from tests.promises.checkpoints import unpack_to_resume
 from tests.promises.saved_work import BIG, FRAMES, SAMPLES, calls
 
 
 @pytest.fixture
 def saved(tmp_path):
-    if unpack("saved work", tmp_path)["environment"] != environment():
-        pytest.skip("under another Python or library, format 1's digests differ")
+    unpack_to_resume("saved work", tmp_path)
     calls.made.clear()
     return tmp_path
 
