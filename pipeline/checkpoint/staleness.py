@@ -65,10 +65,6 @@ class Claim:
             parts |= imports.package_of(function)
         return cls(checkpoint, slot, stage.name, stale, parts, first)
 
-    def covers(self, name: str) -> bool:
-        """Tell a shared input that is part of the fingerprint."""
-        return shared_label(name) in self.parts
-
     def refuse_if_stale(self) -> None:
         if self.differences and self._stale not in ("keep", "redo"):
             count = len(self.differences)

@@ -1,4 +1,4 @@
-"""Taking a job's nodes in turn: each stage through the run loop, and its value on to the next."""
+"""The run loop: it takes a job's nodes in turn, and hands each one's value on to the next."""
 
 import itertools
 import threading
@@ -192,22 +192,17 @@ class RunLoop:
             refuse_keys(source.items(range(min(source.length, 8))), [stage.functions, shared])
         if safeguards.copies and not leaves:
             shared = {name: as_it_is_now(value) for name, value in shared.items()}
-        shared_values, functions = (
-            self._shared_values.for_stage(shared, bool(options.joblib)),
-            SharedValue(stage.functions, maps=backend.maps),
-        )
+        values = self._shared_values.for_stage(shared, bool(options.joblib))
+        functions = SharedValue(stage.functions, maps=backend.maps)
         collector, variables = None, NO_VARIABLES
         if leaves:
-            labelled = {
-                shared_label(name): shared_value for name, shared_value in shared_values.items()
-            }
+            labelled = {shared_label(name): value for name, value in values.items()}
             _seal(stage, {"the function": functions, **labelled})
         if leaves and safeguards.follows_driver:
             collector = Collector(backend.maps)
             variables = collector.collect(stage.functions, shared)
-        return LoadedStage(
-            functions, shared_values, SharedValue(variables), self._driver, safeguards
-        ), collector
+        loaded = LoadedStage(functions, values, SharedValue(variables), self._driver, safeguards)
+        return loaded, collector
 
     def _run_collections(self, node: DaskCollections, slot: str) -> list[Any]:
         from shoal.pipeline.driver.user_graph import GraphRun

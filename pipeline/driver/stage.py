@@ -1,4 +1,4 @@
-"""The run loop. Dask runs the tasks; this decides what is let in, and what a failure means."""
+"""One stage's loop. Dask runs the tasks; this decides what is let in, and what a failure means."""
 
 import itertools
 import math
@@ -49,21 +49,21 @@ class StageLoop:
         loaded: LoadedStage,
         inputs: ChunkInputs,
         sizer: ChunkSizer,
-        stage_checkpoint: StageCheckpoint | None,
+        checkpoint: StageCheckpoint | None,
         *,
         deliver: Callable[[Piece], None],
         buffer: ResultBuffer | None,
     ) -> None:
         self._run, self._backend, self._options = run, run.backend, run.options
         self._stage, self._source, self._loaded = stage, source, loaded
-        self._sizer, self._stage_checkpoint, self._deliver, self._buffer = (
+        self._sizer, self._checkpoint, self._deliver, self._buffer = (
             sizer,
-            stage_checkpoint,
+            checkpoint,
             deliver,
             buffer,
         )
-        self._stage_input = StageInput(run, stage, source, stage_checkpoint)
-        self._pending = self._stage_input.pending
+        self._input = StageInput(run, stage, source, checkpoint)
+        self._pending = self._input.pending
         self._inputs, self._limits = inputs, run.options.joblib or JoblibRules()
         self._in_flight: dict[Future[Outcome], Chunk] = {}
         self._later = Retries()
@@ -80,12 +80,12 @@ class StageLoop:
         try:
             while True:
                 self._run.refresh(self._slots_wanted)
-                hurry = self._stage_input.admit(self._units_wanted())
+                hurry = self._input.admit(self._units_wanted())
                 self._dispatch()  # First, so that workers are busy while we save.
                 hurry |= self._resume()
                 if not self._in_flight or self._is_time_to_save():
                     self._settle()
-                stage_input = self._stage_input
+                stage_input = self._input
                 if not (self._in_flight or self._later or self._pending.count or stage_input.saved):
                     if stage_input.exhausted:
                         break
@@ -98,8 +98,8 @@ class StageLoop:
         except BaseException:
             self._wind_down()
             raise
-        if self._stage_checkpoint:
-            self._stage_checkpoint.close()
+        if self._checkpoint:
+            self._checkpoint.close()
         self._raise_if_incomplete()
 
     def _raise_if_incomplete(self) -> None:
@@ -110,7 +110,7 @@ class StageLoop:
         if isinstance(self._source, StreamedItems) and self._source.error:
             raise self._source.error
         if self._failures and not self._stage.gives_list:
-            saved = " The rest is saved." if self._stage_checkpoint else ""
+            saved = " The rest is saved." if self._checkpoint else ""
             lead = f"The result has no place for failures, and there were {len(self._failures)}."
             raise self._error(self._failures, f"{lead}{saved} ")
 
@@ -128,7 +128,7 @@ class StageLoop:
         """Return how many more units may start before the reader of the results catches up."""
         if self._buffer is None:
             return math.inf
-        stage_input = self._stage_input
+        stage_input = self._input
         started = stage_input.admitted - self._pending.count - len(stage_input.saved)
         room = self._buffer.room(started, stage_input.endless)
         if room <= 0 and self._buffer.is_unattended and not self._said_paused:
@@ -159,7 +159,7 @@ class StageLoop:
         """Return how many items at once would be of use, for a cluster that scales."""
         waiting = [*self._in_flight.values(), *self._later]
         units: float = sum(len(chunk.positions) for chunk in waiting)
-        unseen = units + 1 if self._stage_input.endless else self._stage_input.unseen()
+        unseen = units + 1 if self._input.endless else self._input.unseen()
         units += max(0, min(self._pending.count + unseen, self._room()))
         return self._sizer.useful_slots(int(units), self._pending.mean_cost)
 
@@ -180,9 +180,9 @@ class StageLoop:
             if not pending.count or (room := self._room()) <= 0:
                 return
             all_busy = len(self._in_flight) >= workers
-            if all_busy and self._stage_input.drawing and pending.count < self._typical_units():
+            if all_busy and self._input.drawing and pending.count < self._typical_units():
                 return
-            unseen = self._stage_input.unseen()
+            unseen = self._input.unseen()
             rest = pending.cost + unseen * pending.mean_cost
             units = min(self._most_units(), room, (pending.count + unseen) / workers + 0.999)
             least = max(self._backend.least_chunk_seconds, 2 * self._sizer.overhead)
@@ -210,10 +210,10 @@ class StageLoop:
             budget=min(4 * self._chunk_seconds(), max(0.5, 1.5 * self._chunk_seconds())),
             timeout=options.timeout,
             stop_at_failure=options.tolerated_failures < math.inf,
-            fold=stage.functions.op is not None and self._stage_checkpoint is None,
+            fold=stage.functions.op is not None and self._checkpoint is None,
             pickle_results=backend.remote,
-            write_large=self._stage_checkpoint.write_large
-            if self._stage_checkpoint and backend.remote
+            write_large=self._checkpoint.write_large
+            if self._checkpoint and backend.remote
             else None,
             needs=max(_MARGIN * expected, chunk.needs),
             variables=self._inputs.variables,
@@ -281,8 +281,8 @@ class StageLoop:
     def _absorb_part(self, part: Part, positions: Sequence[int]) -> None:
         if part.noted:
             self._run.emit(part.noted)
-        if self._stage_checkpoint and part.accesses:
-            self._stage_checkpoint.hear(positions, part.offsets, part.accesses)
+        if self._checkpoint and part.accesses:
+            self._checkpoint.hear(positions, part.offsets, part.accesses)
         if part.fault:
             self._failed(positions[0], part.fault)
             return
@@ -292,7 +292,7 @@ class StageLoop:
             problem = TypeError(f"its result cannot be unpickled in the driver: {error!r}")
             self._narrow_down(positions, Fault(problem, ""))
             return
-        if self._stage_checkpoint and not self._stage_checkpoint.load_receipts(positions, values):
+        if self._checkpoint and not self._checkpoint.load_receipts(positions, values):
             self._later.add(Chunk(positions))
         else:
             self._arrived.append(Piece(positions, values, part.nbytes, part.folded))
@@ -339,16 +339,16 @@ class StageLoop:
 
     def _resume(self) -> bool:
         """Deliver some results that need no work. Return whether more could follow at once."""
-        stage_input = self._stage_input
-        if self._stage_checkpoint and self._stage_checkpoint.outdated and not self._said_outdated:
+        stage_input = self._input
+        if self._checkpoint and self._checkpoint.outdated and not self._said_outdated:
             self._said_outdated = True
-            self._run.emit(Notice(self._stage_checkpoint.why_outdated()))
+            self._run.emit(Notice(self._checkpoint.why_outdated()))
         while stage_input.inherited:
             self._deliver_failure(*stage_input.inherited.popitem())
             self._run.emit(UnitsDone(1, weight=1))
-        if not (self._stage_checkpoint and stage_input.saved and self._room() > 0):
+        if not (self._checkpoint and stage_input.saved and self._room() > 0):
             return False
-        piece, damaged = self._stage_checkpoint.load_some(stage_input.saved)
+        piece, damaged = self._checkpoint.load_some(stage_input.saved)
         for position in damaged:
             stage_input.readmit(position)
         if damaged:
@@ -365,9 +365,9 @@ class StageLoop:
 
     def _settle(self) -> None:
         arrived, self._arrived = self._arrived, []
-        if self._stage_checkpoint and arrived:
+        if self._checkpoint and arrived:
             start = time.monotonic()
-            self._stage_checkpoint.save(arrived)
+            self._checkpoint.save(arrived)
             # Each save waits for the disk, so a slow disk gets fewer and larger ones.
             now = time.monotonic()
             self._next_save = now + min(100 * (now - start), _LONGEST_UNSAVED_SECONDS)
@@ -378,14 +378,14 @@ class StageLoop:
             self._release(piece.positions)
 
     def _release(self, positions: Sequence[int]) -> None:
-        for holder in (self._source, self._inputs, self._stage_checkpoint):
+        for holder in (self._source, self._inputs, self._checkpoint):
             if holder is not None:
                 holder.release(positions)
         self._pending.forget(positions)
 
     def _wind_down(self) -> None:
         """Stop the running chunks, and save what they and others have finished."""
-        self._stage_input.abandon()
+        self._input.abandon()
         self._settle()
         if not self._in_flight:
             return

@@ -24,13 +24,13 @@ def expected_units(source: Units) -> int:
 
 class StageInput:
     def __init__(
-        self, run: RunContext, stage: Stage, source: Units, stage_checkpoint: StageCheckpoint | None
+        self, run: RunContext, stage: Stage, source: Units, checkpoint: StageCheckpoint | None
     ) -> None:
-        self._run, self._stage, self._source, self._stage_checkpoint = (
+        self._run, self._stage, self._source, self._checkpoint = (
             run,
             stage,
             source,
-            stage_checkpoint,
+            checkpoint,
         )
         self.pending = PendingUnits()
         #: Positions whose results the checkpoint holds.
@@ -69,7 +69,7 @@ class StageInput:
         if self._stage.cost is not None:
             step = LOOK_AHEAD
         else:
-            step = _CHECKED_AT_ONCE if self._stage_checkpoint or self._may_inherit else remaining
+            step = _CHECKED_AT_ONCE if self._checkpoint or self._may_inherit else remaining
         if remaining and waiting < max(wanted, step // 2):
             self._sort(range(self.admitted, self.admitted + min(step, remaining)))
             return not self.exhausted
@@ -104,8 +104,8 @@ class StageInput:
                     if isinstance(argument, Failure):
                         self.inherited[position] = argument
             fresh = [position for position in new if position not in self.inherited]
-        if self._stage_checkpoint:
-            saved = self._stage_checkpoint.find(fresh)
+        if self._checkpoint:
+            saved = self._checkpoint.find(fresh)
             self.saved.extend(position for position in fresh if position in saved)
             fresh = [position for position in fresh if position not in saved] if saved else fresh
         self.pending.admit(fresh, self._source.costs(self._stage, fresh))
