@@ -61,10 +61,8 @@ def main(arguments: list[str]) -> NoReturn:
     from shoal.cluster.batch import walltime
 
     dask.config.update(dask.config.config, terms["config"])
-    allocation.resources, allocation.in_job = (
-        Resources.here(terms["cores_per_item"], terms["gpus"]),
-        True,
-    )
+    allocation.resources = Resources.here(terms["cores_per_item"], terms["gpus"])
+    allocation.in_job = True
     patience = min(parse_timedelta(flags.get("death_timeout", 60)), _REACH_SECONDS)
     options = _worker_options(flags, terms, _own_address(flags["scheduler"], patience))
     left = walltime.left_in_this_job(terms["walltime"])

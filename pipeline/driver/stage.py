@@ -56,12 +56,8 @@ class StageLoop:
     ) -> None:
         self._run, self._backend, self._options = run, run.backend, run.options
         self._stage, self._source, self._loaded = stage, source, loaded
-        self._sizer, self._checkpoint, self._deliver, self._buffer = (
-            sizer,
-            checkpoint,
-            deliver,
-            buffer,
-        )
+        self._sizer, self._checkpoint = sizer, checkpoint
+        self._deliver, self._buffer = deliver, buffer
         self._input = StageInput(run, stage, source, checkpoint)
         self._pending = self._input.pending
         self._inputs, self._limits = inputs, run.options.joblib or JoblibRules()

@@ -26,12 +26,8 @@ class StageInput:
     def __init__(
         self, run: RunContext, stage: Stage, source: Units, checkpoint: StageCheckpoint | None
     ) -> None:
-        self._run, self._stage, self._source, self._checkpoint = (
-            run,
-            stage,
-            source,
-            checkpoint,
-        )
+        self._run, self._stage = run, stage
+        self._source, self._checkpoint = source, checkpoint
         self.pending = PendingUnits()
         #: Positions whose results the checkpoint holds.
         self.saved: deque[int] = deque()

@@ -25,7 +25,7 @@ class Evidence:
     most_slots: int = 0
     moved_bytes: int = 0
     #: Time with no worker at all, and time with jobs in the queue, with its last reason.
-    unstaffed: float = 0.0
+    without_workers: float = 0.0
     queued: float = 0.0
     queue_note: str = ""
     #: The worker that came nearest to its memory limit, as it was then, and those that paused.
@@ -55,7 +55,7 @@ def _straggler(run: dict[str, Any], evidence: Evidence) -> Finding | None:
     if not (longest and median and others) or longest["seconds"] < max(2, 5 * median):
         return None
     alone = longest["seconds"] - evidence.work_beside_longest / others
-    if alone < max(1.5, (run["seconds"] - evidence.unstaffed) / 4):
+    if alone < max(1.5, (run["seconds"] - evidence.without_workers) / 4):
         return None
     took = "has run for" if "worker" in longest else "took"
     return {
@@ -137,7 +137,7 @@ def next_time(run: dict[str, Any], evidence: Evidence) -> str:
     if not (asked and fullest and longest and evidence.capacity) or run["state"] == "running":
         return ""
     gigabytes = math.ceil(1.3 * fullest["memory"] / 1e9)
-    worked = run["seconds"] - evidence.unstaffed
+    worked = run["seconds"] - evidence.without_workers
     # A job need not last the whole run, since another takes its place.
     enough = max(min(1.5 * worked + 120, asked["walltime"]), 3 * longest["seconds"])
     minutes = 5 * math.ceil(enough / 300)

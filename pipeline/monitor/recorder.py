@@ -140,7 +140,7 @@ class Recorder:
         now, status, evidence = time.time(), self._status, self._evidence
         passed, self._status_seen = now - self._status_seen, now
         evidence.capacity += status.slots * passed
-        evidence.unstaffed += 0 if status.slots else passed
+        evidence.without_workers += 0 if status.slots else passed
         if status.queue and "waiting" in status.queue["note"]:
             evidence.queued += passed
             evidence.queue_note = clip(status.queue["note"], 300)
@@ -202,7 +202,7 @@ class Recorder:
             "jobs": [_shown(job) for job in status.queue["jobs"][:_MOST_WORKERS]]
             if status.queue
             else [],
-            "figures": self._figures.view(progress.seconds - self._evidence.unstaffed),
+            "figures": self._figures.view(progress.seconds - self._evidence.without_workers),
         }
         evidence = self._evidence_now(run, now, [age for age, *_ in lasting])
         run["findings"] = diagnosis.findings(run, evidence)

@@ -106,19 +106,15 @@ class WorkerCache(TaskContext):
             if unseen := [path for path in ref.paths if not os.path.exists(path)]:
                 return Unseen(socket.gethostname(), unseen[0])
             self.shared_values = {
-                token: shared_value
-                for token, shared_value in self.shared_values.items()
-                if token in ref.live
+                token: x for token, x in self.shared_values.items() if token in ref.live
             }
             inputs = ref.functions, ref.variables, *ref.shared.values()
             wanted = [x for x in inputs if isinstance(x, InputRef)]
             if missing := [x.token for x in wanted if self.find(x) is None]:
                 return Missing(worker, missing)
             shared = {name: self._shared_value(value) for name, value in ref.shared.items()}
-            functions, variables = (
-                self._shared_value(ref.functions),
-                self._shared_value(ref.variables),
-            )
+            functions = self._shared_value(ref.functions)
+            variables = self._shared_value(ref.variables)
             loaded = LoadedStage(functions, shared, variables, ref.driver.value(), ref.safeguards)
             self._loaded = ref.loaded, loaded
         return self._loaded[1]

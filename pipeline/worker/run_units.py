@@ -205,11 +205,8 @@ class _Chunk:
     def _run_span(self, outbox: Outbox) -> BaseException | None:
         """Run units until one fails or it is time to stop. The last result is not yet copied."""
         marker, values, timeout = self._marker, outbox.values, self._request.timeout
-        fn, plain, copies = (
-            self._runner.functions.fn,
-            self._is_plain,
-            self._runner.safeguards.copies,
-        )
+        fn, plain = self._runner.functions.fn, self._is_plain
+        copies = self._runner.safeguards.copies
         before = now = monotonic()
         unchecked = min(self._inputs.unchecked_seconds(), self._members.unchecked_seconds())
         seconds = outbox.began + _FLUSH_SECONDS - now if unchecked == math.inf else unchecked

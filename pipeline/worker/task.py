@@ -254,12 +254,8 @@ class _Isolated:
         return [*rest, (alone, True)]
 
     def _attempt(self, offsets: range, fresh: bool) -> tuple[Finished | Death, bool]:
-        loaded, resources, self.reached, self.spoiled = (
-            self.loaded,
-            self.context.resources,
-            offsets.start,
-            None,
-        )
+        loaded, resources = self.loaded, self.context.resources
+        self.reached, self.spoiled = offsets.start, None
         self.output.clear()
         watchdog = Watchdog(self.request.timeout, self._hear, self._must_stop, self._out_of_memory)
         with children.borrow(loaded.id, loaded.driver, resources, fresh=fresh) as child:

@@ -67,30 +67,28 @@ class SkippedTask:
 
 
 def run_task(
-    user_task: UserTask, task_options: TaskOptions, saves: bool, keys: tuple[Key, ...], *values: Any
+    user_task: UserTask, options: TaskOptions, saves: bool, keys: tuple[Key, ...], *values: Any
 ) -> Any:
     if skipped := next((value for value in values if isinstance(value, SkippedTask)), None):
         return skipped
-    context: TaskContext = (
-        task_options.context() if callable(task_options.context) else task_options.context
-    )
+    context: TaskContext = options.context() if callable(options.context) else options.context
     inputs = dict(zip(keys, values, strict=True))
-    request = ChunkRequest([user_task.number], timeout=task_options.timeout)
-    for attempt in range(1, task_options.retries + 2):
-        result = _attempt(user_task, inputs, request, task_options, context)
+    request = ChunkRequest([user_task.number], timeout=options.timeout)
+    for attempt in range(1, options.retries + 2):
+        result = _attempt(user_task, inputs, request, options, context)
         if result is None:
             move_if_job_is_ending()
             return SkippedTask(None)
         if not isinstance(result, Fault):
             value, seconds = result.values[0], result.seconds  # type: ignore[index]
             touched = result.accesses and result.accesses.stage | result.accesses.units.get(0, {})
-            keep = saves or (task_options.has_checkpoint and seconds >= SLOW_SECONDS)
+            keep = saves or (options.has_checkpoint and seconds >= SLOW_SECONDS)
             saved = _snapshot(value) if keep else None
             report = TaskReport(user_task.number, seconds, attempt, None, saved, *_where_and_when())
             context.tell(report._replace(touched=touched, gave_none=value is None))
             return value
-        if attempt <= task_options.retries:
-            _pause(retry_delay(task_options.first_delay, attempt), context)
+        if attempt <= options.retries:
+            _pause(retry_delay(options.first_delay, attempt), context)
     assert isinstance(result, Fault)
     context.tell(TaskReport(user_task.number, 0, attempt, result, None, *_where_and_when()))
     return SkippedTask(user_task.number)
@@ -100,16 +98,16 @@ def _attempt(
     user_task: UserTask,
     inputs: dict[Key, Any],
     request: ChunkRequest,
-    task_options: TaskOptions,
+    options: TaskOptions,
     context: TaskContext,
 ) -> Part | Fault | None:
     """Return the part with a task's value, or its fault, or None if the run is stopping."""
     loaded = LoadedStage(
         _CALL,
         {},
-        task_options.variables,
-        task_options.driver.value(),
-        Safeguards(records=task_options.has_checkpoint),
+        options.variables,
+        options.driver.value(),
+        Safeguards(records=options.has_checkpoint),
     )
     try:
         outcome = run_chunk(loaded, request, [(user_task.task, inputs)], context, user_task.isolate)

@@ -172,9 +172,7 @@ class ClientBackend(Backend):
         self._wait_briefly(self._fetch_messages(None))
 
     def keep_only(self, tokens: set[str]) -> None:
-        self._large = {
-            token: shared_value for token, shared_value in self._large.items() if token in tokens
-        }
+        self._large = {token: value for token, value in self._large.items() if token in tokens}
 
     def close(self) -> None:
         with suppress(OSError, RuntimeError):
