@@ -11,14 +11,13 @@ from shoal._config import setting
 from shoal._errors import InputError, whole_number
 from shoal._lazy import is_a
 from shoal.cluster import machine, scheduler_file
+from shoal.cluster.batch.systems import SYSTEMS
 from shoal.cluster.dashboard.address import page_beside, through_hub
 from shoal.cluster.resources import Resources, counts_from
 from shoal.cluster.schedulers import ClientScheduler, LocalScheduler, Scheduler, default_workers
 
 if TYPE_CHECKING:
     from distributed import Client
-
-BATCH_SYSTEMS = ("slurm", "pbs", "sge", "lsf", "htcondor")
 
 _LOCAL_KINDS = {
     **dict.fromkeys(["sync", "synchronous", "single-threaded"], "sync"),
@@ -108,7 +107,7 @@ def _with_cluster(
             cluster.running(count, memory, resources, address, as_default)
         )
         return replace(for_client(client, None), on_this_machine=True)
-    if target in BATCH_SYSTEMS:
+    if target in SYSTEMS:
         from shoal.cluster.batch import job_spec
         from shoal.cluster.batch.cluster import running
 
@@ -121,7 +120,7 @@ def _with_cluster(
     elif hasattr(target, "scheduler_address") or (isinstance(target, str) and ":" in target):
         found = {"address": target}
     else:
-        names = ["sync", "threads", "processes", "local", *BATCH_SYSTEMS]
+        names = ["sync", "threads", "processes", "local", *SYSTEMS]
         names += setting("profiles") or {}
         raise InputError(
             f"Cannot connect to {target!r}. Use {', '.join(names)}, "

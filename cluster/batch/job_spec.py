@@ -160,11 +160,11 @@ class JobSpec:
     def _resources(self) -> dict[str, Any]:
         """Return the options that ask for time, GPUs, and what dask-jobqueue leaves out."""
         if self.system == "htcondor":
-            gpu_ids = {"request_gpus": self.gpus} if self.gpus else {}
+            gpus = {"request_gpus": self.gpus} if self.gpus else {}
             theirs = self.option("job_extra_directives", {})
             if not isinstance(theirs, dict):
                 raise InputError("For HTCondor, job_extra_directives is a dict of commands.")
-            directives = {**gpu_ids, **theirs, "batch_name": self.name}
+            directives = {**gpus, **theirs, "batch_name": self.name}
             return {"disk": self.option("disk", "1GB"), "job_extra_directives": directives}
         lines, spec = self.lines("job_extra_directives"), self.option("resource_spec")
         found: dict[str, Any] = {"job_extra_directives": lines}

@@ -185,7 +185,7 @@ class Tally:
         self._weight, self._open_ended = 0.0, True
         self._waiting = ""
         # Time without a worker, as in a queue, says nothing of the run's speed.
-        self._unstaffed, self._status_seen = 0.0, self._start
+        self._without_workers, self._status_seen = 0.0, self._start
 
     def __call__(self, event: Event) -> None:
         match event:
@@ -207,7 +207,7 @@ class Tally:
             case WorkerStatus():
                 now = time.monotonic()
                 self._waiting = event.queue["note"] if event.queue else ""
-                self._unstaffed += 0 if event.slots else now - self._status_seen
+                self._without_workers += 0 if event.slots else now - self._status_seen
                 self._status_seen = now
             case RunEnded():
                 self._final = replace(self.progress(), state=event.state, running=0, waiting="")
@@ -216,7 +216,7 @@ class Tally:
         if self._final:
             return self._final
         seconds, left = time.monotonic() - self._start, None
-        working = max(seconds - self._unstaffed, 1e-9)
+        working = max(seconds - self._without_workers, 1e-9)
         if not self._open_ended and self._weight:
             # By cost, not by count: the most expensive units run first.
             remaining = self._total - self._resumed - self._failed - self._weight

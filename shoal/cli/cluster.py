@@ -52,10 +52,10 @@ def _takes_target(command: Callable[..., None]) -> Callable[..., None]:
 
 def _batch_request(target: str, options: dict[str, Any]) -> Any:
     from shoal.cluster.batch.job_spec import JobSpec
-    from shoal.cluster.targets import BATCH_SYSTEMS
+    from shoal.cluster.batch.systems import SYSTEMS
 
-    if target not in BATCH_SYSTEMS:
-        raise shoal.InputError(f"{target} is not one of {', '.join(BATCH_SYSTEMS)}, or a profile.")
+    if target not in SYSTEMS:
+        raise shoal.InputError(f"{target} is not one of {', '.join(SYSTEMS)}, or a profile.")
     rest = {name: x for name, x in options.items() if name not in ("workers", "dashboard")}
     return JobSpec(target, options.get("workers"), rest)
 
