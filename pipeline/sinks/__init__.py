@@ -1,1 +1,1 @@
-"""Where results end: tables and Zarr stores. Each is built on the public builder."""
+"""Where results end: a table, a folder of Parquet files or a Zarr store."""

@@ -14,8 +14,8 @@ from shoal.pipeline.errors import describe, item_error
 from shoal.pipeline.exact.columns import as_column
 from shoal.pipeline.exact.frames import level_values
 from shoal.pipeline.exact.plain import by_name, has_labels
-from shoal.pipeline.io.urls import StorageOptions, Url, written_at_the_end
-from shoal.pipeline.sinks.formats import writer_for
+from shoal.pipeline.io.tables.write import table_writer
+from shoal.pipeline.io.urls import StorageOptions, Url
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +56,7 @@ def write_rows(
         A job, a run or any iterable. Each result is a row: a dict, dataclass, named tuple, list,
         1-d array or single value. A DataFrame gives all its rows, with an index that is data.
     url
-        Ends in .csv, .tsv or .jsonl, perhaps with .gz, or in .parquet.
+        Ends in .csv, .tsv or .jsonl, perhaps with .gz, .bz2 or .xz, or in .parquet.
     columns
         The columns' names and order. By default the first row's, if it has names.
     many
@@ -75,7 +75,7 @@ def write_rows(
     Written
         With `rows`, a count, and the lists `side_outputs` and `failures`.
     """
-    make_writer, shape = writer_for(url), _Shape(columns)
+    shape = _Shape(columns)
     if not isinstance(results, Job | Iterable) or isinstance(results, str | bytes | Mapping):
         raise InputError(f"write_rows needs a job or an iterable, not {describe(results)}.")
     if options and not isinstance(results, Job):
@@ -88,10 +88,9 @@ def write_rows(
         options.setdefault("errors", "collect")
     count, sides = 0, list[Any]()
     failures: list[Failure] = []
-    hollow = None  # An empty frame gives the columns, if nothing else does.
+    empty_frame = None  # It gives the columns, if nothing else does.
     with ExitStack() as stack:
-        file = stack.enter_context(written_at_the_end(url, storage_options))
-        writer = stack.enter_context(make_writer(file))
+        writer = stack.enter_context(table_writer(url, storage_options))
         if isinstance(results, Job):
             results = stack.enter_context(results.submit(**options))
         for index, result in enumerate([results] if isinstance(results, pd.DataFrame) else results):
@@ -105,11 +104,11 @@ def write_rows(
                         frame = shape.frame(frame)
                         writer.write_frame(shape.names, frame)
                     elif frame.shape[1]:
-                        hollow = frame
+                        empty_frame = frame
                     count += len(frame)
                     continue
-                if many and is_batched and _is_fields(given):
-                    given = _across(given)
+                if many and is_batched and _is_columns(given):
+                    given = _transposed(given)
                 for row in _rows_in(given, many):
                     cells = shape.cells(row)
                     writer.write(shape.names, cells)
@@ -122,9 +121,13 @@ def write_rows(
                 "skip_failures=True leaves them out. "
             )
             raise item_error(f"Item {failures[0].index}", failures, lead)
-        if not count and hollow is not None and set(shape.names or hollow) == set(hollow):
-            hollow = shape.frame(hollow)
-            writer.write_frame(shape.names, hollow)
+        if (
+            not count
+            and empty_frame is not None
+            and set(shape.names or empty_frame) == set(empty_frame)
+        ):
+            empty_frame = shape.frame(empty_frame)
+            writer.write_frame(shape.names, empty_frame)
         writer.finish(shape.names)
     return Written(count, sides, failures)
 
@@ -170,12 +173,12 @@ def _labels(index: pd.Index, columns: dict[str, Any], wanted: list[str] | None) 
     return labels
 
 
-def _is_fields(result: Any) -> bool:
+def _is_columns(result: Any) -> bool:
     """Tell a tuple of columns, which `map_batches` would join field by field."""
     return isinstance(result, tuple) and all(isinstance(x, np.ndarray | pd.Series) for x in result)
 
 
-def _across(fields: tuple[Any, ...]) -> Iterator[Any]:
+def _transposed(fields: tuple[Any, ...]) -> Iterator[Any]:
     if len(set(map(len, fields))) > 1:
         raise ValueError("its fields have different numbers of rows.")
     return map(getattr(fields, "_make", tuple), zip(*fields, strict=True))

@@ -1,6 +1,5 @@
 """The one table reader and writer behind every command."""
 
-from shoal.pipeline.io.tables.escapes import disarmed
 from shoal.pipeline.io.tables.excel import sheet_rows
 from shoal.pipeline.io.tables.numbers import MISSING_WORDS, to_numbers, to_times
 from shoal.pipeline.io.tables.read import (
@@ -14,7 +13,6 @@ from shoal.pipeline.io.tables.write import write_table
 
 __all__ = [
     "MISSING_WORDS",
-    "disarmed",
     "find_column",
     "is_binary_table",
     "is_typed",

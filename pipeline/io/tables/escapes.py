@@ -3,28 +3,22 @@
 import re
 from typing import Any
 
-import pandas as pd
 import pyarrow.compute as pc
 
 from shoal.pipeline.io.tables.numbers import NUMBER
 
 #: Text that already looks escaped is escaped again, so that reading can always remove one.
 _FORMULA = r"'*[ \n]*[=+\-@\t\r]"
+_is_formula = re.compile(_FORMULA).match
 
 
-def disarmed(text: str) -> str:
+def escaped(text: str) -> str:
     """Return one cell's text as it is safe to write."""
-    return f"'{text}" if re.match(_FORMULA, text) and not re.fullmatch(NUMBER, text) else text
-
-
-def disarmed_column(text: pd.Series) -> pd.Series:
-    """Return a column of text with `disarmed` applied to each cell."""
-    risky = text.str.match(_FORMULA).fillna(False).astype(bool)
-    return text.mask(risky, text[risky].map(disarmed)) if risky.any() else text
+    return f"'{text}" if _is_formula(text) and not re.fullmatch(NUMBER, text) else text
 
 
 def restored(column: Any) -> Any:
-    """Undo `disarmed` in an Arrow column."""
+    """Undo `escaped` in an Arrow column."""
     if not pc.any(pc.starts_with(column, "'")).as_py():
         return column
     return pc.replace_substring_regex(column, f"^'({_FORMULA})", r"\1", max_replacements=1)

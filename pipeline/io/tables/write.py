@@ -1,99 +1,124 @@
-"""Tables that run no formula in a spreadsheet, and that read back as they were."""
+"""Writing a table: the end of its name chooses the format and the compression.
+
+Every writer has `write` for a row, `write_frame` for many, and `finish`.
+"""
 
 import bz2
 import gzip
+import io
 import lzma
 import os
-from collections.abc import Callable
-from contextlib import suppress
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from shoal._atomic import atomic_write
+from shoal._atomic import atomic_write, spool_for
 from shoal._errors import InputError
 from shoal.pipeline.exact import arrow
 from shoal.pipeline.exact.plain import json_text, jsonable
-from shoal.pipeline.io.tables.escapes import disarmed_column
+from shoal.pipeline.io.tables.write_parquet import ParquetWriter
+from shoal.pipeline.io.tables.write_text import CsvWriter, JsonLinesWriter
+from shoal.pipeline.io.urls import StorageOptions, Url, local_path, written_at_the_end
 
-_PACKERS: dict[str, Callable[[bytes], bytes]] = {
-    ".gz": partial(gzip.compress, mtime=0),
-    ".bz2": bz2.compress,
-    ".xz": lzma.compress,
+Writer = CsvWriter | JsonLinesWriter | ParquetWriter
+
+_PARQUET = (".parquet", ".pq")
+_JSON_LINES = (".jsonl", ".ndjson")
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_COMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
+    "": nullcontext,
+    ".gz": lambda file: gzip.GzipFile("", "wb", 6, file, mtime=0),  # The same bytes each time.
+    ".bz2": partial(bz2.open, mode="wb"),
+    ".xz": partial(lzma.open, mode="wb"),
 }
-#: pandas cannot be asked to quote a cell, but quotes any that holds this, which is then removed.
-_QUOTE_ME = "\n\ufdd0"
+_ROWS_AT_A_TIME = 1 << 17
+
+
+@contextmanager
+def table_writer(url: Url, storage_options: StorageOptions = None) -> Iterator[Writer]:
+    """Yield a writer for rows that come over a long time. The table is whole or absent."""
+    path = local_path(url)
+    suffix, compression = _suffixes(path or url)
+    if suffix not in (*_DELIMITERS, *_JSON_LINES, *(() if compression else _PARQUET)):
+        raise InputError(f"Cannot tell the format of {url}. End it in .csv, .jsonl or .parquet.")
+    with written_at_the_end(url, storage_options) as file:
+        if suffix in _PARQUET:
+            with spool_for(Path(path)) if path else tempfile.TemporaryFile() as spool:
+                yield ParquetWriter(url, file, spool)
+        else:
+            with _text(file, compression) as text:
+                delimiter = _DELIMITERS.get(suffix)
+                yield CsvWriter(text, delimiter) if delimiter else JsonLinesWriter(text)
 
 
 def write_table(
     frame: pd.DataFrame, path: str | os.PathLike[str], *, delimiter: str | None = None
 ) -> None:
-    """Write CSV, TSV or Parquet by the file's suffix, whole or not at all, without the index.
+    """Write a command's result, whole or not at all, without the index.
 
-    Text that a spreadsheet would run as a formula gets a leading apostrophe, which `read_table`
-    removes. Text may be compressed, by a further suffix .gz, .bz2 or .xz.
+    It is Parquet or TSV if its name says so, and otherwise CSV, which takes values of any type.
     """
-    name = Path(Path(path).name.lower())
-    with atomic_write(path) as file:
-        if name.suffix in (".parquet", ".pq"):
-            import pyarrow.parquet
-
-            pyarrow.parquet.write_table(_as_arrow(frame, path), file)
-        elif pack := _PACKERS.get(name.suffix):
-            file.write(pack(_as_text(frame, Path(name.stem).suffix, delimiter)))
+    suffix, compression = _suffixes(path)
+    names = [str(name) for name in frame.columns]
+    with atomic_write(path) as file, ExitStack() as stack:
+        writer: Writer
+        if suffix in _PARQUET and not compression:
+            writer = ParquetWriter(path, file, io.BytesIO(), from_series=_with_nulls)
         else:
-            file.write(_as_text(frame, name.suffix, delimiter))
-
-
-def _as_arrow(frame: pd.DataFrame, path: object) -> pa.Table:
-    objects = [n for n, dtype in enumerate(frame.dtypes) if dtype == np.dtype(object)]
-    typed = frame.copy(deep=False)
-    typed.attrs = {}
-    for number in objects:
-        typed.isetitem(number, np.full(len(frame), None))
-    table = pa.Table.from_pandas(typed, preserve_index=False)
-    for number in objects:
-        name, cells = table.column_names[number], frame.iloc[:, number]
+            text = stack.enter_context(_text(file, compression))
+            writer = CsvWriter(text, delimiter or _DELIMITERS.get(suffix, ","))
+            columns = (_spelled(column) for _, column in frame.reset_index(drop=True).items())
+            frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
+        frame = frame.set_axis(names, axis="columns")
         try:
-            column = arrow.from_series(cells.where(cells.notna(), None))
-        except arrow.REFUSALS as error:
-            raise InputError(
-                f"Cannot write {path}: column {name!r} has no one type: {error}. Name a .csv."
-            ) from None
-        table = table.set_column(number, name, column)
-    return table
+            for start in range(0, max(len(frame), 1), _ROWS_AT_A_TIME):
+                writer.write_frame(names, frame.iloc[start : start + _ROWS_AT_A_TIME])
+        except ValueError as error:
+            raise InputError(f"Cannot write {path}: {error}") from error
+        writer.finish(names)
 
 
-def _as_text(frame: pd.DataFrame, suffix: str, delimiter: str | None) -> bytes:
-    alone = frame.shape[1] == 1
-    frame = frame.reset_index(drop=True)
-    safe = pd.DataFrame({n: _safe(frame.iloc[:, n], alone) for n in range(frame.shape[1])})
-    safe.columns = _safe(pd.Series(list(frame.columns), dtype=object), alone)
-    delimiter = delimiter or ("\t" if suffix == ".tsv" else ",")
-    text = safe.to_csv(sep=delimiter, index=False, lineterminator="\n")
-    return text.replace(_QUOTE_ME, "").encode()
+def _suffixes(name: Url) -> tuple[str, str]:
+    """Return the format's and the compression's, such as ".csv" and ".gz" or ""."""
+    text = os.fspath(name).lower()
+    compression = max(filter(text.endswith, _COMPRESSORS), key=len)
+    return "." + text.removesuffix(compression).rpartition(".")[2], compression
 
 
-def _safe(column: pd.Series, alone: bool) -> pd.Series:
-    """Disarm text, and have quoted what a reader would trim, or might take for a delimiter."""
-    if pd.api.types.is_numeric_dtype(column):
-        return column
-    text = disarmed_column(_spelled(column))
-    marks = r"[\r\t;,|: ]" if alone else r"[\r\t;,]"
-    fragile = text.str.contains(marks).to_numpy(bool, na_value=False)
-    fragile = fragile | (text != text.str.strip()).to_numpy(bool, na_value=False)
-    return text.mask(fragile, text[fragile] + _QUOTE_ME) if fragile.any() else text
+@contextmanager
+def _text(file: IO[bytes], compression: str) -> Iterator[IO[str]]:
+    with _COMPRESSORS[compression](file) as target:
+        text = io.TextIOWrapper(target, "utf-8", "surrogateescape", newline="")
+        try:
+            yield text
+        finally:
+            text.detach()  # Flushes, and leaves the file open for its owner.
+
+
+def _with_nulls(column: pd.Series) -> pa.Array:
+    """In a command's table, NaN is how pandas has marked a missing value."""
+    if column.dtype == object:
+        column = column.where(column.notna(), None)
+    return pa.array(column) if column.dtype.kind == "f" else arrow.from_series(column)
 
 
 def _spelled(column: pd.Series) -> pd.Series:
-    if column.dtype.kind != "O" or pd.api.types.infer_dtype(column) == "string":
-        return column.astype("string")
-    cells = [_spelled_cell(cell) for cell in column.astype(object)]
-    return pd.Series(cells, column.index, object).astype("string")
+    """Turn all but numbers into text, as pandas shows it."""
+    if column.dtype.kind == "f" and column.dtype != np.float64:
+        # As Python's floats, they would be written with digits that they never had.
+        return pd.Series(list(column.to_numpy(na_value=np.nan)), column.index, object)
+    if column.dtype.kind in "biuf":
+        return column
+    if column.dtype.kind == "O" and pd.api.types.infer_dtype(column) != "string":
+        column = pd.Series(list(map(_spelled_cell, column.astype(object))), column.index, object)
+    return column.astype("string")
 
 
 def _spelled_cell(cell: Any) -> Any:

@@ -15,14 +15,15 @@ import pytest
 
 import shoal
 from shoal.data import write_rows
-from shoal.pipeline.io.tables import read_table, write_table
-from shoal.pipeline.sinks import parquet
+from shoal.pipeline.io.tables import read_table, write, write_parquet, write_table
 from tests.s3 import s3, s3_server  # noqa: F401
 
 TEXTS = ["plain", 'a "quoted", word', "two\nlines", "carriage\rreturn", "é", "tab\t."]
 READERS = {
     "t.csv": pd.read_csv,
     "t.tsv.gz": lambda path: pd.read_csv(path, sep="\t"),
+    "t.csv.bz2": pd.read_csv,
+    "t.csv.xz": pd.read_csv,
     "t.jsonl": lambda path: pd.DataFrame(map(json.loads, path.read_text().splitlines())),
     "t.parquet": pd.read_parquet,
 }
@@ -115,7 +116,7 @@ def test_text_stays_text_in_a_spreadsheet(tmp_path):
 
 
 def test_a_late_row_widens_a_parquet_column(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "_GROUP_CELLS", 4)
+    monkeypatch.setattr(write_parquet, "_GROUP_CELLS", 4)
     rows = [{"a": n, "b": None} for n in range(4)] + [{"a": 0.5, "b": "late"}]
     write_rows(rows, tmp_path / "t.parquet")
     table = pyarrow.parquet.ParquetFile(tmp_path / "t.parquet")
@@ -141,6 +142,7 @@ def test_no_rows_keep_their_columns(tmp_path, name):
         ([1], "t.csv", {"columns": ["a", "a"]}, "different names"),
         ([1], "t.csv", {"retries": 1}, "retries"),
         ([1], "t.xlsx", {}, "format"),
+        ([1], "t.parquet.gz", {}, "format"),
         ([1], "nowhere/t.csv", {}, "does not exist"),
     ],
 )
@@ -170,7 +172,7 @@ def test_parquet_never_forces_a_value_into_the_firsts_type(tmp_path, cells):
 
 @pytest.mark.parametrize("group_cells", [1, 1000])
 def test_parquet_keeps_blanks_nanoseconds_and_a_named_index(tmp_path, monkeypatch, group_cells):
-    monkeypatch.setattr(parquet, "_GROUP_CELLS", group_cells)
+    monkeypatch.setattr(write_parquet, "_GROUP_CELLS", group_cells)
     columns = {
         "id": np.array([2**63 + 1, 2**63 + 2], "uint64"),
         "text": [None, "a"],
@@ -230,7 +232,7 @@ def test_parquet_keeps_a_frames_types(tmp_path, rows):
 def test_parquet_keeps_nested_and_mixed_values(
     tmp_path, monkeypatch, group_cells, cells, is_refused
 ):
-    monkeypatch.setattr(parquet, "_GROUP_CELLS", group_cells)
+    monkeypatch.setattr(write_parquet, "_GROUP_CELLS", group_cells)
     rows, path = [{"a": cell} for cell in cells], tmp_path / "t.parquet"
     if is_refused:
         with pytest.raises(shoal.InputError, match="column 'a' has no one type"):
@@ -273,3 +275,33 @@ def test_a_commands_table_keeps_long_lists_and_refuses_mixed_kinds(tmp_path):
     assert json.loads(pd.read_csv(tmp_path / "t.csv")["a"][0]) == values.tolist()
     with pytest.raises(shoal.InputError, match="column 'a' has no one type"):
         write_table(pd.DataFrame({"a": [NOON.date(), NOON]}), tmp_path / "t.parquet")
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.tsv"])
+@pytest.mark.parametrize("more", [{}, {"n": 1}])
+def test_rows_frames_and_commands_give_the_same_text(tmp_path, name, more):
+    texts = [*TEXTS, " padded ", "a;b", "a|b", "=1", None]
+    frame, path = pd.DataFrame({"-text": texts, **more}), tmp_path / name
+    write_table(frame, path)
+    expected = path.read_bytes()
+    for results in ([frame], frame.to_dict("records")):
+        write_rows(results, path)
+        assert path.read_bytes() == expected
+    assert read_table(path)["-text"].dropna().tolist() == texts[:-1]
+
+
+def test_a_commands_table_in_several_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(write, "_ROWS_AT_A_TIME", 1)
+    monkeypatch.setattr(write_parquet, "_GROUP_CELLS", 1)
+    columns = {
+        "score": np.float32([np.nan, 0.1]),
+        "id": np.array([np.nan, 2**60 + 1], object),
+        "at": pd.to_datetime(["2020-01-01 00:00", "2020-01-01 12:00"]),
+    }
+    for name in ("t.txt", "t.parquet"):
+        write_table(pd.DataFrame(columns, [7, 7]), tmp_path / name)
+    assert (tmp_path / "t.txt").read_text() == (
+        f"score,id,at\n,,2020-01-01 00:00:00\n0.1,{2**60 + 1},2020-01-01 12:00:00\n"
+    )
+    found = pyarrow.parquet.read_table(tmp_path / "t.parquet").to_pydict()
+    assert found["score"] == [None, np.float32(0.1)] and found["id"] == [None, 2**60 + 1]
