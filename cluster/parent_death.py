@@ -14,7 +14,7 @@ _held: set[int] = set()
 
 
 class ParentDeathPipe:
-    """The owner's side. Pass `far_end` to a process in a new session, which calls `hold_on`."""
+    """The owner's side. A process in a new session gives `far_end` to `die_with_parent`."""
 
     def __init__(self) -> None:
         self.far_end, self._near_end = os.pipe()
@@ -30,7 +30,7 @@ class ParentDeathPipe:
         self._near_end = -1
 
 
-def hold_on(far_end: int) -> None:
+def die_with_parent(far_end: int) -> None:
     """Make this process, and all that it starts, die when the pipe closes."""
     os.set_inheritable(far_end, False)
     if kill_when_cut(far_end, os.getpgrp()):

@@ -126,12 +126,12 @@ def _with_cluster(
             f"Cannot connect to {target!r}. Use {', '.join(names)}, "
             "a scheduler's address or file, or a Cluster or Client."
         )
-    client = dial(target, {"timeout": 10, "set_as_default": as_default, **found, **options})
+    client = open_client(target, {"timeout": 10, "set_as_default": as_default, **found, **options})
     cleanup.callback(client.close)
     return for_client(client, workers, link)
 
 
-def dial(target: Any, options: dict[str, Any]) -> "Client":
+def open_client(target: Any, options: dict[str, Any]) -> "Client":
     from distributed import Client
 
     if str(options["address"]).startswith("tls://") and not (

@@ -28,7 +28,7 @@ from shoal.pipeline.plan.nodes import (
     NO_INITIAL,
     Batching,
     DaskCollections,
-    Described,
+    JobBase,
     Node,
     Stage,
     Then,
@@ -43,7 +43,7 @@ from shoal.pipeline.worker.run_units import StageFunctions
 Cost = Callable[..., float] | Iterable[float] | None
 
 
-class Job(Described, DaskMethodsMixin):
+class Job(JobBase, DaskMethodsMixin):
     """What to compute. It is lazy and immutable, and is a Dask collection.
 
     Jobs come from `map`, `map_batches` and the workloads.

@@ -44,7 +44,7 @@ def running(request: JobSpec, as_default: bool) -> Iterator[Client]:
         job_manager = JobManager(request, request.queue(sample), _logs(request, folder), make_job)
         client = Client(cluster, set_as_default=as_default, direct_to_workers=True)
         cleanup.callback(client.close)
-        cleanup.callback(job_manager.disband)  # First of all, in case we are given little time.
+        cleanup.callback(job_manager.shut_down)  # First of all, in case we are given little time.
         cluster.sync(job_manager.launch, cluster.scheduler)
         yield client
 

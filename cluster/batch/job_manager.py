@@ -84,7 +84,7 @@ class JobManager(SchedulerPlugin):
             await self._submit()
         self._in_background(self._keep())
 
-    def disband(self) -> None:
+    def shut_down(self) -> None:
         """Cancel every job. This is for another thread, and works while Python exits."""
         self._closed = True
         with self._submitting:

@@ -7,11 +7,11 @@ import json
 import os
 import sys
 
-from shoal.cluster.parent_death import hold_on
+from shoal.cluster.parent_death import die_with_parent
 
 
 def main(death_pipe: str, address: str, options_json: str) -> None:
-    hold_on(int(death_pipe))
+    die_with_parent(int(death_pipe))
     import asyncio
     import logging
 

@@ -130,7 +130,12 @@ MOVED = {
     "tasks.sweep.graph": "tasks.sweep.job",
 }
 #: The names that 0.1's digests have for our classes, functions and fields, by today's.
-_RENAMED = {"StageFunctions": "Recipe", "_load_stage": "_make_work", "functions": "recipe"}
+_RENAMED = {
+    "StageFunctions": "Recipe",
+    "_StageInfo": "_Form",
+    "_load_stage": "_make_work",
+    "functions": "recipe",
+}
 
 UPGRADE_TABLES = """
 ALTER TABLE stages ADD COLUMN reads TEXT DEFAULT '{}';

@@ -220,7 +220,7 @@ class CodeWalk(Walk):
 
     def finish(self) -> Fingerprint:
         parts: Fingerprint = {}
-        for code, (own, variables) in source_code.anatomies(self._met, self._texts):
+        for code, (own, variables) in source_code.parts_of_each(self._met, self._texts):
             label = self._labels[id(code)]
             if own is not None:
                 parts[label] = self._digest_apart(own).hex()

@@ -89,7 +89,7 @@ def module_form(module: types.ModuleType) -> Form:
     return Form(("module", list(members)), list(members.values()))
 
 
-def anatomies(met: list[Any], passed: set[str]) -> Iterator[tuple[Any, CodeParts]]:
+def parts_of_each(met: list[Any], passed: set[str]) -> Iterator[tuple[Any, CodeParts]]:
     """Take each function and class apart. The list grows as the caller finds more in them.
 
     `passed` has the strings that the caller has met, which may reach a function as arguments.

@@ -27,7 +27,7 @@ from shoal.pipeline.environment.module_globals import NO_VARIABLES, Collector
 from shoal.pipeline.errors import CheckpointError, Failure, item_error
 from shoal.pipeline.introspect.linked import linked
 from shoal.pipeline.monitor.events import StageStarted, WorkFound
-from shoal.pipeline.plan.nodes import DaskCollections, Described, Node, Stage, Then, in_order
+from shoal.pipeline.plan.nodes import DaskCollections, JobBase, Node, Stage, Then, in_order
 from shoal.pipeline.plan.results import Combiner
 from shoal.pipeline.plan.split import units_of
 from shoal.pipeline.plan.units import Items, RowBatches, StreamedItems, Units
@@ -57,7 +57,7 @@ class RunLoop:
         self._sizers: dict[tuple[str, int], ChunkSizer] = {}
         #: The dimension along which the last stage's batches were cut.
         self.dim: Any = None
-        run.backend.introduce(driver)
+        run.backend.share_environment(driver)
 
     def result_of(self, last: Node) -> Any:
         try:
@@ -91,7 +91,7 @@ class RunLoop:
                 if node is last and later_slots:
                     return value  # The caller goes on with it, so a long chain needs no deep stack.
                 names = later_slots or map(f"{number}.{{}}".format, itertools.count())
-                while isinstance(value, Described):
+                while isinstance(value, JobBase):
                     value = self._evaluate(value._node, names)
             values[node] = value
             for source_node in node.upstream():
@@ -237,7 +237,7 @@ class RunLoop:
         if is_users:
             self._shared_values.moment += 1
             self._driver = driver
-            self._run.backend.introduce(driver)
+            self._run.backend.share_environment(driver)
         return value
 
 

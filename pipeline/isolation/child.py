@@ -8,7 +8,7 @@ import socket
 import sys
 from typing import Any, NoReturn
 
-from shoal.cluster.parent_death import hold_on
+from shoal.cluster.parent_death import die_with_parent
 from shoal.pipeline.isolation import nesting, output
 from shoal.pipeline.isolation.program import LoadedProgram
 from shoal.pipeline.isolation.protocol import (
@@ -26,7 +26,7 @@ from shoal.pipeline.serialize.shared_memory import SharedMemory
 
 
 def main(connection: int, marker_file: int, death_pipe: int) -> None:
-    hold_on(death_pipe)
+    die_with_parent(death_pipe)
     nesting.in_child = True
     for descriptor in (connection, marker_file):
         os.set_inheritable(descriptor, False)

@@ -42,7 +42,7 @@ class Pool:
             child, gpu = self._take(program, resources)
         try:
             if child and (fresh or not child.alive or _is_outdated(child, driver)):
-                child.dismiss()
+                child.ask_to_exit()
                 child.kill(_EXIT_SECONDS)
                 child = None
             child = child or Child(resources, gpu, driver.environment)
@@ -86,7 +86,7 @@ class Pool:
             ending = [child for child, since in self._idle.items() if now - since >= older_than]
             for child in ending:
                 del self._idle[child]
-                child.dismiss()
+                child.ask_to_exit()
         for child in ending:
             child.kill(now + _EXIT_SECONDS - time.monotonic())
 

@@ -145,7 +145,7 @@ class Child:
             return 0
         return int(memory.rss - getattr(memory, "shared", 0))
 
-    def dismiss(self) -> None:
+    def ask_to_exit(self) -> None:
         """Ask an idle child to exit, so that its exit handlers run. Follow with `kill`."""
         self._channel.socket.close()
 

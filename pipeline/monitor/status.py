@@ -64,9 +64,9 @@ def _fetch(url: str) -> Any:
 
 
 def _from_scheduler(where: str, options: dict[str, Any]) -> list[Snapshot]:
-    from shoal.cluster.targets import dial
+    from shoal.cluster.targets import open_client
 
-    with dial(where, {"timeout": _SECONDS, "set_as_default": False, **options}) as client:
+    with open_client(where, {"timeout": _SECONDS, "set_as_default": False, **options}) as client:
 
         def get(tail: str) -> Any:
             text = client.run_on_scheduler(_respond, tail)

@@ -80,7 +80,7 @@ class DaskCollections(Node):
     collections: tuple[Any, ...]
 
 
-class Described:
+class JobBase:
     """What a `Job` is to the layers below it."""
 
     _node: Node

@@ -20,7 +20,7 @@ from shoal.pipeline.isolation import nesting
 from shoal.pipeline.plan.balance import balance
 from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.from_dask import Graph, dict_task, materialize
-from shoal.pipeline.plan.nodes import DaskCollections, Described, Node, Stage, Then, in_order
+from shoal.pipeline.plan.nodes import DaskCollections, JobBase, Node, Stage, Then, in_order
 from shoal.pipeline.plan.results import Combiner, Piece
 from shoal.pipeline.plan.split import units_of
 from shoal.pipeline.plan.units import Once, StreamedItems, Units
@@ -68,7 +68,7 @@ def add_chunks(graph: Graph, stage: Stage, *, singly: bool = False) -> tuple[lis
     shared = {name: _argument(value) for name, value in _linked(stage).items()}
     functions, driver = SharedValue(stage.functions, maps="by file"), _Driver.of(stage)
     graph[loaded.key] = Task(loaded.key, _load_stage, functions, dict_task(shared), driver)
-    form = _Form(stage.name, stage.unit, stage.releases_gil, stage.functions.op is not None)
+    info = _StageInfo(stage.name, stage.unit, stage.releases_gil, stage.functions.op is not None)
     if any(isinstance(value, Node) for value in stage.inputs):
         units = TaskRef(stage.key_prefix("_units"))
         inputs = [_argument(value) for value in stage.inputs]
@@ -92,7 +92,7 @@ def add_chunks(graph: Graph, stage: Stage, *, singly: bool = False) -> tuple[lis
                 (_run, group, SharedValue(source.items(group), maps="by file")) for group in groups
             ]
     for number, (function, *rest) in enumerate(arguments):
-        graph[prefix, number] = Task((prefix, number), function, loaded, form, *rest)
+        graph[prefix, number] = Task((prefix, number), function, loaded, info, *rest)
     return [(prefix, number) for number in range(len(arguments))], dim
 
 
@@ -107,7 +107,7 @@ def cut(stage: Stage, source: Units) -> Sequence[Sequence[int]]:
     return [range(*ends) for ends in pairwise(length * n // count for n in range(count + 1))]
 
 
-class _Form(NamedTuple):
+class _StageInfo(NamedTuple):
     """What a chunk's task needs to know of its stage."""
 
     name: str
@@ -177,28 +177,28 @@ def _make_source(stage: SharedValue, inputs: list[Any]) -> Units:
 
 
 def _run_share(
-    loaded: LoadedStage, form: _Form, source: Units, number: int, count: int
+    loaded: LoadedStage, info: _StageInfo, source: Units, number: int, count: int
 ) -> SharedValue:
     length = source.length or 0
     positions = range(length * number // count, length * (number + 1) // count)
     return (
-        _run(loaded, form, positions, SharedValue(source.items(positions)))
+        _run(loaded, info, positions, SharedValue(source.items(positions)))
         if positions
         else SharedValue([])
     )
 
 
-def _run_block(loaded: LoadedStage, form: _Form, position: int, block: Any) -> SharedValue:
-    return _run(loaded, form, [position], SharedValue([block]))
+def _run_block(loaded: LoadedStage, info: _StageInfo, position: int, block: Any) -> SharedValue:
+    return _run(loaded, info, [position], SharedValue([block]))
 
 
 def _run(
-    loaded: LoadedStage, form: _Form, positions: Sequence[int], items: SharedValue
+    loaded: LoadedStage, info: _StageInfo, positions: Sequence[int], items: SharedValue
 ) -> SharedValue:
     """Run a chunk where this task's scheduler runs users' code, and raise if a unit fails."""
     context, isolate = context_of_task()
-    request = ChunkRequest(positions, fold=form.folds, pickle_results=running_worker() is not None)
-    if isolate and (context.resources.needs_children or not form.releases_gil):
+    request = ChunkRequest(positions, fold=info.folds, pickle_results=running_worker() is not None)
+    if isolate and (context.resources.needs_children or not info.releases_gil):
         outcome = run_chunk(loaded, request, items.pickled(), context, True)
     else:
         outcome = run_chunk(loaded, request, items.value(), context, False)
@@ -214,10 +214,10 @@ def _run(
             raise fault.error
         offset = failed.offsets.start if failed else 0
         failure = failure_of(positions[offset], items.value()[offset], fault)
-        raise item_error(f"{form.unit.capitalize()} {failure.index} of {form.name!r}", [failure])
+        raise item_error(f"{info.unit.capitalize()} {failure.index} of {info.name!r}", [failure])
     if sum(len(part.offsets) for part in outcome.parts) < len(positions):
         move_if_job_is_ending()
-        raise RuntimeError(f"A chunk of {form.name!r} was cancelled.")
+        raise RuntimeError(f"A chunk of {info.name!r} was cancelled.")
     return SharedValue([(positions[p.offsets.start : p.offsets.stop], p) for p in outcome.parts])
 
 
@@ -237,4 +237,4 @@ def _then(fn: SharedValue, *values: Any) -> Any:
     with nesting.running_items(), single_threaded():
         # Dask may give the same results to other tasks.
         value = fn.value()(*(map(copy_of, values) if is_users_function(fn.value()) else values))
-        return value.compute() if isinstance(value, Described) else value  # type: ignore[attr-defined]
+        return value.compute() if isinstance(value, JobBase) else value  # type: ignore[attr-defined]

@@ -138,10 +138,10 @@ class Runner:
             self._reach.add(code)
         tracing = self._tracer.chunk(code) if self._tracer else nullcontext()
         with self._shared.copies() as inputs, tracing as tracer:
-            _Chunk(self, request, items, marker, inputs, tracer).run(emit)
+            _ChunkRun(self, request, items, marker, inputs, tracer).run(emit)
 
 
-class _Chunk:
+class _ChunkRun:
     """Units run in spans, each as long as their results may wait to be checked and sent."""
 
     def __init__(

@@ -79,7 +79,7 @@ class Backend(ABC):
     def refresh(self, slots_wanted: Callable[[], int]) -> WorkerStatus | None:
         """About once a second, say how many items could run at once, and return the workers."""
 
-    def introduce(self, driver: DriverEnvironment) -> None:  # noqa: B027
+    def share_environment(self, driver: DriverEnvironment) -> None:  # noqa: B027
         """Give the workers what they need of the driver before any task."""
 
     def expect_paths(self, paths: list[str]) -> None:  # noqa: B027

@@ -121,7 +121,7 @@ class ClientBackend(Backend):
         self.chunk_seconds = min(max(0.3, 0.015 * self.workers), 5.0)
         self.least_chunk_seconds = self.chunk_seconds / 4
 
-    def introduce(self, driver: DriverEnvironment) -> None:
+    def share_environment(self, driver: DriverEnvironment) -> None:
         upload_modules.ship(self._client, driver, unimported_too=self.elsewhere)
 
     def expect_paths(self, paths: list[str]) -> None:
