@@ -12,7 +12,7 @@ import shutil
 import stat
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, BinaryIO
@@ -29,13 +29,31 @@ def replacing(target: Path, *, mode: int = 0o666, sync: bool = True) -> Iterator
 
     It never allows more than `mode` and the umask do. Without `sync`, a power cut may empty it.
     """
-    with _Partial(target, mode) as partial:
-        with io.BufferedWriter(partial) as file:
+    path = partial = _partial_name(target)
+
+    def rescue() -> IO[bytes]:
+        nonlocal path
+        path = Path(tempfile.mkdtemp(prefix="shoal-rescued-"), target.name)
+        partial.unlink()
+        return path.open("x+b")
+
+    descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+    raw = _Moving(descriptor, rescue if target in _to_rescue else None)
+    try:
+        with io.BufferedWriter(raw) as file:
             yield file
             if sync:
                 file.flush()
-                os.fsync(file.fileno())
-        partial.put_in_place()
+                os.fsync(descriptor)
+        if path == partial:
+            partial.replace(target)
+    except BaseException:
+        partial.unlink(missing_ok=True)
+        if path != partial:
+            shutil.rmtree(path.parent)
+        raise
+    if path != partial:
+        raise _Rescued(path)
 
 
 @contextmanager
@@ -107,66 +125,35 @@ def spool_for(target: Path) -> Iterator[BinaryIO]:
     """Yield a file with no name, on the target's disk for as long as that has room."""
     folder = None if _is_device(target) else target.resolve().parent
     with tempfile.TemporaryFile(dir=folder) as nameless:
-        spool = _Moving(os.dup(nameless.fileno()), may_move=True)
+        spool = _Moving(os.dup(nameless.fileno()), tempfile.TemporaryFile)
     with io.BufferedRandom(spool) as file:
         yield file
 
 
 class _Moving(io.FileIO):
-    """A file that goes on in the temporary folder when its own disk fills."""
+    """A file that goes on in the one that `elsewhere` opens, when its own disk fills."""
 
-    def __init__(self, descriptor: int, may_move: bool) -> None:
+    def __init__(self, descriptor: int, elsewhere: Callable[[], IO[bytes]] | None) -> None:
         super().__init__(descriptor, "r+")
-        self._may_move = may_move
+        self._elsewhere = elsewhere
 
     def write(self, content: Any) -> int:
         try:
             return super().write(content)
         except OSError as error:
-            if not (self._may_move and is_disk_full(error)):
+            if not (self._elsewhere and is_disk_full(error)):
                 raise
-        self._may_move, place = False, self.tell()
-        with self._elsewhere() as copy:
+        elsewhere, self._elsewhere, place = self._elsewhere, None, self.tell()
+        with elsewhere() as copy:
             self.seek(0)
             shutil.copyfileobj(self, copy)
             os.dup2(copy.fileno(), self.fileno(), inheritable=False)
         self.seek(place)
         return super().write(content)
 
-    def _elsewhere(self) -> IO[bytes]:
-        return tempfile.TemporaryFile()
-
 
 class _Rescued(Exception):
     """The file is whole, but at this other path."""
-
-
-class _Partial(_Moving):
-    """A file under its temporary name."""
-
-    def __init__(self, target: Path, mode: int) -> None:
-        self._target, self._path = target, _partial_name(target)
-        self._has_moved = False
-        descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
-        super().__init__(descriptor, may_move=target in _to_rescue)
-
-    def _elsewhere(self) -> IO[bytes]:
-        folder = tempfile.mkdtemp(prefix="shoal-rescued-")
-        self._path.unlink()
-        self._path, self._has_moved = Path(folder, self._target.name), True
-        return self._path.open("x+b")
-
-    def put_in_place(self) -> None:
-        if self._has_moved:
-            raise _Rescued(self._path)
-        self._path.replace(self._target)
-
-    def __exit__(self, kind: Any, *error: Any) -> None:
-        self.close()
-        if kind not in (None, _Rescued):
-            self._path.unlink(missing_ok=True)
-            if self._has_moved:
-                self._path.parent.rmdir()
 
 
 def _checked_place(path: str | os.PathLike[str]) -> Path:

@@ -88,7 +88,7 @@ def write_rows(
         options.setdefault("errors", "collect")
     count, sides = 0, list[Any]()
     failures: list[Failure] = []
-    empty_frame = None  # It gives the columns, if nothing else does.
+    empty = None  # A frame with no rows gives the columns, if nothing else does.
     with ExitStack() as stack:
         writer = stack.enter_context(table_writer(url, storage_options))
         if isinstance(results, Job):
@@ -104,7 +104,7 @@ def write_rows(
                         frame = shape.frame(frame)
                         writer.write_frame(shape.names, frame)
                     elif frame.shape[1]:
-                        empty_frame = frame
+                        empty = frame
                     count += len(frame)
                     continue
                 if many and is_batched and _is_columns(given):
@@ -121,13 +121,9 @@ def write_rows(
                 "skip_failures=True leaves them out. "
             )
             raise item_error(f"Item {failures[0].index}", failures, lead)
-        if (
-            not count
-            and empty_frame is not None
-            and set(shape.names or empty_frame) == set(empty_frame)
-        ):
-            empty_frame = shape.frame(empty_frame)
-            writer.write_frame(shape.names, empty_frame)
+        if not count and empty is not None and set(shape.names or empty) == set(empty):
+            empty = shape.frame(empty)
+            writer.write_frame(shape.names, empty)
         writer.finish(shape.names)
     return Written(count, sides, failures)
 

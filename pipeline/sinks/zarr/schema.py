@@ -154,23 +154,23 @@ def nested(row: Mapping[str, Any]) -> dict[str, Any]:
     return root
 
 
-class SchemaMismatch(Exception):
+class RowError(Exception):
     """A row does not fit its schema. The caller knows which sample gave it."""
 
 
 def checked_row(fields: Fields, row: Any) -> dict[str, np.ndarray]:
     """Return each field's value as an array of its type."""
     if not isinstance(row, Mapping):
-        raise SchemaMismatch(f"a row must be a dict, not {describe(row)}")
+        raise RowError(f"a row must be a dict, not {describe(row)}")
     given: dict[str, Any] = {}
     for path, value in _values(row, "", fields):
         if path in given:
-            raise SchemaMismatch(f"the field {path!r} is given twice")
+            raise RowError(f"the field {path!r} is given twice")
         given[path] = value
     if given.keys() != fields.keys():
         missing = [f"the field {path!r} is missing" for path in fields if path not in given]
         extra = [f"the field {path!r} is not in the schema" for path in given if path not in fields]
-        raise SchemaMismatch(", and ".join(missing[:1] + extra[:1]))
+        raise RowError(", and ".join(missing[:1] + extra[:1]))
     return {path: _cast(path, field, given[path]) for path, field in fields.items()}
 
 
@@ -186,19 +186,15 @@ def _cast(path: str, field: Tensor, value: Any) -> np.ndarray:
     try:
         value = exact.unmasked(value, path)
     except InputError:
-        raise SchemaMismatch(f"the field {path!r} has masked values. Fill them first") from None
+        raise RowError(f"the field {path!r} has masked values. Fill them first") from None
     if is_a(value, "pandas", "DataFrame") and value.dtypes.nunique() > 1:
         value = value.astype(object)  # Or its integers would pass through its floats' type.
     try:
         array = np.asarray(value, object if is_text(field) else None)
     except ValueError:
-        raise SchemaMismatch(
-            f"the field {path!r} is ragged, and must have shape {field.shape}"
-        ) from None
+        raise RowError(f"the field {path!r} is ragged, and must have shape {field.shape}") from None
     if array.shape != field.shape:
-        raise SchemaMismatch(
-            f"the field {path!r} has shape {array.shape}, and must have {field.shape}"
-        )
+        raise RowError(f"the field {path!r} has shape {array.shape}, and must have {field.shape}")
     if is_text(field):
         return _as_text(path, field, array)
     return _converted(path, field, value, array)
@@ -286,5 +282,5 @@ def _as_text(path: str, field: Tensor, array: np.ndarray) -> np.ndarray:
     return np.array(list(map(str, texts)), object).reshape(field.shape)
 
 
-def _cannot_hold(path: str, kind: str, value: Any) -> SchemaMismatch:
-    return SchemaMismatch(f"the field {path!r} is {kind}, which cannot hold {describe(value)}")
+def _cannot_hold(path: str, kind: str, value: Any) -> RowError:
+    return RowError(f"the field {path!r} is {kind}, which cannot hold {describe(value)}")

@@ -8,7 +8,7 @@ import numpy as np
 
 from shoal.pipeline.errors import InputError, describe
 from shoal.pipeline.introspect.linked import linked
-from shoal.pipeline.sinks.zarr.schema import Fields, SchemaMismatch, checked_row, nested
+from shoal.pipeline.sinks.zarr.schema import Fields, RowError, checked_row, nested
 from shoal.pipeline.worker.copying.shared_inputs import SharedInputs
 
 Row = dict[str, np.ndarray]
@@ -28,8 +28,8 @@ def rows_of(steps: Sequence[Step], samples: Iterable[tuple[Any, int]]) -> Iterat
     for sample, position in samples:
         try:
             yield from _apply(chain, (position,), sample)
-        except SchemaMismatch as mismatch:
-            raise InputError(f"For sample {position} ({describe(sample)}), {mismatch}.") from None
+        except RowError as error:
+            raise InputError(f"For sample {position} ({describe(sample)}), {error}.") from None
         except Exception as error:
             error.add_note(f"In sample {position} ({describe(sample)})")
             raise
@@ -80,9 +80,9 @@ def _apply(
     for number, given in enumerate(result if is_many else () if result is None else [result]):
         try:
             row = checked_row(step.fields, given)
-        except SchemaMismatch as mismatch:
+        except RowError as error:
             where = f"row {number} of {step.name!r}" if is_many else repr(step.name)
-            raise SchemaMismatch(f"in {where}, {mismatch}") from None
+            raise RowError(f"in {where}, {error}") from None
         if len(steps) == 1:
             yield row
         else:
