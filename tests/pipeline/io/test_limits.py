@@ -13,7 +13,10 @@ endless = {}
 endless["again"] = endless
 """
 REFUSALS = {
-    "files('{a,b}' * 100_000)": "Use a wildcard",
+    "files('{a,b}' * 100_000)": "over 8,192 characters",
+    "files('{a,b}' * 1000)": "Use a wildcard",
+    "files('{a,b}{' + 'x' * 8000 + '{1..400000},c}')": "Use a wildcard",
+    "files('{1..2{' + 'x,' * 4000 + '}}{1..999999}')": "Use a wildcard",
     "files('{1..999999}' * 500)": "Use a wildcard",
     "files('{' + '{1..999999},' * 500 + '}')": "Use a wildcard",
     "files(['{1..999999}'] * 500)": "Use a wildcard",

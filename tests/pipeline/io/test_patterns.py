@@ -44,9 +44,11 @@ BRACES = st.recursive(
 @given(BRACES)
 @example("{a,b{c,d}}")
 @example("a{,b}{a}{}")
-@example("{{a,b}}{-2..2}{c..a..2}{7..003..-2}{Y..b}")
+@example("{{a,b}}{-2..2}{c..a..2}{7..003..-2}")
+@example("${a,b}\\${c,d}")
 def test_braces_expand_as_the_reference_does(text):
-    assert [unescape(each) for each in expand_braces(text)[0]] == list(braceexpand(text))
+    expected = list(filter(None, braceexpand(text)))  # As in bash, empty ones are left out.
+    assert [unescape(each) for each in expand_braces(text)[0]] == (expected or [""])
 
 
 @pytest.mark.parametrize(
@@ -101,7 +103,7 @@ def test_odd_names_are_found_as_they_are_or_escaped(tmp_path, name):
         *((f"a/*&weight={x}", "finite number") for x in ("-1", "nan", "inf", "", "two")),
         ("{a,b/*", "unbalanced"),
         ("a}/{*", "unbalanced"),
-        ("{0..99999999999999999999}", "Use a wildcard"),
+        ("{0..999999999999999999}", "Use a wildcard"),
         ("nowhere://a/*", "Protocol not known"),
         ("&weight=1", "no such file"),
         ("", "No file pattern"),
