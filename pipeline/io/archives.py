@@ -5,21 +5,17 @@ each folder that it lists. Here a thread keeps the indices of the archives that 
 """
 
 import io
-import lzma
 import os
 import posixpath
 import re
 import tarfile
 import threading
-import zipfile
-import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import IO, Any, NamedTuple
 
 from shoal._errors import InputError
+from shoal.pipeline.io.damage import reading
 
-DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError)
 _MEMBER = re.compile(r"(zip|tar)://(.*?)::(.+)", re.DOTALL)
 _MOST_KEPT, _MOST_LINKS = 8, 40
 # Smaller members are read at once, so that no open file shares its position with another.
@@ -56,8 +52,12 @@ def archive_system(member: Member, storage_options: Mapping[str, Any] | None) ->
     options = dict(storage_options or {})
     if member.kind == "tar" and member.archive.endswith(".tgz"):
         options["tar"] = {"compression": "gzip", **options.get("tar", {})}
-    with _reading(member.archive, f" as a {member.kind} archive"):
-        return url_to_fs(member.url, **options)[0]
+    with reading(f"{member.archive} as a {member.kind} archive"):
+        try:
+            return url_to_fs(member.url, **options)[0]
+        except FileNotFoundError:
+            hint = " An archive's name may have braces, but no wildcard." * ("*" in member.archive)
+            raise InputError(f"Cannot read {member.archive}: no such file.{hint}") from None
 
 
 def sizes_in(member: Member, storage_options: Mapping[str, Any] | None) -> dict[str, int | None]:
@@ -70,7 +70,7 @@ def open_member(member: Member, storage_options: Mapping[str, Any] | None) -> IO
     index = _index_of(member, storage_options)
     if (size := index.sizes.get(member.name)) is None or size > _LARGE_BYTES:
         return None
-    with _reading(member.url), index.open(index.members[member.name]) as file:
+    with reading(member.url), index.open(index.members[member.name]) as file:
         return io.BytesIO(file.read(size))
 
 
@@ -114,24 +114,10 @@ def _index_of(member: Member, storage_options: Mapping[str, Any] | None) -> _Ind
     kept = vars(_local).setdefault("indices", {})
     # A forked child must not move its parent's position in the file.
     key = os.getpid(), os.getcwd(), member.kind, member.archive, repr(storage_options)
-    with _reading(member.archive):
+    with reading(member.archive):
         if (index := kept.pop(key, None)) is None or not index.is_current():
             index = _Index(archive_system(member, storage_options), member.kind)
     kept[key] = index
     if len(kept) > _MOST_KEPT:
         del kept[next(iter(kept))]
     return index
-
-
-@contextmanager
-def _reading(source: str, kind: str = "") -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except FileNotFoundError:
-        hint = " An archive's name may have braces, but no wildcard." if "*" in source else ""
-        raise InputError(f"Cannot read {source}: no such file.{hint}") from None
-    except (*DAMAGE, OSError, EOFError, ValueError, ImportError, RuntimeError) as error:
-        reason = str(getattr(error, "strerror", None) or error).rstrip(".") or "it is cut short"
-        raise InputError(f"Cannot read {source}{kind}: {reason:.200}.") from None

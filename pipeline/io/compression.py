@@ -1,85 +1,87 @@
 """Compressed files and zip archives, unpacked no further than a limit."""
 
-import bz2
 import copy
 import gzip
 import io
-import lzma
 import re
 import shutil
 import zipfile
-import zlib
 from collections.abc import Callable
 from typing import IO, Any
 
 from shoal._errors import InputError
+from shoal.pipeline.io.damage import DAMAGE, UNPACKING_ERRORS, reading
 
 _ALWAYS_ALLOWED = 128_000_000
 _GREATEST_RATIO = 100
-_STEP = 1 << 22
-
-_PACKINGS: dict[str, tuple[bytes, Callable[[IO[bytes]], Any]]] = {
-    "gzip": (rb"\x1f\x8b", gzip.open),
-    "bzip2": (rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)", bz2.open),
-    "xz": (rb"\xfd7zXZ\x00", lzma.open),
-}
-#: What the standard library raises for damaged, encrypted or unsupported data.
-_DAMAGE = (
-    OSError,
-    EOFError,
-    RuntimeError,
-    ValueError,
-    OverflowError,
-    zlib.error,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
-)
+_STEP, _BUFFER = 1 << 22, 1 << 16
+#: How a file begins, by fsspec's name for its codec.
+_MAGIC = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)", "xz": rb"\xfd7zXZ\x00"}
 
 
-def packing_of(start: bytes) -> str | None:
-    """Return "gzip", "bzip2" or "xz" for a file that begins with these ten bytes, or None."""
-    return next((name for name, (magic, _) in _PACKINGS.items() if re.match(magic, start)), None)
+def first_bytes(file: IO[bytes], size: int) -> bytes:
+    """Return the start of a file that was just opened, and leave it to be read."""
+    if hasattr(file, "peek"):  # It may be a pipe.
+        return file.peek(size)[:size]
+    start = file.read(size)
+    file.seek(0)
+    return start
 
 
 def unpacked(content: bytes, source: object) -> bytes:
     """Return the content, unpacked if it is gzip, bzip2 or xz. `source` names it in errors."""
-    if packing_of(content) is None:
+    if (stream := open_unpacked(file := io.BytesIO(content), source)) is file:
         return content
-    whole = io.BytesIO()
-    shutil.copyfileobj(open_unpacked(io.BytesIO(content), source), whole, _STEP)
+    shutil.copyfileobj(stream, whole := io.BytesIO(), _STEP)
     return whole.getvalue()
 
 
-def open_unpacked(file: IO[bytes], source: object) -> IO[bytes]:
-    """Return a stream of a seekable file's content from its start, unpacked as `unpacked` does."""
-    file.seek(0)
-    packing = packing_of(file.read(10))
-    file.seek(0)
-    if packing is None:
-        return file
-    return io.BufferedReader(_Unpacking(file, packing, source))
+def open_unpacked(
+    file: IO[bytes], source: object, codec: str | None = None, *, bounded: bool = True
+) -> IO[bytes]:
+    """Return a file's content as a stream, by one of fsspec's codecs or else as `unpacked` does.
+
+    Only a caller that keeps little of the stream at a time may do without the bound.
+    """
+    start = first_bytes(file, 10)
+    codec = codec or next((name for name, magic in _MAGIC.items() if re.match(magic, start)), None)
+    return io.BufferedReader(_Unpacking(file, codec, source, bounded), _BUFFER) if codec else file
 
 
 class _Unpacking(io.RawIOBase):
-    def __init__(self, file: IO[bytes], packing: str, source: object) -> None:
-        self._stream = _PACKINGS[packing][1](file)
-        self._file, self._packing, self._source = file, packing, source
-        self._size = 0
+    def __init__(self, file: IO[bytes], codec: str, source: object, bounded: bool) -> None:
+        from fsspec.compression import compr
+
+        self._stream = compr[codec](file, mode="rb")
+        self._file, self._codec, self._source, self._bounded = file, codec, source, bounded
 
     def readable(self) -> bool:
         return True
 
+    def seekable(self) -> bool:
+        return self._stream.seekable()
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._checked(self._stream.seek, offset, whence)
+
     def readinto(self, buffer: Any) -> int:
+        return self._checked(self._stream.readinto, memoryview(buffer).cast("B")[:_STEP])
+
+    def _checked(self, step: Callable[..., int], *arguments: Any) -> int:
         try:
-            count = self._stream.readinto(memoryview(buffer).cast("B")[:_STEP])
-        except _DAMAGE as error:
+            result = step(*arguments)
+        except (EOFError, OSError, *UNPACKING_ERRORS) as error:
+            is_codecs = isinstance(error, gzip.BadGzipFile) or str(error) == "Invalid data stream"
+            if isinstance(error, OSError) and not is_codecs:  # The storage's, so worth a retry.
+                raise
+            name = self._codec.replace("bz2", "bzip2")
+            reason = "it is cut short" if isinstance(error, EOFError) else error
             raise InputError(
-                f"Cannot read {self._source}: its {self._packing} data is damaged ({error})."
+                f"Cannot read {self._source}: its {name} data is damaged ({reason})."
             ) from None
-        self._size += count
-        # By what has been read so far, so that a large file does not earn a large allowance.
-        check_unpacked(self._size, self._file.tell(), self._source)
-        return count
+        if self._bounded:  # By what has been read, so that a large file earns no large allowance.
+            check_unpacked(self._stream.tell(), self._file.tell(), self._source)
+        return result
 
 
 def check_unpacked(
@@ -115,7 +117,7 @@ class Archive:
     def __init__(self, content: bytes, source: object) -> None:
         try:
             self._zip = zipfile.ZipFile(io.BytesIO(content))
-        except _DAMAGE:
+        except DAMAGE:
             raise InputError(f"Cannot read {source}: the zip is damaged or incomplete.") from None
         self._source, self._packed_size, self._size = source, len(content), 0
 
@@ -130,11 +132,8 @@ class Archive:
         self._size += member.file_size  # zipfile yields no more than a member claims.
         check_unpacked(self._size, self._packed_size, self._source)
         self._check_method(member)
-        try:
-            with self._zip.open(member) as stream:
-                return b"".join(iter(lambda: stream.read(_STEP), b""))
-        except _DAMAGE as error:
-            raise InputError(f"Cannot unpack {name} in {self._source}: {error}.") from None
+        with reading(f"{name} in {self._source}"), self._zip.open(member) as stream:
+            return b"".join(iter(lambda: stream.read(_STEP), b""))
 
     def check_whole(self, *, allowed: int) -> None:
         """Apply the limit to all members, for a library that will unpack them itself."""
@@ -153,7 +152,7 @@ class Archive:
         try:
             with self._zip.open(longer) as stream:
                 return sum(map(len, iter(lambda: stream.read(_STEP), b"")))
-        except _DAMAGE:
+        except DAMAGE:
             return longer.file_size
 
     def _check_method(self, member: zipfile.ZipInfo) -> None:

@@ -3,28 +3,20 @@
 import math
 import os
 import struct
-import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import numpy as np
 
-from shoal._errors import InputError
+from shoal.pipeline.io.damage import reading
 
 #: An archive may unpack to this many bytes, or to `MOST_RATIO` times its size if that is more.
 MOST_UNPACKED, MOST_RATIO = 2**30, 200
 # An array with no elements takes no room in its file, whatever its other axes claim.
 _MOST_EMPTY_ROWS = 2**20
 _ZIP_HEADER = struct.Struct("<26xHH")  # Ends with the lengths of a member's name and extra field.
-_DAMAGE = (
-    *(OSError, ValueError, LookupError, TypeError, EOFError, RuntimeError, SyntaxError),
-    *(OverflowError, MemoryError, zipfile.BadZipFile, zlib.error, struct.error),
-    tokenize.TokenError,
-)
 
 
 @dataclass(frozen=True)
@@ -163,21 +155,3 @@ class _Header:
         if not 0 <= size <= 2**16:
             raise ValueError(f"its header claims to be {size:,} bytes long")
         return self.file.read(size)
-
-
-@contextmanager
-def reading(source: object) -> Iterator[None]:
-    """Turn the ways in which a file can be missing or damaged into an `InputError`."""
-    try:
-        yield
-    except InputError:
-        raise
-    except FileNotFoundError:
-        raise InputError(f"Cannot read {source}: no such file.") from None
-    except _DAMAGE as error:
-        told = error.args[0] if isinstance(error, KeyError) and error.args else error
-        reason = str(getattr(error, "strerror", None) or told).strip() or (
-            "it does not fit in memory" if isinstance(error, MemoryError) else "it is damaged"
-        )
-        reason = reason.splitlines()[0][:200].rstrip(".")
-        raise InputError(f"Cannot read {source}: {reason}.") from None

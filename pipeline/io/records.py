@@ -1,24 +1,25 @@
 """The records in files: lines, TFRecord, or whatever a parser yields."""
 
-import gzip
 import io
 import re
 import struct
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
 from typing import IO, Any
 
+import google_crc32c
+
 from shoal._errors import InputError
-from shoal.pipeline.io.archives import DAMAGE, own_name
+from shoal.pipeline.io.archives import own_name
+from shoal.pipeline.io.compression import first_bytes, open_unpacked
+from shoal.pipeline.io.damage import UNPACKING_ERRORS
 from shoal.pipeline.io.text import stream_encoding
 from shoal.pipeline.io.urls import StorageOptions, open_url
 
 Parser = Callable[[IO[bytes]], Iterable[Any]]
 
-_GZIP = b"\x1f\x8b\x08"
 _TAR = re.compile(rb"ustar(  )?\0")
 _END = object()
 _LONGEST_LINE, _LONGEST_RECORD = 2**28, 2**31
@@ -39,24 +40,24 @@ def parser_for(parse: str | Parser) -> Parser:
 
 def read(parse: Parser, storage_options: StorageOptions, path: str) -> Generator[Any, None, None]:
     """Yield one file's records, unpacking it if its name says that it is compressed."""
-    from fsspec.compression import compr
     from fsspec.utils import infer_compression
 
-    with ExitStack() as stack:
-        file = stack.enter_context(open_url(path, storage_options))
-        codec = infer_compression(own_name(path))
+    codec = infer_compression(own_name(path))
+    codec = None if codec == "zip" else codec  # An archive has many files: see fsspec's zip://.
+    with open_url(path, storage_options) as file:
         try:
-            if codec and codec != "zip":  # An archive has many files: see fsspec's zip://.
-                file = stack.enter_context(compr[codec](file, mode="rb"))
-            yield from parse(file)
-        except (_Damaged, gzip.BadGzipFile, *DAMAGE) as error:
+            # TensorFlow compresses without a suffix, but a length may begin as gzip does.
+            is_ours = parse is _lines or (parse is _tfrecords and not _starts_with_length(file))
+            yield from parse(
+                open_unpacked(file, path, codec, bounded=False) if codec or is_ours else file
+            )
+        except (_Damaged, *UNPACKING_ERRORS) as error:
             raise InputError(f"Cannot read {path}: {error}.") from None
         except Exception as error:
             if isinstance(error, EOFError) and (codec or parse in (_lines, _tfrecords)):
                 raise InputError(f"Cannot read {path}: it is cut short.") from None
-            if codec == "bz2" and error.args == ("Invalid data stream",):  # A bare OSError.
-                raise InputError(f"Cannot read {path}: it is not valid bzip2 data.") from None
-            error.add_note(f"While reading {path}")
+            if path not in str(error):
+                error.add_note(f"While reading {path}")
             raise
 
 
@@ -89,19 +90,8 @@ class Stream:
             yield from records
 
 
-def _start(file: IO[bytes], size: int) -> bytes:
-    """Return a file's first bytes, and leave them to be read."""
-    if hasattr(file, "peek"):  # It may be a pipe.
-        return file.peek(size)[:size]
-    start = file.read(size)
-    file.seek(0)
-    return start
-
-
 def _lines(file: IO[bytes]) -> Iterator[str]:
-    if _start(file, 3) == _GZIP:
-        file = gzip.GzipFile(fileobj=file)  # type: ignore[assignment]
-    start = _start(file, 265)
+    start = first_bytes(file, 265)
     if kind := "zip" if start.startswith(b"PK\3\4") else "tar" if _TAR.match(start, 257) else "":
         raise _Damaged(f"it is a {kind} archive. Name the files in it, as in {kind}://**::ARCHIVE")
     encoding = stream_encoding(start[:200])
@@ -131,30 +121,30 @@ def _up_to(file: IO[bytes], size: int) -> bytes:
     return b"".join(file.read(min(_PIECE, size - done)) for done in range(0, size, _PIECE))
 
 
+def _checksum(content: bytes) -> bytes:
+    crc = google_crc32c.value(content)
+    return struct.pack("<I", (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+def _starts_with_length(file: IO[bytes]) -> bool:
+    header = first_bytes(file, 12)
+    return _checksum(header[:8]) == header[8:]
+
+
 def _tfrecords(file: IO[bytes]) -> Iterator[bytes]:
     """Each record is its length, the length's checksum, the data, and the data's checksum."""
-    from google_crc32c import value as crc32c
-
-    def checksum(content: bytes) -> bytes:
-        crc = crc32c(content)
-        return struct.pack("<I", (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
-
-    # TensorFlow compresses without a suffix, but a length may begin as gzip does.
-    start = _start(file, 12)
-    if start.startswith(_GZIP) and checksum(start[:8]) != start[8:]:
-        file = gzip.GzipFile(fileobj=file)  # type: ignore[assignment]
     number = 0
     while header := file.read(12):
         if len(header) < 12:
             raise _Damaged(f"record {number} is cut short")
-        if checksum(header[:8]) != header[8:]:
+        if _checksum(header[:8]) != header[8:]:
             raise _Damaged(f"record {number} has a damaged length, or this is not a TFRecord file")
         if (size := int.from_bytes(header[:8], "little")) > _LONGEST_RECORD:
             raise _Damaged(f"record {number} claims {size:,} bytes, and the limit is 2 GiB")
         content, expected = _up_to(file, size), file.read(4)
         if len(expected) < 4:
             raise _Damaged(f"record {number} is cut short")
-        if checksum(content) != expected:
+        if _checksum(content) != expected:
             raise _Damaged(f"record {number} does not match its checksum")
         yield content
         number += 1

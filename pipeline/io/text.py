@@ -9,6 +9,7 @@ from pathlib import Path
 from shoal._errors import InputError
 from shoal.pipeline.io import options
 from shoal.pipeline.io.compression import unpacked
+from shoal.pipeline.io.damage import reading
 
 _UTF_32_MARKS = (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, *_UTF_32_MARKS)
@@ -20,12 +21,8 @@ _BLOCK, _SAMPLE_BLOCKS = 1 << 16, 64
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
     """Return a file's content, unpacked if it is gzip, bzip2 or xz."""
-    try:
+    with reading(path):
         content = Path(path).read_bytes()
-    except FileNotFoundError:
-        raise InputError(f"Cannot read {path}: no such file.") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     return unpacked(content, path)
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from shoal._errors import InputError
-from shoal.pipeline.io.npy import StoredArray, locate_npy, locate_npz, reading
+from shoal.pipeline.io.damage import reading
+from shoal.pipeline.io.npy import StoredArray, locate_npy, locate_npz
 
 
 def list_arrays(path: str | os.PathLike[str]) -> list[tuple[str, StoredArray]]:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from shoal.pipeline.io.npy import StoredArray, reading
+from shoal.pipeline.io.damage import reading
+from shoal.pipeline.io.npy import StoredArray
 from shoal.tasks.distances.io.hdf5 import open_hdf5
 
 Rows = Callable[[int, int], np.ndarray]

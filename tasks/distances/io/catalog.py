@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shoal._errors import InputError
-from shoal.pipeline.io.npy import locate_npy, locate_npz, reading
+from shoal.pipeline.io.damage import reading
+from shoal.pipeline.io.npy import locate_npy, locate_npz
 from shoal.tasks.distances.io.arrays import Stored, stamp_of
 from shoal.tasks.distances.io.hdf5 import dataset, open_hdf5, text_of
 

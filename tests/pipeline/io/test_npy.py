@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from shoal import InputError
-from shoal.pipeline.io.npy import locate_npy, locate_npz, reading
+from shoal.pipeline.io.damage import reading
+from shoal.pipeline.io.npy import locate_npy, locate_npz
 from tests.support import assert_identical, capped
 
 VALUES = np.arange(24, dtype="f4").reshape(4, 3, 2)

@@ -1,5 +1,6 @@
 import bz2
 import gzip
+import io
 import itertools
 import json
 import math
@@ -12,6 +13,7 @@ import pytest
 import shoal
 from shoal import InputError
 from shoal.data import mix
+from shoal.pipeline.io.compression import open_unpacked
 
 
 @pytest.fixture(autouse=True)
@@ -114,8 +116,9 @@ TEXT = "é\r\n\nlast"
         ("t", gzip.compress(TEXT.encode(), mtime=0)),
         ("t.gz", gzip.compress(TEXT.encode(), mtime=0)),
         ("t.bz2", bz2.compress(TEXT.encode())),
+        ("t", bz2.compress(TEXT.encode())),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_lines_however_they_are_saved(name, content):
     Path(name).write_bytes(content)
@@ -134,6 +137,22 @@ def test_a_users_parser_and_its_errors():
     assert next(records) == {"a": 1}
     with pytest.raises(json.JSONDecodeError, match=r"While reading t\.jsonl\.gz"):
         next(records)
+
+
+def test_a_parser_may_seek_in_a_compressed_file():
+    Path("t.gz").write_bytes(gzip.compress(b"skip, keep"))
+    assert list(shoal.files("t.gz").records(lambda x: [x.seek(6), x.read()])) == [6, b"keep"]
+
+
+def test_a_failure_of_the_storage_is_not_taken_for_damage():
+    class Failing(io.BytesIO):
+        def read(self, size=-1):
+            if self.tell():
+                raise ConnectionResetError
+            return super().read(size)
+
+    with pytest.raises(ConnectionResetError):
+        open_unpacked(Failing(gzip.compress(b"line")), "t.gz").read()
 
 
 def crc32c(content):
@@ -160,6 +179,8 @@ def test_tfrecords():
     Path("zipped").write_bytes(gzip.compress(framed(b"more")))
     Path("zzz").touch()
     assert list(shoal.files("*").records("tfrecord")) == [*records, b"more"]
+    Path("like gzip").write_bytes(framed(bytes(0x8B1F)))
+    assert list(shoal.files("like gzip").records("tfrecord")) == [bytes(0x8B1F)]
 
 
 GOOD = framed(b"one", b"two")
