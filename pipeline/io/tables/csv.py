@@ -1,11 +1,10 @@
 """From delimited text to columns of text."""
 
 import csv
-import io
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -15,12 +14,12 @@ import pyarrow.csv
 
 from shoal._errors import InputError
 from shoal.pipeline.io import options
-from shoal.pipeline.io.tables.extra_rows import count_titles, is_note
+from shoal.pipeline.io.tables import delimiters
+from shoal.pipeline.io.tables.extra_rows import is_note
 from shoal.pipeline.io.text import recoded, with_line_feeds
 
 _MOST_COLUMNS = 200_000
-_DELIMITERS = ("\t", ";", ",", "|", " ")
-_SAMPLE_ROWS, _SAMPLE_BYTES, _MOST_SAMPLE_BYTES = 200, 1 << 17, 1 << 23
+_SAMPLE_BYTES, _MOST_SAMPLE_BYTES = 1 << 17, 1 << 23
 #: Unicode keeps these for a program's own use. They carry cells' spaces and CRs past the parser.
 _EDGE, _CR, _END = "\ufdd0", "\ufdd1", "\uffff"
 
@@ -50,18 +49,6 @@ def read_columns(content: bytes, source: object, header: bool | None) -> tuple[l
     return columns, layout.delimiter
 
 
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Yield each row that is not blank, with the number of lines before it."""
-    if delimiter == " ":
-        text = "\n".join(line.strip(" ") for line in text.replace("\t", " ").split("\n"))
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    lines_before = 0
-    for row in reader:
-        if any(cell.strip() for cell in row):
-            yield lines_before, row
-        lines_before = reader.line_num
-
-
 def after_lines(content: bytes, lines: int, start: int = 0) -> int:
     """Return the position after so many lines, or the end."""
     for _ in range(lines):
@@ -71,10 +58,9 @@ def after_lines(content: bytes, lines: int, start: int = 0) -> int:
 
 
 def _layout(content: bytes, source: object, header: bool | None) -> Dialect:
-    """Choose the delimiter that cuts the first rows most evenly."""
+    """Find the delimiter, the width and the header from the first rows."""
     skipped, given = options.skip_rows(), options.delimiter()
-    if given is None and (declared := re.match(rb'"?sep=([\t;,| ])"?[\t;,|]*\n', content)):
-        given = declared[1].decode()
+    given = given or delimiters.declared_delimiter(content[:_SAMPLE_BYTES].decode(errors="ignore"))
     start = after_lines(content, skipped or 0)
     start = re.compile(rb"(?:[ \t]*+\n)*+").match(content, start).end()  # type: ignore[union-attr]
     above = content.count(b"\n", 0, start)
@@ -90,39 +76,12 @@ def _layout(content: bytes, source: object, header: bool | None) -> Dialect:
         and re.fullmatch(r"[^\d,\n][^,;|\t\n]*\n(?:-?\d++(?:,\d++)?(?:\n|\Z))++", sample)
     ):
         given = ";"
-    layouts: list[tuple[tuple[float, bool, bool], Dialect]] = []
-    for delimiter in [given] if given else [mark for mark in _DELIMITERS if mark in sample]:
-        if not (numbered := _sample_rows(sample, delimiter)):
-            continue
-        rows = [row for _, row in numbered]
-        # Among equally common widths the later wins, since a title comes first.
-        widths = Counter(len(row) for row in reversed(rows) if not is_note(row))
-        width, count = (widths.most_common(1) or [(1, 1)])[0]
-        titles = 0 if skipped is not None else count_titles(rows, width)
-        evenness = min(1, count / max(1, sum(not is_note(row) for row in rows[titles:])))
-        # Some programs end each row with the delimiter, but not the header.
-        if len(rows[titles]) == width - 1 and not any(row[-1] for row in rows[titles + 1 :]):
-            width -= 1
-        layout = Dialect(delimiter, width, above + numbered[titles][0])
-        if given:
-            return layout
-        # Words in a single column are often as many in each row.
-        plain_top = all(row[0].startswith("#") for row in rows[:titles])
-        if width > 1 and (delimiter != " " or (evenness == 1 and plain_top and not layouts)):
-            # A wrong delimiter may look even by taking the header for a title, or cutting quotes.
-            whole = not any(cell.count('"') % 2 for row in rows for cell in row)
-            layouts.append(((round(evenness, 1), evenness == 1 and not titles, whole), layout))
-    if layouts:
-        return max(layouts, key=lambda scored: scored[0])[1]
-    return Dialect(given or ",", 1, above)
-
-
-def _sample_rows(sample: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    rows = []
-    with suppress(csv.Error):  # A cell too long for this parser: the rows before it must do.
-        for numbered in islice(_rows(sample, delimiter), _SAMPLE_ROWS):
-            rows.append(numbered)
-    return rows
+    measure = partial(delimiters.evenness, has_titles=skipped is None)
+    delimiter = given or delimiters.find_delimiter(sample, measure)
+    if not delimiter or not (first := delimiters.first_rows(sample, delimiter)):
+        return Dialect(delimiter or ",", 1, above)
+    width, titles, _ = delimiters.outline([row for _, row in first], has_titles=skipped is None)
+    return Dialect(delimiter, width, above + first[titles][0])
 
 
 def _guard_quoted_spaces(content: bytes, layout: Dialect) -> bytes | None:
@@ -180,7 +139,7 @@ def _checked_rows(text: str, layout: Dialect, source: object) -> Iterator[list[s
         return InputError(f"{source}, line {layout.title_lines + lines_before + 1}: {problem}.")
 
     # An unclosed quote swallows the rest of the file, and the last row here with it.
-    rows = _rows(f"{text}\n{_END}", layout.delimiter)
+    rows = delimiters.split_rows(f"{text}\n{_END}", layout.delimiter)
     width = layout.width
     try:
         for line, row in rows:

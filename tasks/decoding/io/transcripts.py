@@ -128,11 +128,14 @@ def _rows(content: bytes, path: str | os.PathLike[str], ids: Set[str] | None = N
     skipped = options.skip_rows() or 0
     if content.startswith(_BINARY) and b"\0" in content:
         return _filled(list(enumerate(_binary_cells(content, path), 1)), skipped)
+    from shoal.pipeline.io.tables import delimiters
+
     text = to_utf8(content, path).decode()
-    lines = text.split("\n")
-    delimiter = options.delimiter() or _delimiter_of(lines, os.fspath(path), ids)
-    if delimiter in "\t ":
-        cells = (map(_unquoted, line.split("\t")) for line in lines)
+    if declared := delimiters.declared_delimiter(text):
+        skipped = max(skipped, 1)
+    delimiter = options.delimiter() or declared or _delimiter_of(text, os.fspath(path), ids)
+    if not delimiter or delimiter in "\t ":
+        cells = (map(delimiters.unquoted, line.split("\t")) for line in text.split("\n"))
         return _filled([(number, list(row)) for number, row in enumerate(cells, 1)], skipped)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
@@ -143,24 +146,21 @@ def _rows(content: bytes, path: str | os.PathLike[str], ids: Set[str] | None = N
         ) from None
 
 
-def _delimiter_of(lines: list[str], name: str, ids: Set[str] | None) -> str:
-    if ids:
-        hits = {x: sum(line.partition(x)[0].strip(' "') in ids for line in lines) for x in " \t;,|"}
-        if hits[best := max(hits, key=hits.__getitem__)] and best != " ":
-            return best
-    if re.search(r"(?i)\.csv(\.\w+)?$", name):
-        return max("\t;,", key=lambda mark: sum(mark in line for line in lines))
-    return "\t"
+def _delimiter_of(text: str, name: str, ids: Set[str] | None) -> str | None:
+    from shoal.pipeline.io.tables.delimiters import find_delimiter, lines_cut
+
+    def ids_before(sample: str, mark: str) -> int:
+        return sum(x.partition(mark)[0].strip(' "') in (ids or ()) for x in sample.split("\n"))
+
+    if ids and (found := find_delimiter(text, ids_before, " \t;,|")) not in (None, " "):
+        return found
+    is_csv = re.search(r"(?i)\.csv(\.\w+)?$", name)
+    return find_delimiter(text, lines_cut, "\t;,") if is_csv else None
 
 
 def _filled(rows: Rows, skipped: int) -> Rows:
     stripped = ((n, [text for cell in row if (text := cell.strip())]) for n, row in rows)
     return [(number, cells) for number, cells in stripped if cells and number > skipped]
-
-
-def _unquoted(cell: str) -> str:
-    cell = cell.strip()
-    return cell[1:-1].replace('""', '"') if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
 
 
 def _binary_cells(content: bytes, path: object) -> list[list[str]]:

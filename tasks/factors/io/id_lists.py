@@ -11,6 +11,7 @@ import pyarrow as pa
 from shoal._errors import InputError
 from shoal.pipeline import exact
 from shoal.pipeline.io.tables import is_binary_table, parse_table
+from shoal.pipeline.io.tables.delimiters import unquoted
 from shoal.pipeline.io.tables.escapes import restored
 from shoal.pipeline.io.text import read_bytes, to_utf8
 from shoal.tasks.factors.data.ids import are_integers
@@ -29,7 +30,7 @@ def read_ids(path: str | os.PathLike[str]) -> list[str]:
         return table.iloc[:, 0].dropna().astype(str).tolist()
     # Not as a table, since an id may hold a comma or a space.
     lines = [line.strip() for line in to_utf8(content, path).decode().split("\n")]
-    return restored(pa.array([_unquoted(line) for line in lines if line], pa.string())).to_pylist()
+    return restored(pa.array([unquoted(line) for line in lines if line], pa.string())).to_pylist()
 
 
 def typed_like(words: list[str], factors: Any) -> pd.Index:
@@ -65,8 +66,3 @@ def _ids_of(factors: Any) -> pd.Index:
     if isinstance(factors, np.ndarray):
         return pd.RangeIndex(len(factors))
     return factors.indexes[factors.dims[0]]
-
-
-def _unquoted(line: str) -> str:
-    quoted = re.fullmatch(r'"((?:[^"]|"")*+)"', line)
-    return quoted[1].replace('""', '"').strip() if quoted else line

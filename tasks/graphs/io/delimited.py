@@ -1,10 +1,9 @@
-"""Finds an edge list's delimiter and first row, and has the table reader's parser cut it.
+"""Finds where an edge list's rows begin, and has the table reader's parser cut them.
 
 Unlike other tables, edge lists have comments anywhere, networkx's attributes, and delimiters of
 several characters. The usual one, a run of blanks, must be fast on millions of lines.
 """
 
-import csv
 import io
 import re
 from collections import Counter
@@ -17,7 +16,8 @@ import pyarrow.compute as pc
 
 from shoal._errors import InputError
 from shoal.pipeline.io import options
-from shoal.pipeline.io.tables import csv as delimited
+from shoal.pipeline.io.tables import csv
+from shoal.pipeline.io.tables.delimiters import STAND_IN, cuts_most, find_delimiter, first_rows
 from shoal.pipeline.io.tables.escapes import restored
 from shoal.pipeline.io.tables.numbers import looks_numeric, nulled
 
@@ -32,7 +32,6 @@ _ATTRIBUTES = re.compile(rb"(?m)\{'.*|\{\}$")  # As networkx's write_edgelist le
 _HASHED = re.compile(rb"(?m)^#\w.*")
 _WEIGHT = re.compile(rb"'weight': (?:np\.\w+\()?([^,})]+)")
 _SPACES_TO_TABS = bytes.maketrans(b" ", b"\t")
-_STAND_IN = "\x1f"  # For delimiters of several characters, which the parsers do not take.
 
 
 def is_number(cell: str | None) -> bool:
@@ -56,7 +55,7 @@ class Delimited:
             raise InputError(f"Cannot read {source}: it has no edges, only comments or blanks.")
         lines = [line for _, line in sample]
         given = "\t" if is_sheet else options.delimiter()
-        self.delimiter = given or _choose_delimiter(lines, source)
+        self.delimiter = given or _delimiter_of(lines, source)
         rows = [_split(line, self.delimiter) for line in lines]
         titles = _count_titles(rows) if skipped is None else 0
         start, self._width = sample[titles][0], _width(rows[titles:])
@@ -73,14 +72,14 @@ class Delimited:
     def where(self, row: int) -> str:
         """Name the file and the line of a row."""
         lines = enumerate(io.BytesIO(self._content), 1)
-        filled = (n for n, line in lines if any(_split(line.decode().rstrip("\n"), self._mark)))
+        filled = (n for n, line in lines if line.decode().replace(self._mark, "").strip(' "\t\n'))
         return f"{self.source}, line {next(islice(filled, row, None), '?')}"
 
     def find_hashed_row(self) -> int | None:
         """Return the first line among the rows that is like a row whose first id starts with #."""
         if b"#" not in self._original:
             return None
-        start = delimited.after_lines(self._original, self._lines_before)
+        start = csv.after_lines(self._original, self._lines_before)
         for match in _HASHED.finditer(self._original, start):
             cells = _split(match[0].decode(), self.delimiter)
             if len(cells) == self._width and _COMMENT.match(match[0]):
@@ -89,9 +88,9 @@ class Delimited:
 
     def _parse(self) -> list[Any]:
         content = self._content
-        layout = delimited.Dialect(self._mark, self._width, self._lines_before)
+        layout = csv.Dialect(self._mark, self._width, self._lines_before)
         try:
-            columns = delimited.parse(content, layout, self.source)
+            columns = csv.parse(content, layout, self.source)
         except InputError as error:
             raise InputError(str(error).replace(repr(self._mark), repr(self.delimiter))) from None
         quoted = b'"' in content
@@ -129,7 +128,7 @@ def _unified(content: bytes, delimiter: str) -> tuple[bytes, str]:
     if any(mark in content for mark in (b"#", b"%", b"/")):
         content = _uncommented(content)
     if len(delimiter) > 1:
-        return content.replace(delimiter.encode(), _STAND_IN.encode()), _STAND_IN
+        return content.replace(delimiter.encode(), STAND_IN.encode()), STAND_IN
     if delimiter != " " or b'"' in content:
         return content, delimiter
     content = content.translate(_SPACES_TO_TABS)  # Only then does the parser take its fast route.
@@ -161,7 +160,7 @@ def _uncommented(content: bytes) -> bytes:
 def _uncommented_lines(content: bytes, skipped: int) -> Iterator[tuple[int, str]]:
     """Yield each line that is not blank or a comment, with its offset."""
     lines = io.BytesIO(content)
-    offset = lines.seek(delimited.after_lines(content, skipped))
+    offset = lines.seek(csv.after_lines(content, skipped))
     for line in lines:
         text = _uncommented(line).decode().removesuffix("\n")
         if text.strip(" \t,;|"):
@@ -171,30 +170,20 @@ def _uncommented_lines(content: bytes, skipped: int) -> Iterator[tuple[int, str]
 
 def _split(line: str, delimiter: str) -> list[str]:
     """Return a line's trimmed cells."""
-    if delimiter == " ":
-        line = line.replace("\t", " ").strip()
-    elif len(delimiter) > 1:
-        line, delimiter = line.replace(delimiter, _STAND_IN), _STAND_IN
-    if '"' not in line or len(line) > csv.field_size_limit() - 2:
-        cells = line.split(delimiter)
-        return [cell.strip() for cell in cells if cell or delimiter != " "]
-    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    return [cell.strip() for cell in cells]
+    return [cell.strip() for _, row in first_rows(line, delimiter) for cell in row]
 
 
-def _choose_delimiter(lines: list[str], source: object) -> str:
-    """Return the first delimiter that cuts most lines. A space stands for any run of blanks."""
+def _delimiter_of(lines: list[str], source: object) -> str:
+    """Judge by the later lines, which are no titles. Among numbers, a comma is a decimal mark."""
     later = lines[len(lines) // 2 :]
     numbers = all(len(cells := line.split()) > 1 and all(map(is_number, cells)) for line in later)
     if numbers and any(" " in line or "\t\t" in line for line in later):
         return " "
     arrows = re.findall(r" [^\w\s\"]{1,3} ", lines[-1])[:1]
-    for delimiter in ("\t", ";", ",", "|", *arrows, " ", "::", "->", ":"):
-        if 2 * sum(len(_split(line, delimiter)) > 1 for line in later) > len(later):
-            return delimiter
-    for delimiter in ("\t", ";", ",", "|", " "):  # A broken file: its first row decides.
-        if len(_split(lines[0], delimiter)) > 1:
-            return delimiter
+    marks = ("\t", ";", ",", "|", *arrows, " ", "::", "->", ":")
+    found = find_delimiter("\n".join(later), cuts_most, marks)
+    if found := found or find_delimiter(lines[0], cuts_most):  # A broken file's first row decides.
+        return found
     raise InputError(
         f"Cannot read {source} as an edge list: {lines[0][:40]!r} is not a source and a target. "
         f"If it is, give what separates them with {options.flag('delimiter')}."

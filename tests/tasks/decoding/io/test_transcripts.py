@@ -65,6 +65,7 @@ def test_our_own_table_gives_its_truths_back(tmp_path):
     ("h.txt", "new york\t\r\nété\t7,5\r\nlos angeles\t-1\r\n".encode("utf-16")),
     ("h.csv", "new york,\nété,7.5\nlos angeles,-1\n"),
     ("h.csv", "Names;\nPhrase;Weight\nnew york;\nété;7,5\nlos angeles;-1\n".encode("latin-1")),
+    ("h.txt", "sep=;\nnew york;\nété;7,5\nlos angeles;-1\n"),
     ("h.xlsx", [("new york", None), ("été", 7.5), ("los angeles", -1)]),
     ("h.parquet", [("phrase", "weight"), ("new york", None), ("été", 7.5), ("los angeles", -1)]),
 )

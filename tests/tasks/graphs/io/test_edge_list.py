@@ -100,6 +100,7 @@ def test_weights(arcs, content):
         ("New York\tSão Paulo\nRome\tNew York", [("New York", "São Paulo"), ("Rome", "New York")]),
         ('"Doe, J",C#\nC#,"#tag"\n', [("Doe, J", "C#"), ("C#", "#tag")]),
         ('"a b"  c\nc "d  e"\n', [("a b", "c"), ("c", "d  e")]),
+        ('a "b,c"\n"b,c" "d;e"\n', [("a", "b,c"), ("b,c", "d;e")]),
         ("gene_a,gene_b\nTP53,MDM2\n", [("TP53", "MDM2")]),
         ("FromNode ToNode\nann bo\n", [("ann", "bo")]),
         ("fan,idol,plays\nann,bo,1\n", [("ann", "bo")]),
