@@ -1,4 +1,8 @@
-"""Dates as people write them."""
+"""Dates as people write them.
+
+They are put in ISO's order by their shape, and pandas reads that. Its formats would drop a typing
+slip such as 31/02/1980, which linkage must respell to find it one edit from 1980-03-31.
+"""
 
 import re
 from contextlib import suppress

@@ -30,6 +30,7 @@ from shoal.pipeline.io.tables import (
     to_times,
     write_table,
 )
+from shoal.pipeline.io.tables.dates import to_iso
 from tests.support import capped
 
 CLEAN = "id,name,score\n007,José,1.5\nNA,,2\n"
@@ -295,6 +296,12 @@ def test_dates_in_doubt_need_their_order_given(written, order, meant):
         to_times(pd.Series([None, written]), "file")
     with dask.config.set({"shoal.tables.date-order": order}):
         assert to_times(pd.Series([written]), "file")[0] == pd.Timestamp(meant, tz="UTC")
+
+
+def test_a_slip_is_respelled_but_is_no_date():
+    assert to_iso(pa.array(["31/02/1980"], pa.large_string()))[0].to_pylist() == ["1980-02-31"]
+    with pytest.raises(InputError, match="is not a date"):
+        to_times(pd.Series(["31/02/1980"]), "file")
 
 
 def test_what_would_explode_is_refused(tmp_path):
