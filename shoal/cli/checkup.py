@@ -58,7 +58,7 @@ def _small_job(request: JobSpec, options: dict[str, Any], timeout: float) -> Ite
                 time.sleep(0.1)
             ((node, sees_folder, gpu),) = run.result()
     yield Step("ok", f"A worker on {node} joined, with the same Python, shoal and Dask.")
-    yield Step("ok", f"An item ran there{f', on card {gpu}' * bool(request.gpus)}, and came back.")
+    yield Step("ok", f"An item ran there{f', on GPU {gpu}' * bool(request.gpus)}, and came back.")
     if sees_folder:
         yield Step("ok", f"It sees this folder, {os.getcwd()}.")
     else:

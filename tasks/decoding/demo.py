@@ -36,7 +36,7 @@ def generate(utterances: int, *, words: int = 300, misheard: float = 0.06, seed:
             sentence.append(rng.choice(successors[sentence[-1]]))
         name = f"utterance-{number:04}"
         truths[name] = " ".join(vocabulary[word] for word in sentence)
-        emissions[name] = _hear(truths[name], misheard, rng)
+        emissions[name] = _noisy_emissions(truths[name], misheard, rng)
     return Speech(emissions, truths, _arpa(vocabulary, successors))
 
 
@@ -63,7 +63,7 @@ def run(**options: Any) -> list[DemoResult]:
     ]
 
 
-def _hear(text: str, misheard: float, rng: np.random.Generator) -> np.ndarray:
+def _noisy_emissions(text: str, misheard: float, rng: np.random.Generator) -> np.ndarray:
     """Return log-probabilities with a frame for each character, and two blank ones after it."""
     spoken = np.array([LABELS.index(character) for character in text.replace(" ", "|")])
     logits = rng.normal(size=(3 * len(spoken), len(LABELS)))

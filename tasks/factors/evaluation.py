@@ -16,7 +16,7 @@ from shoal.tasks.factors.recommend import job
 from shoal.tasks.factors.settings import generator, one_of
 
 #: Of a user whom the model does not know, `score` holds out every so-manyth interaction.
-_STRANGERS_STRIDE = 5
+_HELD_OUT_STRIDE = 5
 
 
 class _Pairs(NamedTuple):
@@ -110,8 +110,8 @@ def score(model: Model, X: Any) -> float:
         # Other users' rows, even if there are as many, share some cells with the fit's.
         if given.matrix.shape != model.shape or _was_seen(model, pairs).any():
             pairs.users[:] = -1
-    if (strange := pairs.users < 0).any():
-        model, pairs = _fold_in_strangers(model, pairs, entry_rows(given.matrix), strange)
+    if (is_new := pairs.users < 0).any():
+        model, pairs = _fold_in_new_users(model, pairs, entry_rows(given.matrix), is_new)
     return _metrics(model, _wanted(model, pairs), 10, {})["ndcg"]
 
 
@@ -123,21 +123,21 @@ def _pairs(model: Model, given: interactions.Confidences) -> _Pairs:
     return _Pairs(users, items, given.matrix.data)
 
 
-def _fold_in_strangers(
-    model: Model, pairs: _Pairs, rows: np.ndarray, strange: np.ndarray
+def _fold_in_new_users(
+    model: Model, pairs: _Pairs, rows: np.ndarray, is_new: np.ndarray
 ) -> tuple[Model, _Pairs]:
     """Add unknown users to the model, from four in five of their pairs."""
-    strangers, numbers = np.unique(rows[strange], return_inverse=True)
+    new_users, numbers = np.unique(rows[is_new], return_inverse=True)
     shuffled = np.lexsort((np.random.default_rng(0).random(len(numbers)), numbers))
     held_out = np.zeros(len(numbers), bool)
-    held_out[shuffled[::_STRANGERS_STRIDE]] = True
-    items, values = pairs.items[strange], pairs.confidences[strange]
+    held_out[shuffled[::_HELD_OUT_STRIDE]] = True
+    items, values = pairs.items[is_new], pairs.confidences[is_new]
     told = ~held_out & (items >= 0)
-    shape = (len(strangers), model.shape[1])
+    shape = (len(new_users), model.shape[1])
     history = sparse.csr_array((values[told], (numbers[told], items[told])), shape)
-    places = model.shape[0] + np.arange(len(strangers))
+    places = model.shape[0] + np.arange(len(new_users))
     users = pairs.users.copy()
-    users[strange] = np.where(held_out, places[numbers], -1)
+    users[is_new] = np.where(held_out, places[numbers], -1)
     factors = fold_in.solve(model, "user", history, None, {})
     wider = fold_in.with_rows(model, model.users._replace(ids=None), places, factors, history)
     return wider, pairs._replace(users=users)

@@ -60,7 +60,7 @@ def evaluate(found: Linkage | pd.DataFrame | pd.MultiIndex, truth: Any) -> pd.Da
             hits = np.isin(left << 32 | right, true_pairs[0] << 32 | true_pairs[1])
         rows["pairs"] = _scores(len(left), true, int(hits.sum()))
     if clusters is not None:
-        numbers = _with_loners(clusters["cluster"])
+        numbers = _with_singletons(clusters["cluster"])
         if by_entity:
             correct = _pairs_within(numbers << 32 | entities, ids)
         else:
@@ -88,7 +88,7 @@ def _entities(truth: Any, ids: list[pd.Index]) -> np.ndarray:
         raise InputError("truth must be a Series of entities by id for each table, or true pairs.")
     series = zip(map(_by_id, sides), ids, strict=True)
     found = [side.iloc[positions(names, side.index, "found", "truth")] for side, names in series]
-    return _with_loners(exact.concat(found, objects=True, ignore_index=True))
+    return _with_singletons(exact.concat(found, objects=True, ignore_index=True))
 
 
 def _by_id(entities: Any) -> pd.Series:
@@ -97,7 +97,7 @@ def _by_id(entities: Any) -> pd.Series:
     return exact.series(entities.values()).set_axis(exact.index(entities))
 
 
-def _with_loners(groups: pd.Series) -> np.ndarray:
+def _with_singletons(groups: pd.Series) -> np.ndarray:
     numbers = pd.factorize(groups)[0].astype(np.int64)
     return np.where(numbers < 0, len(numbers) + np.arange(len(numbers)), numbers)
 

@@ -32,7 +32,7 @@ def generate_people(entities: int, *, seed: int = 0) -> tuple[pd.DataFrame, np.n
     }
     copies = rng.choice([1, 2, 3, 4], entities, p=[0.6, 0.25, 0.1, 0.05])
     truth = rng.permutation(np.repeat(np.arange(entities), copies))
-    columns = {name: _spoil(values[truth].tolist(), rng) for name, values in people.items()}
+    columns = {name: _corrupt(values[truth].tolist(), rng) for name, values in people.items()}
     return pd.DataFrame({"record": [f"{n:06}" for n in range(len(truth))], **columns}), truth
 
 
@@ -56,7 +56,7 @@ def run(**options: Any) -> list[DemoResult]:
     ]
 
 
-def _spoil(values: list[Any], rng: np.random.Generator) -> list[Any]:
+def _corrupt(values: list[Any], rng: np.random.Generator) -> list[Any]:
     """Leave a few values blank, and drop, swap or mistype a character in more of them."""
     for row in np.flatnonzero(rng.random(len(values)) < 0.16):
         text = values[row]

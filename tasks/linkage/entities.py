@@ -105,8 +105,8 @@ def positions(wanted: pd.Index, ids: pd.Index, source: str, table: str) -> np.nd
     if (found < 0).any() and (spelled := ids.astype(str)).is_unique:
         found = np.where(found < 0, spelled.get_indexer(wanted.astype(str)), found)
     if (found < 0).any():
-        stranger = wanted[found < 0].tolist()[0]
-        raise InputError(f"{source} names the record {stranger!r}, which is not in {table}.")
+        unknown = wanted[found < 0].tolist()[0]
+        raise InputError(f"{source} names the record {unknown!r}, which is not in {table}.")
     return found.astype(np.int64)
 
 

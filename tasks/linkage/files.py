@@ -38,7 +38,7 @@ def read_tables(paths: Sequence[str], id: str | None) -> tuple[list[pd.DataFrame
 
 def with_gaps(table: pd.DataFrame, kept: Iterable[str]) -> pd.DataFrame:
     """Return the table with words such as NA missing, except in the columns `kept`."""
-    names = {_namesake(table, name) for name in kept}
+    names = {_same_named(table, name) for name in kept}
     marked = table.copy(deep=False)
     for name, column in table.items():
         is_text = column.dtype.kind == "O" and not holds_containers(column)
@@ -58,7 +58,7 @@ def entities(
     return rows
 
 
-def _namesake(table: pd.DataFrame, name: Hashable) -> Hashable:
+def _same_named(table: pd.DataFrame, name: Hashable) -> Hashable:
     with suppress(InputError):
         return find_column(table, name, "")
     return None
@@ -70,7 +70,7 @@ def _is_spellable(column: pd.Series) -> bool:
 
 def _has_leading_zeros(text: pd.DataFrame, name: Hashable, typed: pd.Series) -> bool:
     """Tell 02134 against 2134, which must stay a number so that comparing them is refused."""
-    if (own := _namesake(text, name)) is None or typed.dtype.kind not in "iuf":
+    if (own := _same_named(text, name)) is None or typed.dtype.kind not in "iuf":
         return False
     return bool(text[own].str.fullmatch(r"0\d+").any())
 

@@ -1,4 +1,4 @@
-"""Read an ARPA file into the tables of `ngram_kernel`."""
+"""Read an ARPA file into the tables of `lm.kernels`."""
 
 import os
 import re

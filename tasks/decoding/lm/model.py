@@ -10,7 +10,7 @@ import numpy as np
 
 from shoal._errors import InputError
 from shoal.tasks._jit import frozen
-from shoal.tasks.decoding.lm import saved as ngram_file
+from shoal.tasks.decoding.lm import saved
 from shoal.tasks.decoding.lm.arpa import read_arpa, word_id
 from shoal.tasks.decoding.lm.kernels import ABSENT, Tables, score_sentence
 
@@ -56,14 +56,14 @@ class NgramModel:
         """
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"path must name a model's file, not be a {type(path).__name__}.")
-        if not ngram_file.is_saved(path):
+        if not saved.is_saved(path):
             return cls(*read_arpa(path))
-        tables, counts, vocabulary, checksum = ngram_file.read(path, mapped=mmap)
+        tables, counts, vocabulary, checksum = saved.read(path, mapped=mmap)
         return cls(tables, counts, vocabulary, (os.path.abspath(path), checksum) if mmap else None)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model in a form that `load` maps into memory without parsing."""
-        ngram_file.write(path, self._tables, self.counts, self._vocabulary)
+        saved.write(path, self._tables, self.counts, self._vocabulary)
 
     @property
     def order(self) -> int:
@@ -130,12 +130,12 @@ class NgramModel:
 
 
 def _map_again(path: str, checksum: int) -> NgramModel:
-    if not ngram_file.is_saved(path):
+    if not saved.is_saved(path):
         raise InputError(
             f"A worker cannot find the model {path}. Put it where every worker sees it, or send it "
             "to them: NgramModel.load(path, mmap=False)."
         )
-    saved = ngram_file.read(path, mapped=True, checked=checksum)
-    if saved.checksum != checksum:
+    found = saved.read(path, mapped=True, checked=checksum)
+    if found.checksum != checksum:
         raise InputError(f"The model {path} has changed since it was loaded. Load it again.")
-    return NgramModel(saved.tables, saved.counts, saved.vocabulary, (path, checksum))
+    return NgramModel(found.tables, found.counts, found.vocabulary, (path, checksum))

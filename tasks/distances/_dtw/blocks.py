@@ -9,11 +9,11 @@ from shoal.tasks.distances._dtw.kernels.pairs import (
     LEFT,
     PANEL,
     RIGHT,
+    assign_slots,
     cut_block,
+    group_items,
     orient,
-    seat,
     sort_by,
-    survey,
 )
 from shoal.tasks.distances._dtw.metrics import Method
 
@@ -58,10 +58,10 @@ def cut_pairs(
     """
     by_rank, groups, in_lanes, lefts, rights, swapped = _ranked(a, x, lengths)
     lengths, most_frames = lengths[by_rank], MOST_NUMBERS // method.dim
-    seats = np.empty((2, in_lanes.sum()), np.int32)
-    seat(groups[in_lanes], lengths[in_lanes], most_frames // 3, *seats)
+    places = np.empty((2, in_lanes.sum()), np.int32)
+    assign_slots(groups[in_lanes], lengths[in_lanes], most_frames // 3, *places)
     slots, strips = np.zeros((2, len(lengths)), np.int32)
-    slots[in_lanes], strips[in_lanes] = seats
+    slots[in_lanes], strips[in_lanes] = places
     order = sorted_by(strips[lefts], sorted_by(rights, np.arange(len(a))))
 
     numbers = np.full(len(lengths), -1, np.int32)
@@ -92,7 +92,7 @@ def sorted_by(keys: np.ndarray, order: np.ndarray) -> np.ndarray:
 def _ranked(a: np.ndarray, x: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, ...]:
     a, x = np.array(a, np.int32), np.array(x, np.int32)
     groups, sides = np.arange(len(lengths), dtype=np.int32), np.zeros(len(lengths), np.uint8)
-    survey(a, x, groups, sides)
+    group_items(a, x, groups, sides)
     by_rank = np.lexsort((lengths, groups)).astype(np.int32)
     ranks = np.empty_like(by_rank)
     ranks[by_rank] = np.arange(len(ranks))

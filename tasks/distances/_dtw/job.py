@@ -128,8 +128,8 @@ def check_frames(segments: Segments, items: np.ndarray, method: Method, allow_em
             "To take it as infinitely far from the rest, use allow_empty=True or --allow-empty."
         )
     for item, frames in segments.in_memory(items):
-        if fault := method.fault_in(frames):
-            raise InputError(f"The {segments.describe(item)} {fault}.")
+        if problem := method.problem_with(frames):
+            raise InputError(f"The {segments.describe(item)} {problem}.")
     if method.metric == "angular" and method.dim == 1 and len(empty) < len(items):
         raise InputError(
             "The frames are single numbers, whose angle tells only their signs apart. Choose the "

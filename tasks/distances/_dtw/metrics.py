@@ -147,7 +147,7 @@ class Method:
         squared = self.metric in ("angular", "euclidean")
         return math.sqrt(most / self.dim) / 2 if squared else most / self.dim
 
-    def fault_in(self, frames: np.ndarray) -> str | None:
+    def problem_with(self, frames: np.ndarray) -> str | None:
         """Say what makes these frames unfit, if anything does."""
         if (distance := self.frame_distance) is None:
             return None

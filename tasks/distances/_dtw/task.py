@@ -70,10 +70,10 @@ def measure_block(block: Block, segments: Segments, method: Method) -> Any:
             )
     lengths = segments.lengths[block.items]
     frames, starts = _joined(loaded, method)
-    if method.fault_in(frames):
+    if method.problem_with(frames):
         for item, own in zip(block.items, np.split(frames, starts[1:-1]), strict=True):
-            if fault := method.fault_in(own):
-                raise InputError(f"The {segments.describe(item)} {fault}.")
+            if problem := method.problem_with(own):
+                raise InputError(f"The {segments.describe(item)} {problem}.")
     del loaded
     frames = distance.prepare(frames)
     if method.paths:

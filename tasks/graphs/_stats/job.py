@@ -11,8 +11,7 @@ import xarray as xr
 
 from shoal import pipeline
 from shoal._errors import InputError, real_number
-from shoal.tasks.graphs._stats import centrality, triangles
-from shoal.tasks.graphs._stats import collection as collection_statistics
+from shoal.tasks.graphs._stats import centrality, collection, triangles
 from shoal.tasks.graphs._stats.assortativity import assortativity
 from shoal.tasks.graphs._stats.components import strong_components, weak_components
 from shoal.tasks.graphs._stats.cores import core_numbers
@@ -106,11 +105,11 @@ def stats(
     [1, 1, 1, 0]
     """
     if isinstance(graph, list | tuple | GraphCollection):
-        asked = _chosen(properties, collection_statistics.PROPERTIES, "a collection")
+        asked = _chosen(properties, collection.PROPERTIES, "a collection")
         _refuse_unused((), personalization, sources)
-        collection = graph if isinstance(graph, GraphCollection) else GraphCollection(graph)
-        wanted = asked or collection_statistics.available(collection)
-        return collection_statistics.collection_stats(collection, wanted)
+        graphs = graph if isinstance(graph, GraphCollection) else GraphCollection(graph)
+        wanted = asked or collection.available(graphs)
+        return collection.collection_stats(graphs, wanted)
     asked = _chosen(properties, _PROPERTIES, "one graph")
     graph = as_graph(graph)
     wanted = asked or usual_properties(graph, weighted, sources is not None)

@@ -20,8 +20,8 @@ _MOST_LENGTH, _MOST_STEPS = 10**7, 10**13
 _MOST_BIAS = 1e100
 
 
-class Course(NamedTuple):
-    """What all kinds of walk are told."""
+class WalkSettings(NamedTuple):
+    """The settings that all kinds of walk share."""
 
     length: int
     per_node: int
@@ -79,7 +79,7 @@ def walks(
     >>> walks(chain, length=3, per_node=1, seed=0).compute(scheduler="sync").tolist()
     [[0, 1, 2], [1, 2, -1], [2, -1, -1]]
     """
-    course = checked_course(length, per_node, seed)
+    settings = walk_settings(length, per_node, seed)
     biases = _bias("p", p), 1.0, _bias("q", q)
     graph = as_graph(graph)
     given = {"adjacency": graph._adjacency, "weights": graph._chances(weighted, "a walk")}
@@ -87,39 +87,39 @@ def walks(
         _tabulate, [biases != (1, 1, 1)], shared=given, name="graphs_tables", releases_gil=True
     ).then(itemgetter(0))
     scaled = tuple(bias / max(biases) for bias in biases)
-    return in_batches(_walk, graph.n_nodes, course, tables=tables, biases=scaled)
+    return in_batches(_walk, graph.n_nodes, settings, tables=tables, biases=scaled)
 
 
-def checked_course(length: int, per_node: int, seed: int) -> Course:
+def walk_settings(length: int, per_node: int, seed: int) -> WalkSettings:
     """Check the arguments that all kinds of walk share."""
     key = np.random.SeedSequence(whole_number("seed", seed)).generate_state(1, np.uint64)[0]
     if (length := whole_number("length", length, 1)) > _MOST_LENGTH:
         raise InputError(
             f"length is {length:,}, and the limit is {_MOST_LENGTH:,}. Take more and shorter walks."
         )
-    return Course(length, whole_number("per_node", per_node, 1), key)
+    return WalkSettings(length, whole_number("per_node", per_node, 1), key)
 
 
 def in_batches(
-    walk: Callable[..., np.ndarray], n_nodes: int, course: Course, **shared: Any
+    walk: Callable[..., np.ndarray], n_nodes: int, settings: WalkSettings, **shared: Any
 ) -> pipeline.Job:
     """Return the Job that calls `walk` on ranges of walk numbers."""
     if not n_nodes:
         raise InputError("The graph has no nodes, so no walk can start.")
-    if (steps := course.per_node * n_nodes * course.length) > _MOST_STEPS:
+    if (steps := settings.per_node * n_nodes * settings.length) > _MOST_STEPS:
         raise InputError(
-            f"{course.per_node:,} walks of {course.length:,} from each of {n_nodes:,} nodes are "
-            f"{steps:,} steps, and the limit is {_MOST_STEPS:,}. Lower per_node (--per-node)."
+            f"{settings.per_node:,} walks of {settings.length:,} from each of {n_nodes:,} nodes "
+            f"are {steps:,} steps, and the limit is {_MOST_STEPS:,}. Lower per_node (--per-node)."
         )
     job = pipeline.map_batches(
         walk,
-        range(course.per_node * n_nodes),
-        batch_size=max(1, _STEPS_PER_BATCH // course.length),
-        shared={"length": course.length, "key": course.key, **shared},
+        range(settings.per_node * n_nodes),
+        batch_size=max(1, _STEPS_PER_BATCH // settings.length),
+        shared={"length": settings.length, "key": settings.key, **shared},
         name="graphs_walks",
         releases_gil=True,
     )
-    return job.with_facts(nodes=n_nodes, walks=course.per_node * n_nodes, length=course.length)
+    return job.with_facts(nodes=n_nodes, walks=settings.per_node * n_nodes, length=settings.length)
 
 
 def alias_tables(

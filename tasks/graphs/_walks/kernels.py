@@ -47,7 +47,7 @@ def _pick(start: int, stop: int, draw: Any) -> Any:
 
 
 @kernel(allocates=False)
-def _ask_for(neighbours: np.ndarray, alias: np.ndarray, arc: Any) -> None:
+def _prefetch_arc(neighbours: np.ndarray, alias: np.ndarray, arc: Any) -> None:
     if len(alias):  # One record in eight lies across two cache lines.
         prefetch(alias, arc * np.uint64(3))
         prefetch(alias, arc * np.uint64(3) + np.uint64(2))
@@ -152,7 +152,7 @@ def first_order(
                 arc = _pick(offsets[node], offsets[node + one], draws[lane])
                 if offsets[node] == offsets[node + one]:
                     is_stuck, arc, draws[lane] = True, np.uint64(0), 0
-                _ask_for(neighbours, alias, arc)
+                _prefetch_arc(neighbours, alias, arc)
                 arcs[lane] = arc
             if len(alias):
                 for lane in range(lanes):
@@ -274,7 +274,7 @@ def second_order(
                     states[lane], draws[lane] = state + _GOLDEN, _mix(state)
                     heights[lane] = _fraction(_mix(state + _GOLDEN)) if step else -1.0
                     arcs[lane] = _pick(starts[lane], stops[lane], draws[lane])
-                    _ask_for(neighbours, alias, arcs[lane])
+                    _prefetch_arc(neighbours, alias, arcs[lane])
                 # The height alone settles most trials. Lists without branches sort out the rest.
                 n_rejected = n_doubtful = np.uint64(0)
                 for place in range(n_trying):
@@ -341,6 +341,6 @@ def through_layers(
                 states[lane], layers[lane], draws[lane] = state, layer, _mix(state)
                 row = layer * n_nodes + node
                 arcs[lane] = _pick(offsets[row], offsets[row + 1], draws[lane])
-                _ask_for(unused, alias, arcs[lane])
+                _prefetch_arc(unused, alias, arcs[lane])
             for lane in range(n_lanes):
                 walks[base + lane, step] = _follow(unused, alias, arcs[lane], draws[lane])

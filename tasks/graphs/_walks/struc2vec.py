@@ -16,7 +16,7 @@ from shoal import pipeline
 from shoal._errors import InputError, real_number, whole_number
 from shoal.tasks._jit import frozen
 from shoal.tasks.graphs._walks import kernels, struc2vec_kernels
-from shoal.tasks.graphs._walks.job import alias_tables, checked_course, in_batches
+from shoal.tasks.graphs._walks.job import alias_tables, in_batches, walk_settings
 from shoal.tasks.graphs.adjacency import Adjacency, without_direction
 from shoal.tasks.graphs.collection import running_offsets
 from shoal.tasks.graphs.graph import as_graph
@@ -150,7 +150,7 @@ def struc2vec_walks(
         Computes an int32 array of shape (per_node * nodes, length), of positions in `graph.nodes`.
         Each round of rows starts once at every node, in a shuffled order.
     """
-    course = checked_course(length, per_node, seed)
+    settings = walk_settings(length, per_node, seed)
     if (stay := real_number("stay_prob", stay_prob, _LEAST_STAY)) > 1:
         raise InputError(f"stay_prob is a probability, so it cannot be {stay:g}.")
     layers: pipeline.Job | Layers
@@ -162,7 +162,7 @@ def struc2vec_walks(
     else:
         raise InputError("These layers are already built. Give max_layers to struc2vec_layers.")
     steps = _one_task(_tabulate, layers, "graphs_tables")
-    return in_batches(_walk, n_nodes, course, steps=steps, stay=stay)
+    return in_batches(_walk, n_nodes, settings, steps=steps, stay=stay)
 
 
 def _one_task(function: Any, argument: Any, name: str) -> pipeline.Job:

@@ -67,7 +67,7 @@ def choose_blocking(
         profiles, key=lambda key: profiles[key].filled * np.log(profiles[key].chance + 1e-9)
     )
     texts = [_whole_key(each) for each in usable if getattr(each, "method", None) == "tfidf"]
-    texts = [key for key in best if key in texts and profiles[key].mates < _NEIGHBOURS]
+    texts = [key for key in best if key in texts and profiles[key].mean_repeats < _NEIGHBOURS]
     neighbours = min(_NEIGHBOURS, budget // (2 * _MOST_SEARCHES * tables.records))
     searches = [Nearest(key, neighbours) for key in texts[:_MOST_SEARCHES] if neighbours]
     budget -= len(searches) * neighbours * tables.records

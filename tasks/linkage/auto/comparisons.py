@@ -81,7 +81,7 @@ def _uninformative(profile: Profile, others: list[Profile], tables: Tables) -> s
     if len(profile.column.values) == 1:
         return "has one value"
     is_code = profile.digits > 0.25 or (profile.digits > 0.1 and profile.words < 1.5)
-    is_code = is_code and profile.mates == 0 and not _measurement(profile, tables)
+    is_code = is_code and profile.mean_repeats == 0 and not _measurement(profile, tables)
     # A sample can lack the repeats of a large table, so all rows are asked.
     if is_code and _whole_column(profile, tables).counts().max(initial=0) < 2:
         return "a code that no two records share"
@@ -127,7 +127,10 @@ def _follows_another(profile: Profile, others: list[Profile], tables: Tables) ->
     if tables.records < ENOUGH_RECORDS:
         return None
     for leader in others:
-        if leader.mates * tables.records / len(leader.codes) < 2 or leader.chance > profile.chance:
+        if (
+            leader.mean_repeats * tables.records / len(leader.codes) < 2
+            or leader.chance > profile.chance
+        ):
             continue
         strength = leader.predicts(profile)
         # Two measurements may be the coordinates of one place, which are compared as one.

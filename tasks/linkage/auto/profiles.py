@@ -78,7 +78,7 @@ class Profile:
         return digits / max(self.length, 1)
 
     @cached_property
-    def mates(self) -> float:
+    def mean_repeats(self) -> float:
         """The mean number of other records that share a record's value."""
         present = self.codes[self.codes >= 0]
         return 2 * equal_pairs(present) / max(len(present), 1)
@@ -86,7 +86,7 @@ class Profile:
     @cached_property
     def chance(self) -> float:
         """The chance that two records with a value have the same one."""
-        return self.mates / max(int((self.codes >= 0).sum()) - 1, 1)
+        return self.mean_repeats / max(int((self.codes >= 0).sum()) - 1, 1)
 
     def predicts(self, other: "Profile") -> float:
         """Say how far agreeing here brings agreement on `other`: 0 is chance, and 1 always."""

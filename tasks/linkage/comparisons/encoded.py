@@ -50,7 +50,7 @@ class Field(NamedTuple):
 
 
 class Grader(NamedTuple):
-    """Grades pairs of rows as `pair_kernels` describes. Grades are (fields, pairs)."""
+    """Grades pairs of rows as `kernels.pairs` describes. Grades are (fields, pairs)."""
 
     fields: tuple[Field, ...]
     left_sketches: np.ndarray

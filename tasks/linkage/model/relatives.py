@@ -31,7 +31,7 @@ def kinds_of(comparisons: Sequence[Comparison], tables: Tables) -> tuple[str, ..
 def telling_apart(
     grades: np.ndarray, likely: np.ndarray, u: Sequence[np.ndarray], kinds: Sequence[str]
 ) -> tuple[int, ...]:
-    """Return the comparisons on which many seeming matches differ together, as strangers would.
+    """Return the comparisons on which many seeming matches differ together, as non-matches do.
 
     `likely` is the seeming matches with each pattern of `grades`. Without relatives, it is empty.
     """

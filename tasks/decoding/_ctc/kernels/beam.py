@@ -1,7 +1,7 @@
 """The frames' loop of CTC prefix beam search (Hannun et al., 2014, arXiv:1408.2873).
 
 Masses are plain probabilities, rescaled each frame so that the best is one, so the search adds and
-multiplies where the usual one calls logaddexp. `search_kernel` owns all memory.
+multiplies where the usual one calls logaddexp. `kernels.search` owns all memory.
 """
 
 import math

@@ -94,7 +94,7 @@ def plant(root: Any, scorer: Any) -> None:
 
 
 @kernel(allocates=False)
-def _on_account(node: Any, matches: Any) -> float:
+def _provisional_score(node: Any, matches: Any) -> float:
     """Return the part of a prefix's log score that holds only until its word or hotword ends."""
     advance = matches[node.match].advance
     if node.spelling != ABSENT or node.named != ABSENT:
@@ -152,7 +152,7 @@ def extend(nodes: Any, parent: int, column: int, child: int, scorer: Any) -> flo
             byte = np.int64(scorer.text[place])
             node.match = follow(guide.edges, guide.matches, np.int64(node.match), byte)
     gain = (node.lm_score - old.lm_score) + (node.hotword_score - old.hotword_score)
-    gain += _on_account(node, guide.matches) - _on_account(old, guide.matches)
+    gain += _provisional_score(node, guide.matches) - _provisional_score(old, guide.matches)
     return gain if allowed else -np.inf
 
 
@@ -163,7 +163,7 @@ def end_sentence(node: Any, scorer: Any, drop_word: bool) -> float:
     An unfinished word is finished, or else, with `drop_word`, left out of the scores.
     """
     model = scorer.model
-    before = node.lm_score + node.hotword_score + _on_account(node, scorer.guide.matches)
+    before = node.lm_score + node.hotword_score + _provisional_score(node, scorer.guide.matches)
     if node.letters and not drop_word and not _end_word(node, scorer):
         return -np.inf
     if scorer.has_model and model.end != ABSENT:

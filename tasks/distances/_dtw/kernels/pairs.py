@@ -10,7 +10,7 @@ PANEL = 16
 
 
 @kernel(allocates=False)
-def survey(a: np.ndarray, x: np.ndarray, groups: np.ndarray, sides: np.ndarray) -> None:
+def group_items(a: np.ndarray, x: np.ndarray, groups: np.ndarray, sides: np.ndarray) -> None:
     """Note the sides on which each item occurs, and join those that pairs connect.
 
     `groups` starts as a range, and ends as the first item of each one's connected group.
@@ -54,7 +54,7 @@ def orient(
 
 
 @kernel(allocates=False)
-def seat(
+def assign_slots(
     groups: np.ndarray, lengths: np.ndarray, most_frames: int, slots: np.ndarray, strips: np.ndarray
 ) -> None:
     """Give the lanes' items, in rank order, a slot in a panel and a strip of up to eight panels."""
