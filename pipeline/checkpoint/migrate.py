@@ -52,6 +52,7 @@ MOVED = {
     "pipeline.run.plan": "pipeline.driver.explain",
     "pipeline.run.store": "pipeline.checkpoint.index",
     "pipeline.run.values": "pipeline.checkpoint.values",
+    "pipeline.stores.blocks": "pipeline.sinks.zarr.write",
     "pipeline.stores.metadata": "pipeline.sinks.zarr.metadata",
     "pipeline.stores.rows": "pipeline.sinks.table",
     "pipeline.stores.samples": "pipeline.sinks.zarr.inputs",
@@ -129,6 +130,8 @@ MOVED = {
     "tasks.objects.graph": "tasks.objects.job",
     "tasks.sweep.graph": "tasks.sweep.job",
 }
+#: The classes in those that have another name now.
+_CLASSES = {"pipeline.stores.blocks.Piece": "RowFile", "pipeline.data.listing.Entry": "FileInfo"}
 #: The names that 0.1's digests have for our classes, functions and fields, by today's.
 _RENAMED = {
     "StageFunctions": "Recipe",
@@ -158,7 +161,9 @@ class _Unpickler(pickle.Unpickler):
         package, _, within = module.partition(".")
         if package != "shoal" or within not in MOVED:
             return super().find_class(module, name)
-        return _Fault if name == "Fault" else super().find_class(f"shoal.{MOVED[within]}", name)
+        if name == "Fault":
+            return _Fault
+        return super().find_class(f"shoal.{MOVED[within]}", _CLASSES.get(f"{within}.{name}", name))
 
 
 class _Fault(Fault):

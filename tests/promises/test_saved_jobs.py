@@ -1,5 +1,9 @@
 """Walks, stores, objects and graphs that the first release saved resume with nothing done twice."""
 
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -15,6 +19,14 @@ def saved(tmp_path, monkeypatch):
     unpack_to_resume("saved jobs", tmp_path)
     monkeypatch.chdir(tmp_path)
     calls.made.clear()
+
+
+@pytest.mark.filterwarnings("error:Result .* cannot be read")
+def test_every_saved_result_is_read():
+    for database in Path().glob("*/checkpoint.sqlite"):
+        with closing(sqlite3.connect(database)) as opened:
+            (count,) = opened.execute("SELECT count(*) FROM results").fetchone()
+        assert len(list(shoal.read_checkpoint(database.parent))) == count > 0
 
 
 def resumed(job, folder):
