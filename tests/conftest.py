@@ -1,4 +1,5 @@
 import faulthandler
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -12,10 +13,14 @@ settings.load_profile("seeded")
 # Hypothesis also draws on the constants of whichever modules are loaded, which the seed cannot fix.
 providers._get_local_constants = lambda: providers._local_constants
 
+# Imports and Numba's compiler make millions of objects, and collections would keep walking them.
+gc.set_threshold(20_000)
+
 
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config):
-    """Keep the stacks of a test process that crashes, which would be lost among the dots."""
+    config.addinivalue_line("markers", "slow: left out of `make test`, and run by `make test-all`")
+    # Keep the stacks of a test process that crashes, which would be lost among the dots.
     if not hasattr(config, "workerinput"):
         config.crash_folder = tempfile.TemporaryDirectory()
         config.add_cleanup(config.crash_folder.cleanup)
@@ -23,6 +28,10 @@ def pytest_configure(config):
     else:
         path = Path(os.environ["SHOAL_TEST_CRASHES"], config.workerinput["workerid"])
         faulthandler.enable(os.open(path, os.O_WRONLY | os.O_CREAT))
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter, config):
@@ -46,6 +55,29 @@ def private_settings(tmp_path_factory):
         patch.setenv("DASK_SHOAL__STATE_FOLDER", folder)
         patch.setenv("DASK_SHOAL__COMPILE_NOTICE", "False")
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def lasting_children():
+    """Keep child processes when a connection closes: new ones would import everything again."""
+    import shoal.pipeline.worker.task  # noqa: F401
+    from shoal.cluster.connect import on_processes_closed
+
+    on_close = on_processes_closed.copy()
+    on_processes_closed.clear()
+    return on_close
+
+
+@pytest.fixture
+def new_children(lasting_children):
+    """Start with no child process, and end them when a connection closes, as a user's does."""
+    from shoal.cluster.connect import on_processes_closed
+    from shoal.pipeline.isolation.pool import children
+
+    children.end_idle()
+    on_processes_closed.extend(lasting_children)
+    yield
+    on_processes_closed.clear()
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+# Dask's watch on its own processes takes a tenth of a core, even while a cluster is idle.
+_UNWATCHED = {
+    "distributed.admin.system-monitor.disk": False,
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.worker.profile.enabled": False,
+}
 
 
 class Calls:
@@ -146,7 +153,7 @@ def dask_cluster(workers, threads=1, **config):
     environment = dict(os.environ)
     # Held to the end: Dask reads it at each death, and 15 s later closes a worker in mid-restart.
     with (
-        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h", **config}),
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h", **_UNWATCHED, **config}),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=threads,

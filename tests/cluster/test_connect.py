@@ -17,7 +17,7 @@ def where(_):
     return os.getpid(), os.getppid()
 
 
-def test_each_target_runs_users_code_where_it_says(cluster, tmp_path):
+def test_each_target_runs_users_code_where_it_says(cluster, new_children, tmp_path):
     me, job = os.getpid(), shoal.map(where, range(6))
     for target in ("sync", "threads"):
         with shoal.connect(target) as connection:

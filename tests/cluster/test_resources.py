@@ -24,7 +24,7 @@ def gpu_ids(monkeypatch):
 
 
 @pytest.mark.parametrize("target", ["processes", "local"])
-def test_each_card_runs_one_item_at_a_time_in_its_own_process(target):
+def test_each_gpu_runs_one_item_at_a_time_in_its_own_process(new_children, target):
     with shoal.connect(target, gpus=2) as connection:
         assert connection.workers == 2
         runs = [
@@ -49,7 +49,7 @@ def use_gpu(x):
     return x
 
 
-def test_a_cuda_error_fails_one_item_and_its_process_is_replaced():
+def test_a_cuda_error_fails_one_item_and_its_process_is_replaced(new_children):
     with shoal.connect("processes", gpus=1):
         values = shoal.map(use_gpu, range(40)).compute(errors="collect")
     assert "CUDA error" in str(values.pop(3).error)

@@ -1,4 +1,4 @@
-"""The driver that the chaos test kills: `python -m tests.contract.chaos_driver CASE WHERE DIR`."""
+"""The driver that the chaos test kills. Its command line gives the arguments of `main`."""
 
 import pickle
 import sys
@@ -8,11 +8,11 @@ from pathlib import Path
 import shoal
 from shoal.pipeline.checkpoint.index import Checkpoint
 from shoal.pipeline.driver.chunk_size import ChunkSizer
-from tests.contract.cases import all_cases
+from tests.contract.cases import cases_in
 
 
-def main(name, target, workers, folder):
-    (case,) = (case for case in all_cases() if case.name == name)
+def main(module, name, target, workers, folder):
+    (case,) = (case for case in cases_in(module) if case.name == name)
     job, save = case.build(**case.inputs()), Checkpoint.save
 
     # The cases take milliseconds. Small chunks and slow saves leave time to aim at the middle.

@@ -12,10 +12,16 @@ from subprocess import PIPE
 import psutil
 import pytest
 
-from tests.contract.cases import all_cases
+from tests.contract.cases import cases_in
 from tests.support import ROOT, assert_identical
 
-WORKLOADS = ["factors.ALS.fit", "linkage.link", "graphs.stats", "decoding.ctc", "shoal.map"]
+WORKLOADS = [
+    ("factors", "factors.ALS.fit"),
+    ("linkage", "linkage.link"),
+    ("graphs", "graphs.stats"),
+    ("decoding", "decoding.ctc"),
+    ("plain_map", "shoal.map"),
+]
 
 
 def kill_a_worker_or_child(driver, rng):
@@ -25,19 +31,19 @@ def kill_a_worker_or_child(driver, rng):
             rng.choice(pythons).kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SHOAL_CHAOS_ROUNDS", len(WORKLOADS)))))
 def test_ends_with_the_undisturbed_result(seed, tmp_path):
     rng = random.Random(seed)
-    case = next(
-        case for case in all_cases() if case.name.startswith(WORKLOADS[seed % len(WORKLOADS)])
-    )
+    module, name = WORKLOADS[seed % len(WORKLOADS)]
+    case = next(case for case in cases_in(module) if case.name.startswith(name))
     expected = case.essence(case.build(**case.inputs()).compute(scheduler="sync"))
     lives = [("local", ["worker", "driver"]), (rng.choice(["local", "processes"]), ["worker"])]
     if rng.random() < 0.5:
         lives.insert(0, ("processes", ["driver"]))
     statuses = []
     for target, victims in lives:
-        command = [sys.executable, "-m", "tests.contract.chaos_driver", case.name, target]
+        command = [sys.executable, "-m", "tests.contract.chaos_driver", module, case.name, target]
         command += [str(rng.randint(1, 3)), tmp_path]
         with subprocess.Popen(command, cwd=ROOT, stdin=PIPE, stdout=PIPE) as driver:
             try:

@@ -68,11 +68,12 @@ def expendable_cluster():
     # Each case kills a worker. A fork that has the libraries loaded replaces it at little cost.
     forking = {"distributed.worker.multiprocessing-method": "forkserver"}
     with dask.config.set(forking):
-        get_mp_context().set_forkserver_preload(["distributed", "numba", "sklearn.base", "xarray"])
+        get_mp_context().set_forkserver_preload(["tests.contract.preloaded"])
     with dask_cluster(workers=2, **forking) as client:
         yield client
 
 
+@pytest.mark.slow
 def test_is_the_same_after_a_killed_worker(workload, expendable_cluster, tmp_path):
     client = expendable_cluster
     client.wait_for_workers(2, timeout=100)

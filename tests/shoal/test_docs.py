@@ -68,6 +68,7 @@ def each(pages):
     return pytest.mark.parametrize("page", list(pages), ids=lambda page: page.name)
 
 
+@pytest.mark.slow
 @each(page for page in PAGES if any(map(runs_here, blocks(page))))
 def test_a_pages_examples_run_in_order(page, tmp_path, request):
     empty_s3_for(page, request)

@@ -18,8 +18,8 @@ for module, names in [
 if hasattr(os, "process_cpu_count"):  # As Python defines it where there is no affinity.
     os.process_cpu_count = os.cpu_count
 
-from shoal.cluster import lifeline
-lifeline.sys = types.SimpleNamespace(platform="darwin")
+from shoal.cluster import parent_death
+parent_death.sys = types.SimpleNamespace(platform="darwin")
 """
 SCRIPT = """
 import os, time, numpy, shoal

@@ -51,7 +51,7 @@ def test_a_job_of_sixteen_cores_runs_sixteen_pythons_at_once(on_slurm, calls):
     assert wait_until(lambda: not any(map(is_running, pids)))
 
 
-def test_each_card_that_slurm_grants_runs_one_item(on_slurm, calls):
+def test_each_gpu_that_slurm_grants_runs_one_item(on_slurm, calls):
     with on_slurm(cores=8, gpus=2, cores_per_item=3) as connection:
         assert connection.workers == 2
         found = shoal.map(meet, range(6), shared={"calls": calls, "count": 2}).compute()

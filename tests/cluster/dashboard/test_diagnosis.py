@@ -62,7 +62,7 @@ def test_moving_large_items_for_little_work(findings):
     assert "Moving data costs more" in found["data"] and "idle" not in found
 
 
-def test_a_worker_near_its_memory_limit(calls):
+def test_a_worker_near_its_memory_limit(new_children, calls):
     def hold(_):
         ballast = np.ones(50_000_000)
         return wait_until(calls.all) and len(ballast)

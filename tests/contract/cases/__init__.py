@@ -2,6 +2,9 @@ import pkgutil
 from importlib import import_module
 
 
+def cases_in(module):
+    return import_module(f"{__name__}.{module}").CASES
+
+
 def all_cases():
-    modules = [module.name for module in pkgutil.iter_modules(__path__)]
-    return [case for name in modules for case in import_module(f"{__name__}.{name}").CASES]
+    return [case for module in pkgutil.iter_modules(__path__) for case in cases_in(module.name)]

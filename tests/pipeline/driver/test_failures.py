@@ -176,7 +176,7 @@ def test_a_sudden_end_fails_its_item_alone(isolating, end, reason, knows_where):
     assert ("in leave" in caught.value.failure.traceback) == knows_where
 
 
-def test_running_out_of_memory_fails_the_item_that_took_it():
+def test_running_out_of_memory_fails_the_item_that_took_it(new_children):
     def take(megabytes):
         held = b"x" * (megabytes << 20)
         time.sleep(5 * (megabytes > 100))

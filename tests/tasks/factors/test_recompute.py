@@ -191,10 +191,10 @@ import numpy as np
 from shoal.tasks._jit import vectors
 assert vectors.register_bytes() == 32
 vectors.register_bytes = lambda: {32 if register_bytes() == 64 else 64}
-from tests.tasks.factors import test_queries, test_recompute
+from tests.tasks.factors import test_recommend, test_recompute
 for solver in ("exact", "cg"):
     test_recompute.test_agrees_with_least_squares(solver, np.float32, 1e-4, 17)
-test_queries.test_a_short_item_that_points_the_right_way_is_not_skipped()
+test_recommend.test_a_short_item_that_points_the_right_way_is_not_skipped()
 """
     plain = {
         "NUMBA_CPU_NAME": "generic",

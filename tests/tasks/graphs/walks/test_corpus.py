@@ -7,7 +7,7 @@ import pytest
 from shoal import InputError, ItemError
 from shoal.tasks import graphs
 from shoal.tasks.graphs._walks import corpus
-from shoal.tasks.graphs._walks import job as walking
+from shoal.tasks.graphs._walks import job as walks_job
 
 ARCS = [("Zoë", "007"), ("007", "Zoë"), ("007", "=end"), ("Zoë", "b"), ("b", "007")]
 
@@ -15,7 +15,7 @@ ARCS = [("Zoë", "007"), ("007", "Zoë"), ("007", "=end"), ("Zoë", "b"), ("b", 
 @pytest.fixture
 def walked(monkeypatch):
     """A graph, a job of many batches on it, and the sentences that it should give."""
-    monkeypatch.setattr(walking, "_STEPS_PER_BATCH", 64)
+    monkeypatch.setattr(walks_job, "_STEPS_PER_BATCH", 64)
     graph = graphs.Graph(ARCS, directed=True)
     job = graphs.walks(graph, length=6, per_node=25, seed=0)
     rows = graph.labels(job.compute(scheduler="sync")).tolist()
@@ -38,7 +38,7 @@ def test_later_passes_only_read_a_checkpoint(walked, tmp_path, monkeypatch):
     graph, job, sentences = walked
     stream = graphs.Corpus(graph, job, checkpoint=tmp_path / "saved", scheduler="threads")
     stream.write(tmp_path / "walks.txt")
-    monkeypatch.setattr(walking.kernels, "first_order", None)
+    monkeypatch.setattr(walks_job.kernels, "first_order", None)
     assert list(stream) == sentences
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from shoal import InputError
 from shoal.tasks import graphs
-from shoal.tasks.graphs._walks import job as walking
+from shoal.tasks.graphs._walks import job as walks_job
 from shoal.tasks.graphs._walks import struc2vec
 from tests.support import ROOT
 from tests.tasks.graphs import oracle
@@ -93,7 +93,7 @@ def test_each_round_starts_everywhere_in_a_new_order_whatever_the_batches(monkey
     whole = walk(graph, 6, 3)
     rounds = whole[:, 0].reshape(3, 34).tolist()
     assert all(sorted(starts) == [*range(34)] for starts in rounds) and rounds[0] != rounds[1]
-    monkeypatch.setattr(walking, "_STEPS_PER_BATCH", 6 * 25)
+    monkeypatch.setattr(walks_job, "_STEPS_PER_BATCH", 6 * 25)
     assert np.array_equal(whole, walk(layers_of(graph), 6, 3))
     assert not np.array_equal(whole, walk(graph, 6, 3, seed=1))
 

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from shoal import InputError
 from shoal.tasks import graphs
-from shoal.tasks.graphs._walks import job as walking
+from shoal.tasks.graphs._walks import job as walks_job
 from tests.support import run_script
 from tests.tasks.graphs.oracle import assert_follows, node2vec_chances, transitions
 
@@ -90,7 +90,7 @@ def test_a_walk_depends_only_on_the_seed_and_its_number(biases, weighted, monkey
     whole = walk(graph, 10, 30, **biases)
     assert not np.array_equal(whole, walk(graph, 10, 30, seed=2**70, **biases))
     assert np.array_equal(whole[:44, :6], walk(graph, 6, 2, **biases))
-    monkeypatch.setattr(walking, "_STEPS_PER_BATCH", 70)
+    monkeypatch.setattr(walks_job, "_STEPS_PER_BATCH", 70)
     assert np.array_equal(whole, walk(graph, 10, 30, **biases))
 
 
