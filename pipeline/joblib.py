@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import dask.config
 from dask.utils import parse_bytes
 
-from shoal._errors import InputError, whole_number
+from shoal._errors import InputError, one_of, whole_number
 from shoal.cluster import machine
 from shoal.cluster.connect import is_connected
 from shoal.cluster.schedulers import LocalScheduler, running_scheduler, running_worker
@@ -87,10 +87,10 @@ class Parallel:
         require: str | None = None,
         **options: Any,
     ) -> None:
-        _choose("backend", backend, [None, *_BACKENDS])
-        _choose("return_as", return_as, ["list", "generator", "generator_unordered"])
-        _choose("prefer", prefer, [None, "processes", "threads"])
-        _choose("require", require, [None, "sharedmem"])
+        one_of("backend", backend, [None, *_BACKENDS])
+        one_of("return_as", return_as, ["list", "generator", "generator_unordered"])
+        one_of("prefer", prefer, [None, "processes", "threads"])
+        one_of("require", require, [None, "sharedmem"])
         if require and backend not in (None, "threading", "sequential"):
             raise InputError(
                 f'require="sharedmem" needs threads, which backend={backend!r} is not.'
@@ -297,11 +297,6 @@ def _original(error: ItemError) -> BaseException:
     if str(error) not in getattr(original, "__notes__", []):
         original.add_note(str(error))
     return original
-
-
-def _choose(name: str, value: Any, allowed: list[Any]) -> None:
-    if value not in allowed:
-        raise InputError(f"{name} must be one of {allowed}, not {value!r}.")
 
 
 def _count_workers(n_jobs: Any) -> int:

@@ -40,7 +40,7 @@ def replacing(target: Path, *, mode: int = 0o666, sync: bool = True) -> Iterator
     descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
     raw = _Moving(descriptor, rescue if target in _to_rescue else None)
     try:
-        with io.BufferedWriter(raw) as file:
+        with io.BufferedRandom(raw) as file:
             yield file
             if sync:
                 file.flush()

@@ -1,8 +1,12 @@
-"""The error for bad input. It lives in the lowest layer because every layer raises it."""
+"""The error for bad input, and the checks of arguments that every layer makes."""
 
 import errno
 import math
+from collections.abc import Hashable, Iterable
 from numbers import Integral, Real
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class InputError(ValueError):
@@ -21,6 +25,14 @@ def reason_of(error: BaseException) -> str:
         over_quota = getattr(error, "errno", None) == errno.EDQUOT
         return "your disk quota is used up" if over_quota else "its disk is full"
     return (getattr(error, "strerror", None) or "").lower() or str(error)
+
+
+def one_of(name: str, value: T, choices: Iterable[object]) -> T:
+    """Return the argument `name`, or refuse it."""
+    if not isinstance(value, Hashable) or value not in list(choices):
+        listed = ", ".join(map(repr, choices))
+        raise InputError(f"{name} must be one of {listed}, not {value!r:.60}.")
+    return value
 
 
 def whole_number(name: str, value: object, minimum: int = 0) -> int:

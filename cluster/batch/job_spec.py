@@ -142,7 +142,7 @@ class JobSpec:
             raise QueueError(f"{self.title} did not take the job: {error}") from None
 
     def _check_names(self) -> None:
-        classes = (self._job_class, jobqueue.Job)
+        classes = (self._job_class, jobqueue.BaseJob)
         theirs = {name for kind in classes for name in inspect.signature(kind.__init__).parameters}
         known = sorted({*theirs, *_OURS, "workers"} - _SET_BY_US)
         for name, value in self._options.items():

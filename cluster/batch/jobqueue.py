@@ -11,7 +11,7 @@ from typing import Any
 _set_handler = signal.signal
 signal.signal = lambda *_: None
 try:
-    Job: Any = import_module("dask_jobqueue.core").Job
+    BaseJob: Any = import_module("dask_jobqueue.core").Job
 finally:
     signal.signal = _set_handler
 

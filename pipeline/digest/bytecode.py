@@ -6,10 +6,10 @@ import functools
 import inspect
 import types
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from shoal.pipeline.digest.data_forms import Form
+from shoal.pipeline.introspect.users_code import nested_code
 
 JUMPS = frozenset([*dis.hasjrel, *dis.hasjabs])
 IMPORTERS = frozenset(["import_module", "__import__"])
@@ -76,7 +76,7 @@ def _read(code: types.CodeType, _identity: int) -> Reading:
     uses: defaultdict[str, set[str]] = defaultdict(set)
     variables, attributes, strings, stored, memos = (set[str]() for _ in range(5))
     imports, searches_globals, searches_modules = [], False, False
-    for inner in nested(code):
+    for inner in nested_code(code):
         steps = _steps(inner)
         for place, (name, argument, _) in enumerate(steps):
             if name in _LOADS or name == "LOAD_ATTR":
@@ -110,13 +110,6 @@ def _read(code: types.CodeType, _identity: int) -> Reading:
         searches_globals,
         searches_modules,
     )
-
-
-def nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from nested(constant)
 
 
 def _steps(code: types.CodeType) -> list[Instruction]:

@@ -18,11 +18,11 @@ from pathlib import Path
 from typing import Any
 
 from shoal._lazy import is_a, loaded_classes
-from shoal.pipeline.digest.bytecode import JUMPS, nested
+from shoal.pipeline.digest.bytecode import JUMPS
 from shoal.pipeline.digest.digester import CodeWalk, Digester, Fingerprint, Walk, feed_bytes
 from shoal.pipeline.digest.forms import Incidental, Unidentifiable
 from shoal.pipeline.digest.source_code import closure
-from shoal.pipeline.introspect.users_code import is_users_code
+from shoal.pipeline.introspect.users_code import is_users_code, nested_code
 
 _NAMED = (type, types.ModuleType, types.BuiltinFunctionType, os.PathLike, range, slice)
 
@@ -185,9 +185,9 @@ def _library_function(function: types.FunctionType) -> Any:
 def _parts_of(code: Any) -> tuple[Any, dict[str, Any]]:
     if isinstance(code, type):
         return (code.__bases__, dict(_members(code))), {}
-    names = {name for inner in nested(code.__code__) for name in inner.co_names}
+    names = {name for inner in nested_code(code.__code__) for name in inner.co_names}
     used = closure(code)
-    for inner in nested(code.__code__):
+    for inner in nested_code(code.__code__):
         constants: list[Any] = [0, None]
         for step in dis.get_instructions(inner):
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") and step.argval in code.__globals__:

@@ -7,7 +7,7 @@ from typing import Any
 from dask.utils import parse_timedelta
 
 from shoal._config import setting
-from shoal._errors import InputError, real_number, whole_number
+from shoal._errors import InputError, one_of, real_number, whole_number
 from shoal.pipeline.io.folders import checkpoint_folder
 
 
@@ -42,10 +42,10 @@ class Options:
             hint = " Give it to shoal.connect." if "workers" in unknown[0] else ""
             raise InputError(f"{unknown[0]} is not one of {', '.join(known)}.{hint}")
         options = cls(**given, joblib=joblib)
-        _choice("stale", options.stale, ["raise", "keep", "redo"])
-        _choice("errors", options.errors, ["raise", "collect"])
-        _choice("progress", options.progress, [True, False])
-        _choice("dashboard", options.dashboard, [True, False])
+        one_of("stale", options.stale, ["raise", "keep", "redo", None])
+        one_of("errors", options.errors, ["raise", "collect", None])
+        one_of("progress", options.progress, [True, False, None])
+        one_of("dashboard", options.dashboard, [True, False, None])
         whole_number("retries", options.retries)
         if options.timeout is not None:
             real_number("timeout", options.timeout, 0, exclusive=True)
@@ -62,8 +62,3 @@ class Options:
         if self.max_failures is not None:
             return self.max_failures
         return float("inf") if self.errors == "collect" else 0
-
-
-def _choice(name: str, value: Any, allowed: list[Any]) -> None:
-    if value is not None and value not in allowed:
-        raise InputError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")

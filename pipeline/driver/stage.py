@@ -16,8 +16,8 @@ from shoal.pipeline.driver.chunk_inputs import ChunkInputs, Unsendable
 from shoal.pipeline.driver.chunk_size import ChunkSizer
 from shoal.pipeline.driver.context import TICK_SECONDS, WIND_DOWN_SECONDS, RunContext
 from shoal.pipeline.driver.options import JoblibRules
+from shoal.pipeline.driver.pending import Chunk, Retries
 from shoal.pipeline.driver.result_buffer import ResultBuffer
-from shoal.pipeline.driver.retries import Chunk, Retries
 from shoal.pipeline.driver.stage_input import StageInput
 from shoal.pipeline.errors import CrashError, Failure, failure_of, item_error, retry_delay
 from shoal.pipeline.monitor.events import ChunkEnded, ChunkStarted, Notice, UnitsDone, chunk_ended

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from shoal.pipeline.errors import CheckpointError, InputError
+from shoal._errors import InputError
+from shoal.pipeline.errors import CheckpointError
 from shoal.pipeline.io.urls import local_path
 
 #: The most that a checkpoint's files allow, whatever the umask.

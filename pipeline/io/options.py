@@ -7,7 +7,7 @@ only through the values that were read with it.
 import codecs
 from typing import Any
 
-from shoal._errors import InputError, whole_number
+from shoal._errors import InputError, one_of, whole_number
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -64,9 +64,7 @@ def skip_rows() -> int | None:
 
 def _choice(name: str, choices: tuple[str, ...]) -> str | None:
     given = _setting(name)
-    if given is not None and given not in choices:
-        raise InputError(f"{flag(name)} must be {' or '.join(map(repr, choices))}, not {given!r}.")
-    return given
+    return None if given is None else one_of(flag(name), given, choices)
 
 
 def _setting(name: str) -> Any:

@@ -6,7 +6,8 @@ from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from shoal import pipeline
-from shoal.pipeline.errors import Failure, InputError, describe, item_error
+from shoal._errors import InputError
+from shoal.pipeline.errors import Failure, describe, item_error
 from shoal.pipeline.loaders.batches import Batches, Position
 from shoal.pipeline.loaders.dataset import Dataset
 from shoal.pipeline.loaders.readers import Visit

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from shoal.pipeline import Failure, InputError, Job, Run
+from shoal._errors import InputError
+from shoal.pipeline import Failure, Job, Run
 from shoal.pipeline.errors import describe, item_error
 from shoal.pipeline.exact.columns import as_column
 from shoal.pipeline.exact.frames import level_values

@@ -4,7 +4,7 @@ import glob
 import hashlib
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -61,6 +61,13 @@ def is_plain_path(value: Any) -> bool:
 def state_of_variable(value: str | None) -> str | None:
     """The value may be a secret, so it is not kept."""
     return None if value is None else digest([value])
+
+
+def state_now(name: str, variables: Mapping[str, str]) -> Any:
+    kind, subject = split(name)
+    return (
+        state_of_variable(variables.get(subject)) if kind == VARIABLE else state_of(kind, subject)
+    )
 
 
 def state_of(kind: str, path: str) -> Any:

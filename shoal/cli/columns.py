@@ -40,7 +40,7 @@ def columns(
       shoal columns survey.csv
       shoal columns survey.csv --out useful.csv --json
     """
-    from shoal.pipeline import InputError
+    from shoal._errors import InputError
     from shoal.pipeline.exact.frames import label_levels
     from shoal.pipeline.io.tables import is_typed, read_table, write_table
     from shoal.tasks.columns import screen

@@ -11,8 +11,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from shoal import pipeline
-from shoal._errors import real_number, whole_number
-from shoal.pipeline import InputError, Job, exact
+from shoal._errors import InputError, real_number, whole_number
+from shoal.pipeline import Job, exact
 from shoal.tasks.bandits import policies
 from shoal.tasks.bandits.neighbours import METRICS, Neighbourhood, sketch_of
 from shoal.tasks.bandits.policies import LINEAR, POLICIES, Log, Nearby, Overall, Policy

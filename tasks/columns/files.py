@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shoal.pipeline import InputError
+from shoal._errors import InputError
 from shoal.pipeline.io.tables.dates import is_date, to_iso, to_moments
 from shoal.pipeline.io.tables.numbers import matches, present_text, to_numbers
 

@@ -8,7 +8,8 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from shoal.pipeline import InputError, exact
+from shoal._errors import InputError
+from shoal.pipeline import exact
 from shoal.tasks.columns.counting import KINDS
 from shoal.tasks.columns.job import is_frame, names_of, screen
 

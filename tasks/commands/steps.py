@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import IO, Any, NamedTuple, Self
 
-from shoal.pipeline import InputError
+from shoal._errors import InputError
 from shoal.tasks.commands.process import Exit, call
 
 #: Words in which `{}` stands for the target, or a function of the target that gives the words.

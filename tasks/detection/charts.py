@@ -6,7 +6,7 @@ from typing import Any
 import xarray as xr
 
 from shoal._atomic import atomic_write
-from shoal.pipeline import InputError
+from shoal._errors import InputError
 from shoal.tasks.detection.scoring import ERRORS, OUTCOMES
 
 #: Okabe and Ito's colours, which colour-blind readers can tell apart.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from shoal.pipeline import InputError
+from shoal._errors import InputError
 from shoal.pipeline.io.tables import find_column, parse_table, to_numbers
 from shoal.pipeline.io.text import read_bytes, to_utf8
 

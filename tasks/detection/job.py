@@ -12,8 +12,8 @@ import pandas as pd
 import xarray as xr
 
 from shoal import pipeline
-from shoal._errors import real_number, whole_number
-from shoal.pipeline import InputError, Job, exact
+from shoal._errors import InputError, real_number, whole_number
+from shoal.pipeline import Job, exact
 from shoal.tasks.detection.files import agree_on_ids, columns_of
 from shoal.tasks.detection.scoring import ERRORS, OUTCOMES, Intervals, Rules, Scored, score_class
 

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from shoal import pipeline
-from shoal.pipeline import InputError, Job
+from shoal._errors import InputError, one_of
+from shoal.pipeline import Job
 from shoal.tasks.factors import halfstep, limits
 from shoal.tasks.factors.data import checks
 from shoal.tasks.factors.halfstep import Block, Fixed, Problem, Solved
 from shoal.tasks.factors.kernels.arrays import Rows, padded, padded_width
-from shoal.tasks.factors.settings import SOLVERS, one_of
+from shoal.tasks.factors.settings import SOLVERS
 
 
 def recompute(

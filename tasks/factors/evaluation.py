@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from shoal._errors import InputError, real_number, whole_number
+from shoal._errors import InputError, one_of, real_number, whole_number
 from shoal.tasks.factors import fold_in
 from shoal.tasks.factors.data import checks, interactions
 from shoal.tasks.factors.data.ids import match
 from shoal.tasks.factors.kernels.arrays import entry_rows, only
 from shoal.tasks.factors.model import Model
 from shoal.tasks.factors.recommend import job
-from shoal.tasks.factors.settings import generator, one_of
+from shoal.tasks.factors.settings import generator
 
 #: Of a user whom the model does not know, `score` holds out every so-manyth interaction.
 _HELD_OUT_STRIDE = 5

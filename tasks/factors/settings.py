@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shoal._errors import InputError, real_number, whole_number
+from shoal._errors import InputError, one_of, real_number, whole_number
 from shoal.tasks.factors.limits import MOST_CG_STEPS, MOST_FACTORS, at_most
 
 SOLVERS = ("cg", "exact")
@@ -58,13 +58,6 @@ class Settings(NamedTuple):
         """Return the weight for the side of this kind, "user" or "item"."""
         own = self.item_regularization if kind == "item" else None
         return self.regularization if own is None else own
-
-
-def one_of(name: str, value: Any, allowed: tuple[str | None, ...]) -> Any:
-    """Return the argument `name`, or refuse it."""
-    if not isinstance(value, str | None) or value not in allowed:
-        raise InputError(f"{name} must be {' or '.join(map(repr, allowed))}, not {value!r}.")
-    return value
 
 
 def generator(random_state: Any) -> Any:

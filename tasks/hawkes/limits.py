@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shoal.pipeline import InputError
+from shoal._errors import InputError
 
 MOST_PROCESSES = 10_000
 MOST_EVENTS = 100_000_000

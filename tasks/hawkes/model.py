@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shoal._errors import real_number
-from shoal.pipeline import InputError, exact
+from shoal._errors import InputError, real_number
+from shoal.pipeline import exact
 from shoal.tasks.hawkes.limits import check_processes
 
 _RULES: dict[str, Callable[[np.ndarray], Any]] = {

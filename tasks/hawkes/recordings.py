@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from shoal._errors import real_number
-from shoal.pipeline import InputError, exact
+from shoal._errors import InputError, real_number
+from shoal.pipeline import exact
 from shoal.tasks.hawkes.columns import History
 from shoal.tasks.hawkes.limits import check_links, check_processes
 from shoal.tasks.hawkes.model import Basis, LogisticNormal, numbers

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from shoal._errors import real_number, whole_number
-from shoal.pipeline import InputError
+from shoal._errors import InputError, real_number, whole_number
 from shoal.tasks.hawkes.limits import MOST_CELLS, MOST_EVENTS, check_size
 from shoal.tasks.hawkes.model import Basis, Network, checked_network
 from shoal.tasks.hawkes.recordings import Events

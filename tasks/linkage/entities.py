@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from shoal._errors import InputError
+from shoal._errors import InputError, one_of
 from shoal.pipeline import exact
-from shoal.tasks.linkage.comparisons.definitions import one_of
 from shoal.tasks.linkage.encoding.factorize import number_integers
 from shoal.tasks.linkage.kernels import entities
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,6 @@ from shoal._atomic import atomic_write
 from shoal.tasks.linkage.comparisons.definitions import columns_of
 from shoal.tasks.linkage.encoding.tables import Tables
 from shoal.tasks.linkage.entities import positions
-
-if TYPE_CHECKING:
-    from shoal.tasks.linkage.result import Linkage
 
 _CLUSTERS, _MEMBERS, _DOUBTFUL, _CHARACTERS = 10, 12, 15, 160
 _EDGES = [0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99, 0.999, 1]
@@ -36,8 +33,8 @@ summary { cursor: pointer; padding: .2rem 0 }
 """
 
 
-def write_page(found: "Linkage", tables: Tables, path: str | os.PathLike[str]) -> None:
-    """Write the page. Every value from the tables is escaped."""
+def write_page(found: Any, tables: Tables, path: str | os.PathLike[str]) -> None:
+    """Write the page of a `Linkage`. Every value from the tables is escaped."""
     records = _Records(found, tables)
     sections = {
         "Weights": _weights(found),
@@ -63,7 +60,7 @@ def write_page(found: "Linkage", tables: Tables, path: str | os.PathLike[str]) -
 class _Records:
     """The compared values of each record, by its position among those of both tables."""
 
-    def __init__(self, found: "Linkage", tables: Tables) -> None:
+    def __init__(self, found: Any, tables: Tables) -> None:
         uses = dict.fromkeys(use for each in found.settings.comparisons for use in columns_of(each))
         self.header = ["id", *(column for column, _ in uses)]
         self._columns = [tables.series(*use) for use in uses]
@@ -103,7 +100,7 @@ def _table(
     return f'<div class="wide"><table><thead><tr>{head}</tr></thead>\n{body}</table></div>'
 
 
-def _weights(found: "Linkage") -> str:
+def _weights(found: Any) -> str:
     weights = found.model.weights
     low, high = min(weights["weight"].min(), -1), max(weights["weight"].max(), 1)
     groups = [
@@ -126,7 +123,7 @@ def _weights(found: "Linkage") -> str:
     )
 
 
-def _spread(found: "Linkage") -> str:
+def _spread(found: Any) -> str:
     scores = np.concatenate([found.pairs["probability"], found.near_misses["probability"]])
     counts = np.histogram(scores, _EDGES)[0]
     rows = [
@@ -141,7 +138,7 @@ def _spread(found: "Linkage") -> str:
     return _table(["probability", "pairs", ""], [rows[::-1]], ["pairs"]) + rest
 
 
-def _largest(found: "Linkage", records: _Records) -> str:
+def _largest(found: Any, records: _Records) -> str:
     numbers = found.clusters["cluster"]
     parts: list[str] = []
     sizes = numbers.value_counts()
@@ -155,7 +152,7 @@ def _largest(found: "Linkage", records: _Records) -> str:
     return "\n".join(parts) or "<p>No cluster has two records.</p>"
 
 
-def _doubtful(found: "Linkage", records: _Records) -> str:
+def _doubtful(found: Any, records: _Records) -> str:
     pairs = pd.concat(
         [
             found.pairs.nsmallest(_DOUBTFUL, "probability").assign(verdict="match")[::-1],

@@ -10,16 +10,10 @@ from typing import Any
 import numpy as np
 
 from shoal._atomic import atomic_write
-from shoal._errors import InputError
+from shoal._errors import InputError, one_of
 from shoal.tasks.linkage.blocking.rules import Block, Key, Nearest, Rule, SortedNeighbourhood
 from shoal.tasks.linkage.comparisons import definitions as kinds
-from shoal.tasks.linkage.comparisons.definitions import (
-    Comparison,
-    arguments,
-    check_count,
-    labelled,
-    one_of,
-)
+from shoal.tasks.linkage.comparisons.definitions import Comparison, arguments, check_count, labelled
 from shoal.tasks.linkage.documents import check_version, one_line, read_document
 
 Functions = Mapping[str, Callable[[Any, Any], float]] | None

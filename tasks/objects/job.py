@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from shoal import pipeline
-from shoal.pipeline import InputError
+from shoal._errors import InputError
 from shoal.pipeline.io.urls import file_system, local_path
 from shoal.tasks.objects.listing import Entry, Listing, is_s3
 

@@ -10,7 +10,7 @@ from itertools import accumulate, chain, groupby
 from operator import attrgetter
 from typing import Any
 
-from shoal.pipeline import InputError
+from shoal._errors import InputError
 from shoal.pipeline.io.urls import file_system
 
 _PAGE = 1000

@@ -8,8 +8,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from shoal import pipeline
-from shoal._errors import real_number, whole_number
-from shoal.pipeline import InputError, Job, exact
+from shoal._errors import InputError, real_number, whole_number
+from shoal.pipeline import Job, exact
 
 _BATCH_VALUES = 1 << 20
 # The fit and the mask grow with the squares of these.

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shoal import pipeline
-from shoal._errors import real_number, whole_number
-from shoal.pipeline import InputError, Job, exact
+from shoal._errors import InputError, real_number, whole_number
+from shoal.pipeline import Job, exact
 from shoal.tasks._jit import frozen
 from shoal.tasks.spikes.kernels import count_matches
 

@@ -1,21 +1,17 @@
 """Trials' outcomes as an xarray Dataset."""
 
-from __future__ import annotations
-
 from numbers import Number
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from shoal.pipeline import InputError, exact
+from shoal._errors import InputError
+from shoal.pipeline import exact
 from shoal.pipeline.exact.dtypes import holds
 from shoal.pipeline.exact.labelled import aligned, concat
-from shoal.tasks.sweep.grids import Trial
+from shoal.tasks.sweep.grids import Outcome, Trial
 from shoal.tasks.sweep.results import output_column, outputs_of, parameter_column
-
-if TYPE_CHECKING:
-    from shoal.tasks.sweep.job import Outcome
 
 
 def as_dataset(

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, KeysView, Mapping, Set, Sized
 from contextlib import suppress
 from pickle import PicklingError
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import cloudpickle
 
@@ -44,6 +44,13 @@ class Trial(tuple[Any, ...]):
 
     def __repr__(self) -> str:
         return ", ".join(f"{k}={v!r}" for k, v in [*self.point.items(), ("repeat", self.repeat)])
+
+
+class Outcome(NamedTuple):
+    seed: int
+    outputs: dict[str, Any]
+    seconds: float
+    error: str | None = None
 
 
 def _copy(value: Any) -> Any:

@@ -7,21 +7,14 @@ import secrets
 from collections.abc import Callable, Mapping
 from functools import partial
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 from shoal import pipeline
 from shoal._errors import InputError
 from shoal.tasks.sweep import grids
-from shoal.tasks.sweep.grids import Trial
+from shoal.tasks.sweep.grids import Outcome, Trial
 
 _OURS = ("repeat", "seconds", "error")
-
-
-class Outcome(NamedTuple):
-    seed: int
-    outputs: dict[str, Any]
-    seconds: float
-    error: str | None = None
 
 
 def table(

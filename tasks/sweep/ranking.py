@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING
 
-from shoal.pipeline import InputError
+from shoal._errors import InputError
 from shoal.tasks.sweep.grids import label
 
 if TYPE_CHECKING:

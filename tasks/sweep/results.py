@@ -1,18 +1,14 @@
 """Trials' outcomes as a DataFrame."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from shoal.pipeline import Failure, InputError, exact
-from shoal.tasks.sweep.grids import Trial
-
-if TYPE_CHECKING:
-    from shoal.tasks.sweep.job import Outcome
+from shoal._errors import InputError
+from shoal.pipeline import Failure, exact
+from shoal.tasks.sweep.grids import Outcome, Trial
 
 
 def error_of(value: Any) -> str | None:

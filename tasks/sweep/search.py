@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from shoal import pipeline
-from shoal.pipeline import InputError
+from shoal._errors import InputError
 from shoal.tasks.sweep.grids import Point, check_size
 
 # Every fold's row numbers are kept, and sent to every worker.

@@ -110,7 +110,7 @@ class StageReads:
             for name in self.changed():
                 self._accepted.setdefault(name, []).append((self._named | self._read).get(name))
             self._contents, named = {}, Named(*self._values, fields=Reach().add(self._values).names)
-            self._read = {name: self._state(name) for name in self._read}
+            self._read = {name: states.state_now(name, self._variables) for name in self._read}
             # What items write into a map is lost if the file is made anew, so it stays an input.
             self._read |= {key(FILE, x): states.state_of(FILE, x) for x in named.mapped}
             self._named = self._states_of(named.paths)
@@ -125,7 +125,7 @@ class StageReads:
         self._drop_written(read)
         self._drop_folders_of(states.files_in(read))
         new = {
-            name: self._state(name) if split(name)[0] == VARIABLE else state
+            name: states.state_now(name, self._variables) if split(name)[0] == VARIABLE else state
             for name, state in read.items()
             if name not in self._read
             and split(name)[0] != LOG
@@ -221,16 +221,10 @@ class StageReads:
             del record[name]
             self._is_dirty = True
 
-    def _state(self, name: str) -> Any:
-        kind, subject = split(name)
-        if kind == VARIABLE:
-            return states.state_of_variable(self._variables.get(subject))
-        return states.state_of(kind, subject)
-
     def _differs(self, name: str, old: Any) -> bool:
         kind, path = split(name)
         now = (
-            self._state(name)
+            states.state_now(name, self._variables)
             if kind == VARIABLE
             else states.state_after_a_move(kind, path, old, self._folder)
         )
@@ -246,7 +240,9 @@ class StageReads:
                 continue
             if self._content_bytes + state[0] <= _MOST_CONTENT_BYTES:
                 self._content_bytes += state[0]
-                if (content := _content_of(path)) and self._state(name) == state:
+                if (content := _content_of(path)) and states.state_now(
+                    name, self._variables
+                ) == state:
                     self._contents[name], self._is_dirty = content, True
 
 

@@ -27,9 +27,9 @@ class UnitReads:
 
     def __init__(self, checkpoint: os.PathLike[str], *, elsewhere: bool) -> None:
         self._checkpoint, self._elsewhere = os.path.join(checkpoint, ""), elsewhere
-        self._variables, self._folder = dict(os.environ), os.getcwd()
+        self._folder, variables = os.getcwd(), dict(os.environ)
         # Many units may have read the same things.
-        self._state = functools.lru_cache(4096)(self._state_now)
+        self._state = functools.lru_cache(4096)(lambda name: states.state_now(name, variables))
 
     def named_by(self, item: Any) -> States:
         """Return the state of the files that an item names, before it runs."""
@@ -107,12 +107,6 @@ class UnitReads:
             if _is_lost(now, old) if kind == OUTPUT and not exact else now != old:
                 return name
         return None
-
-    def _state_now(self, name: str) -> Any:
-        kind, subject = split(name)
-        if kind == VARIABLE:
-            return states.state_of_variable(self._variables.get(subject))
-        return states.state_of(kind, subject)
 
     def _counts(self, name: str) -> bool:
         kind, path = split(name)

@@ -8,9 +8,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from shoal import pipeline
-from shoal._errors import reason_of
+from shoal._errors import InputError, reason_of
 from shoal.pipeline.digest.digester import Digester, differences
-from shoal.pipeline.errors import Failure, InputError
+from shoal.pipeline.errors import Failure
 from shoal.pipeline.io.urls import check_bucket
 from shoal.pipeline.sinks.zarr.digests import digester_like
 from shoal.pipeline.sinks.zarr.folder import StoreFolder

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from shoal.pipeline.digest.digester import Digester, Unidentifiable
+from shoal.pipeline.digest.digester import Digester
+from shoal.pipeline.digest.forms import Unidentifiable
 from shoal.pipeline.digest.frozen import FrozenDigester
 from shoal.pipeline.tracing.named_files import Named
 from shoal.pipeline.tracing.states import FILE, state_of

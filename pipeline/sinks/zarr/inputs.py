@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from shoal._errors import InputError
 from shoal.pipeline import exact
-from shoal.pipeline.errors import InputError, describe
+from shoal.pipeline.errors import describe
 from shoal.pipeline.sinks.zarr.schema import ROWS, nested
 
 _PART_BYTES = 32 << 20

@@ -11,8 +11,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+from shoal._errors import InputError
 from shoal._locks import Busy, FileLock
-from shoal.pipeline.errors import InputError
 from shoal.pipeline.sinks.zarr.folder import StoreFolder
 
 #: Holds the record of the work, until the store is finished.

@@ -3,8 +3,7 @@
 import warnings
 from typing import Any
 
-from shoal._errors import reason_of
-from shoal.pipeline.errors import InputError
+from shoal._errors import InputError, reason_of
 from shoal.pipeline.io.urls import StorageOptions, Url
 from shoal.pipeline.sinks.zarr.folder import StoreFolder
 from shoal.pipeline.sinks.zarr.layout import Layout

@@ -37,7 +37,7 @@ def tracing(
     for name, state in (stage | units.get(0, {})).items():
         kind, subject = split(name)
         if kind == VARIABLE:
-            reads[name] = _state_now(name)
+            reads[name] = states.state_now(name, os.environ)
         elif kind != LOG and not f"{os.path.realpath(subject)}/".startswith(ours):
             reads.setdefault(name, state)
 
@@ -55,7 +55,9 @@ def hidden_from_checkpoint() -> Iterator[None]:
 def are_unchanged(reads: States) -> bool:
     """Tell whether all that was read is unchanged, and all that was written is there."""
     return all(
-        _state_now(name) is not None if split(name)[0] == OUTPUT else _state_now(name) == state
+        states.state_now(name, os.environ) is not None
+        if split(name)[0] == OUTPUT
+        else states.state_now(name, os.environ) == state
         for name, state in reads.items()
     )
 
@@ -64,7 +66,11 @@ def summary_of(records: Iterable[States]) -> dict[str, str]:
     """Condense the blocks' reads for a finished store, without those of a worker's own disk."""
     reads = {name: state for record in records for name, state in record.items()}
     inputs = [name for name in sorted(reads) if split(name)[0] != OUTPUT]
-    names = [name for name in inputs if reads[name] is None or _state_now(name) is not None]
+    names = [
+        name
+        for name in inputs
+        if reads[name] is None or states.state_now(name, os.environ) is not None
+    ]
     packed = base64.b64encode(zlib.compress(json.dumps(names).encode())).decode()
     return {"names": packed, "states": _digest(reads[x] for x in names)} if names else {}
 
@@ -73,7 +79,7 @@ def is_summary_current(summary: dict[str, str]) -> bool:
     if not summary:
         return True
     names = json.loads(zlib.decompress(base64.b64decode(summary["names"])))
-    return _digest(map(_state_now, names)) == summary["states"]
+    return _digest(states.state_now(name, os.environ) for name in names) == summary["states"]
 
 
 def _tracer_for(steps: Sequence[Step], token: str) -> tuple[Tracer, list[str]]:
@@ -84,13 +90,6 @@ def _tracer_for(steps: Sequence[Step], token: str) -> tuple[Tracer, list[str]]:
         _tracers.clear()
         _tracers[token] = found
     return found
-
-
-def _state_now(name: str) -> Any:
-    kind, subject = split(name)
-    if kind == VARIABLE:
-        return states.state_of_variable(os.environ.get(subject))
-    return states.state_of(kind, subject)
 
 
 def _digest(found: Iterable[Any]) -> str:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shoal.pipeline.errors import InputError, describe
+from shoal._errors import InputError
+from shoal.pipeline.errors import describe
 from shoal.pipeline.introspect.linked import linked
 from shoal.pipeline.sinks.zarr.schema import Fields, RowError, checked_row, nested
 from shoal.pipeline.worker.copying.shared_inputs import SharedInputs

@@ -6,8 +6,8 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from shoal import pipeline
-from shoal._errors import whole_number
-from shoal.pipeline.errors import InputError, describe
+from shoal._errors import InputError, whole_number
+from shoal.pipeline.errors import describe
 from shoal.pipeline.io.urls import StorageOptions, Url
 from shoal.pipeline.sinks.zarr.commit import Target, store_job
 from shoal.pipeline.sinks.zarr.folder import StoreFolder

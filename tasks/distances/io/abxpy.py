@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from shoal._atomic import atomic_write
 from shoal._errors import InputError
 from shoal.pipeline.io.damage import reading
 from shoal.pipeline.io.tables import write_table
-from shoal.pipeline.io.urls import written_at_the_end
 from shoal.tasks.distances.io.arrays import stamp_of
 from shoal.tasks.distances.io.hdf5 import dataset, open_hdf5, text_of
 from shoal.tasks.distances.io.items import PLACE, checked_items
@@ -229,6 +229,5 @@ def _texts(values: np.ndarray) -> np.ndarray:
 def _writing(path: Path) -> Iterator[Any]:
     import h5py
 
-    # HDF5 reads back what it writes, which `atomic_write` does not allow.
-    with written_at_the_end(path) as content, h5py.File(content, "w") as file:
+    with atomic_write(path) as content, h5py.File(content, "w") as file:
         yield file

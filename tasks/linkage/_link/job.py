@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from shoal import pipeline
-from shoal._errors import InputError, whole_number
+from shoal._errors import InputError, one_of, whole_number
 from shoal.pipeline import exact
 from shoal.pipeline.io.tables import find_column
 from shoal.tasks.linkage._compare import is_compiled
@@ -31,13 +31,7 @@ from shoal.tasks.linkage.checks import (
     grader_for,
     record_ids,
 )
-from shoal.tasks.linkage.comparisons.definitions import (
-    Comparison,
-    Date,
-    columns_of,
-    labelled,
-    one_of,
-)
+from shoal.tasks.linkage.comparisons.definitions import Comparison, Date, columns_of, labelled
 from shoal.tasks.linkage.comparisons.encoded import Grader
 from shoal.tasks.linkage.comparisons.prefilter import make_grader
 from shoal.tasks.linkage.encoding.tables import Tables

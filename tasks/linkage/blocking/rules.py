@@ -4,8 +4,8 @@ from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from shoal._errors import InputError, whole_number
-from shoal.tasks.linkage.comparisons.definitions import as_call, check_count, one_of
+from shoal._errors import InputError, one_of, whole_number
+from shoal.tasks.linkage.comparisons.definitions import as_call, check_count
 from shoal.tasks.linkage.encoding.cleaning import CLEANERS
 
 

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, MISSING, dataclass, fields
 from numbers import Real
 from typing import Any, ClassVar
 
-from shoal._errors import InputError, real_number, whole_number
+from shoal._errors import InputError, one_of, real_number, whole_number
 from shoal.tasks.linkage.encoding.cleaning import CLEANERS
 
 EDIT_METHODS = ("levenshtein", "damerau_levenshtein")
@@ -18,14 +18,6 @@ _STRING_CUTS = {
 }
 _DECAYS = ("step", "linear", "squared", "exp", "gauss")
 _MOST_CUTS, _MOST_ENTRIES = 32, 500
-
-
-def one_of(name: str, value: object, choices: Iterable[object]) -> None:
-    """Refuse an argument that is none of `choices`."""
-    if value not in list(choices):
-        raise InputError(
-            f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r:.60}."
-        )
 
 
 def check_count(name: str, entries: Sequence[Any]) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from shoal.tasks._jit import kernel
 from shoal.tasks._jit.intrinsics import prefetch
-from shoal.tasks.linkage.kernels.intrinsics import load_word
+from shoal.tasks.linkage.kernels.simd import load_word
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _AHEAD = 16

@@ -10,7 +10,7 @@ import numpy as np
 
 from shoal.tasks._jit import kernel
 from shoal.tasks._jit.intrinsics import popcount, prefetch, trailing_zeros
-from shoal.tasks.linkage.kernels.intrinsics import SPAN, places_of
+from shoal.tasks.linkage.kernels.simd import SPAN, places_of
 
 _WORD = 64
 _ZERO, _ONE = np.uint64(0), np.uint64(1)

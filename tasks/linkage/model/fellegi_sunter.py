@@ -16,9 +16,9 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from shoal._atomic import atomic_write
-from shoal._errors import InputError, real_number, whole_number
+from shoal._errors import InputError, one_of, real_number, whole_number
 from shoal.tasks._jit import frozen
-from shoal.tasks.linkage.comparisons.definitions import labelled, one_of
+from shoal.tasks.linkage.comparisons.definitions import labelled
 from shoal.tasks.linkage.documents import check_version, read_document
 from shoal.tasks.linkage.kernels.pairs import DIFFERENT, GRADES, UNSETTLED, add_weights
 from shoal.tasks.linkage.settings import Functions, Settings, from_plain, to_plain

@@ -1,0 +1,14 @@
+from .digest.forms import Incidental as Incidental
+from .driver.run import Run as Run
+from .errors import CheckpointError as CheckpointError
+from .errors import Failure as Failure
+from .errors import InputError as InputError
+from .errors import ItemError as ItemError
+from .io.patterns.files import files as files
+from .job import Job as Job
+from .job import map as map
+from .job import map_batches as map_batches
+from .job import submit as submit
+from .plan.balance import balance as balance
+from .worker.metrics import count as count
+from .worker.metrics import record as record
