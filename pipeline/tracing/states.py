@@ -65,9 +65,9 @@ def state_of_variable(value: str | None) -> str | None:
 
 def state_now(name: str, variables: Mapping[str, str]) -> Any:
     kind, subject = split(name)
-    return (
-        state_of_variable(variables.get(subject)) if kind == VARIABLE else state_of(kind, subject)
-    )
+    if kind == VARIABLE:
+        return state_of_variable(variables.get(subject))
+    return state_of(kind, subject)
 
 
 def state_of(kind: str, path: str) -> Any:

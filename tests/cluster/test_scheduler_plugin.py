@@ -1,6 +1,6 @@
-"""The plugin rests on parts of `distributed` that are not public. Run this to raise its bound."""
+"""Our use of parts of `distributed` that are not public. These must pass to raise its bound."""
 
-from distributed.deploy import Adaptive
+from distributed.deploy import Adaptive, SpecCluster
 
 from shoal.cluster.scheduler_plugin import ask_plugin, install_plugin
 
@@ -17,3 +17,7 @@ def test_dasks_own_scaling_asks_the_plugin_and_a_client_reaches_it(cluster):
     finally:
         cluster.sync(ask_plugin, cluster, "check_out", run="a run")
     assert cluster.sync(adaptive.target) < 700
+
+
+def test_the_method_that_closes_absent_workers_is_still_there_to_override():
+    assert "_update_worker_status" in vars(SpecCluster)

@@ -240,9 +240,7 @@ class StageReads:
                 continue
             if self._content_bytes + state[0] <= _MOST_CONTENT_BYTES:
                 self._content_bytes += state[0]
-                if (content := _content_of(path)) and states.state_now(
-                    name, self._variables
-                ) == state:
+                if (content := _content_of(path)) and states.state_of(kind, path) == state:
                     self._contents[name], self._is_dirty = content, True
 
 

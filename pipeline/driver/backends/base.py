@@ -86,7 +86,7 @@ class Backend(ABC):
         """Hear of files that workers must see before they start on the next stage."""
 
     def collect_messages(self) -> None:  # noqa: B027
-        """Bring to the inbox all that tasks have told their sites so far."""
+        """Bring to the inbox all that tasks have told their contexts so far."""
 
     def keep_only(self, tokens: set[str]) -> None:  # noqa: B027
         """Hear which shared inputs may still be used."""
