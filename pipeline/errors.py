@@ -54,6 +54,9 @@ class Failure:
     def __repr__(self) -> str:
         return f"<Failure of item {self.index} ({describe(self.item)}): {summary(self.error)}>"
 
+    def _digest_form(self) -> Any:
+        return self.index, self.item, self.error, self.traceback, self.output, self.attempts
+
     def __reduce__(self) -> tuple[Any, ...]:
         fault = Fault(self.error, self.traceback, self.output)
         return failure_of, (self.index, self.item, fault, self.attempts)

@@ -214,10 +214,10 @@ class Checkpoint:
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        """Begin a transaction. Format 1 is upgraded only now, so that a refusal changes nothing."""
+        """Begin a transaction. Tables are upgraded only now, so that a refusal changes nothing."""
         with self._explained("write"), self._database:
-            if self._check_version() == 1:
-                self._make_tables(migrate.UPGRADE_TABLES)
+            if formats := range(self._check_version(), FORMAT_VERSION):
+                self._make_tables("".join(migrate.UPGRADES[format] for format in formats))
             yield
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""Opening checkpoints of format 1, which 0.1 wrote. Nothing else knows that release's names.
+"""Opening checkpoints of format 1, which 0.1 wrote. Only this module knows its names.
 
 Its pickles name modules that have moved, so they are read through a table. Its digests missed
 differences, and today's cannot be worked out from a row. So the rows wait, under their shorter
@@ -140,10 +140,11 @@ _RENAMED = {
     "functions": "recipe",
 }
 
-UPGRADE_TABLES = """
-ALTER TABLE stages ADD COLUMN reads TEXT DEFAULT '{}';
-ALTER TABLE stages ADD COLUMN format INTEGER DEFAULT 1;
-"""
+#: The statements that take the tables of each format to the next.
+UPGRADES = {
+    1: "ALTER TABLE stages ADD COLUMN reads TEXT DEFAULT '{}';"
+    "ALTER TABLE stages ADD COLUMN format INTEGER DEFAULT 1;"
+}
 
 
 def stage_row(row: Sequence[Any]) -> list[Any]:
@@ -188,6 +189,9 @@ class Format1Digester(FrozenDigester):
             if not fields["declared"]:
                 del fields["declared"]
             return [copyreg.__newobj__, (Stage,), fields, None, None]  # type: ignore[attr-defined]
+        is_error = isinstance(value, BaseException) and type(value) not in copyreg.dispatch_table
+        if is_error and (reduced := value.__reduce__())[2:] == ({},):
+            return list(reduced[:2])  # Looking at it has given it an empty state.
         form = super().known_form(value)
         if isinstance(value, type | FunctionType) and form[:-1] in (("class", "shoal"), ("shoal",)):
             return *form[:-1], _RENAMED.get(form[-1], form[-1])

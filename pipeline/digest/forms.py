@@ -147,6 +147,8 @@ def _known_form(value: Any) -> Form | None:
         return Form(kind, list(value))
     if isinstance(value, memoryview):
         return Form((kind, value.format, value.shape), value.tobytes())
+    if isinstance(value, BaseException):  # Its pickle changes once `distributed` is imported.
+        return Form("error", (kind, value.__reduce__()[:2], _attributes_form(vars(value))))
     if isinstance(value, weakref.ref):
         return Form(kind, value())
     if isinstance(value, dataclasses.Field):

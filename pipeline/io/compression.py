@@ -54,6 +54,7 @@ class _Unpacking(io.RawIOBase):
 
         self._stream = compr[codec](file, mode="rb")
         self._file, self._codec, self._source, self._bounded = file, codec, source, bounded
+        self.name, self.mode = str(source), "rb"  # A parser may ask any file for these.
 
     def readable(self) -> bool:
         return True

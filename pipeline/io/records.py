@@ -1,5 +1,6 @@
 """The records in files: lines, TFRecord, or whatever a parser yields."""
 
+import gzip
 import io
 import re
 import struct
@@ -51,12 +52,12 @@ def read(parse: Parser, storage_options: StorageOptions, path: str) -> Generator
             yield from parse(
                 open_unpacked(file, path, codec, bounded=False) if codec or is_ours else file
             )
-        except (_Damaged, *UNPACKING_ERRORS) as error:
+        except (_Damaged, gzip.BadGzipFile, *UNPACKING_ERRORS) as error:
             raise InputError(f"Cannot read {path}: {error}.") from None
         except Exception as error:
             if isinstance(error, EOFError) and (codec or parse in (_lines, _tfrecords)):
                 raise InputError(f"Cannot read {path}: it is cut short.") from None
-            if path not in str(error):
+            if not (isinstance(error, InputError) and path in str(error)):
                 error.add_note(f"While reading {path}")
             raise
 

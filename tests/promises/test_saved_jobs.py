@@ -1,5 +1,6 @@
 """Walks, stores, objects and graphs that the first release saved resume with nothing done twice."""
 
+import copyreg
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 
 import shoal
+from shoal.pipeline.checkpoint.migrate import Format1Digester
+from shoal.pipeline.digest.frozen import FrozenDigester
 from tests.promises import saved_jobs
 from tests.promises.checkpoints import unpack_to_resume
 from tests.promises.saved_jobs import calls
@@ -71,3 +74,11 @@ def test_results_that_are_our_own_objects_come_back_whole():
         "linkage": lambda found: (found.clusters, found.model.weights),
     }.items():
         assert_identical(use(old[name]), use(new[name]))
+
+
+def test_an_exception_is_known_as_it_was_before_anything_looked_at_it(monkeypatch):
+    monkeypatch.delitem(copyreg.dispatch_table, ValueError, raising=False)  # distributed adds it.
+    error = ValueError("x")
+    untouched = FrozenDigester().digest(error)
+    assert vars(error) == {} and FrozenDigester().digest(error) != untouched
+    assert Format1Digester().digest(error) == untouched

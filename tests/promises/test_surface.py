@@ -33,6 +33,10 @@ def test_what_counts_as_a_break(now, breaking):
     assert bool(list(breaks({"f": ["a", "b=1", "*", "c=2"]}, {"f": now.split()}))) == breaking
 
 
+def test_a_name_of_shoal_data_is_not_one_of_shoals_too():
+    assert shoal.data.mix and not hasattr(shoal, "mix") and not hasattr(shoal.data, "map")
+
+
 def test_the_routes_keep_their_keys_and_metrics():
     options = {"dashboard": True, "dashboard_address": "127.0.0.1:0", "quiet": True}
     with shoal.connect("threads", **options) as connection:

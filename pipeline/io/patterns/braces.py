@@ -2,6 +2,7 @@
 
 import re
 from itertools import pairwise
+from string import ascii_lowercase, ascii_uppercase
 
 import bracex
 
@@ -9,6 +10,8 @@ from shoal._errors import InputError
 
 _MOST_PATTERNS, _MOST_CHARACTERS = 1_000_000, 2**28
 _LONGEST, _DEEPEST = 8192, 32
+_LETTERS = ascii_uppercase + ascii_lowercase
+_LETTER_RANGE = re.compile(r"\\.|{([a-zA-Z])\.\.([a-zA-Z])(?:\.\.-?(\d+))?}")
 
 
 def expand_braces(*texts: str) -> list[list[str]]:
@@ -26,6 +29,7 @@ def expand_braces(*texts: str) -> list[list[str]]:
             # bracex limits only their number, and takes 0 for no limit.
             limit = max(1, min(patterns_left, characters_left // max(1, longest)))
             plain = re.sub(r"\\.|\$(?={)", lambda x: "\\" + x[0][-1], text)  # ${ is no variable.
+            plain = _LETTER_RANGE.sub(_letters, plain)
             try:
                 found = bracex.expand(plain, keep_escapes=True, limit=limit) or [""]
             except bracex.ExpansionLimitException:
@@ -43,6 +47,16 @@ def split_at_commas(text: str) -> list[str]:
     """Cut a text at the commas that no braces enclose."""
     commas, _ = _scan(text)
     return [text[start + 1 : stop] for start, stop in pairwise([-1, *commas, len(text)])]
+
+
+def _letters(found: re.Match[str]) -> str:
+    """Spell out a range from one case to the other, in which bracex would have [ and \\ too."""
+    if not found[1] or found[1].islower() == found[2].islower():
+        return found[0]
+    first, last = map(_LETTERS.index, found.group(1, 2))
+    letters = _LETTERS[first : last + 1] or _LETTERS[last : first + 1][::-1]
+    chosen = letters[:: int(found[3] or 1) or 1]
+    return f"{{{','.join(chosen)}}}" if len(chosen) > 1 else chosen
 
 
 def _scan(text: str) -> tuple[list[int], int]:

@@ -81,7 +81,8 @@ def write_table(
             for start in range(0, max(len(frame), 1), _ROWS_AT_A_TIME):
                 writer.write_frame(names, frame.iloc[start : start + _ROWS_AT_A_TIME])
         except ValueError as error:
-            raise InputError(f"Cannot write {path}: {error}") from error
+            advice = " Name a .csv." * isinstance(writer, ParquetWriter)
+            raise InputError(f"Cannot write {path}: {str(error).rstrip('.')}.{advice}") from error
         writer.finish(names)
 
 
@@ -89,7 +90,7 @@ def _suffixes(name: Url) -> tuple[str, str]:
     """Return the format's and the compression's, such as ".csv" and ".gz" or ""."""
     text = os.fspath(name).lower()
     compression = max(filter(text.endswith, _COMPRESSORS), key=len)
-    return "." + text.removesuffix(compression).rpartition(".")[2], compression
+    return "".join(text.removesuffix(compression).rpartition(".")[1:]), compression
 
 
 @contextmanager
@@ -111,9 +112,6 @@ def _with_nulls(column: pd.Series) -> pa.Array:
 
 def _spelled(column: pd.Series) -> pd.Series:
     """Turn all but numbers into text, as pandas shows it."""
-    if column.dtype.kind == "f" and column.dtype != np.float64:
-        # As Python's floats, they would be written with digits that they never had.
-        return pd.Series(list(column.to_numpy(na_value=np.nan)), column.index, object)
     if column.dtype.kind in "biuf":
         return column
     if column.dtype.kind == "O" and pd.api.types.infer_dtype(column) != "string":

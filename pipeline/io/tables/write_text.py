@@ -49,6 +49,9 @@ class CsvWriter:
         self._text.write((self._delimiter.join(fields) or '""') + "\n")  # Readers skip blank lines.
 
     def _fields(self, column: pd.Series) -> Iterable[str]:
+        if column.dtype.kind == "f" and column.dtype != np.float64:
+            # As Python's floats, they would be written with digits that they never had.
+            return map(self._field, column.to_numpy(na_value=np.nan))
         is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biu"
         return map(str if is_plain else self._field, column.tolist())
 

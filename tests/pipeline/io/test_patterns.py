@@ -200,3 +200,8 @@ def test_two_stars_follow_links_but_not_round_a_loop(pattern):
     os.symlink(".", "b/c/here")
     found = {entry.path for entry in match._local(pattern)}
     assert {path for path in found if not path.endswith(("/up", "/here"))} == expected
+
+
+@pytest.mark.parametrize("text", ["{Y..b}", "x{b..Y}", "{A..z..25}", "{Z..a..9}", r"\{Z..a\}"])
+def test_a_range_across_the_cases_has_only_letters(text):
+    assert list(map(unescape, expand_braces(text)[0])) == list(braceexpand(text))

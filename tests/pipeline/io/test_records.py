@@ -205,3 +205,15 @@ def test_damaged_files_are_named(name, parse, content, message):
     Path(name).write_bytes(content)
     with pytest.raises(InputError, match=f"Cannot read {name}: .*{message}"):
         list(shoal.files(name).records(parse))
+
+
+def test_a_parser_of_a_compressed_file_learns_its_name_and_its_error_names_it(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.gz").write_bytes(gzip.compress(b"1"))
+    source = shoal.files("a.gz")
+    assert list(source.records(lambda file: [file.name, file.mode])) == ["a.gz", "rb"]
+    with pytest.raises(ValueError) as raised:
+        list(source.records(lambda file: [int("a.gz")]))
+    assert raised.value.__notes__ == ["While reading a.gz"]

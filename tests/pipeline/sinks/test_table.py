@@ -305,3 +305,9 @@ def test_a_commands_table_in_several_parts(tmp_path, monkeypatch):
     )
     found = pyarrow.parquet.read_table(tmp_path / "t.parquet").to_pydict()
     assert found["score"] == [None, np.float32(0.1)] and found["id"] == [None, 2**60 + 1]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "Float32", "float32[pyarrow]"])
+def test_a_narrow_float_is_written_with_its_own_digits(dtype, tmp_path):
+    write_rows(pd.DataFrame({"x": pd.array([0.1, None], dtype), "n": 1}), tmp_path / "o.csv")
+    assert (tmp_path / "o.csv").read_text() == "x,n\n0.1,1\n,1\n"
