@@ -101,6 +101,7 @@ def test_local_is_private_survives_its_worker_and_leaves_nothing_behind(capsys, 
     assert dict(os.environ) == environment
 
 
+@pytest.mark.slow
 def test_a_killed_driver_leaves_no_item_running_on_a_cluster(cluster, tmp_path, calls):
     from tests.support import start_script
 
@@ -125,6 +126,7 @@ def test_closing_the_connection_ends_a_run_with_an_error(cluster):
         run.result(60)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the affinity")
 def test_a_process_confined_to_one_core_gets_one_worker(tmp_path):
     source = """

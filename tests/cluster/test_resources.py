@@ -23,6 +23,7 @@ def gpu_ids(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-a, 5,7")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["processes", "local"])
 def test_each_gpu_runs_one_item_at_a_time_in_its_own_process(new_children, target):
     with shoal.connect(target, gpus=2) as connection:

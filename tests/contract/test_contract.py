@@ -99,9 +99,9 @@ def test_is_the_same_after_a_resume(workload, tmp_path):
 def test_a_task_may_run_twice_and_inputs_never_change(workload, monkeypatch):
     real = Runner.run
 
-    def twice(self, order, items, board, emit):
-        real(self, order, items, board, lambda part: None)
-        real(self, order, items, board, emit)
+    def twice(self, order, items, marker, emit):
+        real(self, order, items, marker, lambda part: None)
+        real(self, order, items, marker, emit)
 
     monkeypatch.setattr(Runner, "run", twice)
     inputs = workload.case.inputs()

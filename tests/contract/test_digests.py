@@ -263,6 +263,7 @@ def distinct_values():
     ]
 
 
+@pytest.mark.slow
 def test_different_values_have_different_digests_that_hold_in_another_process(tmp_path):
     values = distinct_values()
     digests = [digest(value).hex() for value in values]

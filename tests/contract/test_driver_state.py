@@ -185,6 +185,7 @@ def test_a_cache_lasts_until_the_driver_changes_something(write_module):
         assert first == again and shoal.map(mine.f, [0]).compute()[0][0] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["processes", "local"])
 def test_modules_run_as_they_were_imported_and_share_a_hash_seed(tmp_path, target):
     source = """
@@ -238,6 +239,7 @@ def test_workers_have_the_drivers_hash_seed_if_it_chose_one(tmp_path):
     assert run_script(tmp_path, source, PYTHONHASHSEED="7")[0] == "True\n"
 
 
+@pytest.mark.slow
 def test_a_library_gets_its_settings_only_once_it_is_imported(tmp_path):
     source = """
         import sys, pandas, shoal

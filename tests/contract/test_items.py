@@ -277,6 +277,7 @@ def test_generators_that_items_do_not_share_are_welcome(scheduler):
     )
 
 
+@pytest.mark.slow
 def test_the_modules_own_generators_differ_between_processes(tmp_path):
     (tmp_path / "seeded.py").write_text(
         "import numpy, random\nnumpy.random.seed(0)\nrandom.seed(0)"

@@ -15,7 +15,7 @@ import xarray as xr
 
 import shoal
 from shoal.data import Dataset, write_rows
-from shoal.pipeline.sinks import parquet
+from shoal.pipeline.io.tables import write_parquet
 from tests.support import assert_identical
 
 BIG = 2**60 + 1
@@ -159,7 +159,7 @@ def test_parquet_has_the_values_of_a_plain_loop_or_is_refused(tmp_path, monkeypa
     types = PLAIN | OF_PANDAS
     del types["datetime64[ns, Asia/Tokyo]"]  # Several zones are stored as UTC.
     for _ in range(150):
-        monkeypatch.setattr(parquet, "_GROUP_CELLS", rng.choice([1, 1000]))
+        monkeypatch.setattr(write_parquet, "_GROUP_CELLS", rng.choice([1, 1000]))
         batches = drawn_batches(rng, types)
         frames = [as_series(*batch).to_frame("a") for batch in batches]
         expected = [value for values, _ in batches for value in values]

@@ -62,7 +62,10 @@ def token_of(connection):
     return connection.shareable_url.split("token=")[1].removesuffix("/shoal")
 
 
-@pytest.fixture(scope="module", params=["threads", "local", "pbs", "the user's own"])
+@pytest.fixture(
+    scope="module",
+    params=["threads", "local", pytest.param("pbs", marks=pytest.mark.slow), "the user's own"],
+)
 def served(request, tmp_path_factory):
     """A connection that has had a run, with the paths that shoal answers for."""
     target, options = request.param, {"dashboard_address": "127.0.0.1:0", "workers": 1}

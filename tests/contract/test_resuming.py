@@ -354,6 +354,7 @@ def test_a_file_that_an_earlier_stage_writes_is_followed():
     assert [run(job(items)) for items in ([1], [1], [1, 2])] == [([1], 2), ([1], 0), ([3], 2)]
 
 
+@pytest.mark.slow
 def test_an_unchanged_script_resumes_also_on_another_node(tmp_path):
     source = """
         import json, logging, os, subprocess, tempfile, time, pathlib, shoal

@@ -68,6 +68,7 @@ def test_git_refs(capsys):
     assert "Skipped absent" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_strain_models(capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))  # Importing cobra makes a folder there.

@@ -94,6 +94,7 @@ def test_equal_items_get_different_streams():
     assert first != second
 
 
+@pytest.mark.slow
 def test_a_key_ties_the_stream_to_the_item(tmp_path):
     source = """
         import shoal, sys
@@ -107,6 +108,7 @@ def test_a_key_ties_the_stream_to_the_item(tmp_path):
     assert len(set(one.split())) == 2
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard(tmp_path):
     source = """
         import shoal, os, sys
@@ -118,7 +120,9 @@ def test_a_script_needs_no_main_guard(tmp_path):
         assert run_script(tmp_path, source, target)[0] == "top level\nFalse\n"
 
 
-@pytest.mark.parametrize("target", ["threads", "processes", "local"])
+@pytest.mark.parametrize(
+    "target", ["threads", "processes", pytest.param("local", marks=pytest.mark.slow)]
+)
 def test_a_few_slow_items_reach_every_worker(target, calls):
     def meet(item):
         calls.note(item)
@@ -207,6 +211,7 @@ def test_jobs_and_delayeds_are_inputs_and_run_once(scheduler, calls):
     assert shoal.map(abs, [dask.delayed(int)("-4"), dask.delayed(int)("5")]).compute() == [4, 5]
 
 
+@pytest.mark.slow
 def test_then_can_return_the_next_job_for_as_long_as_it_likes():
     def count_down(values):
         return (
@@ -220,6 +225,7 @@ def test_then_can_return_the_next_job_for_as_long_as_it_likes():
     assert dask.compute(shoal.map(abs, [3]).then(count_down)) == ("zero",)
 
 
+@pytest.mark.slow
 def test_a_long_chain_needs_no_deep_stack():
     job = functools.reduce(lambda job, _: shoal.map(abs, job), range(1500), shoal.map(abs, [-1]))
     assert job.compute(scheduler="sync") == [1]
@@ -388,6 +394,7 @@ def test_a_library_that_another_thread_is_importing_does_no_harm(tmp_path):
     assert run_script(tmp_path, source)[0] == "3\n"
 
 
+@pytest.mark.slow
 def test_absurd_sizes_are_refused_at_once(tmp_path):
     statements = {
         "shoal.connect('local', workers=10**9)": "at most 10,000 workers",

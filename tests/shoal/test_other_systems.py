@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import is_running, start_script, wait_until
 
 WITHOUT_LINUX = """
@@ -41,6 +43,7 @@ shoal.map(stay, [0]).compute()
 """
 
 
+@pytest.mark.slow
 def test_runs_survive_and_children_end_with_their_driver(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(WITHOUT_LINUX)
     with start_script(tmp_path, SCRIPT, PYTHONPATH=str(tmp_path), PYTHONUNBUFFERED="1") as driver:

@@ -1,5 +1,7 @@
 """Sizes that sweeps, Hawkes processes, bandits and spikes refuse before they fill the memory."""
 
+import pytest
+
 from tests.support import capped
 
 SETUP = """
@@ -50,6 +52,7 @@ CAUSES = {
 }
 
 
+@pytest.mark.slow
 def test_what_would_explode_is_refused(tmp_path):
     messages = dict(zip(CAUSES, capped(tmp_path, SETUP, *CAUSES), strict=True))
     assert {call: text for call, text in messages.items() if CAUSES[call] not in text} == {}

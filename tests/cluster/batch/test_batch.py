@@ -28,6 +28,7 @@ def system(request, tmp_path):
         yield connect, queue
 
 
+@pytest.mark.slow
 def test_a_lost_job_is_replaced_and_the_queue_is_left_empty(system):
     connect, queue = system
     with connect(cores=2):
@@ -38,6 +39,7 @@ def test_a_lost_job_is_replaced_and_the_queue_is_left_empty(system):
     assert queue.live() == []
 
 
+@pytest.mark.slow
 def test_the_queue_speaks_for_itself(system):
     connect, queue = system
     with pytest.raises(shoal.InputError, match="did not take the job: Unknown queue: nowhere"):
@@ -56,6 +58,7 @@ def test_the_queue_speaks_for_itself(system):
     assert queue.live() == []
 
 
+@pytest.mark.slow
 def test_one_bad_node_does_not_end_a_run_that_has_others(tmp_path, capsys):
     bad_node = ['[ "$JOB" != 1 ] || { echo disk is gone >&2; exit 1; }']
     with (

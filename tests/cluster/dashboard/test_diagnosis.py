@@ -62,6 +62,7 @@ def test_moving_large_items_for_little_work(findings):
     assert "Moving data costs more" in found["data"] and "idle" not in found
 
 
+@pytest.mark.slow
 def test_a_worker_near_its_memory_limit(new_children, calls):
     def hold(_):
         ballast = np.ones(50_000_000)
@@ -78,6 +79,7 @@ def test_a_worker_near_its_memory_limit(new_children, calls):
         run.result()
 
 
+@pytest.mark.slow
 def test_a_paused_worker():
     always = {"distributed.worker.memory.pause": 1e-6}
     with (

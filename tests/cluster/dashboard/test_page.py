@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import dask
+import pytest
 
 import shoal
 from tests.support import fetch, wait_until
@@ -29,6 +30,7 @@ def shows(page, selector, text):
     page.locator(selector).filter(has_text=text).first.wait_for()
 
 
+@pytest.mark.slow
 def test_the_page_follows_a_real_run(tab, calls):
     page, items = tab.page, [0, 0, MARKUP, 1, 2]
     job = shoal.map(gated, items, shared={"calls": calls}, name="score_v2 <b>")
@@ -86,6 +88,7 @@ def proxy(prefix, upstream):
             server.shutdown()
 
 
+@pytest.mark.slow
 def test_works_behind_a_prefix_on_a_scheduler_of_the_users_own(tab, cluster, monkeypatch):
     monkeypatch.setenv("JUPYTERHUB_SERVICE_PREFIX", "/user/someone/")
     direct = urlsplit(cluster.dashboard_link)
@@ -103,6 +106,7 @@ def test_works_behind_a_prefix_on_a_scheduler_of_the_users_own(tab, cluster, mon
         tab.page.goto("about:blank")
 
 
+@pytest.mark.slow
 def test_the_report_opens_from_disk_with_no_request_and_keeps_text_as_text(tab, calls, tmp_path):
     def note_losses(values):
         for loss in (3, 2, float("nan"), 1.5):

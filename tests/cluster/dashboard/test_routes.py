@@ -89,12 +89,14 @@ def test_a_workers_figures_include_its_children(url, calls):
         run.result()
 
 
+@pytest.mark.slow
 def test_a_million_items_with_many_failures_make_little_data():
     kinds = [type(f"Error{number}", (Exception,), {}) for number in range(100)]
 
     def work(x):
         if x % 10 == 0:  # Long texts, which JSON must escape.
-            raise kinds[x // 10 % 100]('"é' * 5000 if x < 5000 else x)
+            error = kinds[x // 10 % 100]('"é' * 5000 if x < 5000 else x)
+            raise error  # Python parses this line for each traceback.
 
     with shoal.connect("sync", dashboard=True) as connection:
         shoal.map(work, range(1_000_000)).compute(errors="collect", progress=False)
@@ -128,6 +130,7 @@ def test_one_run_can_ask_for_the_page(tmp_path):
         assert listed(url)[0]["done"] == 3
 
 
+@pytest.mark.slow
 def test_status_shows_a_live_run_and_then_that_it_was_killed(tmp_path, cli, cluster):
     source = """
         import shoal, sys, time

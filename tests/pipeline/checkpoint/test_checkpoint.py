@@ -152,6 +152,7 @@ def test_damaged_entries_are_computed_again(folder, calls):
     assert calls.take() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("page", "most_repeated"), [(40, 300), (0, 3000)])
 def test_a_damaged_database_gives_up_what_it_can(folder, calls, page, most_repeated):
     job = shoal.map(lambda x: open(calls.path, "a").write("call\n") * x, range(3000))  # noqa: SIM115
@@ -177,9 +178,9 @@ def test_the_format_is_versioned_and_needs_no_write_ahead_log(folder):
 def test_workers_that_see_the_folder_write_large_results(
     cluster, folder, monkeypatch, shared_file_system
 ):
-    written_here, store = [], ValueFolder.store
+    written_here, save = [], ValueFolder.save
     monkeypatch.setattr(
-        ValueFolder, "store", lambda self, x: written_here.append(len(x)) or store(self, x)
+        ValueFolder, "save", lambda self, x: written_here.append(len(x)) or save(self, x)
     )
     if not shared_file_system:
         monkeypatch.setattr(ValueFolder, "open", lambda self: os.makedirs(self.path, exist_ok=True))
@@ -220,6 +221,7 @@ NIGHT = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("first", "then"), [("processes", "threads"), ("local", "processes")])
 def test_after_a_kill_only_what_was_in_flight_runs_again(tmp_path, calls, folder, first, then):
     with start_script(tmp_path, NIGHT, first, 2) as driver:
@@ -235,6 +237,7 @@ def test_after_a_kill_only_what_was_in_flight_runs_again(tmp_path, calls, folder
     assert [result.value.value for result in shoal.read_checkpoint(folder)] == list(range(200))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["sync", "processes", "local"])
 def test_ctrl_c_saves_and_says_how_to_resume(tmp_path, calls, folder, target):
     with start_script(tmp_path, NIGHT, target, 2) as driver:

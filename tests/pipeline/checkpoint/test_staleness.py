@@ -59,6 +59,7 @@ def saved(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "named"),
     [
@@ -78,6 +79,7 @@ def test_a_change_is_refused_by_name(saved, old, new, named):
     assert named in message and "ran" not in message.split()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new"),
     [

@@ -155,6 +155,7 @@ def test_one_exception_one_segfault_and_one_hang_are_three_failures(isolating):
     assert "in hang_holding_the_gil" in failures[300].traceback
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("end", "reason", "knows_where"),
     [
@@ -176,6 +177,7 @@ def test_a_sudden_end_fails_its_item_alone(isolating, end, reason, knows_where):
     assert ("in leave" in caught.value.failure.traceback) == knows_where
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_fails_the_item_that_took_it(new_children):
     def take(megabytes):
         held = b"x" * (megabytes << 20)
@@ -188,6 +190,7 @@ def test_running_out_of_memory_fails_the_item_that_took_it(new_children):
     assert type(values[2].error) is MemoryError and "in take" in values[2].traceback
 
 
+@pytest.mark.slow
 def test_an_item_is_not_blamed_for_what_earlier_ones_did(isolating):
     def wear_out(x):
         sys.uses = getattr(sys, "uses", 0) + 1
@@ -211,6 +214,7 @@ def test_a_crash_is_seen_though_a_grandchild_lives_on_and_that_is_ended_too(call
     assert wait_until(lambda: not any(map(is_running, calls.all())))
 
 
+@pytest.mark.slow
 def test_the_timeout_is_for_each_item_and_leaves_out_setup(isolating):
     job = shoal.map(time.sleep, [0.2] * 16, setup=lambda: time.sleep(1.2))
     assert job.compute(timeout=1) == [None] * 16
@@ -276,6 +280,7 @@ def test_a_failure_keeps_only_its_own_last_lines(isolating):
     assert output.splitlines() == [f"item 20 line {line}" for line in range(30, 50)]
 
 
+@pytest.mark.slow
 def test_a_killed_worker_costs_no_item_and_no_shared_input(calls):
     def work(x, table):
         calls.note(x)
@@ -294,6 +299,7 @@ def test_a_killed_worker_costs_no_item_and_no_shared_input(calls):
         assert run.result() == list(range(200))
 
 
+@pytest.mark.slow
 def test_an_item_that_keeps_taking_its_worker_fails_alone():
     def work(x):
         if x == 5:
@@ -313,6 +319,7 @@ def test_an_item_that_keeps_taking_its_worker_fails_alone():
         assert list(failed(values)) == [2] and "SIGSEGV" in str(values[2].error)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["job", "graph"])
 def test_a_run_that_is_cancelled_while_it_fetches_leaves_the_client_working(kind):
     with dask_cluster(workers=1) as client:

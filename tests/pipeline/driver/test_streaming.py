@@ -56,6 +56,7 @@ def test_a_generator_may_wait_for_earlier_results():
     assert seen == [4, 3, 2, 1, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cost", [None, abs])
 def test_work_pauses_while_the_reader_is_behind(scheduler, calls, cost):
     job = shoal.map(lambda x: np.full(500_000, x * calls.note(x)), range(100), cost=cost)
@@ -125,6 +126,7 @@ ENDINGS = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["success", "error", "SIGINT", "SIGTERM", "SIGKILL"])
 @pytest.mark.parametrize("target", ["processes", "local"])
 def test_no_process_or_file_outlives_the_driver(tmp_path, calls, target, ending):

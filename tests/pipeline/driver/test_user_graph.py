@@ -60,12 +60,14 @@ def test_a_failed_task_is_named_retried_and_passed_by(scheduler, calls):
         shoal.submit(da.from_delayed(bad, (), int) + 1, errors="collect").result()
 
 
+@pytest.mark.slow
 def test_a_crash_or_a_hang_fails_its_task_alone(isolating):
     tasks = dask.delayed(ctypes.string_at)(0), dask.delayed(time.sleep)(1000), dask.delayed(abs)(-1)
     crashed, hung, good = shoal.submit(*tasks, errors="collect", timeout=2).result()
     assert "SIGSEGV" in str(crashed.error) and type(hung.error) is TimeoutError and good == 1
 
 
+@pytest.mark.slow
 def test_slow_tasks_and_results_are_saved_and_known_by_structure(scheduler, tmp_path, calls):
     def step(name, seconds, *inputs):
         calls.note(name)
@@ -115,6 +117,7 @@ GRAPH = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["processes", "local"])
 def test_a_killed_script_repeats_no_saved_task(tmp_path, calls, target):
     with start_script(tmp_path, GRAPH, target) as driver:

@@ -22,7 +22,7 @@ def backing_file(item, table):
 
 def holds_an_input(pid):
     lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
-    return any("memfd:shoal-" in line and "board" not in line for line in lines)
+    return any("memfd:shoal-" in line and "shoal-marker" not in line for line in lines)
 
 
 def test_every_process_maps_the_same_copy_and_lets_go_of_it(isolating):
@@ -32,6 +32,7 @@ def test_every_process_maps_the_same_copy_and_lets_go_of_it(isolating):
     assert wait_until(lambda: not any(map(holds_an_input, pids)), 10)
 
 
+@pytest.mark.slow
 def test_another_machine_is_sent_one_copy_for_all_its_workers(monkeypatch):
     from shoal.pipeline.serialize.shared_memory import Address, SharedMemory
 

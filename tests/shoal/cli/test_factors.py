@@ -149,6 +149,7 @@ def test_a_bad_recommend_writes_nothing(cli, tmp_path, monkeypatch, arguments, c
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
 
 
+@pytest.mark.slow
 def test_movielens_on_a_local_cluster(cli, data, tmp_path):
     ratings, out = data / "factors" / "ml-latest-small" / "ratings.csv", tmp_path / "model.npz"
     settings = ["--factors", 32, "--regularization", 30, "--iterations", 5]

@@ -38,6 +38,7 @@ def assert_top_pagerank(found, expected):
     assert {node for node, _ in found[: len(clear)]} == set(clear)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EDGE_LISTS)
 def test_public_graphs_give_their_reference_values(stats, data, references, name, tmp_path):
     cluster = "local" if name == EDGE_LISTS[0] else "sync"
@@ -52,6 +53,7 @@ def test_public_graphs_give_their_reference_values(stats, data, references, name
     assert found == pytest.approx({key: expected[key] for key in found}, rel=1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["MUTAG", "NCI1-cleaned.zip", "molecules/qm9_mini.sdf"])
 def test_public_collections_give_their_reference_values(stats, data, references, name, tmp_path):
     found = stats(data / "graphs" / name, "--out", tmp_path / "graphs.parquet")

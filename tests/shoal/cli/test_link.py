@@ -69,6 +69,7 @@ def test_the_input_is_not_overwritten(cli, people):
     assert people.read_text() == PEOPLE
 
 
+@pytest.mark.slow
 def test_febrl_3_on_a_local_cluster(cli, data, tmp_path):
     table, out = data / "linkage/febrl/dataset3.csv", tmp_path / "pairs.csv"
     result = cli("link", table, "--id", "rec_id", "--out", out, "--cluster", "local", "--json")

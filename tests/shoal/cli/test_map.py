@@ -54,6 +54,7 @@ def test_a_file_that_the_users_module_leaves_open_is_flushed(shoal_map, tmp_path
     assert (tmp_path / "log.txt").read_text() == "ab"
 
 
+@pytest.mark.slow
 def test_failed_items_are_lines_too_and_give_status_1(shoal_map):
     done = shoal_map("mine.py:measure", "x", "crash", "set", "1")
     errors = [record.get("error", "") for record in records(done.stdout)]
@@ -62,6 +63,7 @@ def test_failed_items_are_lines_too_and_give_status_1(shoal_map):
     assert not errors[3]
 
 
+@pytest.mark.slow
 def test_reads_standard_input_or_a_file(shoal_map, tmp_path):
     text = "\ufeffa b\r\n\r\nété\r\n"
     (tmp_path / "items.txt").write_bytes(text.encode("utf-16-le"))
@@ -85,6 +87,7 @@ def test_answers_each_line_as_it_comes_and_ends_with_the_input_still_open():
         assert process.stderr.read().startswith("Error: Stopped after")
 
 
+@pytest.mark.slow
 def test_resumes_and_writes_a_file(shoal_map, tmp_path):
     flags = ["--checkpoint", "saved", "--out", "out.jsonl", "--json"]
     shoal_map("mine:measure", "1", *flags)
@@ -99,6 +102,7 @@ def test_resumes_and_writes_a_file(shoal_map, tmp_path):
     assert refused.returncode == 2 and "--stale redo" in refused.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

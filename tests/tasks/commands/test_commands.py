@@ -114,6 +114,7 @@ def test_a_cancelled_run_leaves_no_command_behind(timeout):
     assert wait_until(lambda: not is_running(Path("pid").read_text()))
 
 
+@pytest.mark.slow
 def test_a_killed_driver_leaves_no_command_behind(tmp_path):
     script = """
     from shoal.tasks import commands

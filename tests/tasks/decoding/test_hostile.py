@@ -166,6 +166,7 @@ REFUSALS = {
 }
 
 
+@pytest.mark.slow
 def test_what_would_explode_is_refused_quickly(tmp_path):
     files = {
         "fine.arpa": arpa([1]),

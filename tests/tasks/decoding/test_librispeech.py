@@ -64,6 +64,7 @@ def decode(speech, lm):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["clean", "noisy"])
 def test_word_error_rates_are_within_half_a_point_of_the_peers(
     kind, decode, expected, truths, lm, cluster

@@ -121,6 +121,7 @@ def test_a_table_with_no_items_has_no_triplets():
         abx(items[:0], features, rate=10, on="phone", across="speaker", max_size=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("takes", ["all", "takes_t0_t1_t2"])
 @pytest.mark.parametrize(("name", "role"), [("within", "by"), ("across", "across")])
 def test_the_digits_give_the_reference_errors(data, expected, takes, name, role):

@@ -47,6 +47,7 @@ def refusals(tmp_path_factory):
     return dict(zip(CALLS, capped(folder, SETUP, *CALLS), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", CALLS)
 def test_what_would_explode_is_refused(refusals, call):
     assert CALLS[call] in refusals[call]

@@ -44,6 +44,7 @@ CAUSES = {
 }
 
 
+@pytest.mark.slow
 def test_what_would_explode_is_refused(model, tmp_path):
     model.save(tmp_path / "model.npz")
     claim = {"descr": "|u1", "fortran_order": False, "shape": (10**12,)}

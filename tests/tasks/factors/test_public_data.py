@@ -38,6 +38,7 @@ def ndcg(items, test):
     return np.mean(gains)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("key", ["half_step", "half_step_with_prior"])
 def test_half_steps_equal_the_reference(split, key, dtype, cluster):
@@ -52,6 +53,7 @@ def test_half_steps_equal_the_reference(split, key, dtype, cluster):
     np.testing.assert_allclose(solved[0, :4], expected[key]["row0_first4"], rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["cg", "exact"])
 def test_recommendations_are_as_good_as_implicits(split, solver):
     train, test, expected = split
@@ -65,6 +67,7 @@ def test_recommendations_are_as_good_as_implicits(split, solver):
     assert found["popularity_ndcg"] == pytest.approx(expected["popularity_ndcg10"], abs=0.001)
 
 
+@pytest.mark.slow
 def test_genres_rank_films_that_nobody_has_rated(data, cluster):
     folder = data / "factors" / "ml-latest-small"
     ratings = pd.read_csv(folder / "ratings.csv")

@@ -184,6 +184,7 @@ def test_blocks_are_cut_by_cost_and_cover_every_row():
     assert max(totals) < 1.2 * np.mean(totals)
 
 
+@pytest.mark.slow
 def test_kernels_are_right_for_another_kind_of_processor(tmp_path):
     """Use the register width that this one has not, and only instructions that every one has."""
     script = f"""

@@ -61,6 +61,7 @@ def test_a_stopped_fit_repeats_no_half_step_and_ends_the_same(tmp_path, saves, l
     assert saves == [1, 2, 3, 4, 5, 6]
 
 
+@pytest.mark.slow
 def test_a_fit_that_is_killed_as_it_writes_resumes_on_a_cluster(tmp_path, saves, cluster):
     script = """
 import os, signal, sys

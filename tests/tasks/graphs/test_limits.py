@@ -54,11 +54,13 @@ def refusals(tmp_path_factory):
     return dict(zip([*FILES, *CALLS], messages, strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 def test_a_file_cannot_claim_or_unpack_to_more_than_it_is_worth(refusals, name):
     assert FILES[name][1] in refusals[name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", CALLS)
 def test_sets_and_walks_that_would_explode_are_refused(refusals, call):
     assert CALLS[call] in refusals[call]

@@ -19,6 +19,7 @@ def in_this_process():
         yield
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("time", ["continuous", "discrete"])
 def test_the_earthquakes_exact_edge_probabilities(data, time):
     events = pd.read_csv(data / "earthquakes" / "events.csv")
@@ -89,6 +90,7 @@ def test_without_data_the_draws_are_from_the_prior(binned):
     assert hawkes.sample(nothing, impulse, seed=0).compute().adjacency.shape == (1, 500, 0, 0)
 
 
+@pytest.mark.slow
 @both_times
 def test_the_whole_sampler_agrees_with_importance_sampling_from_the_prior(binned):
     priors = hawkes.Priors(0.6, (3, 6), (4, 8), mixture=0.8, mu=-0.5, mu_strength=2, tau=(3, 2))

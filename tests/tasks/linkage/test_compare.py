@@ -1,4 +1,5 @@
 import datetime
+import functools
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,7 @@ def scores(comparison, left, right, **options):
     return job.compute(scheduler="sync").iloc[:, 0].tolist()
 
 
+@functools.cache
 def mutated_strings(alphabet, count=600):
     """Return strings on both sides of one and two machine words, and edited copies of them."""
     rng, letters = np.random.default_rng(0), np.array(list(alphabet))
@@ -45,7 +47,7 @@ def mutated_strings(alphabet, count=600):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
     "alphabet",
-    ["ab", "abcdefghij kl", "Иванов😀é", [*map(chr, range(0x4E00, 0x5E00))]],
+    ["ab", "abcdefghij kl", "Иванов😀é", "".join(map(chr, range(0x4E00, 0x5E00)))],
     ids=range(4),
 )
 def test_strings_of_any_length_and_script_equal_rapidfuzz(method, alphabet):

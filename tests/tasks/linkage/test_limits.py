@@ -63,6 +63,7 @@ CALLS = {
 }
 
 
+@pytest.mark.slow
 def test_what_would_explode_is_refused(tmp_path):
     for name, (text, _) in FILES.items():
         (tmp_path / name).write_text(text)

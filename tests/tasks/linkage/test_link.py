@@ -259,6 +259,7 @@ def test_places_and_lists_are_recognised(people):
     assert f1(found, truth) > 0.98
 
 
+@pytest.mark.slow
 def test_a_table_larger_than_the_samples():
     table, truth = generate_people(42_000)
     found = run(table, id="record")

@@ -55,6 +55,7 @@ def test_direction_and_loops_are_ignored():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stay", [0.3, 1])
 @pytest.mark.parametrize(
     "reference",
@@ -117,6 +118,7 @@ def test_built_layers_cannot_be_capped():
         walk(layers_of(nx.path_graph(3)), max_layers=1)
 
 
+@pytest.mark.slow
 def test_the_example_predicts_airports_better_from_struc2vec(data, capsys):
     runpy.run_path(ROOT / "examples" / "airports.py")["main"](data / "graphs" / "struc2vec")
     scores = dict(line.split() for line in capsys.readouterr().out.splitlines()[1:])

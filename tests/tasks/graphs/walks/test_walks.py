@@ -94,6 +94,7 @@ def test_a_walk_depends_only_on_the_seed_and_its_number(biases, weighted, monkey
     assert np.array_equal(whole, walk(graph, 10, 30, **biases))
 
 
+@pytest.mark.slow
 def test_text_ids_give_the_same_walks_under_any_hash_seed(tmp_path):
     (tmp_path / "edges.txt").write_text("ann bo\nbo cy\ncy ann\ncy di\ndi eve\n")
     script = """
