@@ -1,6 +1,8 @@
 """Processor instructions that Numba does not offer, for use inside kernels."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, NamedTuple
 
 import numba
 from llvmlite import ir
@@ -9,52 +11,77 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 
-def address_in(context: Any, builder: Any, signature: Any, arguments: Any, count: int) -> Any:
-    """Generate the address of `count` elements, for an intrinsic that takes (array, flat offset).
+class Operand(NamedTuple):
+    """An argument of an instruction, with its Numba type and its value in the emitted code."""
 
-    With `NUMBA_BOUNDSCHECK=1` they are checked, as Numba's own indexing is.
+    context: Any
+    builder: Any
+    kind: Any
+    value: Any
+
+    def cast(self, kind: Any = types.intp) -> Any:
+        return self.context.cast(self.builder, self.value, self.kind, kind)
+
+    def address(self, offset: Any, held: Any, count: int) -> Any:
+        """Point to an array's `count` elements from a flat offset, as one value of type `held`.
+
+        With `NUMBA_BOUNDSCHECK=1` any elements are checked, as in Numba's own indexing.
+        """
+        context, builder, kind, value = self
+        array = context.make_array(kind)(context, builder, value)
+        if numba.config.BOUNDSCHECK and count:
+            for index in offset, builder.add(offset, offset.type(count - 1)):
+                cgutils.do_boundscheck(context, builder, index, array.nitems)
+        return builder.bitcast(builder.gep(array.data, [offset]), held.as_pointer())
+
+    def load(self, offset: Any, count: int) -> Any:
+        """Read an array's `count` elements from a flat offset, as a vector."""
+        return self.builder.load(self.address(offset, self.vector_of(count), count), align=1)
+
+    def store(self, offset: Any, vector: Any) -> None:
+        self.builder.store(vector, self.address(offset, vector.type, vector.type.count), align=1)
+
+    def vector_of(self, count: int) -> Any:
+        """Return the LLVM type of `count` of an array's elements."""
+        return ir.VectorType(self.context.get_data_type(self.kind.dtype), count)
+
+
+def instruction(result_of: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Make an intrinsic of a function that emits its code, given LLVM's builder and `Operand`s.
+
+    `result_of` takes the arguments' types, and returns the result's, or None if they do not fit.
     """
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    offset = context.cast(builder, arguments[1], signature.args[1], types.intp)
-    if numba.config.BOUNDSCHECK:
-        for index in offset, builder.add(offset, offset.type(count - 1)):
-            cgutils.do_boundscheck(context, builder, index, array.nitems)
-    return builder.gep(array.data, [offset])
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            result = emit(builder, *map(partial(Operand, context, builder), signature.args, values))
+            return context.get_dummy_value() if result is None else result
+
+        @wraps(emit)
+        def typed(typing_context: Any, *kinds: Any) -> Any:
+            return None if (result := result_of(*kinds)) is None else (result(*kinds), generate)
+
+        return intrinsic(typed)
+
+    return decorate
 
 
-@intrinsic
-def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+@instruction(lambda array, index: types.void)
+def prefetch(builder: Any, array: Operand, index: Operand) -> None:
     """Start loading element `index` of a C-ordered array, counted flat. Any index is safe."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        offset = context.cast(builder, arguments[1], index, types.intp)
-        address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
-        word = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, word(0), word(3), word(1)])  # Read, keep, data.
-        return context.get_dummy_value()
-
-    return types.void(array, index), generate
+    address, word = array.address(index.cast(), ir.IntType(8), count=0), ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [address, word(0), word(3), word(1)])  # Read, keep, data.
 
 
-@intrinsic
-def popcount(typing_context: Any, word: Any) -> Any:
+@instruction(lambda word: types.int64)
+def popcount(builder: Any, word: Operand) -> Any:
     """Count the set bits of an integer."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return context.cast(builder, builder.ctpop(arguments[0]), word, types.int64)
-
-    return types.int64(word), generate
+    return word._replace(value=builder.ctpop(word.value)).cast(types.int64)
 
 
-@intrinsic
-def trailing_zeros(typing_context: Any, word: Any) -> Any:
+@instruction(lambda word: types.int64)
+def trailing_zeros(builder: Any, word: Operand) -> Any:
     """Return the position of an integer's lowest set bit, or its width if it is zero."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        count = builder.cttz(arguments[0], cgutils.false_bit)
-        return context.cast(builder, count, word, types.int64)
-
-    return types.int64(word), generate
+    return word._replace(value=builder.cttz(word.value, cgutils.false_bit)).cast(types.int64)

@@ -4,6 +4,7 @@ A vector may be wider than a register: the compiler spreads it over several. Off
 elements of a C-ordered array, flat. They are not checked, and need no alignment.
 """
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -11,9 +12,9 @@ import numba
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
-from shoal.tasks._jit.intrinsics import address_in
+from shoal.tasks._jit.intrinsics import Operand, instruction
 
 Lanes = tuple[bool | None, ...]
 
@@ -54,181 +55,131 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(number, vector.count))
 
 
-@intrinsic
-def lane_count(typing_context: Any, lanes: Any) -> Any:
+def _vector_in(array: Any, lanes: Any) -> Vector | None:
+    return Vector(array.dtype, _count(lanes)) if array.layout == "C" else None
+
+
+def _can_hold(array: Any, vector: Vector) -> bool:
+    return array.layout == "C" and array.mutable and array.dtype == vector.dtype
+
+
+@instruction(lambda lanes: types.intp)
+def lane_count(builder: Any, lanes: Operand) -> Any:
     """Return the number that `lanes` stands for, as a constant."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return context.get_constant(types.intp, _count(lanes))
-
-    return types.intp(lanes), generate
+    return cgutils.intp_t(_count(lanes.kind))
 
 
-@intrinsic
-def per_cache_line(typing_context: Any, array: Any) -> Any:
+@instruction(lambda array: types.intp)
+def per_cache_line(builder: Any, array: Operand) -> Any:
     """Return how many of the array's elements fill a cache line, as a constant."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return context.get_constant(types.intp, 64 * 8 // array.dtype.bitwidth)
-
-    return types.intp(array), generate
+    return cgutils.intp_t(64 * 8 // array.kind.dtype.bitwidth)
 
 
-@intrinsic
-def zeros(typing_context: Any, array: Any, lanes: Any) -> Any:
+@instruction(lambda array, lanes: Vector(array.dtype, _count(lanes)))
+def zeros(builder: Any, array: Operand, lanes: Operand) -> Any:
     """Return a vector of zeros, of the array's dtype."""
-    vector = Vector(array.dtype, _count(lanes))
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return ir.Constant(context.get_value_type(vector), None)
-
-    return vector(array, lanes), generate
+    return ir.Constant(array.vector_of(_count(lanes.kind)), None)
 
 
-@intrinsic
-def load(typing_context: Any, array: Any, offset: Any, lanes: Any) -> Any:
+@instruction(lambda array, offset, lanes: _vector_in(array, lanes))
+def load(builder: Any, array: Operand, offset: Operand, lanes: Operand) -> Any:
     """Return the vector that starts at `offset`."""
-    vector = Vector(array.dtype, _count(lanes))
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments, vector)
-        return builder.load(address, align=1)
-
-    return (vector(array, offset, lanes), generate) if array.layout == "C" else None
+    return array.load(offset.cast(), _count(lanes.kind))
 
 
-@intrinsic
-def element(typing_context: Any, array: Any, offset: Any) -> Any:
+@instruction(lambda array, offset: array.dtype if array.layout == "C" else None)
+def element(builder: Any, array: Operand, offset: Operand) -> Any:
     """Return the one number at `offset`, without the test for a negative index."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments, array.dtype)
-        return builder.load(address, align=1)
-
-    return (array.dtype(array, offset), generate) if array.layout == "C" else None
+    return builder.load(array.address(offset.cast(), array.vector_of(1).element, 1), align=1)
 
 
-@intrinsic
-def store(typing_context: Any, array: Any, offset: Any, vector: Any) -> Any:
+@instruction(lambda array, offset, vector: types.void if _can_hold(array, vector) else None)
+def store(builder: Any, array: Operand, offset: Operand, vector: Operand) -> None:
     """Write a vector into the array, starting at `offset`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments, vector)
-        builder.store(arguments[2], address, align=1)
-        return context.get_dummy_value()
-
-    fits = array.layout == "C" and array.mutable and array.dtype == vector.dtype
-    return (types.void(array, offset, vector), generate) if fits else None
+    array.store(offset.cast(), vector.value)
 
 
-@intrinsic
-def scale(typing_context: Any, number: Any, vector: Any) -> Any:
+@instruction(lambda number, vector: vector)
+def scale(builder: Any, number: Operand, vector: Operand) -> Any:
     """Return `number * vector`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.fmul(_broadcast(context, builder, signature, arguments), arguments[1])
-
-    return vector(number, vector), generate
+    return builder.fmul(broadcast(number, vector.kind.dtype, vector.kind.count), vector.value)
 
 
-@intrinsic
-def scale_add(typing_context: Any, number: Any, vector: Any, addend: Any) -> Any:
+@instruction(lambda number, vector, addend: vector if vector == addend else None)
+def scale_add(builder: Any, number: Operand, vector: Operand, addend: Operand) -> Any:
     """Return `number * vector + addend`, in one rounding where the processor can."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        numbers = _broadcast(context, builder, signature, arguments)
-        return _multiply_add(builder, numbers, arguments[1], arguments[2])
-
-    return (vector(number, vector, addend), generate) if vector == addend else None
+    numbers = broadcast(number, vector.kind.dtype, vector.kind.count)
+    return _multiply_add(builder, numbers, vector.value, addend.value)
 
 
-@intrinsic
-def multiply_add(typing_context: Any, left: Any, right: Any, addend: Any) -> Any:
+@instruction(lambda left, right, addend: left if left == right == addend else None)
+def multiply_add(builder: Any, left: Operand, right: Operand, addend: Operand) -> Any:
     """Return `left * right + addend`, lane by lane."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _multiply_add(builder, *arguments)
-
-    return (left(left, right, addend), generate) if left == right == addend else None
+    return _multiply_add(builder, left.value, right.value, addend.value)
 
 
-@intrinsic
-def total(typing_context: Any, vector: Any) -> Any:
+@instruction(lambda vector: vector.dtype if vector.count.bit_count() == 1 else None)
+def total(builder: Any, vector: Operand) -> Any:
     """Return the sum of a vector whose length is a power of two."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.extract_element(_fold(builder, arguments[0], 1), cgutils.int32_t(0))
-
-    return (vector.dtype(vector), generate) if vector.count.bit_count() == 1 else None
+    return builder.extract_element(_fold(builder, vector.value, 1), cgutils.int32_t(0))
 
 
-@intrinsic
-def four_sums(typing_context: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+@instruction(
+    lambda a, b, c, d: Vector(a.dtype, 4) if a == b == c == d and a.count in (4, 8, 16) else None
+)
+def four_sums(builder: Any, a: Operand, b: Operand, c: Operand, d: Operand) -> Any:
     """Return the sums of four vectors of 4, 8 or 16 elements, as one vector.
 
     Together they take a third of the shuffles that they would take one by one.
     """
 
-    def add_neighbours(builder: Any, left: Any, right: Any) -> Any:
+    def add_neighbours(left: Any, right: Any) -> Any:
         # Within each four lanes, where shuffles are cheapest.
         count = left.type.count
         even = [at + lane for at in range(0, count, 4) for lane in (0, 2, count, count + 2)]
-        picks = (_positions([lane + odd for lane in even]) for odd in (0, 1))
-        return builder.fadd(*(builder.shuffle_vector(left, right, pick) for pick in picks))
+        picks = ([lane + odd for lane in even] for odd in (0, 1))
+        return builder.fadd(*(shuffle(builder, left, right, pick) for pick in picks))
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        lanes = max(4, min(a.count, register_bytes() * 8 // a.dtype.bitwidth))
-        folded = [_fold(builder, vector, lanes) for vector in arguments]
-        pairs = add_neighbours(builder, *folded[:2]), add_neighbours(builder, *folded[2:])
-        return _fold(builder, add_neighbours(builder, *pairs), 4)
-
-    fits = a == b == c == d and a.count in (4, 8, 16)
-    return (Vector(a.dtype, 4)(a, b, c, d), generate) if fits else None
+    lanes = max(4, min(a.kind.count, register_bytes() * 8 // a.kind.dtype.bitwidth))
+    folded = [_fold(builder, vector.value, lanes) for vector in (a, b, c, d)]
+    pairs = add_neighbours(*folded[:2]), add_neighbours(*folded[2:])
+    return _fold(builder, add_neighbours(*pairs), 4)
 
 
-@intrinsic
-def not_below(typing_context: Any, vector: Any, bounds: Any) -> Any:
+@instruction(lambda vector, bounds: types.int64 if vector == bounds and vector.count < 64 else None)
+def not_below(builder: Any, vector: Operand, bounds: Operand) -> Any:
     """Return a word whose bit `i` tells whether `vector[i] >= bounds[i]`."""
+    return as_word(builder, builder.fcmp_ordered(">=", vector.value, bounds.value))
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered(">=", *arguments), ir.IntType(vector.count))
-        return builder.zext(bits, ir.IntType(64))
 
-    fits = vector == bounds and vector.count < 64
-    return (types.int64(vector, bounds), generate) if fits else None
+def as_word(builder: Any, truths: Any) -> Any:
+    """Emit a word with a bit for each lane of a comparison."""
+    return builder.zext(builder.bitcast(truths, ir.IntType(truths.type.count)), ir.IntType(64))
+
+
+def broadcast(number: Operand, dtype: Any, count: int) -> Any:
+    """Emit a vector with `number` in each of `count` lanes."""
+    value = number.cast(dtype)
+    blank = ir.Constant(ir.VectorType(value.type, count), ir.Undefined)
+    first = number.builder.insert_element(blank, value, cgutils.int32_t(0))
+    return shuffle(number.builder, first, blank, [0] * count)
+
+
+def shuffle(builder: Any, left: Any, right: Any, lanes: Sequence[int]) -> Any:
+    """Emit a vector of these lanes, which count through `left` and then `right`."""
+    positions = ir.Constant(ir.VectorType(cgutils.int32_t, len(lanes)), list(lanes))
+    return builder.shuffle_vector(left, right, positions)
 
 
 def _count(lanes: Any) -> int:
     return int("".join("0" if digit == types.none else "1" for digit in lanes), 2)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
-    count = kind.count if isinstance(kind, Vector) else 1
-    address = address_in(context, builder, signature, arguments, count)
-    return builder.bitcast(address, context.get_value_type(kind).as_pointer())
-
-
-def _broadcast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    number_type, vector = signature.args[:2]
-    number = context.cast(builder, arguments[0], number_type, vector.dtype)
-    blank = ir.Constant(context.get_value_type(vector), ir.Undefined)
-    first = builder.insert_element(blank, number, cgutils.int32_t(0))
-    everywhere = ir.Constant(ir.VectorType(cgutils.int32_t, vector.count), None)
-    return builder.shuffle_vector(first, blank, everywhere)
-
-
-def _piece(builder: Any, vector: Any, start: int, size: int) -> Any:
-    return builder.shuffle_vector(vector, vector, _positions(list(range(start, start + size))))
-
-
-def _positions(lanes: list[int]) -> Any:
-    return ir.Constant(ir.VectorType(cgutils.int32_t, len(lanes)), lanes)
-
-
 def _fold(builder: Any, vector: Any, lanes: int) -> Any:
     """Add a vector's halves until it has `lanes` elements."""
     while (half := vector.type.count // 2) >= lanes:
-        vector = builder.fadd(*(_piece(builder, vector, start, half) for start in (0, half)))
+        halves = range(half), range(half, 2 * half)
+        vector = builder.fadd(*(shuffle(builder, vector, vector, part) for part in halves))
     return vector
 
 

@@ -7,10 +7,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from shoal.tasks._jit.intrinsics import address_in
-from shoal.tasks._jit.vectors import Vector
+from shoal.tasks._jit.intrinsics import Operand, instruction
+from shoal.tasks._jit.vectors import Vector, as_word, broadcast, shuffle
 
 PAIRS = 32
 #: The symbols of each string that `lay_across` reads.
@@ -18,48 +17,28 @@ DEPTH = 16
 
 _BYTES = Vector(types.uint8, PAIRS)
 _KIND = ir.VectorType(ir.IntType(8), PAIRS)
+_WORD = ir.IntType(64)
 #: The symbols that `places_of` reads.
 SPAN = 32
 
 
-def _load(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
-    count = kind.count if isinstance(kind, ir.VectorType) else 8
-    address = address_in(context, builder, signature, arguments, count)
-    return builder.load(builder.bitcast(address, kind.as_pointer()), align=1)
-
-
-@intrinsic
-def load_word(typing_context: Any, data: Any, at: Any) -> Any:
+@instruction(lambda data, at: types.uint64)
+def load_word(builder: Any, data: Operand, at: Operand) -> Any:
     """Return the eight bytes from `at` as one number."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _load(context, builder, signature, arguments, ir.IntType(64))
-
-    return types.uint64(data, at), generate
+    return builder.load(data.address(at.cast(), _WORD, 8), align=1)
 
 
-@intrinsic
-def places_of(typing_context: Any, symbols: Any, at: Any, symbol: Any) -> Any:
+@instruction(lambda symbols, at, symbol: types.uint64)
+def places_of(builder: Any, symbols: Operand, at: Operand, symbol: Operand) -> Any:
     """Return a bit for each of the `SPAN` symbols from `at` that equals `symbol`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.VectorType(context.get_data_type(symbols.dtype), SPAN)
-        text = _load(context, builder, signature, arguments, kind)
-        one = builder.insert_element(kind(ir.Undefined), arguments[2], ir.IntType(32)(0))
-        everywhere = builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), SPAN)(None))
-        equal = builder.icmp_unsigned("==", text, everywhere)
-        return builder.zext(builder.bitcast(equal, ir.IntType(SPAN)), ir.IntType(64))
-
-    return types.uint64(symbols, at, symbols.dtype), generate
+    text, everywhere = symbols.load(at.cast(), SPAN), broadcast(symbol, symbols.kind.dtype, SPAN)
+    return as_word(builder, builder.icmp_unsigned("==", text, everywhere))
 
 
-def _lane_by_lane(instruction: Any) -> Any:
-    @intrinsic
-    def apply(typing_context: Any, left: Any, right: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return instruction(builder, *arguments)
-
-        return (_BYTES(left, right), generate) if left == right == _BYTES else None
+def _lane_by_lane(operation: Any) -> Any:
+    @instruction(lambda left, right: _BYTES if left == right == _BYTES else None)
+    def apply(builder: Any, left: Operand, right: Operand) -> Any:
+        return operation(builder, left.value, right.value)
 
     return apply
 
@@ -73,76 +52,44 @@ either = _lane_by_lane(ir.IRBuilder.or_)
 tally = _lane_by_lane(ir.IRBuilder.sub)
 
 
-@intrinsic
-def every(typing_context: Any, number: Any) -> Any:
+@instruction(lambda number: _BYTES)
+def every(builder: Any, number: Operand) -> Any:
     """Return a vector with `number` in each lane."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        byte = context.cast(builder, arguments[0], signature.args[0], types.uint8)
-        one = builder.insert_element(_KIND(ir.Undefined), byte, ir.IntType(32)(0))
-        return _shuffle(builder, one, one, [0] * PAIRS)
-
-    return _BYTES(number), generate
+    return broadcast(number, types.uint8, PAIRS)
 
 
-@intrinsic
-def row(typing_context: Any, rows: Any, number: Any) -> Any:
+@instruction(lambda rows, number: _BYTES)
+def row(builder: Any, rows: Operand, number: Operand) -> Any:
     """Return one row of a C-ordered array of (any, PAIRS) bytes."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_row_address(context, builder, rows, *arguments), align=1)
-
-    return _BYTES(rows, types.intp), generate
+    return rows.load(builder.mul(number.cast(), _WORD(PAIRS)), PAIRS)
 
 
-@intrinsic
-def set_row(typing_context: Any, rows: Any, number: Any, vector: Any) -> Any:
+@instruction(lambda rows, number, vector: types.void if vector == _BYTES else None)
+def set_row(builder: Any, rows: Operand, number: Operand, vector: Operand) -> None:
     """Write one row of such an array."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _row_address(context, builder, rows, *arguments[:2]), align=1)
-        return context.get_dummy_value()
-
-    return types.void(rows, types.intp, _BYTES), generate
+    rows.store(builder.mul(number.cast(), _WORD(PAIRS)), vector.value)
 
 
-@intrinsic
-def lay_across(typing_context: Any, symbols: Any, starts: Any, rows: Any, first: Any) -> Any:
-    """Write `symbols[starts[lane] + k]` to `rows[first + k, lane]`, for each k below `DEPTH`."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def read(array: int, at: Any, kind: Any, count: int) -> Any:
-            typed = types.void(signature.args[array], types.intp)
-            address = address_in(context, builder, typed, (arguments[array], at), count)
-            return builder.load(builder.bitcast(address, kind.as_pointer()), align=1)
-
-        word, text = ir.IntType(64), ir.VectorType(ir.IntType(8), DEPTH)
-        texts = [read(0, read(1, word(lane), word, 1), text, DEPTH) for lane in range(PAIRS)]
-        # Four rounds of interleaving transpose a square. Each half of a vector holds one square.
-        vectors = [
-            _shuffle(builder, texts[k], texts[k + DEPTH], range(PAIRS)) for k in range(DEPTH)
-        ]
-        low = [half + k + side for half in (0, DEPTH) for k in range(8) for side in (0, PAIRS)]
-        for _ in range(4):
-            vectors = [
-                _shuffle(builder, vectors[k], vectors[k + 8], [lane + shift for lane in low])
-                for k in range(8)
-                for shift in (0, 8)
-            ]
-        for k, vector in enumerate(vectors):
-            number = builder.add(arguments[3], word(k))
-            builder.store(vector, _row_address(context, builder, rows, arguments[2], number), 1)
-        return context.get_dummy_value()
-
+def _if_bytes(symbols: Any, starts: Any, rows: Any, first: Any) -> Any:
     fits = symbols.dtype == rows.dtype == types.uint8 and starts.dtype == types.int64
-    return (types.void(symbols, starts, rows, types.intp), generate) if fits else None
+    return types.void if fits else None
 
 
-def _row_address(context: Any, builder: Any, kind: Any, rows: Any, number: Any) -> Any:
-    at = builder.mul(number, number.type(PAIRS))
-    address = address_in(context, builder, types.void(kind, types.intp), (rows, at), PAIRS)
-    return builder.bitcast(address, _KIND.as_pointer())
-
-
-def _shuffle(builder: Any, left: Any, right: Any, lanes: Any) -> Any:
-    return builder.shuffle_vector(left, right, ir.VectorType(ir.IntType(32), PAIRS)(list(lanes)))
+@instruction(_if_bytes)
+def lay_across(
+    builder: Any, symbols: Operand, starts: Operand, rows: Operand, first: Operand
+) -> None:
+    """Write `symbols[starts[lane] + k]` to `rows[first + k, lane]`, for each k below `DEPTH`."""
+    places = (builder.load(starts.address(_WORD(lane), _WORD, 1), align=1) for lane in range(PAIRS))
+    texts = [symbols.load(place, DEPTH) for place in places]
+    # Four rounds of interleaving transpose a square. Each half of a vector holds one square.
+    vectors = [shuffle(builder, texts[k], texts[k + DEPTH], range(PAIRS)) for k in range(DEPTH)]
+    low = [half + k + side for half in (0, DEPTH) for k in range(8) for side in (0, PAIRS)]
+    for _ in range(4):
+        vectors = [
+            shuffle(builder, vectors[k], vectors[k + 8], [lane + shift for lane in low])
+            for k in range(8)
+            for shift in (0, 8)
+        ]
+    for k, vector in enumerate(vectors):
+        rows.store(builder.mul(builder.add(first.cast(), _WORD(k)), _WORD(PAIRS)), vector)
