@@ -4,7 +4,7 @@ import errno
 import math
 from collections.abc import Hashable, Iterable
 from numbers import Integral, Real
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -27,6 +27,11 @@ def reason_of(error: BaseException) -> str:
     return (getattr(error, "strerror", None) or "").lower() or str(error)
 
 
+def as_list(given: Any) -> list[Any]:
+    """Return an argument that is one value, or several. A text is one."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
 def one_of(name: str, value: T, choices: Iterable[object]) -> T:
     """Return the argument `name`, or refuse it."""
     if not isinstance(value, Hashable) or value not in list(choices):
@@ -35,10 +40,12 @@ def one_of(name: str, value: T, choices: Iterable[object]) -> T:
     return value
 
 
-def whole_number(name: str, value: object, minimum: int = 0) -> int:
+def whole_number(name: str, value: object, minimum: int = 0, maximum: float = math.inf) -> int:
     """Return the argument `name` as an int, or refuse it."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    if int(value) > maximum:
+        raise InputError(f"{name} must be at most {maximum:,}, not {value:,}.")
     return int(value)
 
 

@@ -68,8 +68,7 @@ def abx(
     frames = open_features(flags, features, items, {"--out": out}, given)
     with flags.saying_warnings():
         job = distances.abx(table, frames, on=on, by=by, across=across, **given)
-    with flags.connected() as how:
-        score = job.compute(**how)
+    score = flags.compute(job)
     if out is not None:
         write_table(score.cells, out)
     error = score.average(levels, weighted=weighted)

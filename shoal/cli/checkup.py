@@ -64,11 +64,10 @@ def _small_job(request: JobSpec, options: dict[str, Any], timeout: float) -> Ite
     else:
         yield Step("note", f"It cannot see {os.getcwd()}, so items cannot be files in it.")
     left = [job for job, entry in job_manager.queue.jobs().items() if entry.phase != ENDED]
-    yield (
-        Step("FAILED", f"Job {left[0]} is still queued.")
-        if left
-        else Step("ok", "The job has ended.")
-    )
+    if left:
+        yield Step("FAILED", f"Job {left[0]} is still queued.")
+    else:
+        yield Step("ok", "The job has ended.")
 
 
 def _look_around(folder: str, _: int) -> tuple[str, bool, str | None]:

@@ -54,8 +54,7 @@ def columns(
     if levels := label_levels(cells):  # A Parquet file's index would be lost from --out.
         cells = cells.reset_index(levels)
     job = screen(typed(cells) if is_text else cells, slack=slack)
-    with flags.connected() as options:
-        report = job.compute(**options)
+    report = flags.compute(job)
     if out:
         kept = cells.loc[:, ~report[list(drop)].any(axis="columns")]
         if not kept.shape[1]:

@@ -55,6 +55,11 @@ class RunFlags:
                 "progress": False if self.quiet else None,
             }
 
+    def compute(self, job: Any) -> Any:
+        """Return a job's result, from a connection of its own."""
+        with self.connected() as options:
+            return job.compute(**options)
+
     def check_outputs(self, outputs: Mapping[str, str | None], inputs: Iterable[Any]) -> None:
         """Refuse, before the work, a flag's file that cannot be written or that has another use."""
         from shoal._atomic import check_writable, rescue_if_disk_fills
@@ -118,9 +123,20 @@ def explaining_errors() -> Iterator[None]:
         sys.exit(INTERRUPTED)
 
 
+def together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Return one decorator that does what these do, written above each other."""
+
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
 def runs_work(cluster: str = "processes") -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command the shared flags, as its first argument, and the shared exit statuses."""
-    options = [
+    options = together(
         click.option(
             "--cluster",
             default=cluster,
@@ -148,7 +164,7 @@ def runs_work(cluster: str = "processes") -> Callable[[Callable[..., None]], Cal
         ),
         click.option("--quiet", is_flag=True, help="Show no progress or notes."),
         click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
-    ]
+    )
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
@@ -159,9 +175,7 @@ def runs_work(cluster: str = "processes") -> Callable[[Callable[..., None]], Cal
             with explaining_errors(), _noting_compiles(not flags.quiet):
                 command(flags, **arguments)
 
-        for option in reversed(options):
-            option(run)
-        return run
+        return options(run)
 
     return decorate
 

@@ -10,6 +10,7 @@ import click
 import shoal
 from shoal.cli.common import RunFlags, runs_work
 from shoal.cli.tables import reads_tables
+from shoal.tasks import decoding
 
 _BESIDE_OUT = "\0"
 
@@ -74,9 +75,7 @@ def decode(
       shoal decode emissions.npz --vocab vocab.json --lm 3gram.arpa.gz --out hyp.tsv
       shoal decode LibriSpeech/test-other --model facebook/wav2vec2-base-960h --out hyp.tsv
     """
-    from shoal.tasks import decoding
     from shoal.tasks.decoding._ctc.lm_scorer import as_model
-    from shoal.tasks.decoding.io import outputs
 
     if (vocab is None) == (model is None):
         raise shoal.InputError("Give either --vocab, to decode emissions, or --model, for audio.")
@@ -109,13 +108,14 @@ def decode(
     for doubt in dict.fromkeys(str(each.message) for each in doubts):
         flags.say(f"Warning: {doubt}")
 
-    with flags.connected() as how:
-        transcripts = job.compute(**how)
-    outputs.write_hypotheses(transcripts, truths, out)
+    transcripts = flags.compute(job)
+    _write(out, ["idx", "hyp"], [(x.id, x.text) for x in transcripts], truths)
     if beams is not None:
-        outputs.write_beams(transcripts, truths, beams)
+        ranked = [(x.id, n, beam.text) for x in transcripts for n, beam in enumerate(x.beams)]
+        _write(beams, ["idx", "beam", "hyp"], ranked, truths)
     if words is not None:
-        outputs.write_words(transcripts, words)
+        timed = [(x.id, *word) for x in transcripts for word in x.words]
+        _write(words, ["idx", "word", "start", "end", "confidence"], timed, None)
     scores = _scores(truths, transcripts, ignore_punctuation)
     flags.report({"utterances": len(transcripts), **scores, **weights})
 
@@ -141,17 +141,14 @@ def _emissions_in(paths: list[str]) -> list[Any]:
 
 
 def _corpus_in(paths: list[str]) -> Any:
-    from shoal.tasks.decoding import read_corpus
-
     if len(paths) == 1:
-        return read_corpus(paths[0])
+        return decoding.read_corpus(paths[0])
     absolute = [os.path.abspath(path) for path in paths]
-    return read_corpus(os.path.commonpath(absolute), absolute)
+    return decoding.read_corpus(os.path.commonpath(absolute), absolute)
 
 
 def _tuned(arrays: Any, vocab: Any, truths: Any, options: Any, weights: dict[str, float]) -> Any:
     """Return one job that finds the best weights, puts them in `weights`, and decodes by them."""
-    from shoal.tasks import decoding
 
     def decode_with(best: decoding.Tuning) -> Any:
         weights.update(alpha=best.alpha, beta=best.beta)
@@ -182,21 +179,30 @@ def _search_options(given: dict[str, Any], all_beams: bool, word_times: bool) ->
 
 
 def _read_truths(path: str, ids: list[Any]) -> dict[Any, str]:
-    from shoal.tasks.decoding import read_corpus
     from shoal.tasks.decoding.io.transcripts import read_truths, truths_of
 
     if os.path.isdir(path):
-        return truths_of(ids, read_corpus(path, audio=False).truths, path)
+        return truths_of(ids, decoding.read_corpus(path, audio=False).truths, path)
     return read_truths(path, ids)
 
 
-def _scores(truths: Any, transcripts: list[Any], ignore_punctuation: bool) -> dict[str, Any]:
-    from shoal.tasks.decoding import count_errors
+def _write(path: str, columns: list[str], rows: list[Any], truths: Any) -> None:
+    """Write rows that start with an utterance's id, and beside them its truth if that is known."""
+    import pandas as pd
 
+    from shoal.pipeline.io.tables import write_table
+
+    table = pd.DataFrame(rows, columns=columns)
+    if truths is not None:
+        table["truth"] = [truths[row[0]] for row in rows]
+    write_table(table, path)
+
+
+def _scores(truths: Any, transcripts: list[Any], ignore_punctuation: bool) -> dict[str, Any]:
     if truths is None:
         return {"wer": None}
     words, characters = (
-        count_errors(truths, transcripts, unit=unit, ignore_punctuation=ignore_punctuation)
+        decoding.count_errors(truths, transcripts, unit=unit, ignore_punctuation=ignore_punctuation)
         for unit in ("word", "character")
     )
     return {

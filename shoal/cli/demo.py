@@ -28,9 +28,8 @@ def demo(flags: RunFlags) -> None:
             flags.say(f"Running {workload}...")
             folder = flags.checkpoint and os.path.join(flags.checkpoint, workload)
             start = time.perf_counter()
-            results = import_module(f"shoal.tasks.{workload}.demo").run(
-                **{**options, "checkpoint": folder}
-            )
+            run = import_module(f"shoal.tasks.{workload}.demo").run
+            results = run(**options | {"checkpoint": folder})
             seconds = round(time.perf_counter() - start, 1)
             rows += [{"workload": workload, **x._asdict(), "seconds": seconds} for x in results]
     passed = all(row["passed"] for row in rows)

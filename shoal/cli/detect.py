@@ -69,17 +69,14 @@ def detect(
     flags.check_outputs(outputs, [truth, predictions, ambiguous])
     build: Any = detection.diagnose
     if not (diagnose or chart):
-        build, options = (
-            detection.evaluate,
-            options | {"protocol": protocol, "ambiguous": ambiguous},
-        )
+        build = detection.evaluate
+        options |= {"protocol": protocol, "ambiguous": ambiguous}
     elif protocol == "thumos" or ambiguous:
         raise shoal.InputError("--diagnose and --chart go by the activitynet protocol alone.")
     table = truth if subset is None else detection.read(truth, subset=subset)
     with flags.saying_warnings():
         job = build(table, predictions, thresholds or None, **options)
-    with flags.connected() as how:
-        result = job.compute(**how)
+    result = flags.compute(job)
     if dropped := result.attrs["zero_length_truths"]:
         flags.say(f"{dropped:,} truths are left out, as they have no length.")
     if out:

@@ -1,46 +1,41 @@
 """`shoal distances`: the pairs of an ABXpy task file, measured."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
 import shoal
-from shoal.cli.common import RunFlags, find_function, runs_work
+from shoal.cli.common import RunFlags, find_function, runs_work, together
 
-
-def measures_features(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options that say where frames are, and how they are compared."""
-    options = [
-        click.option("--rate", type=float, metavar="HZ", help="Frames a second, if without times."),
-        click.option("--times", metavar="PATH", help="Frames' times, as .npz or a folder of .npy."),
-        click.option("--group", metavar="NAME", help="In h5features.  [default: the only one]"),
-        click.option("--drop-last", is_flag=True, help="Cut items a frame short, as Libri-Light."),
-        click.option("--allow-empty", is_flag=True, help="Put items without frames at infinity."),
-        click.option(
-            "--metric",
-            default="angular",
-            show_default=True,
-            metavar="NAME",
-            help="angular, euclidean, kl, js, sqrt_js, hellinger, discrete, edit, or your own "
-            "MODULE:FUNCTION of two sequences.",
-        ),
-        click.option(
-            "--normalize/--no-normalize",
-            default=True,
-            help="Divide by the length of the warping path.  [default: normalize]",
-        ),
-        click.option("--band", type=int, metavar="FRAMES", help="How far a path may stray."),
-        click.option(
-            "--dtype",
-            type=click.Choice(["float32", "float64"]),
-            help="The arithmetic's precision.  [default: the features']",
-        ),
-    ]
-    for option in reversed(options):
-        option(command)
-    return command
+#: The options that say where frames are, and how they are compared.
+measures_features = together(
+    click.option("--rate", type=float, metavar="HZ", help="Frames a second, if without times."),
+    click.option("--times", metavar="PATH", help="Frames' times, as .npz or a folder of .npy."),
+    click.option("--group", metavar="NAME", help="In h5features.  [default: the only one]"),
+    click.option("--drop-last", is_flag=True, help="Cut items a frame short, as Libri-Light."),
+    click.option("--allow-empty", is_flag=True, help="Put items without frames at infinity."),
+    click.option(
+        "--metric",
+        default="angular",
+        show_default=True,
+        metavar="NAME",
+        help="angular, euclidean, kl, js, sqrt_js, hellinger, discrete, edit, or your own "
+        "MODULE:FUNCTION of two sequences.",
+    ),
+    click.option(
+        "--normalize/--no-normalize",
+        default=True,
+        help="Divide by the length of the warping path.  [default: normalize]",
+    ),
+    click.option("--band", type=int, metavar="FRAMES", help="How far a path may stray."),
+    click.option(
+        "--dtype",
+        type=click.Choice(["float32", "float64"]),
+        help="The arithmetic's precision.  [default: the features']",
+    ),
+)
 
 
 def open_features(
@@ -103,8 +98,7 @@ def distances(
     frames = open_features(flags, features, task, outputs, given)
     with flags.saying_warnings():
         job = dtw(frames.cut(read.items, drop_last=drop_last), read.pairs, **given)
-    with flags.connected() as how:
-        found = job.compute(**how)
+    found = flags.compute(job)
     read.write_distances(found, out)
     summary: dict[str, Any] = {"items": len(read.items), "pairs": len(found)}
     summary["triplets"] = read.n_triplets

@@ -93,12 +93,8 @@ def _check_commands(flags: RunFlags, steps: dict[str, Any], find_programs: bool)
     find_programs &= flags.cluster in _ON_THIS_MACHINE
     for step, words in steps.items():
         program = words[0]
-        if (
-            find_programs
-            and step != "warm_up"
-            and "{}" not in program
-            and not shutil.which(program)
-        ):
+        must_exist = find_programs and step != "warm_up" and "{}" not in program
+        if must_exist and not shutil.which(program):
             raise shoal.InputError(f"Cannot run {program!r}: there is no such program.")
         if found := [word for word in words if word in _SHELL_WORDS]:
             flags.say(

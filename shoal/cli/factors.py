@@ -7,6 +7,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from shoal._errors import InputError, real_number
 from shoal.cli.common import ITEMS_FAILED, RunFlags, runs_work
 from shoal.cli.tables import reads_tables
 
@@ -108,7 +109,6 @@ def fit(
       shoal factors fit ratings.csv --out model.npz --regularization 30 --holdout 0.2
       shoal factors fit ratings.csv --out model.npz --warm-start model.npz --min-ndcg 0.3
     """
-    from shoal._errors import real_number
     from shoal.tasks.factors import interactions, split
     from shoal.tasks.factors.fit import snapshots
 
@@ -210,7 +210,6 @@ def _estimators(
     flags: RunFlags, settings: dict[str, Any], warm_start: str | None, out: str
 ) -> tuple[Any, Any]:
     """Return the estimator to fit, and the one to start from or None."""
-    from shoal._errors import InputError
     from shoal.tasks.factors import ALS
 
     if warm_start is None:

@@ -6,8 +6,9 @@ from typing import Any
 import click
 
 import shoal
-from shoal.cli.common import RunFlags, runs_work
+from shoal.cli.common import RunFlags, runs_work, together
 from shoal.cli.tables import reads_tables
+from shoal.tasks import graphs
 
 _COLLECTION_KEYS = ("degrees", "node_labels", "edge_labels", "target_mean", "target_std")
 _RANKED = ("pagerank", "closeness", "betweenness")
@@ -25,26 +26,22 @@ def graph() -> None:
     """
 
 
-def _graph_options(command: Callable[..., None]) -> Callable[..., None]:
-    options = [
-        click.argument("path"),
-        click.option(
-            "--directed/--undirected",
-            default=None,
-            help="Whether each row is an arc from source to target.  "
-            "[default: only in a matrix that is not symmetric]",
-        ),
-        click.option(
-            "--header/--no-header",
-            default=None,
-            help="Whether the first row names the columns.  [default: recognised]",
-        ),
-        click.option("--unweighted", is_flag=True, help="Ignore the edges' weights."),
-        click.option("--seed", default=0, show_default=True, help="Decides all that is random."),
-    ]
-    for option in reversed(options):
-        option(command)
-    return command
+_graph_options = together(
+    click.argument("path"),
+    click.option(
+        "--directed/--undirected",
+        default=None,
+        help="Whether each row is an arc from source to target.  "
+        "[default: only in a matrix that is not symmetric]",
+    ),
+    click.option(
+        "--header/--no-header",
+        default=None,
+        help="Whether the first row names the columns.  [default: recognised]",
+    ),
+    click.option("--unweighted", is_flag=True, help="Ignore the edges' weights."),
+    click.option("--seed", default=0, show_default=True, help="Decides all that is random."),
+)
 
 
 @graph.command()
@@ -86,7 +83,6 @@ def stats(
       shoal graph stats qm9.sdf --targets energies.csv --json
     """
     from shoal.pipeline.io.tables import write_table
-    from shoal.tasks import graphs
     from shoal.tasks.graphs.io.read import targets_beside
 
     if targets and no_targets:
@@ -100,8 +96,7 @@ def stats(
         names += properties.replace(",", " ").split()
     job = graphs.stats(loaded, names, weighted=not unweighted, sources=sources, seed=seed)
     job = job.then(_together, *([graphs.table(loaded)] if out and is_collection else []))
-    with flags.connected() as options:
-        found, *tables = job.compute(**options)
+    found, *tables = flags.compute(job)
     if out:
         by_node = [name for name in found if found[name].ndim]
         write_table((tables[0] if tables else found[by_node].to_dataframe()).reset_index(), out)
@@ -155,8 +150,6 @@ def walks(
       shoal graph walks friends.csv -p 0.5 -q 2 --length 40 --out walks.txt.gz
       shoal graph walks airports.edgelist --struc2vec --out walks.txt
     """
-    from shoal.tasks import graphs
-
     given = {name: value for name, value in walking.items() if value is not None}
     if struc2vec and given.keys() & {"p", "q"}:
         raise shoal.InputError("-p and -q are node2vec's, so they do not go with --struc2vec.")

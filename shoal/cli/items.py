@@ -4,43 +4,48 @@ import io
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import click
 
 import shoal
+from shoal.cli.common import together
 from shoal.cli.pairs import options_from
 from shoal.cli.tables import encoding_option
 
 
-def takes_items(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a command the parameters `items`, `source`, `patterns` and `storage`."""
-    parameters = [
-        click.argument("items", nargs=-1),
-        click.option(
-            "--from", "source", metavar="FILE", help="Read an item from each line; - is stdin."
-        ),
-        encoding_option,
-        click.option(
-            "--files",
-            "patterns",
-            multiple=True,
-            metavar="PATTERN",
-            help="Take as items the paths or URLs that match, such as 'data/{a,b}/*.wav&upto=100'.",
-        ),
-        click.option(
-            "--storage-option",
-            "storage",
-            multiple=True,
-            metavar="NAME=VALUE",
-            callback=_storage_options,
-            help="For URLs, such as anon=true. May be repeated.",
-        ),
-    ]
-    for parameter in reversed(parameters):
-        command = parameter(command)
-    return command
+def _storage_options(
+    context: click.Context, option: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, Any]:
+    if bare := [pair for pair in pairs if "=" not in pair]:
+        raise click.UsageError(f"--storage-option takes NAME=VALUE, not {bare[0]!r}.")
+    return options_from(pairs)
+
+
+#: Gives a command the parameters `items`, `source`, `patterns` and `storage`.
+takes_items = together(
+    click.argument("items", nargs=-1),
+    click.option(
+        "--from", "source", metavar="FILE", help="Read an item from each line; - is stdin."
+    ),
+    encoding_option,
+    click.option(
+        "--files",
+        "patterns",
+        multiple=True,
+        metavar="PATTERN",
+        help="Take as items the paths or URLs that match, such as 'data/{a,b}/*.wav&upto=100'.",
+    ),
+    click.option(
+        "--storage-option",
+        "storage",
+        multiple=True,
+        metavar="NAME=VALUE",
+        callback=_storage_options,
+        help="For URLs, such as anon=true. May be repeated.",
+    ),
+)
 
 
 def given_items(
@@ -57,14 +62,6 @@ def given_items(
         raise shoal.InputError("--files gives paths, so leave out --json-items.")
     paths = [path for spec in patterns for path in shoal.files(spec, storage_options=storage)]
     return paths or _read_items(items, source, as_json)
-
-
-def _storage_options(
-    context: click.Context, option: click.Parameter, pairs: tuple[str, ...]
-) -> dict[str, Any]:
-    if bare := [pair for pair in pairs if "=" not in pair]:
-        raise click.UsageError(f"--storage-option takes NAME=VALUE, not {bare[0]!r}.")
-    return options_from(pairs)
 
 
 def _read_items(arguments: tuple[str, ...], source: str | None, as_json: bool) -> Iterable[Any]:

@@ -113,8 +113,7 @@ def link(
     elif "out" in outputs and not config and not model:
         _save_choice(flags, str(facts["settings"]), outputs)
     if not plan:
-        with flags.connected() as how:
-            found = job.compute(**how)
+        found = flags.compute(job)
         _write(found, tables, written, outputs)
         _summarise(flags, found)
 

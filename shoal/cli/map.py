@@ -88,11 +88,8 @@ def _record(index: int, item: Any, value: Any) -> dict[str, Any]:
     try:
         return {**record, "result": jsonable(value)}
     except (TypeError, ValueError, RecursionError) as error:
-        return {
-            **record,
-            "error": f"The result cannot be written as JSON: {error}",
-            "traceback": "",
-        }
+        problem = f"The result cannot be written as JSON: {error}"
+        return {**record, "error": problem, "traceback": ""}
 
 
 def _write(records: Iterable[dict[str, Any]], lines: IO[bytes] | None) -> dict[str, int]:

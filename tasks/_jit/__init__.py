@@ -1,5 +1,6 @@
 """Compiler defaults for every kernel."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -49,3 +50,10 @@ def frozen(values: Any, dtype: Any = None) -> np.ndarray:
     view = np.ascontiguousarray(values, dtype).view()
     view.flags.writeable = False
     return view
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Return zeros that start on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.zeros(size + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from shoal import pipeline
-from shoal._errors import InputError, real_number, whole_number
+from shoal._errors import InputError, one_of, real_number, whole_number
 from shoal.pipeline import Job, exact
 from shoal.tasks.bandits import policies
 from shoal.tasks.bandits.neighbours import METRICS, Neighbourhood, sketch_of
@@ -120,9 +120,8 @@ class Bandit(BaseEstimator):
         **options
             Those of `compute`.
         """
-        seed = (
-            None if self.random_state is None else whole_number("random_state", self.random_state)
-        )
+        if (seed := self.random_state) is not None:
+            seed = whole_number("random_state", seed)
         table, played, rewards = self._checked_log(contexts, arms, rewards, None)
         self._learn(table, played, rewards, options)
         self._columns = contexts.columns if isinstance(contexts, pd.DataFrame) else None
@@ -137,9 +136,8 @@ class Bandit(BaseEstimator):
         self._check_width(table)
         log = self._log
         played = exact.append([self.arms_[log.arms], played], objects=True)
-        self._learn(
-            np.vstack([log.contexts, table]), played, np.append(log.rewards, rewards), options
-        )
+        table, rewards = np.vstack([log.contexts, table]), np.append(log.rewards, rewards)
+        self._learn(table, played, rewards, options)
         return self
 
     def decide(self, contexts: Any, *, call: int | None = None) -> Job:
@@ -166,15 +164,12 @@ class Bandit(BaseEstimator):
         if isinstance(model, Nearby):
             size = min(size, model.neighbourhood.batch_size(len(model.log.arms)))
         firsts = range(0, max(len(queries), 1), size)
+        key = int(entropy.generate_state(1, np.uint64)[0])
         batches = pipeline.map(
             policies.decide,
             firsts,
             [queries[first : first + size] for first in firsts],
-            shared={
-                "model": model,
-                "policy": self._policy,
-                "key": int(entropy.generate_state(1, np.uint64)[0]),
-            },
+            shared={"model": model, "policy": self._policy, "key": key},
             name="bandits",
             releases_gil=True,
         )
@@ -188,8 +183,7 @@ class Bandit(BaseEstimator):
     def _checked_log(
         self, contexts: Any, arms: Any, rewards: Any, columns: Any
     ) -> tuple[np.ndarray, pd.Index, np.ndarray]:
-        if self.policy not in POLICIES:
-            raise InputError(f"policy must be one of {', '.join(POLICIES)}, not {self.policy!r}.")
+        one_of("policy", self.policy, POLICIES)
         played, rewards = _labels("The log's arms", arms), _numbers("rewards", rewards, 1)
         used = self.policy in LINEAR or self.n_neighbors is not None or self.radius is not None
         table = _table(contexts, columns) if used else np.zeros((len(rewards), 0))
@@ -283,8 +277,7 @@ class Bandit(BaseEstimator):
 
     def _neighbourhood(self, table: np.ndarray) -> Neighbourhood | None:
         count, radius = self.n_neighbors, self.radius
-        if self.metric not in METRICS:
-            raise InputError(f"metric must be one of {', '.join(METRICS)}, not {self.metric!r}.")
+        one_of("metric", self.metric, METRICS)
         if count is None and radius is None:
             return None
         if count is not None and radius is not None:

@@ -108,9 +108,8 @@ def _scores(policy: Policy, first: Any, second: Any, states: np.ndarray) -> np.n
         return first + policy.alpha * second
     if policy.name == "lints":
         # For a beta drawn from N(beta, alpha^2 M^-1), x.beta is this one normal variable.
-        return first + policy.alpha * second * ndtri(
-            random_kernels.uniforms(states, first.shape[1])
-        )
+        normals = ndtri(random_kernels.uniforms(states, first.shape[1]))
+        return first + policy.alpha * second * normals
     sums, counts = first, second
     if policy.name == "thompson":
         wins = random_kernels.gammas(states, 1.0 + sums)

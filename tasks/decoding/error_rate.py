@@ -1,13 +1,13 @@
 """Word and character error rates."""
 
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from shoal._errors import InputError
+from shoal._errors import InputError, as_list, one_of
 from shoal._lazy import is_a
 from shoal.tasks._jit import kernel
 
@@ -80,8 +80,7 @@ def count_errors(
     >>> count_errors("the cat sat", "a cat sat down")
     ErrorCounts(substitutions=1, insertions=1, deletions=0, length=3)
     """
-    if unit not in ("word", "character"):
-        raise InputError(f"unit must be 'word' or 'character', not {unit!r}.")
+    one_of("unit", unit, ("word", "character"))
     numbers: dict[str, int] = {}
 
     def units(text: Any, argument: str, name: Any) -> np.ndarray:
@@ -134,7 +133,7 @@ def paired(truths: Any, hypotheses: Any) -> list[tuple[Any, Any, Any]]:
     if isinstance(hypotheses, Mapping):
         named = list(hypotheses.items())
     else:
-        labelled = hypotheses.items() if _is_series(hypotheses) else enumerate(_listed(hypotheses))
+        labelled = hypotheses.items() if _is_series(hypotheses) else enumerate(as_list(hypotheses))
         named = [(getattr(each, "id", label), each) for label, each in labelled]
     if _is_series(truths):
         ids = [name for name, _ in named]
@@ -146,7 +145,7 @@ def paired(truths: Any, hypotheses: Any) -> list[tuple[Any, Any, Any]]:
         if missing := [name for name, _ in named if name not in truths]:
             raise InputError(f"truths has no text for utterance {missing[0]!r}.")
         truths = [truths[name] for name, _ in named]
-    truths = _listed(truths)
+    truths = as_list(truths)
     if len(truths) != len(named):
         raise InputError(f"There are {len(truths)} truths, but {len(named)} utterances.")
     return [(name, truth, each) for truth, (name, each) in zip(truths, named, strict=True)]
@@ -154,10 +153,6 @@ def paired(truths: Any, hypotheses: Any) -> list[tuple[Any, Any, Any]]:
 
 def _is_series(texts: Any) -> bool:
     return is_a(texts, "pandas", "Series")
-
-
-def _listed(texts: Any) -> list[Any]:
-    return list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]
 
 
 def _unpunctuated(text: str) -> list[str]:

@@ -36,10 +36,9 @@ class Alphabet(NamedTuple):
 
     def text(self, path: Iterable[int]) -> str:
         """Return what a sequence of columns spells, with single spaces between its words."""
-        spelt = "".join([self.spellings[column] for column in path]).encode(
-            errors="surrogateescape"
-        )
-        return " ".join(filter(None, spelt.decode(errors="replace").split(" ")))
+        spelt = "".join([self.spellings[column] for column in path])
+        text = spelt.encode(errors="surrogateescape").decode(errors="replace")
+        return " ".join(filter(None, text.split(" ")))
 
     @property
     def has_bytes(self) -> bool:

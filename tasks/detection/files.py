@@ -16,6 +16,7 @@ from shoal.pipeline.io.text import read_bytes, to_utf8
 #: The names in ActivityNet's own frames.
 _ALIASES = {"video": "video-id", "start": "t-start", "end": "t-end"}
 _NUMBERS = ("start", "end", "score")
+_DAMAGE = (ValueError, TypeError, AttributeError, KeyError, RecursionError, OverflowError)
 _WHOLE = re.compile(r"0|-?[1-9][0-9]*")
 
 
@@ -45,14 +46,7 @@ def read(path: str | os.PathLike[str], *, subset: str | None = None) -> pd.DataF
         return _from_json(json.loads(text), subset, path)
     except InputError:
         raise
-    except (
-        ValueError,
-        TypeError,
-        AttributeError,
-        KeyError,
-        RecursionError,
-        OverflowError,
-    ) as error:
+    except _DAMAGE as error:
         problem = f"an entry has no {error}" if isinstance(error, KeyError) else error
         raise InputError(f"Cannot read {path} as ActivityNet's JSON: {problem}.") from None
 

@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from shoal import pipeline
-from shoal._errors import InputError, real_number, whole_number
+from shoal._errors import InputError, one_of, real_number, whole_number
 from shoal.pipeline import Job, exact
 from shoal.tasks.detection.files import agree_on_ids, columns_of
 from shoal.tasks.detection.scoring import ERRORS, OUTCOMES, Intervals, Rules, Scored, score_class
@@ -60,8 +60,7 @@ def evaluate(
         Of an `xarray.Dataset` with `ap`, `recall` and `precision` (label, threshold), `mean_ap`
         (threshold), and `matched` (prediction, threshold): the position of a row of truth, or -1.
     """
-    if protocol not in ("activitynet", "thumos"):
-        raise InputError(f'protocol must be "activitynet" or "thumos", not {protocol!r}.')
+    one_of("protocol", protocol, ("activitynet", "thumos"))
     if protocol == "thumos" and normalized:
         raise InputError('The "thumos" protocol has no normalized form. Choose one of the two.')
     if protocol != "thumos" and ambiguous is not None:
@@ -122,9 +121,8 @@ def _rules(thresholds: Any, normalized: bool, min_precision: float, limit: int |
 def _job(truth: Any, predictions: Any, ambiguous: Any, rules: Rules, normalized: bool) -> Job:
     true = columns_of(truth, "truth", (*_PLACE, "label"))
     found = columns_of(predictions, "predictions", (*_PLACE, "label", "score"))
-    vague = columns_of(
-        pd.DataFrame(columns=_PLACE) if ambiguous is None else ambiguous, "ambiguous", _PLACE
-    )
+    ambiguous = pd.DataFrame(columns=_PLACE) if ambiguous is None else ambiguous
+    vague = columns_of(ambiguous, "ambiguous", _PLACE)
     if not any(isinstance(table, pd.DataFrame) for table in (truth, predictions)):
         agree_on_ids([true, found, vague])
     named = [_distinct(table["video"], "video") for table in (true, vague)]
@@ -264,10 +262,8 @@ def _gather(
     variables: dict[str, Any] = {x: (cell, stacked(x)) for x in ("ap", "recall", "precision")}
     variables.update(mean_ap=("threshold", mean(stacked("ap"))), matched=(each, matched))
     # Rounded, so that sel(threshold=0.9) finds the 0.8999999999999999 that linspace gives.
-    coordinates: dict[str, Any] = {
-        "label": labels.to_numpy(),
-        "threshold": rules.thresholds.round(12),
-    }
+    rounded = rules.thresholds.round(12)
+    coordinates: dict[str, Any] = {"label": labels.to_numpy(), "threshold": rounded}
     if rules.curves:
         variables.update({x: spread(x, np.nan) for x in ("recall_curve", "precision_curve")})
     if rules.slices:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from shoal import pipeline
-from shoal._errors import InputError, one_of
+from shoal._errors import InputError, one_of, whole_number
 from shoal.pipeline import Job
 from shoal.tasks.factors import halfstep, limits
 from shoal.tasks.factors.data import checks
@@ -58,7 +58,7 @@ def recompute(
     count, factors = matrix.shape[0], fixed.shape[1]
     if factors == 0:
         raise InputError(f"fixed needs at least one column, but its shape is {fixed.shape}.")
-    limits.at_most("The number of columns of fixed", factors, limits.MOST_FACTORS)
+    whole_number("The number of columns of fixed", factors, maximum=limits.MOST_FACTORS)
     limits.check_factors(count, factors, fixed.itemsize)
     if matrix.shape[1] != len(fixed):
         hint = " Pass confidence.T to solve for its columns." if count == len(fixed) else ""

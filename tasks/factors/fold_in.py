@@ -102,9 +102,8 @@ def with_rows(
     count = len(own.factors)
     sources = np.arange(max(count, places.max(initial=-1) + 1))
     sources[places] = count + np.arange(len(places))
-    own = own._replace(
-        factors=np.concatenate([own.factors, factors], dtype=own.factors.dtype)[sources]
-    )
+    pooled = np.concatenate([own.factors, factors], dtype=own.factors.dtype)
+    own = own._replace(factors=pooled[sources])
     seen = model.seen_matrix() if own.kind == "user" else model.seen_matrix().T.tocsr()
     seen = sparse.vstack([seen, matrix], "csr")[sources]
     if own.kind == "user":
@@ -121,9 +120,8 @@ def _prior(own: Side, features: Any, ids: Any, count: int | None) -> np.ndarray:
         raise InputError(
             f"The model cannot use features: it was fitted without {own.kind}_features."
         )
-    return prior_of(
-        checked_features("features", features, ids, count), own.weights, own.feature_names
-    )
+    checked = checked_features("features", features, ids, count)
+    return prior_of(checked, own.weights, own.feature_names)
 
 
 def _ids_lacking(own: Side, features: Any) -> pd.Index | None:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shoal._errors import InputError
-from shoal.tasks._jit import frozen
+from shoal.tasks._jit import aligned, frozen
 from shoal.tasks._jit.vectors import lanes_of, register_bytes
 from shoal.tasks.factors.kernels import cg, exact
-from shoal.tasks.factors.kernels.arrays import Rows, aligned, padded, padded_width
+from shoal.tasks.factors.kernels.arrays import Rows, padded, padded_width
 
 #: A range of rows: the first, and one past the last.
 Block = tuple[int, int]
@@ -134,7 +134,7 @@ def _solve(
 ) -> tuple[np.ndarray, float]:
     first, stop = block
     width, precision = len(fixed.base), fixed.base.dtype
-    solved = aligned(stop - first, width, precision)
+    solved = aligned((stop - first, width), precision)
     pull = solved[:0]
     if prior is not None:
         means = prior[first:stop] if fixed.weights is None else prior[first:stop] @ fixed.weights
@@ -142,7 +142,7 @@ def _solve(
     starts = rows.starts[first : stop + 1]
     inputs = [frozen(array) for array in (starts, rows.columns, rows.values, fixed.factors)]
     if problem.steps is None:
-        room = [aligned(max(width + 1, exact.PANEL_ROWS), width, precision) for _ in range(3)]
+        room = [aligned((max(width + 1, exact.PANEL_ROWS), width), precision) for _ in range(3)]
         count = register_bytes() // precision.itemsize
         lanes = lanes_of(count), lanes_of(2 * count)
         loss = exact.solve_rows(*inputs, frozen(fixed.base), pull, solved, *room, lanes)
@@ -167,7 +167,7 @@ def _improve(
 ) -> float:
     width, precision = solved.shape[1], solved.dtype
     # BLAS does this product for the whole block faster than the kernel could row by row.
-    residuals = np.matmul(solved, -fixed.base, out=aligned(len(solved), width, precision))
+    residuals = np.matmul(solved, -fixed.base, out=aligned((len(solved), width), precision))
     pulled = 0.0
     if len(pull):
         residuals += pull
@@ -179,9 +179,9 @@ def _improve(
         np.arange(width, dtype=np.int64) * width,
         residuals,
         solved,
-        aligned(4, width, precision),
+        aligned((4, width), precision),
         np.zeros(longest, np.int64),
-        aligned(3, longest, precision),
+        aligned((3, longest), precision),
         steps,
         float(np.finfo(precision).eps),
         (lanes_of(width), lanes_of(64 // precision.itemsize)),
@@ -202,7 +202,7 @@ def _gram(factors: np.ndarray) -> np.ndarray:
 def _square(matrix: np.ndarray, dtype: Any) -> np.ndarray:
     """Pad a square matrix with the identity, so that the padding of a solution is zero."""
     count, width = len(matrix), padded_width(len(matrix))
-    square = aligned(width, width, dtype)
+    square = aligned((width, width), dtype)
     np.fill_diagonal(square, 1)
     square[:count, :count] = matrix
     return square

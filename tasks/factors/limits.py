@@ -1,6 +1,6 @@
 """Sizes that are refused before they fill the memory."""
 
-from shoal._errors import InputError
+from shoal._errors import InputError, whole_number
 from shoal.cluster import machine
 
 #: Each block of rows returns a square of this side.
@@ -9,13 +9,6 @@ MOST_CG_STEPS = 100_000
 #: Rows or columns beyond the number of entries are empty, but take room all the same.
 _MOST_EMPTY = 100_000_000
 _MOST_PADDING = 100_000
-
-
-def at_most(name: str, value: int, most: int) -> int:
-    """Return the argument `name`, or refuse it."""
-    if value > most:
-        raise InputError(f"{name} must be at most {most:,}, not {value:,}.")
-    return value
 
 
 def check_shape(name: str, shape: tuple[int, int], entries: int) -> None:
@@ -33,7 +26,7 @@ def check_factors(rows: int, factors: int, itemsize: int) -> None:
 
 
 def check_lists(users: int, n: int, items: int) -> None:
-    at_most("n", n, items + _MOST_PADDING)
+    whole_number("n", n, maximum=items + _MOST_PADDING)
     _check_fits(users * n * 12, f"{users:,} lists of {n:,}", " Ask for some users at a time.")
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shoal._errors import InputError, one_of, real_number, whole_number
-from shoal.tasks.factors.limits import MOST_CG_STEPS, MOST_FACTORS, at_most
+from shoal.tasks.factors.limits import MOST_CG_STEPS, MOST_FACTORS
 
 SOLVERS = ("cg", "exact")
 _CONFIDENCES = (None, "given", "linear", "log")
@@ -32,18 +32,15 @@ class Settings(NamedTuple):
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> "Settings":
-        def whole(name: str) -> int:
-            return whole_number(name, given[name], 1)
-
         def real(name: str, *, exclusive: bool = False) -> float:
             return real_number(name, given[name], 0, exclusive=exclusive)
 
         return cls(
-            at_most("factors", whole("factors"), MOST_FACTORS),
+            whole_number("factors", given["factors"], 1, MOST_FACTORS),
             real("regularization"),
-            whole("iterations"),
+            whole_number("iterations", given["iterations"], 1),
             one_of("solver", given["solver"], SOLVERS),
-            at_most("cg_steps", whole("cg_steps"), MOST_CG_STEPS),
+            whole_number("cg_steps", given["cg_steps"], 1, MOST_CG_STEPS),
             real("tolerance"),
             one_of("confidence", given["confidence"], _CONFIDENCES),
             real("alpha", exclusive=True),

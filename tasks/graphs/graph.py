@@ -65,10 +65,8 @@ class Graph:
 
     def _pack(self, edges: Edges | Pairs, directed: bool) -> None:
         self._nodes, size = edges.nodes.rename("node"), len(edges.nodes)
-        if isinstance(edges, Pairs):
-            self._adjacency, self._weights = from_pairs(size, *edges[1:], directed=directed)
-        else:
-            self._adjacency, self._weights = from_edges(size, *edges[1:], directed=directed)
+        build: Any = from_pairs if isinstance(edges, Pairs) else from_edges
+        self._adjacency, self._weights = build(size, *edges[1:], directed=directed)
         release_scratch(self._adjacency)
         if self._weights is not None and not np.isfinite(self._weights).all():
             raise InputError("A repeated edge's weights add up to infinity. Scale them down.")

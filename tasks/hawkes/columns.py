@@ -79,6 +79,7 @@ class _Receiver:
             *events, frozen(targets), floors, size, reach, frozen(basis)
         )
         self.counts, self.rates = history.counts[targets], np.empty(len(targets))
+        self.shape(impulse)
 
     def shape(self, impulse: Any) -> None:
         """Evaluate the impulse on every link."""
@@ -112,7 +113,6 @@ class _Receiver:
 
 def likelihood(column: Column, *, history: History) -> float:
     receiver = _Receiver(column, history)
-    receiver.shape(column.impulse)
     # A sweep in which every edge is certain changes nothing.
     certain = column._replace(prior=column.adjacency.astype(float))
     return receiver.sweep(certain, np.zeros((1, len(column.prior)))).values["log_likelihood"][0]
@@ -120,7 +120,6 @@ def likelihood(column: Column, *, history: History) -> float:
 
 def sweep_edges(column: Column, *, history: History, draws: int, rng: Any) -> Draws:
     receiver = _Receiver(column, history)
-    receiver.shape(column.impulse)
     pipeline.count(edges=draws * len(column.prior))
     return receiver.sweep(column, rng.random((draws, len(column.prior))))
 
@@ -130,7 +129,6 @@ def run_leg(
 ) -> Draws:
     """Run a whole Gibbs sweep for each entry of `keep`, and return the draws that it marks."""
     receiver = _Receiver(column, history)
-    receiver.shape(column.impulse)
     receiver.rate(column)
     kept: dict[str, list[Any]] = {}
     chances = np.zeros(len(column.prior))

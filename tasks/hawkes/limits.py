@@ -20,12 +20,8 @@ def check_size(what: str, size: float, most: int, advice: str) -> None:
 
 
 def check_processes(size: int) -> None:
-    check_size(
-        "Too many processes",
-        size,
-        MOST_PROCESSES,
-        "Counts must be (bins, processes), and Events are (times, processes, duration)",
-    )
+    advice = "Counts must be (bins, processes), and Events are (times, processes, duration)"
+    check_size("Too many processes", size, MOST_PROCESSES, advice)
 
 
 def check_links(times: np.ndarray, senders: np.ndarray, ends: np.ndarray, reach: float) -> None:

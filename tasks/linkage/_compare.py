@@ -161,9 +161,8 @@ def _listed(pairs: pd.MultiIndex, tables: Tables) -> Candidates:
         if frame.index.has_duplicates:
             label = frame.index[frame.index.duplicated()].tolist()[0]
             raise InputError(f"{name} has two rows labelled {label!r}. Use reset_index() first.")
-        positions = np.append(exact.positions(pairs.levels[level], frame.index), -1).astype(
-            np.int32
-        )
+        found = exact.positions(pairs.levels[level], frame.index)
+        positions = np.append(found, -1).astype(np.int32)
         codes = pairs.codes[level]
         lowest = codes.min(initial=0)
         if lowest < -1 or codes.max(initial=-1) >= len(positions) - 1 or len(codes) != len(pairs):
@@ -175,12 +174,8 @@ def _listed(pairs: pd.MultiIndex, tables: Tables) -> Candidates:
         sides.append(positions.view(np.uint32))
     size = unit_size(len(pairs))
     units: list[Unit] = [(at, at + size) for at in range(0, max(len(pairs), 1), size)]
-    return Candidates(
-        _PairList(tuple(pairs.codes), tuple(sides)),
-        units,
-        [size] * len(units),
-        {"pairs": len(pairs)},
-    )
+    source = _PairList(tuple(pairs.codes), tuple(sides))
+    return Candidates(source, units, [size] * len(units), {"pairs": len(pairs)})
 
 
 def _to_frame(parts: list[_Part], *, index: Any, labels: list[Hashable]) -> pd.DataFrame:

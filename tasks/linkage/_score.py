@@ -130,12 +130,11 @@ def explain(
         level = [*each.levels[::-1], "missing"][field.levels(grade)[0]]
         steps[label] = [*(shown if ends == rows else shown[::-1]), level, weights[grade[0]]]
     if odds.relatives:
-        doubt = odds.of(grades)[0] - odds.against_strangers(grades)[0]
+        doubt = odds.of(grades)[0] - odds.against_unrelated(grades)[0]
         steps["(relatives)"] = [None, None, None, doubt]
     index = pd.Index(list(steps), tupleize_cols=False)
-    by_name = zip(
-        ["left", "right", "level", "weight"], zip(*steps.values(), strict=True), strict=True
-    )
+    cells = zip(*steps.values(), strict=True)
+    by_name = zip(["left", "right", "level", "weight"], cells, strict=True)
     frame = pd.DataFrame({name: exact.series(values) for name, values in by_name}).set_axis(index)
     return frame.assign(probability=to_probability(frame["weight"].cumsum()))
 

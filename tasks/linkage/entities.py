@@ -167,18 +167,8 @@ def _agglomerate(
         priority *= entities.embeddedness(*links)
     rank = np.where(support == np.inf, 0, (1.01 - priority) * _PRIORITIES).astype(np.uint16)
     order = np.argsort(rank, kind="stable")
-    entities.agglomerate(
-        left,
-        right,
-        support.astype(float),
-        order,
-        links,
-        heads,
-        fixed,
-        split,
-        density,
-        _ENOUGH_MATCHES,
-    )
+    edges = left, right, support.astype(float), order
+    entities.agglomerate(*edges, links, heads, fixed, split, density, _ENOUGH_MATCHES)
 
 
 def choose_pairs(left: np.ndarray, right: np.ndarray, gains: np.ndarray, method: str) -> np.ndarray:

@@ -68,9 +68,8 @@ class _Records:
         self._single = tables.single
 
     def at(self, position: int) -> list[str]:
-        side, row = (
-            (0, position) if position < self._first_right else (-1, position - self._first_right)
-        )
+        is_left = position < self._first_right
+        side, row = (0, position) if is_left else (-1, position - self._first_right)
         values = [self._ids[position], *(column[side].iloc[row] for column in self._columns)]
         return ["" if pd.api.types.is_scalar(v) and pd.isna(v) else str(v) for v in values]
 
@@ -153,12 +152,9 @@ def _largest(found: Any, records: _Records) -> str:
 
 
 def _doubtful(found: Any, records: _Records) -> str:
-    pairs = pd.concat(
-        [
-            found.pairs.nsmallest(_DOUBTFUL, "probability").assign(verdict="match")[::-1],
-            found.near_misses.nlargest(_DOUBTFUL, "probability").assign(verdict="no match"),
-        ]
-    )
+    weak = found.pairs.nsmallest(_DOUBTFUL, "probability").assign(verdict="match")
+    strong = found.near_misses.nlargest(_DOUBTFUL, "probability").assign(verdict="no match")
+    pairs = pd.concat([weak[::-1], strong])
     if pairs.empty:
         return "<p>No pair came near the threshold.</p>"
     groups = []
@@ -168,12 +164,7 @@ def _doubtful(found: Any, records: _Records) -> str:
     ):
         both = records.at(left), records.at(right)
         kinds = ["", *("differs" * (a != b) for a, b in zip(both[0][1:], both[1][1:], strict=True))]
-        leads = f"{score:.3f}", verdict
-        groups.append(
-            [
-                [_cell(lead), *map(_cell, each, kinds)]
-                for lead, each in zip(leads, both, strict=True)
-            ]
-        )
+        leads = zip((f"{score:.3f}", verdict), both, strict=True)
+        groups.append([[_cell(lead), *map(_cell, each, kinds)] for lead, each in leads])
     intro = "<p>The weakest matches, then the strongest other pairs. Differences are shaded.</p>"
     return intro + _table(["probability", *records.header], groups)

@@ -74,9 +74,8 @@ class Linkage:
         rows = rows.reindex(columns=list(dict.fromkeys(chain(left, *others))))  # If one is empty.
         text = [name for name, column in rows.items() if column.dtype.kind == "O"]
         for name in text:
-            rows[name] = rows[name].mask(
-                rows[name].astype("string").str.strip().eq("").fillna(False)
-            )
+            is_blank = rows[name].astype("string").str.strip().eq("").fillna(False)
+            rows[name] = rows[name].mask(is_blank)
         order = np.argsort(rows.isna().sum(axis=1).to_numpy(), kind="stable")
         clusters = pd.Index(self.clusters["cluster"]).take(order)
         return rows.take(order).groupby(clusters).first()

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from shoal import pipeline
-from shoal._errors import InputError, real_number, whole_number
+from shoal._errors import InputError, one_of, real_number, whole_number
 from shoal.pipeline import Job, exact
 
 _BATCH_VALUES = 1 << 20
@@ -149,10 +149,7 @@ class ChannelPCA(_ByChannel):
 
     def _selected(self, waveforms: np.ndarray) -> np.ndarray:
         """Return, for each spike and channel, whether the spike is used in the channel's fit."""
-        if self.select not in ("all", "threshold", "peak_channel"):
-            raise InputError(
-                f'select must be "all", "threshold" or "peak_channel", not {self.select!r}.'
-            )
+        one_of("select", self.select, ("all", "threshold", "peak_channel"))
         if self.threshold is not None and self.select != "threshold":
             raise InputError('A threshold is used only with select="threshold".')
         if self.select == "all":

@@ -1,15 +1,12 @@
 """A sweep's points from best to worst."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from shoal._errors import InputError
+from shoal.pipeline.io.tables import find_column
 from shoal.tasks.sweep.grids import label
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def rank(
@@ -37,10 +34,6 @@ def rank(
         deviation as ``<output>_std``, ``runs`` and ``failed``. A point with a failed or NaN run
         has no mean, and goes last. Ties keep their order.
     """
-    import pandas as pd
-
-    from shoal.pipeline.io.tables import find_column
-
     if not isinstance(results, pd.DataFrame):
         raise InputError("rank takes the DataFrame of a computed sweep.table or sweep.timings.")
     if (minimize is None) == (maximize is None):

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+import pandas as pd
+from sklearn.base import clone, is_classifier
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
+from sklearn.utils import indexable
+
 from shoal import pipeline
 from shoal._errors import InputError
 from shoal.tasks.sweep.grids import Point, check_size
+from shoal.tasks.sweep.results import error_of, parameter_column
 
 # Every fold's row numbers are kept, and sent to every worker.
 _MOST_SPLIT_ROWS = 1_000_000_000
@@ -67,11 +76,6 @@ def cross_validate(
     Job
         Computes a `Search`. Under ``errors="collect"``, a failed fit scores NaN.
     """
-    from sklearn.base import clone, is_classifier
-    from sklearn.metrics import check_scoring
-    from sklearn.model_selection import ParameterGrid, check_cv
-    from sklearn.utils import indexable
-
     try:
         estimator, product = clone(estimator), ParameterGrid(grid)
         check_scoring(estimator, scoring)
@@ -92,12 +96,7 @@ def cross_validate(
         )
     data = {"estimator": estimator, "X": X, "y": y, "params": dict(params or {})}
     scoring = sorted(scoring) if isinstance(scoring, set) else scoring
-    shared = {
-        **data,
-        "splits": splits,
-        "scoring": scoring,
-        "return_train_score": return_train_score,
-    }
+    shared = data | {"splits": splits, "scoring": scoring, "return_train_score": return_train_score}
     fits = [(point, fold) for point in points for fold in range(len(splits))]
     job = pipeline.map(_score, fits, shared=shared, name="cross_validate")
     choose = partial(_choose, points, refit, data)
@@ -106,8 +105,6 @@ def cross_validate(
 
 def _splits(splitter: Any, parts: list[Any], X: Any, y: Any, groups: Any) -> list[Any]:
     """Return the folds, unless there are too many, as leaving out every few rows can give."""
-    import numpy as np
-
     stated = int(getattr(splitter, "get_n_splits", lambda *_: 1)(X, y, groups) or 1)
     check_size(parts, stated, "folds")
     splits: list[Any] = []
@@ -123,16 +120,12 @@ def _splits(splitter: Any, parts: list[Any], X: Any, y: Any, groups: Any) -> lis
 
 
 def _configured(estimator: Any, point: Point) -> Any:
-    from sklearn.base import clone
-
     return clone(estimator).set_params(**clone(point, safe=False))  # A value may be an estimator.
 
 
 def _score(
     fit: tuple[Point, int], X: Any, y: Any, params: dict[str, Any], splits: list[Any], **search: Any
 ) -> dict[str, float]:
-    from sklearn.model_selection import GridSearchCV
-
     # A search of one point and one fold, so that kernels and weights are treated by its own rules.
     point, fold = fit
     grid = {name: [value] for name, value in point.items()}
@@ -144,8 +137,6 @@ def _score(
 
 
 def _refit(point: Point, estimator: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
-    from copy import deepcopy
-
     model = _configured(estimator, point)
     X, y = deepcopy((X, y))  # Shared arrays are read-only, and some estimators work in place.
     model.fit(*([X] if y is None else [X, y]), **params)
@@ -170,11 +161,6 @@ def _choose(points: list[Point], refit: bool | str, data: dict[str, Any], fits: 
 
 
 def _tabulate(points: list[Point], fits: list[Any]) -> Any:
-    import numpy as np
-    import pandas as pd
-
-    from shoal.tasks.sweep.results import error_of, parameter_column
-
     errors = np.array([error_of(fit) for fit in fits], object).reshape(len(points), -1)
     scores = pd.DataFrame([{} if error_of(fit) else fit for fit in fits])
     if scores.empty:

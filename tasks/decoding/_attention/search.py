@@ -7,24 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shoal._errors import InputError, real_number, whole_number
-from shoal.tasks.decoding._attention.scorers import (
-    CtcPrefixes,
-    LabelModel,
-    Network,
-    Part,
-    Step,
-    WordModel,
-)
+from shoal.tasks.decoding._attention import scorers
+from shoal.tasks.decoding._attention.scorers import Network, Part, Step
+from shoal.tasks.decoding._ctc import lm_scorer
 from shoal.tasks.decoding._ctc.hotwords import make_guide
-from shoal.tasks.decoding._ctc.lm_scorer import (
-    as_model,
-    assemble,
-    checked_weight,
-    is_model_of_labels,
-    label_table,
-    model_case,
-    without_punctuation,
-)
 from shoal.tasks.decoding._ctc.search import beam_sizes, check_extensions
 from shoal.tasks.decoding.io.emissions import as_array, check_utterance, make_utterance
 from shoal.tasks.decoding.lm.kernels import ABSENT
@@ -92,7 +78,7 @@ class AttentionSearch:
         self.ctc_weight = real_number("ctc_weight", ctc_weight, 0)
         if self.ctc_weight > 1:
             raise InputError(f"ctc_weight must be from 0 to 1, not {ctc_weight!r}.")
-        self.lm_weight = checked_weight("lm_weight", lm_weight, 0)
+        self.lm_weight = lm_scorer.checked_weight("lm_weight", lm_weight, 0)
         self.min_ratio = real_number("min_ratio", min_ratio, 0)
         self.max_ratio = real_number("max_ratio", max_ratio, self.min_ratio)
         self.max_length = None if max_length is None else whole_number("max_length", max_length, 1)
@@ -108,15 +94,16 @@ class AttentionSearch:
         self.start = tuple(column_of("start", label, names, last) for label in prompt or [start])
         self.end = column_of("end", end, names, last)
 
-        self.lm = as_model(lm)
+        self.lm = lm_scorer.as_model(lm)
         self.word_ids: np.ndarray | None = None
-        if self.lm is not None and is_model_of_labels(alphabet, self.lm):
+        if self.lm is not None and lm_scorer.is_model_of_labels(alphabet, self.lm):
             self.word_ids = np.array([self.lm._id(name) for name in names])
             self.word_ids[self.end] = self.lm._tables.end
             self.word_ids[self.word_ids == ABSENT] = self.lm._tables.unknown
         elif self.lm is not None:
-            fold = without_punctuation(alphabet, self.lm, model_case(alphabet, self.lm))
-            self.labels, self.text = label_table(alphabet, fold)
+            in_case = lm_scorer.model_case(alphabet, self.lm)
+            fold = lm_scorer.without_punctuation(alphabet, self.lm, in_case)
+            self.labels, self.text = lm_scorer.label_table(alphabet, fold)
             self.guide, _ = make_guide(alphabet, fold, None, 0, None)
 
     def decode(self, name: Any, encoded: Any) -> Transcript:
@@ -145,16 +132,16 @@ class AttentionSearch:
                 raise InputError("With ctc_weight, the network must return Encoded(ctc=emissions).")
             utterance = make_utterance(name, as_array(encoded.ctc, "Encoded.ctc"))
             check_utterance(utterance, self.alphabet)
-            prefixes = CtcPrefixes(name, utterance.load(), self.alphabet.blank, self.end)
+            prefixes = scorers.CtcPrefixes(name, utterance.load(), self.alphabet.blank, self.end)
             parts.append((prefixes, self.ctc_weight, _ACOUSTIC))
         models: list[Part] = []
         if encoded.lm_step is not None:
             models.append(Network(encoded.lm_step, "lm_step", self.start, self.columns))
         if self.lm is not None and self.word_ids is not None:
-            models.append(LabelModel(self.lm._tables, self.word_ids))
+            models.append(scorers.LabelModel(self.lm._tables, self.word_ids))
         elif self.lm is not None:
-            scorer = assemble(self.labels, self.text, self.lm, 1.0, 0.0, self.guide)
-            models.append(WordModel(scorer, self.end))
+            scorer = lm_scorer.assemble(self.labels, self.text, self.lm, 1.0, 0.0, self.guide)
+            models.append(scorers.WordModel(scorer, self.end))
         return parts + [(model, self.lm_weight, _LANGUAGE) for model in models if self.lm_weight]
 
     def _search(

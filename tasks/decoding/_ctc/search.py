@@ -12,20 +12,13 @@ import numpy as np
 
 from shoal._errors import InputError, real_number, whole_number
 from shoal.tasks._jit import frozen
+from shoal.tasks.decoding._ctc import lm_scorer
 from shoal.tasks.decoding._ctc.hotwords import make_guide
 from shoal.tasks.decoding._ctc.kernels.align import BAND, align
 from shoal.tasks.decoding._ctc.kernels.frames import best_path
 from shoal.tasks.decoding._ctc.kernels.prefixes import MOST_GAIN, UNKNOWN_OFFSET, Scorer
 from shoal.tasks.decoding._ctc.kernels.pruning import Pruning
 from shoal.tasks.decoding._ctc.kernels.search import beam_search, spell_out
-from shoal.tasks.decoding._ctc.lm_scorer import (
-    as_model,
-    assemble,
-    checked_weight,
-    is_model_of_labels,
-    label_table,
-    model_case,
-)
 from shoal.tasks.decoding.io.emissions import bad_frame
 from shoal.tasks.decoding.lm.kernels import ABSENT, BYTE_BITS, WORD_END
 from shoal.tasks.decoding.results import Hypothesis, Transcript, Word, make_transcript
@@ -60,16 +53,17 @@ class Search:
     ) -> None:
         width, n_best = beam_sizes(beam_width, n_best)
         least_chance, least_ratio = _thresholds(label_cutoff, beam_threshold)
-        self.alpha, self.beta = checked_weight("alpha", alpha, 0), checked_weight("beta", beta)
+        self.alpha = lm_scorer.checked_weight("alpha", alpha, 0)
+        self.beta = lm_scorer.checked_weight("beta", beta)
         if frame_rate is not None:
             frame_rate = real_number("frame_rate", frame_rate, 0, exclusive=True)
         self.alphabet, self.word_times, self.frame_rate = alphabet, bool(word_times), frame_rate
 
-        self.lm = as_model(lm)
-        if self.lm is not None and is_model_of_labels(alphabet, self.lm):
+        self.lm = lm_scorer.as_model(lm)
+        if self.lm is not None and lm_scorer.is_model_of_labels(alphabet, self.lm):
             raise InputError("lm is a model of the labels themselves. Give a model of whole words.")
-        fold = model_case(alphabet, self.lm)
-        self.labels, self.text = label_table(alphabet, fold)
+        fold = lm_scorer.model_case(alphabet, self.lm)
+        self.labels, self.text = lm_scorer.label_table(alphabet, fold)
         self.guide, self.hot = make_guide(alphabet, fold, hotwords, hotword_weight, lexicon)
         self.greedy = width == 1 and lm is None and lexicon is None and not self.hot.text
         # A lexicon may forbid the likeliest labels, so only the threshold can say which to try.
@@ -114,7 +108,7 @@ class Search:
         labels["most_stray_factor"] *= not self.guide.closed
         first_bytes = self.text.take(labels["middle"], mode="clip").astype(np.int64)
         labels["bit"] = np.where(breaks, WORD_END, 1 << first_bytes % BYTE_BITS)
-        return assemble(labels, self.text, self.lm, self.alpha, self.beta, self.guide)
+        return lm_scorer.assemble(labels, self.text, self.lm, self.alpha, self.beta, self.guide)
 
     def _in_hotwords(self) -> list[bool]:
         """Tell the labels that a hotword may need, which include the blank."""
@@ -158,9 +152,8 @@ class Search:
         path = path[:count]
         sizes = labels["middle"][path[:, 0]] - labels["start"][path[:, 0]]
         spelt = np.empty(count + int(sizes.sum()), np.uint8)
-        text = (
-            spelt[: spell_out(path, labels, letters, spelt, 0)].tobytes().decode(errors="replace")
-        )
+        end = spell_out(path, labels, letters, spelt, 0)
+        text = spelt[:end].tobytes().decode(errors="replace")
         words = self._words(frames, path, frame_rate)
         return Hypothesis(text=text, score=score, acoustic_score=score, words=words)
 

@@ -9,14 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, overload
 
-from shoal._errors import InputError, whole_number
+from shoal._errors import InputError, one_of, whole_number
 from shoal.pipeline.io.text import read_text
 from shoal.tasks.decoding.io.arrays import natural_order
 from shoal.tasks.decoding.io.transcripts import read_transcripts
 
 AUDIO_SUFFIXES = (".flac", ".wav", ".ogg", ".opus", ".mp3")
 _TRANSCRIPTS = ".trans.txt"
-_ORDERS = (None, "shortest", "longest")
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,8 +113,7 @@ def read_corpus(
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must name a folder or a file, not be a {type(path).__name__}.")
-    if sort not in _ORDERS:
-        raise InputError(f"sort must be 'shortest', 'longest' or None, not {sort!r}.")
+    one_of("sort", sort, ("shortest", "longest", None))
     drop_longest, encode = whole_number("drop_longest", drop_longest), _encoder(tokenizer)
     names = [""] if splits is None else [splits] if isinstance(splits, str) else list(splits)
     if not names or not all(isinstance(name, str | os.PathLike) for name in names):

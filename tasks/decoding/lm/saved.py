@@ -20,14 +20,7 @@ from shoal.tasks.decoding.lm.kernels import CONTEXT, EDGE, Tables, are_sound
 MAGIC, _VERSION = b"\x93SHOALLM", 1
 _PREFIX, _FIELDS = struct.Struct("<8sqQ"), struct.Struct("<9q32x")
 #: The four of `Tables`, the number of n-grams of each order, and the words, one a line.
-_ARRAYS: tuple[np.dtype, ...] = (
-    EDGE,
-    np.dtype("<u4"),
-    EDGE,
-    CONTEXT,
-    np.dtype("<i8"),
-    np.dtype("u1"),
-)
+_ARRAYS: list[np.dtype] = [EDGE, np.dtype("<u4"), EDGE, CONTEXT, np.dtype("<i8"), np.dtype("u1")]
 _ALIGNMENT = 64
 _CHECKSUM_LANES = 1 << 12
 

@@ -13,17 +13,10 @@ import pandas as pd
 from shoal import pipeline
 from shoal._errors import InputError, whole_number
 from shoal.pipeline.io.tables import find_column
+from shoal.tasks.distances._abx import triplets
 from shoal.tasks.distances._abx.kernels import tally
 from shoal.tasks.distances._abx.score import Score
-from shoal.tasks.distances._abx.triplets import (
-    Categories,
-    Queries,
-    count_pairs,
-    cut_queries,
-    find_categories,
-    find_probes,
-    runs,
-)
+from shoal.tasks.distances._abx.triplets import Categories, Queries, runs
 from shoal.tasks.distances._dtw.job import block_job, check_frames
 from shoal.tasks.distances._dtw.metrics import Method, Metric
 from shoal.tasks.distances._dtw.task import measure_pairs
@@ -102,8 +95,8 @@ def abx(
     labels = {name: _categorical(table[name]) for name in (on, *by, *across)}
     codes = np.column_stack([label.codes for label in labels.values()])
     roles = codes[:, 0], codes[:, 1 : 1 + len(by)], codes[:, 1 + len(by) :]
-    categories = find_categories(*roles, max_size, rng)
-    a, x = find_probes(categories, *roles, max_x_across, rng)
+    categories = triplets.find_categories(*roles, max_size, rng)
+    a, x = triplets.find_probes(categories, *roles, max_x_across, rng)
     if not len(a):
         lacking = (
             "an X that differs in each across label" if across else "two items with one of them"
@@ -112,8 +105,8 @@ def abx(
         raise InputError(
             f"The task has no triplets. It needs two values of {on!r}, and {lacking}{where}."
         )
-    pairs = count_pairs(categories, a, x)
-    blocks = cut_queries(categories, a, x, segments.lengths, method)
+    pairs = triplets.count_pairs(categories, a, x)
+    blocks = triplets.cut_queries(categories, a, x, segments.lengths, method)
     score = partial(_score, blocks, categories, a, x, labels, (on, by, across))
     shared = {"segments": segments, "method": method, "categories": categories}
     return block_job("abx", _count, blocks, score, **shared).with_facts(
@@ -193,11 +186,9 @@ def _score(
     cells = np.flatnonzero(a != b)
     cells = cells[np.lexsort((x[cells], b[cells], a[cells]))]
     a, b, x, sizes = a[cells], b[cells], x[cells], categories.sizes
-    triplets = (sizes[a] - (a == x)) * sizes[b] * sizes[x]
+    counts = (sizes[a] - (a == x)) * sizes[b] * sizes[x]
     columns = [(f"{on}_1", on, a), (f"{on}_2", on, b)]
     columns += [(f"{name}_{n}", name, side) for name in across for n, side in ((1, a), (2, x))]
     columns += [(name, name, a) for name in by]
     table = {title: labels[name][categories.examples[side]] for title, name, side in columns}
-    return Score(
-        pd.DataFrame(table | {"score": points[cells] / 2 / triplets, "n": triplets}), *roles
-    )
+    return Score(pd.DataFrame(table | {"score": points[cells] / 2 / counts, "n": counts}), *roles)

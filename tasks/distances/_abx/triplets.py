@@ -100,10 +100,8 @@ def find_probes(
     bounds = _run_bounds(labels[order])
     sizes = np.diff(bounds)
     firsts, counts = np.repeat(bounds[:-1], sizes), np.repeat(sizes, sizes) * (rivals[order] > 0)
-    _check_size(
-        "cells",
-        np.minimum(counts - 1, min(most or len(order), len(order))) @ rivals[order].astype(float),
-    )
+    partners = np.minimum(counts - 1, min(most or len(order), len(order)))
+    _check_size("cells", partners @ rivals[order].astype(float))
     _check_size("pairs of categories to choose from", counts.sum())
     found = []
     # A slab at a time, since the candidates grow as a square, and those that are drawn do not.

@@ -5,16 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shoal.tasks.distances._dtw.kernels.pairs import (
-    LEFT,
-    PANEL,
-    RIGHT,
-    assign_slots,
-    cut_block,
-    group_items,
-    orient,
-    sort_by,
-)
+from shoal.tasks.distances._dtw.kernels import pairs as kernels
+from shoal.tasks.distances._dtw.kernels.pairs import LEFT, PANEL, RIGHT
 from shoal.tasks.distances._dtw.metrics import Method
 
 #: The most numbers that a block loads, unless one pair has more.
@@ -59,7 +51,7 @@ def cut_pairs(
     by_rank, groups, in_lanes, lefts, rights, swapped = _ranked(a, x, lengths)
     lengths, most_frames = lengths[by_rank], MOST_NUMBERS // method.dim
     places = np.empty((2, in_lanes.sum()), np.int32)
-    assign_slots(groups[in_lanes], lengths[in_lanes], most_frames // 3, *places)
+    kernels.assign_slots(groups[in_lanes], lengths[in_lanes], most_frames // 3, *places)
     slots, strips = np.zeros((2, len(lengths)), np.int32)
     slots[in_lanes], strips[in_lanes] = places
     order = sorted_by(strips[lefts], sorted_by(rights, np.arange(len(a))))
@@ -72,7 +64,7 @@ def cut_pairs(
     blocks, begin, swapped = [], 0, swapped[order]
     while begin < len(order):
         within = order[: begin + MOST_PAIRS]
-        end, count, cost = cut_block(
+        end, count, cost = kernels.cut_block(
             begin, within, lefts, rights, lengths, *limits, numbers, partners, items, local
         )
         own, pairs = items[:count], slice(begin, end)
@@ -85,21 +77,21 @@ def cut_pairs(
 def sorted_by(keys: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Sort `order`, a permutation, by small int32 keys, keeping equal ones as they are."""
     out = np.empty_like(order)
-    sort_by(keys, order, np.zeros(keys.max(initial=0) + 2, np.int64), out)
+    kernels.sort_by(keys, order, np.zeros(keys.max(initial=0) + 2, np.int64), out)
     return out
 
 
 def _ranked(a: np.ndarray, x: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, ...]:
     a, x = np.array(a, np.int32), np.array(x, np.int32)
     groups, sides = np.arange(len(lengths), dtype=np.int32), np.zeros(len(lengths), np.uint8)
-    group_items(a, x, groups, sides)
+    kernels.group_items(a, x, groups, sides)
     by_rank = np.lexsort((lengths, groups)).astype(np.int32)
     ranks = np.empty_like(by_rank)
     ranks[by_rank] = np.arange(len(ranks))
     left_fill, right_fill = (_fill(int(np.count_nonzero(sides & side))) for side in (LEFT, RIGHT))
     flip = bool(right_fill > left_fill + 0.1)
     swapped, in_lanes = np.empty(len(a), bool), np.zeros(len(lengths), bool)
-    orient(a, x, ranks, sides, flip, a, x, swapped, in_lanes)
+    kernels.orient(a, x, ranks, sides, flip, a, x, swapped, in_lanes)
     return by_rank, groups[by_rank], in_lanes, a, x, swapped
 
 
@@ -113,6 +105,5 @@ def _estimate(lefts: np.ndarray, rights: np.ndarray, lengths: np.ndarray, method
     if not len(lefts):
         return 0.0
     sample = np.random.default_rng(0).integers(len(lefts), size=4096)
-    return len(lefts) * float(
-        method.seconds(lengths[lefts[sample]], lengths[rights[sample]]).mean()
-    )
+    seconds = method.seconds(lengths[lefts[sample]], lengths[rights[sample]])
+    return len(lefts) * float(seconds.mean())

@@ -30,9 +30,8 @@ def _directions(frames: np.ndarray) -> np.ndarray:
         return frames
     # One more dimension takes a zero frame's cosine to -2 with any other, and far above 1 with its
     # like. Both are clamped. What it adds to other cosines is lost in rounding.
-    return np.column_stack([frames, np.where(frames.any(1), -(2.0**-50), 2.0**51)]).astype(
-        frames.dtype
-    )
+    extra = np.where(frames.any(1), -(2.0**-50), 2.0**51)
+    return np.column_stack([frames, extra]).astype(frames.dtype)
 
 
 def _shares(frames: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from shoal import pipeline
 from shoal._errors import InputError
 from shoal.pipeline.exact.dtypes import holds
+from shoal.tasks._jit import aligned
 from shoal.tasks.distances._dtw.blocks import Block, cut_pairs, sorted_by
 from shoal.tasks.distances._dtw.kernels.pairs import share_sweeps
 from shoal.tasks.distances._dtw.kernels.path import trace
@@ -102,9 +103,9 @@ def _warp_in_lanes(
     lengths, lanes, dim = np.diff(starts), LANE_BYTES // frames.itemsize, frames.shape[1]
     lefts, rights, batches, first_paired, places = _sweeps(block, lengths, lanes)
     rows, columns = lengths[lefts[lefts >= 0]].max(), lengths[rights[first_paired:]].max(initial=0)
-    panels = (_aligned((count * lanes, dim), frames.dtype) for count in (rows, columns))
-    cost = _aligned((columns_at_once(dim) * rows, lanes), frames.dtype)
-    state = _aligned((rows + 1, 3, lanes), frames.dtype)
+    panels = (aligned((count * lanes, dim), frames.dtype) for count in (rows, columns))
+    cost = aligned((columns_at_once(dim) * rows, lanes), frames.dtype)
+    state = aligned((rows + 1, 3, lanes), frames.dtype)
     out = np.empty((len(lefts), 3, lanes), frames.dtype)
     orders = AS_GIVEN * (not block.swapped.all()) + MIRRORED * bool(block.swapped.any())
     how = distance.term, distance.finish, method.band, method.metric == "edit", orders
@@ -113,13 +114,6 @@ def _warp_in_lanes(
     if method.normalize:
         totals /= np.where(block.swapped, out[:, 2].ravel()[places], out[:, 1].ravel()[places])
     return totals
-
-
-def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """Return zeros that begin on a cache line, so that no set of lanes straddles two."""
-    size = math.prod(shape) * dtype.itemsize
-    room = np.zeros(size + LANE_BYTES, np.uint8)
-    return room[-room.ctypes.data % LANE_BYTES :][:size].view(dtype).reshape(shape)
 
 
 def _sweeps(block: Block, lengths: np.ndarray, lanes: int) -> tuple[Any, ...]:

@@ -29,11 +29,8 @@ def integers_or_text(ids: pd.Index, subject: str) -> pd.Index:
     # A missing cell, since dropped, turns a column of integers into floats.
     if plain.dtype.kind == "f" and np.all((abs(plain) < 2**53) & (plain == plain.round())):
         return plain.astype(np.int64)
-    if (
-        plain.empty
-        or are_integers(plain)
-        or (plain.inferred_type == "string" and not plain.hasnans)
-    ):
+    is_text = plain.inferred_type == "string" and not plain.hasnans
+    if plain.empty or are_integers(plain) or is_text:
         return plain
     raise InputError(
         f"{subject} must be all integers or all text, not {plain.inferred_type} values. "
@@ -66,9 +63,8 @@ def locate(wanted: Any, known: pd.Index, kind: str, *, skip_unknown: bool = Fals
     """Return the position of one id, with no dimension, or those of many."""
     if isinstance(wanted, Set) or (isinstance(wanted, Iterable) and not hasattr(wanted, "__len__")):
         wanted = list(wanted)
-    asked = np.asarray(
-        exact.unmasked(wanted, f"The list of {kind}s"), None if hasattr(wanted, "dtype") else object
-    )
+    dtype = None if hasattr(wanted, "dtype") else object
+    asked = np.asarray(exact.unmasked(wanted, f"The list of {kind}s"), dtype)
     if asked.ndim > 1:
         raise InputError(f"Give one {kind} or a sequence of them, not the shape {asked.shape}.")
     flat, fitting = asked.reshape(-1), _NUMBERS if are_integers(known) else ("string",)
@@ -82,10 +78,8 @@ def locate(wanted: Any, known: pd.Index, kind: str, *, skip_unknown: bool = Fals
             return positions.reshape(asked.shape)
         odd = flat.tolist()[int(np.argmin(positions))]
     else:  # Refused even in a block list, where "7" for 7 would block nothing.
-        kinds = (pd.api.types.infer_dtype([one], skipna=False) for one in flat.tolist())
-        odd = next(
-            (x for x, own in zip(flat.tolist(), kinds, strict=True) if own not in fitting), None
-        )
+        infer = pd.api.types.infer_dtype
+        odd = next((x for x in flat.tolist() if infer([x], skipna=False) not in fitting), None)
     examples = ", ".join(map(repr, known[:3].tolist()))
     raise InputError(
         f"The model has no {kind} {odd!r}. Its {len(known):,} {kind}s begin with {examples}."

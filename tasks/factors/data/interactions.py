@@ -141,11 +141,8 @@ def _read(path: str | os.PathLike[str], named: list[Any]) -> pd.DataFrame:
     if names[2:] and names[0] in ("1", "Unnamed: 0") and frame[names[0]].is_unique:
         return frame if names[0] in named else frame.iloc[:, 1:]  # Row numbers from pandas or R.
     # Ids of text make a first row look like a header, but a header's words do not come again.
-    if (
-        not has_header
-        and not is_typed(frame)
-        and any((frame[name] == name).any() for name in names[:2])
-    ):
+    may_lack_header = not has_header and not is_typed(frame)
+    if may_lack_header and any((frame[name] == name).any() for name in names[:2]):
         return read_table(path, header=False)
     return frame
 

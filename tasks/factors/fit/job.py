@@ -9,12 +9,13 @@ from scipy import sparse
 
 from shoal import pipeline
 from shoal.pipeline import Job
+from shoal.tasks._jit import aligned
 from shoal.tasks.factors import halfstep
 from shoal.tasks.factors._recompute import gram_of
 from shoal.tasks.factors.data import checks
 from shoal.tasks.factors.data.features import Regression
 from shoal.tasks.factors.halfstep import Block, Fixed, Problem, Solved
-from shoal.tasks.factors.kernels.arrays import Rows, aligned, padded_width
+from shoal.tasks.factors.kernels.arrays import Rows, padded_width
 from shoal.tasks.factors.settings import Settings
 
 #: Every pair in this module has the users' part first. Half-step n, from 0, solves for part n % 2.
@@ -93,8 +94,8 @@ class _Training:
     def __init__(self, sides: list[_Side], start: State, settings: Settings, save: Any) -> None:
         self._sides, self._settings, self._save = sides, settings, save
         self._done, self._losses = start.half_steps, start.losses
-        width = padded_width(settings.factors)
-        self._padded = [aligned(len(side.rows.starts) - 1, width, settings.dtype) for side in sides]
+        width, counts = padded_width(settings.factors), (len(x.rows.starts) - 1 for x in sides)
+        self._padded = [aligned((count, width), settings.dtype) for count in counts]
         self._factors: Any = tuple(array[:, : settings.factors] for array in self._padded)
         for own, given in zip(self._factors, start.factors, strict=True):
             if given is not None:

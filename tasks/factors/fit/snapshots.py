@@ -153,11 +153,8 @@ def _digest(value: Any) -> str | None:
         return None
     parts = [value]
     if sparse.issparse(value):
-        parts = [
-            value.indptr.astype(np.int64),
-            value.indices.astype(np.int32, copy=False),
-            value.data,
-        ]
+        starts, columns = value.indptr.astype(np.int64), value.indices.astype(np.int32, copy=False)
+        parts = [starts, columns, value.data]
     sha = hashlib.sha256(repr(tuple(map(int, value.shape))).encode())
     for part in parts:
         sha.update(np.ascontiguousarray(part).data)

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from shoal.tasks._jit import aligned
+
 
 class Rows(NamedTuple):
     """A checked matrix in compressed rows, each with ascending, distinct columns."""
@@ -44,14 +46,6 @@ def padded_width(factors: int) -> int:
 
 def padded(factors: np.ndarray, dtype: Any) -> np.ndarray:
     """Return a copy of `factors` as the solvers hold it."""
-    copy = aligned(len(factors), padded_width(factors.shape[1]), dtype)
+    copy = aligned((len(factors), padded_width(factors.shape[1])), dtype)
     copy[:, : factors.shape[1]] = factors
     return copy
-
-
-def aligned(rows: int, width: int, dtype: Any) -> np.ndarray:
-    """Return zeros that start on a cache line, so that no vector straddles two."""
-    size = rows * width * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    offset = -memory.ctypes.data % 64
-    return memory[offset : offset + size].view(dtype).reshape(rows, width)

@@ -6,11 +6,11 @@ import numpy as np
 
 from shoal import pipeline
 from shoal.pipeline import Job
-from shoal.tasks._jit import frozen
+from shoal.tasks._jit import aligned, frozen
 from shoal.tasks._jit.vectors import lanes_of, register_bytes
 from shoal.tasks.factors import limits
 from shoal.tasks.factors.kernels import top_k
-from shoal.tasks.factors.kernels.arrays import Rows, aligned
+from shoal.tasks.factors.kernels.arrays import Rows
 
 #: Stands for an item's position where a user has too few items left.
 NO_ITEM = -1
@@ -29,40 +29,26 @@ class Catalogue(NamedTuple):
 
 
 def best(
-    rows: np.ndarray,
-    users: np.ndarray,
-    items: np.ndarray,
-    *,
-    n: int,
-    seen: Rows | None,
-    candidates: np.ndarray | None = None,
-    options: dict[str, Any],
+    rows: np.ndarray, users: np.ndarray, items: np.ndarray, *, options: dict[str, Any], **terms: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the result of `rank`, without a run if there is just one batch and no option."""
-    limits.check_lists(len(rows), n, len(items))
+    limits.check_lists(len(rows), terms["n"], len(items))
     if len(rows) > _BATCH_USERS or (options and len(rows)):
-        return rank(rows, users, items, n=n, seen=seen, candidates=candidates).compute(**options)
-    return _rank_batch(rows, **_shared(rows, users, items, n, seen, candidates))
+        return rank(rows, users, items, **terms).compute(**options)
+    return _rank_batch(rows, **_shared(rows, users, items, **terms))
 
 
-def rank(
-    rows: np.ndarray,
-    users: np.ndarray,
-    items: np.ndarray,
-    *,
-    n: int,
-    seen: Rows | None,
-    candidates: np.ndarray | None = None,
-) -> Job:
+def rank(rows: np.ndarray, users: np.ndarray, items: np.ndarray, **terms: Any) -> Job:
     """Return the job of the positions and scores of the best n items for these rows of `users`.
 
-    Ties go to the earlier item. Where too few are left, there is `NO_ITEM` and NaN.
+    `terms` are the keywords of `_shared`. Ties go to the earlier item. Where too few are left,
+    there is `NO_ITEM` and NaN.
     """
     return pipeline.map_batches(
         _rank_batch,
         rows,
         batch_size=_BATCH_USERS,
-        shared=_shared(rows, users, items, n, seen, candidates),
+        shared=_shared(rows, users, items, **terms),
         name="factors_rank",
         releases_gil=True,
     )
@@ -77,9 +63,10 @@ def _shared(
     rows: np.ndarray,
     users: np.ndarray,
     items: np.ndarray,
+    *,
     n: int,
     seen: Rows | None,
-    candidates: np.ndarray | None,
+    candidates: np.ndarray | None = None,
 ) -> dict[str, Any]:
     candidates = np.arange(len(items)) if candidates is None else candidates
     longest_left = np.full(len(candidates), np.inf)
@@ -102,7 +89,7 @@ def _rank_batch(
     tile_count = -(-count // lanes)
     own = np.zeros((tile_count * lanes, factors), dtype)
     own[:count] = users[rows]
-    tiles = aligned(tile_count * factors, lanes, dtype).reshape(tile_count, factors, lanes)
+    tiles = aligned((tile_count, factors, lanes), dtype)
     tiles[:] = own.reshape(tile_count, lanes, factors).transpose(0, 2, 1)
     ranges, columns = np.zeros((count, 2), np.int64), np.zeros(0, np.int32)
     if seen is not None:
@@ -120,7 +107,7 @@ def _rank_batch(
         best_items,
         best_scores,
         np.where(np.arange(len(own)) < count, -np.inf, np.inf).astype(dtype),
-        aligned(top_k.TILE_ITEMS, lanes, dtype),
+        aligned((top_k.TILE_ITEMS, lanes), dtype),
         lanes_of(lanes),
     )
     order = np.lexsort((best_items, -best_scores))

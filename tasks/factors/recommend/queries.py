@@ -117,9 +117,8 @@ def _candidates(side: Side, exclude: Any, among: Any) -> np.ndarray:
     for listed, verdict in ((among, True), (exclude, False)):
         if listed is not None:
             # A catalogue has ids that nobody has used yet. A position beyond the last is a mistake.
-            allowed[locate(listed, side.known, side.kind, skip_unknown=side.ids is not None)] = (
-                verdict
-            )
+            rows = locate(listed, side.known, side.kind, skip_unknown=side.ids is not None)
+            allowed[rows] = verdict
     return np.flatnonzero(allowed)
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from shoal import pipeline
-from shoal._errors import InputError, real_number
+from shoal._errors import InputError, as_list, real_number
 from shoal.tasks.graphs._stats import centrality, collection, triangles
 from shoal.tasks.graphs._stats.assortativity import assortativity
 from shoal.tasks.graphs._stats.components import strong_components, weak_components
@@ -160,8 +160,7 @@ def _restart(graph: Graph, personalization: Any) -> np.ndarray | None:
 def _chosen(properties: Any, known: tuple[str, ...], subject: str) -> tuple[str, ...] | None:
     if properties is None:
         return None
-    is_list = isinstance(properties, Iterable) and not isinstance(properties, str)
-    names = list(properties) if is_list else [properties]
+    names = as_list(properties)
     choices = f"Choose from {', '.join(known)}."
     if not names:
         raise InputError(f"properties is empty. {choices}")

@@ -91,13 +91,9 @@ def _merge_directions(adjacency: Adjacency, ranks: np.ndarray) -> Upward:
     sources, targets = ranks[adjacency.sources()], ranks[adjacency.neighbours]
     proper = sources != targets
     sources, targets = sources[proper], targets[proper]
-    merged, bits = from_edges(
-        adjacency.n_nodes,
-        np.minimum(sources, targets),
-        np.maximum(sources, targets),
-        np.where(sources < targets, kernels.UP, kernels.DOWN),
-        directed=True,
-    )
+    ends = np.minimum(sources, targets), np.maximum(sources, targets)
+    ways = np.where(sources < targets, kernels.UP, kernels.DOWN)
+    merged, bits = from_edges(adjacency.n_nodes, *ends, ways, directed=True)
     return Upward(ranks, merged.offsets, merged.neighbours, frozen(bits, np.uint8))
 
 

@@ -17,13 +17,8 @@ from shoal.pipeline.io import options
 from shoal.pipeline.io.tables import MISSING_WORDS, sheet_rows, to_numbers
 from shoal.pipeline.io.tables.numbers import DECIMAL_HINT, decimal_hint, holds_amounts, nulled
 from shoal.pipeline.io.text import with_line_feeds
-from shoal.tasks.graphs.edge_table import (
-    Edges,
-    column_roles,
-    named_ends,
-    number_ids,
-    warn_of_unused,
-)
+from shoal.tasks.graphs import edge_table
+from shoal.tasks.graphs.edge_table import Edges
 from shoal.tasks.graphs.io.delimited import Delimited, is_number
 
 # Their first lines would pass for edges.
@@ -82,7 +77,7 @@ def _edges(text: Delimited, header: bool | None) -> Edges:
     if not len(columns[0]):
         raise InputError(f"Cannot read {source}: it has a header but no edges.")
 
-    roles = column_roles(names, len(columns))
+    roles = edge_table.column_roles(names, len(columns))
     ends = [columns[roles.source], columns[roles.target]]
     for end, column in zip(("source", "target"), ends, strict=True):
         if column.null_count:
@@ -98,8 +93,9 @@ def _edges(text: Delimited, header: bool | None) -> Edges:
         if roles.weight_is_named or _may_be_weights(third):
             weights = _weights(third, text, skipped)
     if weights is None and names and len(names) > 2:
-        warn_of_unused(pa.table(columns, [name or "" for name in names])[:100].to_pandas(), source)
-    edges = Edges(*number_ids(*ids), weights)
+        top = pa.table(columns, [name or "" for name in names])[:100]
+        edge_table.warn_of_unused(top.to_pandas(), source)
+    edges = Edges(*edge_table.number_ids(*ids), weights)
     if edges.nodes.dtype != np.int64:
         _warn_of_lookalikes(edges.nodes, source)
     return edges
@@ -115,7 +111,7 @@ def _refuse_matrix(columns: list[Any], source: object) -> None:
     if not (width >= 3 and 0 <= n_rows - width <= 1):
         return
     top, side = [column[0].as_py() for column in columns], columns[0].to_pylist()
-    if named_ends(top):
+    if edge_table.named_ends(top):
         return
     labelled = top[1:] == side[1:] and len(set(top[1:])) == width - 1 and not is_number(top[0])
     # A small square is more likely a few edges with their weights and times.
@@ -137,7 +133,7 @@ def _may_be_weights(column: Any) -> bool:
 
 def _has_header(columns: list[Any], text: Delimited) -> bool:
     first = [column[0].as_py() for column in columns]
-    if named_ends(first):
+    if edge_table.named_ends(first):
         return True
     if first[0] is None:
         return len(first) > 2
@@ -226,10 +222,7 @@ def _check_text_ids(ends: list[Any], names: list[str] | None, text: Delimited) -
                 f"{text.where(row + skipped)} has {cell!r} for an id. Remove the line."
             )
         if n_words <= max(2, len(column) // 100):
-            message = (
-                f"{text.where(row + skipped)} has the id {cell!r}, so all ids are kept as text."
-            )
-            _note(message)
+            _note(f"{text.where(row + skipped)} has the id {cell!r}, so all ids are kept as text.")
             return
 
 
@@ -238,8 +231,7 @@ def _warn_of_lookalikes(nodes: pd.Index, source: object) -> None:
     shapes = pc.utf8_normalize(pa.array(nodes), "NFKC").to_pandas()
     if (repeated := shapes.duplicated()).any():
         first, second = nodes[shapes == shapes[repeated.idxmax()]][:2]
-        message = f"{source} has the ids {first!a} and {second!a}, which are kept as two nodes."
-        _note(message)
+        _note(f"{source} has the ids {first!a} and {second!a}, which are kept as two nodes.")
 
 
 def _weights(column: Any, text: Delimited, skipped: int) -> np.ndarray:

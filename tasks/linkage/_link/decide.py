@@ -91,11 +91,8 @@ def _one_each(
 def _clusters(
     left: np.ndarray, right: np.ndarray, weights: np.ndarray, match_rules: MatchRules
 ) -> pd.DataFrame:
-    ids, labels, sizes = (
-        match_rules.ids,
-        match_rules.labels,
-        [len(side) for side in match_rules.ids],
-    )
+    ids, labels = match_rules.ids, match_rules.labels
+    sizes = [len(side) for side in ids]
     support = np.where(weights == np.inf, np.inf, to_probability(weights))
     known, names = (None, []) if match_rules.known is None else pd.factorize(match_rules.known)
     numbers = number_clusters(

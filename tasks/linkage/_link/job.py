@@ -15,6 +15,7 @@ from shoal import pipeline
 from shoal._errors import InputError, one_of, whole_number
 from shoal.pipeline import exact
 from shoal.pipeline.io.tables import find_column
+from shoal.tasks.linkage import checks
 from shoal.tasks.linkage._compare import is_compiled
 from shoal.tasks.linkage._link import train
 from shoal.tasks.linkage._link.decide import MatchRules, conclude
@@ -24,13 +25,6 @@ from shoal.tasks.linkage.auto.blocking import choose_blocking
 from shoal.tasks.linkage.auto.comparisons import choose_comparisons
 from shoal.tasks.linkage.blocking.pairs import Candidates, plan_pairs
 from shoal.tasks.linkage.blocking.rules import Block, Key, Rule, as_rules
-from shoal.tasks.linkage.checks import (
-    check_evidence,
-    check_model,
-    checked_threshold,
-    grader_for,
-    record_ids,
-)
 from shoal.tasks.linkage.comparisons.definitions import Comparison, Date, columns_of, labelled
 from shoal.tasks.linkage.comparisons.encoded import Grader
 from shoal.tasks.linkage.comparisons.prefilter import make_grader
@@ -102,7 +96,7 @@ def link(
     Fellegi and Sunter, "A Theory for Record Linkage", 1969.
     """
     tables = Tables(left, right)
-    threshold = checked_threshold(threshold)
+    threshold = checks.checked_threshold(threshold)
     one_of("learn", learn, ["em", "labels"])
     one_of("clustering", clustering, CLUSTERINGS)
     one_of("one_to_one", one_to_one, [False, True, *MATCHINGS])
@@ -110,14 +104,14 @@ def link(
     if max_pairs is not None:
         whole_number("max_pairs", max_pairs)
     if model is not None:
-        check_model(model)
+        checks.check_model(model)
         if comparisons is not None or learn != "em":
             raise InputError("A model has its comparisons, and has learned. Pass it without them.")
         comparisons, one_to_one = model.settings.comparisons, one_to_one or model.one_to_one
         blocking = model.settings.blocking if blocking is None else blocking
     if one_to_one and tables.single:
         raise InputError("One-to-one matching needs two tables.")
-    ids = record_ids(tables, id)
+    ids = checks.record_ids(tables, id)
     reviewed = read_labels(labels, ids, bool(one_to_one))
     if learn == "labels" and not reviewed.match.any():
         raise InputError('learn="labels" needs labels with at least one match.')
@@ -125,7 +119,7 @@ def link(
     matching = one_to_one if isinstance(one_to_one, str) else "optimal" if one_to_one else None
     match_rules = MatchRules(ids, threshold, clustering, matching, reviewed)
     if model is not None:
-        grader = grader_for(model, tables)
+        grader = checks.grader_for(model, tables)
         candidates = plan_pairs(settings.blocking, tables, max_pairs)
         return _match(candidates, grader, replace(model, settings=settings), settings, match_rules)
     grader = make_grader(settings.comparisons, tables)
@@ -170,10 +164,10 @@ def extend(
         Of a `Linkage`, with the new matches and the clusters of all records, old ones first.
     """
     apart = Tables(old, new)
-    check_model(model)
+    checks.check_model(model)
     one_of("clustering", clustering, CLUSTERINGS)
-    threshold = checked_threshold(threshold)
-    old_ids, new_ids = record_ids(apart, id)
+    threshold = checks.checked_threshold(threshold)
+    old_ids, new_ids = checks.record_ids(apart, id)
     ids = [exact.append([old_ids, new_ids], objects=True)]
     if ids[0].has_duplicates:
         name = ids[0][ids[0].duplicated()].tolist()[0]
@@ -185,16 +179,15 @@ def extend(
     numbers = pd.to_numeric(clusters["cluster"], errors="coerce")
     if numbers.isna().any() or (numbers % 1 != 0).any():
         raise InputError("Each `cluster` of clusters must be a whole number.")
-    known = numbers.to_numpy("int64")[
-        positions(old_ids, pd.Index(clusters["id"]), "old", "clusters")
-    ]
+    rows = positions(old_ids, pd.Index(clusters["id"]), "old", "clusters")
+    known = numbers.to_numpy("int64")[rows]
     settings = model.settings
     names = [name for each in settings.comparisons for use in columns_of(each) for name in use]
     names += [key.column for rule in settings.blocking for key in rule.keys]
     columns = {name: apart.stacked(name) for name in dict.fromkeys(names) if name is not None}
     tables = Tables(pd.DataFrame(columns), None)
     match_rules = MatchRules(ids, threshold, clustering, None, read_labels(None, ids), known=known)
-    grader = grader_for(model, tables)
+    grader = checks.grader_for(model, tables)
     candidates = plan_pairs(settings.blocking, tables, max_pairs, first_new=len(old))
     return _match(candidates, grader, model, settings, match_rules)
 
@@ -207,15 +200,14 @@ def _match(
     match_rules: MatchRules,
 ) -> pipeline.Job:
     check_kept(candidates, match_rules.threshold)
+    odds = match_rules.odds(model) if isinstance(model, Model) else model.then(match_rules.odds)
     scored = pipeline.map(
         find_pairs,
         candidates.units,
         shared={
             "source": candidates.source,
             "grader": grader,
-            "odds": match_rules.odds(model)
-            if isinstance(model, Model)
-            else model.then(match_rules.odds),
+            "odds": odds,
             "floor": match_rules.floor,
             "with_grades": match_rules.training is not None,
         },
@@ -268,5 +260,5 @@ def _settings(
     listed = tuple(labelled(comparisons).values())
     rules = choose_blocking(listed, tables, max_pairs) if blocking is None else as_rules(blocking)
     settings = Settings(listed, tuple(_on_dates(rule, listed) for rule in rules), left_out)
-    check_evidence(settings, tables, excluded)
+    checks.check_evidence(settings, tables, excluded)
     return settings

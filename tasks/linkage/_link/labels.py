@@ -45,13 +45,8 @@ def read_labels(labels: Any, ids: list[pd.Index], one_to_one: bool = False) -> L
     right = positions(second, ids[-1], "labels", tables[1])
     match = words[judged].map(_VERDICTS).to_numpy(bool)
     offset = (len(ids) - 1) * len(ids[0])
-    sure = number_clusters(
-        left[match],
-        right[match] + offset,
-        np.ones(match.sum()),
-        offset + len(ids[-1]),
-        "components",
-    )
+    ends, records = (left[match], right[match] + offset), offset + len(ids[-1])
+    sure = number_clusters(*ends, np.ones(match.sum()), records, "components")
     if (clash := ~match & (sure[left] == sure[right + offset])).any():
         pair = f"{first[clash].tolist()[0]!r} and {second[clash].tolist()[0]!r}"
         raise InputError(f"labels say that {pair} do not match, but other labels join them.")

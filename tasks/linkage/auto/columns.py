@@ -101,9 +101,8 @@ def profile_of(names: Names, tables: Tables) -> Profile:
         runner_up, commonest = np.partition(counts, -2)[-2:]
         if commonest > 10 * runner_up and commonest > counts.sum() / 20:
             blanks = (profile.column.values[int(counts.argmax())].as_py(),)
-            return replace(
-                profile, column=profile.column.without(blanks, None), placeholders=blanks
-            )
+            column = profile.column.without(blanks, None)
+            return replace(profile, column=column, placeholders=blanks)
     return profile
 
 

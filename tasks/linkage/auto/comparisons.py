@@ -127,10 +127,8 @@ def _follows_another(profile: Profile, others: list[Profile], tables: Tables) ->
     if tables.records < ENOUGH_RECORDS:
         return None
     for leader in others:
-        if (
-            leader.mean_repeats * tables.records / len(leader.codes) < 2
-            or leader.chance > profile.chance
-        ):
+        repeats = leader.mean_repeats * tables.records / len(leader.codes)
+        if repeats < 2 or leader.chance > profile.chance:
             continue
         strength = leader.predicts(profile)
         # Two measurements may be the coordinates of one place, which are compared as one.
@@ -145,27 +143,19 @@ def _follows_another(profile: Profile, others: list[Profile], tables: Tables) ->
 
 def _comparison(profile: Profile, chosen: list[Profile], tables: Tables) -> Comparison:
     name, length = profile.name, profile.length
-    text: Any = {
-        "right": profile.right,
-        "clean": profile.clean,
-        "placeholders": profile.placeholders,
-    }
+    text: Any = {option: getattr(profile, option) for option in ("right", "clean", "placeholders")}
     if len(chosen) == 1 and profile.digits > 0.4:  # Nothing else can confirm a near miss.
         return Exact(name, **text)
-    if (
-        profile.digits > 0.5
-        and profile.clean == "text"
-        and (numeric := _measurement(profile, tables))
-    ):
+    may_be_number = profile.digits > 0.5 and profile.clean == "text"
+    if may_be_number and (numeric := _measurement(profile, tables)):
         return numeric
     is_category = len(profile.column.values) <= 12 and tables.records >= ENOUGH_RECORDS
     if length < (3.5 if profile.digits > 0.5 else 2) or is_category:
         return Exact(name, **text)
     if profile.is_handle and any(map(profile.borrows_from, chosen)):
         return Exact(name, **text)  # Namesakes have similar e-mail addresses.
-    if (
-        profile.digits > (0.25 if length < 10 else 0.4) and length < 25
-    ):  # A code or a date: one typing slip, or two.
+    # A code or a date: one typing slip, or two.
+    if profile.digits > (0.25 if length < 10 else 0.4) and length < 25:
         return String(name, edits=(1, 2) if length > 5.5 else (1,), **text)
     if profile.words < 1.8 and length < 15:
         return String(name, "jaro_winkler", **text)

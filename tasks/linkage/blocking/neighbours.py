@@ -41,9 +41,8 @@ def search(rules: Sequence[Nearest], tables: Tables, first_new: int) -> pipeline
         matrix = tfidf_of(column, tables, (key.column, key.right, key.clean) if is_whole else key)
         vectors = as_vectors(matrix)
         directions = {"left": column[:2], "right": column[1::-1]}
-        for side, (ours, theirs) in (
-            {"either": column[:2]} if tables.single else directions
-        ).items():
+        directions = {"either": column[:2]} if tables.single else directions
+        for side, (ours, theirs) in directions.items():
             rows = np.flatnonzero(theirs >= 0)
             postings = matrix[theirs[rows]].T.tocsr()
             index = as_vectors(postings)._replace(width=max(len(theirs), 1))

@@ -51,9 +51,8 @@ class PairIndex(NamedTuple):
         *runs, partners = self.runs[rule]
         part: Any = slice(start, stop)
         if stride > 1:
-            part = start + np.flatnonzero(
-                np.random.default_rng(unit).random(stop - start) * stride < 1
-            )
+            draws = np.random.default_rng(unit).random(stop - start)
+            part = start + np.flatnonzero(draws * stride < 1)
         earlier = (self.left_keys, self.right_keys, self.reaches[:rule])
         left, right = make_pairs(*map(frozen, [*(run[part] for run in runs), partners, *earlier]))
         if self.single and rule < len(self.reaches) and self.reaches[rule]:

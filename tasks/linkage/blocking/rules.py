@@ -40,9 +40,8 @@ class Key:
             raise InputError(f"A blocking key takes one column's name, not {self.column!r:.60}.")
         one_of("clean", self.clean, [None, *CLEANERS])
         for name, least in [("word", -999), ("first", 1), ("last", 1)]:
-            value = getattr(self, name)
-            if value is not None and whole_number(name, value, least) > 1_000_000:
-                raise InputError(f"{name} must be at most 1,000,000, not {value}.")
+            if (value := getattr(self, name)) is not None:
+                whole_number(name, value, least, 1_000_000)
         if self.first and self.last:
             raise InputError("A key takes first= or last=, not both. Use two keys.")
 

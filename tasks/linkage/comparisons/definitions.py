@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, MISSING, dataclass, fields
 from numbers import Real
 from typing import Any, ClassVar
 
-from shoal._errors import InputError, one_of, real_number, whole_number
+from shoal._errors import InputError, as_list, one_of, real_number, whole_number
 from shoal.tasks.linkage.encoding.cleaning import CLEANERS
 
 EDIT_METHODS = ("levenshtein", "damerau_levenshtein")
@@ -63,7 +63,7 @@ class Comparison:
             raise InputError(f"A comparison takes one column's name: {self!r} does not.")
         if not isinstance(self.missing_value, Real):
             raise InputError(f"missing_value must be a number or NaN, not {self.missing_value!r}.")
-        object.__setattr__(self, "placeholders", tuple(_listed(self.placeholders)))
+        object.__setattr__(self, "placeholders", tuple(as_list(self.placeholders)))
         if not all(isinstance(value, Hashable) for value in self.placeholders):
             raise InputError(f"placeholders must be single values, not {self.placeholders!r:.60}.")
         one_of("clean", getattr(self, "clean", None), [None, *CLEANERS])
@@ -137,7 +137,7 @@ class String(Comparison):
             return
         if self.method not in EDIT_METHODS or self.cuts is not None:
             raise InputError(f"edits= takes the place of cuts= for {' and '.join(EDIT_METHODS)}.")
-        edits = sorted({whole_number("Each of edits", n, 1) for n in _listed(self.edits)})
+        edits = sorted({whole_number("Each of edits", n, 1) for n in as_list(self.edits)})
         if not 0 < len(edits) <= _MOST_CUTS:
             raise InputError(f"edits must be 1 to {_MOST_CUTS} numbers, not {self.edits!r}.")
         object.__setattr__(self, "edits", tuple(edits))
@@ -321,7 +321,7 @@ def steps_of(comparison: Comparison) -> tuple[float, ...]:
 
 def labelled(comparisons: Comparison | Iterable[Comparison]) -> dict[Hashable, Comparison]:
     """Check the argument `comparisons`, and give each one a label of its own."""
-    given = _listed(comparisons)
+    given = as_list(comparisons)
     check_count("comparisons", given)
     for comparison in given or [comparisons]:
         if not isinstance(comparison, Comparison):
@@ -342,10 +342,6 @@ def labelled(comparisons: Comparison | Iterable[Comparison]) -> dict[Hashable, C
     return by_label
 
 
-def _listed(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-
-
 def _check_decay(comparison: Numeric | Geo) -> None:
     one_of("method", comparison.method, _DECAYS)
     real_number("offset", comparison.offset, 0)
@@ -355,7 +351,7 @@ def _check_decay(comparison: Numeric | Geo) -> None:
 
 
 def _checked_cuts(cuts: Any) -> tuple[float, ...]:
-    numbers = {real_number("Each of cuts", cut, 0, exclusive=True) for cut in _listed(cuts)}
+    numbers = {real_number("Each of cuts", cut, 0, exclusive=True) for cut in as_list(cuts)}
     if len(numbers) > _MOST_CUTS or max(numbers, default=0) > 1:
         raise InputError(f"cuts must be up to {_MOST_CUTS} scores of at most 1, not {cuts!r}.")
     return tuple(sorted(numbers, reverse=True))

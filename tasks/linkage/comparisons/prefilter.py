@@ -10,12 +10,7 @@ from functools import cache
 import numpy as np
 
 from shoal.tasks._jit import frozen
-from shoal.tasks.linkage.comparisons.definitions import (
-    EDIT_METHODS,
-    Comparison,
-    columns_of,
-    steps_of,
-)
+from shoal.tasks.linkage.comparisons import definitions
 from shoal.tasks.linkage.comparisons.encode import bind
 from shoal.tasks.linkage.comparisons.encoded import Field, Grader, Scorer
 from shoal.tasks.linkage.comparisons.measures import Spelling
@@ -32,7 +27,7 @@ _SIDE = LONGEST_SKETCHED + 1
 
 
 def make_grader(
-    comparisons: Sequence[Comparison],
+    comparisons: Sequence[definitions.Comparison],
     tables: Tables,
     seen: float = 1,
     usual: Sequence[float] | None = None,
@@ -43,14 +38,13 @@ def make_grader(
     comparison's `usual` frequency in the rest.
     """
     sides = tables.frames
-    if tables.single and any(
-        right is not None for each in comparisons for _, right in columns_of(each)
-    ):
+    rights = (right for each in comparisons for _, right in definitions.columns_of(each))
+    if tables.single and any(right is not None for right in rights):
         sides = sides * 2
 
     def prepare(number: int) -> tuple[Field, np.ndarray, np.ndarray]:
         comparison = comparisons[number]
-        field = Field(bind(comparison, tables, for_levels=True), steps_of(comparison))
+        field = Field(bind(comparison, tables, for_levels=True), definitions.steps_of(comparison))
         chances = _chances(field.scorer) * seen + (usual[number] * (1 - seen) if usual else 0)
         return field, *_sketch(field, chances)
 
@@ -110,7 +104,7 @@ def _needed(method: str, floor: float) -> np.ndarray:
     """Return the fewest shared symbols with which strings of each two lengths can reach `floor`."""
     same_first, m, n = np.indices((2, _SIDE, _SIDE)).clip([[[[0]]], [[[1]]], [[[1]]]])
     longer = np.maximum(m, n)
-    if method in EDIT_METHODS:
+    if method in definitions.EDIT_METHODS:
         least = longer + floor if floor < 0 else longer * floor
     else:
         boosted = (same_first == 1) & (method == "jaro_winkler")

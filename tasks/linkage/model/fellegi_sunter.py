@@ -45,12 +45,12 @@ class Odds(NamedTuple):
 
     def of(self, grades: np.ndarray) -> np.ndarray:
         """Return the log2 odds of each column of grades: at most that, if some are unsettled."""
-        odds = self.against_strangers(grades)
+        odds = self.against_unrelated(grades)
         if self.relatives is None:
             return odds
         return -np.logaddexp2(-odds, -self.against_relatives(grades))
 
-    def against_strangers(self, grades: np.ndarray) -> np.ndarray:
+    def against_unrelated(self, grades: np.ndarray) -> np.ndarray:
         """Return the log2 odds of a match against a pair that has nothing in common."""
         return add_weights(grades, frozen(self.weights), self.prior)
 
