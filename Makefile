@@ -23,8 +23,9 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(PYTEST) --ignore tests/system -m "not slow" -n auto --maxprocesses 4 $(ARGS)
 
+# Many of these wait for the processes that they start, so three run at once even on two cores.
 test-slow: $(VENV)/.installed-dev
-	$(PYTEST) --ignore tests/system -m slow -n auto --maxprocesses 4 $(ARGS)
+	$(PYTEST) --ignore tests/system -m slow -n 3 $(ARGS)
 
 # Real Slurm, network namespaces and speech models. These mostly wait, so three run at once.
 test-system: $(VENV)/.installed-all

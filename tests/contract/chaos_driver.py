@@ -1,5 +1,6 @@
 """The driver that the chaos test kills. Its command line gives the arguments of `main`."""
 
+import gc
 import pickle
 import sys
 import time
@@ -31,4 +32,5 @@ def main(module, name, target, workers, folder):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(20_000)  # Collections take a fifth of the time of the imports.
     main(*sys.argv[1:])

@@ -21,9 +21,13 @@ _BLOCK = re.compile(
     r"(?P<body>(?s:.*?))^(?P=indent)```$",
     re.MULTILINE,
 )
+# A run prints these once it has lasted two seconds, as any run may on a busy machine.
+_PROGRESS = re.compile(r"(?m)^\S+: [\d,/]+ (items|batches|tasks)(, .*)?\n")
 _SCRIPT = """
+import gc as _gc
 import sys
 
+_gc.set_threshold(20_000)  # Collections take a fifth of the time of the imports.
 sys.path.append({root!r})
 from tests.shoal.pages import follow as _follow
 sys.path.pop()
@@ -171,7 +175,8 @@ def _type_commands(block, terminal):
         status, output, everything = terminal.run(line)
         expected = int(block.marks.get("status", 0))
         assert status == expected, f"{block.place}: `{line}` ended with {status}:\n{everything}"
-        if shown.strip() and not fits(shown, everything):
+        forms = everything, _PROGRESS.sub("", everything)
+        if shown.strip() and not any(fits(shown, form) for form in forms):
             _check_output(block, shown, output or everything)
 
 

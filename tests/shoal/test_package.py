@@ -89,7 +89,8 @@ def lend_kernels(package):
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("form", ["wheel", "git"])
-def test_an_install_runs_beside_the_users_own_modules(repository, tmp_path, form):
+def test_an_install_runs_beside_the_users_own_modules(repository, tmp_path, monkeypatch, form):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     home, work = tmp_path / "environment", tmp_path / "work"
     venv.create(home, symlinks=True)
     # Dependencies are borrowed from this environment, so that no test needs the network.

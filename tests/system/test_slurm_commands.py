@@ -14,7 +14,7 @@ from tests.support import run_script, start_script, wait_until
 
 DRIVER = """
     import shoal, signal, sys
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
     shoal.connect("slurm", host="127.0.0.1", queue="stalled", workers=2)
     run = shoal.map(abs, [1]).submit()
     if input() == "wait":

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -26,6 +27,7 @@ def holds_an_input(pid):
 
 
 def test_every_process_maps_the_same_copy_and_lets_go_of_it(isolating):
+    gc.collect()  # Earlier tests' graphs keep their inputs in the children until they are freed.
     job = shoal.map(backing_file, range(50), shared={"table": np.ones(10**6)})
     pids, inodes, sums = map(set, zip(*job.compute(), strict=True))
     assert len(inodes) == 1 and 0 not in inodes and sums == {10**6}
