@@ -139,9 +139,8 @@ class RunLoop:
         shared = {name: resolved(value) for name, value in stage.shared.items()}
         loaded, collector = self._load_stage(stage, source, shared, records=resumption is not None)
         self.dim = getattr(source, "dim", None)
-        combiner = Combiner(
-            stage, self.dim, source.row_counts if isinstance(source, RowBatches) else ()
-        )
+        row_counts = source.row_counts if isinstance(source, RowBatches) and not buffer else ()
+        combiner = Combiner(stage, self.dim, row_counts)
         sizer = self._sizers.setdefault((stage.name, id(stage.functions.fn)), ChunkSizer())
         inputs = ChunkInputs(source, run.backend, collector, records=resumption is not None)
         deliver = buffer.put if buffer else combiner.add

@@ -18,9 +18,7 @@ def balance(costs: Iterable[float], parts: int) -> list[list[int]]:
     >>> balance([5, 1, 3, 2, 1], parts=2)
     [[0, 1], [2, 3, 4]]
     """
-    weights, parts = checked_costs(costs), whole_number("parts", parts, 1)
-    if parts > _MOST_PARTS:
-        raise InputError(f"parts must be at most {_MOST_PARTS:,}, not {parts:,}.")
+    weights, parts = checked_costs(costs), whole_number("parts", parts, 1, _MOST_PARTS)
     groups: list[list[int]] = [[] for _ in range(parts)]
     lightest = [(0.0, 0, number) for number in range(parts)]
     for position in sorted(range(len(weights)), key=weights.__getitem__, reverse=True):

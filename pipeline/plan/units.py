@@ -218,7 +218,8 @@ class RowBatches(Units):
 
     @property
     def row_counts(self) -> tuple[int, ...]:
-        return tuple(len(range(self.rows)[self.bounds(n)]) for n in range(self.length))
+        full = self.length - 1
+        return (self._size,) * full + (self.rows - self._size * full,)
 
     def bounds(self, position: int) -> slice:
         return slice(position * self._size, min((position + 1) * self._size, self.rows))

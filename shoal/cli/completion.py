@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import click
 from click.shell_completion import CompletionItem, get_completion_class
 
-_TARGETS = ("sync", "threads", "processes", "local", "slurm", "pbs", "sge", "lsf", "htcondor")
+from shoal.cluster.batch.systems import SYSTEMS
+
+_TARGETS = ("sync", "threads", "processes", "local", *SYSTEMS)
 _FILES = ("FILE", "[FILE]", "HYP.tsv", "MODEL", "PATH", "PATTERN", "TABLE")
 
 
