@@ -11,7 +11,7 @@ import dask.base
 import dask.config
 
 from shoal._errors import InputError
-from shoal._lazy import is_a
+from shoal._imported import is_a
 from shoal.cluster.dashboard.address import announce
 from shoal.cluster.schedulers import ClientScheduler, LocalScheduler, Scheduler, default_workers
 from shoal.cluster.targets import for_client, open_target, usable

@@ -9,7 +9,7 @@ from dask.utils import parse_bytes
 
 from shoal._config import setting
 from shoal._errors import InputError, whole_number
-from shoal._lazy import is_a
+from shoal._imported import is_a
 from shoal.cluster import machine, scheduler_file
 from shoal.cluster.batch.systems import SYSTEMS
 from shoal.cluster.dashboard.address import page_beside, through_hub

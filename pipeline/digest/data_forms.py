@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from shoal._lazy import is_a
+from shoal._imported import is_a
 
 _LIBRARIES = ("numpy", "pandas", "pyarrow", "scipy", "xarray", "torch")
 _SPARSE_FORMATS = ("csr", "csc", "bsr", "coo")

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from shoal._lazy import is_a
+from shoal._imported import is_a
 from shoal.pipeline.digest import bytecode, source_code
 from shoal.pipeline.digest.data_forms import Form, data_form, libraries_of
 from shoal.pipeline.environment.driver import DriverEnvironment

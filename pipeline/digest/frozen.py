@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from shoal._lazy import is_a, loaded_classes
+from shoal._imported import is_a, loaded_classes
 from shoal.pipeline.digest.bytecode import JUMPS
 from shoal.pipeline.digest.digester import CodeWalk, Digester, Fingerprint, Walk, feed_bytes
 from shoal.pipeline.digest.forms import Incidental, Unidentifiable

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from shoal._errors import InputError
-from shoal._lazy import is_a
+from shoal._imported import is_a
 from shoal.pipeline.exact.dtypes import cast, common_dtype
 
 

@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from shoal._lazy import is_a
+from shoal._imported import is_a
 
 _SIMPLE = frozenset({int, float, str, bool, type(None)})
 _TEXT_OR_INFINITY = re.compile(r'("(?:[^"\\]|\\.)*+")|Infinity')

@@ -12,7 +12,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from shoal._lazy import is_a
+from shoal._imported import is_a
 from shoal.pipeline.introspect.libraries import is_users_class, is_users_namespace
 from shoal.pipeline.introspect.users_code import loaded_modules, namespace_of, nested_code
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from shoal._errors import InputError, whole_number
-from shoal._lazy import is_a
+from shoal._imported import is_a
 from shoal.pipeline import exact
 from shoal.pipeline.loaders.readers import Skipped, Visit
 

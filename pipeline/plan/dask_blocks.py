@@ -14,7 +14,7 @@ from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from shoal._errors import InputError
-from shoal._lazy import is_a
+from shoal._imported import is_a
 from shoal.pipeline.plan.from_dask import Graph, as_tasks, dict_task, needed_for
 from shoal.pipeline.plan.nodes import Stage
 from shoal.pipeline.plan.units import Units, batch_dimension, check_cost_count

@@ -4,7 +4,7 @@ import html
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from shoal._lazy import is_a
+from shoal._imported import is_a
 from shoal.pipeline.plan.nodes import Node, Stage, in_order
 
 _MOST_STAGES = 20

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from shoal._errors import InputError
-from shoal._lazy import is_a, loaded_classes
+from shoal._imported import is_a, loaded_classes
 from shoal.pipeline import exact
 from shoal.pipeline.plan.nodes import NO_INITIAL, Stage
 from shoal.pipeline.worker.blas import single_threaded

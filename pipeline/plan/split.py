@@ -5,7 +5,7 @@ from typing import Any
 
 from dask.base import is_dask_collection
 
-from shoal._lazy import is_a
+from shoal._imported import is_a
 from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.nodes import Stage
 from shoal.pipeline.plan.units import Items, RowBatches, StreamedItems, Units, as_column

@@ -9,7 +9,7 @@ from dask.delayed import Delayed, delayed
 from dask.task_spec import Task, TaskRef
 
 from shoal._errors import InputError
-from shoal._lazy import is_a
+from shoal._imported import is_a
 from shoal.pipeline import exact
 from shoal.pipeline.errors import describe
 from shoal.pipeline.plan import to_dask

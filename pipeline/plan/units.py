@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any
 
 from shoal._errors import InputError
-from shoal._lazy import is_a
+from shoal._imported import is_a
 from shoal.pipeline.errors import describe
 from shoal.pipeline.plan.balance import checked_costs
 from shoal.pipeline.plan.nodes import Batching, Stage

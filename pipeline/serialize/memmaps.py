@@ -6,7 +6,7 @@ import socket
 import weakref
 from typing import Any, Literal
 
-from shoal._lazy import is_a, loaded_classes
+from shoal._imported import is_a, loaded_classes
 
 #: How they travel. Machines write whole pages back, and so would undo each other's writes, even
 #: on a shared file system: only the driver's own machine gets the file.

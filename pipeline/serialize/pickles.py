@@ -14,7 +14,7 @@ from typing import Any, SupportsIndex
 
 import cloudpickle
 
-from shoal._lazy import is_a
+from shoal._imported import is_a
 from shoal.pipeline.serialize import memmaps, tensors
 from shoal.pipeline.serialize.memmaps import Maps
 

@@ -7,7 +7,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from shoal._lazy import loaded_classes
+from shoal._imported import loaded_classes
 from shoal.pipeline.serialize.memmaps import Maps
 from shoal.pipeline.serialize.pickles import Pickled, pickle_of
 from shoal.pipeline.serialize.shared_memory import SharedMemory

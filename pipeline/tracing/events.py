@@ -15,8 +15,8 @@ from urllib.parse import unquote, urlsplit
 
 from shoal.pipeline.introspect.libraries import is_users_namespace
 from shoal.pipeline.tracing import ignored, native_readers, states
+from shoal.pipeline.tracing.access_log import AccessLog
 from shoal.pipeline.tracing.named_files import is_like_a_path, may_be_an_input
-from shoal.pipeline.tracing.recorder import AccessLog
 from shoal.pipeline.tracing.states import FILE, FOLDER, PATTERN, TREE
 
 # What these modules do, they do for their caller.

@@ -1,4 +1,4 @@
-"""Hearing of the files and variables that users' code touches, and telling its recorder.
+"""Hearing of the files and variables that users' code touches, and telling its log.
 
 Python's audit events cover `open` and all that is built on it. `os.stat`, `os.environ` and native
 readers raise none, so they are wrapped for as long as anything is recorded.
@@ -16,10 +16,10 @@ from typing import Any
 
 from shoal.pipeline.isolation import nesting
 from shoal.pipeline.tracing import events, native_readers
+from shoal.pipeline.tracing.access_log import AccessLog
 from shoal.pipeline.tracing.events import Access
-from shoal.pipeline.tracing.recorder import AccessLog
 
-_log: ContextVar[AccessLog | None] = ContextVar("recorder", default=None)
+_log: ContextVar[AccessLog | None] = ContextVar("access_log", default=None)
 _active: list[AccessLog] = []
 _items_threads: "weakref.WeakKeyDictionary[threading.Thread, AccessLog]" = (
     weakref.WeakKeyDictionary()
@@ -53,7 +53,7 @@ def _intercept(environ: Any, start: Any) -> None:
 
 
 def current() -> AccessLog | None:
-    """Return the recorder of the code that this thread is running."""
+    """Return the log of the code that this thread is running."""
     return _log.get()
 
 
@@ -68,7 +68,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _tell(handler: Callable[..., object], *arguments: Any) -> None:
-    """Call a handler for each recorder that this thread works for."""
+    """Call a handler for each log that this thread works for."""
     if getattr(_thread, "is_telling", False):
         return
     own = _log.get() or _items_threads.get(threading.current_thread())

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Set
 from typing import Any
 
-from shoal._lazy import is_a
+from shoal._imported import is_a
 from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.introspect.libraries import is_users_class
 from shoal.pipeline.introspect.reach import Reach

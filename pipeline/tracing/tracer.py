@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from shoal.pipeline.introspect.reach import Reach
+from shoal.pipeline.tracing.access_log import AccessLog
 from shoal.pipeline.tracing.caches import Caches
 from shoal.pipeline.tracing.hooks import recording
 from shoal.pipeline.tracing.named_files import Named, paths_among
-from shoal.pipeline.tracing.recorder import AccessLog
 from shoal.pipeline.tracing.states import FILE, LOG, MADE, VARIABLE, States, key, split, written_in
 
 

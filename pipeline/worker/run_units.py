@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from time import monotonic
 from typing import Any, NamedTuple
 
-from shoal._lazy import is_a
+from shoal._imported import is_a
 from shoal.pipeline.introspect.reach import Reach
 from shoal.pipeline.isolation import nesting
 from shoal.pipeline.isolation.protocol import (

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shoal._errors import InputError, as_list, one_of
-from shoal._lazy import is_a
+from shoal._imported import is_a
 from shoal.tasks._jit import kernel
 
 # An alignment's cost holds its edits in the high bits and its substitutions in the low ones.

@@ -12,7 +12,7 @@ import pyarrow as pa
 from shoal import pipeline
 from shoal._errors import InputError
 from shoal.pipeline.exact import arrow
-from shoal.pipeline.sinks.parquet import commit_parts, stage_part, staging_for
+from shoal.pipeline.sinks.parquet_folder import commit_parts, stage_part, staging_for
 from shoal.tasks.linkage.blocking.pairs import Candidates, Unit
 
 

@@ -12,8 +12,8 @@ from shoal.pipeline.introspect.dask_tasks import literals
 from shoal.pipeline.introspect.reach import Reach
 from shoal.pipeline.plan.from_dask import Graph, needed_for
 from shoal.pipeline.serialize.shared_value import SharedValue
+from shoal.pipeline.tracing.access_log import AccessLog
 from shoal.pipeline.tracing.named_files import Named, is_like_a_path
-from shoal.pipeline.tracing.recorder import AccessLog
 from shoal.pipeline.tracing.states import OUTPUT, States, split
 from shoal.pipeline.tracing.tracer import Traced, following_caches
 from shoal.pipeline.worker.copying.copies import IMMUTABLE

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from shoal._errors import InputError
 from shoal.pipeline.io import compression
-from shoal.pipeline.io.tables import csv, excel, parquet
+from shoal.pipeline.io.tables import csv, excel, read_parquet
 from shoal.pipeline.io.tables.escapes import restored
 from shoal.pipeline.io.tables.extra_rows import without_margins
 from shoal.pipeline.io.tables.numbers import DECIMAL_HINT, decimal_hint, looks_numeric, nulled
@@ -39,7 +39,7 @@ def parse_table(content: bytes, source: object, *, header: bool | None = True) -
     if compression.is_zip(content) and not is_binary_table(content):
         content = _only_member(compression.Archive(content, source), source)
     if content.startswith(b"PAR1") and (content.endswith(b"PAR1") or b"\0" in content[:4096]):
-        frame = parquet.read_frame(content, source)
+        frame = read_parquet.read_frame(content, source)
         frame.attrs = {_TYPED: True}
         return frame
     if content.startswith(_OLD_WORKBOOK):

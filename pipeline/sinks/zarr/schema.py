@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from shoal._errors import InputError, whole_number
-from shoal._lazy import is_a
+from shoal._imported import is_a
 from shoal.pipeline import exact
 from shoal.pipeline.errors import describe
 

@@ -8,7 +8,7 @@ import zlib
 from itertools import chain
 from typing import Any
 
-from shoal._lazy import is_a, loaded_classes
+from shoal._imported import is_a, loaded_classes
 from shoal.pipeline.introspect.libraries import is_users_class
 from shoal.pipeline.serialize.memmaps import writable_map_of
 from shoal.pipeline.serialize.pickles import OUT_OF_BAND_BYTES

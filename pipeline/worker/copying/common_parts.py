@@ -8,7 +8,7 @@ from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 from shoal._errors import InputError
-from shoal._lazy import is_a
+from shoal._imported import is_a
 from shoal.pipeline.introspect.linked import is_known_by_identity
 from shoal.pipeline.introspect.reach import Reach
 from shoal.pipeline.serialize.pickles import module_drawing

@@ -13,7 +13,7 @@ from itertools import chain
 from pathlib import PosixPath
 from typing import Any
 
-from shoal._lazy import is_a
+from shoal._imported import is_a
 from shoal.pipeline.introspect.users_code import namespace_of
 from shoal.pipeline.serialize import tensors
 from shoal.pipeline.serialize.memmaps import writable_map_of

@@ -5,7 +5,7 @@ import random
 from typing import Any
 
 from shoal._errors import InputError
-from shoal._lazy import is_a
+from shoal._imported import is_a
 from shoal.pipeline.serialize.pickles import module_drawing
 
 _ADVICE = (

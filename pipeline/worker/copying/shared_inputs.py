@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from time import monotonic
 from typing import Any
 
-from shoal._lazy import is_a
+from shoal._imported import is_a
 from shoal.pipeline.introspect.linked import Linked
 from shoal.pipeline.worker.copying.changes import Observation
 from shoal.pipeline.worker.copying.copies import IMMUTABLE

@@ -3,7 +3,7 @@
 import types
 from typing import Any
 
-from shoal._lazy import is_a, loaded_classes
+from shoal._imported import is_a, loaded_classes
 from shoal.pipeline.serialize.pickles import OUT_OF_BAND_BYTES
 from shoal.pipeline.worker.copying.copies import IMMUTABLE, Copier, are_plain, is_flat, load
 from shoal.pipeline.worker.copying.generators import is_generator
