@@ -1,13 +1,8 @@
 """`shoal completion`, and what a shell may offer for each parameter."""
 
-from collections.abc import Sequence
-
 import click
 from click.shell_completion import CompletionItem, get_completion_class
 
-from shoal.cluster.batch.systems import SYSTEMS
-
-_TARGETS = ("sync", "threads", "processes", "local", *SYSTEMS)
 _FILES = ("FILE", "[FILE]", "HYP.tsv", "MODEL", "PATH", "PATTERN", "TABLE")
 
 
@@ -30,18 +25,21 @@ def completion(context: click.Context, shell: str) -> None:
 
 
 class _Place(click.types.StringParamType):
-    """Text that is completed as one of some names, or as a path. Unlike click.Path, never checked.
+    """Text that is completed as a target of `connect`, or as a path.
 
-    Such a parameter may also be a URL or a pattern, and its reader gives the better message.
+    Unlike click.Path it is never checked: it may be a URL or a pattern, and its reader knows best.
     """
 
-    def __init__(self, kind: str, names: Sequence[str] = ()) -> None:
-        self._kind, self._names = kind, names
+    def __init__(self, kind: str, is_target: bool = False) -> None:
+        self._kind, self._is_target = kind, is_target
 
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
-        named = [CompletionItem(name) for name in self._names if name.startswith(incomplete)]
+        from shoal.cluster.batch.systems import SYSTEMS
+
+        names = ("sync", "threads", "processes", "local", *SYSTEMS) if self._is_target else ()
+        named = [CompletionItem(name) for name in names if name.startswith(incomplete)]
         return named or [CompletionItem(incomplete, type=self._kind)]
 
 
@@ -51,7 +49,7 @@ def complete_places(command: click.Command) -> None:
         if parameter.type is not click.STRING:
             continue
         if parameter.name in ("cluster", "target"):
-            parameter.type = _Place("file", _TARGETS)
+            parameter.type = _Place("file", is_target=True)
         elif parameter.metavar == "DIR":
             parameter.type = _Place("dir")
         elif parameter.metavar in _FILES or isinstance(parameter, click.Argument):

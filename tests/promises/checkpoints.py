@@ -61,14 +61,16 @@ def unpack(name, folder):
         return json.loads(archive.comment)
 
 
-def unpack_to_resume(name, folder):
-    """Unpack it, or skip the test where the user's own functions and values would look changed."""
+def unpack_to_read(name, folder):
     facts, now = unpack(name, folder), environment()
-    if now["python"] != facts["environment"]["python"]:
-        pytest.skip("another Python compiles the same functions to other bytecode")
-    if any(now[library] < then for library, then in facts["environment"].items()):
+    if any(now[x] < then for x, then in facts["environment"].items()):
         pytest.skip("older libraries cannot read newer ones' pickles")
     return facts
+
+
+def skip_unless_it_can_resume(facts):
+    if environment()["python"] != facts["environment"]["python"]:
+        pytest.skip("another Python compiles the same functions to other bytecode")
 
 
 def _pack(name, folder, **facts):

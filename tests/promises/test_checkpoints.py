@@ -13,7 +13,14 @@ import pytest
 import shoal
 from shoal.cluster import scheduler_file
 from tests import stand_ins
-from tests.promises.checkpoints import CASES, FOLDER, SCRIPT, unpack, unpack_to_resume
+from tests.promises.checkpoints import (
+    CASES,
+    FOLDER,
+    SCRIPT,
+    skip_unless_it_can_resume,
+    unpack,
+    unpack_to_read,
+)
 from tests.support import run_script
 
 STORED = FOLDER.parent / "runs"
@@ -22,8 +29,9 @@ STORED = FOLDER.parent / "runs"
 @pytest.mark.filterwarnings("error:Result .* cannot be read")
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_a_workloads_checkpoint(case, tmp_path):
-    facts = unpack_to_resume(case.name, tmp_path)
+    facts = unpack_to_read(case.name, tmp_path)
     assert len(list(shoal.read_checkpoint(tmp_path))) == facts["results"]
+    skip_unless_it_can_resume(facts)
     inputs = case.inputs()
     run = case.build(**inputs).submit(scheduler="sync", checkpoint=tmp_path)
     case.check(run.result(), **inputs)
@@ -36,11 +44,12 @@ def test_a_workloads_checkpoint(case, tmp_path):
 
 
 def test_a_scripts_checkpoint(tmp_path):
-    facts = unpack_to_resume("script", tmp_path / "run")
+    facts = unpack_to_read("script", tmp_path / "run")
     saved = [
         (x.index, x.item, len(x.value.content)) for x in shoal.read_checkpoint(tmp_path / "run/map")
     ]
     assert saved == [(0, 3, 3), (1, 3, 3), (2, 2**21, 2**21)]
+    skip_unless_it_can_resume(facts)
     output, _ = run_script(tmp_path, SCRIPT)
     assert output.splitlines()[0] == facts["printed"]
     assert output.splitlines()[1].split()[0] == "3"

@@ -9,13 +9,13 @@ import pytest
 import shoal
 from shoal.pipeline.checkpoint.index import Checkpoint
 from tests.promises import saved_work
-from tests.promises.checkpoints import unpack_to_resume
+from tests.promises.checkpoints import skip_unless_it_can_resume, unpack_to_read
 from tests.promises.saved_work import BIG, FRAMES, SAMPLES, calls
 
 
 @pytest.fixture
 def saved(tmp_path):
-    unpack_to_resume("saved work", tmp_path)
+    skip_unless_it_can_resume(unpack_to_read("saved work", tmp_path))
     calls.made.clear()
     return tmp_path
 

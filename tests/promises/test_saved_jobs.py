@@ -12,14 +12,14 @@ import shoal
 from shoal.pipeline.checkpoint.migrate import Format1Digester
 from shoal.pipeline.digest.frozen import FrozenDigester
 from tests.promises import saved_jobs
-from tests.promises.checkpoints import unpack_to_resume
+from tests.promises.checkpoints import skip_unless_it_can_resume, unpack_to_read
 from tests.promises.saved_jobs import calls
 from tests.support import assert_identical
 
 
 @pytest.fixture(autouse=True)
 def saved(tmp_path, monkeypatch):
-    unpack_to_resume("saved jobs", tmp_path)
+    skip_unless_it_can_resume(unpack_to_read("saved jobs", tmp_path))
     monkeypatch.chdir(tmp_path)
     calls.made.clear()
 

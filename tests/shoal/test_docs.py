@@ -97,6 +97,13 @@ def test_no_block_escapes_the_rules(page):
 
 
 @each(PAGES)
+def test_the_source_files_that_a_page_names_exist(page):
+    text = page.read_text("utf-8")
+    named = re.findall(r"`((?:cluster|pipeline|shoal|tasks|tests)/[\w/.]*)`", text)
+    assert [name for name in named if "rises" not in name and not (ROOT / name).exists()] == []
+
+
+@each(PAGES)
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []

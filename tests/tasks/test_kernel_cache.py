@@ -48,6 +48,7 @@ def answer(folder):
     return run_script(folder.parent, SCRIPT, stdin=DEVNULL)[0].splitlines()[1]
 
 
+@pytest.mark.slow
 def test_one_process_compiles_and_an_edited_callee_or_a_damaged_cache_compiles_again(workload):
     processes = [start_script(workload.parent, SCRIPT, name=f"{n}.py", stdin=PIPE) for n in "abc"]
     assert [process.stdout.readline() for process in processes] == ["ready\n"] * 3

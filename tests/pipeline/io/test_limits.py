@@ -3,6 +3,8 @@
 import gzip
 import struct
 
+import pytest
+
 from tests.pipeline.io.test_records import crc32c
 from tests.support import capped
 
@@ -40,6 +42,7 @@ def claim(size):
     return length + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
 
 
+@pytest.mark.slow
 def test_each_is_refused_quickly(tmp_path):
     tmp_path.joinpath("deep", *"abcdefghijklmnopqrst").mkdir(parents=True)
     (tmp_path / "line.gz").write_bytes(gzip.compress(b"x" * 2**20) * 2000)

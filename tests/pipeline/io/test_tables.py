@@ -304,6 +304,7 @@ def test_a_slip_is_respelled_but_is_no_date():
         to_times(pd.Series(["31/02/1980"]), "file")
 
 
+@pytest.mark.slow
 def test_what_would_explode_is_refused(tmp_path):
     def write(name, content):
         (tmp_path / name).write_bytes(content)

@@ -102,7 +102,7 @@ def test_it_is_a_scikit_learn_estimator(model):
         ({"regularization": 0}, CONFIDENCE, "singular"),
         ({"cg_steps": 0}, CONFIDENCE, "cg_steps"),
         ({"tolerance": -1}, CONFIDENCE, "tolerance"),
-        ({"confidence": "sqrt"}, CONFIDENCE, "'linear' or 'log'"),
+        ({"confidence": "sqrt"}, CONFIDENCE, "'linear', 'log'"),
         ({"alpha": 0}, CONFIDENCE, "alpha"),
         ({"alpha": 1e38}, CONFIDENCE, "confidence.* is inf"),
         ({"item_regularization": 0}, CONFIDENCE, "singular"),

@@ -35,7 +35,7 @@ def test_a_split_by_time_holds_out_the_latest_and_keeps_every_id():
         ({"share": 1}, "between 0 and 1"),
         ({"share": 0.01}, "5 pairs are too few"),
         ({"by": "time"}, "needs times"),
-        ({"by": "user"}, "'random' or 'time'"),
+        ({"by": "user"}, "'random', 'time'"),
     ],
 )
 def test_a_bad_split_is_refused(arguments, message):

@@ -153,7 +153,7 @@ def damaged(part, place, value):
         ({"prior": np.full((2, 2), np.nan)}, r"prior\[0, 0\] is nan"),
         ({"regularization": -1}, "regularization"),
         ({"regularization": 0, "fixed": np.ones((3, 4))}, "singular"),
-        ({"solver": "cholesky"}, "'cg' or 'exact'"),
+        ({"solver": "cholesky"}, "'cg', 'exact'"),
     ],
 )
 def test_bad_input_is_refused_when_the_job_is_built(change, message):

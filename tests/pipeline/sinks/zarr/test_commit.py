@@ -244,6 +244,7 @@ double(range(7)).store("s").compute(scheduler="sync")
 """
 
 
+@pytest.mark.slow
 def test_a_killed_script_resumes(tmp_path):
     for status, called in [(-signal.SIGKILL, "012345"), (0, "456")]:
         with start_script(tmp_path, SCRIPT) as script:
@@ -252,6 +253,7 @@ def test_a_killed_script_resumes(tmp_path):
     assert open_store("s")["x"].values.tolist() == [*range(0, 14, 2)]
 
 
+@pytest.mark.slow
 def test_from_a_bucket_to_a_bucket_of_more_than_one_page(s3, cluster):  # noqa: F811
     how, url = {"storage_options": s3.options}, f"{s3.url}/s"
     s3.put({f"in/{n:04}": b"x" * n for n in range(1010)})

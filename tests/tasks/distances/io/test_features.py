@@ -12,8 +12,8 @@ import pytest
 
 import shoal
 from shoal.tasks.distances import Features, dtw, read_items
-from shoal.tasks.distances._dtw import job as graph
-from shoal.tasks.distances.io import arrays as stored
+from shoal.tasks.distances._dtw import job as dtw_job
+from shoal.tasks.distances.io.arrays import Reader
 from tests.tasks.distances.samples import corpus, write_h5features
 from tests.tasks.graphs.io.test_fuzz import ROUNDS, damaged
 
@@ -116,8 +116,8 @@ def test_many_items_on_disk_are_read_in_child_processes(tmp_path, monkeypatch):
     def refuse(*arguments):
         raise AssertionError("read on a thread")
 
-    monkeypatch.setattr(graph, "_MANY_ITEMS", 2)
-    monkeypatch.setattr(stored.Reader, "rows_of", refuse)
+    monkeypatch.setattr(dtw_job, "_MANY_ITEMS", 2)
+    monkeypatch.setattr(Reader, "rows_of", refuse)
     path = write_h5features(tmp_path / "f.h5", {"a": [[1]], "b": [[4]]}, {"a": [0], "b": [0]})
     assert dtw(path, [(0, 1)], metric="euclidean").compute(scheduler="processes") == 3
 
@@ -184,9 +184,7 @@ def test_only_the_items_that_are_needed_are_read(tmp_path, monkeypatch):
         table(("f", 0, 5), ("f", 40_000, 60_000), ("f", 90_000, 90_003))
     )
     read, frombuffer = [], np.frombuffer
-    monkeypatch.setattr(
-        stored.np, "frombuffer", lambda b, *a: read.append(len(b)) or frombuffer(b, *a)
-    )
+    monkeypatch.setattr(np, "frombuffer", lambda b, *a: read.append(len(b)) or frombuffer(b, *a))
     job = dtw(cut, [(0, 2)])
     assert read == []
     job.compute()
