@@ -72,6 +72,7 @@ def test_workers_limits_the_items_at_once_on_a_larger_cluster(cluster):
     assert moments == sorted(moments)
 
 
+@pytest.mark.slow
 def test_local_is_private_survives_its_worker_and_leaves_nothing_behind(capsys, monkeypatch):
     monkeypatch.delenv("SSH_CONNECTION", raising=False)
     environment, taken = dict(os.environ), socket.create_server(("127.0.0.1", 0))

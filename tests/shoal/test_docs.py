@@ -140,6 +140,7 @@ def test_a_page_says_what_it_needs(tmp_path):
         run_page(tmp_path / "page.md", tmp_path, system=True)
 
 
+@pytest.mark.slow
 def test_docstring_examples_hold():
     import doctest
     import importlib

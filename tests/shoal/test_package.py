@@ -54,6 +54,7 @@ def test_dask_has_the_command():
     assert "demo" in text
 
 
+@pytest.mark.slow
 def test_the_demo_prints_the_dashboard_and_a_table(cli):
     done = cli("demo")
     assert done.exit_code == 0 and "Dashboard: http://127.0.0.1:" in done.stderr

@@ -21,6 +21,7 @@ def test_pairs_stream_to_parquet(people, tmp_path, scheduler):
     assert written.rows == len(expected) and os.listdir(tmp_path) == ["scores"]
 
 
+@pytest.mark.slow
 def test_a_folder_of_parquet_is_whole_or_the_old_one(people, tmp_path):
     table, out, found = people[0], tmp_path / "out", run(people[0])
     job = linkage.score(table, model=found.model, out=out)
