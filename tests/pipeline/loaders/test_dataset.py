@@ -246,13 +246,14 @@ def test_bad_input(call, message):
         call()
 
 
-def test_images_and_labels_get_the_same_crop_and_flip(tmp_path, cluster):
+def test_images_and_labels_get_the_same_crop_and_flip(tmp_path, cluster, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # A path seeds its draws, so it must be the same in every run.
     rng = np.random.default_rng(0)
     labels = rng.choice(np.array([0, 7, 200], "u1"), (6, 8, 10))
     for n, label in enumerate(labels):
         Image.fromarray(np.dstack([label, label, label * 0 + n])).save(tmp_path / f"i{n}.png")
         Image.fromarray(label).convert("P").save(tmp_path / f"l{n}.png")
-    patterns = tmp_path / "i*.png", tmp_path / "l*.png"
+    patterns = "i*.png", "l*.png"
     train = image_pairs(*patterns, crop=(5, 6), flip=True).subset(train=True, repetitions=4)
     batches = list(load_ahead(pickle.loads(pickle.dumps(train)), 8, scheduler=cluster))
     assert_identical(batches, list(train.batches(8)))
