@@ -34,6 +34,11 @@ class Demand(NamedTuple):
     stranded: int = 0
 
 
+def segment_prefix(run: str) -> str:
+    """Begin the keys of the results that a run's workers give to Dask."""
+    return f"segment-{run}-"
+
+
 class ShoalPlugin(SchedulerPlugin):
     name = "shoal"
     idempotent = True
@@ -47,8 +52,8 @@ class ShoalPlugin(SchedulerPlugin):
 
     async def start(self, scheduler: Any) -> None:
         self._scheduler = scheduler
-        methods = self.check_in, self.check_out, self.publish, self.excuses, self.invitation
-        scheduler.handlers.update({f"shoal_{method.__name__}": method for method in methods})
+        names = "check_in", "check_out", "release", "publish", "excuses", "invitation"
+        scheduler.handlers.update({f"shoal_{name}": getattr(self, name) for name in names})
         scheduler.handlers["adaptive_target"] = self.adaptive_target
         # On a scheduler that the user started, Dask's own pages are the user's affair.
         self._guard = protect(scheduler.http_server, self._guard, ROUTE)
@@ -90,8 +95,15 @@ class ShoalPlugin(SchedulerPlugin):
             "queue": self.job_manager and self.job_manager.describe(heard),
         }
 
-    def check_out(self, run: str) -> None:
+    def check_out(self, run: str, client: str) -> None:
         self._demands.pop(run, None)
+        if state := self._scheduler.clients.get(client):
+            keys = (task.key for task in state.wants_what)
+            self.release(client, [x for x in keys if str(x).startswith(segment_prefix(run))])
+
+    def release(self, client: str, keys: list[str]) -> None:
+        if keys and client in self._scheduler.clients:
+            self._scheduler.client_releases_keys(keys, client)
 
     def publish(self, client: str, summary: dict[str, Any], details: str) -> None:
         self.registry.publish(summary, details, client)

@@ -4,8 +4,9 @@ import os
 import queue
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -72,6 +73,17 @@ class LocalScheduler:
                     threading.Thread(target=self._serve, args=(_pools[self],), daemon=True).start()
             _pools[self].put((future, function, arguments))
         return future
+
+    @contextmanager
+    def seceded(self) -> Iterator[None]:
+        """Give the pool another thread while this one, which is the pool's, waits for it."""
+        if calls := _pools.get(self):
+            threading.Thread(target=self._serve, args=(calls,), daemon=True).start()
+        try:
+            yield
+        finally:
+            if calls:
+                calls.put(None)
 
     def close(self) -> None:
         """End the pool's threads once they have run what is queued."""
@@ -165,6 +177,22 @@ def running_worker() -> Any:
         return get_worker()
     except ValueError:
         return None
+
+
+@contextmanager
+def scheduler_of_task() -> Iterator[Any]:
+    """Yield where this task runs, giving up its own place there, so that it can wait for more."""
+    if running_worker():
+        from distributed import worker_client
+
+        with worker_client() as client:
+            yield client
+    elif scheduler := running_scheduler():
+        with scheduler.seceded():
+            yield scheduler
+    else:  # One of Dask's own local schedulers.
+        is_pooled = threading.current_thread().name.startswith("ThreadPoolExecutor")
+        yield "threads" if is_pooled else "sync"
 
 
 def task_is_cancelled() -> bool:

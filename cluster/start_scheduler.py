@@ -3,11 +3,9 @@
 import json
 import logging
 import os
-import subprocess
-import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -18,8 +16,8 @@ from distributed import Security, SpecCluster
 from shoal._config import setting
 from shoal._errors import InputError
 from shoal.cluster.dashboard.dask_servers import GuardedScheduler
-from shoal.cluster.parent_death import ParentDeathPipe
 from shoal.cluster.scheduler_plugin import ShoalPlugin
+from shoal.cluster.scratch_folder import scratch_folder
 from shoal.cluster.tls import no_room_for_cluster
 
 LOOPBACK = "127.0.0.1"
@@ -90,26 +88,14 @@ def _on_loopback_unless_said(address: str) -> str:
 
 
 @contextmanager
-def scratch_folder(inside: str | Path | None = None) -> Iterator[Path]:
-    """Yield a private folder, which a shell removes when we leave or are killed."""
-    try:
-        folder, death_pipe = tempfile.mkdtemp(prefix="shoal-", dir=inside), ParentDeathPipe()
-    except OSError as error:
-        raise no_room_for_cluster(inside or "the temporary folder", error) from None
-    script = 'trap "" TERM HUP; read _; rm -rf "$0" || { sleep 1; rm -rf "$0"; }'
-    janitor = subprocess.Popen(
-        ["/bin/sh", "-c", script, folder],
-        stdin=death_pipe.far_end,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
-    death_pipe.handed_over()
-    try:
-        yield Path(folder).absolute()
-    finally:
-        death_pipe.cut()
-        janitor.wait()
+def cluster_folder(inside: str | Path | None = None) -> Iterator[Path]:
+    """Yield a private folder for a cluster's keys and its workers' files."""
+    with ExitStack() as cleanup:
+        try:
+            folder = cleanup.enter_context(scratch_folder(inside))
+        except OSError as error:
+            raise no_room_for_cluster(inside or "the temporary folder", error) from None
+        yield folder
 
 
 def workers_config() -> dict[str, Any]:

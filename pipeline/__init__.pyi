@@ -6,6 +6,7 @@ from .errors import InputError as InputError
 from .errors import ItemError as ItemError
 from .io.patterns.files import files as files
 from .job import Job as Job
+from .job import compute as compute
 from .job import map as map
 from .job import map_batches as map_batches
 from .job import submit as submit

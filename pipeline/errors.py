@@ -1,5 +1,6 @@
 """Failures of items, as exceptions and as values."""
 
+import pickle
 import reprlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -65,6 +66,7 @@ class Failure:
 def failure_of(
     index: int, item: Any, fault: Fault, attempts: int = 1, replay: Callable[[], Any] | None = None
 ) -> Failure:
+    item = pickle.loads(fault.step[1]) if fault.step else item
     return Failure(index, item, fault.error, fault.trace, fault.output, attempts, _replay=replay)
 
 

@@ -1,11 +1,10 @@
 """What the user holds: `map`, `map_batches` and `Job`."""
 
 import builtins
-import dataclasses
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from dask.base import DaskMethodsMixin, dont_optimize, is_dask_collection, unpack_collections
@@ -24,21 +23,25 @@ from shoal.pipeline.errors import describe
 from shoal.pipeline.plan import to_dask
 from shoal.pipeline.plan.balance import checked_costs
 from shoal.pipeline.plan.dask_blocks import has_blocks
+from shoal.pipeline.plan.fuse import Fusing, fuse
 from shoal.pipeline.plan.nodes import (
     NO_INITIAL,
     Batching,
     DaskCollections,
     JobBase,
+    Map,
     Node,
-    Stage,
+    Reduce,
+    Saving,
     Then,
+    map_behind,
     name_of,
 )
 from shoal.pipeline.plan.outline import outline
 from shoal.pipeline.plan.split import units_of
 from shoal.pipeline.plan.units import Items, RowBatches, as_column, batch_dimension
 from shoal.pipeline.worker.copying.common_parts import refuse_common_generator
-from shoal.pipeline.worker.run_units import StageFunctions
+from shoal.pipeline.worker.functions import StageFunctions, Step, unchanged
 
 Cost = Callable[..., float] | Iterable[float] | None
 
@@ -58,15 +61,39 @@ class Job(JobBase, DaskMethodsMixin):
         """What progress, errors and the dashboard call the job."""
         return self._node.name
 
-    def map(self, fn: Callable[[Any], Any]) -> "Job":
-        """Apply `fn` to each item's or batch's result, in the same task where that is possible."""
-        _check_callable("fn", fn)
-        stage = self._open_stage()
-        if stage is None:
-            return Job(map(fn, self)._node, self._facts)
-        return self._with_functions(
-            stage, stage.functions._replace(steps=(*stage.functions.steps, fn))
-        )
+    def map(
+        self,
+        fn: Callable[..., Any],
+        *,
+        shared: Mapping[str, Any] | None = None,
+        setup: Callable[[], Mapping[str, Any] | None] | None = None,
+        cost: Cost = None,
+        seed: int | None = None,
+        key: Callable[..., Any] | None = None,
+        name: str | None = None,
+        releases_gil: bool | None = None,
+        inputs: Any = None,
+    ) -> "Job":
+        """Apply `fn` to each item's or batch's result, in the same task where that is possible.
+
+        The keywords are those of `shoal.map`. By default, `name` and `releases_gil` are as the
+        step before has them.
+        """
+        functions, earlier = _functions(fn, setup, seed, key, spread=False), self._map()
+        options = {"shared": shared, "cost": cost, "declared": inputs}
+        if earlier is None:
+            node = map_node(functions, [self], name, releases_gil=bool(releases_gil), **options)
+        else:
+            node = map_node(
+                functions,
+                [self],
+                name or self.name,
+                releases_gil=earlier.releases_gil if releases_gil is None else releases_gil,
+                batching=earlier.batching,
+                streams=True,
+                **options,
+            )
+        return Job(node, self._facts)
 
     def reduce(self, op: Callable[[Any, Any], Any], initial: Any = NO_INITIAL) -> "Job":
         """Combine the items' or batches' results in pairs, keeping their order.
@@ -75,10 +102,8 @@ class Job(JobBase, DaskMethodsMixin):
         `initial` is combined with the total once, and is the result if there are no items.
         """
         _check_callable("op", op)
-        stage = self._open_stage()
-        if stage is None:
-            return Job(map(_unchanged, self, name=self.name)._node, self._facts).reduce(op, initial)
-        return self._with_functions(stage, stage.functions._replace(op=op), initial=initial)
+        source: Any = self._node if self._map() else self.map(unchanged, name=self.name)._node
+        return Job(Reduce(name=self.name, source=source, op=op, initial=initial), self._facts)
 
     def then(self, fn: Callable[..., Any], *others: "Job | Delayed") -> "Job":
         """Call `fn` on the driver, with the whole result and then those of `others`.
@@ -91,14 +116,16 @@ class Job(JobBase, DaskMethodsMixin):
         inputs = tuple(_as_nodes([self, *others], self.name))
         return Job(Then(name=self.name, fn=fn, inputs=inputs), self._facts)
 
+    def saved(self) -> "Job":
+        """Return this map as a stage of its own, so that an edit below does not repeat it."""
+        return self._saving("saved", True)
+
     def unsaved(self) -> "Job":
         """Return this map with its results left out of checkpoints.
 
         For a stage that is quicker to repeat than to save, or whose state is kept elsewhere.
         """
-        if not isinstance(self._node, Stage):
-            raise InputError("unsaved applies to a map or a map_batches, before any then.")
-        return Job(dataclasses.replace(self._node, saved=False), self._facts)
+        return self._saving("unsaved", False)
 
     def with_facts(self, **facts: Any) -> "Job":
         """Return this job with facts for its plan to show, such as how many pairs it compares."""
@@ -118,6 +145,8 @@ class Job(JobBase, DaskMethodsMixin):
             else "processes".
         checkpoint : path
             A folder in which results are saved as they arrive, and from which a rerun resumes.
+        store : path or URL
+            Where workers keep the values between stages, and a checkpoint's larger ones.
         stale : "raise", "keep" or "redo"
             What to do if the checkpoint was written by another function or other shared inputs.
         inputs : list or dict
@@ -144,7 +173,7 @@ class Job(JobBase, DaskMethodsMixin):
     def to_delayed(self) -> Delayed:
         """Return the job's whole result as a `Delayed`."""
         if self._delayed is None:
-            key, graph = to_dask.result_key(self._node), to_dask.build(self._node)
+            key, graph = to_dask.result_key(self._fused), to_dask.build(self._fused)
             self._delayed = Delayed(key, HighLevelGraph.from_collections(key, graph))
         return self._delayed
 
@@ -157,7 +186,7 @@ class Job(JobBase, DaskMethodsMixin):
         """
         from shoal.pipeline.plan.to_collections import to_array
 
-        return to_array(self._node, meta)
+        return to_array(self._fused, meta)
 
     def to_dask_dataframe(self, meta: Any = None) -> Any:
         """Return a `map_batches` job as a Dask frame, with a partition for each batch.
@@ -168,33 +197,42 @@ class Job(JobBase, DaskMethodsMixin):
         """
         from shoal.pipeline.plan.to_collections import to_frame
 
-        return to_frame(self._node, meta)
+        return to_frame(self._fused, meta)
 
     def __repr__(self) -> str:
         return f"<Job {self.name!r}>"
 
     def _repr_html_(self) -> str:
-        return outline(self._node, self._facts)
+        return outline(fuse(self._node, Fusing(keeps_maps_apart=True)), self._facts)
 
     def __iter__(self) -> Any:
         raise TypeError("A Job is lazy. Iterate over job.submit(), or call job.compute().")
 
-    def _open_stage(self) -> Stage | None:
-        """Return the last stage, if a step can still be fused with it."""
-        node = self._node
-        return node if isinstance(node, Stage) and node.functions.op is None else None
+    def _map(self) -> Map | None:
+        """Return the last map, if the job still has that map's units."""
+        return None if isinstance(self._node, Reduce) else map_behind(self._node)
 
-    def _with_functions(self, stage: Stage, functions: StageFunctions, **changes: Any) -> "Job":
-        return Job(dataclasses.replace(stage, functions=functions, **changes), self._facts)
+    def _saving(self, method: str, saved: bool) -> "Job":
+        node = self._node
+        source = node.source if isinstance(node, Reduce) else node
+        if not isinstance(source, Map | Saving):
+            raise InputError(f"{method} applies to a map or a map_batches, before any then.")
+        job = Job(Saving(name=self.name, source=source, saved=saved), self._facts)
+        return job.reduce(node.op, node.initial) if isinstance(node, Reduce) else job
+
+    @cached_property
+    def _fused(self) -> Node:
+        """The plan for a run with no options, which is what Dask is given."""
+        return fuse(self._node)
 
     def __dask_graph__(self) -> Any:
         return self.to_delayed().__dask_graph__()
 
     def __dask_keys__(self) -> list[Any]:
-        return [to_dask.result_key(self._node)]
+        return [to_dask.result_key(self._fused)]
 
     def __dask_layers__(self) -> tuple[str, ...]:
-        return (to_dask.result_key(self._node),)
+        return (to_dask.result_key(self._fused),)
 
     def __dask_tokenize__(self) -> str:
         return self._node.id
@@ -267,7 +305,8 @@ def map(
     for column in columns:
         if isinstance(column, list | tuple):
             refuse_common_generator(column)
-    return stage_job(functions, columns, shared, name, cost, releases_gil, None, inputs)
+    options = {"shared": shared, "cost": cost, "releases_gil": releases_gil, "declared": inputs}
+    return Job(map_node(functions, columns, name, **options))
 
 
 def map_batches(
@@ -309,9 +348,8 @@ def map_batches(
     """
     size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
     functions = _functions(fn, setup, seed, key, spread=False)
-    return stage_job(
-        functions, [data], shared, name, cost, releases_gil, Batching(size, dim), inputs
-    )
+    options = {"shared": shared, "cost": cost, "releases_gil": releases_gil, "declared": inputs}
+    return Job(map_node(functions, [data], name, batching=Batching(size, dim), **options))
 
 
 def submit(*collections: Any, **options: Any) -> Run:
@@ -322,57 +360,83 @@ def submit(*collections: Any, **options: Any) -> Run:
     """
     if len(collections) == 1 and isinstance(collections[0], Job):
         return collections[0].submit(**options)
+    node = _together("submit", collections, single=len(collections) == 1)
+    return Run(node, Options.checked(options))
+
+
+def compute(*jobs: Any, **options: Any) -> tuple[Any, ...]:
+    """Run several jobs as one, with the options of `Job.compute`, and return a tuple of results.
+
+    A step that they have in common runs once. Any Dask collection may be among them.
+
+    Examples
+    --------
+    >>> lengths = map(len, ["a", "bcd"])
+    >>> compute(lengths, lengths.reduce(max), scheduler="sync")
+    ([1, 3], 3)
+    """
+    checked = Options.checked(options)
+    if not jobs:
+        return ()
+    run = Run(_together("compute", jobs, single=False), checked, in_background=False)
+    return tuple(run._finish_here())
+
+
+def _together(verb: str, collections: tuple[Any, ...], *, single: bool) -> Then:
     if all(builtins.map(_is_lazy, collections)):
         found, repack = list(collections), tuple
     else:
         found, repack = unpack_collections(*collections)
     if not found:
-        raise InputError("submit needs a Dask collection, such as dask.delayed(f)(x), or a Job.")
-    name = (
-        found[0].name
-        if isinstance(found[0], Job)
-        else key_split(next(flatten(found[0].__dask_keys__())))
-    )
-    gather = partial(_repacked, repack, len(collections) == 1)
-    node = Then(name=name, fn=gather, inputs=tuple(_as_nodes(found, name)))
-    return Run(node, Options.checked(options))
+        raise InputError(f"{verb} needs a Job, or a Dask collection such as dask.delayed(f)(x).")
+    first = found[0]
+    name = first.name if isinstance(first, Job) else key_split(next(flatten(first.__dask_keys__())))
+    gather = partial(_repacked, repack, single)
+    return Then(name=name, fn=gather, inputs=tuple(_as_nodes(found, name)))
 
 
-def stage_job(
+def map_node(
     functions: StageFunctions,
     inputs: list[Any],
-    shared: Mapping[str, Any] | None,
     name: str | None,
-    cost: Cost = None,
-    releases_gil: bool = False,
-    batching: Batching | None = None,
+    *,
+    shared: Any = None,
+    cost: Any = None,
+    releases_gil: Any = False,
     declared: Any = None,
-) -> Job:
-    name, shared = str(name or name_of(functions.fn)), {} if shared is None else shared
+    batching: Batching | None = None,
+    streams: bool = False,
+) -> Map:
+    """Check a map's arguments, and put nodes in place of the jobs and collections among them."""
+    (step,), shared = functions.steps, {} if shared is None else shared
+    name = str(name or name_of(step.fn))
     if not isinstance(shared, Mapping) or not all(isinstance(label, str) for label in shared):
         raise InputError(f"shared must be a dict of keyword arguments, not {describe(shared)}.")
-    if functions.seed is not None and "rng" in shared:
+    if step.seed is not None and "rng" in shared:
         raise InputError("With a seed, the function gets its own `rng`. Take it out of shared.")
     by_blocks = batching is not None and has_blocks(inputs[0])
     # Together, so that Dask collections with common ancestors compute them once.
     values = _as_nodes([*([] if by_blocks else inputs), *shared.values()], name)
-    stage = Stage(
+    node = Map(
         name=name,
-        functions=functions,
+        functions=functions._replace(
+            steps=(step._replace(shared=tuple(zip(shared, shared, strict=True))),)
+        ),
         inputs=tuple(inputs if by_blocks else values[: len(inputs)]),
         shared=dict(zip(shared, values[len(values) - len(shared) :], strict=True)),
         cost=cost if cost is None or callable(cost) else checked_costs(cost),
         batching=batching,
         releases_gil=bool(releases_gil),
         declared=checked_inputs(declared),
+        streams=streams,
     )
     if batching and by_blocks and _is_lazy(inputs[0]):
         batch_dimension(inputs[0], batching.dim)
-    elif not any(isinstance(value, Node) for value in stage.inputs):
-        source = units_of(stage, stage.inputs)
-        if isinstance(stage.cost, list) and isinstance(source, Items | RowBatches):
-            source.costs(stage, [])  # Checks that there are as many as there should be.
-    return Job(stage)
+    elif not node.producers:
+        source = units_of(node, node.inputs)
+        if isinstance(node.cost, list) and isinstance(source, Items | RowBatches):
+            source.costs(node, [])  # Checks that there are as many as there should be.
+    return node
 
 
 def _functions(fn: Any, setup: Any, seed: Any, key: Any, spread: bool) -> StageFunctions:
@@ -381,7 +445,7 @@ def _functions(fn: Any, setup: Any, seed: Any, key: Any, spread: bool) -> StageF
         if function is not None:
             _check_callable(role, function)
     seed = None if seed is None else whole_number("seed", seed)
-    return StageFunctions(fn, setup=setup, seed=seed, key=key, spread=spread)
+    return StageFunctions((Step(fn, setup, seed, key),), spread)
 
 
 def _check_callable(role: str, function: Any) -> None:
@@ -418,7 +482,3 @@ def _repacked(repack: Callable[[Any], tuple[Any, ...]], single: bool, *results: 
 
 def _as_list(*values: Any) -> list[Any]:
     return list(values)
-
-
-def _unchanged(value: Any) -> Any:
-    return value

@@ -27,7 +27,7 @@ from shoal.pipeline.serialize.shared_value import size_of
 from shoal.pipeline.worker.blas import single_threaded
 from shoal.pipeline.worker.copying.changes import Observation
 from shoal.pipeline.worker.copying.copies import copy_of
-from shoal.pipeline.worker.run_units import StageFunctions
+from shoal.pipeline.worker.functions import StageFunctions, Step
 
 _BACKENDS = {
     "loky": "processes",
@@ -123,7 +123,7 @@ class Parallel:
         items: Any = _items(chain(first, remaining), shared)
         items = list(items) if isinstance(calls, Sized) else Once(items)
         name = name_of(first[0][0]) if first else "parallel"
-        node = job.stage_job(StageFunctions(_call), [items], shared, name)._node
+        node = job.map_node(StageFunctions((Step(_call),)), [items], name, shared=shared)
         if self._return_as == "list":
             try:
                 return Run(node, options, in_background=False)._finish_here()

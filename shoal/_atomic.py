@@ -19,6 +19,8 @@ from typing import IO, Any, BinaryIO
 
 from shoal._errors import InputError, is_disk_full, reason_of
 
+#: The most that a file of pickles allows, whatever the umask.
+FILE_MODE = 0o664
 _LONGEST_NAME_BYTES = 255
 _to_rescue: set[Path] = set()
 

@@ -19,7 +19,7 @@ from shoal.cluster.batch.job_manager import JobManager
 from shoal.cluster.batch.job_spec import JobSpec
 from shoal.cluster.machine import hash_seed
 from shoal.cluster.signals import exiting_on_signals
-from shoal.cluster.start_scheduler import host_cluster, scratch_folder, workers_config
+from shoal.cluster.start_scheduler import cluster_folder, host_cluster, workers_config
 from shoal.cluster.tls import make_keys, security_for, write_private
 
 SAMPLE_ADDRESS = "tls://SCHEDULER:PORT"
@@ -56,7 +56,7 @@ def sample_script(request: JobSpec) -> str:
 
 def private_folder(request: JobSpec) -> Any:
     shared = request.option("shared_temp_directory") or orphans.state_folder()
-    return scratch_folder(orphans.made(shared))
+    return cluster_folder(orphans.made(shared))
 
 
 def worker_job(request: JobSpec, scheduler: str, folder: Path, name: str) -> Any:

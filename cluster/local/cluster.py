@@ -18,7 +18,7 @@ from distributed.deploy.spec import ProcessInterface
 from shoal.cluster import machine
 from shoal.cluster.parent_death import ParentDeathPipe
 from shoal.cluster.resources import Resources
-from shoal.cluster.start_scheduler import LOOPBACK, host_cluster, scratch_folder, workers_config
+from shoal.cluster.start_scheduler import LOOPBACK, cluster_folder, host_cluster, workers_config
 from shoal.cluster.tls import make_keys, security_for
 
 # A worker's threads only wait for children or run kernels, so one worker keeps many cores busy,
@@ -93,7 +93,7 @@ def running(
     """Start a cluster that runs `workers` items at once. Yield a client of it."""
     processes = 1 if resources.gpu_ids else math.ceil(workers / _THREADS_PER_WORKER)
     threads = [(workers + number) // processes for number in range(processes)]
-    with scratch_folder() as scratch:
+    with cluster_folder() as scratch:
         keys = make_keys(scratch)
         common = {
             "config": dask.config.serialize(workers_config()),

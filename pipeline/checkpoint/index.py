@@ -1,343 +1,244 @@
-"""The checkpoint on disk: an SQLite file that only the driver writes, and large values."""
+"""The checkpoint's index, which only the driver writes: versions of stages, and their results."""
 
 import json
 import os
-import sqlite3
-import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from shoal._errors import is_disk_full, reason_of
-from shoal.pipeline.checkpoint import migrate, values
+from shoal.pipeline.checkpoint.database import DATABASE, FORMAT_VERSION, Database, explained, marks
 from shoal.pipeline.checkpoint.lock import DriverLock
-from shoal.pipeline.checkpoint.values import Stored
+from shoal.pipeline.checkpoint.migrate import Format1Results
+from shoal.pipeline.checkpoint.segment_stores import FOLDER, SegmentStores
+from shoal.pipeline.digest.results import KEY_BYTES
 from shoal.pipeline.errors import CheckpointError
 from shoal.pipeline.io.folders import checkpoint_folder, make_folder, refuse_untrusted
+from shoal.pipeline.store.segments import NOWHERE, Receipt, packed
+from shoal.pipeline.worker.output import Stored
 
-FORMAT_VERSION = 2
-DATABASE = "checkpoint.sqlite"
-_PAGE = 500
-_SCHEMA = """
-CREATE TABLE stages (
-    slot TEXT PRIMARY KEY, name TEXT, fingerprint TEXT, derived TEXT, reads TEXT, format INTEGER
-);
-CREATE TABLE results (
-    slot TEXT, content BLOB, variant INTEGER, position INTEGER, files TEXT, item BLOB,
-    value BLOB, file TEXT, checksum INTEGER, UNIQUE (slot, content, variant)
-);
-"""
+#: Smaller results are kept in the index, since a file for each would be too many.
+FILE_BYTES = 1 << 20
+#: The position of a result that a later one has replaced.
+REPLACED = -1
+
+#: New positions for saved results, by row and offset.
+Moves = Mapping[int, Mapping[int, int]]
 
 
-class Identity(NamedTuple):
-    """A unit as a checkpoint knows it: a digest, and a number that tells equal units apart."""
+@dataclass(eq=False)
+class Version:
+    """A stage as it was when some results were saved."""
 
-    content: bytes
-    variant: int
-
-
-class IndexEntry(NamedTuple):
-    """What is known of a saved result without loading it."""
-
-    row: int
-    position: int
-    files: str
-
-
-class ResultRow(NamedTuple):
-    identity: Identity
-    position: int
-    #: The state of the files that the item names, as JSON.
-    files: str
-    item: bytes
-    value: Stored
-
-
-class SavedStage(NamedTuple):
     name: str
     fingerprint: dict[str, str]
-    #: A digest of the inputs that earlier stages made.
+    #: A digest of the shared inputs that earlier stages made.
     derived: str
     #: What the stage as a whole has read.
-    reads: dict[str, Any]
+    reads: dict[str, Any] = field(default_factory=dict)
     #: The format whose digests the fingerprint and `derived` have.
     format: int = FORMAT_VERSION
+    #: Whether a later run has used another version in its place.
+    is_old: bool = False
+    id: int | None = None
 
 
-class SavedResult(NamedTuple):
-    """One result in a checkpoint. A large item is given as a line that describes it."""
+class SavedPart(NamedTuple):
+    """A row of the index: the results of some units, which were pickled together."""
 
-    stage: str
-    index: int  # type: ignore[assignment]
-    item: Any
-    value: Any
+    positions: Sequence[int]
+    keys: bytes
+    #: By offset, the state of the files that a unit depends on.
+    files: dict[int, Any]
+    stored: Stored
 
 
 class Checkpoint:
     """An open checkpoint. Only the driver, which holds the lock, may write."""
 
-    def __init__(self, folder: str | os.PathLike[str], *, drive: bool) -> None:
-        self.folder = checkpoint_folder(folder)
-        self.values = values.ValueFolder(str(self.folder / "values"), os.urandom(8).hex())
+    def __init__(
+        self, folder: str | os.PathLike[str], *, drive: bool, store: str | None = None
+    ) -> None:
+        self.folder, self.is_driven = checkpoint_folder(folder), drive
+        self.stores = SegmentStores(self.folder)
         #: Things that were mended on opening, for the user to hear.
         self.repairs: list[str] = []
-        self._lock: DriverLock | None = None
-        self._database: sqlite3.Connection = None  # type: ignore[assignment]
-        try:
-            with self._explained("open"):
-                self._open(drive)
-        except BaseException:
-            self.close()
-            raise
+        if not drive and not (self.folder / DATABASE).is_file():
+            raise CheckpointError(f"There is no checkpoint in {self.folder}.")
+        with ExitStack() as cleanup, explained(self.folder, "open"):
+            if drive:
+                make_folder(self.folder)
+                self.refuse_if_untrusted()
+                cleanup.callback(DriverLock(self.folder).release)
+            self._database = Database(self.folder, mend=drive)
+            cleanup.callback(self._database.close)
+            #: What format 1 saved, if the checkpoint began in that format.
+            self.first: Format1Results | None = None
+            if self._database.has_table("results"):
+                self.first = Format1Results(self._database.ask, self.folder / FOLDER)
+            if drive:
+                cleanup.callback(self.stores.close)
+                self.stores.open(store)
+                self._tidy()
+            self.close = cleanup.pop_all().close
 
-    def stage(self, slot: str) -> SavedStage | None:
-        for row in self._ask("SELECT * FROM stages WHERE slot = ?", slot):
-            _, name, parts, derived, reads, version = migrate.stage_row(row)
+    def refuse_if_untrusted(self) -> None:
+        """This must come before anything is unpickled."""
+        with explained(self.folder, "open"):
+            patterns = f"{DATABASE}*", FOLDER, f"{FOLDER}/*.value", f"{FOLDER}/*.segment"
+            refuse_untrusted(self.folder, [x for each in patterns for x in self.folder.glob(each)])
+
+    # Versions.
+
+    def versions(self) -> list[Version]:
+        """Return those that have results, the earliest first."""
+        filled = {x for (x,) in self._database.ask("SELECT DISTINCT version FROM parts")}
+        filled |= self.first.versions() if self.first else set()
+        found = []
+        for number, name, parts, derived, reads, *rest in self._database.ask(
+            "SELECT * FROM versions"
+        ):
             try:
                 fingerprint, reads = dict(json.loads(parts)), dict(json.loads(reads))
             except (ValueError, TypeError):
                 fingerprint, reads = {"the checkpoint's own record, which is damaged": ""}, {}
-            return SavedStage(name, fingerprint, derived, reads, version)
-        return None
+            found.append(Version(name, fingerprint, derived, reads, rest[0], bool(rest[1]), number))
+        return [version for version in found if version.id in filled]
 
-    def refuse_if_untrusted(self) -> None:
-        """This must come before anything is unpickled."""
-        with self._explained("open"):
-            contents = [*self.folder.glob(f"{DATABASE}*"), *self.folder.glob("values")]
-            refuse_untrusted(self.folder, [*contents, *self.folder.glob("values/*.value")])
+    def put_versions(self, *versions: Version) -> None:
+        with self._database.writing() as database:
+            for x in versions:
+                texts = json.dumps(x.fingerprint), x.derived, json.dumps(x.reads)
+                row = x.id, x.name, *texts, x.format, x.is_old
+                query = f"INSERT OR REPLACE INTO versions VALUES ({marks(row)})"
+                x.id = database.execute(query, row).lastrowid
 
-    def has_results(self, slot: str) -> bool:
-        return bool(self._ask("SELECT 1 FROM results WHERE slot = ? LIMIT 1", slot))
+    def remove_versions(self, versions: Iterable[Version]) -> None:
+        listed = self._listed_files()
+        with self._database.writing() as database:
+            for version in versions:
+                database.execute("DELETE FROM parts WHERE version = ?", [version.id])
+                database.execute("DELETE FROM versions WHERE id = ?", [version.id])
+                if self.first:
+                    self.first.remove_version(database, version.id)
+        with explained(self.folder, "tidy"):
+            self.stores.keep_only({url: set() for url in listed} | self._listed_files())
+        self._database.shrink()
 
-    def earlier_digester(self, slot: str) -> migrate.Format1Digester | None:
-        """Return an earlier format's digester, if the slot has results that only it can find."""
-        query = "SELECT 1 FROM results WHERE slot = ? AND length(content) = ? LIMIT 1"
-        digester = migrate.Format1Digester()
-        return digester if self._ask(query, slot, digester.size) else None
+    def size_of(self, version: Version) -> tuple[int, int]:
+        """Return how many results a version has, and their bytes."""
+        query = "SELECT total(count), total(size) FROM parts WHERE version = ?"
+        count, nbytes = map(int, self._database.ask(query, version.id)[0])
+        earlier = self.first.size_of(version.id) if self.first else (0, 0)
+        return count + earlier[0], nbytes + earlier[1]
 
     def count_results(self) -> int:
-        return int(self._ask("SELECT count(*) FROM results")[0][0])
+        return sum(self.size_of(version)[0] for version in self.versions() if not version.is_old)
 
-    def put_stage(self, slot: str, stage: SavedStage, *, discard_results: bool) -> None:
-        with self._writing():
-            if discard_results:
-                self._database.execute("DELETE FROM results WHERE slot = ?", [slot])
-            parts, reads = json.dumps(stage.fingerprint), json.dumps(stage.reads)
-            row = (slot, stage.name, parts, stage.derived, reads, stage.format)
-            self._database.execute("INSERT OR REPLACE INTO stages VALUES (?,?,?,?,?,?)", row)
-        if discard_results:
-            self._remove_unlisted_files()
+    # Results.
 
-    def put_reads(self, slot: str, reads: dict[str, Any]) -> None:
-        with self._writing():
-            query = "UPDATE stages SET reads = ? WHERE slot = ?"
-            self._database.execute(query, [json.dumps(reads), slot])
+    def keys_of(self, version: Version) -> list[tuple[int, bytes, bytes, bool]]:
+        """Return each row's number, positions and keys, and whether its units depend on files."""
+        query = "SELECT id, positions, keys, files != '' FROM parts WHERE version = ? ORDER BY id"
+        rows = self._database.ask(query, version.id)
+        return [row for row in rows if _are_whole(row[1], row[2])]
 
-    def entries(self, slot: str, contents: Sequence[bytes]) -> dict[Identity, IndexEntry]:
-        found = {}
-        for start in range(0, len(contents), _PAGE):
-            page = contents[start : start + _PAGE]
-            query = "SELECT content, variant, rowid, position, files FROM results WHERE slot = ?"
-            for row in self._ask(
-                f"{query} AND content IN ({','.join('?' * len(page))})", slot, *page
-            ):
-                found[Identity(*row[:2])] = IndexEntry(*row[2:])
-        return found
-
-    def load(self, row: int) -> tuple[Any, int]:
-        """Return a saved value and its size, or raise `values.Damaged`."""
-        query = "SELECT value, file, checksum FROM results WHERE rowid = ?"
-        return self.values.load(Stored(*next(iter(self._ask(query, row)), (None, None, 0))))
-
-    def save(self, slot: str, records: Iterable[ResultRow]) -> None:
-        """Save records in one transaction."""
-        rows = ((slot, *r.identity, r.position, r.files, r.item, *r.value) for r in records)
-        with self._writing():
-            self._database.executemany(
-                "INSERT OR REPLACE INTO results VALUES (?,?,?,?,?,?,?,?,?)", rows
-            )
-
-    def move(self, positions_and_rows: list[tuple[int, int]]) -> None:
-        if self._lock and positions_and_rows:
-            with self._writing():
-                query = "UPDATE results SET position = ? WHERE rowid = ?"
-                self._database.executemany(query, positions_and_rows)
-
-    def carry_over(
-        self, slot: str, earlier: Mapping[Identity, Identity], items: Mapping[Identity, Any]
-    ) -> dict[Identity, IndexEntry]:
-        """Find units by the identities that they had earlier, and give their rows today's."""
-        entries = self.entries(slot, list({old.content for old in earlier.values()}))
-        found = {
-            new: entry
-            for new, old in earlier.items()
-            if (entry := entries.get(old))
-            and not (new in items and migrate.is_lookalike(self._item(entry.row), items[new]))
-        }
-        if self._lock and found:
-            with self._writing():
-                query = "UPDATE results SET content = ?, variant = ? WHERE rowid = ?"
-                self._database.executemany(query, [(*new, x.row) for new, x in found.items()])
-        return found
-
-    def results(self) -> Iterator[SavedResult]:
-        """Yield every result that is whole. No query stays open, which would block the driver."""
-        for slot, name in self._ask("SELECT slot, name FROM stages ORDER BY rowid"):
-            query = (
-                "SELECT rowid, position, item FROM results WHERE slot = ? ORDER BY position, rowid"
-            )
-            for row, position, item in self._ask(query, slot):
-                try:
-                    value, _ = self.load(row)
-                except values.Damaged as error:
-                    warnings.warn(
-                        f"Result {position} of {name!r} cannot be read: {error}", stacklevel=3
-                    )
-                else:
-                    yield SavedResult(name, position, values.load_item(item), value)
-
-    def close(self) -> None:
-        if self._database:
-            self._database.close()
-        if self._lock:
-            self.values.close()
-            self._lock.release()
-            self._lock = None
-
-    def _item(self, row: int) -> Any:
-        return values.load_item(self._ask("SELECT item FROM results WHERE rowid = ?", row)[0][0])
-
-    def _ask(self, query: str, *parameters: Any) -> list[Any]:
-        with self._explained("read"):
-            return self._database.execute(query, parameters).fetchall()
-
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        """Begin a transaction. Tables are upgraded only now, so that a refusal changes nothing."""
-        with self._explained("write"), self._database:
-            if formats := range(self._check_version(), FORMAT_VERSION):
-                self._make_tables("".join(migrate.UPGRADES[format] for format in formats))
-            yield
-
-    @contextmanager
-    def _explained(self, verb: str) -> Iterator[None]:
+    def files_of(self, row: int) -> dict[int, Any] | None:
+        """Return None if the record is damaged."""
         try:
-            yield
-        except (OSError, sqlite3.Error) as error:
-            raise self.error(f"{verb} the checkpoint", error) from error
+            ((text,),) = self._database.ask("SELECT files FROM parts WHERE id = ?", row)
+            return {int(offset): dict(x) for offset, x in json.loads(text or "{}").items()}
+        except (ValueError, TypeError, AttributeError):
+            return None
 
-    def error(self, action: str, cause: Exception) -> CheckpointError:
-        message = f"Cannot {action} {self.folder}: {reason_of(cause).rstrip('.')}."
-        if is_disk_full(cause):
-            message += " What it holds is safe. Free some space or move the folder, and run again."
-        return CheckpointError(message)
-
-    def _open(self, drive: bool) -> None:
-        path = self.folder / DATABASE
-        if not drive:
-            if not path.is_file():
-                raise CheckpointError(f"There is no checkpoint in {self.folder}.")
-            self._database = _connect(path)
-            self._check_version()
-            return
-        make_folder(self.folder)
-        self.refuse_if_untrusted()
-        self._lock = DriverLock(self.folder)
-        try:
-            self._database = _connect(path)
-            if self._check_version() == 0:
-                self._make_tables(_SCHEMA)
-            whole = self._database.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",)
-        except sqlite3.OperationalError:
-            raise  # The disk or its permissions are at fault, not the file.
-        except (sqlite3.DatabaseError, UnicodeDecodeError):
-            whole = False
-        if not whole:
-            self._rebuild(path)
-        self.values.open()
-        self._remove_unlisted_files()
-
-    def _make_tables(self, statements: str) -> None:
-        script = f"BEGIN; {statements} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
-        self._database.executescript(script)
-
-    def _check_version(self) -> int:
-        (version,) = self._database.execute("PRAGMA user_version").fetchone()
-        if version > FORMAT_VERSION:
-            raise CheckpointError(
-                f"The checkpoint {self.folder} has format {version}, and this version of shoal "
-                f"reads up to {FORMAT_VERSION}. Upgrade shoal."
+    def stored(self, row: int) -> Stored:
+        """A row that has gone, or is damaged, gives a receipt that cannot be read."""
+        columns = "size, checksum, content, store, segment, offset, code, digests, items"
+        for found in self._database.ask(f"SELECT {columns} FROM parts WHERE id = ?", row):
+            size, checksum, content, url, segment, offset, code, digests, items = found
+            names = tuple(x.partition(":")[::2] for x in str(code).split())
+            store = self.stores.at(url) if segment else NOWHERE
+            return Stored(
+                Receipt(size, checksum, content, store, segment, offset, names), digests, items
             )
-        return int(version)
+        return Stored(Receipt(0, row))
 
-    def _rebuild(self, path: Path) -> None:
-        """Replace a damaged database with the rows that can still be read from it."""
-        if self._database:
-            self._database.close()
-        damaged = path.replace(path.with_suffix(".damaged"))
-        path.with_name(f"{DATABASE}-journal").unlink(missing_ok=True)
-        self._database = _connect(path)
-        self._make_tables(_SCHEMA)
-        with closing(sqlite3.connect(damaged)) as old, self._database:
-            stages = map(migrate.stage_row, _readable_rows(old, "stages"))
-            self._database.executemany("INSERT OR IGNORE INTO stages VALUES (?,?,?,?,?,?)", stages)
-            self._database.executemany(
-                "INSERT OR IGNORE INTO results VALUES (?,?,?,?,?,?,?,?,?)",
-                _readable_rows(old, "results"),
-            )
-            self._database.execute(
-                "DELETE FROM results WHERE slot NOT IN (SELECT slot FROM stages)"
-            )
-        count = self.count_results()
-        self.repairs.append(
-            f"The checkpoint's database was damaged. {count:,} results were recovered, and the "
-            f"rest will run again. The old file is {damaged}."
+    def save(
+        self,
+        version: Version,
+        parts: Sequence[SavedPart],
+        moves: Moves | None = None,
+        carried: Sequence[int] = (),
+    ) -> list[int]:
+        """Add parts in one transaction, and return their rows.
+
+        `carried` has the results of format 1 that they take the place of.
+        """
+        receipts, name, content = packed(
+            [part.stored.receipt for part in parts], self.stores.current, FILE_BYTES
+        )
+        if content:
+            with explained(self.folder, "write"):
+                self.stores.current.write(name, content)
+        with self._database.writing() as database:
+            rows = []
+            for part, receipt in zip(parts, receipts, strict=True):
+                row = None, version.id, len(part.positions), *self._columns(part, receipt)
+                rows.append(
+                    database.execute(f"INSERT INTO parts VALUES ({marks(row)})", row).lastrowid
+                )
+            for number, changes in (moves or {}).items():
+                _move(database, number, changes)
+            if self.first:
+                self.first.remove(database, carried)
+        return rows  # type: ignore[return-value]
+
+    def _columns(self, part: SavedPart, receipt: Receipt) -> tuple[Any, ...]:
+        return (
+            self.stores.url_of(receipt.store),
+            receipt.segment,
+            receipt.offset,
+            receipt.size,
+            receipt.checksum,
+            " ".join(map(":".join, receipt.code)),
+            array("q", part.positions).tobytes(),
+            part.keys,
+            json.dumps(part.files) if part.files else "",
+            part.stored.labels,
+            part.stored.digests,
+            receipt.content,
         )
 
-    def _remove_unlisted_files(self) -> None:
-        listed = self._ask("SELECT file FROM results WHERE file IS NOT NULL")
-        self.values.keep_only({name for (name,) in listed})
+    def _tidy(self) -> None:
+        if self._database.damaged:
+            self.repairs.append(
+                f"The checkpoint's database was damaged. {self.count_results():,} results were "
+                f"recovered, and the rest will run again. The old file is {self._database.damaged}."
+            )
+        self.stores.keep_only(self._listed_files())
+
+    def _listed_files(self) -> dict[str, set[str]]:
+        listed = defaultdict(set, {"": self.first.files() if self.first else set()})
+        for url, name in self._database.ask("SELECT store, segment FROM parts WHERE segment != ''"):
+            listed[url].add(name)
+        return listed
 
 
-def _connect(path: Path) -> sqlite3.Connection:
-    database = sqlite3.connect(path, timeout=60, check_same_thread=False)
-    try:
-        # A write-ahead log needs shared memory, which NFS and Lustre do not give.
-        database.execute("PRAGMA journal_mode = TRUNCATE")
-    except BaseException:
-        database.close()
-        raise
-    return database
+def _are_whole(positions: Any, keys: Any) -> bool:
+    if not (isinstance(positions, bytes) and isinstance(keys, bytes)):
+        return False
+    return not len(positions) % 8 and len(keys) == len(positions) // 8 * KEY_BYTES
 
 
-def _readable_rows(database: sqlite3.Connection, table: str) -> Iterator[Any]:
-    """Yield a table's rows, stepping over damaged pages with ever longer strides."""
-    after, stride = 0, 1
-    while stride < 1 << 32:
-        try:
-            query = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid"
-            for rowid, *row in database.execute(query, [after]):
-                after, stride = rowid, 1
-                yield row
-            return
-        except (sqlite3.DatabaseError, UnicodeDecodeError):
-            after, stride = after + stride, stride + 1 + stride // 8
-
-
-def read_checkpoint(folder: str | os.PathLike[str]) -> Iterator[SavedResult]:
-    """Yield what a checkpoint holds, also while its run is going, without running anything.
-
-    Each result has `stage` (its name), `index`, `item` and `value`. They come by stage, then by
-    index. A checkpoint holds pickles, which can run code, so read only those that you trust.
-    """
-    with ExitStack() as cleanup:
-        checkpoint = cleanup.enter_context(closing(Checkpoint(folder, drive=False)))
-        checkpoint.refuse_if_untrusted()
-        cleanup.pop_all()
-
-    def results() -> Iterator[SavedResult]:
-        with closing(checkpoint):
-            yield from checkpoint.results()
-
-    return results()
+def _move(database: Any, row: int, changes: Mapping[int, int]) -> None:
+    for (saved,) in database.execute("SELECT positions FROM parts WHERE id = ?", [row]).fetchall():
+        positions = array("q", saved)
+        for offset, position in changes.items():
+            positions[offset] = position
+        if count := len(positions) - positions.count(REPLACED):
+            query = "UPDATE parts SET count = ?, positions = ? WHERE id = ?"
+            database.execute(query, [count, positions.tobytes(), row])
+        else:
+            database.execute("DELETE FROM parts WHERE id = ?", [row])

@@ -5,9 +5,9 @@ import socket
 from contextlib import suppress
 from pathlib import Path
 
+from shoal._atomic import FILE_MODE
 from shoal._locks import Busy, FileLock
 from shoal.pipeline.errors import CheckpointError
-from shoal.pipeline.io.folders import FILE_MODE
 
 _FILE = "driver.lock"
 

@@ -1,18 +1,22 @@
 """Opening checkpoints of format 1, which 0.1 wrote. Only this module knows its names.
 
 Its pickles name modules that have moved, so they are read through a table. Its digests missed
-differences, and today's cannot be worked out from a row. So the rows wait, under their shorter
-digests, for a run that has their units. Each is renamed in a transaction, so a kill loses none.
+differences, and today's cannot be worked out from a row. So the rows wait, in their own table, for
+a run that has their units. Each is then saved anew in the transaction that removes it.
 """
 
 import copyreg
+import functools
 import io
+import json
 import os
 import pickle
-from collections.abc import Callable, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -21,9 +25,13 @@ from shoal.pipeline.digest.forms import Unidentifiable
 from shoal.pipeline.digest.frozen import FrozenDigester
 from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.plan.nodes import Stage
+from shoal.pipeline.serialize import script_classes
 from shoal.pipeline.serialize.exceptions import Fault
+from shoal.pipeline.serialize.shared_memory import unframed
 from shoal.pipeline.serialize.shared_value import SharedValue
+from shoal.pipeline.store.segments import Damaged
 from shoal.pipeline.tracing.states import FILE, States, key
+from shoal.pipeline.worker.functions import StageFunctions
 
 #: Where each module of 0.1 is now, if a saved item or result can name it. All are below `shoal`.
 MOVED = {
@@ -50,8 +58,8 @@ MOVED = {
     "pipeline.parallel": "pipeline.joblib",
     "pipeline.run.events": "pipeline.monitor.events",
     "pipeline.run.plan": "pipeline.driver.explain",
-    "pipeline.run.store": "pipeline.checkpoint.index",
-    "pipeline.run.values": "pipeline.checkpoint.values",
+    "pipeline.run.store": "pipeline.checkpoint.results",
+    "pipeline.run.values": "pipeline.store.values",
     "pipeline.stores.blocks": "pipeline.sinks.zarr.write",
     "pipeline.stores.metadata": "pipeline.sinks.zarr.metadata",
     "pipeline.stores.rows": "pipeline.sinks.table",
@@ -132,24 +140,15 @@ MOVED = {
 }
 #: The classes in those that have another name now.
 _CLASSES = {"pipeline.stores.blocks.Piece": "RowFile", "pipeline.data.listing.Entry": "FileInfo"}
-#: The names that 0.1's digests have for our classes, functions and fields, by today's.
-_RENAMED = {
-    "StageFunctions": "Recipe",
-    "_StageInfo": "_Form",
-    "_load_stage": "_make_work",
-    "functions": "recipe",
-}
+#: The names that 0.1's digests have for our classes and functions, by today's.
+_RENAMED = {"_StageInfo": "_Form", "_load_stage": "_make_work", "unchanged": "_unchanged"}
+_STAGE_FIELDS = "name id recipe inputs shared cost batching releases_gil saved initial"
 
-#: The statements that take the tables of each format to the next.
+#: The statements that fill today's empty tables from each earlier format's.
 UPGRADES = {
-    1: "ALTER TABLE stages ADD COLUMN reads TEXT DEFAULT '{}';"
-    "ALTER TABLE stages ADD COLUMN format INTEGER DEFAULT 1;"
+    1: "INSERT INTO versions SELECT rowid, name, fingerprint, derived, '{{}}', 1, 0 FROM stages;"
+    "CREATE {kind} TABLE slots AS SELECT slot, rowid AS version FROM stages;"
 }
-
-
-def stage_row(row: Sequence[Any]) -> list[Any]:
-    """Return a row of the table of stages as the upgrade leaves it."""
-    return [*row, "{}", 1][:6]
 
 
 def loads(pickled: Any, **options: Any) -> Any:
@@ -164,7 +163,16 @@ class _Unpickler(pickle.Unpickler):
             return super().find_class(module, name)
         if name == "Fault":
             return _Fault
+        if name == "script_class":
+            return _script_class
         return super().find_class(f"shoal.{MOVED[within]}", _CLASSES.get(f"{within}.{name}", name))
+
+
+_load_spare = functools.lru_cache(64)(loads)
+
+
+def _script_class(name: str, spare: bytes) -> Any:
+    return script_classes.find(name) or _load_spare(spare)
 
 
 class _Fault(Fault):
@@ -176,18 +184,37 @@ class _Fault(Fault):
             self._pickled = cloudpickle.dumps(loads(self._pickled))
 
 
+class Recipe(NamedTuple):
+    """A stage's functions."""
+
+    fn: Any
+    steps: tuple[Any, ...]
+    setup: Any
+    seed: Any
+    key: Any
+    spread: bool
+    op: Any
+
+    @classmethod
+    def of(cls, functions: StageFunctions) -> "Recipe":
+        first, *later = functions.steps
+        steps = tuple(step.fn if step == type(step)(step.fn) else step for step in later)
+        return cls(first.fn, steps, first.setup, first.seed, first.key, *functions[1:])
+
+
 class Format1Digester(FrozenDigester):
     """Digests our own objects as 0.1 had them. A job inside a Dask graph has those in its tasks."""
 
     def known_form(self, value: Any) -> Any:
         if isinstance(value, SharedValue):
-            return "box", value.value()
+            inner = value.value()
+            return "box", Recipe.of(inner) if isinstance(inner, StageFunctions) else inner
         if isinstance(value, DriverEnvironment):
             return "surroundings"
         if isinstance(value, Stage):
-            fields = {_RENAMED.get(name, name): x for name, x in vars(value).items()}
-            if not fields["declared"]:
-                del fields["declared"]
+            fields = {name: getattr(value, name, None) for name in _STAGE_FIELDS.split()}
+            fields["recipe"] = Recipe.of(value.functions)
+            fields |= {"declared": value.declared} if value.declared else {}
             return [copyreg.__newobj__, (Stage,), fields, None, None]  # type: ignore[attr-defined]
         is_error = isinstance(value, BaseException) and type(value) not in copyreg.dispatch_table
         if is_error and (reduced := value.__reduce__())[2:] == ({},):
@@ -202,16 +229,105 @@ class Format1Digester(FrozenDigester):
         return self.digest([(name, self.parts(made[name])) for name in sorted(made)]).hex()
 
 
-def with_paths(record: States, item: Callable[[], Any]) -> States:
+class Format1Result(NamedTuple):
+    row: int
+    file: str | None
+    files: States
+
+
+class Format1Results:
+    """The table of results, whose slots are now versions."""
+
+    _OF_VERSION = "FROM results WHERE slot IN (SELECT slot FROM slots WHERE version = ?)"
+
+    def __init__(self, ask: Callable[..., list[Any]], folder: Path) -> None:
+        self._ask, self._folder = ask, folder
+        #: Rows that a unit has had, and that are still in the table.
+        self._taken: set[int] = set()
+
+    def versions(self) -> set[int]:
+        query = "SELECT version FROM slots WHERE slot IN (SELECT slot FROM results)"
+        return {version for (version,) in self._ask(query)}
+
+    def has(self, version: int | None) -> bool:
+        return bool(self._ask(f"SELECT 1 {self._OF_VERSION} LIMIT 1", version))
+
+    def rows_of(self, version: int | None) -> list[tuple[int, int]]:
+        return self._ask(f"SELECT rowid, position {self._OF_VERSION} ORDER BY rowid", version)
+
+    def size_of(self, version: int | None) -> tuple[int, int]:
+        rows = self._ask(f"SELECT length(value), file {self._OF_VERSION}", version)
+        paths = [self._path(file) for _, file in rows if file]
+        in_files = sum(path.stat().st_size for path in paths if path.exists())
+        return len(rows), sum(size or 0 for size, _ in rows) + in_files
+
+    def files(self) -> set[str]:
+        return {name for (name,) in self._ask("SELECT file FROM results WHERE file IS NOT NULL")}
+
+    def take(
+        self, version: int, digest: bytes, position: int | None, item: Callable[[], Any] | None
+    ) -> Format1Result | None:
+        """Find a unit's result. `position` is given if its seed follows that."""
+        query = f"SELECT rowid, variant, file, files, item {self._OF_VERSION} AND content = ?"
+        query += " AND variant > ?" if position is None else " AND variant = ?"
+        variant = -1 if position is None else position
+        while rows := self._ask(f"{query} ORDER BY variant LIMIT 1", version, digest, variant):
+            row, variant, file, files, saved = rows[0]
+            if row not in self._taken:
+                if item and _is_lookalike(_load_item(saved), item()):
+                    return None
+                self._taken.add(row)
+                return Format1Result(row, file, _with_paths(files, item))
+            if position is not None:
+                break
+        return None
+
+    def load(self, row: int) -> tuple[Any, Any]:
+        """Return a row's item and value, or raise `Damaged`."""
+        try:
+            query = "SELECT item, value, file, checksum FROM results WHERE rowid = ?"
+            ((item, inline, file, checksum),) = self._ask(query, row)
+            content = bytearray(self._path(file).read_bytes() if file else inline)
+            if zlib.crc32(content) != checksum:
+                raise ValueError("its checksum differs")
+            stream, *buffers = unframed(memoryview(content)).segments
+            return _load_item(item), loads(stream, buffers=buffers)
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise Damaged(str(error), frozenset()) from error
+
+    def remove(self, database: Any, rows: Iterable[int]) -> None:
+        for row in rows:
+            database.execute("DELETE FROM results WHERE rowid = ?", [row])
+            self._taken.discard(row)
+
+    def remove_version(self, database: Any, version: int | None) -> None:
+        database.execute(f"DELETE {self._OF_VERSION}", [version])
+
+    def _path(self, name: str) -> Path:
+        return self._folder / os.path.basename(name)
+
+
+def _load_item(pickled: bytes) -> Any:
+    try:
+        return loads(pickled)
+    except Exception:
+        return None
+
+
+def _with_paths(text: str, item: Callable[[], Any] | None) -> States:
     """Give today's keys to the files that format 1 knew by their place among an item's parts."""
-    if not all(name.isdigit() for name in record):
-        return record
-    parts = whole if isinstance(whole := item(), tuple) else (whole,)
-    paths = {os.fsdecode(parts[int(place)]): state for place, state in record.items()}
+    try:
+        record = json.loads(text or "{}")
+        parts = whole if isinstance(whole := record and item and item(), tuple) else (whole,)
+        paths = {os.fsdecode(parts[int(place)]): state for place, state in record.items()}
+    except (ValueError, TypeError, LookupError, AttributeError):
+        return {key(FILE, ""): "damaged"}
     return {key(FILE, x): state for x, state in paths.items() if state or not os.path.isdir(x)}
 
 
-def is_lookalike(saved: Any, item: Any) -> bool:
+def _is_lookalike(saved: Any, item: Any) -> bool:
     """Tell an item that format 1 took for the saved one. A large item was not saved to compare."""
     with suppress(Unidentifiable, RecursionError):
         now, first = Digester(), Format1Digester()

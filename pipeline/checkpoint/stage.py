@@ -1,102 +1,87 @@
 """One stage's part of the checkpoint: which of its units are saved, and saving the others."""
 
-import json
-from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import repeat
 from typing import Any
 
-from shoal._config import setting
-from shoal.pipeline.checkpoint.index import Identity, IndexEntry, ResultRow
-from shoal.pipeline.checkpoint.migrate import with_paths
-from shoal.pipeline.checkpoint.reads.stage import StageReads
+from shoal.pipeline.checkpoint.index import SavedPart
+from shoal.pipeline.checkpoint.migrate import Format1Digester
 from shoal.pipeline.checkpoint.reads.task import TaskReads
-from shoal.pipeline.checkpoint.reads.unit import UnitReads, loads
-from shoal.pipeline.checkpoint.staleness import Claim
-from shoal.pipeline.checkpoint.unit_identity import UnitIdentifier
-from shoal.pipeline.checkpoint.values import Damaged, Stored, dump_item
-from shoal.pipeline.digest.digester import Digester
-from shoal.pipeline.errors import CheckpointError, describe
+from shoal.pipeline.checkpoint.reads.unit import UnitReads
+from shoal.pipeline.checkpoint.saved_units import Found
+from shoal.pipeline.checkpoint.staleness import OpenVersion, Versions
+from shoal.pipeline.checkpoint.unit_identity import KeyDigester, UnitIdentifier
+from shoal.pipeline.checkpoint.work import Work, libraries_in
+from shoal.pipeline.digest.digester import differences
+from shoal.pipeline.digest.forms import Unidentifiable
 from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.nodes import Stage
-from shoal.pipeline.plan.results import Piece
+from shoal.pipeline.plan.stored_units import StoredPiece, as_range
 from shoal.pipeline.plan.units import Units
 from shoal.pipeline.tracing import states
 from shoal.pipeline.tracing.states import VARIABLE, States, split
 from shoal.pipeline.tracing.tracer import Accesses
-from shoal.pipeline.worker.run_units import MOST_RESULT_BYTES
-
-_LOADED_AT_ONCE = 4096
-#: Stands for a row that has been discarded, whose number another may be given.
-_NO_ROW = -1
+from shoal.pipeline.worker.output import Stored
 
 
 class StageCheckpoint:
     def __init__(
-        self, claim: Claim, reads: StageReads, stage: Stage, source: Units, elsewhere: bool = False
+        self,
+        versions: Versions,
+        work: Work,
+        opened: OpenVersion,
+        stage: Stage,
+        source: Units,
+        *,
+        elsewhere: bool = False,
     ) -> None:
-        checkpoint, slot = claim.checkpoint, claim.slot
-        self._checkpoint, self._slot, self._stage, self._source = checkpoint, slot, stage, source
-        self._claim, self._digester = claim, Digester()
-        self._identifier = UnitIdentifier(stage, source, self._digester)
-        first = checkpoint.earlier_digester(slot)
-        self._first_identifier = first and UnitIdentifier(stage, source, first)
-        self._stage_reads, self._reads = reads, UnitReads(checkpoint.folder, elsewhere=elsewhere)
+        self._versions, self._work, self._opened = versions, work, opened
+        self._stage, self._source = stage, source
+        self._identifier = UnitIdentifier(stage, source, KeyDigester())
+        self._first_identifier = UnitIdentifier(stage, source, Format1Digester())
+        self._reads = UnitReads(versions.checkpoint.folder, elsewhere=elsewhere)
         self._tasks = TaskReads(source.graph, self._reads) if isinstance(source, Blocks) else None
-        self._units: dict[int, Identity] = {}
-        self._named: dict[int, States] = {}
-        self._touched: dict[int, States] = {}
+        # These three are for the units that are to run.
+        self._keys: dict[int, bytes] = {}
+        self._files: dict[int, States] = {}
+        self._replaced: dict[int, tuple[int, int]] = {}
         self._has_saved = False
         #: How many saved units run again, by the key of what has changed for them.
         self.outdated: Counter[str] = Counter()
-        self._rows: dict[int, int] = {}
-        self._receipts: dict[int, Stored] = {}
-        self._is_empty = not checkpoint.has_results(slot)
-        #: For workers to write large results with, until the driver fails to read one.
-        self.write_large: Callable[[list[Any]], list[Any]] | None = None
-        if setting("worker-writes"):
-            self.write_large = checkpoint.values.write_large
         #: Units that are saved, but under another position, and so another random stream.
         self.moved = 0
 
-    def find(self, positions: Sequence[int]) -> set[int]:
-        """Identify new units, and return those whose results are saved and still hold."""
-        for position in positions:
-            self._units[position] = self._identifier.identify(position)[0]
-        if self._claim.count_versions(self._digester.versions):
-            self._rows = dict.fromkeys(self._rows, _NO_ROW)
-            self._stage_reads.begin(afresh=True)
-        saved = set() if self._is_empty else self._saved_among(positions)
-        self._look_before([position for position in positions if position not in saved])
-        return saved
+    def find(self, positions: Sequence[int]) -> tuple[list[Found], Sequence[int]]:
+        """Return the saved results of new units that still hold, and the others' positions."""
+        keys = self._identifier.keys(positions)
+        self._count_libraries()
+        in_place = self._stage.functions.follows_position
+        found, moved = self._opened.units.find(keys, positions, in_place=in_place)
+        self.moved += moved
+        if self._opened.units.has_format_1:
+            found += self._carried_over(_without(found, positions, keys))
+        found = [holding for each in found if (holding := self._holding(each)).positions]
+        if sum(len(each.positions) for each in found) == len(positions):
+            return found, ()
+        fresh = _without(found, positions, keys)
+        self._expect(fresh)
+        return found, as_range(list(fresh)) if found else positions
 
-    def _saved_among(self, positions: Sequence[int]) -> set[int]:
-        entries = self._checkpoint.entries(
-            self._slot, list({self._units[n].content for n in positions})
-        )
-        entries |= self._carried_over(positions, entries)
-        known, saved, moves = {identity.content for identity in entries}, set(), []
-        for position in positions:
-            identity = self._units[position]
-            entry = entries.get(identity)
-            if entry and self._holds(entry, position):
-                saved.add(position)
-                self._rows[position] = entry.row
-                moves += [(position, entry.row)] * (entry.position != position)
-            elif entry is None and self._identifier.by_position and identity.content in known:
-                self.moved += 1
-        self._checkpoint.move(moves)
-        return saved
+    def piece_of(self, found: Found) -> StoredPiece:
+        assert found.row is not None
+        receipt, digests, _ = self._versions.checkpoint.stored(found.row)
+        nbytes = receipt.size * len(found.offsets) // found.in_row
+        return StoredPiece(found.positions, receipt, found.offsets, nbytes, digests, found.row)
 
-    def _holds(self, entry: IndexEntry, position: int) -> bool:
-        if not entry.files:
-            return True
-        record = with_paths(loads(entry.files), partial(self._source.item, position))
-        own = {name: x for name, x in record.items() if not self._stage_reads.vouches_for(name, x)}
-        if change := self._reads.change_in(own, exact=False):
-            self.outdated[change] += 1
-        return not change
+    def run_again(self, piece: StoredPiece, positions: Sequence[int]) -> None:
+        """Expect new results in place of some that cannot be read."""
+        self._expect(dict(zip(positions, self._identifier.keys(positions), strict=True)))
+        if piece.row is not None:
+            places = zip(repeat(piece.row), piece.offsets_of(positions))
+            self._replaced.update(zip(positions, places, strict=True))
 
     def why_outdated(self) -> str:
         (first, _), *others = self.outdated.most_common()
@@ -104,112 +89,101 @@ class StageCheckpoint:
         count = f"{self.outdated.total():,} of the saved results of {self._stage.name!r}"
         return f"{count} will be made again, since these have changed or gone: {causes}."
 
-    def _look_before(self, positions: list[int]) -> None:
-        source = self._source
-        for position in positions:
-            if self._tasks and isinstance(source, Blocks):
-                named = self._tasks.named_behind(source.keys[position])
-            else:
-                named = self._reads.named_by(source.item(position))
-            if named:
-                self._named[position] = named
-
     def hear(self, positions: Sequence[int], offsets: range, accesses: Accesses) -> None:
         """Take in what some units have read and written, whether or not they failed."""
-        self._stage_reads.add(self._reads.seen_here(accesses.stage))
-        for position, offset in zip(positions, offsets, strict=True):
-            touched = accesses.units.get(offset, {})
-            self._stage_reads.add_unit(touched)
+        self._opened.reads.add(self._reads.seen_here(accesses.stage))
+        if len(accesses.units) < len(offsets):
+            self._opened.reads.add_unit({})
+        for offset in sorted({*accesses.units, *accesses.named}):
+            position, touched = positions[offset - offsets.start], accesses.units.get(offset, {})
             if touched:
-                self._touched[position] = touched
+                self._opened.reads.add_unit(touched)
+            named = self._named_behind(position) | accesses.named.get(offset, {})
+            files = {name: x for name, x in touched.items() if split(name)[0] != VARIABLE}
+            self._files[position] = self._reads.record(named, files)
 
-    def load_some(self, waiting: deque[int]) -> tuple[Piece, list[int]]:
-        """Load a bounded amount from the front of `waiting`. Also return the damaged positions."""
-        positions: list[int] = []
-        values: list[Any] = []
-        damaged, total = [], 0
-        while waiting and total < MOST_RESULT_BYTES and len(values) < _LOADED_AT_ONCE:
-            position = waiting.popleft()
-            try:
-                value, nbytes = self._checkpoint.load(self._rows.pop(position))
-            except Damaged:
-                damaged.append(position)
-                self._look_before([position])
-                continue
-            positions.append(position)
-            values.append(value)
-            total += nbytes
-        return Piece(positions, values, total), damaged
-
-    def load_receipts(self, positions: Sequence[int], values: list[Any]) -> bool:
-        """Put values in place of workers' receipts. Return whether all could be read."""
-        for offset, value in enumerate(values):
-            if type(value) is Stored:
-                try:
-                    values[offset], _ = self._checkpoint.values.load(value)
-                except Damaged:
-                    self.write_large = None
-                    return False
-                self._receipts[positions[offset]] = value
-        return True
-
-    def save(self, pieces: list[Piece]) -> None:
-        """Save all that can be saved, and then raise if something could not be."""
-        problems: list[CheckpointError] = []
+    def save(self, results: list[tuple[Sequence[int], Stored]]) -> list[int]:
+        """Save some units' results, and return their rows."""
         if not self._has_saved:
-            self._stage_reads.drop_outputs()
-        self._stage_reads.save()  # First, so that no result is ever saved without it.
+            self._opened.reads.drop_outputs()
+        self._versions.save_reads(self._opened)  # First, so that no result is saved without it.
         self._has_saved = True
-        self._checkpoint.save(self._slot, list(self._records(pieces, problems)))
-        if problems:
-            raise problems[0]
+        parts, replaced = [], list[tuple[int, int]]()
+        for positions, stored in results:
+            keys = b"".join(map(self._keys.pop, positions))
+            parts.append(SavedPart(positions, keys, _popped(self._files, positions), stored))
+            replaced += _popped(self._replaced, positions).values()
+        return self._opened.units.save(parts, replaced)
 
-    def release(self, positions: Sequence[int]) -> None:
-        for position in positions:
-            for held in (self._units, self._named, self._touched):
-                held.pop(position, None)
+    def forget(self, position: int) -> None:
+        """Hear that a unit has failed."""
+        for held in (self._keys, self._files, self._replaced):
+            held.pop(position, None)
 
     def close(self) -> None:
         if self._has_saved:
-            self._stage_reads.drop_outputs()
-        self._stage_reads.save()
+            self._opened.reads.drop_outputs()
+        self._versions.save_reads(self._opened)
 
-    def _records(self, pieces: list[Piece], problems: list[CheckpointError]) -> Iterator[ResultRow]:
-        for piece in pieces:
-            for position, value in zip(piece.positions, piece.values, strict=True):
-                item = f"batch {position}" if self._stage.batching else self._source.item(position)
-                try:
-                    stored = self._receipts.pop(position, None) or self._checkpoint.values.save(
-                        value
-                    )
-                except Exception as error:
-                    what = f"the result of {self._stage.unit} {position} ({describe(item)})"
-                    problems.append(self._checkpoint.error(f"save {what} in", error))
-                    continue
-                files = self._record_of(position)
-                yield ResultRow(self._units[position], position, files, dump_item(item), stored)
+    def _expect(self, keys: dict[int, bytes]) -> None:
+        self._keys |= keys
+        for position in keys if self._tasks else ():  # Now, before the files can change.
+            self._files[position] = self._reads.record(self._named_behind(position), {})
 
-    def _record_of(self, position: int) -> str:
-        named, touched = self._named.get(position, {}), self._touched.get(position, {})
-        if not named and not touched:
-            return ""
-        if named and not self._tasks:
-            named = self._reads.without_outputs(named, self._source.item(position))
-        files = {name: state for name, state in touched.items() if split(name)[0] != VARIABLE}
-        return json.dumps(self._reads.record(named, files))
-
-    def _carried_over(
-        self, positions: Sequence[int], found: dict[Identity, IndexEntry]
-    ) -> dict[Identity, IndexEntry]:
-        """Look for the other units among the results that format 1 saved."""
-        if not self._first_identifier:
+    def _named_behind(self, position: int) -> States:
+        if not (self._tasks and isinstance(self._source, Blocks)):
             return {}
-        first, items = {}, {}
-        for position in positions:
-            identity = self._units[position]
-            with suppress(CheckpointError):  # Format 1 could not have saved it.
-                first[identity], items[identity] = self._first_identifier.identify(position)
-        missing = {new: old for new, old in first.items() if new not in found}
-        return self._checkpoint.carry_over(
-            self._slot, missing, {} if self._stage.batching else items
-        )
+        return self._tasks.named_behind(self._source.keys[position])
+
+    def _count_libraries(self) -> None:
+        """Add the libraries that the units name, which may show that the version is stale."""
+        named, work, version = self._identifier.digester.versions, self._work, self._opened.version
+        if named.items() <= work.parts.items():
+            return
+        work.parts = work.parts | named
+        if not differences(libraries_in(version.fingerprint), named):
+            self._versions.add_libraries(version, work)
+        elif self._versions.checkpoint.is_driven:
+            self._versions.give_up(version)
+            self._opened = self._versions.open(work)
+
+    def _holding(self, found: Found) -> Found:
+        """Leave out the results whose files have changed."""
+        if not found.files:
+            return found
+        reads, kept = self._opened.reads, []
+        for offset, position in zip(found.offsets, found.positions, strict=True):
+            record = found.files.get(offset, {})
+            own = {name: x for name, x in record.items() if not reads.vouches_for(name, x)}
+            if change := self._reads.change_in(own, exact=False):
+                self.outdated[change] += 1
+                self._replaced |= {} if found.row is None else {position: (found.row, offset)}
+            else:
+                kept.append((offset, position))
+        offsets, positions = (as_range([pair[n] for pair in kept]) for n in (0, 1))
+        return found._replace(offsets=offsets, positions=positions, files={})
+
+    def _carried_over(self, missing: dict[int, bytes]) -> list[Found]:
+        """Look for the other units among the results that format 1 saved."""
+        units = []
+        for position, key in missing.items():
+            with suppress(Unidentifiable, RecursionError):  # Format 1 could not have saved it.
+                (first,) = self._first_identifier.keys_by_value([position])
+                item = None if self._stage.batching else partial(self._source.item, position)
+                units.append((position, key, first, item))
+        in_place = self._stage.functions.follows_position
+        return self._opened.units.carry_over(units, in_place=in_place)
+
+
+def _without(found: list[Found], positions: Sequence[int], keys: list[bytes]) -> dict[int, bytes]:
+    missing = dict(zip(positions, keys, strict=True))
+    for position in (position for each in found for position in each.positions):
+        del missing[position]
+    return missing
+
+
+def _popped(held: dict[int, Any], positions: Sequence[int]) -> dict[int, Any]:
+    """Take some positions' entries, by their offsets."""
+    if not held:
+        return {}
+    return {n: x for n, position in enumerate(positions) if (x := held.pop(position, None))}

@@ -1,158 +1,192 @@
-"""Whether a checkpoint's results were made by the same function and inputs as this run's."""
+"""Which of a checkpoint's versions a stage resumes from, and when it must refuse to.
 
-from collections.abc import Callable, Mapping
-from typing import Any
+A stage is known by its name and its content. One that matches no version of its name is stale if
+there is a current one that no other stage of the run accounts for. Otherwise it is simply new.
+"""
 
-from shoal.pipeline.checkpoint.index import Checkpoint, SavedStage
-from shoal.pipeline.checkpoint.migrate import Format1Digester
-from shoal.pipeline.digest import imports
-from shoal.pipeline.digest.digester import Digester, Fingerprint, differences, fingerprint
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from shoal.pipeline.checkpoint.database import FORMAT_VERSION
+from shoal.pipeline.checkpoint.index import Checkpoint, Version
+from shoal.pipeline.checkpoint.reads.stage import StageReads
+from shoal.pipeline.checkpoint.saved_units import SavedUnits
+from shoal.pipeline.checkpoint.work import GRAPH, Work, code_of, libraries_in
+from shoal.pipeline.digest.digester import differences
 from shoal.pipeline.errors import CheckpointError
-from shoal.pipeline.introspect.libraries import is_version
-from shoal.pipeline.plan.nodes import Stage
-from shoal.pipeline.worker.run_units import StageFunctions
-
-OfValue = Callable[[Any], Fingerprint]
+from shoal.pipeline.tracing import states
 
 
-class Claim:
-    """This run's claim to the results in one of a checkpoint's slots.
+class Choice(NamedTuple):
+    """The version that is most like some work, and all that differs."""
 
-    `first` gives the fingerprint that format 1 had for the same work.
-    """
+    version: Version | None = None
+    differences: tuple[str, ...] = ()
+    #: Whether its results were made from what earlier stages have made now.
+    has_same_inputs: bool = True
 
-    def __init__(
-        self,
-        checkpoint: Checkpoint,
-        slot: str,
-        name: str,
-        stale: str | None,
-        parts: Fingerprint,
-        first: Callable[[], Fingerprint] | None = None,
-    ) -> None:
-        self.checkpoint, self.slot, self._name, self._stale = checkpoint, slot, name, stale
-        self.parts, self._adopted = parts, False
-        #: The stage as the slot had it, unless that has no results or they have been discarded.
-        self.saved = checkpoint.stage(slot) if checkpoint.has_results(slot) else None
-        #: The names of all that differs from when those were saved.
-        self.differences: list[str] = []
-        if self.saved:
-            now = first() if first and self.saved.format == 1 else parts
-            self.differences = differences(self.saved.fingerprint, now)
 
-    @classmethod
-    def of_stage(
-        cls,
-        checkpoint: Checkpoint,
-        slot: str,
-        stage: Stage,
-        shared: dict[str, Any],
-        stale: str | None = None,
-        *,
-        of_value: OfValue | None = None,
-    ) -> "Claim":
-        """Digest all that decides a unit's result, but for the unit itself."""
+class OpenVersion(NamedTuple):
+    version: Version
+    reads: StageReads
+    units: SavedUnits
 
-        def of_code(value: Any) -> Fingerprint:
-            digester = Digester(imports.texts_in(shared.values()))
-            return digester.parts(value) | digester.versions
 
-        def first() -> Fingerprint:
-            return _stage_parts(stage, shared, Format1Digester().parts, Format1Digester().parts)
+class Versions:
+    """A checkpoint's versions during one run."""
 
-        parts = _stage_parts(stage, shared, of_code, of_value or of_code)
-        for function in _by_role(stage.functions).values():
-            parts |= imports.package_of(function)
-        return cls(checkpoint, slot, stage.name, stale, parts, first)
+    def __init__(self, checkpoint: Checkpoint, stale: str | None) -> None:
+        self.checkpoint, self._stale = checkpoint, stale
+        self._started = time.time() - 0.01  # Files' clocks are coarse.
+        self._by_name: dict[str, list[Version]] = defaultdict(list)
+        for version in (saved := checkpoint.versions()):
+            self._by_name[_family(version.name, version.fingerprint)].append(version)
+        self._of_format_1 = [version for version in saved if version.format == 1]
+        self._expected: dict[str, list[Work]] = defaultdict(list)
+        self._open: dict[Version, OpenVersion] = {}
 
-    def refuse_if_stale(self) -> None:
-        if self.differences and self._stale not in ("keep", "redo"):
-            count = len(self.differences)
-            named = "; ".join(self.differences[:6]) + f"; and {count - 6} more" * (count > 6)
+    def expect(self, work: Work) -> None:
+        """Hear of a stage that has yet to start. What it will use makes no other stage stale."""
+        self._expected[work.name].append(work)
+
+    def choose(self, work: Work) -> Choice:
+        named = self._by_name[_family(work.name, work.parts)]
+        # Format 1 knew a stage by its place and not by its name.
+        renamed = [x for x in self._of_format_1 if x.format == 1 and x.name not in self._expected]
+        same = [x for x in dict.fromkeys([*named, *renamed]) if work.has_code_of(x)]
+        stale = []
+        for version in sorted(same, key=lambda x: (x.is_old, x in self._open)):
+            if work.has_inputs_of(version):
+                choice = self._compared(work, version)
+                if not choice.differences and choice.has_same_inputs:
+                    return choice
+                stale += [choice] * (bool(choice.differences) and self._is_spare(version))
+        if not stale and (not same or self._stale == "keep"):
+            rivals = [x for x in named if self._is_rival(x) and not work.has_code_of(x)]
+            stale = [self._compared(work, version) for version in rivals]
+        return min(
+            stale, key=lambda x: (not x.has_same_inputs, len(x.differences)), default=Choice()
+        )
+
+    def refuse_if_stale(self, work: Work) -> Choice:
+        choice = self.choose(work)
+        if (found := choice.differences) and self._stale not in ("keep", "redo"):
+            named = "; ".join(found[:6]) + f"; and {len(found) - 6} more" * (len(found) > 6)
             raise CheckpointError(
-                f"Cannot resume {self._name!r} from {self.checkpoint.folder}, because these "
+                f"Cannot resume {work.name!r} from {self.checkpoint.folder}, because these "
                 f"differ from when its results were saved: {named}. Nothing was changed. Pass "
-                'stale="keep" to use those results all the same, or stale="redo" to replace them.'
+                'stale="keep" to use those results all the same, or stale="redo" to make new ones.'
             )
+        return choice
 
-    def adopt(
-        self, made: Mapping[str, Any] = {}, of_value: OfValue = fingerprint, discard: bool = False
-    ) -> None:
-        """Make the slot this run's, discarding results that must not be used.
-
-        `made` has the shared inputs that earlier stages made. Those are no choice of the user's,
-        so a change in them is simply followed. `discard` says that a file which they made differs.
-        """
-        prints = {name: of_value(made[name]) for name in sorted(made)}
-        for parts in prints.values():
-            self.count_versions(_versions_in(parts))
-        self.refuse_if_stale()
-        content = [
-            (n, [x for x in own.items() if not is_version(x[0])]) for n, own in prints.items()
-        ]
-        derived, saved = Digester().digest(content).hex(), None if discard else self.saved
-        # A graph of Dask's has no such digest in format 1.
-        if saved and saved.derived not in (
-            "",
-            Format1Digester().derived(made) if saved.format == 1 else derived,
-        ):
-            saved = None
-        self._put(derived, None if self.differences and self._stale == "redo" else saved)
-        self._adopted = True
-
-    def count_versions(self, versions: Fingerprint) -> bool:
-        """Add the libraries that units or tasks name. Return whether that discarded the results."""
-        if versions.items() <= self.parts.items():
-            return False
-        self.parts = self.parts | versions
-        changed = differences(_versions_in(self.saved.fingerprint), versions) if self.saved else []
-        self.differences += [name for name in changed if name not in self.differences]
-        if not self._adopted:
-            return False
-        self.refuse_if_stale()
-        current = self.checkpoint.stage(self.slot)
-        assert current
-        discard = bool(changed) and self._stale == "redo"
-        self._put(current.derived, None if discard else current)
-        return discard
-
-    def _put(self, derived: str, kept: SavedStage | None) -> None:
+    def open(self, work: Work) -> OpenVersion:
+        """Return the version that a stage is to use, now that all its shared inputs are known."""
+        choice, family = self.refuse_if_stale(work), _family(work.name, work.parts)
+        with suppress(ValueError):
+            self._expected[work.name].remove(work)
+        version = choice.version
+        if version in self._open:
+            self._open[version].reads.take_variables()
+            self.add_libraries(version, work)
+            return self._open[version]
+        is_kept = choice.has_same_inputs and (not choice.differences or self._stale == "keep")
+        if version is None or not is_kept:
+            version = Version(work.name, {}, "", is_old=True)
+        displaced = self._displaced(work, choice) if version.is_old else []
+        for other in displaced:
+            other.is_old = True
+        if version not in self._by_name[family]:
+            self._by_name[family].append(version)
+        reads, units = self._reads_of(work, version), SavedUnits(self.checkpoint, version)
         # Only a later run may have the units that name the other libraries.
-        parts = (_versions_in(kept.fingerprint) if kept else {}) | self.parts
-        stage = SavedStage(self._name, parts, derived, kept.reads if kept else {})
-        if stage != kept:
-            self.checkpoint.put_stage(
-                self.slot, stage, discard_results=bool(self.saved and not kept)
-            )
-        self.saved, self.differences = self.saved if kept else None, []
+        version.fingerprint = libraries_in(version.fingerprint) | work.parts
+        version.name, version.derived = work.name, work.derived or ""
+        version.format, version.is_old = FORMAT_VERSION, False
+        reads.begin(afresh=bool(choice.differences))
+        version.reads = reads.unsaved_record() or version.reads
+        self.checkpoint.put_versions(version, *displaced)
+        self._open[version] = OpenVersion(version, reads, units)
+        return self._open[version]
+
+    def view(self, work: Work, version: Version) -> OpenVersion:
+        """Return a version to look at, as a plan does."""
+        if version not in self._open:
+            units = SavedUnits(self.checkpoint, version)
+            self._open[version] = OpenVersion(version, self._reads_of(work, version), units)
+        return self._open[version]
+
+    def give_up(self, version: Version) -> None:
+        """Hear that a version has proved stale, since its units name a library that has changed."""
+        self._open.pop(version, None)
+
+    def add_libraries(self, version: Version, work: Work) -> None:
+        if self.checkpoint.is_driven and not work.parts.items() <= version.fingerprint.items():
+            version.fingerprint |= work.parts
+            self.checkpoint.put_versions(version)
+
+    def save_reads(self, opened: OpenVersion) -> None:
+        if record := opened.reads.unsaved_record():
+            opened.version.reads = record
+            self.checkpoint.put_versions(opened.version)
+
+    def close(self, *, finished: bool) -> None:
+        """Only now are files noted as the run leaves them, since later stages may update them."""
+        with suppress(CheckpointError):  # A resume then does as after a kill.
+            for opened in self._open.values():
+                if opened.reads.needs_closing:
+                    opened.reads.close()
+                    self.save_reads(opened)
+            names = {_family(x.name, x.fingerprint) for x in self._open} if finished else set()
+            if unused := [x for name in names for x in self._by_name[name] if self._is_spare(x)]:
+                for version in unused:
+                    version.is_old = True
+                self.checkpoint.put_versions(*unused)
+
+    def _is_spare(self, version: Version) -> bool:
+        return not version.is_old and version not in self._open
+
+    def _is_rival(self, version: Version) -> bool:
+        waiting = self._expected.get(version.name, ())
+        return self._is_spare(version) and not any(x.has_code_of(version) for x in waiting)
+
+    def _displaced(self, work: Work, choice: Choice) -> list[Version]:
+        """Return the current versions whose place some work takes. A later stage may revive one."""
+        rivals = [x for x in self._by_name[_family(work.name, work.parts)] if self._is_rival(x)]
+        first = choice.version if choice.differences else next(iter(rivals), None)
+        if first is None or work.has_code_of(first):
+            return [first] if first else []
+        return [x for x in rivals if code_of(x.fingerprint) == code_of(first.fingerprint)]
+
+    def _reads_of(self, work: Work, version: Version) -> StageReads:
+        return StageReads(
+            self.checkpoint.folder, version.reads, work.declared, work.values, work.settings
+        )
+
+    def _compared(self, work: Work, version: Version) -> Choice:
+        found = differences(version.fingerprint, work.parts_for(version))
+        remade: Iterable[str] = ()
+        if work.reads_are_ready:
+            reads = self._reads_of(work, version)
+            changed = reads.changed()
+            remade = [name for name in changed if work.follows_others and self._is_new(name)]
+            found += reads.changed_inputs()
+            found += [states.describe(name) for name in changed if name not in remade]
+        return Choice(
+            version, tuple(dict.fromkeys(found)), work.has_inputs_of(version) and not remade
+        )
+
+    def _is_new(self, name: str) -> bool:
+        """Tell a file that this run has written, which is simply followed."""
+        kind, path = states.split(name)
+        with suppress(OSError):
+            return kind != states.VARIABLE and os.stat(path).st_mtime >= self._started
+        return False
 
 
-def shared_label(name: str) -> str:
-    return f"the shared input `{name}`"
-
-
-def _by_role(functions: StageFunctions) -> dict[str, Any]:
-    key = None if functions.seed is None else functions.key
-    roles = {"the function": functions.fn, "setup": functions.setup, "key": key}
-    roles |= {f"step {number}": step for number, step in enumerate(functions.steps, 1)}
-    return {role: function for role, function in roles.items() if function is not None}
-
-
-def _stage_parts(
-    stage: Stage, shared: dict[str, Any], of_code: OfValue, of_value: OfValue
-) -> Fingerprint:
-    parts = {
-        "the seed": str(stage.functions.seed),
-        "the function's arguments": f"{stage.functions.spread} {stage.unit}",
-    }
-    roles = {role: of_code(function) for role, function in _by_role(stage.functions).items()}
-    roles |= {shared_label(name): of_value(value) for name, value in shared.items()}
-    for role, own in roles.items():
-        for label, digest in own.items():
-            is_inner = label and role != "the function" and not is_version(label)
-            parts[f"{label} (through {role})" if is_inner else label or role] = digest
-    return parts
-
-
-def _versions_in(parts: Fingerprint) -> Fingerprint:
-    return {label: version for label, version in parts.items() if is_version(label)}
+def _family(name: str, fingerprint: dict[str, str]) -> str:
+    """Dask graphs' tasks are known by their content, so all graphs draw on the same results."""
+    return "" if GRAPH.items() <= fingerprint.items() else name

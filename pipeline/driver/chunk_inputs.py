@@ -10,9 +10,13 @@ from shoal.pipeline.driver.backends.base import Backend, Block
 from shoal.pipeline.environment.module_globals import Collector, ModuleGlobals
 from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.from_dask import needed_for
+from shoal.pipeline.plan.stored_units import StoredUnits, WholeResult
 from shoal.pipeline.plan.units import Units
-from shoal.pipeline.serialize.pickles import pickle_of
+from shoal.pipeline.serialize.pickles import Pickled, pickle_of
 from shoal.pipeline.serialize.shared_value import size_of
+from shoal.pipeline.store.items import StoredItems
+from shoal.pipeline.store.values import code_in
+from shoal.pipeline.worker.parts import STORED_DISCOUNT
 
 
 class CommonInputs:
@@ -40,7 +44,7 @@ class CommonInputs:
     def release(self, positions: Iterable[int]) -> None:
         for key, count in self._blocks.readers(positions).items():
             self._readers[key] -= count
-            if not self._readers[key]:
+            if self._readers[key] <= 0:
                 self._held.pop(key, None)
 
 
@@ -64,9 +68,28 @@ class ChunkInputs:
         """Return the units and their size. `leave` says that they go to another process."""
         if self._common:
             return self._common.block(positions[0]), 0
+        if isinstance(self._source, StoredUnits):
+            return self._stored(self._source, positions, leave)
         items = self._source.items(positions)
         if not leave:
             return items, size_of(items)
+        pickled = self._pickled(items)
+        return pickled, pickled.nbytes
+
+    def _stored(
+        self, source: StoredUnits, positions: Sequence[int], leave: bool
+    ) -> tuple[Any, int]:
+        columns: list[list[Any]] = source.chunk(positions)
+        nbytes = sum(size_of(x) for column in columns for x in column if isinstance(x, list))
+        if leave:
+            columns = [[self._pickled(x) if isinstance(x, list) else x for x in y] for y in columns]
+        items = StoredItems(columns, is_whole=isinstance(source, WholeResult))
+        receipts = set(items.receipts())
+        if leave and (code := code_in(receipts)):
+            items = items._replace(code=self._pickled(code))
+        return items, nbytes + sum(x.size for x in receipts) // STORED_DISCOUNT
+
+    def _pickled(self, items: Any) -> Pickled:
         met: list[Any] = []
         try:
             pickled = pickle_of(items, maps=self._maps, code=met)
@@ -74,7 +97,7 @@ class ChunkInputs:
             raise Unsendable(f"it cannot be sent to another process: {error}") from None
         if met and self._collector and (found := self._collector.collect(met)).values:
             self.variables += (found,)
-        return pickled, pickled.nbytes
+        return pickled
 
     def release(self, positions: Sequence[int]) -> None:
         if self._common:

@@ -2,7 +2,7 @@
 
 import math
 
-from shoal.pipeline.worker.run_units import MOST_RESULT_BYTES
+from shoal.pipeline.worker.parts import MOST_RESULT_BYTES, Part
 
 _MOST_UNITS = 1 << 16
 _GROWTH = 8
@@ -19,9 +19,16 @@ class ChunkSizer:
         self._worked = 0.0
         #: The seconds that any chunk spends on checking the shared inputs.
         self.overhead = 0.0
+        #: What a reduction's last chunk sent to the driver.
+        self.subtree_bytes = 0
 
-    def record(self, units: int, cost: float, seconds: float, nbytes: int) -> None:
+    def learn(
+        self, parts: list[Part], units: int, cost: float, input_bytes: int, *, folds: bool
+    ) -> None:
         """Take in a finished chunk. Earlier ones count half as much each time."""
+        seconds, nbytes = sum(x.seconds for x in parts), sum(x.held_bytes for x in parts)
+        self.overhead, self.subtree_bytes = parts[-1].overhead, nbytes * folds
+        nbytes = input_bytes + (0 if folds else nbytes)
         self._units = self._units / 2 + units
         self._cost = self._cost / 2 + cost
         self._seconds = self._seconds / 2 + seconds

@@ -1,17 +1,19 @@
 """What all the stages of one run share."""
 
+import itertools
 import queue
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
 from typing import Any
 
-from shoal.pipeline.checkpoint.index import Checkpoint
+from shoal.pipeline.checkpoint.staleness import Versions
 from shoal.pipeline.driver.backends.base import Backend, Inbox
 from shoal.pipeline.driver.caller_thread import CallerThreadQueue
 from shoal.pipeline.driver.options import Options
+from shoal.pipeline.driver.pending import Chunk
+from shoal.pipeline.driver.stores import RunStores
 from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.errors import Failure
 from shoal.pipeline.isolation import output
@@ -19,8 +21,46 @@ from shoal.pipeline.isolation.protocol import CapturedOutput
 from shoal.pipeline.monitor.events import Event, Notice, Tick, UnitFailed
 
 TICK_SECONDS = 0.1
-#: How long a stopping run waits for running tasks to return what they have finished.
-WIND_DOWN_SECONDS = 2.0
+
+
+class Running:
+    """A node that has started, as the loop sees it."""
+
+    #: Those that are further down a chain of stages go first.
+    depth = 0
+
+    def advance(self) -> bool:
+        """Let in what work there is room for. Return whether there is more to do at once."""
+        return False
+
+    def absorb(self, arrival: Any) -> None:
+        """Take a chunk's future, or a message from a task."""
+
+    def settle(self, *, now: bool) -> bool:
+        """Save and hand on what has arrived, if it is time to. Return whether there was any."""
+        return False
+
+    def abandon(self) -> None:
+        """Hear that the run is stopping."""
+
+    def release(self) -> None:
+        """Free what the workers hold for it."""
+
+    def slots_wanted(self) -> int:
+        """Return how many items at once would be of use, for a cluster that scales."""
+        return 0
+
+    @property
+    def is_done(self) -> bool:
+        raise NotImplementedError
+
+    def finish(self) -> Any:
+        """Return the node's whole result, or raise if it has none."""
+        raise NotImplementedError
+
+    def error(self, lead: str) -> BaseException:
+        """Return the error that names this node's failures."""
+        raise NotImplementedError
 
 
 @dataclass
@@ -28,31 +68,41 @@ class RunContext:
     id: str
     options: Options
     backend: Backend
-    checkpoint: Checkpoint | None
+    stores: RunStores
+    #: The checkpoint's, if there is one.
+    versions: Versions | None
     #: Everything that the loop waits for arrives here. None only wakes it.
     inbox: Inbox
     caller_queue: CallerThreadQueue
     listeners: list[Callable[[Event], None]]
+    #: The driver's state, as the user's code last left it.
+    driver: DriverEnvironment
+    in_flight: dict[Future[Any], tuple[Running, Chunk]] = field(default_factory=dict)
+    #: The stage with a chunk that must run with nothing beside it.
+    alone: Running | None = None
+    #: Stages that had ended, and have results to make again.
+    revived: list[Running] = field(default_factory=list)
+    stage_numbers: Iterator[int] = field(default_factory=itertools.count)
     failures: list[Failure] = field(default_factory=list)
+    #: Where the last failure was, and an error that ends the run whatever its options.
+    last_to_fail: Running | None = None
+    fatal: BaseException | None = None
     cancelled: bool = False
     caller: int = field(default_factory=threading.get_ident)
-    started: float = field(default_factory=lambda: time.time() - 0.01)  # Files' clocks are coarse.
     #: Is set once the first stage has its function and inputs, which the caller may then change.
     has_inputs: threading.Event = field(default_factory=threading.Event)
     _warned: dict[Any, Any] = field(default_factory=dict)
 
+    @property
+    def free_places(self) -> int:
+        """How many more chunks may be in flight."""
+        rules = self.options.joblib
+        window = min(self.backend.window, (rules and rules.chunks_in_flight) or 1 << 30)
+        return window - len(self.in_flight)
+
     def emit(self, event: Event) -> None:
         for listener in self.listeners:
             listener(event)
-
-    def refresh(self, slots_wanted: Callable[[], int] = int) -> None:
-        """Look again at the workers, if it is time to."""
-        if status := self.backend.refresh(slots_wanted):
-            self.emit(status)
-
-    def environment(self) -> DriverEnvironment:
-        """Take the driver's state, on a thread that has the caller's settings."""
-        return DriverEnvironment.capture(same_machine=not self.backend.elsewhere)
 
     def wake(self, _: object = None) -> None:
         self.inbox.put(None)
@@ -73,29 +123,30 @@ class RunContext:
         self.emit(Tick())
         return [x for x in arrivals if x is not None and not isinstance(x, CapturedOutput | Notice)]
 
-    def call_on_callers_thread(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Have the caller's thread make a call, and wait for it."""
-        future: Future[Any] = self.caller_queue.submit(function, *arguments)
-        future.add_done_callback(self.wake)
-        while not future.done():
-            self.wait()
-            self.refresh()
-            self.raise_if_cancelled()
-        return future.result()
-
     def raise_if_cancelled(self) -> None:
         if self.cancelled:
             raise CancelledError("The run was cancelled.")
 
-    def record(self, failure: Failure) -> None:
+    def end_with(self, error: BaseException) -> None:
+        self.fatal = self.fatal or error
+
+    def record(self, failure: Failure, where: Running, stage: int) -> None:
+        if not self.has_too_many_failures:
+            self.last_to_fail = where
         self.failures.append(failure)
-        self.emit(UnitFailed(failure))
+        self.emit(UnitFailed(failure, stage))
 
     @property
     def has_too_many_failures(self) -> bool:
         return len(self.failures) > self.options.tolerated_failures
 
-    def why_stopped(self) -> str:
-        """Return the words that lead the error of a run that has too many failures."""
+    @property
+    def must_stop(self) -> bool:
+        return bool(self.fatal) or self.has_too_many_failures
+
+    def why_stopped(self) -> BaseException:
+        if self.fatal or not self.last_to_fail:
+            return self.fatal or CancelledError()
         limit = self.options.max_failures
-        return "" if limit is None else f"Stopped after more than max_failures={limit} failures. "
+        lead = "" if limit is None else f"Stopped after more than max_failures={limit} failures. "
+        return self.last_to_fail.error(lead)

@@ -9,29 +9,28 @@ from typing import Any
 from dask.utils import format_bytes
 
 from shoal.cluster.connect import current_workers
-from shoal.pipeline.checkpoint.index import DATABASE, Checkpoint
-from shoal.pipeline.checkpoint.reads.declared import fingerprint_of
-from shoal.pipeline.checkpoint.reads.stage import StageReads
-from shoal.pipeline.checkpoint.stage import StageCheckpoint
-from shoal.pipeline.checkpoint.staleness import Claim
-from shoal.pipeline.driver.loop import slots
-from shoal.pipeline.driver.stage_input import expected_units
-from shoal.pipeline.driver.start_stage import given_inputs
+from shoal.pipeline.checkpoint.database import DATABASE
+from shoal.pipeline.checkpoint.forecast import Forecast
+from shoal.pipeline.checkpoint.index import Checkpoint
+from shoal.pipeline.checkpoint.work import given_inputs
+from shoal.pipeline.driver.options import Options
 from shoal.pipeline.io.folders import checkpoint_folder
 from shoal.pipeline.plan import to_dask
 from shoal.pipeline.plan.balance import balance
 from shoal.pipeline.plan.dask_blocks import Blocks
+from shoal.pipeline.plan.fuse import fuse
 from shoal.pipeline.plan.nodes import Node, Stage, in_order
 from shoal.pipeline.plan.split import units_of
+from shoal.pipeline.plan.stored_units import Column, StoredUnits
 from shoal.pipeline.plan.units import StreamedItems, Units
 from shoal.pipeline.serialize.pickles import pickle_of
 from shoal.pipeline.serialize.shared_value import size_of
-from shoal.pipeline.tracing import states
+from shoal.pipeline.store import values
 
 
 @dataclass(frozen=True)
 class StagePlan:
-    """One stage. A count is None where it hangs on a generator or on an earlier stage.
+    """One stage. A count is None where it hangs on a generator or on a `then`.
 
     Attributes
     ----------
@@ -46,6 +45,7 @@ class StagePlan:
     saved : int or None
         Units that the checkpoint holds.
     notes : tuple of str
+        With a checkpoint, what would run and why.
     """
 
     name: str
@@ -122,58 +122,47 @@ def _counted(number: int, noun: str) -> str:
 
 
 def plan(last: Node, facts: Mapping[str, Any], checkpoint: str | os.PathLike[str] | None) -> Plan:
-    workers = current_workers()
+    workers, options = current_workers(), Options(checkpoint=checkpoint)
     with ExitStack() as cleanup:
         opened = None
         if checkpoint is not None and (checkpoint_folder(checkpoint) / DATABASE).exists():
             opened = cleanup.enter_context(closing(Checkpoint(checkpoint, drive=False)))
             opened.refuse_if_untrusted()
-        stages = [
-            _plan_stage(node, workers, opened if node.saved else None, slot)
-            for node, slot in slots(list(in_order(last))).items()
-            if isinstance(node, Stage)
-        ]
-    return Plan(tuple(stages), workers, dict(facts))
+        nodes = in_order(fuse(last, options.fusing(opened)))
+        stages = [node for node in nodes if isinstance(node, Stage) and not node.internal]
+        forecast = Forecast(opened, stages) if opened else None
+        counts: dict[Node, int | None] = {}
+        plans = [_plan_stage(stage, counts, workers, forecast) for stage in stages]
+    return Plan(tuple(plans), workers, dict(facts))
 
 
-def _plan_stage(stage: Stage, workers: int, checkpoint: Checkpoint | None, slot: str) -> StagePlan:
+def _plan_stage(
+    stage: Stage, counts: dict[Node, int | None], workers: int, forecast: Forecast | None
+) -> StagePlan:
+    source: Units | None = None
+    if stage.streams:
+        columns = [Column(counts[x]) if isinstance(x, Node) else x for x in stage.inputs]
+        source = StoredUnits(columns, values.load)
+    elif not stage.producers:
+        source = units_of(stage, stage.inputs)
+    units = counts[stage] = source.expected if source else None
+    chunks = imbalance = None
+    if source and units is not None and not isinstance(source, StreamedItems):
+        chunks = units if isinstance(source, Blocks) else min(units, to_dask.chunk_count())
+        can_price = not (stage.streams and callable(stage.cost))
+        imbalance = _imbalance(
+            units, source.costs(stage, range(units)) if can_price else None, workers
+        )
+    saved, notes = forecast.of(stage, source) if forecast and stage.saved else (0, [])
     shared_bytes = sum(map(_bytes_sent, given_inputs(stage).values()))
-    unknown = None if checkpoint else 0
-    if any(isinstance(value, Node) for value in stage.inputs):
-        return StagePlan(stage.name, None, None, None, shared_bytes, unknown, ())
-    source = units_of(stage, stage.inputs)
-    if isinstance(source, StreamedItems):
-        return StagePlan(stage.name, source.expected, None, None, shared_bytes, unknown, ())
-    units = expected_units(source)
-    chunks = units if isinstance(source, Blocks) else min(units, to_dask.chunk_count())
-    costs = source.costs(stage, range(units))
-    if costs and sum(costs):
-        busiest = max(sum(costs[n] for n in group) for group in balance(costs, workers))
-        imbalance = busiest * workers / sum(costs)
-    else:
-        imbalance = -(-units // workers) * workers / units if units else 1.0
-    saved, notes = _saved(stage, source, checkpoint, slot) if checkpoint else (0, [])
     return StagePlan(stage.name, units, chunks, imbalance, shared_bytes, saved, tuple(notes))
 
 
-def _saved(stage: Stage, source: Units, checkpoint: Checkpoint, slot: str) -> tuple[int, list[str]]:
-    claim = Claim.of_stage(checkpoint, slot, stage, given_inputs(stage))
-    reads = StageReads(claim, fingerprint_of(stage.declared) if stage.declared else None, [])
-    claim.differences += [*reads.changed_inputs(), *map(states.describe, reads.changed())]
-    units, notes = StageCheckpoint(claim, reads, stage, source), []
-    saved = 0 if claim.differences else len(units.find(range(source.length or 0)))
-    if claim.differences:  # The units themselves may have named a library.
-        return 0, [f"The checkpoint is stale. These differ: {'; '.join(claim.differences[:6])}."]
-    if units.outdated:
-        notes.append(units.why_outdated())
-    if units.moved:
-        notes.append(
-            f"{units.moved:,} saved items have moved and will run again, because their seeds "
-            "follow their positions. Give `key` to tie seeds to the items."
-        )
-    if saved and stage.upstream():
-        notes.append("The saved results hold if the earlier stages give the same as before.")
-    return saved, notes
+def _imbalance(units: int, costs: list[float] | None, workers: int) -> float:
+    if not (costs and sum(costs)):
+        return -(-units // workers) * workers / units if units else 1.0
+    busiest = max(sum(costs[n] for n in group) for group in balance(costs, workers))
+    return busiest * workers / sum(costs)
 
 
 def _bytes_sent(value: Any) -> int:

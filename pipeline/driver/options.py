@@ -8,7 +8,9 @@ from dask.utils import parse_timedelta
 
 from shoal._config import setting
 from shoal._errors import InputError, one_of, real_number, whole_number
-from shoal.pipeline.io.folders import checkpoint_folder
+from shoal.pipeline.checkpoint.index import Checkpoint
+from shoal.pipeline.io.folders import checkpoint_folder, store_place
+from shoal.pipeline.plan.fuse import Fusing
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class JoblibRules:
 class Options:
     scheduler: Any = None
     checkpoint: str | os.PathLike[str] | None = None
+    store: str | os.PathLike[str] | None = None
     stale: str | None = "raise"
     inputs: Any = None
     errors: str | None = None
@@ -55,7 +58,15 @@ class Options:
                 raise InputError('max_failures needs errors="collect": "raise" stops at the first.')
         if options.checkpoint is not None:
             checkpoint_folder(options.checkpoint)
+        if options.store is not None:
+            store_place(options.store)
         return options
+
+    def fusing(self, checkpoint: Checkpoint | None) -> Fusing:
+        saves = self.checkpoint is not None
+        by_item = bool(self.timeout or self.retries or self.tolerated_failures)
+        # 0.1 saved such a map with each of its readers, and those results must still be found.
+        return Fusing(saves, saves or by_item, repeats_maps=bool(checkpoint and checkpoint.first))
 
     @property
     def tolerated_failures(self) -> float:

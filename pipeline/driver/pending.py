@@ -8,8 +8,11 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from shoal.pipeline.plan.stored_units import as_range
+
 # A chunk that was lost this often runs with nothing beside it, so that the blame is its own.
 _LOSSES_BEFORE_ALONE = 2
+_JOINED_UNITS = 256
 
 
 class Chunk(NamedTuple):
@@ -52,7 +55,9 @@ class Retries:
 class PendingUnits:
     """Runs of positions. Without costs they are ranges, so ten million items take no room."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, joins_runs: bool = False) -> None:
+        #: Whether a chunk may be made of several runs, as when units arrive a few at a time.
+        self._joins_runs = joins_runs
         self._runs: deque[tuple[Sequence[int], int]] = deque()  # Each with how many are taken.
         self._costs: dict[int, float] = {}
         self._priced = 0
@@ -67,14 +72,18 @@ class PendingUnits:
     def cost_of(self, positions: Sequence[int]) -> float:
         return sum(map(self._costs.__getitem__, positions)) if self._priced else len(positions)
 
-    def admit(self, positions: Sequence[int], costs: Sequence[float] | None) -> None:
-        """Add new positions behind the others, most expensive first."""
+    def price(self, positions: Sequence[int], costs: Sequence[float] | None) -> None:
         if costs:
             # Even a free item takes some time, so a chunk cannot hold any number of them.
             least = sum(costs) / len(costs) / 1000 or self.mean_cost / 1000
             self._costs.update(zip(positions, (cost + least for cost in costs), strict=True))
             self._priced += len(costs)
             self._total_price += self.cost_of(positions)
+
+    def admit(self, positions: Sequence[int], costs: Sequence[float] | None) -> None:
+        """Add new positions behind the others, most expensive first."""
+        if costs:
+            self.price(positions, costs)
             positions = sorted(positions, key=self._costs.__getitem__, reverse=True)
         if not positions:
             return
@@ -94,8 +103,25 @@ class PendingUnits:
         self._runs.appendleft((positions, 0))
         self._account(positions, 1)
 
-    def take(self, most_units: int, most_cost: float) -> Sequence[int]:
-        """Take at least one position, and as many more as fit."""
+    def take(self, most_units: int, most_cost: float, *, aligned: bool = False) -> Sequence[int]:
+        """Take at least one position, and as many more as fit.
+
+        `aligned` ends them where a large subtree of a reduction ends, so that few are left over.
+        """
+        taken = self._take_run(most_units, most_cost, aligned and not self._joins_runs)
+        while self._joins_runs and self._runs and len(taken) < min(most_units, _JOINED_UNITS):
+            if (left := most_cost - self.cost_of(taken)) < self.mean_cost:
+                break
+            taken = as_range(
+                sorted([*taken, *self._take_run(most_units - len(taken), left, False)])
+            )
+        return taken
+
+    def earliest(self) -> float:
+        firsts = (min(run[taken:]) if self._priced else run[taken] for run, taken in self._runs)
+        return min(firsts, default=math.inf)
+
+    def _take_run(self, most_units: int, most_cost: float, aligned: bool) -> Sequence[int]:
         run, start = self._runs.popleft()
         stop = min(len(run), start + most_units)
         if self._priced:
@@ -106,6 +132,8 @@ class PendingUnits:
                     break
         else:
             stop = min(stop, start + max(1, int(min(most_cost, most_units))))
+        if aligned and isinstance(run, range) and stop < len(run):
+            stop -= run[stop] % (1 << max((stop - start).bit_length() - 2, 0))
         if stop < len(run):
             self._runs.appendleft((run, stop))
         self._account(run[start:stop], -1)

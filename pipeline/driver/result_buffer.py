@@ -14,6 +14,11 @@ _LEAST_LEAD = 1024
 _READER_EXPECTED_SECONDS = 1.0
 
 
+def lead_over(read: int) -> int:
+    """Return how far into a generator, which may never end, work may be once so many are read."""
+    return read + max(_LEAST_LEAD, 4 * read)
+
+
 class ResultBuffer:
     """Holds results until they are read, and tells the loop when to wait for the reader."""
 
@@ -31,9 +36,11 @@ class ResultBuffer:
         self.consumer = "nobody"
         #: The reader is waiting for a result that has not arrived.
         self.starved = False
+        #: The dimension along which the stage's batches were cut.
+        self.dim: Any = None
 
     def put(self, piece: Piece) -> None:
-        positions, values, nbytes, _ = piece
+        positions, values, nbytes = piece
         nbytes += _BYTES_PER_VALUE * len(values)
         if isinstance(positions, range):
             pieces = [Piece(positions, values, nbytes)]
@@ -67,7 +74,7 @@ class ResultBuffer:
         if self._held_bytes > self._limit:
             return 0
         if endless and not self.is_unattended:
-            return max(_LEAST_LEAD, 4 * self._read_units) + self._read_units - started
+            return lead_over(self._read_units) - started
         return float("inf")
 
     def serve(self, consumer: str) -> None:

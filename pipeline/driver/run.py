@@ -19,6 +19,7 @@ from shoal._errors import InputError
 from shoal.cluster.connect import choose_scheduler
 from shoal.cluster.schedulers import LocalScheduler, Scheduler, running_scheduler, running_worker
 from shoal.pipeline.checkpoint.index import Checkpoint
+from shoal.pipeline.checkpoint.staleness import Versions
 from shoal.pipeline.driver.backends.base import Backend, Inbox
 from shoal.pipeline.driver.backends.local import LocalBackend
 from shoal.pipeline.driver.caller_thread import CallerThreadQueue
@@ -26,12 +27,15 @@ from shoal.pipeline.driver.context import RunContext
 from shoal.pipeline.driver.loop import RunLoop
 from shoal.pipeline.driver.options import Options
 from shoal.pipeline.driver.result_buffer import ResultBuffer
+from shoal.pipeline.driver.stores import RunStores, usable_store
+from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.errors import Failure, describe
 from shoal.pipeline.isolation import nesting
 from shoal.pipeline.monitor.events import Notice, Progress, RunEnded, Tally
 from shoal.pipeline.monitor.progress import Display, as_html
 from shoal.pipeline.monitor.publish import outlets_for, write_report
 from shoal.pipeline.monitor.recorder import Recorder
+from shoal.pipeline.plan.fuse import fuse
 from shoal.pipeline.plan.nodes import Node, Stage
 from shoal.pipeline.plan.results import Combiner
 
@@ -42,7 +46,7 @@ class Run:
     def __init__(self, node: Node, options: Options, *, in_background: bool = True) -> None:
         nested = bool(nesting.inside_item() or running_scheduler() or running_worker())
         wanted = options.progress if options.progress is not None else setting("progress")
-        self._node, self._tally = node, Tally(node.name)
+        self._tally = Tally(node.name)
         listeners: list[Any] = [
             self._tally,
             Display(self._tally.progress, False if nested else wanted),
@@ -50,10 +54,14 @@ class Run:
         identifier, caller_queue = os.urandom(8).hex(), CallerThreadQueue()
         inbox: Inbox = queue.SimpleQueue()
         with ExitStack() as cleanup:
-            checkpoint = None
+            store = None if options.store is None else usable_store(options.store)
+            checkpoint = versions = None
             if options.checkpoint is not None:
-                checkpoint = Checkpoint(options.checkpoint, drive=True)
+                checkpoint = Checkpoint(options.checkpoint, drive=True, store=store)
                 cleanup.callback(checkpoint.close)
+                versions = Versions(checkpoint, options.stale)
+            self._checkpoint, self._fusing = checkpoint, options.fusing(checkpoint)
+            self._node = node = fuse(node, self._fusing)
             serial = LocalScheduler("sync", 1)
             scheduler = serial if nested else choose_scheduler(options.scheduler, cleanup)
             backend = _backend_for(scheduler, identifier, inbox, caller_queue)
@@ -64,16 +72,25 @@ class Run:
             if in_background or outlets:  # Otherwise nobody could read it.
                 self._recorder = Recorder(identifier, node.name, self._tally.progress, outlets)
                 listeners.append(self._recorder)
+            stores = cleanup.enter_context(closing(RunStores(store, checkpoint, backend)))
+            stores.open()
+            driver = DriverEnvironment.capture(same_machine=not backend.elsewhere)
             self._run = RunContext(
-                identifier, options, backend, checkpoint, inbox, caller_queue, listeners
+                identifier,
+                options,
+                backend,
+                stores,
+                versions,
+                inbox,
+                caller_queue,
+                listeners,
+                driver,
             )
-            self._driver = self._run.environment()
             self._cleanup = cleanup.pop_all()
         self._buffer = None
         if in_background and isinstance(node, Stage) and node.functions.op is None:
             self._buffer = ResultBuffer(parse_bytes(setting("stream-buffer")), self._run.wake)
         self._value: Any = None
-        self._dim: Any = None
         self._error: BaseException | None = None
         self._interrupted = self._assembled = False
         self._ended = threading.Event()
@@ -108,7 +125,7 @@ class Run:
             raise self._error
         if self._buffer and not self._assembled:
             assert isinstance(self._node, Stage)
-            combiner = Combiner(self._node, self._dim)
+            combiner = Combiner(self._node, self._buffer.dim)
             for piece in self._buffer.everything():
                 combiner.add(piece)
             self._value, self._assembled = combiner.result(), True
@@ -197,10 +214,9 @@ class Run:
         run, state = self._run, "finished"
         try:
             with closing(run.backend):
-                for repair in run.checkpoint.repairs if run.checkpoint else []:
+                for repair in self._checkpoint.repairs if self._checkpoint else []:
                     run.emit(Notice(repair))
-                loop = RunLoop(run, self._buffer, self._driver)
-                self._value, self._dim = loop.result_of(self._node), loop.dim
+                self._value = RunLoop(run, self._fusing).result_of(self._node, self._buffer)
         except BaseException as error:
             self._error = error
             self._interrupted |= isinstance(error, KeyboardInterrupt)
@@ -211,6 +227,8 @@ class Run:
             with (
                 self._cleanup
             ):  # Last, since the end is shown on the cluster and in the checkpoint.
+                if run.versions:
+                    run.versions.close(finished=state == "finished")
                 run.wait(0)  # Shows the last of the items' output.
                 run.emit(RunEnded(state, self._error if state == "failed" else None))
                 if self._interrupted and state == "cancelled":
@@ -226,7 +244,7 @@ class Run:
             run.has_inputs.set()
 
     def _how_to_resume(self) -> str:
-        done, checkpoint = self.progress.done, self._run.checkpoint
+        done, checkpoint = self.progress.done, self._checkpoint
         if checkpoint:
             folder = checkpoint.folder
             return f"Stopped, with {done:,} done and saved in {folder}. Run it again to resume."

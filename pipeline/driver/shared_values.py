@@ -38,7 +38,6 @@ class SharedValueCache:
             name: self._entry(value, maps).shared_value for name, value in values.items()
         }
         self._entries = {k: x for k, x in self._entries.items() if x.stage >= self._stage - 2}
-        self._backend.keep_only({entry.shared_value.token for entry in self._entries.values()})
         return shared_values
 
     def fingerprint(self, value: Any) -> Fingerprint:

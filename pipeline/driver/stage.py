@@ -1,280 +1,247 @@
-"""One stage's loop. Dask runs the tasks; this decides what is let in, and what a failure means."""
+"""A running stage. Dask runs its tasks; this decides what is let in, and what a failure means."""
 
-import itertools
-import math
-import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from shoal.pipeline.checkpoint.stage import StageCheckpoint
-from shoal.pipeline.driver.backends import check_paths
 from shoal.pipeline.driver.backends.base import WorkerLost
-from shoal.pipeline.driver.chunk_inputs import ChunkInputs, Unsendable
-from shoal.pipeline.driver.chunk_size import ChunkSizer
-from shoal.pipeline.driver.context import TICK_SECONDS, WIND_DOWN_SECONDS, RunContext
-from shoal.pipeline.driver.options import JoblibRules
+from shoal.pipeline.driver.chunk_inputs import Unsendable
+from shoal.pipeline.driver.context import RunContext, Running
 from shoal.pipeline.driver.pending import Chunk, Retries
-from shoal.pipeline.driver.result_buffer import ResultBuffer
+from shoal.pipeline.driver.stage_dispatch import ChunkCutter, ChunkStarter
 from shoal.pipeline.driver.stage_input import StageInput
+from shoal.pipeline.driver.stage_output import Arrival, Readers, StageOutput
+from shoal.pipeline.driver.start_stage import StageStart
 from shoal.pipeline.errors import CrashError, Failure, failure_of, item_error, retry_delay
-from shoal.pipeline.monitor.events import ChunkEnded, ChunkStarted, Notice, UnitsDone, chunk_ended
-from shoal.pipeline.plan.nodes import Stage
-from shoal.pipeline.plan.results import Piece
-from shoal.pipeline.plan.units import StreamedItems, Units
+from shoal.pipeline.monitor import events
+from shoal.pipeline.plan.results import Combiner
+from shoal.pipeline.plan.stored_units import Column, Origin, StoredPiece, StoredUnits
+from shoal.pipeline.plan.units import RowBatches
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.serialize.pickles import unpickled
+from shoal.pipeline.store.segments import Damaged, Receipt
 from shoal.pipeline.worker.copying.copies import copy_of
 from shoal.pipeline.worker.copying.generators import CommonGeneratorError
-from shoal.pipeline.worker.copying.shared_inputs import WORK_PER_CHECK
-from shoal.pipeline.worker.parts import ChunkRequest, Part
-from shoal.pipeline.worker.run_units import MOST_RESULT_BYTES
+from shoal.pipeline.worker.output import Stored
+from shoal.pipeline.worker.parts import MOST_RESULT_BYTES, Part
+from shoal.pipeline.worker.run_units import StepFailed
 from shoal.pipeline.worker.task import LoadedStage, Outcome
 
-_LONGEST_UNSAVED_SECONDS = 0.25
-# A worker must have this many times a chunk's expected time left.
-_MARGIN = 1.25
+# A unit fails when its result could not be read back so many times.
+_MOST_LOSSES = 5
+_RESUMED_AT_ONCE = 1 << 14
 
 
-class StageLoop:
-    """Runs one stage to its end, giving each piece of the result to `deliver` once it is saved."""
-
-    def __init__(
-        self,
-        run: RunContext,
-        stage: Stage,
-        source: Units,
-        loaded: LoadedStage,
-        inputs: ChunkInputs,
-        sizer: ChunkSizer,
-        checkpoint: StageCheckpoint | None,
-        *,
-        deliver: Callable[[Piece], None],
-        buffer: ResultBuffer | None,
-    ) -> None:
-        self._run, self._backend, self._options = run, run.backend, run.options
-        self._stage, self._source, self._loaded = stage, source, loaded
-        self._sizer, self._checkpoint = sizer, checkpoint
-        self._deliver, self._buffer = deliver, buffer
-        self._input = StageInput(run, stage, source, checkpoint)
-        self._pending = self._input.pending
-        self._inputs, self._limits = inputs, run.options.joblib or JoblibRules()
-        self._in_flight: dict[Future[Outcome], Chunk] = {}
-        self._later = Retries()
-        self._arrived: list[Piece] = []
+class StageRun(Running):
+    def __init__(self, run: RunContext, start: StageStart, readers: Readers) -> None:
+        stage, source = self.stage, self._source = start.stage, start.source
+        self._run, self._number, self.depth = run, next(run.stage_numbers), start.depth
+        self._emit = (lambda event: None) if stage.internal else run.emit
+        self._announce()
+        self._shared_results = start.shared_results
+        request = start.request(self._number, readers)
+        self._starter = ChunkStarter(run, stage, source, start.load, request)
+        self._checkpoint = start.open_checkpoint()
+        self._input = StageInput(run, stage, source, self._checkpoint, self._emit, start.counted)
+        self._pending, self._later = self._input.pending, Retries()
+        self._cutter = ChunkCutter(
+            run, stage, self._input, start.sizer, self._starter.inputs.are_blocks
+        )
+        in_place = isinstance(source, RowBatches) and readers.want_whole and not stage.functions.op
+        combiner = Combiner(stage, source.dim, source.row_counts if in_place else ())  # type: ignore[attr-defined]
+        self._output = StageOutput(run, readers, combiner, self._checkpoint)
+        for column in readers.columns:
+            column.expected, column.dim = source.expected, source.dim
+        if readers.buffer:
+            readers.buffer.dim = source.dim
+        self._in_flight = self._busy = 0
         self._attempts: Counter[int] = Counter()
-        self._numbers = itertools.count()
-        self._failures: list[Failure] = []
-        self._fatal: BaseException | None = None
-        self._said_paused = self._said_outdated = False
-        self._paths_are_known = not run.backend.elsewhere
-        self._next_save = 0.0
+        self._losses: Counter[int] = Counter()
+        #: Each with the name of the map that it is a failure of.
+        self._failures: dict[Failure, str] = {}
+        self._said: set[str] = set()
+        self._is_forced = self._has_ended = self._is_idle = False
 
-    def run(self) -> None:
-        try:
-            while True:
-                self._run.refresh(self._slots_wanted)
-                hurry = self._input.admit(self._units_wanted())
-                self._dispatch()  # First, so that workers are busy while we save.
-                hurry |= self._resume()
-                if not self._in_flight or self._is_time_to_save():
-                    self._settle()
-                stage_input = self._input
-                if not (self._in_flight or self._later or self._pending.count or stage_input.saved):
-                    if stage_input.exhausted:
-                        break
-                    hurry |= not stage_input.drawing and self._room() > 0
-                self._absorb(self._run.wait(0 if hurry else self._patience()))
-                self._run.raise_if_cancelled()
-                if self._fatal or self._run.has_too_many_failures:
-                    self._wind_down()
-                    break
-        except BaseException:
-            self._wind_down()
-            raise
-        if self._checkpoint:
-            self._checkpoint.close()
-        self._raise_if_incomplete()
+    def _announce(self) -> None:
+        stage = self.stage
+        self._emit(events.StageStarted(stage.name, stage.unit, self._source.label, self._number))
 
-    def _raise_if_incomplete(self) -> None:
-        if self._fatal:
-            raise self._fatal
-        if self._run.has_too_many_failures:
-            raise self._error(self._failures, self._run.why_stopped())
-        if isinstance(self._source, StreamedItems) and self._source.error:
-            raise self._source.error
-        if self._failures and not self._stage.gives_list:
-            saved = " The rest is saved." if self._checkpoint else ""
-            lead = f"The result has no place for failures, and there were {len(self._failures)}."
-            raise self._error(self._failures, f"{lead}{saved} ")
-
-    def _error(self, failures: list[Failure], lead: str = "") -> BaseException:
-        failures = sorted(failures, key=lambda failure: failure.index)
-        where = f"{self._stage.unit.capitalize()} {failures[0].index} of {self._stage.name!r}"
-        return item_error(where, failures, lead)
+    def _say_once(self, about: str, text: str) -> None:
+        if about not in self._said:
+            self._said.add(about)
+            self._run.emit(events.Notice(text))
 
     # Letting chunks in.
 
-    def _window(self) -> int:
-        return min(self._backend.window, self._limits.chunks_in_flight or 1 << 30)
+    def advance(self) -> bool:
+        hurry = self._input.admit(self._cutter.units_wanted(self._room()))
+        self._dispatch()  # First, so that workers are busy while saved results are loaded.
+        hurry |= self._resume()
+        self._is_forced = False
+        for column in self._source.columns if isinstance(self._source, StoredUnits) else ():
+            column.busy = self._busy + sum(len(x.piece.positions) for x in self._output.arrived)
+        return hurry
 
     def _room(self) -> float:
-        """Return how many more units may start before the reader of the results catches up."""
-        if self._buffer is None:
-            return math.inf
-        stage_input = self._input
-        started = stage_input.admitted - self._pending.count - len(stage_input.saved)
-        room = self._buffer.room(started, stage_input.endless)
-        if room <= 0 and self._buffer.is_unattended and not self._said_paused:
-            self._said_paused = True
-            self._run.emit(Notice(f"{self._stage.name}: paused until its results are read."))
-        if room <= 0 and self._buffer.starved and not self._in_flight:
-            self._pending.put_earliest_first()
-            return 1
-        return room
+        """Return how many more units may start before the readers of the results catch up."""
+        room = self._output.room(self._input.started, self._input.endless)
+        if room <= 0 and (buffer := self._output.readers.buffer) and buffer.is_unattended:
+            self._say_once("pause", f"{self.stage.name}: paused until its results are read.")
+        return max(room, self._is_forced)
 
-    def _most_units(self) -> int:
-        limit = 1 if self._inputs.are_blocks else self._limits.chunk_units
-        return min(self._sizer.most_units(), limit or 1 << 30)
+    @property
+    def waits_for_the_user(self) -> bool:
+        buffer = self._output.readers.buffer
+        return bool(buffer and not buffer.starved and self._room() <= 0)
 
-    def _chunk_seconds(self) -> float:
-        return max(self._backend.chunk_seconds, WORK_PER_CHECK * self._sizer.overhead)
+    def earliest(self) -> float:
+        """Return the first position that is neither done nor running."""
+        return min([self._input.earliest(), *(min(x.positions) for x in self._later)])
 
-    def _typical_units(self) -> int:
-        by_time = self._sizer.most_cost(self._chunk_seconds(), math.inf) / self._pending.mean_cost
-        return max(1, int(min(self._most_units(), by_time)))
+    def force(self) -> bool:
+        """Let the earliest unit in, though there is no room. Return whether that will help."""
+        is_waiting = self._input.drawing or any(self.earliest() in x.positions for x in self._later)
+        self._is_forced = self._room() <= 0 and not is_waiting
+        if self._is_forced:
+            self._input.put_earliest_first()
+        return self._is_forced
 
-    def _units_wanted(self) -> int:
-        chunks = self._window() - len(self._in_flight) + (not self._limits.chunks_in_flight)
-        to_sort = 64 * self._backend.workers if self._stage.cost is not None else 0
-        return int(min(max(chunks * self._typical_units(), to_sort), self._room()))
+    def seconds_to_next_retry(self) -> float:
+        return self._later.seconds_to_next()
 
-    def _slots_wanted(self) -> int:
-        """Return how many items at once would be of use, for a cluster that scales."""
-        waiting = [*self._in_flight.values(), *self._later]
-        units: float = sum(len(chunk.positions) for chunk in waiting)
+    def slots_wanted(self) -> int:
+        units: float = self._busy + sum(len(chunk.positions) for chunk in self._later)
         unseen = units + 1 if self._input.endless else self._input.unseen()
         units += max(0, min(self._pending.count + unseen, self._room()))
-        return self._sizer.useful_slots(int(units), self._pending.mean_cost)
-
-    def _patience(self) -> float:
-        wait = self._later.seconds_to_next()
-        return wait if 0 < wait < TICK_SECONDS else TICK_SECONDS
+        return self._cutter.sizer.useful_slots(int(units), self._pending.mean_cost)
 
     def _dispatch(self) -> None:
-        pending, workers = self._pending, self._backend.workers
-        while len(self._in_flight) < self._window() and not self._run.has_too_many_failures:
-            if any(chunk.runs_alone for chunk in self._in_flight.values()):
+        run = self._run
+        if run.alone is self and not self._in_flight:
+            run.alone = None
+        while run.free_places > 0 and not run.must_stop and self._has_shared_results():
+            retry = self._later.due()
+            if run.alone is None and retry and retry.runs_alone:
+                run.alone = self
+            if run.alone and (run.alone is not self or run.in_flight):
                 return
-            if retry := self._later.due():
-                if retry.runs_alone and self._in_flight:
-                    return
+            if retry:
                 self._start(self._later.pop())
-                continue
-            if not pending.count or (room := self._room()) <= 0:
+            elif not self._pending.count or (room := self._room()) <= 0:
                 return
-            all_busy = len(self._in_flight) >= workers
-            if all_busy and self._input.drawing and pending.count < self._typical_units():
+            elif positions := self._cutter.take(room, can_wait=self._can_wait_for_input()):
+                self._start(Chunk(positions))
+            else:
                 return
-            unseen = self._input.unseen()
-            rest = pending.cost + unseen * pending.mean_cost
-            units = min(self._most_units(), room, (pending.count + unseen) / workers + 0.999)
-            least = max(self._backend.least_chunk_seconds, 2 * self._sizer.overhead)
-            cost = self._sizer.most_cost(self._chunk_seconds(), rest / workers / 2, least)
-            self._start(Chunk(pending.take(max(1, int(units)), cost)))
+            self._is_forced = False
+
+    def _can_wait_for_input(self) -> bool:
+        columns = self._source.columns if isinstance(self._source, StoredUnits) else ()
+        is_coming = any(
+            x.length is None and x.waiting_bytes < 2 * MOST_RESULT_BYTES for x in columns
+        )
+        return is_coming and bool(self._run.in_flight)
+
+    def _has_shared_results(self) -> bool:
+        if not all(shared.is_ready for shared in self._shared_results):
+            return False
+        if any(x.is_newer_than(self._starter.loaded) for x in self._shared_results):
+            self._starter.load_again()
+        return True
 
     def _start(self, chunk: Chunk) -> None:
-        stage, backend, options = self._stage, self._backend, self._options
-        # After a loss even a kernel goes to a child, where a crash names its unit.
-        isolate = backend.isolates and bool(
-            not stage.releases_gil or options.timeout or chunk.losses or backend.always_isolates
-        )
-        if not self._paths_are_known:
-            self._paths_are_known = True
-            backend.expect_paths(check_paths.named_by(self._source, chunk.positions, self._loaded))
+        expected = self._cutter.sizer.seconds_for(self._pending.cost_of(chunk.positions)) or 0
         try:
-            items, nbytes = self._inputs.of(chunk.positions, leave=isolate or backend.remote)
+            future, nbytes = self._starter.start(chunk, self._cutter.chunk_seconds(), expected)
         except Unsendable as error:
             self._narrow_down(chunk.positions, Fault(TypeError(str(error)), ""))
             self._run.wake()
             return
-        expected = self._sizer.seconds_for(self._pending.cost_of(chunk.positions)) or 0
-        request = ChunkRequest(
-            chunk.positions,
-            budget=min(4 * self._chunk_seconds(), max(0.5, 1.5 * self._chunk_seconds())),
-            timeout=options.timeout,
-            stop_at_failure=options.tolerated_failures < math.inf,
-            fold=stage.functions.op is not None and self._checkpoint is None,
-            pickle_results=backend.remote,
-            write_large=self._checkpoint.write_large
-            if self._checkpoint and backend.remote
-            else None,
-            needs=max(_MARGIN * expected, chunk.needs),
-            variables=self._inputs.variables,
-        )
-        key = (stage.key_prefix() + self._run.id, next(self._numbers))
-        future = backend.submit(key, self._loaded, request, items, isolate)
-        self._in_flight[future] = chunk._replace(input_bytes=nbytes)
-        self._run.emit(ChunkStarted(len(chunk.positions)))
+        self._run.in_flight[future] = self, chunk._replace(input_bytes=nbytes)
+        self._in_flight, self._busy = self._in_flight + 1, self._busy + len(chunk.positions)
+        self._emit(events.ChunkStarted(len(chunk.positions)))
         future.add_done_callback(self._run.inbox.put)
 
     # Taking chunks back.
 
-    def _absorb(self, futures: list[Future[Outcome]]) -> None:
-        for future in futures:
-            chunk = self._in_flight.pop(future, None)
-            if chunk is None:
-                continue
-            error = WorkerLost(excused=False) if future.cancelled() else future.exception()
-            if error is None:
-                self._absorb_outcome(chunk, future.result())
-                continue
-            self._run.emit(ChunkEnded(len(chunk.positions)))
-            if isinstance(error, WorkerLost):
-                self._absorb_loss(chunk, error.excused)
-            elif self._inputs.are_blocks and isinstance(error, Exception):  # It could not be made.
-                self._failed(chunk.positions[0], Fault.caught(error))
-            else:
-                self._fatal = error
+    def absorb(self, future: Future[Outcome]) -> None:
+        _, chunk = self._run.in_flight.pop(future)
+        self._in_flight, self._busy = self._in_flight - 1, self._busy - len(chunk.positions)
+        error = WorkerLost(excused=False) if future.cancelled() else future.exception()
+        if error is None:
+            self._absorb_outcome(chunk, future.result())
+            return
+        self._emit(events.ChunkEnded(len(chunk.positions), stage=self._number))
+        if isinstance(error, WorkerLost):
+            self._absorb_loss(chunk, error.excused)
+        elif isinstance(error, Damaged):
+            self._absorb_damage(chunk.positions, error)
+        elif self._starter.inputs.are_blocks and isinstance(
+            error, Exception
+        ):  # It could not be made.
+            self._failed(chunk.positions[0], Fault.caught(error))
+        else:
+            self._run.end_with(error)
 
     def _absorb_outcome(self, chunk: Chunk, outcome: Outcome) -> None:
-        positions = chunk.positions
-        self._run.emit(chunk_ended(positions, outcome, chunk.input_bytes))
+        positions, run = chunk.positions, self._run
+        self._emit(events.chunk_ended(self._number, positions, outcome, chunk.input_bytes))
         for message in outcome.messages:
-            self._run.inbox.put(message)
+            run.inbox.put(message)
+        if output := self._starter.output:
+            try:
+                run.stores.receive(outcome, output, saved=bool(self._checkpoint))
+            except Damaged:
+                self._absorb_loss(chunk, excused=True)
+                return
         parts = sorted(outcome.parts, key=lambda part: part.offsets.start)
         ran = [positions[part.offsets.start : part.offsets.stop] for part in parts]
         if units := sum(map(len, ran)):
-            nbytes = sum(part.nbytes for part in parts) + chunk.input_bytes * units // len(
-                positions
+            cost, input_bytes = (
+                sum(map(self._pending.cost_of, ran)),
+                chunk.input_bytes * units // len(positions),
             )
-            cost = sum(map(self._pending.cost_of, ran))
-            self._sizer.record(units, cost, sum(part.seconds for part in parts), nbytes)
-            self._sizer.overhead = parts[-1].overhead
-        for part, where in zip(parts, ran, strict=True):
-            self._absorb_part(part, where)
-        if outcome.interrupted:
-            self._fatal = KeyboardInterrupt()
-        elif outcome.fault and isinstance(outcome.fault.error, CommonGeneratorError):
-            self._fatal = outcome.fault.error
+            self._cutter.sizer.learn(
+                parts, units, cost, input_bytes, folds=bool(self.stage.functions.op)
+            )
+        leases = [self._lease_of(part) for part in parts]  # All first, since parts share a segment.
+        for part, where, lease in zip(parts, ran, leases, strict=True):
+            self._absorb_part(part, where, lease)
+        self._absorb_rest(positions, parts, outcome)
+
+    def _absorb_rest(self, positions: Sequence[int], parts: list[Part], outcome: Outcome) -> None:
+        """Deal with the units that have no part."""
+        error = outcome.fault.error if outcome.fault else None
+        if outcome.interrupted or isinstance(error, CommonGeneratorError):
+            self._run.end_with(error or KeyboardInterrupt())
             return
-        elif outcome.fault and outcome.in_setup:
+        if outcome.fault and outcome.in_setup and not isinstance(error, Damaged):
             failure = self._failure(positions[0], outcome.fault)
-            self._fatal = self._error([failure], "A process could not load or set up the job. ")
+            lead = "A process could not load or set up the job. "
+            self._run.end_with(self._error({failure: self.stage.name}, lead))
         starts = [0, *(part.offsets.stop for part in parts)]
         stops = [*(part.offsets.start for part in parts), len(positions)]
         for start, stop in reversed(list(zip(starts, stops, strict=True))):
             if outcome.cut_off and outcome.cut_off[0] == start < stop:
                 self._later.add(Chunk(positions[start : start + 1], needs=2 * outcome.cut_off[1]))
                 start += 1
-            if start < stop and outcome.fault and not outcome.in_setup:
+            if start == stop:
+                continue
+            if isinstance(error, Damaged):
+                self._absorb_damage(positions[start:stop], error)
+            elif outcome.fault and not outcome.in_setup:
                 self._narrow_down(positions[start:stop], outcome.fault)
-            elif start < stop:
+            else:
                 self._pending.hand_back(positions[start:stop])
 
-    def _absorb_part(self, part: Part, positions: Sequence[int]) -> None:
+    def _lease_of(self, part: Part) -> Any:
+        if not isinstance(part.values, Stored):
+            return None
+        return self._run.stores.lease(part.values.receipt, saved=bool(self._checkpoint))
+
+    def _absorb_part(self, part: Part, positions: Sequence[int], lease: Any) -> None:
         if part.noted:
             self._run.emit(part.noted)
         if self._checkpoint and part.accesses:
@@ -282,16 +249,20 @@ class StageLoop:
         if part.fault:
             self._failed(positions[0], part.fault)
             return
+        stored = part.values if isinstance(part.values, Stored) else None
         try:
-            values = unpickled(part.values)
+            content = stored.receipt if stored else unpickled(part.values)
         except Exception as error:
             problem = TypeError(f"its result cannot be unpickled in the driver: {error!r}")
             self._narrow_down(positions, Fault(problem, ""))
             return
-        if self._checkpoint and not self._checkpoint.load_receipts(positions, values):
-            self._later.add(Chunk(positions))
-        else:
-            self._arrived.append(Piece(positions, values, part.nbytes, part.folded))
+        piece = StoredPiece(
+            positions, content, range(len(positions)), part.nbytes, stored and stored.digests
+        )
+        try:
+            self._output.arrived.append(self._output.opened(piece, stored)._replace(lease=lease))
+        except Damaged as error:
+            self._run_again(piece, positions, error)
 
     def _absorb_loss(self, chunk: Chunk, excused: bool) -> None:
         positions, losses = chunk.positions, max(chunk.losses + (not excused), 1)
@@ -301,6 +272,15 @@ class StageLoop:
             error = CrashError("its Dask worker died each time, also when nothing else was running")
             self._narrow_down(positions, Fault(error, ""), losses=chunk.losses)
 
+    def _absorb_damage(self, positions: Sequence[int], error: Damaged) -> None:
+        """Some of a chunk's inputs could not be read. Its other units go back in the queue."""
+        for shared in self._shared_results:
+            shared.lose(error)
+        lost = self._input.lose(positions, error)
+        self._input.admitted -= len(lost)
+        if rest := [position for position in positions if position not in lost]:
+            self._pending.hand_back(rest)
+
     def _narrow_down(self, positions: Sequence[int], fault: Fault, losses: int = 0) -> None:
         """Find by halves which unit a fault belongs to."""
         if len(positions) == 1:
@@ -309,93 +289,174 @@ class StageLoop:
             self._later.add(Chunk(positions[: len(positions) // 2], losses))
             self._later.add(Chunk(positions[len(positions) // 2 :], losses))
 
+    # Results that are lost.
+
+    def make_again(
+        self, piece: StoredPiece, positions: Sequence[int], error: Damaged, column: Column
+    ) -> None:
+        """Run units again, because a later stage cannot read their results."""
+        assert piece.origin
+        wanted = self._output.wanted_again
+        new = [position for position in positions if position not in wanted]
+        for position in positions:
+            wanted.setdefault(position, []).append(column)
+        if self._is_idle:
+            self._is_idle = False
+            self._run.revived.append(self)
+            self._announce()
+        if new:
+            self._source.restore(new, piece.origin.inputs)
+            self._emit(events.WorkFound(len(new)))
+            self._run_again(piece, new, error)
+
+    def _run_again(self, piece: StoredPiece, positions: Sequence[int], error: Damaged) -> None:
+        self._say_once(
+            "damage", f"Some results of {self.stage.name!r} will be made again: {error}."
+        )
+        if self._checkpoint:
+            self._checkpoint.run_again(piece, positions)
+        self._losses.update(positions)
+        losses, costs = self._losses[positions[0]], self._source.costs(self.stage, positions)
+        if losses == 1 or (len(positions) == 1 and losses < _MOST_LOSSES):
+            self._pending.admit(positions, costs)
+        else:  # One of them may be to blame.
+            self._pending.price(positions, costs)
+            self._narrow_down(
+                positions, Fault(TypeError(f"its result cannot be read back: {error}"), "")
+            )
+
+    # Failures.
+
     def _failed(self, position: int, fault: Fault) -> None:
+        if self.stage.internal:
+            self._run.end_with(fault.error)
+            return
         self._attempts[position] += 1
-        if self._attempts[position] <= self._options.retries:
-            delay = retry_delay(self._options.first_delay, self._attempts[position])
+        if self._attempts[position] <= self._run.options.retries:
+            delay = retry_delay(self._run.options.first_delay, self._attempts[position])
             self._later.add(Chunk([position]), delay)
             return
         failure = self._failure(position, fault)
-        self._run.record(failure)
-        self._deliver_failure(position, failure)
+        self._run.record(failure, self, self._number)
+        self._deliver_failure(position, failure, fault.step[0] if fault.step else self.stage.name)
 
     def _failure(self, position: int, fault: Fault) -> Failure:
-        item = self._source.item(position)
-        replay = partial(_replay, self._loaded, item, position, self._inputs.are_blocks)
+        try:
+            item = self._source.item(position)
+        except Damaged:
+            item = self._source.label(position)
+        is_block = self._starter.inputs.are_blocks
+        replay = partial(_replay, self._starter.loaded, item, position, is_block)
         return failure_of(position, item, fault, self._attempts.pop(position, 1), replay)
 
-    def _deliver_failure(self, position: int, failure: Failure) -> None:
-        self._failures.append(failure)
+    def _deliver_failure(self, position: int, failure: Failure, name: str) -> None:
+        self._failures[failure] = name
+        positions = range(position, position + 1)
         # The failure that ends a run reaches a reader as the error, and not as a value.
-        if self._stage.functions.op is None and not self._run.has_too_many_failures:
-            self._deliver(Piece([position], [failure]))
-        self._release([position])
+        if self.stage.functions.op is None and not self._run.has_too_many_failures:
+            self._output.deliver(
+                self._output.opened(StoredPiece(positions, [failure], range(1), 0))
+            )
+        if self._checkpoint:
+            self._checkpoint.forget(position)
+        self._release(positions)
 
-    # Saving and delivering.
+    def error(self, lead: str) -> BaseException:
+        return self._error(self._failures, lead)
+
+    def _error(self, names: dict[Failure, str], lead: str) -> BaseException:
+        failures = sorted(names, key=lambda failure: failure.index)
+        where = f"{self.stage.unit.capitalize()} {failures[0].index} of {names[failures[0]]!r}"
+        return item_error(where, failures, lead)
+
+    # Saving and handing on.
 
     def _resume(self) -> bool:
-        """Deliver some results that need no work. Return whether more could follow at once."""
-        stage_input = self._input
-        if self._checkpoint and self._checkpoint.outdated and not self._said_outdated:
-            self._said_outdated = True
-            self._run.emit(Notice(self._checkpoint.why_outdated()))
+        """Hand on some results that need no work. Return whether there were any."""
+        stage_input, checkpoint = self._input, self._checkpoint
+        if checkpoint and checkpoint.outdated and "outdated" not in self._said:
+            self._say_once("outdated", checkpoint.why_outdated())
+        has_inherited, units, nbytes = bool(stage_input.inherited), 0, 0
         while stage_input.inherited:
-            self._deliver_failure(*stage_input.inherited.popitem())
-            self._run.emit(UnitsDone(1, weight=1))
-        if not (self._checkpoint and stage_input.saved and self._room() > 0):
+            self._deliver_failure(*stage_input.inherited.popitem(), self.stage.name)
+            self._emit(events.UnitsDone(1, weight=1))
+        while checkpoint and stage_input.saved_count and self._room() > 0:
+            piece, self._is_forced = checkpoint.piece_of(stage_input.next_saved()), False
+            try:
+                self._hand_on(self._output.opened(piece), resumed=True)
+            except Damaged as error:
+                self._run_again(piece, piece.positions, error)
+            units, nbytes = units + len(piece.positions), nbytes + piece.nbytes
+            if units > _RESUMED_AT_ONCE or nbytes > MOST_RESULT_BYTES:
+                break
+        return has_inherited or units > 0
+
+    def settle(self, *, now: bool) -> bool:
+        if not self._output.arrived:
             return False
-        piece, damaged = self._checkpoint.load_some(stage_input.saved)
-        for position in damaged:
-            stage_input.readmit(position)
-        if damaged:
-            self._run.emit(Notice(f"{len(damaged)} saved results are damaged, and will run again."))
-        if piece.values:
-            self._run.emit(UnitsDone(len(piece.values), resumed=True))
-            self._deliver(piece)
-            self._release(piece.positions)
-        return True
+        arrivals = self._output.save(now=now or (not self._in_flight and self._input.exhausted))
+        for arrival in arrivals:
+            self._hand_on(arrival, resumed=False)
+        return bool(arrivals)
 
-    def _is_time_to_save(self) -> bool:
-        waiting = sum(piece.nbytes for piece in self._arrived)
-        return time.monotonic() >= self._next_save or waiting > MOST_RESULT_BYTES
-
-    def _settle(self) -> None:
-        arrived, self._arrived = self._arrived, []
-        if self._checkpoint and arrived:
-            start = time.monotonic()
-            self._checkpoint.save(arrived)
-            # Each save waits for the disk, so a slow disk gets fewer and larger ones.
-            now = time.monotonic()
-            self._next_save = now + min(100 * (now - start), _LONGEST_UNSAVED_SECONDS)
-        for piece in arrived:
-            weight = self._pending.cost_of(piece.positions) / self._pending.mean_cost
-            self._run.emit(UnitsDone(len(piece.positions), weight))
-            self._deliver(piece)
-            self._release(piece.positions)
+    def _hand_on(self, arrival: Arrival, *, resumed: bool) -> None:
+        piece = arrival.piece
+        if self._output.readers.columns and isinstance(piece.content, Receipt):
+            self._output.keep_origin(piece, Origin(self, *self._source.snapshot(piece.positions)))
+            if resumed and piece.origin is None:
+                piece.content.read()  # Only now could it be made again.
+        weight = 0 if resumed else self._pending.cost_of(piece.positions) / self._pending.mean_cost
+        self._emit(events.UnitsDone(len(piece.positions), weight, resumed))
+        self._output.deliver(arrival)
+        self._release(piece.positions)
 
     def _release(self, positions: Sequence[int]) -> None:
-        for holder in (self._source, self._inputs, self._checkpoint):
-            if holder is not None:
-                holder.release(positions)
+        self._source.release(positions)
+        self._starter.inputs.release(positions)
         self._pending.forget(positions)
 
-    def _wind_down(self) -> None:
-        """Stop the running chunks, and save what they and others have finished."""
+    # The end.
+
+    def abandon(self) -> None:
         self._input.abandon()
-        self._settle()
-        if not self._in_flight:
-            return
-        self._backend.stop()
-        deadline = time.monotonic() + WIND_DOWN_SECONDS
-        try:
-            while self._in_flight and time.monotonic() < deadline:
-                self._absorb(self._run.wait())
-                self._settle()
-        finally:
-            while self._in_flight:
-                self._in_flight.popitem()[0].cancel()
+
+    @property
+    def is_done(self) -> bool:
+        stage_input = self._input
+        is_busy = self._in_flight or self._later or self._output.arrived or stage_input.inherited
+        return stage_input.exhausted and stage_input.started == stage_input.admitted and not is_busy
+
+    def release(self) -> None:
+        self._run.backend.release(self._starter.loaded)
+
+    def finish(self) -> Any:
+        self._is_idle = True
+        self._run.alone = None if self._run.alone is self else self._run.alone
+        self.release()
+        self._emit(events.StageEnded(self._number))
+        if self._checkpoint:
+            self._checkpoint.close()
+        readers, has_ended, self._has_ended = self._output.readers, self._has_ended, True
+        if has_ended:  # It has only made some results again.
+            return None
+        if readers.need_values or any(column.is_gathered for column in readers.columns):
+            self._raise_if_incomplete()
+        self._output.end(self._input.admitted, self._source.error)
+        return self._output.take_whole() if readers.want_whole else None
+
+    def _raise_if_incomplete(self) -> None:
+        if self._source.error:
+            raise self._source.error
+        if self._failures and not self.stage.gives_list:
+            saved = " The rest is saved." if self._run.versions else ""
+            lead = f"The result has no place for failures, and there were {len(self._failures)}."
+            raise self.error(f"{lead}{saved} ")
 
 
 def _replay(loaded: LoadedStage, item: Any, position: int, is_block: bool) -> Any:
     own = item.compute(scheduler="sync") if is_block else copy_of(item)
-    return loaded.runner().call(own, position)
+    try:
+        return loaded.runner().call(own, position)
+    except StepFailed as failed:
+        error = failed.__cause__ or failed
+    raise error

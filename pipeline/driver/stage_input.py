@@ -1,45 +1,53 @@
 """Letting a stage's units in: from its input, past the checkpoint, to those that are pending."""
 
+import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
+from shoal._errors import InputError
+from shoal.pipeline.checkpoint.saved_units import Found
 from shoal.pipeline.checkpoint.stage import StageCheckpoint
 from shoal.pipeline.driver.context import RunContext
 from shoal.pipeline.driver.pending import PendingUnits
 from shoal.pipeline.errors import Failure
-from shoal.pipeline.monitor.events import WorkFound
-from shoal.pipeline.plan.nodes import Node, Stage
+from shoal.pipeline.monitor.events import Event, WorkFound
+from shoal.pipeline.plan.nodes import Stage
+from shoal.pipeline.plan.stored_units import Column, StoredPiece, StoredUnits
 from shoal.pipeline.plan.units import StreamedItems, Units
+from shoal.pipeline.store.segments import Damaged
 
 #: How many units are put in cost order together.
 LOOK_AHEAD = 1 << 16
-_CHECKED_AT_ONCE = 1 << 12
+_CHECKED_AT_ONCE = 1 << 14
 _DRAW_SECONDS = 0.02
 
 
-def expected_units(source: Units) -> int:
-    return (source.expected if isinstance(source, StreamedItems) else source.length) or 0
-
-
 class StageInput:
+    """`counted` units have been announced already."""
+
     def __init__(
-        self, run: RunContext, stage: Stage, source: Units, checkpoint: StageCheckpoint | None
+        self,
+        run: RunContext,
+        stage: Stage,
+        source: Units,
+        checkpoint: StageCheckpoint | None,
+        emit: Callable[[Event], None],
+        counted: int,
     ) -> None:
-        self._run, self._stage = run, stage
+        self._run, self._stage, self._emit = run, stage, emit
         self._source, self._checkpoint = source, checkpoint
-        self.pending = PendingUnits()
-        #: Positions whose results the checkpoint holds.
-        self.saved: deque[int] = deque()
-        #: Items that are an earlier stage's failures, by position.
+        self.pending = PendingUnits(joins_runs=isinstance(source, StoredUnits))
+        #: Results that the checkpoint holds, and how many.
+        self._saved: deque[Found] = deque()
+        self.saved_count = 0
+        #: Units that are an earlier stage's failures, by position.
         self.inherited: dict[int, Failure] = {}
-        self.admitted = 0
-        self._counted = expected_units(source)
+        self.admitted, self._counted = 0, counted
         self._draw: Future[None] | None = None
-        from_a_job = any(isinstance(value, Node) for value in stage.inputs)
-        self._may_inherit = from_a_job and bool(run.failures) and stage.batching is None
-        self.endless = isinstance(source, StreamedItems) and source.expected is None
-        run.emit(WorkFound(0, open_ended=self.endless))
+        self._arrived: deque[Sequence[int]] = deque()
+        self.endless = False
+        self._count()
 
     @property
     def exhausted(self) -> bool:
@@ -49,18 +57,37 @@ class StageInput:
     def drawing(self) -> bool:
         return self._draw is not None
 
+    @property
+    def started(self) -> int:
+        return self.admitted - self.pending.count - self.saved_count
+
     def unseen(self) -> float:
         """Return how many units are still to be admitted."""
-        if self._source.length is not None:
-            return self._source.length - self.admitted
-        return float("inf") if self.endless else max(0, self._counted - self.admitted)
+        return math.inf if self.endless else max(0, self._counted - self.admitted)
+
+    def earliest(self) -> float:
+        """Return the first position that this stage could get on with."""
+        is_own = not (self.exhausted or isinstance(self._source, StoredUnits))
+        saved = (found.positions[0] for found in self._saved)
+        return min(self.pending.earliest(), self.admitted if is_own else math.inf, *saved)
+
+    def put_earliest_first(self) -> None:
+        self.pending.put_earliest_first()
+        self._saved = deque(sorted(self._saved, key=lambda found: found.positions[0]))
+
+    def next_saved(self) -> Found:
+        found = self._saved.popleft()
+        self.saved_count -= len(found.positions)
+        return found
 
     def admit(self, wanted: int) -> bool:
         """Try to have `wanted` units waiting. Return whether there is more to do at once."""
-        source, waiting = self._source, self.pending.count + len(self.saved)
+        source, waiting = self._source, self.pending.count + self.saved_count
         if isinstance(source, StreamedItems):
             self._admit_stream(source, wanted - waiting)
             return False
+        if isinstance(source, StoredUnits):
+            return self._admit_stored(source, max(wanted, _CHECKED_AT_ONCE) - waiting)
         remaining = int(self.unseen())
         if self._stage.cost is not None:
             step = LOOK_AHEAD
@@ -71,6 +98,35 @@ class StageInput:
             return not self.exhausted
         return False
 
+    def lose(self, positions: Sequence[int], error: Damaged) -> set[int]:
+        """Have earlier stages make again what cannot be read. Return the units that must wait."""
+        if not isinstance(self._source, StoredUnits):
+            return set()
+        lost, pieces = self._source.damaged(positions, error.checksums)
+        for column, piece, own in pieces:
+            ask_again(column, piece, own, error)
+        return lost
+
+    def abandon(self) -> None:
+        if self._draw:
+            self._draw.cancel()
+
+    @property
+    def _may_inherit(self) -> bool:
+        stage = self._stage
+        return bool(self._run.failures and stage.producers) and (
+            stage.streams or not stage.batching
+        )
+
+    def _count(self) -> None:
+        source = self._source
+        length, expected = source.length, source.expected
+        total = max(expected or 0, self.admitted) if length is None else length
+        endless = length is None and expected is None
+        if total != self._counted or endless != self.endless:
+            self._emit(WorkFound(total - self._counted, endless - self.endless))
+            self._counted, self.endless = total, endless
+
     def _admit_stream(self, stream: StreamedItems, lacking: int) -> None:
         if self._draw and self._draw.done():
             self._draw.result()
@@ -78,38 +134,45 @@ class StageInput:
         ended = stream.length is not None  # Read first: `drawn` is final only after the end.
         new = range(self.admitted, stream.drawn)
         self._sort(new)
-        found = self.admitted - self._counted
-        if found > 0 or (ended and (found or self.endless)):
-            self._counted, self.endless = self.admitted, self.endless and not ended
-            self._run.emit(WorkFound(found, open_ended=self.endless))
+        self._count()
         if not ended and self._draw is None and lacking > len(new) and not stream.must_wait:
             self._draw = self._run.caller_queue.submit(
                 stream.draw, lacking - len(new), _DRAW_SECONDS
             )
             self._draw.add_done_callback(self._run.wake)
 
-    def _sort(self, new: range) -> None:
+    def _admit_stored(self, source: StoredUnits, lacking: int) -> bool:
+        self._arrived.extend(source.arrivals())
+        is_lacking = bool(self._arrived) and lacking > 0
+        while self._arrived and lacking > 0:
+            lacking -= len(new := self._arrived.popleft())
+            try:
+                self._sort(new)
+            except Damaged as error:  # The driver had to open some, to price them or to know them.
+                lost = self.lose(new, error)
+                self._arrived.appendleft([position for position in new if position not in lost])
+        self._count()
+        return is_lacking and bool(self._arrived)
+
+    def _sort(self, new: Sequence[int]) -> None:
         """Decide for each new unit whether it must run."""
         if not new:
             return
-        self.admitted = new.stop
-        fresh: Sequence[int] = new
-        if self._may_inherit:
-            for position, item in zip(new, self._source.items(new), strict=True):
-                for argument in item if self._stage.functions.spread else [item]:
-                    if isinstance(argument, Failure):
-                        self.inherited[position] = argument
-            fresh = [position for position in new if position not in self.inherited]
-        if self._checkpoint:
-            saved = self._checkpoint.find(fresh)
-            self.saved.extend(position for position in fresh if position in saved)
-            fresh = [position for position in fresh if position not in saved] if saved else fresh
+        inherited = self._source.failures(new) if self._may_inherit else {}
+        fresh = [position for position in new if position not in inherited] if inherited else new
+        saved, fresh = self._checkpoint.find(fresh) if self._checkpoint else ([], fresh)
         self.pending.admit(fresh, self._source.costs(self._stage, fresh))
+        self.inherited |= inherited
+        self._saved += saved
+        self.saved_count += sum(len(found.positions) for found in saved)
+        self.admitted += len(new)
 
-    def readmit(self, position: int) -> None:
-        """Run a unit after all, because its saved result is damaged."""
-        self.pending.admit([position], self._source.costs(self._stage, [position]))
 
-    def abandon(self) -> None:
-        if self._draw:
-            self._draw.cancel()
+def ask_again(column: Column, piece: StoredPiece, positions: Sequence[int], error: Damaged) -> None:
+    if piece.origin is None:
+        raise InputError(
+            f"Some results between two stages are lost ({error}), and their items came from a "
+            "generator and were too large to keep. Run the job again."
+        )
+    column.release(positions)
+    piece.origin.stage.make_again(piece, positions, error, column)

@@ -1,98 +1,141 @@
-"""Deciding whether a stage's saved results still hold, before any of its work starts."""
+"""What a stage takes as it starts: its functions and inputs as they are, and its saved results."""
 
-import os
-from contextlib import suppress
+import math
+from dataclasses import dataclass, field
 from typing import Any
 
-from shoal.pipeline.checkpoint.reads.declared import checked_inputs, fingerprint_of, settings_of
-from shoal.pipeline.checkpoint.reads.stage import StageReads
-from shoal.pipeline.checkpoint.staleness import Claim
+from shoal._errors import InputError
+from shoal.pipeline.checkpoint.stage import StageCheckpoint
+from shoal.pipeline.checkpoint.work import shared_label
+from shoal.pipeline.driver.chunk_inputs import ChunkInputs
+from shoal.pipeline.driver.chunk_size import ChunkSizer
 from shoal.pipeline.driver.context import RunContext
+from shoal.pipeline.driver.resumption import Resumption
+from shoal.pipeline.driver.shared_result import SharedResult
 from shoal.pipeline.driver.shared_values import SharedValueCache
-from shoal.pipeline.environment.settings import Settings
-from shoal.pipeline.plan.nodes import Node, Stage
-from shoal.pipeline.tracing import states
-from shoal.pipeline.worker.run_units import Safeguards
+from shoal.pipeline.driver.stage_output import Readers
+from shoal.pipeline.environment.module_globals import NO_VARIABLES, Collector
+from shoal.pipeline.introspect.linked import linked
+from shoal.pipeline.plan.dask_blocks import Blocks
+from shoal.pipeline.plan.nodes import Stage
+from shoal.pipeline.plan.stored_units import WholeResult
+from shoal.pipeline.plan.units import Items, StreamedItems, Units
+from shoal.pipeline.serialize.shared_value import SharedValue
+from shoal.pipeline.store.shared import StoredValue
+from shoal.pipeline.store.values import code_in
+from shoal.pipeline.worker.copying.common_parts import refuse_keys
+from shoal.pipeline.worker.copying.snapshots import as_it_is_now
+from shoal.pipeline.worker.functions import Safeguards
+from shoal.pipeline.worker.parts import ChunkRequest
+from shoal.pipeline.worker.task import LoadedStage
+
+#: A shared input that no step takes: the classes that the stored ones need.
+_CODE = "the code of stored inputs"
 
 
-def given_inputs(stage: Stage) -> dict[str, Any]:
-    """Return the shared inputs that the user gave, and no earlier stage makes."""
-    return {name: value for name, value in stage.shared.items() if not isinstance(value, Node)}
+@dataclass
+class StageStart:
+    run: RunContext
+    stage: Stage
+    source: Units
+    shared_values: SharedValueCache
+    sizer: ChunkSizer
+    #: Its shared inputs, with earlier nodes' results in their places.
+    shared: dict[str, Any] = field(default_factory=dict)
+    resumption: Resumption | None = None
+    #: The units that the run's total has already.
+    counted: int = 0
+    depth: int = 0
 
+    @property
+    def shared_results(self) -> list[SharedResult]:
+        return [value for value in self.shared.values() if isinstance(value, SharedResult)]
 
-class Resumption:
-    """One stage's way into the checkpoint. Making it refuses what is already known to be stale.
+    @property
+    def _timeout(self) -> float | None:
+        return None if self.stage.internal else self.run.options.timeout
 
-    `returned` says that a `then` made the stage, so its inputs are as an earlier stage's.
-    """
+    @property
+    def _leaves(self) -> bool:
+        """Whether its functions run in another process."""
+        backend = self.run.backend
+        must_leave = self._timeout or backend.remote or backend.always_isolates
+        return backend.isolates and bool(must_leave or not self.stage.releases_gil)
 
-    def __init__(
-        self,
-        run: RunContext,
-        stage: Stage,
-        slot: str,
-        shared_values: SharedValueCache,
-        settings: Settings,
-        *,
-        returned: bool,
-    ) -> None:
-        assert run.checkpoint
-        self._run, self._stage, self._shared_values = run, stage, shared_values
-        self._settings = settings
-        self._given = {} if returned else given_inputs(stage)
-        self.claim = Claim.of_stage(
-            run.checkpoint,
-            slot,
-            stage,
-            self._given,
-            run.options.stale,
-            of_value=shared_values.fingerprint,
+    def request(self, number: int, readers: Readers) -> ChunkRequest:
+        """Return what all the stage's chunks are asked alike."""
+        run, saved, output = self.run, bool(self.resumption), None
+        is_stored = readers.need_digests or (
+            readers.columns and (self._leaves or run.stores.chosen)
         )
-        self._moment = shared_values.moment
-        self._is_first = not (returned or stage.upstream())
-        #: What a `then` may yet change in place, such as a variable that the function uses.
-        self._open = (
-            {"the functions": stage.functions._replace(op=None)} if stage.upstream() else {}
+        if saved or is_stored:
+            output = run.stores.output(saved=saved, has_readers=bool(readers.columns))._replace(
+                digests=readers.need_digests,
+                labels=saved and not self.stage.batching,
+                is_shared=isinstance(self.source, WholeResult),
+            )
+        return ChunkRequest(
+            (),
+            number,
+            timeout=self._timeout,
+            stop_at_failure=run.options.tolerated_failures < math.inf,
+            pickle_results=run.backend.remote,
+            output=output,
+            notes_files=saved and not isinstance(self.source, Blocks),
         )
-        self._prints = {
-            n: shared_values.fingerprint(x) for n, x in (self._given | self._open).items()
+
+    def open_checkpoint(self) -> StageCheckpoint | None:
+        return self.resumption.begin(self.shared, self.source) if self.resumption else None
+
+    def load(self) -> tuple[LoadedStage, ChunkInputs]:
+        run, stage, source = self.run, self.stage, self.source
+        safeguards = self._safeguards()
+        values = {
+            n: x.value() if isinstance(x, SharedResult) else x for n, x in self.shared.items()
         }
-        if self._is_first:  # An earlier stage might yet write what this one reads.
-            self._check_reads()
-        self.claim.refuse_if_stale()
+        stored = {name: x for name, x in values.items() if isinstance(x, StoredValue)}
+        shared = {name: x for name, x in values.items() if name not in stored}
+        if code := code_in(value.receipt for value in stored.values()):
+            shared[_CODE] = tuple(code)
+        if safeguards.copies:
+            shared = linked(shared)
+        if safeguards.own_draws and isinstance(source, Items):
+            refuse_keys(source.items(range(min(source.length, 8))), [stage.functions, shared])
+        if safeguards.copies and not self._leaves:
+            shared = {name: as_it_is_now(value) for name, value in shared.items()}
+        sent = self.shared_values.for_stage(shared, bool(run.options.joblib))
+        functions = SharedValue(stage.functions, maps=run.backend.maps)
+        collector, variables = None, NO_VARIABLES
+        if self._leaves:
+            _seal(
+                stage, {"the function": functions} | {shared_label(n): x for n, x in sent.items()}
+            )
+        if self._leaves and safeguards.follows_driver:
+            collector = Collector(run.backend.maps)
+            variables = collector.collect(stage.functions, shared)
+        loaded = LoadedStage(
+            functions, sent | stored, SharedValue(variables), run.driver, safeguards
+        )
+        return loaded, ChunkInputs(source, run.backend, collector, records=safeguards.records)
 
-    def begin(self, shared: dict[str, Any]) -> StageReads:
-        """Make the slot this run's, given the shared inputs as they are when the stage starts."""
-        claim, fingerprint = self.claim, self._shared_values.fingerprint
-        is_checked = self._is_first and self._moment == self._shared_values.moment
-        remade = not is_checked and self._check_reads()
-        made = {
-            name: value
-            for name, value in (shared | self._open).items()
-            if name not in self._prints or fingerprint(value) != self._prints[name]
-        }
-        was_stale = bool(claim.differences)
-        claim.adopt(made, fingerprint, discard=remade)
-        self._reads.begin(afresh=was_stale)
-        return self._reads
+    def _safeguards(self) -> Safeguards:
+        backend, for_joblib = self.run.backend, bool(self.run.options.joblib)
+        safeguards = Safeguards.of(self.stage.functions, self.stage.releases_gil)
+        safeguards = safeguards._replace(records=bool(self.resumption))
+        if for_joblib:  # Calls in this process work on the caller's own objects.
+            safeguards = safeguards._replace(copies=backend.isolates, own_draws=False)
+        if isinstance(self.source, StreamedItems):
+            self.source.safeguards = safeguards
+            self.source.in_turn = for_joblib and backend.window == 1 and not backend.isolates
+        return safeguards
 
-    def _check_reads(self) -> bool:
-        """Add what has changed to the claim. Return whether this run itself has changed a file."""
-        stage, claim = self._stage, self.claim
-        declared = checked_inputs(self._run.options.inputs) | (stage.declared or {})
-        is_kernel = not Safeguards.of(stage.functions, stage.releases_gil).follows_driver
-        values = [] if is_kernel else [stage.functions._replace(op=None), self._given]
-        chosen = {} if is_kernel else settings_of(self._settings, claim.parts)
-        self._reads = StageReads(claim, fingerprint_of(declared), values, chosen)
-        changed = self._reads.changed()
-        remade = [] if self._is_first else [x for x in changed if self._is_new(x)]
-        named = [states.describe(key) for key in changed if key not in remade]
-        found = [*self._reads.changed_inputs(), *named]
-        claim.differences += [name for name in found if name not in claim.differences]
-        return bool(remade)
 
-    def _is_new(self, key: str) -> bool:
-        kind, path = states.split(key)
-        with suppress(OSError):
-            return kind != states.VARIABLE and os.stat(path).st_mtime >= self._run.started
-        return False
+def _seal(stage: Stage, shared_values: dict[str, SharedValue]) -> None:
+    for what, shared_value in shared_values.items():
+        try:
+            shared_value.seal()
+        except Exception as error:
+            raise InputError(
+                f"In {stage.name!r}, {what} cannot be sent to another process: {error}. "
+                'Make such things in setup(), or use scheduler="threads".'
+            ) from error

@@ -5,6 +5,7 @@ import functools
 import os
 import sys
 import types
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
@@ -52,6 +53,10 @@ class ModuleGlobals:
         given = [(_given.get(x, now), now) for xs, now in self._checksums.items() for x in xs]
         return any(then != now for then, now in given)
 
+    def changes(self) -> int:
+        """Count the times that this process's values of them have been replaced."""
+        return sum(_replaced[place] for places in self.values for place in places)
+
     def adopt(self, *, only_new: bool = False) -> None:
         """Give this process's modules these values.
 
@@ -59,22 +64,23 @@ class ModuleGlobals:
         driver changes something.
         """
         differ = self.differ()
-        if self._token == history.last and not differ:
+        if self._token == _history.last and not differ:
             return
         for places, pickled in self.values.items():
             if differ or places[0] not in _given or not (only_new or places in self._lasting):
-                history.changes += _assign(places, pickled)
+                _replaced.update(places if _assign(places, pickled) else ())
         for place in self._caches if differ else ():
             with suppress(ImportError, AttributeError):
                 _find(place).cache_clear()
         _given.update((x, now) for places, now in self._checksums.items() for x in places)
-        history.last = history.last if only_new else self._token
+        _history.last = _history.last if only_new else self._token
 
 
 NO_VARIABLES = ModuleGlobals({}, [], set())
 _given: dict[Place, int] = {}
-#: The token of the last that were adopted here, and how many values have been replaced in all.
-history = types.SimpleNamespace(last=None, changes=0)
+_replaced: Counter[Place] = Counter()
+#: The token of the last that were adopted here.
+_history = types.SimpleNamespace(last=None)
 
 
 class Collector:

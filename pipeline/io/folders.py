@@ -10,14 +10,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from shoal._errors import InputError
 from shoal.pipeline.errors import CheckpointError
 from shoal.pipeline.io.urls import local_path
 
-#: The most that a checkpoint's files allow, whatever the umask.
-FILE_MODE = 0o664
 _FOLDER_MODE = 0o775
 #: What `pathlib` leaves of a URL.
 _COLLAPSED_URL = re.compile(r"([A-Za-z][\w+.-]+:)/(?!/)")
@@ -40,6 +38,23 @@ def checkpoint_folder(given: Any) -> Path:
     return Path(path).absolute()
 
 
+def store_place(given: Any) -> str:
+    """Return the absolute path or the URL that `store=` names, or refuse it."""
+    text = os.fspath(given) if isinstance(given, os.PathLike) else given
+    if not isinstance(text, str) or not text:
+        raise InputError(f"store must be a folder's path or a URL, not {given!r}.")
+    if (collapsed := _COLLAPSED_URL.match(text)) and not os.path.isdir(collapsed[1]):
+        text = f"{collapsed[1]}//{text[collapsed.end() :]}"
+    if text.startswith("file:/") or local_path(text) is not None:
+        return str(checkpoint_folder(text))
+    if urlsplit(text).password or urlsplit(text).query:
+        raise InputError(
+            "store must be a URL with no password or query, since messages and checkpoints hold "
+            "it. Put those in fsspec's configuration, or in the environment."
+        )
+    return text.rstrip("/")
+
+
 def make_folder(folder: Path) -> None:
     """Make a folder and its parents, none of them for everyone to write to."""
     if not folder.parent.exists():
@@ -54,11 +69,6 @@ def make_folder(folder: Path) -> None:
 def close_to_others(path: Path) -> None:
     with suppress(OSError):
         path.chmod(stat.S_IMODE(path.stat().st_mode) & ~stat.S_IWOTH)
-
-
-def opener(path: str, flags: int) -> int:
-    """For `open`, to create one of a checkpoint's files."""
-    return os.open(path, flags, FILE_MODE)
 
 
 def refuse_untrusted(folder: Path, contents: Iterable[Path]) -> None:

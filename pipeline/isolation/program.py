@@ -8,7 +8,7 @@ import weakref
 from contextlib import suppress
 from typing import Any
 
-from shoal.pipeline.environment import module_globals, modules, settings, warning_filters
+from shoal.pipeline.environment import modules, settings, warning_filters
 from shoal.pipeline.environment.variables import become
 from shoal.pipeline.isolation.protocol import Load, Program
 from shoal.pipeline.serialize.pickles import Pickled
@@ -29,7 +29,7 @@ class LoadedProgram:
     def entered(self) -> Program:
         """Return the program, with the process as it last had it. Runs may take turns here."""
         if self._current is None or self._current() is not self:
-            if self._variables.differ() or self._changes != module_globals.history.changes:
+            if self._variables.differ() or self._changes != self._variables.changes():
                 self._start()
             else:
                 self._take_turn()
@@ -51,7 +51,7 @@ class LoadedProgram:
         shared = {name: self._unpack(value) for name, value in load.shared.items()}
         # Only now, since the driver's imports came before its filters, and libraries add their own.
         warning_filters.adopt(driver.warning_filters)
-        self._program: Program = functions.start(shared, load.safeguards)
+        self._program = load.start(functions, shared, load.safeguards)
         _unseed()
 
     def _take_turn(self) -> None:
@@ -63,7 +63,7 @@ class LoadedProgram:
         """Keep the state as `setup` and the items have left it."""
         self._environment, self._filters = dict(os.environ), warning_filters.current()
         self._settings = self._load.driver.settings | settings.current()
-        self._changes, self._folder = module_globals.history.changes, self._load.driver.folder
+        self._changes, self._folder = self._variables.changes(), self._load.driver.folder
         with suppress(OSError):
             self._folder = os.getcwd()
 

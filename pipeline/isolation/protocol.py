@@ -35,8 +35,9 @@ class Program(Protocol):
 
 
 class Load(NamedTuple):
-    """How to make a program: `functions.load().start(shared, safeguards)`."""
+    """How to make a program: `start(functions, shared, safeguards)`."""
 
+    start: Callable[..., Program]
     #: Each value is pickled, or is the position of its shared memory among the descriptors sent.
     functions: Pickled | int
     variables: Pickled | int

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from shoal.pipeline.errors import Failure
-from shoal.pipeline.serialize.pickles import Pickled
 from shoal.pipeline.worker.metrics import UserMetrics
 from shoal.pipeline.worker.task import Outcome
 
 
 @dataclass(frozen=True)
 class WorkFound:
-    """More units are known of. `open_ended` says that a stream may bring yet more."""
+    """More units are known of."""
 
     units: int
-    open_ended: bool = False
+    #: 1 as a generator of unknown length starts, and -1 as it ends.
+    streams: int = 0
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,13 @@ class StageStarted:
     unit: str
     #: Returns the unit at a position, while it is running or just back.
     unit_at: Callable[[int], Any] | None = None
+    #: Tells the stages of one run apart.
+    number: int = 0
+
+
+@dataclass(frozen=True)
+class StageEnded:
+    number: int
 
 
 @dataclass(frozen=True)
@@ -55,9 +62,12 @@ class ChunkEnded:
     spans: Sequence[Span] = ()
     #: The bytes of items and results that crossed between processes.
     moved: int = 0
+    stage: int = 0
 
 
-def chunk_ended(positions: Sequence[int], outcome: Outcome, input_bytes: int) -> ChunkEnded:
+def chunk_ended(
+    stage: int, positions: Sequence[int], outcome: Outcome, input_bytes: int
+) -> ChunkEnded:
     late = time.time() - outcome.started - outcome.seconds
     started = outcome.started + (0 if 0 <= late < 30 else late)  # A worker's clock may be wrong.
     spans = [
@@ -70,10 +80,10 @@ def chunk_ended(positions: Sequence[int], outcome: Outcome, input_bytes: int) ->
         )
         for part in outcome.parts
     ]
-    pickled = [part.values.nbytes for part in outcome.parts if isinstance(part.values, Pickled)]
+    pickled = [part.nbytes for part in outcome.parts if not isinstance(part.values, list)]
     moved = sum(pickled) + (input_bytes if pickled else 0)
     worker, thread = outcome.worker, outcome.thread
-    return ChunkEnded(len(positions), worker, thread, started, outcome.seconds, spans, moved)
+    return ChunkEnded(len(positions), worker, thread, started, outcome.seconds, spans, moved, stage)
 
 
 @dataclass(frozen=True)
@@ -99,6 +109,7 @@ class UnitsDone:
 @dataclass(frozen=True)
 class UnitFailed:
     failure: Failure
+    stage: int
 
 
 @dataclass(frozen=True)
@@ -122,6 +133,7 @@ class RunEnded:
 Event = (
     WorkFound
     | StageStarted
+    | StageEnded
     | ChunkStarted
     | ChunkEnded
     | WorkerStatus
@@ -182,7 +194,7 @@ class Tally:
         self._start = time.monotonic()
         self._final: Progress | None = None
         self._total = self._done = self._resumed = self._failed = self._running = 0
-        self._weight, self._open_ended = 0.0, True
+        self._weight, self._streams, self._is_counted = 0.0, 0, False
         self._waiting = ""
         # Time without a worker, as in a queue, says nothing of the run's speed.
         self._without_workers, self._status_seen = 0.0, self._start
@@ -201,7 +213,7 @@ class Tally:
                 self._failed += 1
             case WorkFound():
                 self._total += event.units
-                self._open_ended = event.open_ended
+                self._streams, self._is_counted = self._streams + event.streams, True
             case StageStarted():
                 self._stage = replace(event, unit_at=None)
             case WorkerStatus():
@@ -217,14 +229,15 @@ class Tally:
             return self._final
         seconds, left = time.monotonic() - self._start, None
         working = max(seconds - self._without_workers, 1e-9)
-        if not self._open_ended and self._weight:
+        is_known = self._is_counted and not self._streams
+        if is_known and self._weight:
             # By cost, not by count: the most expensive units run first.
             remaining = self._total - self._resumed - self._failed - self._weight
             left = max(0.0, remaining * working / self._weight)
         return Progress(
             name=self._stage.name,
             unit=self._stage.unit,
-            total=None if self._open_ended else self._total,
+            total=self._total if is_known else None,
             done=self._done,
             resumed=self._resumed,
             failed=self._failed,

@@ -35,7 +35,9 @@ class Recorder:
         self._outlets, self._due = outlets, 0.0
         self._lock = threading.RLock()  # The user's thread may ask for a report at any moment.
         self._started = time.time()
-        self._stage = events.StageStarted(self._name, "item")
+        #: The stages that are running, and the name of the last to start.
+        self._stages: dict[int, events.StageStarted] = {}
+        self._latest = self._name
         self._timeline, self._timings = Timeline(), Timings()
         self._causes, self._figures = Causes(), MetricHistory()
         self._evidence = diagnosis.Evidence()
@@ -44,9 +46,9 @@ class Recorder:
         self._status, self._status_seen = events.WorkerStatus(0), time.time()
         self._workers: dict[str, dict[str, Any]] = {}
         self._threads: dict[int, str] = {}
-        #: The units that are running, by position: their worker, start and description.
-        self._running: dict[int, tuple[str, float, str]] = {}
-        self._ended: dict[int, None] = {}
+        #: The units that are running, by stage and position: their worker, start and description.
+        self._running: dict[tuple[int, int], tuple[str, float, str]] = {}
+        self._ended: dict[tuple[int, int], None] = {}
         self._chunks, self._error = 0, ""
         self._final: Snapshot | None = None
 
@@ -70,14 +72,17 @@ class Recorder:
                     if event.seconds or event.spans:
                         self._add_chunk(event)
                 case events.UnitFailed():
-                    self._causes.add(self._stage.name, event.failure)
+                    self._causes.add(self._stages[event.stage].name, event.failure)
                 case UserMetrics():
                     self._figures.add(event)
                 case events.WorkerStatus():
                     self._add_status(event)
                 case events.StageStarted():
-                    self._stage = replace(event, name=clip(event.name, 200))
-                    self._running, self._ended = {}, {}
+                    self._latest = clip(event.name, 200)
+                    self._stages[event.number] = replace(event, name=self._latest)
+                case events.StageEnded():
+                    del self._stages[event.number]
+                    self._running = {k: x for k, x in self._running.items() if k[0] in self._stages}
                 case events.RunEnded():
                     self._end(event)
 
@@ -102,7 +107,7 @@ class Recorder:
         self._error = clip(summary(event.error), 2000) if event.error else ""
         self._pass_time()
         self._running, self._chunks = {}, 0
-        self._stage = replace(self._stage, unit_at=None)
+        self._stages = {}
         self._final = self._describe()
         self._send()
         self._outlets = []
@@ -111,28 +116,28 @@ class Recorder:
         evidence, start, done = self._evidence, chunk.started - self._started, 0
         evidence.busy += chunk.seconds
         evidence.moved_bytes += chunk.moved
-        threads = self._threads
+        threads, name = self._threads, self._stages[chunk.stage].name
         worker = chunk.worker or threads.setdefault(chunk.thread, f"worker {len(threads) + 1}")
         for span in chunk.spans:
-            self._timings.add(self._stage.name, worker, span)
+            self._timings.add(name, worker, span)
             evidence.work += span.seconds
             done += 0 if span.failed else len(span.positions)
             position = int(span.positions[-1])
             if len(self._slowest) < _LISTED or span.last > self._slowest[0][0]:
                 began = span.started + span.seconds - span.last
-                entry = span.last, began, self._stage.name, position, self._label(position)
+                entry = span.last, began, name, position, self._label(chunk.stage, position)
                 push = heapq.heappush if len(self._slowest) < _LISTED else heapq.heappushpop
                 push(self._slowest, entry)
             if span.last > 0.01:  # A worker's heartbeat may still list it.
-                self._ended[position] = None
-                self._running.pop(position, None)
+                self._ended[chunk.stage, position] = None
+                self._running.pop((chunk.stage, position), None)
         while len(self._ended) > 10_000:
             del self._ended[next(iter(self._ended))]
         self._timeline.add(chunk.worker, chunk.thread, start, start + chunk.seconds, done)
 
-    def _label(self, position: int) -> str:
+    def _label(self, stage: int, position: int) -> str:
         try:
-            return clip(describe(self._stage.unit_at(position)), 200)  # type: ignore[misc]
+            return clip(describe(self._stages[stage].unit_at(position)), 200)  # type: ignore[misc]
         except Exception:  # It has been let go of, or its repr fails.
             return ""
 
@@ -156,16 +161,18 @@ class Recorder:
                 evidence.paused.add(worker["name"])
             if worker["memory_limit"] and _fullness(worker) > _fullness(evidence.fullest):
                 evidence.fullest = worker
-            for position, age in worker["running"]:
-                if position not in self._ended:
-                    running[position] = worker["address"], self._status_seen - age, ""
-        for position in heapq.nsmallest(_LISTED, running, key=lambda x: running[x][1]):
-            running[position] = *running[position][:2], self._label(position)
+            for stage, position, age in worker["running"]:
+                if stage in self._stages and (stage, position) not in self._ended:
+                    running[stage, position] = worker["address"], self._status_seen - age, ""
+        for unit in heapq.nsmallest(_LISTED, running, key=lambda x: running[x][1]):
+            running[unit] = *running[unit][:2], self._label(*unit)
         self._running = running
 
     def _describe(self) -> Snapshot:
         progress, now, status = self._progress(), time.time(), self._status
-        running = [(now - began, x, who, item) for x, (who, began, item) in self._running.items()]
+        running = [
+            (now - began, x, who, item) for (_, x), (who, began, item) in self._running.items()
+        ]
         # Quick units are gone before we hear of them, and have no age worth showing.
         lasting = [unit for unit in running if unit[0] - (now - self._status_seen) > 0.05]
         run = {
@@ -173,7 +180,7 @@ class Recorder:
             **asdict(progress),
             "id": self._id,
             "name": self._name,
-            "stage": self._stage.name,
+            "stage": self._latest,
             "waiting": clip(progress.waiting, 300),
             "running": min(self._chunks or len(running), status.slots),
             "started": self._started,

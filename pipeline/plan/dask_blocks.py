@@ -16,7 +16,7 @@ from dask.typing import Key
 from shoal._errors import InputError
 from shoal._imported import is_a
 from shoal.pipeline.plan.from_dask import Graph, as_tasks, dict_task, needed_for
-from shoal.pipeline.plan.nodes import Stage
+from shoal.pipeline.plan.nodes import Map
 from shoal.pipeline.plan.units import Units, batch_dimension, check_cost_count
 
 _SEVERAL = -1
@@ -59,7 +59,7 @@ class Blocks(Units):
     def item(self, position: int) -> Delayed:
         return Delayed(self.keys[position], self.graph)
 
-    def costs(self, stage: Stage, positions: Sequence[int]) -> list[float] | None:
+    def costs(self, stage: Map, positions: Sequence[int]) -> list[float] | None:
         if callable(stage.cost):
             raise InputError("A Dask collection's blocks are not at hand: give cost as a sequence.")
         if stage.cost is None:

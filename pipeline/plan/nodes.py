@@ -1,4 +1,4 @@
-"""A job's description: stages, functions of whole results, and users' own Dask collections."""
+"""What a job is made of. The builder appends nodes, and `fuse` turns its maps into stages."""
 
 import functools
 import os
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from shoal.pipeline.worker.run_units import StageFunctions
+from shoal.pipeline.worker.functions import StageFunctions
 
 NO_INITIAL: Any = ("no initial value",)
 
@@ -15,7 +15,7 @@ NO_INITIAL: Any = ("no initial value",)
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Node:
     name: str
-    id: str = field(default_factory=lambda: os.urandom(8).hex(), init=False)
+    id: str = field(default_factory=lambda: os.urandom(8).hex())
 
     def upstream(self) -> list["Node"]:
         """Return the nodes whose values this one needs."""
@@ -34,7 +34,7 @@ class Batching:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Stage(Node):
+class Map(Node):
     """A function over units. Any input or shared value may be a node."""
 
     functions: StageFunctions
@@ -43,23 +43,43 @@ class Stage(Node):
     cost: Callable[..., float] | list[float] | None = None
     batching: Batching | None = None
     releases_gil: bool = False
-    #: Whether a checkpoint holds its results.
-    saved: bool = True
-    initial: Any = NO_INITIAL
     #: What the user says that it reads, by name.
     declared: dict[str, Any] | None = None
+    #: Whether its units are those of the nodes among its inputs, taken as each is made.
+    streams: bool = False
 
     def upstream(self) -> list[Node]:
         return [x for x in (*self.inputs, *self.shared.values()) if isinstance(x, Node)]
 
     @property
-    def gives_list(self) -> bool:
-        """Whether the result has a place for each unit, and so for a failure."""
-        return self.batching is None and self.functions.op is None
+    def producers(self) -> list[Node]:
+        """The nodes among its inputs."""
+        return [x for x in self.inputs if isinstance(x, Node)]
 
     @property
     def unit(self) -> str:
         return "batch" if self.batching else "item"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Saving(Node):
+    """A map's results, with a say in whether a checkpoint holds them."""
+
+    source: "Map | Saving"
+    saved: bool
+
+    def upstream(self) -> list[Node]:
+        return [self.source]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reduce(Node):
+    source: Map | Saving
+    op: Callable[[Any, Any], Any]
+    initial: Any
+
+    def upstream(self) -> list[Node]:
+        return [self.source]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -80,10 +100,46 @@ class DaskCollections(Node):
     collections: tuple[Any, ...]
 
 
+# Only a fused plan has the next two, and it has no `Saving`, no `Reduce` and no other `Map`.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Stage(Map):
+    """Maps, and perhaps a reduction, that run in one task."""
+
+    #: Whether a checkpoint holds its results.
+    saved: bool = True
+    initial: Any = NO_INITIAL
+    #: Whether it only puts another stage's results together, and so is not shown as work.
+    internal: bool = False
+
+    @property
+    def gives_list(self) -> bool:
+        """Whether the result has a place for each unit, and so for a failure."""
+        return self.batching is None and self.functions.op is None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Gathered(Node):
+    """A stage's whole result, for other stages to share."""
+
+    source: Stage
+
+    def upstream(self) -> list[Node]:
+        return [self.source]
+
+
 class JobBase:
     """What a `Job` is to the layers below it."""
 
     _node: Node
+
+
+def map_behind(node: Node) -> Map | None:
+    """Return the map whose units a node has, or reduces."""
+    while isinstance(node, Saving | Reduce):
+        node = node.source
+    return node if isinstance(node, Map) else None
 
 
 def in_order(last: Node) -> Iterator[Node]:

@@ -11,10 +11,10 @@ _MOST_STAGES = 20
 
 
 def outline(last: Node, facts: Mapping[str, Any]) -> str:
-    stages = [node for node in in_order(last) if isinstance(node, Stage)]
+    stages = [x for x in in_order(last) if isinstance(x, Stage) and not x.internal]
     rows = [_row("th", ["Stage", "Input", "Shared inputs", "Seed"])] if stages else []
     for stage in stages[:_MOST_STAGES]:
-        seed = "" if stage.functions.seed is None else stage.functions.seed
+        seed = ", ".join(str(x.seed) for x in stage.functions.steps if x.seed is not None)
         rows.append(_row("td", [stage.name, _input_of(stage), ", ".join(stage.shared), seed]))
     if len(stages) > _MOST_STAGES:
         rows.append(_row("td", [f"and {len(stages) - _MOST_STAGES:,} more"]))

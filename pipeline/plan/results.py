@@ -19,7 +19,6 @@ class Piece(NamedTuple):
     positions: Sequence[int]
     values: list[Any]
     nbytes: int = 0
-    folded: bool = False
 
 
 class Combiner:
@@ -39,17 +38,13 @@ class Combiner:
             self._pieces.append(piece)
             return
         with single_threaded():
-            if piece.folded:
-                self._tree.add(piece.values)
-            else:
-                self._tree.add_leaves(piece.positions, piece.values)
+            self._tree.add(piece.values)
 
     def result(self) -> Any:
         if self._rows and not self._rows.missing:
             return self._rows.whole
         if self._tree is None or self._op is None:
-            values = in_position_order(self._pieces)
-            return concatenate(values, self._dim, self._name) if self._batched else values
+            return joined(in_position_order(self._pieces), self._batched, self._dim, self._name)
         has_initial = not (type(self._initial) is tuple and self._initial == NO_INITIAL)
         if not self._tree.subtrees():
             if has_initial:
@@ -102,13 +97,18 @@ class _RowsInPlace:
 def in_position_order(pieces: Iterable[Piece]) -> list[Any]:
     pieces = list(pieces)
     values: list[Any] = [None] * sum(len(piece.positions) for piece in pieces)
-    for positions, part, _, _ in pieces:
+    for positions, part, _ in pieces:
         if isinstance(positions, range):
             values[positions.start : positions.stop] = part
         else:
             for position, value in zip(positions, part, strict=True):
                 values[position] = value
     return values
+
+
+def joined(values: list[Any], are_batches: bool, dim: Any, name: str) -> Any:
+    """Return a stage's whole result, given each unit's."""
+    return concatenate(values, dim, name) if are_batches else values
 
 
 def concatenate(batches: list[Any], dim: Any, name: str) -> Any:

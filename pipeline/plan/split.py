@@ -5,13 +5,19 @@ from typing import Any
 
 from dask.base import is_dask_collection
 
-from shoal._imported import is_a
 from shoal.pipeline.plan.dask_blocks import Blocks
-from shoal.pipeline.plan.nodes import Stage
-from shoal.pipeline.plan.units import Items, RowBatches, StreamedItems, Units, as_column
+from shoal.pipeline.plan.nodes import Map
+from shoal.pipeline.plan.units import (
+    Items,
+    RowBatches,
+    StreamedItems,
+    Units,
+    as_column,
+    is_sequence,
+)
 
 
-def units_of(stage: Stage, inputs: Sequence[Any]) -> Units:
+def units_of(stage: Map, inputs: Sequence[Any]) -> Units:
     """Return a stage's units, given its inputs with every node replaced by its value."""
     if stage.batching:
         if is_dask_collection(inputs[0]):
@@ -19,6 +25,6 @@ def units_of(stage: Stage, inputs: Sequence[Any]) -> Units:
         return RowBatches(inputs[0], stage.batching)
     pairs = zip(inputs, stage.inputs, strict=True)
     columns = [value if value is given else as_column(value) for value, given in pairs]
-    if all(isinstance(x, Sequence) or is_a(x, "numpy", "ndarray") for x in columns):
+    if all(map(is_sequence, columns)):
         return Items(columns)
     return StreamedItems(columns)

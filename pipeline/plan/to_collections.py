@@ -1,6 +1,7 @@
 """A batched job as a Dask array or frame, with a block for each batch."""
 
 import dataclasses
+import os
 from itertools import chain
 from typing import Any
 
@@ -29,7 +30,8 @@ def to_array(node: Node, meta: Any) -> Any:
     import numpy as np
 
     stage, graph, chunks = _chunks(node)
-    source = units_of(stage, stage.inputs)
+    first = _first_stage(stage)
+    source = units_of(first, first.inputs)
     assert isinstance(source, RowBatches | Blocks)
     rows = source.row_counts or (np.nan,) * len(chunks)
     meta = _first_with_rows(graph, chunks) if meta is None else meta
@@ -65,13 +67,19 @@ def to_frame(node: Node, meta: Any) -> Any:
 def _chunks(node: Node) -> tuple[Stage, Graph, list[Any]]:
     if not isinstance(node, Stage) or node.batching is None or node.functions.op is not None:
         raise InputError("Only a job from map_batches, with no reduce or then, has blocks to give.")
-    if isinstance(node.inputs[0], Node):
+    if _first_stage(node).producers:
         raise InputError("The number of batches is not known, because the data is a lazy result.")
-    stage = dataclasses.replace(node)  # New keys, since its chunks are not the job's own.
-    graph: Graph = {}
-    for source in stage.upstream():
-        graph |= to_dask.build(source)
-    return stage, graph, to_dask.add_chunks(graph, stage, singly=True)[0]
+    stage = dataclasses.replace(node, id=os.urandom(8).hex())
+    builder = to_dask.GraphBuilder(singly=True)
+    builder.add(stage)
+    return stage, builder.graph, builder.chunks[stage]
+
+
+def _first_stage(stage: Stage) -> Stage:
+    """Return the stage that cut the batches."""
+    while stage.streams:
+        stage = stage.inputs[0]
+    return stage
 
 
 def _first_with_rows(graph: Graph, chunks: list[Any]) -> Any:

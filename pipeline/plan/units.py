@@ -9,13 +9,14 @@ from typing import Any
 
 from shoal._errors import InputError
 from shoal._imported import is_a
-from shoal.pipeline.errors import describe
+from shoal.pipeline.errors import Failure, describe
 from shoal.pipeline.plan.balance import checked_costs
-from shoal.pipeline.plan.nodes import Batching, Stage
+from shoal.pipeline.plan.nodes import Batching, Map
 from shoal.pipeline.serialize.memmaps import writable_map_of
+from shoal.pipeline.serialize.shared_value import size_of
 from shoal.pipeline.worker.copying.common_parts import as_yielded, without_common_generator
 from shoal.pipeline.worker.copying.copies import are_immutable
-from shoal.pipeline.worker.run_units import Safeguards
+from shoal.pipeline.worker.functions import Safeguards
 
 _BATCHES = 64
 _MOST_ROWS = 1 << 17
@@ -59,11 +60,24 @@ def as_column(items: Any) -> Any:
     raise InputError(f"The items must be iterable, not {describe(items)}.")
 
 
+def is_sequence(column: Any) -> bool:
+    return isinstance(column, Sequence) or is_a(column, "numpy", "ndarray")
+
+
 class Units:
     """Units that can be had by position."""
 
     #: How many units there are, once that is known.
     length: int | None = None
+    #: What ended a generator behind them, if it raised.
+    error: BaseException | None = None
+    #: The dimension along which batches are cut.
+    dim: Any = None
+
+    @property
+    def expected(self) -> int | None:
+        """How many there should be. None if they may never end."""
+        return self.length
 
     def items(self, positions: Sequence[int]) -> Any:
         """Return units as something that can be sliced, iterated and pickled."""
@@ -72,10 +86,29 @@ class Units:
     def item(self, position: int) -> Any:
         return self.items([position])[0]
 
-    def release(self, positions: Iterable[int]) -> None:
-        """Hear that these units will not be asked for again."""
+    def each(self, positions: Sequence[int]) -> Iterable[Any]:
+        """Return units one at a time, where all at once might be too large."""
+        return map(self.item, positions)
 
-    def costs(self, stage: Stage, positions: Sequence[int]) -> list[float] | None:
+    def label(self, position: int) -> Any:
+        """Return what to show of a unit."""
+        return self.item(position)
+
+    def failures(self, positions: Sequence[int]) -> dict[int, Failure]:
+        """Return the units that are, or hold, an earlier stage's failure."""
+        return {}
+
+    def release(self, positions: Sequence[int]) -> None:
+        """Hear that these units are done."""
+
+    def snapshot(self, positions: Sequence[int]) -> tuple[Any, int]:
+        """Return what `restore` needs once these units are released, and its size."""
+        return None, 0
+
+    def restore(self, positions: Sequence[int], snapshot: Any) -> None:
+        """Have some of a snapshot's units again, because their results were lost."""
+
+    def costs(self, stage: Map, positions: Sequence[int]) -> list[float] | None:
         if stage.cost is None:
             return None
         if callable(stage.cost):
@@ -85,7 +118,7 @@ class Units:
         return [stage.cost[position] for position in positions]
 
 
-def _cost_of(stage: Stage, item: Any, position: int) -> float:
+def _cost_of(stage: Map, item: Any, position: int) -> float:
     assert callable(stage.cost)
     try:
         cost = float(stage.cost(*item) if stage.functions.spread else stage.cost(item))
@@ -112,15 +145,23 @@ class Items(Units):
         self.length = min(map(len, columns))
 
     def items(self, positions: Sequence[int]) -> Any:
-        picked = [_off_the_file(_pick(column, positions)) for column in self._columns]
+        picked = [pick(column, positions) for column in self._columns]
         return picked[0] if len(picked) == 1 else list(zip(*picked, strict=True))
 
+    def each(self, positions: Sequence[int]) -> Iterable[Any]:
+        has_arrays = any(is_a(column, "numpy", "ndarray") for column in self._columns)
+        return super().each(positions) if has_arrays else self.items(positions)
 
-def _pick(column: Any, positions: Sequence[int]) -> Any:
+    def failures(self, positions: Sequence[int]) -> dict[int, Failure]:
+        pairs = (zip(positions, pick(x, positions), strict=True) for x in self._columns)
+        return {n: value for pair in pairs for n, value in pair if isinstance(value, Failure)}
+
+
+def pick(column: Any, positions: Sequence[int]) -> Any:
     is_array = is_a(column, "numpy", "ndarray")
     if isinstance(positions, range) and (is_array or type(column) in (list, tuple, range)):
-        return column[positions.start : positions.stop]
-    return column[list(positions)] if is_array else [column[position] for position in positions]
+        return _off_the_file(column[positions.start : positions.stop])
+    return _off_the_file(column[list(positions)]) if is_array else [column[n] for n in positions]
 
 
 def _off_the_file(rows: Any) -> Any:
@@ -141,10 +182,12 @@ class StreamedItems(Units):
         #: Whether an item that could change is done before the next is drawn.
         self.in_turn = False
         self._awaited = -1
-        #: What the iterator raised, if that is how it ended.
-        self.error: BaseException | None = None
         sized = all(isinstance(column, Sized) for column in columns)
-        self.expected: int | None = min(map(len, columns)) if sized else None
+        self._expected: int | None = min(map(len, columns)) if sized else None
+
+    @property
+    def expected(self) -> int | None:
+        return self._expected
 
     @property
     def must_wait(self) -> bool:
@@ -196,8 +239,23 @@ class StreamedItems(Units):
     def items(self, positions: Sequence[int]) -> Any:
         return list(map(self._held.__getitem__, positions))
 
-    def release(self, positions: Iterable[int]) -> None:
+    each = items
+
+    def failures(self, positions: Sequence[int]) -> dict[int, Failure]:
+        is_zipped = len(self._columns) > 1
+        held = ((n, self._held[n] if is_zipped else [self._held[n]]) for n in positions)
+        return {n: value for n, item in held for value in item if isinstance(value, Failure)}
+
+    def release(self, positions: Sequence[int]) -> None:
         deque(map(self._held.pop, positions), maxlen=0)
+
+    def snapshot(self, positions: Sequence[int]) -> tuple[Any, int]:
+        items = self.items(positions)
+        return (positions, items), size_of(items)
+
+    def restore(self, positions: Sequence[int], snapshot: Any) -> None:
+        items = dict(zip(*snapshot, strict=True))
+        self._held.update((position, items[position]) for position in positions)
 
 
 class RowBatches(Units):
@@ -230,7 +288,7 @@ class RowBatches(Units):
         rows = getattr(self._data, "iloc", self._data)
         return [_off_the_file(rows[self.bounds(position)]) for position in positions]
 
-    def costs(self, stage: Stage, positions: Sequence[int]) -> list[float] | None:
+    def costs(self, stage: Map, positions: Sequence[int]) -> list[float] | None:
         if not isinstance(stage.cost, list):
             return super().costs(stage, positions)
         check_cost_count(stage.cost, self.rows)

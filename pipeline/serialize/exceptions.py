@@ -21,6 +21,9 @@ class RemoteTraceback(Exception):
 class Fault:
     """An exception as a value, with its traceback as text. Pickling it never fails."""
 
+    #: If a map that was fused with an earlier one raised it: its name, and its item, pickled.
+    step: tuple[str, bytes] | None = None
+
     def __init__(self, error: BaseException | None, trace: str, output: str = "") -> None:
         self._error, self.trace, self.output = error, trace, output
         self._summary, self._pickled = "", b""

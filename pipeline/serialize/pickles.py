@@ -15,7 +15,7 @@ from typing import Any, SupportsIndex
 import cloudpickle
 
 from shoal._imported import is_a
-from shoal.pipeline.serialize import memmaps, tensors
+from shoal.pipeline.serialize import memmaps, script_classes, tensors
 from shoal.pipeline.serialize.memmaps import Maps
 
 #: Smaller buffers are cheaper to copy into the pickle than to keep track of.
@@ -63,7 +63,7 @@ class Pickled:
         )
 
 
-class _Pickler(cloudpickle.Pickler):
+class Pickler(cloudpickle.Pickler):
     """Keeps functions' file names and notebook cells' text, which cloudpickle drops."""
 
     def __init__(
@@ -85,6 +85,8 @@ class _Pickler(cloudpickle.Pickler):
         if kind is functools._lru_cache_wrapper and value.__module__ == "__main__":
             # It would go by its name, but no worker has the script.
             return _cached, (value.__wrapped__, value.cache_parameters())
+        if issubclass(kind, type) and script_classes.is_in_script(value):
+            return script_classes.marked(value, super().reducer_override(value))
         if kind is not CodeType:
             return super().reducer_override(value)
         source = linecache.cache.get(value.co_filename, ())
@@ -117,7 +119,7 @@ def _load_code(marshalled: bytes, source: Any) -> CodeType:
 
 def _dumps(value: Any, **options: Any) -> bytes:
     with io.BytesIO() as file:
-        _Pickler(file, **options).dump(value)
+        Pickler(file, **options).dump(value)
         return file.getvalue()
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from shoal.pipeline.serialize.pickles import Pickled
 
-_ALIGNMENT = 64
+ALIGNMENT = 64
 
 
 def nameless_file(label: str) -> int:
@@ -27,7 +27,7 @@ def nameless_file(label: str) -> int:
         return os.dup(file.fileno())
 
 
-def write_at(descriptor: int, offset: int, content: bytes | memoryview) -> None:
+def write_at(descriptor: int, offset: int, content: bytes | bytearray | memoryview) -> None:
     view = memoryview(content)
     while view:
         written = os.pwrite(descriptor, view, offset)
@@ -39,7 +39,7 @@ def layout(sizes: Sequence[int]) -> tuple[bytes, list[int]]:
     header = struct.pack(f"<{len(sizes) + 1}Q", len(sizes), *sizes)
     offsets, end = [], len(header)
     for size in sizes:
-        offsets.append(end + -end % _ALIGNMENT)
+        offsets.append(end + -end % ALIGNMENT)
         end = offsets[-1] + size
     return header, offsets
 

@@ -17,6 +17,7 @@ from shoal.pipeline.exact.frames import level_values
 from shoal.pipeline.exact.plain import by_name, has_labels
 from shoal.pipeline.io.tables.write import table_writer
 from shoal.pipeline.io.urls import StorageOptions, Url
+from shoal.pipeline.plan.nodes import map_behind
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,9 +82,8 @@ def write_rows(
         raise InputError(f"write_rows needs a job or an iterable, not {describe(results)}.")
     if options and not isinstance(results, Job):
         raise InputError(f"{min(options)} is an option for running a job, and this is not one.")
-    is_batched = (
-        isinstance(results, Job | Run) and getattr(results._node, "batching", None) is not None
-    )
+    last_map = map_behind(results._node) if isinstance(results, Job | Run) else None
+    is_batched = bool(last_map and last_map.batching)
     many = is_batched if many is None else many
     if skip_failures:
         options.setdefault("errors", "collect")

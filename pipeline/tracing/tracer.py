@@ -9,6 +9,7 @@ from shoal.pipeline.introspect.reach import Reach
 from shoal.pipeline.tracing.access_log import AccessLog
 from shoal.pipeline.tracing.caches import Caches
 from shoal.pipeline.tracing.hooks import recording
+from shoal.pipeline.tracing.item_files import ItemFiles, without_outputs
 from shoal.pipeline.tracing.named_files import Named, paths_among
 from shoal.pipeline.tracing.states import FILE, LOG, MADE, VARIABLE, States, key, split, written_in
 
@@ -18,6 +19,8 @@ class Accesses(NamedTuple):
     stage: States
     #: By offset, for the units that touched anything.
     units: dict[int, States]
+    #: By offset, the files that the units' items name.
+    named: dict[int, States]
 
 
 class Traced(NamedTuple):
@@ -36,13 +39,14 @@ class Tracer:
         callables = [*functions, *filter(callable, shared)]
         self._holders = [holder for function in callables for holder in _holders_in(function)]
         self._trees: States = {}
+        self.item_files = ItemFiles()
         self._made_by_setup: frozenset[str] = frozenset()
 
     def set_up(self, setup: Callable[[], Any]) -> Any:
         with self._recording(AccessLog(), Reach().add(setup)) as log:
             values = setup()
             found = log.take()
-        self._made_by_setup = frozenset(written_in(found))
+        self._made_by_setup |= written_in(found)
         for name, state in found.items():  # It runs again in each run, so has no outputs.
             path = split(name)[1]
             if path not in self._made_by_setup:
@@ -54,12 +58,14 @@ class Tracer:
         return values
 
     @contextmanager
-    def chunk(self, code: Collection[Any] = ()) -> Iterator["ChunkTracer"]:
-        """`code` is what the units bring with them."""
+    def chunk(
+        self, code: Collection[Any] = (), named: dict[int, States] | None = None
+    ) -> Iterator["ChunkTracer"]:
+        """`code` is what the units bring with them, and `named` the files that they name."""
         caches = Caches(self._reach.add(*code), self._holders)
         self.stage.update(caches.files() | self.stage)
         with self._recording(AccessLog(self._made_by_setup, self._trees), self._reach) as log:
-            yield ChunkTracer(self.stage, log, caches)
+            yield ChunkTracer(self.stage, log, caches, named or {})
         caches.have_grown({})
 
     @contextmanager
@@ -77,8 +83,11 @@ def _holders_in(function: Any) -> list[Any]:
 
 
 class ChunkTracer:
-    def __init__(self, stage: States, log: AccessLog, caches: Caches) -> None:
+    def __init__(
+        self, stage: States, log: AccessLog, caches: Caches, named: dict[int, States]
+    ) -> None:
         self._stage, self._log, self._caches = stage, log, caches
+        self._named_before, self._named = named, dict[int, States]()
         self._units: dict[int, States] = {}
         self._told = 0
 
@@ -91,7 +100,10 @@ class ChunkTracer:
         return item.value
 
     def end_unit(self, offset: int, item: Any) -> None:
-        if not (found := self._log.take()):
+        found = self._log.take()
+        if offset in self._named_before:
+            self._named[offset] = without_outputs(self._named_before[offset], item)
+        if not found:
             return
         self._units[offset] = found
         its_own = written_in(found) | set(paths_among(item))
@@ -111,7 +123,8 @@ class ChunkTracer:
         stage = list(self._stage.items())
         told, self._told = self._told, len(stage)
         units = {n: self._units.pop(n) for n in list(self._units) if n in offsets}
-        return Accesses(dict(stage[told:]), units)
+        named = {n: self._named.pop(n) for n in list(self._named) if n in offsets}
+        return Accesses(dict(stage[told:]), units, named)
 
 
 @contextmanager

@@ -18,10 +18,14 @@ from shoal.pipeline.isolation.pool import children
 from shoal.pipeline.isolation.usage import Meter
 from shoal.pipeline.serialize.shared_memory import Address, SharedMemory, nameless_file, write_at
 from shoal.pipeline.serialize.shared_value import SharedValue
+from shoal.pipeline.store.items import StoredItems
+from shoal.pipeline.store.segments import Damaged, Receipt
+from shoal.pipeline.store.shared import memory_of
+from shoal.pipeline.worker import held_segments
 from shoal.pipeline.worker.context import TaskContext
+from shoal.pipeline.worker.functions import Safeguards
 from shoal.pipeline.worker.parts import ChunkRequest
-from shoal.pipeline.worker.run_units import Safeguards
-from shoal.pipeline.worker.task import LoadedStage, Outcome, run_chunk
+from shoal.pipeline.worker.task import LoadedStage, Outcome, run_chunk, with_segment
 
 TOPIC = "shoal"
 # A driver that was killed cannot say that its run is over.
@@ -33,11 +37,17 @@ class InputRef(NamedTuple):
 
     token: str
     addresses: tuple[Address, ...]
+    #: Where it is stored, if a stage made it.
+    receipt: Receipt | None = None
 
 
 class StageRef(NamedTuple):
     run: str
-    loaded: str
+    #: The driver's client, which owns the segments that workers give to Dask.
+    client: str
+    #: The stage's number, and those of all that are running. Later ones are higher.
+    number: int
+    running: frozenset[int]
     functions: SharedValue | InputRef
     shared: dict[str, SharedValue | InputRef]
     variables: SharedValue | InputRef
@@ -63,6 +73,10 @@ class Unseen(NamedTuple):
     path: str
 
 
+class NoStore(NamedTuple):
+    """A task's answer when its worker cannot see the store that has its items."""
+
+
 class Declined(NamedTuple):
     """A task's answer when its worker would expire first."""
 
@@ -75,7 +89,7 @@ class WorkerCache(TaskContext):
         self.run, self.last_used, self.busy = run, time.monotonic(), 0
         self.shared_values: dict[str, SharedValue] = {}
         self.arriving: dict[str, SharedMemory] = {}
-        self._loaded: tuple[str, LoadedStage] | None = None
+        self._loaded: dict[int, LoadedStage] = {}
         self._messages: deque[Any] = deque()
         self._notified = False
 
@@ -96,18 +110,24 @@ class WorkerCache(TaskContext):
             return [self._messages.popleft() for _ in range(len(self._messages))]
 
     def find(self, ref: InputRef) -> SharedValue | None:
-        if ref.token not in self.shared_values and (memory := SharedMemory.find(*ref)):
-            self.shared_values[ref.token] = SharedValue.from_memory(memory, ref.token)
-        return self.shared_values.get(ref.token)
+        token, addresses, receipt = ref
+        if token not in self.shared_values and (memory := SharedMemory.find(token, addresses)):
+            self.keep(token, memory)
+        elif token not in self.shared_values and receipt and _can_map(receipt):
+            self.keep(token, memory_of(receipt, token))
+        return self.shared_values.get(token)
+
+    def keep(self, token: str, memory: SharedMemory) -> Address:
+        with _lock:
+            self.shared_values[token] = SharedValue.from_memory(memory, token)
+        return memory.address
 
     def stage_for(self, ref: StageRef, worker: str) -> LoadedStage | Missing | Unseen:
         """Return the stage's work, or what this machine lacks for it."""
-        if self._loaded is None or self._loaded[0] != ref.loaded:
+        if ref.number not in self._loaded:
             if unseen := [path for path in ref.paths if not os.path.exists(path)]:
                 return Unseen(socket.gethostname(), unseen[0])
-            self.shared_values = {
-                token: x for token, x in self.shared_values.items() if token in ref.live
-            }
+            self._forget_all_but(ref)
             inputs = ref.functions, ref.variables, *ref.shared.values()
             wanted = [x for x in inputs if isinstance(x, InputRef)]
             if missing := [x.token for x in wanted if self.find(x) is None]:
@@ -116,16 +136,26 @@ class WorkerCache(TaskContext):
             functions = self._shared_value(ref.functions)
             variables = self._shared_value(ref.variables)
             loaded = LoadedStage(functions, shared, variables, ref.driver.value(), ref.safeguards)
-            self._loaded = ref.loaded, loaded
-        return self._loaded[1]
+            self._loaded[ref.number] = loaded
+        return self._loaded[ref.number]
+
+    def _forget_all_but(self, ref: StageRef) -> None:
+        """A chunk that has waited knows nothing of the stages that started after it."""
+        if max(ref.running) >= max(self._loaded, default=0):
+            self._loaded = {n: x for n, x in self._loaded.items() if n in ref.running}
+            self.shared_values = {k: x for k, x in self.shared_values.items() if k in ref.live}
 
     def _shared_value(self, value: SharedValue | InputRef) -> SharedValue:
         return value if isinstance(value, SharedValue) else self.shared_values[value.token]
 
     def close(self) -> None:
         self.stop()
-        if self._loaded:
-            self._loaded[1].release()
+        for loaded in self._loaded.values():
+            loaded.release()
+
+
+def _can_map(receipt: Receipt) -> bool:
+    return receipt.store.is_folder and receipt.store.is_visible()
 
 
 _caches: dict[str, WorkerCache] = {}
@@ -164,26 +194,70 @@ def _forget_when_unused(run: str) -> None:
             timer.start()
 
 
+Answer = Outcome | Missing | Unseen | NoStore | Declined | Damaged
+
+
 def run_remote_chunk(
-    items: Any, ref: StageRef, request: ChunkRequest, isolate: bool
-) -> Outcome | Missing | Unseen | Declined:
+    segments: dict[str, bytes], items: Any, ref: StageRef, request: ChunkRequest, isolate: bool
+) -> Answer:
+    """`segments` are those of the items' that Dask has brought here."""
     here, worker = cache_of(ref.run), running_worker().address
     if not allocation.time_left().allows(request.needs or 0):
         return Declined(worker)
-    with _lock:
-        loaded = here.stage_for(ref, worker)
-        if not isinstance(loaded, LoadedStage):
-            return loaded
-        here.busy += 1
+    if isinstance(items, StoredItems):
+        items = items.with_receipts(lambda receipt: _from(segments, receipt))
+        if not all(x.content is not None or x.store.is_visible() for x in items.receipts()):
+            return NoStore()
     try:
-        outcome = run_chunk(loaded, request, items, here, isolate or here.resources.needs_children)
-    finally:
         with _lock:
-            here.busy -= 1
+            loaded = here.stage_for(ref, worker)
+            if not isinstance(loaded, LoadedStage):
+                return loaded
+            here.busy += 1
+        try:
+            outcome = run_chunk(
+                loaded, request, items, here, isolate or here.resources.needs_children
+            )
+        finally:
+            with _lock:
+                here.busy -= 1
+    except Damaged as error:  # As a value, since Dask would log an exception.
+        return error
     if allocation.revoked and not outcome.parts:
         return Declined(worker)
+    _hold_unstored(outcome, request, ref)
     outcome.worker, outcome.messages = worker, here.take_messages()
     return outcome
+
+
+def _from(segments: dict[str, bytes], receipt: Receipt) -> Receipt:
+    is_here = receipt.segment in segments
+    return receipt.with_content(memoryview(segments[receipt.segment])) if is_here else receipt
+
+
+def _hold_unstored(outcome: Outcome, request: ChunkRequest, ref: StageRef) -> None:
+    output = request.output
+    if output and output.has_readers and not (output.writes and output.store.is_visible()):
+
+        def hold(name: str, content: bytes) -> None:
+            held_segments.give_to_dask(held_segments.key_of(ref.run, name), content, ref.client)
+            outcome.held = name
+
+        outcome.parts = with_segment(outcome.parts, output, hold)
+
+
+def take_stored_input(
+    segments: dict[str, bytes], run: str, ref: InputRef
+) -> Address | Damaged | None:
+    """Bring a shared input to this machine from its store, or from Dask. None if neither has it."""
+    assert ref.receipt
+    receipt = _from(segments, ref.receipt)
+    if receipt.content is None and not receipt.store.is_visible():
+        return None
+    try:
+        return cache_of(run).keep(ref.token, memory_of(receipt, ref.token))
+    except Damaged as error:
+        return error
 
 
 # The driver calls the rest with `Client.run`.
@@ -202,10 +276,7 @@ def receive(run: str, token: str, offset: int, piece: bytes, size: int) -> Addre
     write_at(here.arriving[token].descriptor, offset, piece)
     if os.fstat(here.arriving[token].descriptor).st_size < size:
         return None
-    memory = here.arriving.pop(token)
-    with _lock:
-        here.shared_values[token] = SharedValue.from_memory(memory, token)
-    return memory.address
+    return here.keep(token, here.arriving.pop(token))
 
 
 def take_messages(run: str) -> SharedValue:

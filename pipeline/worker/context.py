@@ -1,7 +1,7 @@
 """The place where chunks run: its limits, what is running there, and its line to the driver."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,7 @@ from shoal.cluster.resources import Resources
 from shoal.cluster.schedulers import running_scheduler, running_worker, task_is_cancelled
 from shoal.pipeline.isolation import output
 from shoal.pipeline.isolation.protocol import CURRENT, STARTED, STOP, ProgressMarker
+from shoal.pipeline.worker.parts import ChunkRequest
 
 
 class TaskContext:
@@ -20,7 +21,7 @@ class TaskContext:
             self.memory_limit = memory_limit
         self.resources = resources or Resources()
         self._stopped = False
-        self._boards: dict[int, tuple[Sequence[int], ProgressMarker]] = {}
+        self._boards: dict[int, tuple[ChunkRequest, ProgressMarker]] = {}
         self._warned: dict[Any, Any] = {}
 
     @cached_property
@@ -41,21 +42,22 @@ class TaskContext:
         output.repeat(message, self._warned)
 
     @contextmanager
-    def showing(self, positions: Sequence[int], marker: ProgressMarker) -> Iterator[None]:
+    def showing(self, request: ChunkRequest, marker: ProgressMarker) -> Iterator[None]:
         """Let `running` and `stop` reach the marker of a chunk."""
-        self._boards[id(marker)] = positions, marker
+        self._boards[id(marker)] = request, marker
         marker[STOP] = self._stopped
         try:
             yield
         finally:
             del self._boards[id(marker)]
 
-    def running(self) -> list[tuple[int, float]]:
-        """Return the position and the age of each unit that is running."""
+    def running(self) -> list[tuple[int, int, float]]:
+        """Return the stage, the position and the age of each unit that is running."""
         now, found = time.monotonic(), []
-        for positions, marker in list(self._boards.values()):
-            if 0 <= (offset := int(marker[CURRENT])) < len(positions):
-                found.append((int(positions[offset]), max(0.0, now - marker[STARTED])))
+        for request, marker in list(self._boards.values()):
+            if 0 <= (offset := int(marker[CURRENT])) < len(request.positions):
+                age = max(0.0, now - marker[STARTED])
+                found.append((request.stage, int(request.positions[offset]), age))
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:

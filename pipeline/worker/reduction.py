@@ -31,6 +31,10 @@ class Tree:
         places = sorted(self._waiting, key=lambda node: node[1] << node[0])
         return [(*node, self._waiting[node]) for node in places]
 
+    def take(self) -> list[Subtree]:
+        subtrees, self._waiting = self.subtrees(), {}
+        return subtrees
+
     def root(self) -> Any:
         """Return the whole reduction, once every position has been added."""
         *earlier, (_, _, value) = self.subtrees()

@@ -1,16 +1,17 @@
 """Running a chunk's units. The same code runs in a child process and on a Dask thread."""
 
-import functools
-import inspect
 import math
 import operator
 import types
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import closing, nullcontext, suppress
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
+
+import cloudpickle
 
 from shoal._imported import is_a
+from shoal.pipeline.errors import describe
 from shoal.pipeline.introspect.reach import Reach
 from shoal.pipeline.isolation import nesting
 from shoal.pipeline.isolation.protocol import (
@@ -23,62 +24,32 @@ from shoal.pipeline.isolation.protocol import (
 )
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.serialize.pickles import unpickled
+from shoal.pipeline.serialize.shared_value import size_of
+from shoal.pipeline.store.items import StoredItems
 from shoal.pipeline.tracing.tracer import Tracer
 from shoal.pipeline.worker import metrics
 from shoal.pipeline.worker.copying.common_parts import members_of, repeated_members, with_member
-from shoal.pipeline.worker.copying.copies import IMMUTABLE, ResultCopier, are_immutable, copy_of
+from shoal.pipeline.worker.copying.copies import (
+    IMMUTABLE,
+    ResultCopier,
+    are_immutable,
+    copy_of,
+    take_own,
+)
 from shoal.pipeline.worker.copying.generators import Generators
 from shoal.pipeline.worker.copying.shared_inputs import Copies, SharedInputs
-from shoal.pipeline.worker.parts import ChunkRequest, Outbox, Part
+from shoal.pipeline.worker.functions import Safeguards, StageFunctions, StepCall
+from shoal.pipeline.worker.parts import MOST_RESULT_BYTES, PART_BYTES, ChunkRequest, Emit, Outbox
 
 # Results leave the child this often, so that a crash later in the chunk cannot take them.
 _FLUSH_SECONDS = 0.02
-#: A chunk hands back its other units once its results reach this size.
-MOST_RESULT_BYTES = 16 << 20
 
 
-class Safeguards(NamedTuple):
-    """What is done around each unit."""
+class StepFailed(Exception):
+    """Carries the error of a map that was fused with an earlier one, as its cause."""
 
-    #: It runs with the driver's settings, also on a thread.
-    follows_driver: bool = True
-    #: It gets its own inputs, and its result is copied as it returns.
-    copies: bool = False
-    #: It may not draw from a random generator that other units have too.
-    own_draws: bool = False
-    #: What it reads and writes is recorded, for a checkpoint.
-    records: bool = False
-
-    @classmethod
-    def of(cls, functions: "StageFunctions", releases_gil: bool) -> "Safeguards":
-        """Our own kernels need none: the contract suite holds them to the same promises."""
-        wanted = not releases_gil or any(map(is_users_function, [functions.fn, *functions.steps]))
-        return cls(follows_driver=wanted, copies=wanted, own_draws=wanted)
-
-
-def is_users_function(fn: Any) -> bool:
-    """Tell a function that is not one of shoal's own, nor one that only picks from a result."""
-    while isinstance(fn, functools.partial):
-        fn = fn.func
-    is_ours = str(getattr(fn, "__module__", "")).startswith("shoal.")
-    return not (is_ours or isinstance(fn, operator.itemgetter))
-
-
-class StageFunctions(NamedTuple):
-    """What to do with each unit."""
-
-    fn: Callable[..., Any]
-    steps: tuple[Callable[[Any], Any], ...] = ()
-    setup: Callable[[], Any] | None = None
-    seed: int | None = None
-    key: Callable[[Any], Any] | None = None
-    #: Whether a unit is a tuple of arguments, from zipped iterables.
-    spread: bool = False
-    #: The operator of a reduction that follows.
-    op: Callable[[Any, Any], Any] | None = None
-
-    def start(self, shared: dict[str, Any], safeguards: Safeguards) -> "Runner":
-        return Runner(self, shared, safeguards)
+    def __init__(self, name: str, item: Any) -> None:
+        self.name, self.item = name, item
 
 
 class Runner:
@@ -90,55 +61,57 @@ class Runner:
         self.functions, self.safeguards, self.generators = functions, safeguards, Generators()
         self._reach = Reach(self.generators.note)
         if safeguards.own_draws:
-            self._reach.add(functions.fn, functions.steps, shared)
-        self._bound = _bound_arguments(functions.fn) if safeguards.copies else {}
-        self._shared = SharedInputs(shared | self._bound, protect=safeguards.copies)
-        self._tracer = (
-            Tracer([functions.fn, *functions.steps], shared.values())
-            if safeguards.records
-            else None
-        )
-        extra = None
-        if functions.setup:
-            extra = self._tracer.set_up(functions.setup) if self._tracer else functions.setup()
-        if extra is not None and not hasattr(extra, "keys"):
-            kind = type(extra).__name__
-            raise TypeError(f"setup() must return a dict of keyword arguments, not a {kind}.")
-        self._extra = dict(extra or {})
-        takes_more = functions.steps or functions.spread or shared or self._bound or self._extra
-        self.takes_item_alone = functions.seed is None and not takes_more
+            self._reach.add(functions.fns, shared)
+        steps = enumerate(functions.steps)
+        calls = [StepCall(step, number, protects=safeguards.copies) for number, step in steps]
+        bound = {place: value for call in calls for place, value in call.bound.items()}
+        self._shared = SharedInputs(shared | bound, protect=safeguards.copies)
+        self._tracer = Tracer(functions.fns, shared.values()) if safeguards.records else None
+        for call in calls:
+            call.set_up(self._tracer.set_up if self._tracer else operator.call)
+        self._first, self._later = calls[0], [(call, call.is_plain) for call in calls[1:]]
+        self.takes_item_alone = self._first.is_plain and not (self._later or functions.spread)
 
     def call(self, item: Any, position: int, inputs: Copies | None = None) -> Any:
-        functions, keywords = self.functions, (inputs or self._shared.new_copies()).for_item()
-        fn, arguments = functions.fn, item if functions.spread else (item,)
-        if self._bound:
-            fn, keywords = _rebound(fn, keywords)
-        if self._extra:
-            keywords = keywords | self._extra
-        if functions.seed is not None:
-            keywords = keywords | {"rng": _generator(functions, item, position)}
-        value = fn(*arguments, **keywords)
-        for step in functions.steps:
-            value = step(value)
-        return value
+        shared = (inputs or self._shared.new_copies()).for_item()
+        latest = [self._first(item if self.functions.spread else (item,), position, shared)]
+        for call, is_plain in self._later:
+            if is_plain:
+                latest[0] = call.step.fn(latest[0])
+            elif not call.step.name:
+                latest[0] = call((latest[0],), position, shared)
+            else:
+                own = take_own(latest) if self.safeguards.copies else latest.pop()
+                try:
+                    latest.append(call((own,), position, shared))
+                except Exception as error:
+                    raise StepFailed(call.step.name, own) from error
+                del own
+        return latest[0]
 
-    def run(
-        self,
-        request: ChunkRequest,
-        items: Any,
-        marker: ProgressMarker,
-        emit: Callable[[Part], None],
-    ) -> None:
+    def run(self, request: ChunkRequest, items: Any, marker: ProgressMarker, emit: Emit) -> None:
         """Run units until they or the budget end, noting each on the marker as it starts."""
         for variables in request.variables:
             variables.adopt(only_new=True)
-        items = unpickled(items)
+        items, are_apart = unpickled(items), False
+        if isinstance(items, StoredItems):
+            items, are_apart = items.load(), items.are_apart
         code = _code_in(items[0]) if len(items) else []
         if self.safeguards.own_draws:
             self._reach.add(code)
-        tracing = self._tracer.chunk(code) if self._tracer else nullcontext()
-        with self._shared.copies() as inputs, tracing as tracer:
-            _ChunkRun(self, request, items, marker, inputs, tracer).run(emit)
+        request = request._replace(only=request.only or range(len(request.positions)))
+        with self._shared.copies() as inputs, self._tracing(request, items, code) as tracer:
+            chunk = _ChunkRun(self, request, items, are_apart, marker, inputs, tracer)
+            with closing(Outbox(request, self.functions.op, items, tracer, emit)) as outbox:
+                chunk.run(outbox)
+                outbox.send_subtrees()
+
+    def _tracing(self, request: ChunkRequest, items: Any, code: list[Any]) -> Any:
+        if self._tracer is None or request.only is None:
+            return nullcontext()
+        files = self._tracer.item_files
+        named = files.named_by_each(items, request.only) if request.notes_files else None
+        return self._tracer.chunk(code, named)
 
 
 class _ChunkRun:
@@ -149,6 +122,7 @@ class _ChunkRun:
         runner: Runner,
         request: ChunkRequest,
         items: Any,
+        are_apart: bool,
         marker: ProgressMarker,
         inputs: Copies,
         tracer: Any,
@@ -158,13 +132,13 @@ class _ChunkRun:
         self._offsets = request.only or range(len(request.positions))
         self._remaining = self._units_from(self._offsets.start)
         copies = runner.safeguards.copies
-        # A child sends a result before the next unit starts. It has its own copy of a lone unit,
-        # and of an array's rows unless they may have to run again.
-        self._is_child = nesting.in_child and request.pickle_results
-        are_rows = is_a(items, "numpy", "ndarray") and not items.dtype.hasobject
-        is_own = self._is_child and (
-            len(self._offsets) == 1 or (are_rows and not inputs.may_change)
-        )
+        is_child = nesting.in_child and request.pickle_results
+        #: Whether a result becomes bytes before the next unit starts, and so needs no copy.
+        self._is_sent = bool(is_child or request.output) and not runner.functions.op
+        # A child has its own copy of a lone unit. Units that share nothing are their own too,
+        # unless they may have to run again.
+        are_apart |= is_child and is_a(items, "numpy", "ndarray") and not items.dtype.hasobject
+        is_own = (is_child and len(self._offsets) == 1) or (are_apart and not inputs.may_change)
         self._copies_items = copies and not is_own and not are_immutable(items)
         self._repeated = repeated_members(items) if self._copies_items else {}
         self._members = SharedInputs(self._repeated, protect=True).new_copies()
@@ -173,9 +147,8 @@ class _ChunkRun:
     def _units_from(self, start: int) -> Iterator[tuple[int, Any]]:
         return enumerate(self._items[start : self._offsets.stop], start)
 
-    def run(self, emit: Callable[[Part], None]) -> None:
+    def run(self, outbox: Outbox) -> None:
         runner, request, inputs = self._runner, self._request, self._inputs
-        outbox = Outbox(request, runner.functions.op, self._offsets.start, self._tracer, emit)
         drawn, deadline = runner.generators.states(), monotonic() + request.budget
         metrics.take()
         while outbox.next < self._offsets.stop:
@@ -188,12 +161,12 @@ class _ChunkRun:
                 self._remaining = self._units_from(start + 1)
                 error = None
             outbox.overhead = inputs.check_seconds + self._members.check_seconds
-            is_due = monotonic() - outbox.began > _FLUSH_SECONDS
+            is_due = monotonic() - outbox.began > _FLUSH_SECONDS or self._is_large(outbox.values)
             if error is None and not is_due and outbox.next < self._offsets.stop:
                 self._copy_last(outbox)
                 continue
             runner.generators.refuse_if_drawn(drawn)
-            if request.fold or not self._is_child:
+            if not self._is_sent:
                 self._copy_last(outbox)
             outbox.send(failed=error is not None)
             if error is not None and not self._go_on_after(error, outbox):
@@ -205,7 +178,7 @@ class _ChunkRun:
     def _run_span(self, outbox: Outbox) -> BaseException | None:
         """Run units until one fails or it is time to stop. The last result is not yet copied."""
         marker, values, timeout = self._marker, outbox.values, self._request.timeout
-        fn, plain = self._runner.functions.fn, self._is_plain
+        fn, plain = self._runner.functions.steps[0].fn, self._is_plain
         copies = self._runner.safeguards.copies
         before = now = monotonic()
         unchecked = min(self._inputs.unchecked_seconds(), self._members.unchecked_seconds())
@@ -221,6 +194,8 @@ class _ChunkRun:
                 if (now := clock()) >= until:
                     break
                 if type(value) not in immutable and copies and offset < final:
+                    if self._is_large(values):
+                        break
                     values[-1], now = copy_of(value, ResultCopier), clock()
         except BaseException as raised:
             error, now = raised, monotonic()
@@ -229,6 +204,10 @@ class _ChunkRun:
             values.pop()
             return TimeoutError(overdue(timeout))
         return error
+
+    def _is_large(self, values: list[Any]) -> bool:
+        """Tell that the last result is better sent at once than copied."""
+        return self._is_sent and bool(values) and size_of(values[-1], 1) >= PART_BYTES
 
     def _call(self, offset: int, item: Any) -> Any:
         position = self._request.positions[offset]
@@ -257,9 +236,19 @@ class _ChunkRun:
     def _go_on_after(self, error: BaseException, outbox: Outbox) -> bool:
         if isinstance(error, KeyboardInterrupt) and not self._request.pickle_results:
             raise error  # A real Ctrl-C: only the driver gets those.
-        fault = Fault.caught(error)
+        fault = _fault_of(error)
         outbox.send_fault(fault)
         return not (self._request.stop_at_failure or fault.spoils_process)
+
+
+def _fault_of(error: BaseException) -> Fault:
+    if not isinstance(error, StepFailed) or error.__cause__ is None:
+        return Fault.caught(error)
+    fault = Fault.caught(error.__cause__)
+    fault.step = error.name, cloudpickle.dumps(describe(error.item))
+    with suppress(Exception):
+        fault.step = error.name, cloudpickle.dumps(error.item)
+    return fault
 
 
 def _code_in(item: Any) -> list[Any]:
@@ -270,44 +259,3 @@ def _code_in(item: Any) -> list[Any]:
         for x in parts
         if type(x) not in IMMUTABLE
     ]
-
-
-def _bound_arguments(fn: Any) -> dict[Any, Any]:
-    """Return a partial function's data, which is shared by its items as `shared` is."""
-    if type(fn) is not functools.partial:
-        return {}
-    bound: dict[Any, Any] = {**dict(enumerate(fn.args)), **fn.keywords}
-    wraps = not is_users_function(fn)  # A workload's partial holds the user's own function.
-    return {
-        (place,): value
-        for place, value in bound.items()
-        if type(value) not in IMMUTABLE
-        and not (inspect.isroutine(value) or (wraps and callable(value)))
-    }
-
-
-def _rebound(fn: Any, inputs: dict[Any, Any]) -> tuple[Any, dict[str, Any]]:
-    """Return a partial function with its data from among `inputs`, and the rest of those."""
-    args = [inputs.get((place,), value) for place, value in enumerate(fn.args)]
-    keywords = {name: inputs.get((name,), value) for name, value in fn.keywords.items()}
-    shared = {name: value for name, value in inputs.items() if isinstance(name, str)}
-    return functools.partial(fn.func, *args, **keywords), shared
-
-
-def _generator(functions: StageFunctions, item: Any, position: int) -> Any:
-    """Return the unit's own random stream, which no chunking or scheduler can change."""
-    import numpy as np
-
-    branch: tuple[int, ...] = (position,)
-    if functions.key:
-        branch = tuple(np.frombuffer(key_digest(functions, item), "<u4").tolist())
-    return np.random.Generator(
-        np.random.PCG64(np.random.SeedSequence(functions.seed, spawn_key=branch))
-    )
-
-
-def key_digest(functions: StageFunctions, item: Any) -> bytes:
-    from shoal.pipeline.digest.frozen import seed_digest
-
-    assert functions.key
-    return seed_digest(functions.key(*item) if functions.spread else functions.key(item))

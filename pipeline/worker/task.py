@@ -5,8 +5,8 @@ import threading
 import time
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,10 +22,14 @@ from shoal.pipeline.isolation.supervisor import Child, Death, Watchdog
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.serialize.pickles import Pickled, pickle_of, unpickled
 from shoal.pipeline.serialize.shared_value import SharedValue
+from shoal.pipeline.store.items import StoredItems
+from shoal.pipeline.store.segments import Receipt, packed
 from shoal.pipeline.worker.blas import single_threaded
 from shoal.pipeline.worker.context import TaskContext
+from shoal.pipeline.worker.functions import Safeguards
+from shoal.pipeline.worker.output import Output, Stored
 from shoal.pipeline.worker.parts import ChunkRequest, Part
-from shoal.pipeline.worker.run_units import Runner, Safeguards
+from shoal.pipeline.worker.run_units import Runner
 
 _LAST_LINES = 20
 _DEATH_ERRORS = {"timeout": TimeoutError, "memory": MemoryError}
@@ -50,8 +54,11 @@ class LoadedStage:
         self.id = os.urandom(12).hex()
         self._runner: Runner | None = None
         self._lock = threading.Lock()
-        #: Frees the inputs in this process's children. It runs at the latest on collection.
-        self.release = weakref.finalize(self, children.forget, self.id)
+        weakref.finalize(self, children.forget, self.id)
+
+    def release(self) -> None:
+        """Free the inputs in this process's children, which would load them again if need be."""
+        children.forget(self.id)
 
     @property
     def shared_values(self) -> list[SharedValue]:
@@ -72,7 +79,7 @@ class LoadedStage:
         with self._lock:
             if self._runner is None:
                 shared = {name: shared_value.value() for name, shared_value in self.shared.items()}
-                self._runner = self.functions.value().start(shared, self.safeguards)
+                self._runner = Runner(self.functions.value(), shared, self.safeguards)
             return self._runner
 
     def load(self, child: Child) -> tuple[Load, list[int]]:
@@ -86,6 +93,7 @@ class LoadedStage:
             return len(descriptors) - 1
 
         load = Load(
+            Runner,
             hand_over(self.functions),
             hand_over(self.variables),
             {name: hand_over(shared_value) for name, shared_value in self.shared.items()},
@@ -119,6 +127,8 @@ class Outcome:
     messages: list[Any] = field(default_factory=list)
     #: The offset of a unit that the worker's walltime cut off, and the seconds that it had run.
     cut_off: tuple[int, float] | None = None
+    #: A segment that its worker could not store, and has given to Dask.
+    held: str = ""
     worker: str = ""
     thread: int = field(default_factory=threading.get_native_id)
     started: float = field(default_factory=time.time)
@@ -133,6 +143,8 @@ def run_chunk(
     """Run a chunk's units, pickled or not. Failures come back as values."""
     outcome = Outcome()
     if not context.check_in():
+        if isinstance(items, StoredItems):  # A child reads only from folders.
+            items = items.with_receipts(lambda x: x if x.store.is_folder else x.with_content())
         if isolate:
             _Isolated(loaded, request, items, context, outcome).run()
         else:
@@ -140,8 +152,28 @@ def run_chunk(
     if (outcome.fault or any(x.fault for x in outcome.parts)) and allocation.was_revoked_just_now():
         outcome.parts = [part for part in outcome.parts if not part.fault]
         outcome.fault, outcome.in_setup = None, False
+    output = request.output
+    if output and output.writes and not output.store.is_folder and output.store.is_visible():
+        with suppress(Exception):  # The driver will try for itself, and can say what is wrong.
+            outcome.parts = with_segment(outcome.parts, output, output.store.write)
     outcome.seconds = time.monotonic() - outcome.began
     return outcome
+
+
+def with_segment(
+    parts: list[Part], output: Output, keep: Callable[[str, bytes], None]
+) -> list[Part]:
+    """Move the larger results that ride in receipts to a new segment, and have that kept."""
+    stored = {n: part.values for n, part in enumerate(parts) if isinstance(part.values, Stored)}
+    given: list[Receipt] = [values.receipt for values in stored.values()]
+    receipts, name, content = packed(given, output.store, output.least_bytes)
+    if not content:
+        return parts
+    keep(name, content)
+    parts = list(parts)
+    for (n, values), receipt in zip(stored.items(), receipts, strict=True):
+        parts[n] = parts[n]._replace(values=values._replace(receipt=receipt))
+    return parts
 
 
 def _run_here(
@@ -151,14 +183,14 @@ def _run_here(
     try:
         with (
             nesting.running_items(),
-            context.showing(request.positions, marker),
+            context.showing(request, marker),
             loaded.on_this_thread(),
         ):
             with single_threaded():
                 runner = loaded.runner()
             items = unpickled(items)
             with single_threaded():  # Again, for the libraries that setup() has just loaded.
-                runner.run(request, items, marker, outcome.parts.append)
+                runner.run(request, items, marker, outcome.parts.extend)
     except KeyboardInterrupt:
         outcome.interrupted = True
     except BaseException as error:
@@ -263,7 +295,7 @@ class _Isolated:
             if loaded.id not in child.programs:
                 load, descriptors = loaded.load(child)
             request = self.request._replace(only=offsets, pickle_results=True)
-            with self.context.showing(request.positions, child.marker):
+            with self.context.showing(request, child.marker):
                 end = child.ask(
                     Command(loaded.id, load, request, self.items), descriptors, watchdog
                 )
@@ -275,14 +307,16 @@ class _Isolated:
                 child.kill()
         return end, was_fresh
 
-    def _hear(self, message: Part | CapturedOutput) -> None:
+    def _hear(self, message: list[Part] | CapturedOutput) -> None:
         if isinstance(message, CapturedOutput):
             self.output[message.offset].extend(line[:500] for line in message.text.splitlines())
             self.context.tell(message)
-        elif message.fault and message.fault.spoils_process:
-            self.spoiled = message
-        else:
-            self._keep(message)
+            return
+        for part in message:
+            if part.fault and part.fault.spoils_process:
+                self.spoiled = part
+            else:
+                self._keep(part)
 
     def _keep(self, part: Part) -> None:
         if part.fault:

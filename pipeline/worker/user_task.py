@@ -11,14 +11,16 @@ from shoal.pipeline.errors import retry_delay
 from shoal.pipeline.introspect.dask_tasks import literals
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.serialize.memmaps import Maps
-from shoal.pipeline.serialize.pickles import Pickled, pickle_of, unpickled
+from shoal.pipeline.serialize.pickles import unpickled
 from shoal.pipeline.serialize.shared_value import SharedValue
+from shoal.pipeline.store import values as stored_values
+from shoal.pipeline.store.segments import Receipt
 from shoal.pipeline.tracing import hooks
 from shoal.pipeline.tracing.states import States
 from shoal.pipeline.tracing.tracer import following_caches
 from shoal.pipeline.worker.context import TaskContext, move_if_job_is_ending
+from shoal.pipeline.worker.functions import Safeguards, StageFunctions, Step
 from shoal.pipeline.worker.parts import ChunkRequest, Part
-from shoal.pipeline.worker.run_units import Safeguards, StageFunctions
 from shoal.pipeline.worker.task import LoadedStage, run_chunk
 
 #: A task that took this long is worth saving.
@@ -35,6 +37,8 @@ class TaskOptions(NamedTuple):
     first_delay: float
     timeout: float | None
     has_checkpoint: bool
+    #: The graph's number among its run's stages.
+    stage: int
 
 
 class UserTask:
@@ -51,7 +55,7 @@ class TaskReport(NamedTuple):
     attempts: int = 1
     fault: Fault | None = None
     #: The result, if it is to be saved.
-    value: Pickled | None = None
+    value: Receipt | None = None
     worker: str = ""
     thread: int = 0
     ended: float = 0.0
@@ -73,7 +77,7 @@ def run_task(
         return skipped
     context: TaskContext = options.context() if callable(options.context) else options.context
     inputs = dict(zip(keys, values, strict=True))
-    request = ChunkRequest([user_task.number], timeout=options.timeout)
+    request = ChunkRequest([user_task.number], options.stage, timeout=options.timeout)
     for attempt in range(1, options.retries + 2):
         result = _attempt(user_task, inputs, request, options, context)
         if result is None:
@@ -133,7 +137,7 @@ def _call(task: SharedValue, inputs: dict[Key, Any]) -> Any:
         return node(inputs)
 
 
-_CALL = SharedValue(StageFunctions(_call, spread=True))
+_CALL = SharedValue(StageFunctions((Step(_call),), spread=True))
 
 
 def _pause(seconds: float, context: TaskContext) -> None:
@@ -142,9 +146,9 @@ def _pause(seconds: float, context: TaskContext) -> None:
         time.sleep(min(left, 0.05))
 
 
-def _snapshot(value: Any) -> Pickled | None:
+def _snapshot(value: Any) -> Receipt | None:
     """Copy a result before a later task can change it. One that cannot be pickled is not saved."""
     try:
-        return Pickled(*(bytes(segment) for segment in pickle_of(value).segments))
+        return Receipt.of(stored_values.dump([value])[0])
     except Exception:
         return None

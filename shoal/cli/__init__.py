@@ -18,6 +18,7 @@ from shoal.cli.factors import factors
 from shoal.cli.graph import graph
 from shoal.cli.link import link
 from shoal.cli.map import map_command
+from shoal.cli.prune import prune
 from shoal.cli.status import status
 
 
@@ -38,6 +39,7 @@ from shoal.cli.status import status
         link,
         map_command,
         status,
+        prune,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

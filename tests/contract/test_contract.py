@@ -1,7 +1,9 @@
 """The promises that every workload keeps."""
 
+import itertools
 import pickle
 import sqlite3
+from array import array
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -85,10 +87,19 @@ def test_is_the_same_after_a_killed_worker(workload, expendable_cluster, tmp_pat
     assert set(before) != set(worker_pids(client))
 
 
+def lose_every_third_result(folder):
+    lost, count = 0, itertools.count(1)
+    with closing(sqlite3.connect(folder / "checkpoint.sqlite")) as database, database:
+        for row, saved in database.execute("SELECT id, positions FROM parts").fetchall():
+            positions = array("q", (n if next(count) % 3 else -1 for n in array("q", saved)))
+            lost += positions.count(-1)
+            database.execute("UPDATE parts SET positions = ? WHERE id = ?", [bytes(positions), row])
+    return lost
+
+
 def test_is_the_same_after_a_resume(workload, tmp_path):
     workload.job.compute(checkpoint=tmp_path)
-    with closing(sqlite3.connect(tmp_path / "checkpoint.sqlite")) as database, database:
-        lost = database.execute("DELETE FROM results WHERE rowid % 3 = 0").rowcount
+    lost = lose_every_third_result(tmp_path)
     run = workload.case.build(**workload.case.inputs()).submit(
         checkpoint=tmp_path, scheduler="sync"
     )

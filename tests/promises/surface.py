@@ -21,7 +21,7 @@ import yaml
 import shoal
 import shoal.tasks
 from shoal.cli import main
-from shoal.pipeline.checkpoint.index import SavedResult
+from shoal.pipeline.checkpoint.results import SavedResult
 from shoal.pipeline.driver.explain import Plan, StagePlan
 from shoal.pipeline.monitor.events import Progress
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import shoal
-from shoal.pipeline.checkpoint.index import Checkpoint
+from shoal.pipeline.checkpoint.migrate import Format1Results
 from tests.promises import saved_work
 from tests.promises.checkpoints import skip_unless_it_can_resume, unpack_to_read
 from tests.promises.saved_work import BIG, FRAMES, SAMPLES, calls
@@ -47,7 +47,7 @@ def test_items_that_only_a_later_run_names_are_still_there(saved):
 
 def test_a_run_that_ends_while_it_carries_over_loses_nothing(saved, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Checkpoint, "carry_over", lambda *_: 1 / 0)
+        patch.setattr(Format1Results, "remove", lambda *_: 1 / 0)
         resume(saved_work.frames(), saved / "frames")
     assert (resume(saved_work.frames(), saved / "frames")[3], calls.made) == (3000, [])
 
@@ -64,7 +64,7 @@ def test_a_change_is_refused_and_leaves_format_1(saved):
 
 
 def test_an_item_that_format_1_took_for_a_saved_one_runs(saved):
-    job = shoal.map(saved_work.keyed()._node.functions.fn, [0, 1], seed=1, key=abs)
+    job = shoal.map(saved_work.keyed()._node.functions.fns[0], [0, 1], seed=1, key=abs)
     assert resume(job, saved / "keyed") == saved_work.keyed().compute(scheduler="sync")[:2]
     assert len(calls.made) == 2 + 3  # It saved NumPy's integers, and these are Python's.
 

@@ -4,9 +4,9 @@ import hashlib
 import os
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
-from shoal.pipeline.checkpoint.staleness import Claim
 from shoal.pipeline.digest.digester import Fingerprint, differences
 from shoal.pipeline.introspect.reach import Reach
 from shoal.pipeline.introspect.users_code import process_start
@@ -38,15 +38,16 @@ class StageReads:
 
     def __init__(
         self,
-        claim: Claim,
+        checkpoint: Path,
+        saved: dict[str, Any],
         declared: Fingerprint | None,
         values: list[Any],
         settings: Fingerprint | None = None,
     ) -> None:
-        self._claim, self._declared, self._values = claim, declared, values
+        self._checkpoint, self._declared, self._values = checkpoint, declared, values
         self._settings = settings or {}
-        self._load(claim.saved.reads if claim.saved else {})
-        self._variables = dict(os.environ)
+        self._load(saved)
+        self.take_variables()
         self._content_bytes = 0
         self._touched: set[str] = set()
         self._touched_by_all: set[str] | None = None
@@ -68,6 +69,9 @@ class StageReads:
         self._is_closed: bool = saved.get("closed", True)
         self._writes_named: bool = saved.get("writes named", False)
         self._folder: str | None = saved.get("folder")
+
+    def take_variables(self) -> None:
+        self._variables = dict(os.environ)
 
     def changed_inputs(self) -> list[str]:
         saved, now = self._saved_declared, self._declared
@@ -104,8 +108,6 @@ class StageReads:
 
     def begin(self, *, afresh: bool) -> None:
         """Start the record for this run. `afresh` takes all things as they now are."""
-        if self._claim.saved is None:
-            self._load({})
         if afresh or self._saved_declared is None:
             for name in self.changed():
                 self._accepted.setdefault(name, []).append((self._named | self._read).get(name))
@@ -118,7 +120,6 @@ class StageReads:
             self._keep_contents(alone | self._read)
             self._folder = os.getcwd()
         self._is_closed, self._is_dirty = False, True
-        self.save()
 
     def add(self, read: States) -> None:
         """Take in what a worker says that the whole stage has read."""
@@ -167,29 +168,29 @@ class StageReads:
     def close(self) -> None:
         """Note the common files as the whole run leaves them."""
         self._is_closed = self._is_dirty = True
-        self.save()
 
-    def save(self) -> None:
+    def unsaved_record(self) -> dict[str, Any] | None:
+        """Return the record, if it has changed since this was last asked."""
         common = {path: states.state_of(UPDATABLE, path) for path in self._common}
-        if self._is_dirty or common != self._common:
-            self._common, self._is_dirty = common, False
-            record = {
-                "declared": self._declared,
-                "settings": self._saved_settings | self._settings,
-                "read": self._read,
-                "named": self._named,
-                "contents": self._contents,
-                "accepted": self._accepted,
-                "common": self._common,
-                "closed": self._is_closed,
-                "writes named": self._writes_named,
-                "folder": self._folder,
-            }
-            self._claim.checkpoint.put_reads(self._claim.slot, record)
+        if not self._is_dirty and common == self._common:
+            return None
+        self._common, self._is_dirty = common, False
+        return {
+            "declared": self._declared,
+            "settings": self._saved_settings | self._settings,
+            "read": self._read,
+            "named": self._named,
+            "contents": self._contents,
+            "accepted": self._accepted,
+            "common": self._common,
+            "closed": self._is_closed,
+            "writes named": self._writes_named,
+            "folder": self._folder,
+        }
 
     def _states_of(self, paths: set[str]) -> States:
         """A folder stands for the files that it has now, since outputs may join them."""
-        checkpoint = os.path.join(self._claim.checkpoint.folder, "")
+        checkpoint = os.path.join(self._checkpoint, "")
         paths = {path for path in paths if not os.path.abspath(path).startswith(checkpoint)}
         files = [path for path in paths if not os.path.isdir(path)]
         for folder in paths - set(files):

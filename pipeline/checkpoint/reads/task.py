@@ -13,6 +13,7 @@ from shoal.pipeline.introspect.reach import Reach
 from shoal.pipeline.plan.from_dask import Graph, needed_for
 from shoal.pipeline.serialize.shared_value import SharedValue
 from shoal.pipeline.tracing.access_log import AccessLog
+from shoal.pipeline.tracing.item_files import ItemFiles
 from shoal.pipeline.tracing.named_files import Named, is_like_a_path
 from shoal.pipeline.tracing.states import OUTPUT, States, split
 from shoal.pipeline.tracing.tracer import Traced, following_caches
@@ -28,7 +29,7 @@ _WRITES = {"write", "dump", "save", "pipe", "pipe_file", "put", "put_file"}
 
 class TaskReads:
     def __init__(self, graph: Graph, reads: UnitReads) -> None:
-        self._graph, self._reads = graph, reads
+        self._graph, self._reads, self._files = graph, reads, ItemFiles()
         self._named_by: dict[int, tuple[Any, States]] = {}
         self._senders: dict[int, tuple[Any, bool]] = {}
         self._named: dict[Key, States] = {}
@@ -93,7 +94,7 @@ class TaskReads:
             return {}
         if id(value) not in self._named_by:
             named = Named(value.value() if isinstance(value, SharedValue) else value)
-            self._named_by[id(value)] = value, self._reads.states_of([*named.paths, *named.mapped])
+            self._named_by[id(value)] = value, self._files.states_of([*named.paths, *named.mapped])
         return self._named_by[id(value)][1]
 
 

@@ -1,25 +1,11 @@
 """What one unit has read and written. A change to any of it runs that unit again."""
 
 import functools
-import json
 import os
 from typing import Any
 
 from shoal.pipeline.tracing import states
-from shoal.pipeline.tracing.named_files import Named, is_like_a_path, may_be_an_input, paths_among
-from shoal.pipeline.tracing.states import (
-    FILE,
-    LOG,
-    OUTPUT,
-    TREE,
-    VARIABLE,
-    WORKED_IN,
-    States,
-    is_plain_path,
-    key,
-    split,
-)
-from shoal.pipeline.worker.copying.copies import IMMUTABLE, is_flat
+from shoal.pipeline.tracing.states import LOG, OUTPUT, TREE, VARIABLE, WORKED_IN, States, split
 
 
 class UnitReads:
@@ -31,56 +17,16 @@ class UnitReads:
         # Many units may have read the same things.
         self._state = functools.lru_cache(4096)(lambda name: states.state_now(name, variables))
 
-    def named_by(self, item: Any) -> States:
-        """Return the state of the files that an item names, before it runs."""
-        paths, inner = paths_among(item), []
-        for argument in item if isinstance(item, tuple) else (item,):
-            if type(argument) is not tuple and is_flat(argument):  # A search costs more than a row.
-                members = argument.values() if isinstance(argument, dict) else argument
-                if any(is_plain_path(x) or (type(x) is str and is_like_a_path(x)) for x in members):
-                    inner.append(argument)
-            elif type(argument) not in IMMUTABLE and not is_plain_path(argument):
-                inner.append(argument)
-        if inner:
-            named = Named(*inner)
-            paths += [*named.paths, *named.mapped]
-        return self.states_of(paths)
-
-    def states_of(self, paths: list[str]) -> States:
-        found = {}
-        for path in paths:
-            state = states.state_of(FILE, path)
-            if state != states.IS_FOLDER and (state or is_like_a_path(path)):
-                found[key(FILE, path)] = state
-            elif state and may_be_an_input(path) and self._counts(key(TREE, path)):
-                found[key(TREE, path)] = self._state(key(TREE, path))
-        return found
-
-    def without_outputs(self, named: States, item: Any) -> States:
-        """Leave out what has changed while the item ran, which would look changed in every run.
-
-        Its first argument, if that was a file, stays an input, and so does a map that it wrote to.
-        """
-        found, first = {}, paths_among(item[:1] if isinstance(item, tuple) else item)
-        for name, before in named.items():
-            kind, path = split(name)
-            if (after := states.state_of(kind, path)) == before:
-                found[name] = before
-            elif before is None:
-                found[key(OUTPUT, path)] = after
-            elif kind == FILE and (path in first or path in Named(item).mapped):
-                found[name] = before
-        return found
-
     def record(self, named: States, touched: States) -> States:
         """Join what a unit names to what it was heard to touch, which says more."""
         written, files = states.written_in(touched), states.files_in(touched)
         found = {}
-        for name, state in named.items():
+        for name, state in self.seen_here(named).items():
             kind, path = split(name)
             is_heard = kind == TREE and any(x.startswith(path + os.sep) for x in files)
             if not is_heard and path not in written:
-                found[name] = state
+                # A worker elsewhere may not see a file that its item only names.
+                found[name] = self._state(name) if self._elsewhere and not state else state
         for name, state in self.seen_here(touched).items():
             if (kind := split(name)[0]) != LOG:
                 found.setdefault(name, self._state(name) if kind == VARIABLE else state)
@@ -113,14 +59,6 @@ class UnitReads:
         whole = os.path.join(os.path.abspath(path), "")
         holds_it = kind == TREE and self._checkpoint.startswith(whole)
         return not (holds_it or whole.startswith(self._checkpoint))
-
-
-def loads(text: str) -> States:
-    """Read a record. One that is damaged can never hold."""
-    try:
-        return dict(json.loads(text or "{}"))
-    except (ValueError, TypeError):
-        return {key(FILE, ""): "damaged"}
 
 
 def _is_lost(now: Any, old: Any) -> bool:

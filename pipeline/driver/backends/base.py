@@ -13,6 +13,7 @@ from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.monitor.events import WorkerStatus
 from shoal.pipeline.plan.from_dask import Graph
 from shoal.pipeline.serialize.memmaps import Maps
+from shoal.pipeline.store.segments import Receipt
 from shoal.pipeline.worker.parts import ChunkRequest
 from shoal.pipeline.worker.task import LoadedStage, Outcome
 
@@ -44,6 +45,8 @@ class Backend(ABC):
     remote: bool
     #: Whether even kernels must, and whether workers may see other files than we do.
     always_isolates = elsewhere = False
+    #: Whether the workers may well be on this machine, and so see its temporary folder.
+    may_be_here = True
     maps: Maps = "by file"
     #: How many units can run at once, and how many chunks to keep in flight for that.
     workers: int
@@ -57,7 +60,7 @@ class Backend(ABC):
     def submit(
         self, key: Key, loaded: LoadedStage, request: ChunkRequest, items: Any, isolate: bool
     ) -> Future[Outcome]:
-        """Start a chunk. `items` is a sequence, pickled or not, or a `Block`."""
+        """Start a chunk. `items` is a sequence, pickled or not, `StoredItems` or a `Block`."""
 
     @abstractmethod
     def hold(self, graph: Graph, keys: list[Key], held: dict[Key, Any]) -> list[Any]:
@@ -82,14 +85,26 @@ class Backend(ABC):
     def share_environment(self, driver: DriverEnvironment) -> None:  # noqa: B027
         """Give the workers what they need of the driver before any task."""
 
-    def expect_paths(self, paths: list[str]) -> None:  # noqa: B027
-        """Hear of files that workers must see before they start on the next stage."""
+    def expect_paths(self, loaded: LoadedStage, paths: list[str]) -> None:  # noqa: B027
+        """Hear of files that workers must see before they start on a stage."""
 
     def collect_messages(self) -> None:  # noqa: B027
         """Bring to the inbox all that tasks have told their contexts so far."""
 
-    def keep_only(self, tokens: set[str]) -> None:  # noqa: B027
-        """Hear which shared inputs may still be used."""
+    def release(self, loaded: LoadedStage) -> None:
+        """Hear that a stage has ended."""
+        loaded.release()
+
+    def holds(self, segment: str) -> bool:
+        """Tell whether Dask has a segment, because the worker that made it could not store it."""
+        return False
+
+    def fetch_segment(self, segment: str, receipt: Receipt | None = None) -> bytes:
+        """Return a segment that Dask has, or raise `Damaged` for the receipt."""
+        raise NotImplementedError
+
+    def drop_segment(self, segment: str) -> None:
+        raise NotImplementedError
 
     def close(self) -> None:  # noqa: B027
         """Free all that the run left with the workers."""
@@ -108,11 +123,14 @@ class _Call:
         return self.key
 
 
-def chunk_graph(key: Key, items: Any, function: Callable[..., Any], *arguments: Any) -> Graph:
-    """Return the graph in which `key` is `function(items, *arguments)`."""
+def chunk_graph(
+    key: Key, function: Callable[..., Any], needed: Any, items: Any, *arguments: Any
+) -> Graph:
+    """Return the graph in which `key` is `function(needed, items, *arguments)`.
+
+    Only `needed` may refer to Dask's other keys.
+    """
     if not isinstance(items, Block):
-        return {key: Task(key, _Call(key, function, items, *arguments))}
-    return {
-        **items.tasks,
-        key: Task(key, _Call(key, function, *arguments), List(TaskRef(items.key))),
-    }
+        return {key: Task(key, _Call(key, function, items, *arguments), needed)}
+    call = _Call(key, function, *arguments)
+    return {**items.tasks, key: Task(key, call, needed, List(TaskRef(items.key)))}

@@ -20,7 +20,8 @@ def named_by(source: Units, first_chunk: Sequence[int], loaded: LoadedStage) -> 
     positions = {first_chunk[0]}
     if isinstance(source, Items):
         positions |= {n * (source.length - 1) // (_SAMPLE - 1) for n in range(_SAMPLE)}
-    values = [*map(source.item, sorted(positions)), *(x.value() for x in loaded.shared.values())]
+    shared = [x.value() for x in loaded.shared.values() if x.is_open]
+    values = [*map(source.label, sorted(positions)), *shared]
     found = {os.path.dirname(path): path for value in values for path in _paths_in(value, 3)}
     return list(found.values())[-_SAMPLE:]
 

@@ -8,12 +8,13 @@ import time
 import warnings
 import weakref
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from typing import Any
 
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import TaskRef
 from dask.typing import Key
 from distributed import Client, KilledWorker
 from distributed.comm import get_address_host
@@ -26,14 +27,18 @@ from shoal.pipeline.driver.backends.base import Backend, Block, Inbox, WorkerLos
 from shoal.pipeline.driver.backends.deadlines import WorkerDeadlines
 from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.monitor.events import Notice, WorkerStatus
-from shoal.pipeline.plan.from_dask import Graph
+from shoal.pipeline.plan.from_dask import Graph, dict_task
 from shoal.pipeline.serialize.shared_memory import Address
 from shoal.pipeline.serialize.shared_value import SharedValue
-from shoal.pipeline.worker import cache
+from shoal.pipeline.store.items import StoredItems
+from shoal.pipeline.store.segments import Damaged, Receipt
+from shoal.pipeline.store.shared import StoredValue
+from shoal.pipeline.worker import cache, held_segments
 from shoal.pipeline.worker.parts import ChunkRequest
 from shoal.pipeline.worker.task import LoadedStage, Outcome
 
 _PIECE_BYTES = 32 << 20
+_LOOPBACK = "127.0.0.1", "::1", "localhost"
 _CALL_SECONDS = 5
 _NO_WORKERS_SECONDS = 10
 
@@ -63,25 +68,22 @@ class ClientBackend(Backend):
     def __init__(self, scheduler: ClientScheduler, inbox: Inbox, run: str) -> None:
         self._client: Any = scheduler.client
         self._limit, self._inbox, self._run = scheduler.workers, inbox, run
-        self._large: dict[str, SharedValue] = {}
+        self._large: weakref.WeakValueDictionary[str, SharedValue] = weakref.WeakValueDictionary()
         self._holders: dict[str, list[Address]] = defaultdict(list)
-        self._drivers: weakref.WeakKeyDictionary[LoadedStage, SharedValue] = (
-            weakref.WeakKeyDictionary()
-        )
+        #: Each running stage's number, and the driver's state as it travels.
+        self._stages: dict[LoadedStage, tuple[int, SharedValue]] = {}
+        self._stage_numbers = itertools.count()
+        self._held: set[str] = set()
         self._sending = asyncio.Lock()
         self._fetches: set[asyncio.Future[Any]] = set()
         self._priorities = itertools.count(0, -1)
         self._refreshed, self._had_workers = 0.0, time.monotonic()
         self._used = False
         self._deadlines, self._heard = WorkerDeadlines(), -1
-        self._paths: tuple[str, ...] = ()
+        self._paths: weakref.WeakKeyDictionary[LoadedStage, list[str]] = weakref.WeakKeyDictionary()
         self.elsewhere = not scheduler.on_this_machine
-        if get_address_host(self._client.scheduler.address) not in (
-            "127.0.0.1",
-            "::1",
-            "localhost",
-        ):
-            self.maps = "read-only"
+        self.may_be_here = get_address_host(self._client.scheduler.address) in _LOOPBACK
+        self.maps = "by file" if self.may_be_here else "read-only"
         self._fit_window(0)
         _backends[run] = self
         if self._client not in _subscribed:
@@ -124,8 +126,8 @@ class ClientBackend(Backend):
     def share_environment(self, driver: DriverEnvironment) -> None:
         upload_modules.ship(self._client, driver, unimported_too=self.elsewhere)
 
-    def expect_paths(self, paths: list[str]) -> None:
-        self._paths = tuple(paths)
+    def expect_paths(self, loaded: LoadedStage, paths: list[str]) -> None:
+        self._paths[loaded] = paths
 
     def publish(self, summary: dict[str, Any], details: str) -> None:
         """Show the run on the scheduler's page. Only its end is waited for."""
@@ -139,10 +141,37 @@ class ClientBackend(Backend):
     ) -> Future[Outcome]:
         for shared_value in loaded.shared_values:
             if shared_value.is_large and shared_value.token not in self._large:
-                self._holders[shared_value.token].append(shared_value.memory().address)
+                if not isinstance(shared_value, StoredValue):
+                    self._holders[shared_value.token].append(shared_value.memory().address)
                 self._large[shared_value.token] = shared_value
-        self._drivers.setdefault(loaded, SharedValue(loaded.driver))
-        return self._start(self._see_through(key, loaded, request, items, isolate))
+        if loaded not in self._stages:
+            self._stages[loaded] = next(self._stage_numbers), SharedValue(loaded.driver)
+        return self._start(
+            self._see_through(key, loaded, self._ref(loaded), request, items, isolate)
+        )
+
+    def release(self, loaded: LoadedStage) -> None:
+        self._stages.pop(loaded, None)
+
+    def holds(self, segment: str) -> bool:
+        return segment in self._held
+
+    def fetch_segment(self, segment: str, receipt: Receipt | None = None) -> bytes:
+        key = held_segments.key_of(self._run, segment)
+
+        async def fetch() -> Any:
+            return await self._client.scheduler.gather(keys=[key])
+
+        if key not in (found := self._start(fetch()).result().get("data", {})):
+            self._held.discard(segment)
+            raise (receipt or Receipt(0, 0)).damaged("it was lost with its worker")
+        return bytes(found[key])
+
+    def drop_segment(self, segment: str) -> None:
+        self._held.discard(segment)
+        self._ask(
+            "release", client=self._client.id, keys=[held_segments.key_of(self._run, segment)]
+        )
 
     def hold(self, graph: Graph, keys: list[Key], held: dict[Key, Any]) -> list[Any]:
         return self._start(self._futures(graph, keys)).result()
@@ -171,16 +200,14 @@ class ClientBackend(Backend):
     def collect_messages(self) -> None:
         self._wait_briefly(self._fetch_messages(None))
 
-    def keep_only(self, tokens: set[str]) -> None:
-        self._large = {token: value for token, value in self._large.items() if token in tokens}
-
     def close(self) -> None:
         with suppress(OSError, RuntimeError):
-            self._ask("check_out", run=self._run)
+            self._ask("check_out", run=self._run, client=self._client.id)
         if self._used:
             self.collect_messages()
             self._wait_briefly(self._call(cache.close))
-        self._large.clear()
+        self._held.clear()
+        self._stages.clear()
 
     def _start(self, coroutine: Coroutine[Any, Any, Any]) -> Future[Any]:
         if self._client.status != "running":
@@ -210,7 +237,13 @@ class ClientBackend(Backend):
             return self._client.get(graph, keys, sync=False, priority=priority, workers=workers)
 
     async def _see_through(
-        self, key: Any, loaded: LoadedStage, request: ChunkRequest, items: Any, isolate: bool
+        self,
+        key: Any,
+        loaded: LoadedStage,
+        ref: cache.StageRef,
+        request: ChunkRequest,
+        items: Any,
+        isolate: bool,
     ) -> Outcome:
         """Run a chunk, and again as often as it lands on a worker that cannot take it yet."""
         for attempt in itertools.count():
@@ -218,20 +251,52 @@ class ClientBackend(Backend):
             name = (
                 (*key, attempt) if attempt else key
             )  # A key still held would give its old answer.
-            graph = chunk_graph(
-                name, items, cache.run_remote_chunk, self._ref(loaded), request, isolate
+            receipts = items.receipts() if isinstance(items, StoredItems) else ()
+            arguments = items, self._with_latest(ref, loaded), request, isolate
+            answer = await self._run_task(
+                name, cache.run_remote_chunk, receipts, arguments, workers
             )
-            answer = await self._answer(await self._futures(graph, name, workers), workers, items)
             if isinstance(answer, Outcome):
+                self._held.update(filter(None, [answer.held]))
                 break
             if isinstance(answer, cache.Declined):
                 self._deadlines.declined(answer.worker)
             elif isinstance(answer, cache.Unseen):
-                self._refuse_or_forget(answer)
-            else:
+                self._refuse_or_forget(answer, loaded)
+            elif isinstance(answer, cache.NoStore):
+                items = await asyncio.to_thread(items.with_receipts, self._unless_held)
+            elif isinstance(answer, cache.Missing):
                 async with self._sending:
                     for token in answer.tokens:
                         await self._send(token, answer.worker)
+        return answer
+
+    def _unless_held(self, receipt: Receipt) -> Receipt:
+        return receipt if receipt.segment in self._held else receipt.with_content()
+
+    async def _run_task(
+        self,
+        key: Any,
+        function: Any,
+        receipts: Iterable[Receipt],
+        arguments: tuple[Any, ...],
+        workers: list[str] | None,
+    ) -> Any:
+        """Run a task with the receipts' segments that Dask has. None says that some are gone."""
+        held = self._held.intersection(receipt.segment for receipt in receipts)
+        keys = {name: held_segments.key_of(self._run, name) for name in held}
+        segments: Any = dict_task({name: TaskRef(x) for name, x in keys.items()}) if keys else {}
+        future = await self._futures(chunk_graph(key, function, segments, *arguments), key, workers)
+        try:
+            answer = await self._answer(future, workers, arguments[0])
+        except WorkerLost:
+            holders = await self._client.scheduler.who_has(keys=list(keys.values())) if keys else {}
+            if not (gone := {name for name, x in keys.items() if not holders.get(x)}):
+                raise
+            self._held -= gone
+            return None
+        if isinstance(answer, Damaged):
+            raise answer
         return answer
 
     async def _answer(self, future: Any, workers: list[str] | None, items: Any) -> Any:
@@ -252,43 +317,52 @@ class ClientBackend(Backend):
         finally:
             future.release()
 
-    def _refuse_or_forget(self, unseen: cache.Unseen) -> None:
+    def _refuse_or_forget(self, unseen: cache.Unseen, loaded: LoadedStage) -> None:
         if os.path.exists(unseen.path):
             raise InputError(
                 f"The worker on {unseen.machine} cannot see {unseen.path}. Put the files on a file "
                 "system that the workers share, or pass their contents as the items. If the "
                 "function does not open them, set shoal.check-paths to false."
             )
-        self._paths = tuple(
-            path for path in self._paths if path != unseen.path
-        )  # An item moved it.
+        self._paths[loaded] = [
+            x for x in self._paths[loaded] if x != unseen.path
+        ]  # An item moved it.
+
+    def _travelling(self, value: SharedValue) -> Any:
+        if not value.is_large:
+            return value
+        receipt = value.receipt if isinstance(value, StoredValue) else None
+        return cache.InputRef(value.token, tuple(self._holders[value.token]), receipt)
 
     def _ref(self, loaded: LoadedStage) -> cache.StageRef:
-        def travel(shared_value: SharedValue) -> SharedValue | cache.InputRef:
-            return (
-                cache.InputRef(shared_value.token, tuple(self._holders[shared_value.token]))
-                if shared_value.is_large
-                else shared_value
-            )
+        number, driver = self._stages[loaded]
+        running = frozenset(number for number, _ in self._stages.values())
+        ours = self._run, self._client.id, number, running
+        inputs = loaded.functions, loaded.shared, loaded.variables, driver
+        return cache.StageRef(*ours, *inputs, loaded.safeguards, frozenset(self._large), ())  # type: ignore[arg-type]
 
-        shared = {name: travel(shared_value) for name, shared_value in loaded.shared.items()}
-        return cache.StageRef(
-            self._run,
-            loaded.id,
-            travel(loaded.functions),
-            shared,
-            travel(loaded.variables),
-            self._drivers[loaded],
-            loaded.safeguards,
-            frozenset(self._large),
-            self._paths,
+    def _with_latest(self, ref: cache.StageRef, loaded: LoadedStage) -> cache.StageRef:
+        """Say where the large inputs are by now."""
+        return ref._replace(
+            functions=self._travelling(loaded.functions),
+            shared={name: self._travelling(value) for name, value in loaded.shared.items()},
+            variables=self._travelling(loaded.variables),
+            paths=tuple(self._paths.get(loaded, ())),
         )
 
     async def _send(self, token: str, worker: str) -> None:
-        """Send a large input to a worker, unless another process on its machine has it by now."""
-        ref = cache.InputRef(token, tuple(self._holders[token]))
+        """Get a large input to a worker, unless another process on its machine has it by now."""
+        ref = self._travelling(self._large[token])
         if (await self._call(cache.look_for, ref, workers=[worker])).get(worker, True):
             return
+        if ref.receipt:
+            key, arguments = f"shared_input-{os.urandom(8).hex()}", (self._run, ref)
+            found = await self._run_task(
+                key, cache.take_stored_input, [ref.receipt], arguments, [worker]
+            )
+            if found:
+                self._holders[token].append(found)
+                return
         content = self._large[token].memory().view()
         for offset in range(0, len(content), _PIECE_BYTES):
             piece = bytes(content[offset : offset + _PIECE_BYTES])

@@ -68,7 +68,7 @@ class LocalBackend(Backend):
     def submit(
         self, key: Key, loaded: LoadedStage, request: ChunkRequest, items: Any, isolate: bool
     ) -> Future[Outcome]:
-        graph = chunk_graph(key, items, _run_chunk, loaded, request, self._context, isolate)
+        graph = chunk_graph(key, _run_chunk, self._context, items, loaded, request, isolate)
         if isinstance(items, Block):
             graph.update(_as_data(items.inputs))
         return self._pool.submit(self._scheduler.get or _get_on_this_thread, graph, key)
@@ -95,10 +95,10 @@ class LocalBackend(Backend):
 
 
 def _run_chunk(
+    context: TaskContext,
     items: Sequence[Any],
     loaded: LoadedStage,
     request: ChunkRequest,
-    context: TaskContext,
     isolate: bool,
 ) -> Outcome:
     return run_chunk(loaded, request, items, context, isolate)

@@ -32,7 +32,7 @@ def tracing(
             log.hand_over(path)
         yield
         chunk.end_unit(0, samples)
-        stage, units = chunk.take(range(1))
+        stage, units, _ = chunk.take(range(1))
     ours = (f"{location.folder.url}/", f"{location.target.url}/")
     for name, state in (stage | units.get(0, {})).items():
         kind, subject = split(name)

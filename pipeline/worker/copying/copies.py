@@ -6,6 +6,7 @@ Functions and classes are not copied, nor is a value that cannot be pickled, suc
 
 import io
 import pickle
+import sys
 import types
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Container, Iterable, Iterator
@@ -13,7 +14,7 @@ from itertools import chain
 from pathlib import PosixPath
 from typing import Any
 
-from shoal._imported import is_a
+from shoal._imported import is_a, loaded_classes
 from shoal.pipeline.introspect.users_code import namespace_of
 from shoal.pipeline.serialize import tensors
 from shoal.pipeline.serialize.memmaps import writable_map_of
@@ -48,6 +49,16 @@ def copy_of(value: Any, copier: "type[Copier] | None" = None) -> Any:
         return load(*(copier or Copier).dumps(value))
     except Exception:
         return value
+
+
+def take_own(holder: list[Any]) -> Any:
+    """Pop a value, and copy it unless it is an array that nothing else refers to."""
+    is_array = type(holder[-1]) in loaded_classes("numpy", "ndarray")
+    if is_array and sys.getrefcount(holder[-1]) == 2:
+        flags, has_objects = holder[-1].flags, holder[-1].dtype.hasobject
+        if flags.owndata and flags.writeable and not has_objects:
+            return holder.pop()
+    return copy_of(holder.pop())
 
 
 def are_immutable(items: Any) -> bool:

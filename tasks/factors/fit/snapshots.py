@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from shoal._atomic import remove_partials
+from shoal._atomic import FILE_MODE, remove_partials
 from shoal._errors import reason_of
 from shoal._locks import Busy, FileLock
 from shoal.pipeline import CheckpointError
-from shoal.pipeline.io.folders import FILE_MODE, checkpoint_folder, close_to_others, make_folder
+from shoal.pipeline.io.folders import checkpoint_folder, close_to_others, make_folder
 from shoal.tasks.factors.fit.job import KINDS, State
 from shoal.tasks.factors.io import model_file
 from shoal.tasks.factors.settings import Settings

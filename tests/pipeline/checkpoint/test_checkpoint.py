@@ -6,11 +6,13 @@ import threading
 import time
 from contextlib import closing
 
+import dask
 import numpy as np
 import pytest
 
 import shoal
-from shoal.pipeline.checkpoint.values import ValueFolder
+from shoal.pipeline.driver.chunk_size import ChunkSizer
+from shoal.pipeline.store.segments import Store
 from tests.support import assert_identical, run_script, start_script, wait_until
 
 
@@ -135,26 +137,27 @@ def test_the_lock_holds_on_a_file_system_without_locks(folder, calls, monkeypatc
     assert run.result() == job.compute(checkpoint=folder)
 
 
-def test_damaged_entries_are_computed_again(folder, calls):
+def test_damaged_entries_are_computed_again(folder, calls, monkeypatch):
+    monkeypatch.setattr(ChunkSizer, "most_units", lambda self: 1)
     job = shoal.map(lambda n: np.ones(n * calls.note(n)), [1, 2, 300_000, 300_001, 300_002])
     expected = job.compute(checkpoint=folder)
     calls.take()
-    sql(folder, "UPDATE results SET value = zeroblob(length(value)) WHERE position = 0")
-    missing, flipped, _ = (
-        folder / "values" / name
-        for (name,) in sql(folder, "SELECT file FROM results WHERE position > 1 ORDER BY position")
-    )
+    sql(folder, "UPDATE parts SET content = zeroblob(size) WHERE positions = zeroblob(8)")
+    query = "SELECT segment FROM parts WHERE segment != '' ORDER BY positions"
+    missing, flipped, _ = (folder / "values" / name for (name,) in sql(folder, query))
     missing.unlink()
     flipped.write_bytes(flipped.read_bytes()[:-1] + b"\x01")
     assert_identical(job.compute(checkpoint=folder), expected)
     assert calls.take() == ["1", "300000", "300001"]
     assert_identical(job.compute(checkpoint=folder), expected)
     assert calls.take() == []
+    assert len(list(shoal.read_checkpoint(folder))) == 5 and not flipped.exists()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("page", "most_repeated"), [(40, 300), (0, 3000)])
-def test_a_damaged_database_gives_up_what_it_can(folder, calls, page, most_repeated):
+@pytest.mark.parametrize(("page", "most_repeated"), [(20, 500), (0, 3000)])
+def test_a_damaged_database_gives_up_what_it_can(folder, calls, page, most_repeated, monkeypatch):
+    monkeypatch.setattr(ChunkSizer, "most_units", lambda self: 5)
     job = shoal.map(lambda x: open(calls.path, "a").write("call\n") * x, range(3000))  # noqa: SIM115
     expected = job.compute(checkpoint=folder, scheduler="sync")
     calls.take()
@@ -174,24 +177,21 @@ def test_the_format_is_versioned_and_needs_no_write_ahead_log(folder):
         shoal.map(abs, [1]).compute(checkpoint=folder)
 
 
-@pytest.mark.parametrize("shared_file_system", [True, False])
+@pytest.mark.parametrize("workers_write", [True, False])
 def test_workers_that_see_the_folder_write_large_results(
-    cluster, folder, monkeypatch, shared_file_system
+    cluster, folder, monkeypatch, workers_write
 ):
-    written_here, save = [], ValueFolder.save
-    monkeypatch.setattr(
-        ValueFolder, "save", lambda self, x: written_here.append(len(x)) or save(self, x)
-    )
-    if not shared_file_system:
-        monkeypatch.setattr(ValueFolder, "open", lambda self: os.makedirs(self.path, exist_ok=True))
+    written_here, write = [], Store.write
+    monkeypatch.setattr(Store, "write", lambda *x: written_here.append(len(x[2])) or write(*x))
     job = shoal.map(os.urandom, [2 << 20, 5])
-    values = job.compute(checkpoint=folder, scheduler=cluster)
-    assert sorted(written_here) == ([5] if shared_file_system else [5, 2 << 20])
+    with dask.config.set({"shoal.worker-writes": workers_write}):
+        values = job.compute(checkpoint=folder, scheduler=cluster)
+    assert sum(written_here) >> 20 == (0 if workers_write else 2)
     assert job.compute(checkpoint=folder) == values
 
 
 def test_what_cannot_be_saved_or_known_again_is_named(folder, tmp_path):
-    with pytest.raises(shoal.CheckpointError, match="result of item 0"):
+    with pytest.raises(shoal.ItemError, match=r"Item 0 .* cannot be stored"):
         shoal.map(lambda x: threading.Lock(), [1]).compute(checkpoint=folder, scheduler="sync")
     with pytest.raises(shoal.CheckpointError, match="item 0"):
         shoal.map(id, [threading.Lock()]).compute(checkpoint=folder, scheduler="sync")
@@ -228,7 +228,7 @@ def test_after_a_kill_only_what_was_in_flight_runs_again(tmp_path, calls, folder
         wait_until(lambda: len(calls.all()) > 120)
         driver.kill()
     time.sleep(0.3)
-    started, saved = calls.take(), {str(n) for (n,) in sql(folder, "SELECT position FROM results")}
+    started, saved = calls.take(), {str(x.index) for x in shoal.read_checkpoint(folder)}
     # On each of two workers, the running item and a second of finished ones.
     assert len(started) - len(saved) <= 2 * (1 + 1 / 0.02) < len(started)
     assert run_script(tmp_path, NIGHT, then, 3)[0] == "True\n"
@@ -244,7 +244,7 @@ def test_ctrl_c_saves_and_says_how_to_resume(tmp_path, calls, folder, target):
         wait_until(lambda: len(calls.all()) > 40)
         driver.send_signal(signal.SIGINT)
         _, errors = driver.communicate(timeout=60)
-    ((saved,),) = sql(folder, "SELECT count(*) FROM results")
+    ((saved,),) = sql(folder, "SELECT sum(count) FROM parts")
     assert f"{saved} done and saved in {folder}. Run it again to resume." in errors
     assert errors.rstrip().endswith("KeyboardInterrupt")
     assert len(calls.all()) - 2 <= saved < 200

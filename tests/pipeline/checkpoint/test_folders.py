@@ -61,7 +61,7 @@ def test_nothing_in_a_new_checkpoint_is_for_everyone_to_write(tmp_path, use):
     assert [path for path in tmp_path.rglob("*") if path.stat().st_mode & stat.S_IWOTH] == []
 
 
-@pytest.mark.parametrize("pattern", ["run", "run/*.sqlite", "run/values", "run/values/*.value"])
+@pytest.mark.parametrize("pattern", ["run", "run/*.sqlite", "run/values", "run/values/*.segment"])
 def test_what_everyone_can_write_is_not_unpickled(tmp_path, pattern):
     resumed(tmp_path / "run")
     (path,) = tmp_path.glob(pattern)

@@ -109,7 +109,9 @@ def test_keep_and_redo(tmp_path):
 def test_a_stale_later_stage_is_refused_before_the_first_runs(tmp_path, calls):
     shoal.map(abs, shoal.map(calls.note, [1])).compute(checkpoint=tmp_path / "saved")
     with pytest.raises(shoal.CheckpointError):
-        shoal.map(str, shoal.map(calls.note, [1, 2])).compute(checkpoint=tmp_path / "saved")
+        shoal.map(str, shoal.map(calls.note, [1, 2]), name="abs").compute(
+            checkpoint=tmp_path / "saved"
+        )
     assert calls.all() == ["1"]
 
 

@@ -1,0 +1,154 @@
+"""The checkpoint's SQLite file: opening it, mending it, and saying why it cannot be used."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from shoal._errors import is_disk_full, reason_of
+from shoal.pipeline.checkpoint import migrate
+from shoal.pipeline.errors import CheckpointError
+
+FORMAT_VERSION = 2
+DATABASE = "checkpoint.sqlite"
+_SCHEMA = """
+CREATE {kind} TABLE versions (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT, fingerprint TEXT, derived TEXT, reads TEXT,
+    format INTEGER, is_old INTEGER
+);
+CREATE {kind} TABLE parts (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, version INTEGER, count INTEGER, store TEXT, segment TEXT,
+    offset INTEGER, size INTEGER, checksum INTEGER, code TEXT, positions BLOB, keys BLOB,
+    files TEXT, items BLOB, digests BLOB, content BLOB
+);
+CREATE INDEX parts_of_version ON parts (version);
+"""
+_DAMAGE = (sqlite3.DatabaseError, UnicodeDecodeError)
+
+
+def checkpoint_error(folder: Path, action: str, cause: Exception) -> CheckpointError:
+    message = f"Cannot {action} {folder}: {reason_of(cause).rstrip('.')}."
+    if is_disk_full(cause):
+        message += " What it holds is safe. Free some space or move the folder, and run again."
+    return CheckpointError(message)
+
+
+@contextmanager
+def explained(folder: Path, verb: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        raise checkpoint_error(folder, f"{verb} the checkpoint", error) from error
+
+
+class Database:
+    """An earlier format is upgraded only at the first write, so that a refusal changes nothing."""
+
+    def __init__(self, folder: Path, *, mend: bool) -> None:
+        self._folder, self._path = folder, folder / DATABASE
+        #: Where the file went, if it was damaged.
+        self.damaged: Path | None = None
+        self._connection = sqlite3.connect(self._path, timeout=60, check_same_thread=False)
+        try:
+            if mend and not self._is_whole():
+                self._rebuild()
+            self._format = self._checked_format()
+            # A write-ahead log needs shared memory, which NFS and Lustre do not give.
+            self._connection.executescript("PRAGMA journal_mode = TRUNCATE; PRAGMA temp_store = 2")
+            if self._format < FORMAT_VERSION:
+                self._make_tables("TEMP")
+            if mend and not self._format:
+                self._upgrade()
+        except BaseException:
+            self.close()
+            raise
+
+    def ask(self, query: str, *parameters: Any) -> list[Any]:
+        with explained(self._folder, "read"):
+            return self._connection.execute(query, parameters).fetchall()
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.ask("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """Yield the connection in a transaction."""
+        with explained(self._folder, "write"):
+            if self._format < FORMAT_VERSION:
+                self._upgrade()
+            with self._connection:
+                yield self._connection
+
+    def shrink(self) -> None:
+        with suppress(sqlite3.OperationalError):  # It needs room for a copy.
+            self._connection.execute("VACUUM")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _checked_format(self) -> int:
+        (version,) = self._connection.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            raise CheckpointError(
+                f"The checkpoint {self._folder} has format {version}, and this version of shoal "
+                f"reads up to {FORMAT_VERSION}. Upgrade shoal."
+            )
+        return int(version)
+
+    def _make_tables(self, kind: str, before: str = "", after: str = "") -> None:
+        script = (_SCHEMA + migrate.UPGRADES.get(self._format, "")).format(kind=kind)
+        try:
+            self._connection.executescript(f"BEGIN; {before} {script} {after} COMMIT;")
+        finally:
+            self._connection.rollback()
+
+    def _upgrade(self) -> None:
+        temporary = self.ask("SELECT name FROM temp.sqlite_master WHERE type = 'table'")
+        drops = [f"DROP TABLE temp.{x};" for (x,) in temporary if not x.startswith("sqlite")]
+        self._make_tables("", " ".join(drops), f"PRAGMA user_version = {FORMAT_VERSION};")
+        self._format = FORMAT_VERSION
+
+    def _is_whole(self) -> bool:
+        try:
+            self._checked_format()
+            return bool(self._connection.execute("PRAGMA integrity_check(1)").fetchone() == ("ok",))
+        except sqlite3.OperationalError:
+            raise  # The disk or its permissions are at fault, not the file.
+        except _DAMAGE:
+            return False
+
+    def _rebuild(self) -> None:
+        """Replace a damaged file with the rows that can still be read from it."""
+        self.close()
+        self.damaged = self._path.replace(self._path.with_suffix(".damaged"))
+        self._path.with_name(f"{DATABASE}-journal").unlink(missing_ok=True)
+        new = self._connection = sqlite3.connect(self._path, timeout=60, check_same_thread=False)
+        with closing(sqlite3.connect(self.damaged)) as old, suppress(*_DAMAGE), new:
+            (version,) = old.execute("PRAGMA user_version").fetchone()
+            query = "SELECT type, name, sql FROM sqlite_master WHERE name NOT LIKE 'sqlite%'"
+            schema = old.execute(query).fetchall()
+            new.execute("BEGIN")
+            for kind, name, statement in schema:
+                new.execute(statement)
+                for row in _readable_rows(old, name) if kind == "table" else ():
+                    new.execute(f"INSERT OR IGNORE INTO {name} VALUES ({marks(row)})", row)
+            new.execute(f"PRAGMA user_version = {version}")
+
+
+def marks(values: Any) -> str:
+    return ",".join("?" * len(values))
+
+
+def _readable_rows(database: sqlite3.Connection, table: str) -> Iterator[Any]:
+    """Yield a table's rows, stepping over damaged pages with ever longer strides."""
+    after, stride = 0, 1
+    while stride < 1 << 32:
+        try:
+            query = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid"
+            for rowid, *row in database.execute(query, [after]):
+                after, stride = rowid, 1
+                yield row
+            return
+        except _DAMAGE:
+            after, stride = after + stride, stride + 1 + stride // 8

@@ -1,0 +1,127 @@
+"""Cutting a stage's pending units into chunks, and starting those while there is room."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from shoal.pipeline.driver.backends import check_paths
+from shoal.pipeline.driver.chunk_inputs import ChunkInputs
+from shoal.pipeline.driver.chunk_size import ChunkSizer
+from shoal.pipeline.driver.context import RunContext
+from shoal.pipeline.driver.options import JoblibRules
+from shoal.pipeline.driver.pending import Chunk
+from shoal.pipeline.driver.stage_input import StageInput
+from shoal.pipeline.plan.nodes import Stage
+from shoal.pipeline.plan.units import Units
+from shoal.pipeline.worker.copying.shared_inputs import WORK_PER_CHECK
+from shoal.pipeline.worker.output import Output
+from shoal.pipeline.worker.parts import ChunkRequest
+from shoal.pipeline.worker.task import LoadedStage
+
+# A worker must have this many times a chunk's expected time left.
+_MARGIN = 1.25
+# A reduction's chunks last long enough for the driver to get no more than this in a second.
+_SUBTREE_BYTES = 100e6
+# A stage that only reduces waits for this many results, since a chunk of one reduces nothing.
+_WORTH_FOLDING = 8
+
+
+class ChunkCutter:
+    """Decides how many of the pending units go in the next chunk."""
+
+    def __init__(
+        self,
+        run: RunContext,
+        stage: Stage,
+        stage_input: StageInput,
+        sizer: ChunkSizer,
+        singly: bool,
+    ) -> None:
+        self._run, self._backend, self._stage = run, run.backend, stage
+        self._input, self._pending, self.sizer = stage_input, stage_input.pending, sizer
+        self._limits = run.options.joblib or JoblibRules()
+        self._unit_limit = 1 if singly else self._limits.chunk_units or 1 << 30
+        self._only_folds = stage.internal and bool(stage.functions.op)
+
+    def chunk_seconds(self) -> float:
+        seconds = max(self._backend.chunk_seconds, WORK_PER_CHECK * self.sizer.overhead)
+        return max(
+            seconds, min(self._backend.workers * self.sizer.subtree_bytes / _SUBTREE_BYTES, 60)
+        )
+
+    def units_wanted(self, room: float) -> int:
+        """Return how many units should be waiting."""
+        chunks = self._run.free_places + (not self._limits.chunks_in_flight)
+        to_sort = 64 * self._backend.workers if self._stage.cost is not None else 0
+        return int(min(max(chunks * self._typical_units(), to_sort), room))
+
+    def take(self, room: float, *, can_wait: bool) -> Sequence[int] | None:
+        """Return the next chunk's positions, or None if it is better to wait for more units."""
+        pending, workers, unseen = self._pending, self._backend.workers, self._input.unseen()
+        all_busy = len(self._run.in_flight) >= workers
+        if all_busy and self._input.drawing and pending.count < self._typical_units():
+            return None
+        if self._only_folds and can_wait and unseen and pending.count < _WORTH_FOLDING:
+            return None
+        rest = pending.cost + unseen * pending.mean_cost
+        units = min(self._most_units(), room, (pending.count + unseen) / workers + 0.999)
+        least = max(self._backend.least_chunk_seconds, 2 * self.sizer.overhead)
+        cost = self.sizer.most_cost(self.chunk_seconds(), rest / workers / 2, least)
+        if self._only_folds:
+            units, cost = max(units, _WORTH_FOLDING), max(cost, _WORTH_FOLDING)
+        return pending.take(max(1, int(units)), cost, aligned=bool(self._stage.functions.op))
+
+    def _most_units(self) -> int:
+        return min(self.sizer.most_units(), self._unit_limit)
+
+    def _typical_units(self) -> int:
+        by_time = self.sizer.most_cost(self.chunk_seconds(), math.inf) / self._pending.mean_cost
+        return max(1, int(min(self._most_units(), by_time)))
+
+
+class ChunkStarter:
+    """Turns positions into a Dask task."""
+
+    def __init__(
+        self,
+        run: RunContext,
+        stage: Stage,
+        source: Units,
+        load: Callable[[], tuple[LoadedStage, ChunkInputs]],
+        request: ChunkRequest,
+    ) -> None:
+        self._run, self._stage, self._source, self._load = run, stage, source, load
+        #: What all its chunks' requests have in common.
+        self._request = request
+        self._numbers = itertools.count()
+        self.loaded, self.inputs = load()
+        self._paths: list[str] | None = None if run.backend.elsewhere else []
+
+    @property
+    def output(self) -> Output | None:
+        return self._request.output
+
+    def load_again(self) -> None:
+        """Take a shared input that has been made anew."""
+        self._run.backend.release(self.loaded)
+        self.loaded, _ = self._load()
+
+    def start(self, chunk: Chunk, seconds: float, expected: float) -> tuple[Any, int]:
+        """Return the chunk's future and the bytes of its units, or raise `Unsendable`."""
+        stage, backend = self._stage, self._run.backend
+        # After a loss even a kernel goes to a child, where a crash names its unit.
+        must_isolate = self._request.timeout or chunk.losses or backend.always_isolates
+        isolate = backend.isolates and bool(must_isolate or not stage.releases_gil)
+        if self._paths is None:
+            self._paths = check_paths.named_by(self._source, chunk.positions, self.loaded)
+            backend.expect_paths(self.loaded, self._paths)
+        items, nbytes = self.inputs.of(chunk.positions, leave=isolate or backend.remote)
+        request = self._request._replace(
+            positions=chunk.positions,
+            budget=min(4 * seconds, max(0.5, 1.5 * seconds)),
+            needs=max(_MARGIN * expected, chunk.needs),
+            variables=self.inputs.variables,
+        )
+        key = (f"{stage.key_prefix()}{self._run.id}{self._request.stage}", next(self._numbers))
+        return backend.submit(key, self.loaded, request, items, isolate), nbytes

@@ -1,0 +1,144 @@
+"""The one pass that turns a job's nodes into the stages that run, whoever will run them."""
+
+import hashlib
+from collections import Counter
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from shoal.pipeline.plan.nodes import (
+    Gathered,
+    Map,
+    Node,
+    Reduce,
+    Saving,
+    Stage,
+    Then,
+    in_order,
+    name_of,
+)
+from shoal.pipeline.plan.units import is_sequence
+from shoal.pipeline.worker.functions import StageFunctions, Step, unchanged
+
+
+class Fusing(NamedTuple):
+    """What a run asks of its plan."""
+
+    #: Whether there is a checkpoint, which saves results before they are reduced.
+    saves: bool = False
+    #: Whether a `shoal.map` of a job stays a stage, to be saved, timed and retried on its own.
+    keeps_maps_apart: bool = False
+    #: Whether a map that has several readers is fused into each, and so runs for each.
+    repeats_maps: bool = False
+
+
+def fuse(last: Node, fusing: Fusing = Fusing()) -> Node:  # noqa: B008
+    """Return the last node of the plan that computes `last`."""
+    nodes = list(in_order(last))
+    planner = _Planner(fusing, Counter(source for node in nodes for source in node.upstream()))
+    for node in nodes:
+        planner.add(node)
+    return planner.planned[last]
+
+
+class _Planner:
+    def __init__(self, fusing: Fusing, readers: Counter[Node]) -> None:
+        self._fusing, self._readers = fusing, readers
+        self.planned: dict[Node, Any] = {}
+        #: The nodes whose stage must end with them.
+        self._cuts: set[Node] = set()
+        self._gathered: dict[Node, Gathered] = {}
+
+    def add(self, node: Node) -> None:
+        planned = node
+        if isinstance(node, Map):
+            planned = self._map(node)
+        elif isinstance(node, Saving):
+            planned = self._saving(node)
+        elif isinstance(node, Reduce):
+            planned = self._reduce(node)
+        elif isinstance(node, Then):
+            inputs = tuple(self.planned[source] for source in node.inputs)
+            planned = replace(node, id=_id_of(node, *inputs), inputs=inputs)
+        self.planned[node] = planned
+        if self._readers[node] > 1 and not self._fusing.repeats_maps:
+            self._cuts.add(node)
+
+    def _map(self, node: Map) -> Stage:
+        inputs = tuple(self.planned[x] if isinstance(x, Node) else x for x in node.inputs)
+        shared = {name: self._shared(value) for name, value in node.shared.items()}
+        streams = node.streams or (not node.batching and _can_stream(inputs))
+        own_id = _id_of(node, *inputs, *shared.values())
+        stage = replace(
+            Stage(**vars(node)), id=own_id, inputs=inputs, shared=shared, streams=streams
+        )
+        if not streams or len(inputs) > 1:
+            return stage
+        head, has_own_name = inputs[0], node.name != node.inputs[0].name
+        is_apart = node.cost is not None or node.releases_gil != head.releases_gil
+        is_apart |= self._fusing.keeps_maps_apart and not node.streams
+        if is_apart or node.inputs[0] in self._cuts:
+            is_named = has_own_name or not node.streams
+            return stage if is_named else replace(stage, name=name_of(stage.functions.fns[0]))
+        name = f"{head.name} + {node.name}" if has_own_name else head.name
+        return _joined(head, stage, name, blamed_as="" if node.streams else node.name)
+
+    def _shared(self, value: Any) -> Any:
+        planned = self.planned[value] if isinstance(value, Node) else value
+        if not (isinstance(value, Node) and isinstance(planned, Stage)) or planned.functions.op:
+            return planned
+        if planned not in self._gathered:
+            self._gathered[planned] = Gathered(name=planned.name, id=planned.id, source=planned)
+        return self._gathered[planned]
+
+    def _saving(self, node: Saving) -> Stage:
+        stage: Stage = self.planned[node.source]
+        has_other_readers = node.source in self._cuts
+        if node.saved or has_other_readers:
+            self._cuts.add(node)
+        return stage if has_other_readers else replace(stage, saved=node.saved)
+
+    def _reduce(self, node: Reduce) -> Stage:
+        stage: Stage = self.planned[node.source]
+        if node.source in self._cuts or (self._fusing.saves and stage.saved):
+            stage = Stage(
+                name=stage.name,
+                id=stage.id,
+                functions=StageFunctions((Step(unchanged),)),
+                inputs=(stage,),
+                shared={},
+                batching=stage.batching,
+                releases_gil=stage.releases_gil,
+                streams=True,
+                saved=False,
+                internal=True,
+            )
+        functions = stage.functions._replace(op=node.op)
+        return replace(stage, id=_id_of(node, stage), functions=functions, initial=node.initial)
+
+
+def _can_stream(columns: tuple[Any, ...]) -> bool:
+    """Tell whether each item can start as soon as earlier stages have made its arguments."""
+    made = [column for column in columns if isinstance(column, Node)]
+    given = [column for column in columns if not isinstance(column, Node)]
+    are_lists = all(isinstance(node, Stage) and node.gives_list for node in made)
+    return bool(made) and are_lists and all(map(is_sequence, given))
+
+
+def _joined(head: Stage, tail: Stage, name: str, blamed_as: str) -> Stage:
+    (step,), number = tail.functions.steps, len(head.functions.steps)
+    labels = {keyword: f"{keyword} of step {number}" for keyword in tail.shared}
+    step = step._replace(shared=tuple(labels.items()), name=blamed_as)
+    return replace(
+        head,
+        name=name,
+        id=tail.id,
+        functions=head.functions._replace(steps=(*head.functions.steps, step)),
+        shared=head.shared | {labels[keyword]: x for keyword, x in tail.shared.items()},
+        declared=(head.declared or {}) | (tail.declared or {}),
+    )
+
+
+def _id_of(*values: Any) -> str:
+    """Two plans give a stage the same id, and so the same Dask keys, only if it does the same."""
+    ids = " ".join(value.id for value in values if isinstance(value, Node))
+    return hashlib.sha256(ids.encode()).hexdigest()[:16]
