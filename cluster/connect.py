@@ -29,15 +29,19 @@ class Connection:
     Attributes
     ----------
     client : distributed.Client or None
-        None for "sync", "threads" and "processes".
+        None for "sync", "threads" and "processes". If `connect` started the scheduler and it has
+        died, this is the client of a new one.
     dashboard_url : str or None
         The page's address for you. It holds a token only if the page cannot tell who you are.
     """
 
     def __init__(self, scheduler: Scheduler, cleanup: ExitStack) -> None:
         self._scheduler, self._cleanup = scheduler, cleanup
-        self.client = scheduler.client if isinstance(scheduler, ClientScheduler) else None
         self.dashboard_url = scheduler.dashboard_url
+
+    @property
+    def client(self) -> "Client | None":
+        return self._scheduler.client if isinstance(self._scheduler, ClientScheduler) else None
 
     @property
     def workers(self) -> int:

@@ -18,11 +18,13 @@ from shoal.cluster.dashboard.access import Guard, Invitation
 from shoal.cluster.dashboard.dask_servers import protect
 from shoal.cluster.dashboard.routes import add_routes
 from shoal.cluster.dashboard.runs import ROUTE, RunRegistry
+from shoal.cluster.dask_logs import SEGMENT_PREFIX
 
 #: The key of our figures in a worker's heartbeat, and in what it says as it joins.
 WORKER_KEY = "shoal"
 
-_installed: "weakref.WeakKeyDictionary[Client, Invitation]" = weakref.WeakKeyDictionary()
+#: By a client's stream, since one that connects again may have found another scheduler.
+_installed: "weakref.WeakKeyDictionary[Any, Invitation]" = weakref.WeakKeyDictionary()
 
 
 class Demand(NamedTuple):
@@ -36,15 +38,15 @@ class Demand(NamedTuple):
 
 def segment_prefix(run: str) -> str:
     """Begin the keys of the results that a run's workers give to Dask."""
-    return f"segment-{run}-"
+    return f"{SEGMENT_PREFIX}{run}-"
 
 
 class ShoalPlugin(SchedulerPlugin):
     name = "shoal"
     idempotent = True
 
-    def __init__(self) -> None:
-        self.registry, self._guard = RunRegistry(), Guard()
+    def __init__(self, registry: RunRegistry | None = None) -> None:
+        self.registry, self._guard = registry or RunRegistry(), Guard()
         #: Whatever keeps batch jobs for this scheduler, if we started it.
         self.job_manager: Any = None
         self._demands: dict[str, tuple[str, Demand]] = {}
@@ -146,13 +148,18 @@ async def ask_plugin(client: Any, method: str, /, **arguments: Any) -> Any:
 
 def install_plugin(client: Client) -> Invitation:
     """Put the plugin on a client's scheduler, unless it is there. Return the way to its page."""
-    if client not in _installed:
+    return _installed.get(client.scheduler_comm) or client.sync(join_plugin, client)
+
+
+async def join_plugin(client: Any) -> Invitation:
+    """Do what `install_plugin` does, on the client's event loop."""
+    if (stream := client.scheduler_comm) not in _installed:
         try:
-            client.register_plugin(ShoalPlugin())
+            await client.register_plugin(ShoalPlugin())
         except ImportError as error:
             raise InputError(
                 f"The scheduler cannot load shoal ({error}). Start it and its workers from an "
                 "environment with the same version of shoal as this one."
             ) from error
-        _installed[client] = Invitation(**client.sync(ask_plugin, client, "invitation"))
-    return _installed[client]
+        _installed[stream] = Invitation(**await ask_plugin(client, "invitation"))
+    return _installed[stream]

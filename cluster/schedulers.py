@@ -15,6 +15,7 @@ import dask.threaded
 
 from shoal.cluster import machine
 from shoal.cluster.resources import Resources
+from shoal.cluster.sessions import Sessions
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -107,7 +108,7 @@ class ClientScheduler:
     in its name. A client itself cannot be pickled, as the configuration is for each new worker.
     """
 
-    client: "Client"
+    sessions: Sessions
     workers: int | None = None
     #: Where runs are shown, unless they are not to be.
     dashboard_url: str | None = None
@@ -115,6 +116,10 @@ class ClientScheduler:
     planned: int | None = None
     on_this_machine: bool = False
     asynchronous = False
+
+    @property
+    def client(self) -> "Client":
+        return self.sessions.client
 
     @property
     def get(self) -> Callable[..., Any]:

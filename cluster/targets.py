@@ -1,8 +1,10 @@
 """Opening each kind of target that `connect` takes."""
 
 import os
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dask.utils import parse_bytes
@@ -15,6 +17,8 @@ from shoal.cluster.batch.systems import SYSTEMS
 from shoal.cluster.dashboard.address import page_beside, through_hub
 from shoal.cluster.resources import Resources, counts_from
 from shoal.cluster.schedulers import ClientScheduler, LocalScheduler, Scheduler, default_workers
+from shoal.cluster.sessions import Session, Sessions, Supervisor, close_client
+from shoal.cluster.signals import exiting_on_signals
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -63,7 +67,7 @@ def for_client(client: "Client", workers: int | None, link: str | None = None) -
     invitation = install_plugin(usable(client))
     link = link or client.dashboard_link
     page = invitation.for_us(through_hub(page_beside(link))) if link else None
-    return ClientScheduler(client, workers, page)
+    return ClientScheduler(Sessions(Session(client)), workers, page)
 
 
 def usable(client: "Client") -> "Client":
@@ -71,6 +75,8 @@ def usable(client: "Client") -> "Client":
         raise InputError("This Client is asynchronous. Use `await client.compute(job)` with it.")
     if client.status in ("closing", "closed"):
         raise InputError("This Client is closed. Connect again.")
+    if client.status == "connecting":
+        raise InputError("This Client has lost its scheduler. Start it again, and connect again.")
     return client
 
 
@@ -103,17 +109,16 @@ def _with_cluster(
         count, resources = _slots(workers, options)
         address = options.get("dashboard_address", setting("dashboard-address"))
         memory = _memory_limit(options) or machine.memory()
-        client = cleanup.enter_context(
-            cluster.running(count, memory, resources, address, as_default)
-        )
-        return replace(for_client(client, None), on_this_machine=True)
+        start = partial(cluster.running, count, memory, resources, dashboard_address=address)
+        return replace(_supervised(start, None, cleanup, as_default), on_this_machine=True)
     if target in SYSTEMS:
         from shoal.cluster.batch import job_spec
         from shoal.cluster.batch.cluster import running
 
         asked = job_spec.JobSpec(target, workers, options)
-        client = cleanup.enter_context(running(asked, as_default))
-        return replace(for_client(client, workers), planned=asked.most_slots)
+        cleanup.enter_context(exiting_on_signals())
+        scheduler = _supervised(partial(running, asked), workers, cleanup, as_default)
+        return replace(scheduler, planned=asked.most_slots)
     link = None
     if isinstance(target, str | os.PathLike) and os.path.isfile(target):
         found, link = scheduler_file.read(target)
@@ -127,8 +132,23 @@ def _with_cluster(
             "a scheduler's address or file, or a Cluster or Client."
         )
     client = open_client(target, {"timeout": 10, "set_as_default": as_default, **found, **options})
-    cleanup.callback(client.close)
+    cleanup.callback(close_client, client)
     return for_client(client, workers, link)
+
+
+def _supervised(
+    start: Callable[..., AbstractContextManager["Client"]],
+    workers: int | None,
+    cleanup: ExitStack,
+    as_default: bool,
+) -> ClientScheduler:
+    from shoal.cluster.dask_logs import quietened
+    from shoal.cluster.start_scheduler import Dashboard
+
+    cleanup.enter_context(quietened("distributed.scheduler"))
+    supervisor = Supervisor(partial(start, dashboard=Dashboard()), as_default)
+    cleanup.callback(supervisor.close)
+    return replace(for_client(supervisor.client, workers), sessions=supervisor)
 
 
 def open_client(target: Any, options: dict[str, Any]) -> "Client":

@@ -18,8 +18,13 @@ from shoal.cluster.batch import orphans, versions, worker
 from shoal.cluster.batch.job_manager import JobManager
 from shoal.cluster.batch.job_spec import JobSpec
 from shoal.cluster.machine import hash_seed
-from shoal.cluster.signals import exiting_on_signals
-from shoal.cluster.start_scheduler import cluster_folder, host_cluster, workers_config
+from shoal.cluster.start_scheduler import (
+    Dashboard,
+    client_of,
+    cluster_folder,
+    host_cluster,
+    workers_config,
+)
 from shoal.cluster.tls import make_keys, security_for, write_private
 
 SAMPLE_ADDRESS = "tls://SCHEDULER:PORT"
@@ -27,10 +32,9 @@ _TERMS_FILE = "cluster.json"
 
 
 @contextmanager
-def running(request: JobSpec, as_default: bool) -> Iterator[Client]:
+def running(request: JobSpec, dashboard: Dashboard) -> Iterator[Client]:
     """Start a cluster, without waiting for its jobs. Yield a client of it."""
     with ExitStack() as cleanup:
-        cleanup.enter_context(exiting_on_signals())
         folder = cleanup.enter_context(private_folder(request))
         sample = worker_job(request, SAMPLE_ADDRESS, folder, request.name)
         request.check(sample)
@@ -38,12 +42,12 @@ def running(request: JobSpec, as_default: bool) -> Iterator[Client]:
         write_private(folder / _TERMS_FILE, json.dumps(_terms(request, security)).encode())
         options = _scheduler_options(request)
         with dask.config.set({"distributed.worker.profile.enabled": False}):
-            cluster = cleanup.enter_context(closing(host_cluster({}, security, **options)))
+            cluster = host_cluster({}, security, dashboard, **options)
+        cleanup.enter_context(closing(cluster))
         address = options.get("contact_address") or cluster.scheduler_address
         make_job = partial(worker_job, request, address, folder)
         job_manager = JobManager(request, request.queue(sample), _logs(request, folder), make_job)
-        client = Client(cluster, set_as_default=as_default, direct_to_workers=True)
-        cleanup.callback(client.close)
+        client = cleanup.enter_context(client_of(cluster))
         cleanup.callback(job_manager.shut_down)  # First of all, in case we are given little time.
         cluster.sync(job_manager.launch, cluster.scheduler)
         yield client

@@ -93,6 +93,7 @@ class JobManager(SchedulerPlugin):
                 if self._submitted:
                     self.queue.cancel_all(known)
                     self._wait_for_jobs_to_end()
+                    self._submitted = 0
                 self._record.remove()
             except QueueError as error:
                 print(f"Jobs may be left: {error}\nRun `shoal cluster clean`.", file=sys.stderr)
@@ -105,6 +106,12 @@ class JobManager(SchedulerPlugin):
             time.sleep(0.3)
 
     # What the scheduler and its clients call.
+
+    async def before_close(self) -> None:
+        """Jobs would otherwise wait in the queue, and be replaced, for a scheduler that is gone."""
+        if not self._closed:
+            self._closed = True
+            threading.Thread(target=self.shut_down, daemon=True).start()
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
         state = scheduler.workers[worker]

@@ -23,10 +23,13 @@ class _Guarded:
 
     http_server: Any
 
+    def __init__(self, *arguments: Any, guard: Guard | None = None, **options: Any) -> None:
+        self._guard = guard or Guard()
+        super().__init__(*arguments, **options)
+
     def start_http_server(self, *arguments: Any, **options: Any) -> None:
-        guard = Guard()
         super().start_http_server(*arguments, **options)  # type: ignore[misc]
-        protect(self.http_server, guard)
+        protect(self.http_server, self._guard)
 
 
 class GuardedScheduler(_Guarded, distributed.Scheduler):

@@ -13,12 +13,20 @@ from typing import Any
 
 import dask.config
 from distributed import Client
+from distributed.core import Status
 from distributed.deploy.spec import ProcessInterface
 
 from shoal.cluster import machine
 from shoal.cluster.parent_death import ParentDeathPipe
 from shoal.cluster.resources import Resources
-from shoal.cluster.start_scheduler import LOOPBACK, cluster_folder, host_cluster, workers_config
+from shoal.cluster.start_scheduler import (
+    LOOPBACK,
+    Dashboard,
+    client_of,
+    cluster_folder,
+    host_cluster,
+    workers_config,
+)
 from shoal.cluster.tls import make_keys, security_for
 
 # A worker's threads only wait for children or run kernels, so one worker keeps many cores busy,
@@ -28,7 +36,10 @@ _START_SECONDS = 120
 
 
 class WorkerProcess(ProcessInterface):
-    """A worker that is restarted when it dies, and dies with the driver."""
+    """A worker that is restarted while its scheduler lives, and dies with the driver."""
+
+    #: A weak reference, which `SpecCluster` sets.
+    _cluster: Any
 
     def __init__(self, scheduler: str, name: object, config: str, **options: Any) -> None:
         super().__init__()
@@ -76,6 +87,9 @@ class WorkerProcess(ProcessInterface):
     async def _keep_alive(self) -> None:
         while True:
             await asyncio.sleep(0.1)
+            if self._cluster().scheduler.status != Status.running:
+                self._end()
+                return
             if self._process.poll() is not None:
                 self.exits += 1
                 self._end()
@@ -87,8 +101,8 @@ def running(
     workers: int,
     memory_limit: int,
     resources: Resources,
+    dashboard: Dashboard,
     dashboard_address: str | None,
-    as_default: bool,
 ) -> Iterator[Client]:
     """Start a cluster that runs `workers` items at once. Yield a client of it."""
     processes = 1 if resources.gpu_ids else math.ceil(workers / _THREADS_PER_WORKER)
@@ -109,14 +123,14 @@ def running(
             cluster = host_cluster(
                 specs,
                 security_for(keys),
+                dashboard,
                 dashboard_address,
                 host=LOOPBACK,
                 local_directory=str(scratch),
             )
         with closing(cluster):
             _wait_for_workers(cluster)
-            client = Client(cluster, set_as_default=as_default, direct_to_workers=True)
-            with closing(client):
+            with client_of(cluster) as client:
                 yield client
 
 

@@ -11,6 +11,7 @@ from dask.typing import Key
 from dask.utils import funcname
 
 from shoal.pipeline.checkpoint.graph import GraphCheckpoint
+from shoal.pipeline.driver.backends.base import SchedulerLost
 from shoal.pipeline.driver.context import RunContext, Running
 from shoal.pipeline.environment.module_globals import NO_VARIABLES, Collector, ModuleGlobals
 from shoal.pipeline.errors import Failure, failure_of, item_error
@@ -25,11 +26,11 @@ from shoal.pipeline.worker.user_task import SkippedTask, TaskOptions, TaskReport
 class GraphRun(Running):
     def __init__(self, run: RunContext, node: DaskCollections) -> None:
         self._run, self._node, self._number = run, node, next(run.stage_numbers)
-        self._graph, self._outputs, self._delayed, annotations = materialize(node.collections)
+        self._graph, self._outputs, self._delayed, self._annotations = materialize(node.collections)
         self._tasks: list[Key] = []
         self._reported: set[int] = set()
         self._failures: dict[int, Failure] = {}
-        self._done = 0
+        self._done = self._submissions = 0
         run.emit(events.StageStarted(node.name, "task", self._tasks.__getitem__, self._number))
         self._checkpoint = run.versions and GraphCheckpoint(
             run.versions, node, self._graph, run.options.inputs, elsewhere=run.backend.elsewhere
@@ -39,11 +40,16 @@ class GraphRun(Running):
         run.emit(events.WorkFound(len(self._tasks) + len(self._resumed)))
         run.emit(events.UnitsDone(len(self._resumed), resumed=True))
         self._wanted = [key for key in dict.fromkeys(self._outputs) if key not in self._resumed]
+        self._submit(graph, names)
+        self._has_heard_all = self._is_done = self._is_abandoned = False
+
+    def _submit(self, graph: Graph, names: dict[Key, Key]) -> None:
+        run = self._run
         self._future: Future[Any] = Future()
         if self._wanted:
             renamed = {
                 name: {names[key]: value for key, value in by_key.items() if key in names}
-                for name, by_key in annotations.items()
+                for name, by_key in self._annotations.items()
             }
             self._future = run.backend.compute(
                 graph, [names.get(x, x) for x in self._wanted], renamed
@@ -51,16 +57,26 @@ class GraphRun(Running):
         else:
             self._future.set_result([])
         self._future.add_done_callback(run.wake)
-        self._has_heard_all = self._is_done = False
 
     def advance(self) -> bool:
         """Once the graph has ended, the last of its tasks' reports take one more turn to arrive."""
         if self._has_heard_all or not self._future.done():
             self._is_done = self._has_heard_all
             return False
+        if self._was_lost and not self._is_abandoned:
+            self._submissions += 1
+            self._submit(*self._wrapped_graph())
+            return False
         self._run.backend.collect_messages()
         self._has_heard_all = True
         return True
+
+    @property
+    def _was_lost(self) -> bool:
+        return not self._future.cancelled() and isinstance(self._future.exception(), SchedulerLost)
+
+    def abandon(self) -> None:
+        self._is_abandoned = True
 
     @property
     def is_done(self) -> bool:
@@ -116,9 +132,12 @@ class GraphRun(Running):
         has_shuffle = any(
             type(self._graph[key]).__module__.startswith("distributed") for key in needed
         )
-        names = {key: key if has_shuffle else _renamed(key, run.id) for key in needed}
+        # A task that a lost scheduler left running has been told to stop, so its key is no use.
+        suffix = run.id + f"{self._submissions:x}" * bool(self._submissions)
+        names = {key: key if has_shuffle else _renamed(key, suffix) for key in needed}
         saved_outputs = set(self._outputs) if self._checkpoint else set()
         graph: Graph = {}
+        numbers = {key: number for number, key in enumerate(self._tasks)}
         for key, name in names.items():
             node = self._graph[key]
             if key in self._resumed:
@@ -129,10 +148,13 @@ class GraphRun(Running):
                 graph[name] = node.substitute(
                     {k: names.get(k, k) for k in node.dependencies}, key=name
                 )
-                if self._checkpoint:
+                if self._checkpoint and not self._submissions:
                     self._checkpoint.ran(key, {})
             else:
-                user_task = UserTask(node, len(self._tasks), self._isolates(key), run.backend.maps)
+                if key not in numbers:
+                    numbers[key] = len(self._tasks)
+                    self._tasks.append(key)
+                user_task = UserTask(node, numbers[key], self._isolates(key), run.backend.maps)
                 inputs = tuple(node.dependencies)
                 references = [TaskRef(names.get(k, k)) for k in inputs]
                 graph[name] = Task(
@@ -144,7 +166,6 @@ class GraphRun(Running):
                     inputs,
                     *references,
                 )
-                self._tasks.append(key)
         return graph, names
 
     def _isolates(self, key: Key) -> bool:
@@ -159,9 +180,10 @@ class GraphRun(Running):
 
     def absorb(self, report: TaskReport) -> None:
         number, seconds, attempts, fault, value, worker, thread, ended, *_ = report
-        if number in self._reported:  # It ran again, after its worker died.
+        if number in self._reported:  # It ran again, after its worker or scheduler died.
             return
         self._reported.add(number)
+        self._run.backend.made_progress()
         key, span = (
             self._tasks[number],
             events.Span([number], ended - seconds, seconds, seconds, bool(fault)),

@@ -130,11 +130,11 @@ def start(target: str, options: dict[str, Any], scheduler_file: Path, **size: in
     files.check_free(check_writable(scheduler_file))
     options |= {name: count for name, count in size.items() if count is not None}
     with exiting_on_signals(), shoal.connect(target, **options) as connection:
-        if connection.client is None:
+        if (client := connection.client) is None:  # Kept, so that the command ends with it.
             raise shoal.InputError(f"{target} is not a cluster that others could join.")
-        with files.published(scheduler_file, connection.client):
+        with files.published(scheduler_file, client):
             click.echo(f"Join with shoal.connect({os.path.abspath(scheduler_file)!r})")
-            while connection.client.status == "running":
+            while client.status == "running":
                 time.sleep(1)
 
 

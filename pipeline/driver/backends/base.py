@@ -37,6 +37,13 @@ class WorkerLost(Exception):
         self.excused = excused
 
 
+class SchedulerLost(WorkerLost):
+    """The scheduler has gone, or has forgotten the run, which is no unit's fault."""
+
+    def __init__(self) -> None:
+        super().__init__(excused=True)
+
+
 class Backend(ABC):
     """Runs the tasks that the loop lets in. What tasks tell their context arrives in the inbox."""
 
@@ -87,6 +94,9 @@ class Backend(ABC):
 
     def expect_paths(self, loaded: LoadedStage, paths: list[str]) -> None:  # noqa: B027
         """Hear of files that workers must see before they start on a stage."""
+
+    def made_progress(self) -> None:  # noqa: B027
+        """Hear that a task of a whole graph has ended for the first time."""
 
     def collect_messages(self) -> None:  # noqa: B027
         """Bring to the inbox all that tasks have told their contexts so far."""

@@ -9,8 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, WorkerPlugin
+from distributed import WorkerPlugin
 
+from shoal.pipeline.driver.backends.link import SchedulerLink
 from shoal.pipeline.environment import modules
 from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.introspect import users_code
@@ -19,7 +20,8 @@ from shoal.pipeline.introspect.users_code import ModuleVersion, is_users_code
 #: Modules that the driver has not imported are sent only while all together are smaller than this.
 _MOST_BYTES = 16 << 20
 
-_sent: "weakref.WeakKeyDictionary[Client, object]" = weakref.WeakKeyDictionary()
+#: By the stream of the session in which they were sent.
+_sent: "weakref.WeakKeyDictionary[Any, object]" = weakref.WeakKeyDictionary()
 
 
 class Modules(WorkerPlugin):
@@ -44,8 +46,8 @@ class Modules(WorkerPlugin):
         modules.use(locations)
 
 
-def ship(client: Client, driver: DriverEnvironment, *, unimported_too: bool) -> None:
-    """Send the modules, unless this client has already sent them as they are."""
+def ship(link: SchedulerLink, driver: DriverEnvironment, *, unimported_too: bool) -> None:
+    """Send the modules, unless they have been sent in this session as they are."""
     imported = {name: source for name, source in driver.modules.items() if source.version}
     stamps, room = {}, _MOST_BYTES
     for name, path in _candidates(imported, driver.path) if unimported_too else ():
@@ -54,13 +56,17 @@ def ship(client: Client, driver: DriverEnvironment, *, unimported_too: bool) -> 
             if name not in imported and name not in stamps and status.st_size <= room:
                 stamps[name] = path, status.st_mtime_ns, status.st_size
                 room -= status.st_size
-    if (imported or stamps) and _sent.get(client) != (imported, stamps):
+    if (imported or stamps) and _sent.get(link.session.stream) != (imported, stamps):
         texts = {name: (path, _text_of(Path(path))) for name, (path, *_) in stamps.items()}
         sources = {name: (path, text) for name, (path, text) in texts.items() if text is not None}
         sources |= {name: (x.file, users_code.texts[x.version]) for name, x in imported.items()}
         with suppress(OSError):  # A worker left meanwhile. The scheduler has it for the others.
-            client.register_plugin(Modules(sources))
-            _sent[client] = imported, stamps
+            link.result(_register(link.client, Modules(sources)))
+            _sent[link.session.stream] = imported, stamps
+
+
+async def _register(client: Any, plugin: Modules) -> None:
+    await client.register_plugin(plugin)
 
 
 def _candidates(imported: dict[str, ModuleVersion], path: list[str]) -> Iterator[tuple[str, str]]:
