@@ -1,4 +1,4 @@
-"""Workers and drivers are killed at random moments. `make test-chaos` runs the long form."""
+"""Workers, schedulers and drivers are killed at random. `make test-chaos` runs the long form."""
 
 import os
 import pickle
@@ -12,9 +12,12 @@ from subprocess import PIPE
 import psutil
 import pytest
 
+from tests.cluster.deaths import DEATHS
 from tests.contract.cases import cases_in
+from tests.contract.chaos_driver import three_stages
 from tests.support import ROOT, assert_identical
 
+DRIVER = [sys.executable, "-u", "-m", "tests.contract.chaos_driver"]
 WORKLOADS = [
     ("factors", "factors.ALS.fit"),
     ("linkage", "linkage.link"),
@@ -22,6 +25,10 @@ WORKLOADS = [
     ("decoding", "decoding.ctc"),
     ("plain_map", "shoal.map"),
 ]
+
+
+def rounds(by_default):
+    return range(int(os.environ.get("SHOAL_CHAOS_ROUNDS", by_default)))
 
 
 def kill_a_worker_or_child(driver, rng):
@@ -32,7 +39,7 @@ def kill_a_worker_or_child(driver, rng):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SHOAL_CHAOS_ROUNDS", len(WORKLOADS)))))
+@pytest.mark.parametrize("seed", rounds(len(WORKLOADS)))
 def test_ends_with_the_undisturbed_result(seed, tmp_path):
     rng = random.Random(seed)
     module, name = WORKLOADS[seed % len(WORKLOADS)]
@@ -43,8 +50,7 @@ def test_ends_with_the_undisturbed_result(seed, tmp_path):
         lives.insert(0, ("processes", ["driver"]))
     statuses = []
     for target, victims in lives:
-        command = [sys.executable, "-m", "tests.contract.chaos_driver", module, case.name, target]
-        command += [str(rng.randint(1, 3)), tmp_path]
+        command = [*DRIVER, "workload", module, case.name, target, str(rng.randint(1, 3)), tmp_path]
         with subprocess.Popen(command, cwd=ROOT, stdin=PIPE, stdout=PIPE) as driver:
             try:
                 for victim in victims:
@@ -58,3 +64,48 @@ def test_ends_with_the_undisturbed_result(seed, tmp_path):
                 driver.kill()
     assert statuses == [-9 if "driver" in victims else 0 for _, victims in lives]
     assert_identical(pickle.loads((tmp_path / "result.pickle").read_bytes()), expected)
+
+
+@pytest.fixture(scope="module")
+def undisturbed():
+    return three_stages().compute(scheduler="threads", progress=False)
+
+
+def live_through(victims, where, rng, folder):
+    """Run the job of three stages, and kill each victim after some more of its 95 items."""
+    command = [*DRIVER, "pipeline", where, str(rng.randint(2, 3)), folder]
+    with subprocess.Popen(command, cwd=ROOT, stdin=PIPE, stdout=PIPE, text=True) as driver:
+        try:
+            for victim in victims:
+                for _ in range(rng.randint(1, 35)):
+                    driver.stdout.readline()
+                time.sleep(rng.uniform(0, 0.1))
+                if victim == "scheduler":
+                    print(rng.choice(DEATHS).__name__, file=driver.stdin, flush=True)
+                elif victim == "worker":
+                    kill_a_worker_or_child(driver, rng)
+                else:
+                    driver.kill()
+            driver.communicate(timeout=200)
+        finally:
+            driver.kill()
+    assert driver.returncode == (-9 if "driver" in victims else 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", rounds(1))
+def test_three_saved_stages_outlive_workers_schedulers_and_drivers(seed, undisturbed, tmp_path):
+    rng = random.Random(seed)
+    for last in (["driver"], []):
+        live_through([*rng.sample(["worker", "scheduler"], 2), *last], "checkpoint", rng, tmp_path)
+    assert_identical(pickle.loads((tmp_path / "result.pickle").read_bytes()), undisturbed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", rounds(1))
+def test_three_unsaved_stages_outlive_workers_and_schedulers(seed, undisturbed, tmp_path):
+    rng = random.Random(seed)
+    victims = ["worker", "scheduler", *rng.choices(["worker", "scheduler"], k=rng.randint(0, 2))]
+    rng.shuffle(victims)
+    live_through(victims, "temporary folder" if seed % 2 else "no store", rng, tmp_path)
+    assert_identical(pickle.loads((tmp_path / "result.pickle").read_bytes()), undisturbed)
