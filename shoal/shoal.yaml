@@ -4,7 +4,7 @@ shoal:
   progress: null  # true or false; null shows progress once a run has lasted a moment
   compile-notice: null  # true or false; null says so in commands, terminals and notebooks
   retry-delay: 100ms  # before an item's first retry; it doubles each time, up to 30 s
-  stream-buffer: 64MB  # results that may wait for a loop over a Run before work pauses
+  stream-buffer: 64MB  # results that may wait for their reader before work pauses
   dashboard-address: "127.0.0.1:8787"  # another port is used if this one is taken
   dashboard-token: null  # lets others read a dashboard; null: a new one for each
   worker-writes: true  # workers that can see the checkpoint folder write large results there

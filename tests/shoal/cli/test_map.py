@@ -98,7 +98,8 @@ def test_resumes_and_writes_a_file(shoal_map, tmp_path):
         "2",
         "1",
     ]
-    refused = shoal_map("builtins:len", "1", *flags)
+    (tmp_path / "edited.py").write_text("def measure(text): return 0")
+    refused = shoal_map("edited:measure", "1", *flags)
     assert refused.returncode == 2 and "--stale redo" in refused.stderr
 
 
