@@ -1,7 +1,8 @@
 """The checkpoint's SQLite file: opening it, mending it, and saying why it cannot be used."""
 
 import sqlite3
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,12 @@ DATABASE = "checkpoint.sqlite"
 _SCHEMA = """
 CREATE {kind} TABLE versions (
     id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT, fingerprint TEXT, derived TEXT, reads TEXT,
-    format INTEGER, is_old INTEGER
+    format INTEGER, is_old INTEGER, old_until INTEGER, seal INTEGER
 );
 CREATE {kind} TABLE parts (
     id INTEGER PRIMARY KEY AUTOINCREMENT, version INTEGER, count INTEGER, store TEXT, segment TEXT,
     offset INTEGER, size INTEGER, checksum INTEGER, code TEXT, positions BLOB, keys BLOB,
-    files TEXT, items BLOB, digests BLOB, content BLOB
+    files TEXT, items BLOB, digests BLOB, seal INTEGER, content BLOB
 );
 CREATE INDEX parts_of_version ON parts (version);
 """
@@ -38,7 +39,7 @@ def checkpoint_error(folder: Path, action: str, cause: Exception) -> CheckpointE
 def explained(folder: Path, verb: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, sqlite3.Error) as error:
+    except (OSError, sqlite3.Error, UnicodeDecodeError) as error:
         raise checkpoint_error(folder, f"{verb} the checkpoint", error) from error
 
 
@@ -49,7 +50,7 @@ class Database:
         self._folder, self._path = folder, folder / DATABASE
         #: Where the file went, if it was damaged.
         self.damaged: Path | None = None
-        self._connection = sqlite3.connect(self._path, timeout=60, check_same_thread=False)
+        self._connection = _connect(self._path)
         try:
             if mend and not self._is_whole():
                 self._rebuild()
@@ -65,8 +66,12 @@ class Database:
             raise
 
     def ask(self, query: str, *parameters: Any) -> list[Any]:
+        return list(self.each(query, *parameters))
+
+    def each(self, query: str, *parameters: Any) -> Iterator[Any]:
+        """Yield rows that may be too large to hold together. Writers wait until the last."""
         with explained(self._folder, "read"):
-            return self._connection.execute(query, parameters).fetchall()
+            yield from self._connection.execute(query, parameters)
 
     def has_table(self, name: str) -> bool:
         return bool(self.ask("SELECT 1 FROM sqlite_master WHERE name = ?", name))
@@ -121,23 +126,50 @@ class Database:
     def _rebuild(self) -> None:
         """Replace a damaged file with the rows that can still be read from it."""
         self.close()
-        self.damaged = self._path.replace(self._path.with_suffix(".damaged"))
+        mended = self._path.with_name(f"{DATABASE}-mended")  # A kill must leave the old one.
+        for leftover in self._folder.glob(f"{mended.name}*"):
+            leftover.unlink()
+        with closing(sqlite3.connect(self._path)) as old, closing(sqlite3.connect(mended)) as new:
+            try:
+                _copy_readable(old, new)
+            except _DAMAGE as error:
+                if is_disk_full(error):
+                    raise
         self._path.with_name(f"{DATABASE}-journal").unlink(missing_ok=True)
-        new = self._connection = sqlite3.connect(self._path, timeout=60, check_same_thread=False)
-        with closing(sqlite3.connect(self.damaged)) as old, suppress(*_DAMAGE), new:
-            (version,) = old.execute("PRAGMA user_version").fetchone()
-            query = "SELECT type, name, sql FROM sqlite_master WHERE name NOT LIKE 'sqlite%'"
-            schema = old.execute(query).fetchall()
-            new.execute("BEGIN")
-            for kind, name, statement in schema:
-                new.execute(statement)
-                for row in _readable_rows(old, name) if kind == "table" else ():
-                    new.execute(f"INSERT OR IGNORE INTO {name} VALUES ({marks(row)})", row)
-            new.execute(f"PRAGMA user_version = {version}")
+        self.damaged = self._path.replace(self._path.with_suffix(".damaged"))
+        self._connection = _connect(mended.replace(self._path))
+
+
+def seal_of(columns: Iterable[Any]) -> int:
+    """SQLite checks only its own structure, so each row has a checksum of its columns."""
+    seal = 0
+    for value in columns:
+        seal = zlib.crc32(value if isinstance(value, bytes) else ascii(value).encode(), seal)
+    return seal
 
 
 def marks(values: Any) -> str:
     return ",".join("?" * len(values))
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, timeout=60, check_same_thread=False)
+    connection.text_factory = lambda text: text.decode(errors="replace")  # Its seal will tell.
+    return connection
+
+
+def _copy_readable(old: sqlite3.Connection, new: sqlite3.Connection) -> None:
+    (version,) = old.execute("PRAGMA user_version").fetchone()
+    query = "SELECT type, name, sql FROM sqlite_master WHERE name NOT LIKE 'sqlite%'"
+    schema = old.execute(query).fetchall()
+    with new:
+        new.execute("BEGIN")
+        for kind, name, statement in schema:
+            new.execute(str(statement))
+            for row in _readable_rows(old, name) if kind == "table" else ():
+                with suppress(sqlite3.IntegrityError):
+                    new.execute(f"INSERT INTO {name} VALUES ({marks(row)})", row)
+        new.execute(f"PRAGMA user_version = {version}")
 
 
 def _readable_rows(database: sqlite3.Connection, table: str) -> Iterator[Any]:
@@ -150,5 +182,5 @@ def _readable_rows(database: sqlite3.Connection, table: str) -> Iterator[Any]:
                 after, stride = rowid, 1
                 yield row
             return
-        except _DAMAGE:
+        except (*_DAMAGE, MemoryError):  # A damaged row may claim any size.
             after, stride = after + stride, stride + 1 + stride // 8

@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 
 from shoal.pipeline.checkpoint.index import Checkpoint
-from shoal.pipeline.checkpoint.reads.declared import fingerprint_of
+from shoal.pipeline.checkpoint.reads.declared import fingerprint_of, settings_of
 from shoal.pipeline.checkpoint.stage import StageCheckpoint
 from shoal.pipeline.checkpoint.staleness import Versions
 from shoal.pipeline.checkpoint.work import Work, given_inputs
+from shoal.pipeline.environment import settings
 from shoal.pipeline.plan.nodes import Node, Stage
 from shoal.pipeline.plan.stored_units import StoredPiece, StoredUnits
 from shoal.pipeline.plan.units import StreamedItems, Units
 from shoal.pipeline.store.segments import Damaged
+from shoal.pipeline.worker.functions import Safeguards
 
 
 class Forecast:
@@ -29,7 +31,9 @@ class Forecast:
         """Return how many units are saved, if that can be known, and notes on the others."""
         work = self._works[stage]
         work.reads_are_ready = True
-        work.declared = fingerprint_of(stage.declared) if stage.declared else None
+        work.declared = fingerprint_of(stage.declared or {})
+        if Safeguards.of(stage.functions, stage.releases_gil).follows_driver:
+            work.settings = settings_of(settings.current(), work.parts)
         version, differences, _ = self._versions.choose(work)
         if version and not differences:
             if source is None or not self._can_know(stage, source):

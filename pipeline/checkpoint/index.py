@@ -5,15 +5,22 @@ import os
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from shoal.pipeline.checkpoint.database import DATABASE, FORMAT_VERSION, Database, explained, marks
+from shoal.pipeline.checkpoint.database import (
+    DATABASE,
+    FORMAT_VERSION,
+    Database,
+    explained,
+    marks,
+    seal_of,
+)
 from shoal.pipeline.checkpoint.lock import DriverLock
 from shoal.pipeline.checkpoint.migrate import Format1Results
 from shoal.pipeline.checkpoint.segment_stores import FOLDER, SegmentStores
-from shoal.pipeline.digest.results import KEY_BYTES
 from shoal.pipeline.errors import CheckpointError
 from shoal.pipeline.io.folders import checkpoint_folder, make_folder, refuse_untrusted
 from shoal.pipeline.store.segments import NOWHERE, Receipt, packed
@@ -23,6 +30,11 @@ from shoal.pipeline.worker.output import Stored
 FILE_BYTES = 1 << 20
 #: The position of a result that a later one has replaced.
 REPLACED = -1
+# The content has a checksum of its own.
+_SEALED = (
+    "version, count, store, segment, offset, size, checksum, code, positions, keys, files, items, "
+    "digests"
+)
 
 #: New positions for saved results, by row and offset.
 Moves = Mapping[int, Mapping[int, int]]
@@ -42,6 +54,8 @@ class Version:
     format: int = FORMAT_VERSION
     #: Whether a later run has used another version in its place.
     is_old: bool = False
+    #: The index's last row when a run last went back to it.
+    old_until: int = 0
     id: int | None = None
 
 
@@ -96,22 +110,15 @@ class Checkpoint:
         """Return those that have results, the earliest first."""
         filled = {x for (x,) in self._database.ask("SELECT DISTINCT version FROM parts")}
         filled |= self.first.versions() if self.first else set()
-        found = []
-        for number, name, parts, derived, reads, *rest in self._database.ask(
-            "SELECT * FROM versions"
-        ):
-            try:
-                fingerprint, reads = dict(json.loads(parts)), dict(json.loads(reads))
-            except (ValueError, TypeError):
-                fingerprint, reads = {"the checkpoint's own record, which is damaged": ""}, {}
-            found.append(Version(name, fingerprint, derived, reads, rest[0], bool(rest[1]), number))
-        return [version for version in found if version.id in filled]
+        rows = self._database.ask("SELECT * FROM versions")
+        return [_version_in(*row) for row in rows if row[0] in filled]
 
     def put_versions(self, *versions: Version) -> None:
         with self._database.writing() as database:
             for x in versions:
                 texts = json.dumps(x.fingerprint), x.derived, json.dumps(x.reads)
-                row = x.id, x.name, *texts, x.format, x.is_old
+                columns = x.name, *texts, x.format, int(x.is_old), x.old_until
+                row = x.id, *columns, seal_of(columns)
                 query = f"INSERT OR REPLACE INTO versions VALUES ({marks(row)})"
                 x.id = database.execute(query, row).lastrowid
 
@@ -142,23 +149,38 @@ class Checkpoint:
     def keys_of(self, version: Version) -> list[tuple[int, bytes, bytes, bool]]:
         """Return each row's number, positions and keys, and whether its units depend on files."""
         query = "SELECT id, positions, keys, files != '' FROM parts WHERE version = ? ORDER BY id"
-        rows = self._database.ask(query, version.id)
-        return [row for row in rows if _are_whole(row[1], row[2])]
+        return [row for row in self._database.ask(query, version.id) if row[0] not in self.broken]
+
+    def rows_with_files(self) -> list[tuple[int, int, Sequence[int]]]:
+        """Return the number, version and positions of each row whose units depend on files."""
+        query = "SELECT id, version, positions FROM parts WHERE files != '' ORDER BY id"
+        rows = (row for row in self._database.ask(query) if row[0] not in self.broken)
+        return [(row, version, array("q", positions)) for row, version, positions in rows]
+
+    def last_row(self) -> int:
+        return int(self._database.ask("SELECT ifnull(max(id), 0) FROM parts")[0][0])
+
+    @cached_property
+    def broken(self) -> set[int]:
+        """The rows that are not as they were written, or whose version is lost."""
+        known = "version IN (SELECT id FROM versions)"
+        rows = self._database.each(f"SELECT id, {known}, seal, {_SEALED} FROM parts")
+        return {row for row, is_known, seal, *rest in rows if not is_known or seal != seal_of(rest)}
 
     def files_of(self, row: int) -> dict[int, Any] | None:
-        """Return None if the record is damaged."""
-        try:
-            ((text,),) = self._database.ask("SELECT files FROM parts WHERE id = ?", row)
-            return {int(offset): dict(x) for offset, x in json.loads(text or "{}").items()}
-        except (ValueError, TypeError, AttributeError):
-            return None
+        """Return None if the row has gone."""
+        for (text,) in self._database.ask("SELECT files FROM parts WHERE id = ?", row):
+            return {int(offset): x for offset, x in json.loads(text or "{}").items()}
+        return None
 
     def stored(self, row: int) -> Stored:
-        """A row that has gone, or is damaged, gives a receipt that cannot be read."""
-        columns = "size, checksum, content, store, segment, offset, code, digests, items"
+        """A row that has gone gives a receipt that cannot be read."""
+        columns = (
+            "size, checksum, CAST(content AS BLOB), store, segment, offset, code, digests, items"
+        )
         for found in self._database.ask(f"SELECT {columns} FROM parts WHERE id = ?", row):
             size, checksum, content, url, segment, offset, code, digests, items = found
-            names = tuple(x.partition(":")[::2] for x in str(code).split())
+            names = tuple(x.partition(":")[::2] for x in code.split())
             store = self.stores.at(url) if segment else NOWHERE
             return Stored(
                 Receipt(size, checksum, content, store, segment, offset, names), digests, items
@@ -185,7 +207,8 @@ class Checkpoint:
         with self._database.writing() as database:
             rows = []
             for part, receipt in zip(parts, receipts, strict=True):
-                row = None, version.id, len(part.positions), *self._columns(part, receipt)
+                columns = version.id, len(part.positions), *self._columns(part, receipt)
+                row = None, *columns, seal_of(columns), receipt.content
                 rows.append(
                     database.execute(f"INSERT INTO parts VALUES ({marks(row)})", row).lastrowid
                 )
@@ -208,14 +231,23 @@ class Checkpoint:
             json.dumps(part.files) if part.files else "",
             part.stored.labels,
             part.stored.digests,
-            receipt.content,
         )
 
     def _tidy(self) -> None:
-        if self._database.damaged:
+        damaged = self._database.damaged
+        if self.broken or (damaged and self.first):
+            # A new version may be given a lost one's number, and must not find its results.
+            with self._database.writing() as database:
+                database.executemany("DELETE FROM parts WHERE id = ?", zip(self.broken))
+                if self.first:
+                    self.first.remove_orphans(database)
+        if self.broken and not damaged:
+            self.repairs.append("Some saved results were damaged, and will run again.")
+        self.broken = set()
+        if damaged:
             self.repairs.append(
                 f"The checkpoint's database was damaged. {self.count_results():,} results were "
-                f"recovered, and the rest will run again. The old file is {self._database.damaged}."
+                f"recovered, and the rest will run again. The old file is {damaged}."
             )
         self.stores.keep_only(self._listed_files())
 
@@ -226,19 +258,27 @@ class Checkpoint:
         return listed
 
 
-def _are_whole(positions: Any, keys: Any) -> bool:
-    if not (isinstance(positions, bytes) and isinstance(keys, bytes)):
-        return False
-    return not len(positions) % 8 and len(keys) == len(positions) // 8 * KEY_BYTES
+def _version_in(number: int, *row: Any) -> Version:
+    *columns, seal = row
+    name, parts, derived, reads, format, is_old, old_until = columns
+    with suppress(ValueError, TypeError):
+        if seal == seal_of(columns) or (format == 1 and seal is None):
+            fingerprint = {label: str(x) for label, x in dict(json.loads(parts)).items()}
+            state = format, bool(is_old), old_until, number
+            return Version(str(name), fingerprint, derived, json.loads(reads), *state)
+    fingerprint = {"the checkpoint's own record, which is damaged": ""}
+    return Version(str(name), fingerprint, str(derived), id=number)
 
 
 def _move(database: Any, row: int, changes: Mapping[int, int]) -> None:
-    for (saved,) in database.execute("SELECT positions FROM parts WHERE id = ?", [row]).fetchall():
-        positions = array("q", saved)
+    for found in database.execute(f"SELECT {_SEALED} FROM parts WHERE id = ?", [row]).fetchall():
+        columns = dict(zip(_SEALED.split(", "), found, strict=True))
+        positions = array("q", columns["positions"])
         for offset, position in changes.items():
             positions[offset] = position
         if count := len(positions) - positions.count(REPLACED):
-            query = "UPDATE parts SET count = ?, positions = ? WHERE id = ?"
-            database.execute(query, [count, positions.tobytes(), row])
+            columns |= {"count": count, "positions": positions.tobytes()}
+            query = "UPDATE parts SET count = ?, positions = ?, seal = ? WHERE id = ?"
+            database.execute(query, [count, columns["positions"], seal_of(columns.values()), row])
         else:
             database.execute("DELETE FROM parts WHERE id = ?", [row])

@@ -146,7 +146,8 @@ _STAGE_FIELDS = "name id recipe inputs shared cost batching releases_gil saved i
 
 #: The statements that fill today's empty tables from each earlier format's.
 UPGRADES = {
-    1: "INSERT INTO versions SELECT rowid, name, fingerprint, derived, '{{}}', 1, 0 FROM stages;"
+    1: "INSERT INTO versions SELECT rowid, name, fingerprint, derived, '{{}}', 1, 0, 0, NULL "
+    "FROM stages;"
     "CREATE {kind} TABLE slots AS SELECT slot, rowid AS version FROM stages;"
 }
 
@@ -244,6 +245,8 @@ class Format1Results:
         self._ask, self._folder = ask, folder
         #: Rows that a unit has had, and that are still in the table.
         self._taken: set[int] = set()
+        #: For equal units, the last variant that one has had, so that the next need not pass all.
+        self._passed: dict[tuple[int, bytes], int] = {}
 
     def versions(self) -> set[int]:
         query = "SELECT version FROM slots WHERE slot IN (SELECT slot FROM results)"
@@ -253,12 +256,13 @@ class Format1Results:
         return bool(self._ask(f"SELECT 1 {self._OF_VERSION} LIMIT 1", version))
 
     def rows_of(self, version: int | None) -> list[tuple[int, int]]:
-        return self._ask(f"SELECT rowid, position {self._OF_VERSION} ORDER BY rowid", version)
+        query = f"SELECT rowid, ifnull(CAST(position AS INTEGER), 0) {self._OF_VERSION}"
+        return self._ask(f"{query} ORDER BY rowid", version)
 
     def size_of(self, version: int | None) -> tuple[int, int]:
         rows = self._ask(f"SELECT length(value), file {self._OF_VERSION}", version)
         paths = [self._path(file) for _, file in rows if file]
-        in_files = sum(path.stat().st_size for path in paths if path.exists())
+        in_files = sum(path.stat().st_size for path in paths if os.path.exists(path))
         return len(rows), sum(size or 0 for size, _ in rows) + in_files
 
     def files(self) -> set[str]:
@@ -270,16 +274,17 @@ class Format1Results:
         """Find a unit's result. `position` is given if its seed follows that."""
         query = f"SELECT rowid, variant, file, files, item {self._OF_VERSION} AND content = ?"
         query += " AND variant > ?" if position is None else " AND variant = ?"
-        variant = -1 if position is None else position
+        variant = self._passed.get((version, digest), -1) if position is None else position
         while rows := self._ask(f"{query} ORDER BY variant LIMIT 1", version, digest, variant):
             row, variant, file, files, saved = rows[0]
             if row not in self._taken:
                 if item and _is_lookalike(_load_item(saved), item()):
                     return None
                 self._taken.add(row)
-                return Format1Result(row, file, _with_paths(files, item))
+                return Format1Result(row, file and str(file), _with_paths(files, item))
             if position is not None:
                 break
+            self._passed[version, digest] = variant
         return None
 
     def load(self, row: int) -> tuple[Any, Any]:
@@ -305,8 +310,12 @@ class Format1Results:
     def remove_version(self, database: Any, version: int | None) -> None:
         database.execute(f"DELETE {self._OF_VERSION}", [version])
 
-    def _path(self, name: str) -> Path:
-        return self._folder / os.path.basename(name)
+    def remove_orphans(self, database: Any) -> None:
+        database.execute("DELETE FROM slots WHERE version NOT IN (SELECT id FROM versions)")
+        database.execute("DELETE FROM results WHERE slot NOT IN (SELECT slot FROM slots)")
+
+    def _path(self, name: Any) -> Path:
+        return self._folder / os.path.basename(str(name))
 
 
 def _load_item(pickled: bytes) -> Any:

@@ -35,6 +35,8 @@ def read_checkpoint(folder: str | os.PathLike[str]) -> Iterator[SavedResult]:
     with ExitStack() as cleanup:
         checkpoint = cleanup.enter_context(closing(Checkpoint(folder, drive=False)))
         checkpoint.refuse_if_untrusted()
+        if checkpoint.broken:
+            warnings.warn(f"Some results in {folder} are damaged, and are left out.", stacklevel=2)
         cleanup.pop_all()
 
     def results() -> Iterator[SavedResult]:

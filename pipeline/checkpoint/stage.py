@@ -9,6 +9,7 @@ from typing import Any
 
 from shoal.pipeline.checkpoint.index import SavedPart
 from shoal.pipeline.checkpoint.migrate import Format1Digester
+from shoal.pipeline.checkpoint.reads.outputs import Overwrites
 from shoal.pipeline.checkpoint.reads.task import TaskReads
 from shoal.pipeline.checkpoint.reads.unit import UnitReads
 from shoal.pipeline.checkpoint.saved_units import Found
@@ -44,6 +45,7 @@ class StageCheckpoint:
         self._first_identifier = UnitIdentifier(stage, source, Format1Digester())
         self._reads = UnitReads(versions.checkpoint.folder, elsewhere=elsewhere)
         self._tasks = TaskReads(source.graph, self._reads) if isinstance(source, Blocks) else None
+        self._overwrites = Overwrites(versions.checkpoint, opened.version, versions.is_foreign)
         # These three are for the units that are to run.
         self._keys: dict[int, bytes] = {}
         self._files: dict[int, States] = {}
@@ -146,6 +148,9 @@ class StageCheckpoint:
         elif self._versions.checkpoint.is_driven:
             self._versions.give_up(version)
             self._opened = self._versions.open(work)
+            self._overwrites = Overwrites(
+                self._versions.checkpoint, self._opened.version, self._versions.is_foreign
+            )
 
     def _holding(self, found: Found) -> Found:
         """Leave out the results whose files have changed."""
@@ -155,13 +160,19 @@ class StageCheckpoint:
         for offset, position in zip(found.offsets, found.positions, strict=True):
             record = found.files.get(offset, {})
             own = {name: x for name, x in record.items() if not reads.vouches_for(name, x)}
-            if change := self._reads.change_in(own, exact=False):
+            if change := self._change_in(own, found.row, position):
                 self.outdated[change] += 1
                 self._replaced |= {} if found.row is None else {position: (found.row, offset)}
             else:
                 kept.append((offset, position))
         offsets, positions = (as_range([pair[n] for pair in kept]) for n in (0, 1))
         return found._replace(offsets=offsets, positions=positions, files={})
+
+    def _change_in(self, record: States, row: int | None, position: int) -> str | None:
+        if (change := self._reads.change_in(record, exact=False)) or row is None:
+            return change
+        edited = (name for name, _ in self._reads.changes_in(record))
+        return next((name for name in edited if self._overwrites.has(name, row, position)), None)
 
     def _carried_over(self, missing: dict[int, bytes]) -> list[Found]:
         """Look for the other units among the results that format 1 saved."""

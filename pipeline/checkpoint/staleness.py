@@ -45,6 +45,7 @@ class Versions:
         self._by_name: dict[str, list[Version]] = defaultdict(list)
         for version in (saved := checkpoint.versions()):
             self._by_name[_family(version.name, version.fingerprint)].append(version)
+        self._by_id = {version.id: version for version in saved}
         self._of_format_1 = [version for version in saved if version.format == 1]
         self._expected: dict[str, list[Work]] = defaultdict(list)
         self._open: dict[Version, OpenVersion] = {}
@@ -59,7 +60,7 @@ class Versions:
         renamed = [x for x in self._of_format_1 if x.format == 1 and x.name not in self._expected]
         same = [x for x in dict.fromkeys([*named, *renamed]) if work.has_code_of(x)]
         stale = []
-        for version in sorted(same, key=lambda x: (x.is_old, x in self._open)):
+        for version in self._in_turn(work, same):
             if work.has_inputs_of(version):
                 choice = self._compared(work, version)
                 if not choice.differences and choice.has_same_inputs:
@@ -97,6 +98,8 @@ class Versions:
         if version is None or not is_kept:
             version = Version(work.name, {}, "", is_old=True)
         displaced = self._displaced(work, choice) if version.is_old else []
+        if version.is_old and version.id:
+            version.old_until = self.checkpoint.last_row()
         for other in displaced:
             other.is_old = True
         if version not in self._by_name[family]:
@@ -117,7 +120,14 @@ class Versions:
         if version not in self._open:
             units = SavedUnits(self.checkpoint, version)
             self._open[version] = OpenVersion(version, self._reads_of(work, version), units)
+            if version.is_old:
+                version.old_until = self.checkpoint.last_row()
         return self._open[version]
+
+    def is_foreign(self, number: int) -> bool:
+        """Tell a saved version that no stage of this run is known to use."""
+        version = self._by_id.get(number)
+        return version is not None and version not in self._open and not self._is_awaited(version)
 
     def give_up(self, version: Version) -> None:
         """Hear that a version has proved stale, since its units name a library that has changed."""
@@ -150,8 +160,22 @@ class Versions:
         return not version.is_old and version not in self._open
 
     def _is_rival(self, version: Version) -> bool:
-        waiting = self._expected.get(version.name, ())
-        return self._is_spare(version) and not any(x.has_code_of(version) for x in waiting)
+        return self._is_spare(version) and not self._is_awaited(version)
+
+    def _is_awaited(self, version: Version) -> bool:
+        return any(work.has_code_of(version) for work in self._expected.get(version.name, ()))
+
+    def _in_turn(self, work: Work, same: list[Version]) -> list[Version]:
+        """Put first the version that is likeliest to have a stage's units.
+
+        Format 1 kept equal stages apart, in the plan's order, and they may start in another.
+        """
+        ranked = sorted(same, key=lambda x: (x.is_old, x in self._open))
+        waiting, spare = self._expected.get(work.name, []), list(filter(self._is_spare, ranked))
+        if len(spare) < 2 or work not in waiting:
+            return ranked
+        ahead = sum(x.has_code_of(spare[0]) for x in waiting[: waiting.index(work)])
+        return [*spare[ahead:], *spare[:ahead], *ranked[len(spare) :]]
 
     def _displaced(self, work: Work, choice: Choice) -> list[Version]:
         """Return the current versions whose place some work takes. A later stage may revive one."""
@@ -162,9 +186,11 @@ class Versions:
         return [x for x in rivals if code_of(x.fingerprint) == code_of(first.fingerprint)]
 
     def _reads_of(self, work: Work, version: Version) -> StageReads:
-        return StageReads(
-            self.checkpoint.folder, version.reads, work.declared, work.values, work.settings
-        )
+        declared, folder = work.declared, self.checkpoint.folder
+        if declared is not None and not self.checkpoint.is_driven:
+            # A plan is not told the inputs that will be given to `compute`.
+            declared = (version.reads.get("declared") or {}) | declared
+        return StageReads(folder, version.reads, declared, work.values, work.settings)
 
     def _compared(self, work: Work, version: Version) -> Choice:
         found = differences(version.fingerprint, work.parts_for(version))

@@ -2,7 +2,6 @@
 
 import itertools
 import pickle
-import sqlite3
 from array import array
 from contextlib import closing
 from types import SimpleNamespace
@@ -11,6 +10,7 @@ import dask
 import pytest
 
 import shoal
+from shoal.pipeline.checkpoint.index import REPLACED, Checkpoint
 from shoal.pipeline.digest.digester import Digester
 from shoal.pipeline.driver.chunk_size import ChunkSizer
 from shoal.pipeline.worker.run_units import Runner
@@ -89,11 +89,12 @@ def test_is_the_same_after_a_killed_worker(workload, expendable_cluster, tmp_pat
 
 def lose_every_third_result(folder):
     lost, count = 0, itertools.count(1)
-    with closing(sqlite3.connect(folder / "checkpoint.sqlite")) as database, database:
-        for row, saved in database.execute("SELECT id, positions FROM parts").fetchall():
-            positions = array("q", (n if next(count) % 3 else -1 for n in array("q", saved)))
-            lost += positions.count(-1)
-            database.execute("UPDATE parts SET positions = ? WHERE id = ?", [bytes(positions), row])
+    with closing(Checkpoint(folder, drive=True)) as checkpoint:
+        for version in checkpoint.versions():
+            for row, positions, _, _ in checkpoint.keys_of(version):
+                offsets = [n for n in range(len(array("q", positions))) if not next(count) % 3]
+                lost += len(offsets)
+                checkpoint.save(version, [], {row: dict.fromkeys(offsets, REPLACED)})
     return lost
 
 

@@ -7,10 +7,12 @@ import pandas as pd
 import pytest
 
 import shoal
+from shoal.pipeline.checkpoint.index import Checkpoint
 from shoal.pipeline.checkpoint.migrate import Format1Results
-from tests.promises import saved_work
+from tests.promises import saved_jobs, saved_work
 from tests.promises.checkpoints import skip_unless_it_can_resume, unpack_to_read
 from tests.promises.saved_work import BIG, FRAMES, SAMPLES, calls
+from tests.support import ROOT, run_script
 
 
 @pytest.fixture
@@ -83,3 +85,76 @@ def test_a_store_resumes_and_then_refuses_other_samples(saved, name, missing):
         assert len(calls.made) == missing
     with pytest.raises(shoal.InputError, match="other samples"):
         saved_work.store(saved / name, SAMPLES[::-1]).compute(scheduler="sync")
+
+
+KILLED = """
+import itertools, os, shutil, signal, sqlite3, sys
+sys.path.append(sys.argv[1])
+import shoal.pipeline.checkpoint.lookup
+from tests.promises import saved_work
+
+job, connect = saved_work.stages(), sqlite3.connect
+expected = repr(job.compute(scheduler="sync"))
+saved_work.calls.made.clear()
+
+def resume(last_write):
+    writes = itertools.count(1)
+
+    def hear(statement):
+        is_write = statement.split()[0] in ("CREATE", "INSERT", "DELETE", "COMMIT", "COMMIT;")
+        if is_write and "TEMP" not in statement and next(writes) == last_write:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def traced(*arguments, **options):
+        connection = connect(*arguments, **options)
+        connection.execute("PRAGMA cache_size = 0")  # Unfinished transactions reach the file.
+        connection.set_trace_callback(hear)
+        return connection
+
+    if not (child := os.fork()):
+        sqlite3.connect = traced
+        result = repr(job.compute(checkpoint="copy", scheduler="sync"))
+        os._exit(result != expected or bool(saved_work.calls.made))
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+count = len(list(shoal.read_checkpoint("stages")))
+for last_write in itertools.count(1):
+    shutil.rmtree("copy", ignore_errors=True)
+    shutil.copytree("stages", "copy")
+    if (status := resume(last_write)) == 0:
+        break
+    assert status == -signal.SIGKILL
+    assert len(list(shoal.read_checkpoint("copy"))) == count
+    assert resume(None) == 0, last_write
+print(last_write)
+"""
+
+
+@pytest.mark.slow
+def test_a_kill_at_any_write_of_the_upgrade_loses_nothing(saved):
+    output, _ = run_script(saved, KILLED, ROOT)
+    assert int(output) > 12
+
+
+def test_equal_stages_find_their_own_results_whichever_starts_first(tmp_path):
+    """Format 1 had a version for each of two stages that differ only in their items."""
+
+    def job(*parts):
+        first, *others = (shoal.map(saved_jobs.double, items) for items in parts)
+        return first.then(max, *others)
+
+    resume(job([1]), tmp_path)
+    with closing(Checkpoint(tmp_path, drive=True)) as checkpoint:
+        (first,) = checkpoint.versions()
+        first.name = "aside"
+        checkpoint.put_versions(first)
+    resume(job([2]), tmp_path)
+    with closing(Checkpoint(tmp_path, drive=True)) as checkpoint:
+        first.name = "double"
+        checkpoint.put_versions(first)
+    saved_jobs.calls.made.clear()
+    late = shoal.map(abs, [1], name="abs").then(list)
+    resume(
+        shoal.map(saved_jobs.double, late).then(max, shoal.map(saved_jobs.double, [2])), tmp_path
+    )
+    assert not saved_jobs.calls.made

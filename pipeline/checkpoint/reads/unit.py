@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Iterator
 from typing import Any
 
 from shoal.pipeline.tracing import states
@@ -44,15 +45,21 @@ class UnitReads:
 
     def change_in(self, record: States, *, exact: bool) -> str | None:
         """Return the key of something that has changed. Unless `exact`, an output may be edited."""
+        for name, now in self.changes_in(record):
+            if exact or split(name)[0] != OUTPUT or _is_lost(now, record[name]):
+                return name
+        return None
+
+    def changes_in(self, record: States) -> Iterator[tuple[str, Any]]:
+        """Yield the key and the present state of all that is not as it was."""
         old_folder = record.get(WORKED_IN, self._folder)
         for name, old in record.items():
             kind, path = split(name)
             now = old if name == WORKED_IN else self._state(name)
             if old_folder != self._folder and kind != VARIABLE and name != WORKED_IN:
                 now = states.state_after_a_move(kind, path, old, old_folder)
-            if _is_lost(now, old) if kind == OUTPUT and not exact else now != old:
-                return name
-        return None
+            if now != old:
+                yield name, now
 
     def _counts(self, name: str) -> bool:
         kind, path = split(name)

@@ -2,8 +2,6 @@ import functools
 import importlib
 import json
 import os
-import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -113,50 +111,6 @@ def test_a_stale_later_stage_is_refused_before_the_first_runs(tmp_path, calls):
             checkpoint=tmp_path / "saved"
         )
     assert calls.all() == ["1"]
-
-
-class Project:
-    """Modules and installed distributions, which each run imports afresh."""
-
-    def __init__(self, folder):
-        self.folder, self.site = folder, folder / "site-packages"
-
-    def write(self, files):
-        for name, text in files.items():
-            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.folder / name).write_text(text)
-
-    def install(self, name, module, version, text, **records):
-        for older in self.site.glob(f"{name}-*"):
-            shutil.rmtree(older)
-        records["METADATA"] = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-        records["RECORD"] = f"{module}/__init__.py,,\n"
-        self.write({f"site-packages/{name}-{version}.dist-info/{x}": records[x] for x in records})
-        self.write({f"site-packages/{module}/__init__.py": text})
-
-    def forget(self):
-        importlib.invalidate_caches()
-        for name, module in list(sys.modules.items()):
-            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(self.folder)):
-                del sys.modules[name]
-
-    def run(self, **options):
-        """Run the job of `work.py`, and return its result and how much was resumed."""
-        self.forget()
-        job = importlib.import_module("work").job
-        start = job.submit if isinstance(job, shoal.Job) else functools.partial(shoal.submit, job)
-        run = start(checkpoint=self.folder / "saved", scheduler="sync", **options)
-        return run.result(), run.progress.resumed
-
-
-@pytest.fixture
-def project(tmp_path, monkeypatch):
-    project = Project(tmp_path)
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.syspath_prepend(project.site)
-    monkeypatch.syspath_prepend(tmp_path)
-    yield project
-    project.forget()
 
 
 PLUGINS = {
@@ -352,7 +306,7 @@ def test_a_store_follows_what_its_transform_read(tmp_path, monkeypatch, calls, c
 
 @pytest.mark.parametrize("changed", ["bin/join", "tail.txt", "data/a.txt"])
 def test_a_command_runs_again_when_its_program_or_a_file_in_its_words_changes(
-    tmp_path, monkeypatch, changed
+    project, tmp_path, monkeypatch, changed
 ):
     def run():
         job = commands.run("join data/{}.txt --tail=tail.txt", ["a"], logs="logs")
@@ -362,7 +316,7 @@ def test_a_command_runs_again_when_its_program_or_a_file_in_its_words_changes(
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
     files = {"bin/join": '#!/bin/sh\ncat "$1" "${2#*=}"\n', "tail.txt": "", "data/a.txt": ""}
-    Project(tmp_path).write(files)
+    project.write(files)
     os.chmod("bin/join", 0o755)
     assert [run(), run()] == [(True, 0), (True, 1)]
     Path(changed).write_text(files[changed] + "echo more")
