@@ -63,8 +63,11 @@ class Resumption:
 
     def _take_reads(self) -> None:
         stage, work = self._stage, self._work
-        declared = checked_inputs(self._run.options.inputs) | (stage.declared or {})
-        work.declared, work.reads_are_ready = fingerprint_of(declared), True
+        of_run = fingerprint_of(checked_inputs(self._run.options.inputs))
+        work.declared, work.reads_are_ready = fingerprint_of(stage.declared or {}), True
+        for label, digest in of_run.items():  # One of the same name must not hide the stage's.
+            is_taken = work.declared.get(label, digest) != digest
+            work.declared[label + " of the run" * is_taken] = digest
         if Safeguards.of(stage.functions, stage.releases_gil).follows_driver:
             work.values = [self._functions, self._given]
             work.settings = settings_of(self._run.driver.settings, work.parts)

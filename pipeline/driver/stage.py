@@ -1,9 +1,9 @@
 """A running stage. Dask runs its tasks; this decides what is let in, and what a failure means."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future
-from functools import partial
 from typing import Any
 
 from shoal.pipeline.driver.backends.base import WorkerLost
@@ -11,23 +11,22 @@ from shoal.pipeline.driver.chunk_inputs import Unsendable
 from shoal.pipeline.driver.context import RunContext, Running
 from shoal.pipeline.driver.pending import Chunk, Retries
 from shoal.pipeline.driver.stage_dispatch import ChunkCutter, ChunkStarter
+from shoal.pipeline.driver.stage_failures import StageFailures
 from shoal.pipeline.driver.stage_input import StageInput
 from shoal.pipeline.driver.stage_output import Arrival, Readers, StageOutput
 from shoal.pipeline.driver.start_stage import StageStart
-from shoal.pipeline.errors import CrashError, Failure, failure_of, item_error, retry_delay
+from shoal.pipeline.errors import CrashError, Failure
 from shoal.pipeline.monitor import events
 from shoal.pipeline.plan.results import Combiner
-from shoal.pipeline.plan.stored_units import Column, Origin, StoredPiece, StoredUnits
+from shoal.pipeline.plan.stored_units import Column, StoredPiece, StoredUnits
 from shoal.pipeline.plan.units import RowBatches
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.serialize.pickles import unpickled
 from shoal.pipeline.store.segments import Damaged, Receipt
-from shoal.pipeline.worker.copying.copies import copy_of
 from shoal.pipeline.worker.copying.generators import CommonGeneratorError
 from shoal.pipeline.worker.output import Stored
 from shoal.pipeline.worker.parts import MOST_RESULT_BYTES, Part
-from shoal.pipeline.worker.run_units import StepFailed
-from shoal.pipeline.worker.task import LoadedStage, Outcome
+from shoal.pipeline.worker.task import Outcome
 
 # A unit fails when its result could not be read back so many times.
 _MOST_LOSSES = 5
@@ -57,10 +56,8 @@ class StageRun(Running):
         if readers.buffer:
             readers.buffer.dim = source.dim
         self._in_flight = self._busy = 0
-        self._attempts: Counter[int] = Counter()
         self._losses: Counter[int] = Counter()
-        #: Each with the name of the map that it is a failure of.
-        self._failures: dict[Failure, str] = {}
+        self._failures = StageFailures(run, stage, source, self._starter)
         self._said: set[str] = set()
         self._is_forced = self._has_ended = self._is_idle = False
 
@@ -97,7 +94,9 @@ class StageRun(Running):
         return bool(buffer and not buffer.starved and self._room() <= 0)
 
     def earliest(self) -> float:
-        """Return the first position that is neither done nor running."""
+        """Return the first position that is neither done nor running, if it could start."""
+        if not all(shared.is_ready for shared in self._shared_results):
+            return math.inf
         return min([self._input.earliest(), *(min(x.positions) for x in self._later)])
 
     def force(self) -> bool:
@@ -118,7 +117,7 @@ class StageRun(Running):
         return self._cutter.sizer.useful_slots(int(units), self._pending.mean_cost)
 
     def _dispatch(self) -> None:
-        run = self._run
+        run, most = self._run, self._output.most_units
         if run.alone is self and not self._in_flight:
             run.alone = None
         while run.free_places > 0 and not run.must_stop and self._has_shared_results():
@@ -129,7 +128,7 @@ class StageRun(Running):
                 return
             if retry:
                 self._start(self._later.pop())
-            elif not self._pending.count or (room := self._room()) <= 0:
+            elif not self._pending.count or (room := min(self._room(), most)) <= 0:
                 return
             elif positions := self._cutter.take(room, can_wait=self._can_wait_for_input()):
                 self._start(Chunk(positions))
@@ -178,10 +177,8 @@ class StageRun(Running):
             self._absorb_loss(chunk, error.excused)
         elif isinstance(error, Damaged):
             self._absorb_damage(chunk.positions, error)
-        elif self._starter.inputs.are_blocks and isinstance(
-            error, Exception
-        ):  # It could not be made.
-            self._failed(chunk.positions[0], Fault.caught(error))
+        elif self._starter.inputs.are_blocks and isinstance(error, Exception):
+            self._failed(chunk.positions[0], Fault.caught(error))  # The block could not be made.
         else:
             self._run.end_with(error)
 
@@ -218,9 +215,7 @@ class StageRun(Running):
             self._run.end_with(error or KeyboardInterrupt())
             return
         if outcome.fault and outcome.in_setup and not isinstance(error, Damaged):
-            failure = self._failure(positions[0], outcome.fault)
-            lead = "A process could not load or set up the job. "
-            self._run.end_with(self._error({failure: self.stage.name}, lead))
+            self._run.end_with(self._failures.setup_error(positions[0], outcome.fault))
         starts = [0, *(part.offsets.stop for part in parts)]
         stops = [*(part.offsets.start for part in parts), len(positions)]
         for start, stop in reversed(list(zip(starts, stops, strict=True))):
@@ -316,14 +311,16 @@ class StageRun(Running):
         if self._checkpoint:
             self._checkpoint.run_again(piece, positions)
         self._losses.update(positions)
-        losses, costs = self._losses[positions[0]], self._source.costs(self.stage, positions)
-        if losses == 1 or (len(positions) == 1 and losses < _MOST_LOSSES):
-            self._pending.admit(positions, costs)
+        losses, pending = self._losses[positions[0]], self._pending
+        if self.stage.cost is not None:  # To price them would take inputs that may be gone too.
+            pending.price(positions, [pending.mean_cost] * len(positions))
+        if losses == 1:
+            pending.hand_back(positions)  # In front, since their reader is waiting.
+        elif len(positions) == 1 and (losses < _MOST_LOSSES or len(piece.positions) > 1):
+            self._later.add(Chunk(positions))  # Another unit's result may have spoilt its own.
         else:  # One of them may be to blame.
-            self._pending.price(positions, costs)
-            self._narrow_down(
-                positions, Fault(TypeError(f"its result cannot be read back: {error}"), "")
-            )
+            problem = TypeError(f"its result cannot be read back: {error}")
+            self._narrow_down(positions, Fault(problem, ""))
 
     # Failures.
 
@@ -331,26 +328,15 @@ class StageRun(Running):
         if self.stage.internal:
             self._run.end_with(fault.error)
             return
-        self._attempts[position] += 1
-        if self._attempts[position] <= self._run.options.retries:
-            delay = retry_delay(self._run.options.first_delay, self._attempts[position])
+        if (delay := self._failures.delay_before_retry(position)) is not None:
             self._later.add(Chunk([position]), delay)
             return
-        failure = self._failure(position, fault)
+        failure = self._failures.failure_at(position, fault)
         self._run.record(failure, self, self._number)
         self._deliver_failure(position, failure, fault.step[0] if fault.step else self.stage.name)
 
-    def _failure(self, position: int, fault: Fault) -> Failure:
-        try:
-            item = self._source.item(position)
-        except Damaged:
-            item = self._source.label(position)
-        is_block = self._starter.inputs.are_blocks
-        replay = partial(_replay, self._starter.loaded, item, position, is_block)
-        return failure_of(position, item, fault, self._attempts.pop(position, 1), replay)
-
     def _deliver_failure(self, position: int, failure: Failure, name: str) -> None:
-        self._failures[failure] = name
+        self._failures.add(failure, name)
         positions = range(position, position + 1)
         # The failure that ends a run reaches a reader as the error, and not as a value.
         if self.stage.functions.op is None and not self._run.has_too_many_failures:
@@ -362,12 +348,7 @@ class StageRun(Running):
         self._release(positions)
 
     def error(self, lead: str) -> BaseException:
-        return self._error(self._failures, lead)
-
-    def _error(self, names: dict[Failure, str], lead: str) -> BaseException:
-        failures = sorted(names, key=lambda failure: failure.index)
-        where = f"{self.stage.unit.capitalize()} {failures[0].index} of {names[failures[0]]!r}"
-        return item_error(where, failures, lead)
+        return self._failures.error(lead)
 
     # Saving and handing on.
 
@@ -402,7 +383,7 @@ class StageRun(Running):
     def _hand_on(self, arrival: Arrival, *, resumed: bool) -> None:
         piece = arrival.piece
         if self._output.readers.columns and isinstance(piece.content, Receipt):
-            self._output.keep_origin(piece, Origin(self, *self._source.snapshot(piece.positions)))
+            self._output.keep_origin(piece, self, self._source)
             if resumed and piece.origin is None:
                 piece.content.read()  # Only now could it be made again.
         weight = 0 if resumed else self._pending.cost_of(piece.positions) / self._pending.mean_cost
@@ -440,23 +421,6 @@ class StageRun(Running):
         if has_ended:  # It has only made some results again.
             return None
         if readers.need_values or any(column.is_gathered for column in readers.columns):
-            self._raise_if_incomplete()
+            self._failures.raise_if_incomplete()
         self._output.end(self._input.admitted, self._source.error)
         return self._output.take_whole() if readers.want_whole else None
-
-    def _raise_if_incomplete(self) -> None:
-        if self._source.error:
-            raise self._source.error
-        if self._failures and not self.stage.gives_list:
-            saved = " The rest is saved." if self._run.versions else ""
-            lead = f"The result has no place for failures, and there were {len(self._failures)}."
-            raise self.error(f"{lead}{saved} ")
-
-
-def _replay(loaded: LoadedStage, item: Any, position: int, is_block: bool) -> Any:
-    own = item.compute(scheduler="sync") if is_block else copy_of(item)
-    try:
-        return loaded.runner().call(own, position)
-    except StepFailed as failed:
-        error = failed.__cause__ or failed
-    raise error

@@ -171,8 +171,8 @@ class StageInput:
 def ask_again(column: Column, piece: StoredPiece, positions: Sequence[int], error: Damaged) -> None:
     if piece.origin is None:
         raise InputError(
-            f"Some results between two stages are lost ({error}), and their items came from a "
-            "generator and were too large to keep. Run the job again."
+            f"Some results between two stages are lost ({error}), and the items that they were "
+            "made from were too large to keep. Run the job again."
         )
     column.release(positions)
     piece.origin.stage.make_again(piece, positions, error, column)

@@ -14,7 +14,8 @@ from shoal.pipeline.driver.context import RunContext
 from shoal.pipeline.driver.result_buffer import ResultBuffer, lead_over
 from shoal.pipeline.driver.stores import Lease
 from shoal.pipeline.plan.results import Combiner, Piece
-from shoal.pipeline.plan.stored_units import Column, Origin, StoredPiece, as_range
+from shoal.pipeline.plan.stored_units import Column, Origin, StoredPiece, StoredUnits, as_range
+from shoal.pipeline.plan.units import Units
 from shoal.pipeline.store.items import picked
 from shoal.pipeline.store.segments import Receipt
 from shoal.pipeline.worker.output import Stored
@@ -62,6 +63,8 @@ class StageOutput:
         self._run, self.readers, self._checkpoint = run, readers, checkpoint
         self._combiner: Any = combiner
         self._limit = parse_bytes(setting("stream-buffer")) if readers.columns else 0
+        #: How many units' results fill a reader's buffer, and so the most for one chunk.
+        self.most_units = math.inf
         self.arrived: list[Arrival] = []
         self._next_save = 0.0
         #: For each unit that is being made again, the only columns that still want it.
@@ -119,21 +122,26 @@ class StageOutput:
             return
         for column in readers.columns:
             column.receive(piece, lease, positions)
+        if any(column.is_live for column in readers.columns):
+            self.most_units = max(1, self._limit * len(piece.positions) // max(piece.nbytes, 1))
         if values is not None and readers.need_values:
             take: Callable[[Piece], None] = (
                 readers.buffer.put if readers.buffer else self._combiner.add
             )
             take(Piece(positions, values, piece.nbytes))
 
-    def keep_origin(self, piece: StoredPiece, origin: Origin) -> None:
+    def keep_origin(self, piece: StoredPiece, stage: Any, source: Units) -> None:
         """Keep what it takes to make a piece again, unless that would fill the driver.
 
         It is a generator's items that are large. They are few while later stages keep up.
         """
         assert isinstance(piece.content, Receipt)
-        is_small = origin.nbytes <= max(1024 * len(piece.positions), piece.nbytes // 16)
-        is_at_risk = self._run.backend.holds(piece.content.segment)
-        if is_small or is_at_risk or all(column.is_live for column in self.readers.columns):
+        origin = Origin(stage, *source.snapshot(piece.positions))
+        small = max(1024 * len(piece.positions), piece.nbytes // 16)
+        are_few = all(column.is_live for column in self.readers.columns)
+        if origin.nbytes > small and not are_few and isinstance(source, StoredUnits):
+            origin = origin.without_contents()
+        if origin.nbytes <= small or are_few or self._run.backend.holds(piece.content.segment):
             piece.origin = origin
 
     def take_whole(self) -> Any:

@@ -36,6 +36,8 @@ class RunStores:
         #: The user's `store=`.
         self.chosen = store
         self._leases: weakref.WeakValueDictionary[str, Lease] = weakref.WeakValueDictionary()
+        #: The name and bytes of the last segment from a worker, whose other parts may follow.
+        self._fetched = "", b""
         self._cleanup = ExitStack()
 
     def open(self) -> None:
@@ -45,6 +47,7 @@ class RunStores:
             _ = self._scratch
 
     def close(self) -> None:
+        self._fetched = "", b""
         self._cleanup.close()
 
     def output(self, *, saved: bool, has_readers: bool) -> Output:
@@ -81,9 +84,9 @@ class RunStores:
         except Damaged:
             if receipt.content is not None or not self._backend.holds(receipt.segment):
                 raise
-        return values.load(
-            receipt.with_content(self._backend.fetch_segment(receipt.segment, receipt))
-        )
+        if self._fetched[0] != receipt.segment:
+            self._fetched = receipt.segment, self._backend.fetch_segment(receipt.segment, receipt)
+        return values.load(receipt.with_content(memoryview(self._fetched[1])))
 
     @cached_property
     def _scratch(self) -> Store:

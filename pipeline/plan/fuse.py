@@ -46,6 +46,8 @@ class _Planner:
         self.planned: dict[Node, Any] = {}
         #: The nodes whose stage must end with them.
         self._cuts: set[Node] = set()
+        #: Those of them whose stage has several readers.
+        self._in_common: set[Node] = set()
         self._gathered: dict[Node, Gathered] = {}
 
     def add(self, node: Node) -> None:
@@ -62,6 +64,7 @@ class _Planner:
         self.planned[node] = planned
         if self._readers[node] > 1 and not self._fusing.repeats_maps:
             self._cuts.add(node)
+            self._in_common.add(node)
 
     def _map(self, node: Map) -> Stage:
         inputs = tuple(self.planned[x] if isinstance(x, Node) else x for x in node.inputs)
@@ -92,7 +95,9 @@ class _Planner:
 
     def _saving(self, node: Saving) -> Stage:
         stage: Stage = self.planned[node.source]
-        has_other_readers = node.source in self._cuts
+        has_other_readers = node.source in self._in_common
+        if has_other_readers:
+            self._in_common.add(node)
         if node.saved or has_other_readers:
             self._cuts.add(node)
         return stage if has_other_readers else replace(stage, saved=node.saved)
@@ -102,7 +107,7 @@ class _Planner:
         if node.source in self._cuts or (self._fusing.saves and stage.saved):
             stage = Stage(
                 name=stage.name,
-                id=stage.id,
+                id=_id_of(stage),
                 functions=StageFunctions((Step(unchanged),)),
                 inputs=(stage,),
                 shared={},
@@ -127,14 +132,15 @@ def _can_stream(columns: tuple[Any, ...]) -> bool:
 def _joined(head: Stage, tail: Stage, name: str, blamed_as: str) -> Stage:
     (step,), number = tail.functions.steps, len(head.functions.steps)
     labels = {keyword: f"{keyword} of step {number}" for keyword in tail.shared}
+    declared = {f"{label} of step {number}": x for label, x in (tail.declared or {}).items()}
     step = step._replace(shared=tuple(labels.items()), name=blamed_as)
     return replace(
         head,
         name=name,
-        id=tail.id,
+        id=_id_of(head, tail),
         functions=head.functions._replace(steps=(*head.functions.steps, step)),
         shared=head.shared | {labels[keyword]: x for keyword, x in tail.shared.items()},
-        declared=(head.declared or {}) | (tail.declared or {}),
+        declared=(head.declared or {}) | declared,
     )
 
 

@@ -1,9 +1,10 @@
 """Units that are an earlier stage's results. The driver holds receipts for them, and no value."""
 
+import math
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby, repeat
 from typing import Any, NamedTuple
@@ -27,6 +28,11 @@ class Origin(NamedTuple):
     #: What `Units.snapshot` gave for its positions, and the driver's memory that this holds.
     inputs: Any
     nbytes: int
+
+    def without_contents(self) -> "Origin":
+        """For inputs that are `StoredUnits`: let go of those that can be made again in turn."""
+        runs = [(column, piece.without_content(), own) for column, piece, own in self.inputs]
+        return Origin(self.stage, runs, _held_by(runs))
 
 
 @dataclass(eq=False)
@@ -53,6 +59,11 @@ class StoredPiece:
     def held_bytes(self) -> int:
         """The driver's memory that this holds."""
         return self.nbytes * self.is_here + (self.origin.nbytes if self.origin else 0)
+
+    def without_content(self) -> "StoredPiece":
+        if isinstance(self.content, list) or not (self.is_here and self.origin):
+            return self
+        return replace(self, content=self.content._replace(content=None))
 
     def offsets_of(self, positions: Sequence[int]) -> Sequence[int]:
         own = self.positions
@@ -142,6 +153,8 @@ class StoredUnits(Units):
         self._limit = min((len(x) for x in columns if not isinstance(x, Column)), default=None)
         self._opened: dict[Column, tuple[StoredPiece, list[Any]]] = {}
         self._code: dict[bytes, bytes] = {}
+        #: Where the shortest of the columns that have ended ends.
+        self._end: float = math.inf
 
     @property
     def dim(self) -> Any:
@@ -168,9 +181,13 @@ class StoredUnits(Units):
             yield from self.columns[0].arrivals()
             return
         ends = [x for x in (self._limit, *(c.length for c in self.columns)) if x is not None]
+        end, earlier_end = min(ends, default=math.inf), self._end
+        self._end = end
         for column in self.columns:
+            if end < earlier_end:  # What has no partner would fill the column's buffer for good.
+                column.release([n for n in column.pieces if n >= end])
             for positions in column.arrivals():
-                column.release([n for n in positions if ends and n >= min(ends)])
+                column.release([n for n in positions if n >= end])
                 if whole := [n for n in positions if all(n in x.pieces for x in self.columns)]:
                     yield as_range(whole)
 
@@ -219,7 +236,7 @@ class StoredUnits(Units):
 
     def snapshot(self, positions: Sequence[int]) -> tuple[Any, int]:
         runs = [(column, *run) for column in self.columns for run in column.runs(positions)]
-        return runs, sum(x.held_bytes * len(own) // len(x.positions) for _, x, own in runs)
+        return runs, _held_by(runs)
 
     def restore(self, positions: Sequence[int], snapshot: Any) -> None:
         wanted = set(positions)
@@ -262,7 +279,7 @@ class StoredUnits(Units):
         for place, offset in enumerate(offsets) if code else ():
             if pickled := code.get(offset):
                 if pickled not in self._code:
-                    self._code[pickled] = digester.digest(pickle.loads(pickled))
+                    self._code[pickled] = digester.digest(_code_in(piece, pickled))
                 digests[place] = digester.combined((digests[place], self._code[pickled]))
         return digests
 
@@ -296,6 +313,9 @@ class WholeResult(StoredUnits):
     def item(self, position: int) -> Any:
         return [self.results.item(n) for n in self.positions]
 
+    def label(self, position: int) -> Any:
+        return "all the stored results"
+
     def failures(self, positions: Sequence[int]) -> dict[int, Failure]:
         return {}
 
@@ -313,6 +333,18 @@ class WholeResult(StoredUnits):
     ) -> tuple[set[int], list[tuple[Column, StoredPiece, Sequence[int]]]]:
         _, found = self.results.damaged(self.positions, checksums)
         return {0} if found else set(), found
+
+
+def _code_in(piece: StoredPiece, pickled: bytes) -> Any:
+    try:
+        return pickle.loads(pickled)
+    except (AttributeError, ImportError) as error:
+        assert isinstance(piece.content, Receipt)
+        raise piece.content.damaged(f"a class in it has gone: {error}") from error
+
+
+def _held_by(runs: list[tuple[Column, StoredPiece, Sequence[int]]]) -> int:
+    return sum(x.held_bytes * len(own) // len(x.positions) for _, x, own in runs)
 
 
 def _excerpt(piece: StoredPiece, offsets: Sequence[int]) -> Excerpt | list[Any]:

@@ -11,7 +11,9 @@ _latest: "weakref.WeakValueDictionary[str, type]" = weakref.WeakValueDictionary(
 
 def find(name: str) -> type | None:
     """Return the script's class of this name, or this process's copy of it."""
-    found = getattr(sys.modules["__main__"], name, None)
+    found: Any = sys.modules["__main__"]
+    for part in name.split("."):
+        found = getattr(found, part, None)
     return found if isinstance(found, type) else _latest.get(name)
 
 
@@ -27,5 +29,6 @@ def marked(kind: type, reduced: Any) -> Any:
 
 def _make_copy(name: str, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
     _latest[name] = kind = make(*arguments)
+    kind.__qualname__ = name  # cloudpickle drops that of a class inside another.
     _copies.add(kind)
     return kind

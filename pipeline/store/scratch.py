@@ -57,6 +57,9 @@ def remove_abandoned(inside: str) -> None:
 
 
 def _has_driver(store: Store, machine: str, pid: int) -> bool:
+    # In a bucket the marker comes first, so this was written by a task that outlived its run.
+    if not store.is_folder and _MARKER not in store.names():
+        return False
     if machine == _this_machine():
         import psutil
 

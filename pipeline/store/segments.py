@@ -51,9 +51,9 @@ class Store(NamedTuple):
     def read(self, name: str, offset: int, size: int, *, mapped: bool = False) -> Bytes:
         """With `mapped`, a file's pages are shared until they are written to."""
         if not self.url:
-            raise FileNotFoundError("it was lost with its worker")
+            raise FileNotFoundError("no copy of it is left")
         if not self.is_folder:
-            return bytes(self._system().cat_file(self.path_of(name), offset, offset + size))
+            return self._read_object(self.path_of(name), offset, offset + size)
         with open(self.path_of(name), "rb", buffering=0) as file:
             if mapped and size >= _MAPPED_BYTES:
                 lead = offset % mmap.ALLOCATIONGRANULARITY
@@ -76,6 +76,18 @@ class Store(NamedTuple):
         for path in map(self.path_of, names):
             with suppress(OSError):
                 os.unlink(path) if self.is_folder else self._system().rm_file(path)
+
+    def _read_object(self, path: str, start: int, stop: int) -> bytes:
+        system = self._system()
+        try:
+            return bytes(system.cat_file(path, start=start, end=stop))
+        except FileNotFoundError:
+            raise
+        except OSError:
+            system.invalidate_cache(path)
+            if system.size(path) < stop:  # A bucket refuses a range that is past the end.
+                return b""
+            raise
 
     def _system(self) -> Any:
         import fsspec

@@ -7,6 +7,8 @@ import pytest
 from dask.utils import key_split
 
 import shoal
+from shoal.cluster.schedulers import default_workers
+from tests.support import wait_until
 
 
 def squares():
@@ -76,3 +78,34 @@ def test_runs_on_a_scheduler_function_of_the_users():
     with dask.config.set(scheduler=get):
         assert squares().compute() == EXPECTED
     assert graphs
+
+
+def meet(number, calls):
+    calls.note(number)
+    return wait_until(lambda: len(calls.all()) == 2, seconds=20)
+
+
+def meeting(calls):
+    """A job whose `then` returns two items, each of which waits for the other to start."""
+    return shoal.map(abs, [0, 1]).then(lambda x: shoal.map(meet, x, shared={"calls": calls}))
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "processes", "cluster"], indirect=True)
+def test_what_then_returns_runs_in_parallel(scheduler, calls):
+    assert dask.compute(meeting(calls)) == ([True, True],)
+
+
+@pytest.mark.skipif(default_workers() < 2, reason="needs two cores")
+@pytest.mark.parametrize("name", [None, "threads"])
+def test_what_then_returns_runs_in_parallel_with_no_connection(name, calls):
+    assert dask.compute(meeting(calls), scheduler=name) == ([True, True],)
+
+
+@pytest.mark.parametrize("target", ["sync", "threads", "processes"])
+def test_one_worker_runs_what_several_thens_return(target):
+    def count_down(values):
+        return shoal.map(lambda x: x - 1, values).then(count_down) if values[0] else values
+
+    with shoal.connect(target, workers=1, quiet=True):
+        jobs = [shoal.map(abs, [2, n]).then(count_down) for n in (3, 4)]
+        assert dask.compute(*jobs) == ([0, 1], [0, 2])
