@@ -13,6 +13,7 @@ import tempfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from timeit import repeat
 
 import shoal
 from benchmarks.harness import CORES
@@ -207,29 +208,26 @@ def round_trips(count=300):
     def runs():
         assert [shoal.map(abs, [-n]).compute()[0] for n in range(count)] == list(range(count))
 
+    def bare(client):
+        futures = (client.submit(abs, -n, pure=False) for n in range(count))
+        assert [future.result() for future in futures] == list(range(count))
+
+    def milliseconds(call, *arguments):
+        return 1000 * statistics.median(repeat(lambda: call(*arguments), number=1)) / count
+
+    with plain_cluster(1) as client:
+        plain = milliseconds(bare, client)
     with shoal.connect("local", quiet=True) as connection:
-
-        def bare():
-            futures = (connection.client.submit(abs, -n, pure=False) for n in range(count))
-            assert [future.result() for future in futures] == list(range(count))
-
-        def milliseconds(call):
-            start = time.perf_counter()
-            call()
-            return 1000 * (time.perf_counter() - start) / count
-
-        rounds = [list(map(milliseconds, [bare, chain, runs])) for _ in range(6)][1:]
-    return list(map(statistics.median, zip(*rounds, strict=True)))
+        return plain, milliseconds(bare, connection.client), *map(milliseconds, [chain, runs])
 
 
 def trivial_stage():
-    (bare, *ours), _ = in_new_process(round_trips)
-    print(
-        f'\n## A trivial stage on "local"\n\nA bare task on the same cluster takes {bare:.1f} ms.\n'
-    )
-    print("| | ms | over a bare task |\n|---|---|---|")
+    (plain, bare, *ours), _ = in_new_process(round_trips)
+    print('\n## A trivial stage on "local"\n')
+    print(f"A bare task takes {plain:.1f} ms on a plain cluster, and {bare:.1f} ms on ours.\n")
+    print("| | ms | over a bare task: on a plain cluster | on ours |\n|---|---|---|---|")
     for title, each in zip(["A stage in a chain", "A whole run"], ours, strict=True):
-        print(f"| {title} | {each:.1f} | {each / bare:.2f}x |", flush=True)
+        print(f"| {title} | {each:.1f} | {each / plain:.2f}x | {each / bare:.2f}x |", flush=True)
 
 
 BENCHMARKS = [two_stages, larger_than_memory, first_result, million_saved, trivial_stage]

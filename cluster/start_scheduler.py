@@ -104,6 +104,8 @@ def host_cluster(
 @contextmanager
 def client_of(cluster: HostedCluster) -> Iterator[Client]:
     client = Client(cluster, set_as_default=False, direct_to_workers=True)
+    # Dask holds each message back for up to 10 ms, which is longer than a quick stage takes.
+    client.scheduler_comm.interval = 0.001
     try:
         yield client
     finally:

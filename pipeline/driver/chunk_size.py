@@ -15,7 +15,8 @@ class ChunkSizer:
 
     def __init__(self) -> None:
         self._units = self._cost = self._seconds = self._bytes = 0.0
-        self._largest = 0
+        #: How many units have been timed.
+        self.timed = 0
         self._worked = 0.0
         #: The seconds that any chunk spends on checking the shared inputs.
         self.overhead = 0.0
@@ -33,7 +34,7 @@ class ChunkSizer:
         self._cost = self._cost / 2 + cost
         self._seconds = self._seconds / 2 + seconds
         self._bytes = self._bytes / 2 + nbytes
-        self._largest = max(self._largest, units)
+        self.timed += units
         self._worked += seconds
 
     def useful_slots(self, units: int, mean_cost: float) -> int:
@@ -49,10 +50,10 @@ class ChunkSizer:
 
     def most_units(self) -> int:
         """Start with single units, so that a few slow items still reach every worker."""
-        if not self._largest:
+        if not self.timed:
             return 1
         by_size = MOST_RESULT_BYTES / 2 * self._units / max(self._bytes, 1)
-        return max(1, int(min(_GROWTH * self._largest, by_size, _MOST_UNITS)))
+        return max(1, int(min(_GROWTH * self.timed, by_size, _MOST_UNITS)))
 
     def most_cost(self, seconds: float, share_of_rest: float, least_seconds: float = 0) -> float:
         """Return the cost of a chunk. Chunks shrink near the end, so that workers end together."""

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -25,6 +26,9 @@ _MARGIN = 1.25
 _SUBTREE_BYTES = 100e6
 # A stage that only reduces waits for this many results, since a chunk of one reduces nothing.
 _WORTH_FOLDING = 8
+# A large cluster waits a moment for the times of a few units, since single quick ones to every
+# worker would keep the scheduler busy for seconds.
+_PROBES, _PROBE_SECONDS = 32, 0.3
 
 
 class ChunkCutter:
@@ -43,6 +47,7 @@ class ChunkCutter:
         self._limits = run.options.joblib or JoblibRules()
         self._unit_limit = 1 if singly else self._limits.chunk_units or 1 << 30
         self._only_folds = stage.internal and bool(stage.functions.op)
+        self._chunks, self._probe_until = 0, time.monotonic() + _PROBE_SECONDS
 
     def chunk_seconds(self) -> float:
         seconds = max(self._backend.chunk_seconds, WORK_PER_CHECK * self.sizer.overhead)
@@ -64,10 +69,17 @@ class ChunkCutter:
             return None
         if self._only_folds and can_wait and unseen and pending.count < _WORTH_FOLDING:
             return None
+        is_probing = self.sizer.timed < _PROBES // 4 and time.monotonic() < self._probe_until
+        if is_probing and self._chunks >= _PROBES:
+            return None
+        self._chunks += 1
         rest = pending.cost + unseen * pending.mean_cost
-        units = min(self._most_units(), room, (pending.count + unseen) / workers + 0.999)
         least = max(self._backend.least_chunk_seconds, 2 * self.sizer.overhead)
         cost = self.sizer.most_cost(self.chunk_seconds(), rest / workers / 2, least)
+        share = (pending.count + unseen) / workers + 0.999
+        if all_busy:  # Nobody waits for a share, so it may be enough to be worth a task.
+            share = max(share, self.sizer.most_cost(least, math.inf) / pending.mean_cost)
+        units = min(self._most_units(), room, share)
         if self._only_folds:
             units, cost = max(units, _WORTH_FOLDING), max(cost, _WORTH_FOLDING)
         return pending.take(max(1, int(units)), cost, aligned=bool(self._stage.functions.op))

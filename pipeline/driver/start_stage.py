@@ -77,6 +77,7 @@ class StageStart:
         return ChunkRequest(
             (),
             number,
+            self.depth,
             timeout=self._timeout,
             stop_at_failure=run.options.tolerated_failures < math.inf,
             pickle_results=run.backend.remote,

@@ -4,6 +4,7 @@ All of it is a cache. A worker that is new, or has forgotten, asks the driver ag
 can die with a worker.
 """
 
+import functools
 import os
 import socket
 import threading
@@ -167,7 +168,7 @@ def cache_of(run: str) -> WorkerCache:
     with _lock:
         if run not in _caches:
             _caches[run] = WorkerCache(run)
-            _forget_when_unused(run)
+            _start_sweeping()
         found = _caches[run]
         found.last_used = time.monotonic()
     if worker := running_worker():
@@ -183,15 +184,18 @@ def _heartbeat(worker: Any) -> dict[str, Any]:
     return {"cpu": cpu, "memory": memory, "running": running}
 
 
-def _forget_when_unused(run: str) -> None:
-    with _lock:
-        found = _caches.get(run)
-        if found and not found.busy and time.monotonic() - found.last_used > _FORGET_SECONDS:
-            close(run)
-        elif found:
-            timer = threading.Timer(5, _forget_when_unused, [run])
-            timer.daemon = True
-            timer.start()
+@functools.cache
+def _start_sweeping() -> None:
+    threading.Thread(target=_forget_unused, daemon=True).start()
+
+
+def _forget_unused() -> None:
+    while True:
+        time.sleep(5)
+        with _lock:
+            for run, found in list(_caches.items()):
+                if not found.busy and time.monotonic() - found.last_used > _FORGET_SECONDS:
+                    close(run)
 
 
 Answer = Outcome | Missing | Unseen | NoStore | Declined | Damaged

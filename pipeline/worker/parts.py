@@ -28,6 +28,8 @@ class ChunkRequest(NamedTuple):
     positions: Sequence[int]
     #: The stage's number in its run.
     stage: int = 0
+    #: How many stages feed it, one after another.
+    depth: int = 0
     #: After this many seconds, the remaining units are handed back.
     budget: float = float("inf")
     timeout: float | None = None

@@ -53,7 +53,7 @@ class ClientBackend(Backend):
         self._sessions, self._limit = scheduler.sessions, scheduler.workers
         self._inbox, self._run, self._refs = inbox, run, StageRefs(run)
         self._environment: DriverEnvironment | None = None
-        self._restarts = 0
+        self._restarts, self._may_have_tasks = 0, False
         self._begin_session()
         self.elsewhere = not scheduler.on_this_machine
         self.may_be_here = get_address_host(self._link.session.address) in _LOOPBACK
@@ -131,8 +131,8 @@ class ClientBackend(Backend):
         self.window = self.workers if self.workers < threads else 2 * self.workers
         if self._limit and threads < self._limit:
             self.window = min(self.window, self._limit)  # More workers may join at any moment.
-        # A chunk costs the driver and the scheduler about 10 ms, so they get under 70 a second.
-        self.chunk_seconds = min(max(0.3, 0.015 * self.workers), 5.0)
+        # A chunk costs the driver and the scheduler about 10 ms, so they get about 40 a second.
+        self.chunk_seconds = min(max(0.3, 0.025 * self.workers), 5.0)
         self.least_chunk_seconds = self.chunk_seconds / 4
 
     def share_environment(self, driver: DriverEnvironment) -> None:
@@ -188,7 +188,7 @@ class ClientBackend(Backend):
         return wanted
 
     def compute(self, graph: Graph, keys: list[Key], annotations: dict[str, Any]) -> Future[Any]:
-        link = self._live_link()
+        link, self._may_have_tasks = self._live_link(), True
 
         async def results() -> Any:
             by_key = {name: values.get for name, values in annotations.items()}
@@ -208,6 +208,7 @@ class ClientBackend(Backend):
         return functools.partial(cache.cache_of, self._run)
 
     def stop(self) -> None:
+        self._may_have_tasks = True
         if not self._link.give_up_if_lost():
             self._link.wait_briefly(self._link.call(cache.stop))
 
@@ -217,9 +218,11 @@ class ClientBackend(Backend):
     def close(self) -> None:
         link = self._link
         link.start(link.ask("check_out", run=self._run))
-        if link.is_used:
+        if self._may_have_tasks or self._fetches:
             self.collect_messages()
             link.wait_briefly(link.call(cache.close))
+        elif link.is_used:  # Every chunk has ended, and brought its messages.
+            link.start(link.call(cache.close))
         self._chunks.held.clear()
         self._refs.stages.clear()
 

@@ -72,13 +72,16 @@ class SchedulerLink:
             function, self.run, *arguments, workers=workers, on_error="ignore"
         )
 
-    async def futures(self, graph: Any, keys: Any, workers: list[str] | None = None) -> Any:
+    async def futures(
+        self, graph: Any, keys: Any, workers: list[str] | None = None, depth: int = 0
+    ) -> Any:
+        """Tasks of a greater `depth` start first, and otherwise those that were sent first."""
         if self.session.is_lost:  # The client would keep the graph for its next session.
             raise SchedulerLost
         self.is_used = True
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # One item may be large.
-            priority = next(self._priorities)
+            priority = (depth << 32) + next(self._priorities)
             return self.client.get(graph, keys, sync=False, priority=priority, workers=workers)
 
     def _pass_on(self, answer: Future[Any], running: Future[Any]) -> None:

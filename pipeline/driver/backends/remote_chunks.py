@@ -55,7 +55,7 @@ class RemoteChunks:
             receipts = items.receipts() if isinstance(items, StoredItems) else ()
             arguments = items, self._refs.with_latest(ref, loaded), request, isolate
             answer = await self._run_task(
-                name, cache.run_remote_chunk, receipts, arguments, workers
+                name, cache.run_remote_chunk, receipts, arguments, workers, request.depth
             )
             if isinstance(answer, Outcome):
                 self.held.update(filter(None, [answer.held]))
@@ -83,13 +83,14 @@ class RemoteChunks:
         receipts: Iterable[Receipt],
         arguments: tuple[Any, ...],
         workers: list[str] | None,
+        depth: int = 0,
     ) -> Any:
         """Run a task with the receipts' segments that Dask has. None says that some are gone."""
         held = self.held.intersection(receipt.segment for receipt in receipts)
         keys = {name: held_segments.key_of(self._run, name) for name in held}
         segments: Any = dict_task({name: TaskRef(x) for name, x in keys.items()}) if keys else {}
         graph = chunk_graph(key, function, segments, *arguments)
-        future = await self._link.futures(graph, key, workers)
+        future = await self._link.futures(graph, key, workers, depth)
         try:
             answer = await self._answer(future, workers, arguments[0])
         except WorkerLost:

@@ -116,9 +116,10 @@ def test_values_pass_through_a_bucket(target, s3, tmp_path):  # noqa: F811
         assert pass_values_on(tmp_path, checkpoint=tmp_path / "saved", **options)
         assert keys_in(s3) and all(key.endswith(".segment") for key in keys_in(s3))
         assert sum(path.stat().st_size for path in files_in(tmp_path / "saved")) < 1e6
-        saved = keys_in(s3)
-        pass_values_on(tmp_path, checkpoint=tmp_path / "saved", **options)
-        assert keys_in(s3) == saved
+        arrays, options["checkpoint"] = shoal.map(np.ones, [50_000] * 3), tmp_path / "arrays"
+        assert shoal.map(len, arrays).compute(**options) == [50_000] * 3
+        again = shoal.map(sum, arrays).submit(**options)
+        assert (again.result(), again.progress.resumed) == ([50_000] * 3, 3)
 
     if target == "processes":
         run(target)
