@@ -5,7 +5,7 @@ Each measurement has a process of its own, so that its peak is the driver's.
 
 import json
 import os
-import resource
+import re
 import statistics
 import subprocess
 import sys
@@ -74,8 +74,12 @@ def timed(call, repeats=3):
             start = time.perf_counter()
             answer = list(call(os.path.abspath(folder)))
             seconds.append(time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return statistics.median(seconds[1:]), answer, peak
+    return statistics.median(seconds[1:]), answer, own_peak()
+
+
+def own_peak():
+    """`getrusage` would count what the parent held when it started this process."""
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 @contextmanager
