@@ -84,6 +84,8 @@ class StageOutput:
     def opened(self, piece: StoredPiece, stored: Stored | None = None) -> Arrival:
         """Get the values if the driver wants them, or raise `Damaged`."""
         content, stores = piece.content, self._run.stores
+        if any(column.is_live for column in self.readers.columns):  # Before more chunks are cut.
+            self.most_units = max(1, self._limit * len(piece.positions) // max(piece.nbytes, 1))
         if isinstance(content, list):
             return Arrival(piece, None, content)
         values = picked(stores.load(content), piece.offsets) if self.readers.need_values else None
@@ -122,8 +124,6 @@ class StageOutput:
             return
         for column in readers.columns:
             column.receive(piece, lease, positions)
-        if any(column.is_live for column in readers.columns):
-            self.most_units = max(1, self._limit * len(piece.positions) // max(piece.nbytes, 1))
         if values is not None and readers.need_values:
             take: Callable[[Piece], None] = (
                 readers.buffer.put if readers.buffer else self._combiner.add
