@@ -23,9 +23,10 @@ def workload(module, name, target, workers, folder):
 
     # The cases take milliseconds. Small chunks and slow saves leave time to aim at the middle.
     def save_slowly(*arguments):
-        save(*arguments)
+        rows = save(*arguments)
         print("saved", flush=True)
         time.sleep(0.02)
+        return rows
 
     Checkpoint.save, ChunkSizer.most_units = save_slowly, lambda self: 1
     with shoal.connect(target, workers=int(workers), quiet=True):
