@@ -3,8 +3,11 @@
 import os
 import shutil
 import subprocess
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
+
+from dask.utils import parse_bytes
 
 from shoal._errors import InputError, whole_number
 from shoal.cluster.machine import ONE_THREAD
@@ -37,6 +40,31 @@ class Resources(NamedTuple):
         if self.cores_per_item > 1:
             variables["NUMBA_NUM_THREADS"] = str(self.cores_per_item)
         return variables | ({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})
+
+
+class Demand(NamedTuple):
+    """What each item of one step needs to itself, and how many of them may run at once."""
+
+    cores: int | None = None
+    gpus: int | None = None
+    memory: int | None = None
+    max_concurrent: int | None = None
+
+    @classmethod
+    def checked(cls, resources: Any, max_concurrent: Any) -> "Demand":
+        given = {} if resources is None else resources
+        if not isinstance(given, Mapping) or not given.keys() <= {"cores", "gpus", "memory"}:
+            raise InputError(
+                f'resources must be a dict of "cores", "gpus" and "memory", not {resources!r:.80}.'
+            )
+        found = {**given, "max_concurrent": max_concurrent}
+        if isinstance(memory := found.get("memory"), str):
+            with suppress(ValueError):
+                found["memory"] = parse_bytes(memory)
+        counts = {name: x for name, x in found.items() if x is not None}
+        return cls(
+            **{name: whole_number(name, x, int(name != "gpus")) for name, x in counts.items()}
+        )
 
 
 def counts_from(options: dict[str, Any]) -> tuple[int, int]:

@@ -1,3 +1,8 @@
+from .builder import compute as compute
+from .builder import map as map
+from .builder import map_batches as map_batches
+from .builder import map_groups as map_groups
+from .builder import submit as submit
 from .digest.forms import Incidental as Incidental
 from .driver.run import Run as Run
 from .errors import CheckpointError as CheckpointError
@@ -6,10 +11,6 @@ from .errors import InputError as InputError
 from .errors import ItemError as ItemError
 from .io.patterns.files import files as files
 from .job import Job as Job
-from .job import compute as compute
-from .job import map as map
-from .job import map_batches as map_batches
-from .job import submit as submit
 from .plan.balance import balance as balance
 from .worker.metrics import count as count
 from .worker.metrics import record as record

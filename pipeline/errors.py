@@ -27,15 +27,20 @@ class Failure:
     Attributes
     ----------
     index : int
-        The item's position.
+        The item's position. For a record, that of the item that it came from.
     item
-        The item: a tuple for zipped iterables, a batch for `map_batches`, a key for a Dask task.
+        The item: a tuple for zipped iterables, a batch for `map_batches`, a key for a Dask task,
+        or the record.
     error : BaseException
         What it raised; a `TimeoutError`, `MemoryError` or `RuntimeError` if its process ended.
     traceback : str
     output : str
         The last lines that it printed, logged or warned, if it ran in a child process.
     attempts : int
+    position : tuple of int
+        The index, and for a record its number among those that each `flat_map` gave.
+    source
+        For a record or a later stage's batch, the first item, such as a file. Otherwise None.
     """
 
     index: int
@@ -44,7 +49,12 @@ class Failure:
     traceback: str
     output: str = ""
     attempts: int = 1
+    position: tuple[int, ...] = field(default=(), kw_only=True)
+    source: Any = field(default=None, kw_only=True)
     _replay: Callable[[], Any] | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "position", self.position or (self.index,))
 
     def replay(self) -> Any:
         """Run the item again in this process, with the same seed, for a debugger."""
@@ -53,21 +63,33 @@ class Failure:
         return self._replay()
 
     def __repr__(self) -> str:
-        return f"<Failure of item {self.index} ({describe(self.item)}): {summary(self.error)}>"
+        what = self._place("item")
+        return f"<Failure of {what} {self._named().rstrip(',')}: {summary(self.error)}>"
+
+    def _place(self, unit: str) -> str:
+        return f"record {self.position}" if len(self.position) > 1 else f"{unit} {self.index}"
+
+    def _named(self) -> str:
+        source = "" if self.source is None else f", from {describe(self.source)},"
+        return f"({describe(self.item)}){source}"
 
     def _digest_form(self) -> Any:
         return self.index, self.item, self.error, self.traceback, self.output, self.attempts
 
     def __reduce__(self) -> tuple[Any, ...]:
         fault = Fault(self.error, self.traceback, self.output)
-        return failure_of, (self.index, self.item, fault, self.attempts)
+        origin = {"position": self.position, "source": self.source}
+        return failure_of, (self.index, self.item, fault, self.attempts), origin
 
 
-def failure_of(
-    index: int, item: Any, fault: Fault, attempts: int = 1, replay: Callable[[], Any] | None = None
-) -> Failure:
+def failure_of(index: int, item: Any, fault: Fault, attempts: int = 1, **more: Any) -> Failure:
     item = pickle.loads(fault.step[1]) if fault.step else item
-    return Failure(index, item, fault.error, fault.trace, fault.output, attempts, _replay=replay)
+    return Failure(index, item, fault.error, fault.trace, fault.output, attempts, **more)
+
+
+def place_of(failure: Failure, unit: str = "item", name: str = "") -> str:
+    """Return words such as "Item 3 of 'score'"."""
+    return failure._place(unit).capitalize() + f" of {name!r}" * bool(name)
 
 
 class ItemError(Exception):
@@ -113,7 +135,7 @@ def item_error(where: str, failures: list[Failure], lead: str = "") -> ItemError
     """Name the first of `failures`. `where` is as "Item 3 of 'score'"."""
     first = failures[0]
     tries = f" {first.attempts} times" if first.attempts > 1 else ""
-    message = f"{lead}{where} ({describe(first.item)}) failed{tries}: {summary(first.error)}"
+    message = f"{lead}{where} {first._named()} failed{tries}: {summary(first.error)}"
     error = ItemError(message, tuple(failures))
     error.__cause__ = first.error
     if first.traceback and first.error.__traceback__ is None and first.error.__cause__ is None:

@@ -14,7 +14,6 @@ from shoal._errors import InputError, one_of, whole_number
 from shoal.cluster import machine
 from shoal.cluster.connect import is_connected
 from shoal.cluster.schedulers import LocalScheduler, running_scheduler, running_worker
-from shoal.pipeline import job
 from shoal.pipeline.driver.options import JoblibRules, Options
 from shoal.pipeline.driver.run import Run
 from shoal.pipeline.errors import ItemError, describe
@@ -24,10 +23,10 @@ from shoal.pipeline.plan.nodes import name_of
 from shoal.pipeline.plan.units import Once
 from shoal.pipeline.serialize.memmaps import writable_map_of
 from shoal.pipeline.serialize.shared_value import size_of
+from shoal.pipeline.steps import step_node
 from shoal.pipeline.worker.blas import single_threaded
 from shoal.pipeline.worker.copying.changes import Observation
 from shoal.pipeline.worker.copying.copies import copy_of
-from shoal.pipeline.worker.functions import StageFunctions, Step
 
 _BACKENDS = {
     "loky": "processes",
@@ -123,7 +122,7 @@ class Parallel:
         items: Any = _items(chain(first, remaining), shared)
         items = list(items) if isinstance(calls, Sized) else Once(items)
         name = name_of(first[0][0]) if first else "parallel"
-        node = job.map_node(StageFunctions((Step(_call),)), [items], name, shared=shared)
+        node = step_node(_call, [items], {"name": name, "shared": shared})
         if self._return_as == "list":
             try:
                 return Run(node, options, in_background=False)._finish_here()

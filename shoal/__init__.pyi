@@ -2,6 +2,11 @@ from . import data as data
 from ._errors import InputError as InputError
 from .cluster.connect import Connection as Connection
 from .cluster.connect import connect as connect
+from .pipeline.builder import compute as compute
+from .pipeline.builder import map as map
+from .pipeline.builder import map_batches as map_batches
+from .pipeline.builder import map_groups as map_groups
+from .pipeline.builder import submit as submit
 from .pipeline.checkpoint.results import read_checkpoint as read_checkpoint
 from .pipeline.driver.run import Run as Run
 from .pipeline.errors import CheckpointError as CheckpointError
@@ -9,10 +14,6 @@ from .pipeline.errors import Failure as Failure
 from .pipeline.errors import ItemError as ItemError
 from .pipeline.io.patterns.files import files as files
 from .pipeline.job import Job as Job
-from .pipeline.job import compute as compute
-from .pipeline.job import map as map
-from .pipeline.job import map_batches as map_batches
-from .pipeline.job import submit as submit
 from .pipeline.joblib import Parallel as Parallel
 from .pipeline.joblib import delayed as delayed
 from .pipeline.plan.balance import balance as balance

@@ -21,7 +21,7 @@ CREATE {kind} TABLE versions (
 CREATE {kind} TABLE parts (
     id INTEGER PRIMARY KEY AUTOINCREMENT, version INTEGER, count INTEGER, store TEXT, segment TEXT,
     offset INTEGER, size INTEGER, checksum INTEGER, code TEXT, positions BLOB, keys BLOB,
-    files TEXT, items BLOB, digests BLOB, seal INTEGER, content BLOB
+    files TEXT, items BLOB, digests BLOB, slices BLOB, seal INTEGER, content BLOB
 );
 CREATE INDEX parts_of_version ON parts (version);
 """

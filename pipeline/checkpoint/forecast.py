@@ -47,7 +47,8 @@ class Forecast:
             differences = self._versions.choose(work).differences  # Units may name a library.
             if not differences:
                 return saved, notes
-        self._pieces[stage] = []
+        if not stage.functions.expands:
+            self._pieces[stage] = []
         if differences:
             return 0, [f"The checkpoint is stale. These differ: {'; '.join(differences[:6])}."]
         return 0, ["All will run: the checkpoint has nothing of this stage."]
@@ -62,7 +63,8 @@ class Forecast:
             self._with_inputs(stage, source) if isinstance(source, StoredUnits) else range(total)
         )
         found, fresh = units.find(known)
-        if stage in self._read and all(each.row is not None for each in found):
+        is_told = not stage.functions.expands and all(each.row is not None for each in found)
+        if stage in self._read and is_told:
             self._pieces[stage] = [units.piece_of(each) for each in found]
         saved, notes = len(known) - len(fresh), []
         if new := len(fresh) - units.outdated.total() - units.moved:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,6 +25,7 @@ from shoal.pipeline.checkpoint.segment_stores import FOLDER, SegmentStores
 from shoal.pipeline.errors import CheckpointError
 from shoal.pipeline.io.folders import checkpoint_folder, make_folder, refuse_untrusted
 from shoal.pipeline.store.segments import NOWHERE, Receipt, packed
+from shoal.pipeline.store.slices import Slices
 from shoal.pipeline.worker.output import Stored
 
 #: Smaller results are kept in the index, since a file for each would be too many.
@@ -33,7 +35,7 @@ REPLACED = -1
 # The content has a checksum of its own.
 _SEALED = (
     "version, count, store, segment, offset, size, checksum, code, positions, keys, files, items, "
-    "digests"
+    "digests, slices"
 )
 
 #: New positions for saved results, by row and offset.
@@ -175,16 +177,14 @@ class Checkpoint:
 
     def stored(self, row: int) -> Stored:
         """A row that has gone gives a receipt that cannot be read."""
-        columns = (
-            "size, checksum, CAST(content AS BLOB), store, segment, offset, code, digests, items"
-        )
-        for found in self._database.ask(f"SELECT {columns} FROM parts WHERE id = ?", row):
-            size, checksum, content, url, segment, offset, code, digests, items = found
+        columns = "size, checksum, CAST(content AS BLOB), store, segment, offset, code"
+        query = f"SELECT {columns}, digests, items, slices FROM parts WHERE id = ?"
+        for *found, digests, items, slices in self._database.ask(query, row):
+            size, checksum, content, url, segment, offset, code = found
             names = tuple(x.partition(":")[::2] for x in code.split())
             store = self.stores.at(url) if segment else NOWHERE
-            return Stored(
-                Receipt(size, checksum, content, store, segment, offset, names), digests, items
-            )
+            receipt = Receipt(size, checksum, content, store, segment, offset, names)
+            return Stored(receipt, digests, items, slices and Slices(**pickle.loads(slices)))
         return Stored(Receipt(0, row))
 
     def save(
@@ -231,6 +231,7 @@ class Checkpoint:
             json.dumps(part.files) if part.files else "",
             part.stored.labels,
             part.stored.digests,
+            None if part.stored.slices is None else pickle.dumps(vars(part.stored.slices), 5),
         )
 
     def _tidy(self) -> None:

@@ -200,7 +200,7 @@ class Recipe(NamedTuple):
     def of(cls, functions: StageFunctions) -> "Recipe":
         first, *later = functions.steps
         steps = tuple(step.fn if step == type(step)(step.fn) else step for step in later)
-        return cls(first.fn, steps, first.setup, first.seed, first.key, *functions[1:])
+        return cls(first.fn, steps, first.setup, first.seed, first.key, *functions[1:3])
 
 
 class Format1Digester(FrozenDigester):

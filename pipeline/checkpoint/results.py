@@ -11,9 +11,12 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from shoal.pipeline.checkpoint.index import REPLACED, Checkpoint, Version
+from shoal.pipeline.plan.results import flattened
 from shoal.pipeline.store import values
 from shoal.pipeline.store.scratch import remove_abandoned
 from shoal.pipeline.store.segments import Damaged
+from shoal.pipeline.worker.partitions import Partition
+from shoal.pipeline.worker.verbs import DROPPED
 
 
 class SavedResult(NamedTuple):
@@ -29,8 +32,8 @@ def read_checkpoint(folder: str | os.PathLike[str]) -> Iterator[SavedResult]:
     """Yield what a checkpoint holds, also while its run is going, without running anything.
 
     Each result has `stage` (its name), `index`, `item` and `value`. They come by stage, then by
-    index. Old versions are left out. A checkpoint holds pickles, which can run code, so read only
-    those that you trust.
+    index. In a stage of records, a value is a list of them. Old versions are left out. A checkpoint
+    holds pickles, which can run code, so read only those that you trust.
     """
     with ExitStack() as cleanup:
         checkpoint = cleanup.enter_context(closing(Checkpoint(folder, drive=False)))
@@ -52,14 +55,20 @@ def _results_of(checkpoint: Checkpoint, version: Version) -> Iterator[SavedResul
 
     @functools.lru_cache(8)
     def opened(row: int) -> tuple[list[Any] | None, list[Any]]:
-        receipt, _, labels = checkpoint.stored(row)
+        stored = checkpoint.stored(row)
+        if stored.slices is None:
+            results = values.load(stored.receipt)
+        else:
+            results = list(map(flattened, stored.slices.load(stored.receipt)))
         with suppress(Exception):
-            return pickle.loads(labels or b""), values.load(receipt)
-        return None, values.load(receipt)
+            return pickle.loads(stored.labels or b""), results
+        return None, results
 
     def load(row: int, offset: int, position: int) -> tuple[Any, Any]:
         items, results = opened(row)
-        return f"batch {position}" if items is None else items[offset], results[offset]
+        value = results[offset]
+        value = value.records if type(value) is Partition else value
+        return f"batch {position}" if items is None else items[offset], value
 
     entries: list[tuple[int, Callable[..., tuple[Any, Any]], tuple[int, ...]]] = [
         (position, load, (row, offset, position))
@@ -76,7 +85,8 @@ def _results_of(checkpoint: Checkpoint, version: Version) -> Iterator[SavedResul
             message = f"Result {position} of {version.name!r} cannot be read: {error}"
             warnings.warn(message, stacklevel=3)
         else:
-            yield SavedResult(version.name, position, item, value)
+            if value is not DROPPED:
+                yield SavedResult(version.name, position, item, value)
 
 
 class Pruned(NamedTuple):

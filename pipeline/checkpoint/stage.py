@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import repeat
 from typing import Any
 
@@ -22,10 +22,15 @@ from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.nodes import Stage
 from shoal.pipeline.plan.stored_units import StoredPiece, as_range
 from shoal.pipeline.plan.units import Units
+from shoal.pipeline.store.items import Excerpt
+from shoal.pipeline.store.segments import Damaged
 from shoal.pipeline.tracing import states
 from shoal.pipeline.tracing.states import VARIABLE, States, split
 from shoal.pipeline.tracing.tracer import Accesses
 from shoal.pipeline.worker.output import Stored
+
+# In a partition's record of files, this says that some of its records have failed.
+_UNFINISHED = "unfinished:"
 
 
 class StageCheckpoint:
@@ -50,6 +55,9 @@ class StageCheckpoint:
         self._keys: dict[int, bytes] = {}
         self._files: dict[int, States] = {}
         self._replaced: dict[int, tuple[int, int]] = {}
+        #: For a partition that is saved without some records: its results, and what they read.
+        self._unfinished: dict[int, tuple[list[Excerpt], States]] = {}
+        self._stored = lru_cache(1)(versions.checkpoint.stored)
         self._has_saved = False
         #: How many saved units run again, by the key of what has changed for them.
         self.outdated: Counter[str] = Counter()
@@ -60,7 +68,8 @@ class StageCheckpoint:
         """Return the saved results of new units that still hold, and the others' positions."""
         keys = self._identifier.keys(positions)
         self._count_libraries()
-        in_place = self._stage.functions.follows_position
+        functions = self._stage.functions
+        in_place = functions.follows_position and not functions.takes_records
         found, moved = self._opened.units.find(keys, positions, in_place=in_place)
         self.moved += moved
         if self._opened.units.has_format_1:
@@ -74,9 +83,27 @@ class StageCheckpoint:
 
     def piece_of(self, found: Found) -> StoredPiece:
         assert found.row is not None
-        receipt, digests, _ = self._versions.checkpoint.stored(found.row)
+        receipt, digests, _, slices = self._versions.checkpoint.stored(found.row)
         nbytes = receipt.size * len(found.offsets) // found.in_row
-        return StoredPiece(found.positions, receipt, found.offsets, nbytes, digests, found.row)
+        return StoredPiece(
+            found.positions, receipt, found.offsets, nbytes, digests, found.row, slices=slices
+        )
+
+    def earlier(self, positions: Sequence[int]) -> dict[int, list[Excerpt]]:
+        """Return, by offset, what is saved of the partitions that lack some records."""
+        held = self._unfinished
+        return {n: held[x][0] for n, x in enumerate(positions) if x in held} if held else {}
+
+    def lose(self, error: Damaged) -> None:
+        """Have those of them that cannot be read run whole."""
+        self._unfinished = {
+            position: saved
+            for position, saved in self._unfinished.items()
+            if error.checksums.isdisjoint(excerpt.receipt.checksum for excerpt in saved[0])
+        }
+
+    def hear_of_failed_record(self, position: int) -> None:
+        self._files.setdefault(position, {})[_UNFINISHED] = True
 
     def run_again(self, piece: StoredPiece, positions: Sequence[int]) -> None:
         """Expect new results in place of some that cannot be read."""
@@ -112,6 +139,8 @@ class StageCheckpoint:
         self._has_saved = True
         parts, replaced = [], list[tuple[int, int]]()
         for positions, stored in results:
+            for offset, (_, read) in _popped(self._unfinished, positions).items():
+                self._files[positions[offset]] = read | self._files.get(positions[offset], {})
             keys = b"".join(map(self._keys.pop, positions))
             parts.append(SavedPart(positions, keys, _popped(self._files, positions), stored))
             replaced += _popped(self._replaced, positions).values()
@@ -119,7 +148,7 @@ class StageCheckpoint:
 
     def forget(self, position: int) -> None:
         """Hear that a unit has failed."""
-        for held in (self._keys, self._files, self._replaced):
+        for held in (self._keys, self._files, self._replaced, self._unfinished):
             held.pop(position, None)
 
     def close(self) -> None:
@@ -153,20 +182,28 @@ class StageCheckpoint:
             )
 
     def _holding(self, found: Found) -> Found:
-        """Leave out the results whose files have changed."""
+        """Leave out the results whose files have changed, and those that lack some records."""
         if not found.files:
             return found
         reads, kept = self._opened.reads, []
         for offset, position in zip(found.offsets, found.positions, strict=True):
-            record = found.files.get(offset, {})
+            record = dict(found.files.get(offset, {}))
+            is_unfinished = record.pop(_UNFINISHED, False)
             own = {name: x for name, x in record.items() if not reads.vouches_for(name, x)}
             if change := self._change_in(own, found.row, position):
                 self.outdated[change] += 1
                 self._replaced |= {} if found.row is None else {position: (found.row, offset)}
+            elif is_unfinished and found.row is not None:
+                self._replaced[position] = found.row, offset
+                self._unfinished[position] = self._excerpts(found.row, offset), record
             else:
                 kept.append((offset, position))
         offsets, positions = (as_range([pair[n] for pair in kept]) for n in (0, 1))
         return found._replace(offsets=offsets, positions=positions, files={})
+
+    def _excerpts(self, row: int, offset: int) -> list[Excerpt]:
+        receipt, _, _, slices = self._stored(row)
+        return [Excerpt(receipt, [offset])] if slices is None else slices.excerpts(offset, receipt)
 
     def _change_in(self, record: States, row: int | None, position: int) -> str | None:
         if (change := self._reads.change_in(record, exact=False)) or row is None:

@@ -27,7 +27,7 @@ class UnitIdentifier:
     def keys(self, positions: Sequence[int]) -> list[bytes]:
         try:
             if isinstance(self._source, StoredUnits):
-                return self._source.digests(positions, self.digester)
+                return self._with_seeds(self._source, positions)
             return self.keys_by_value(positions)
         except (Unidentifiable, RecursionError) as error:
             if len(positions) > 1:  # One of the halves names the unit.
@@ -35,6 +35,14 @@ class UnitIdentifier:
                 return self.keys(positions[:middle]) + self.keys(positions[middle:])
             what = f"{self._stage.unit} {positions[0]} of {self._stage.name!r}"
             raise CheckpointError(f"A checkpoint could not know {what} again: {error}.") from None
+
+    def _with_seeds(self, source: StoredUnits, positions: Sequence[int]) -> list[bytes]:
+        """A record's random stream follows its item's position, and not its partition's."""
+        digests, functions = source.digests(positions, self.digester), self._stage.functions
+        if not (functions.takes_records and functions.follows_position):
+            return digests
+        items = map(source.columns[0].lineage.item_behind, positions)
+        return [self.digester.combined(pair) for pair in zip(digests, items, strict=True)]
 
     def keys_by_value(self, positions: Sequence[int]) -> list[bytes]:
         source, digest = self._source, self.digester.digest

@@ -113,6 +113,8 @@ def _stage_parts(
     }
     seeds = ((number, step.seed) for number, step in enumerate(later, 1))
     parts |= {f"the seed of step {n}": str(seed) for n, seed in seeds if seed is not None}
+    verbs = enumerate(step.verb for step in stage.functions.steps)
+    parts |= {f"the kind of step {n}": verb for n, verb in verbs if verb not in ("map", "batch")}
     roles = {role: of_code(function) for role, function in functions_by_role(stage).items()}
     roles |= {shared_label(name): of_value(value) for name, value in shared.items()}
     for role, own in roles.items():

@@ -1,6 +1,6 @@
 """Digests of results, made where the results are, by which a later stage knows its items."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from shoal.pipeline.digest.digester import Digester
@@ -18,7 +18,7 @@ class ResultDigests(NamedTuple):
     modules: frozenset[str]
 
     @classmethod
-    def of(cls, results: list[Any], dumps: Callable[[Any], bytes]) -> "ResultDigests":
+    def of(cls, results: Sequence[Any], dumps: Callable[[Any], bytes]) -> "ResultDigests":
         digester, digests, code = _NamingDigester(), [], {}
         pickles: dict[tuple[int, ...], tuple[bytes, Any]] = {}
         for offset, result in enumerate(results):

@@ -7,6 +7,7 @@ from typing import Any
 
 from shoal.pipeline.driver.resumption import Resumption
 from shoal.pipeline.driver.stage_output import Readers
+from shoal.pipeline.plan.buckets import ScatteredColumn
 from shoal.pipeline.plan.nodes import Gathered, Node, Stage, Then, in_order
 from shoal.pipeline.plan.stored_units import Column
 from shoal.pipeline.plan.units import Units
@@ -66,6 +67,8 @@ class Agenda:
 
     def _follow(self, producer: Entry, entry: Entry) -> None:
         column = Column(None, is_gathered=isinstance(entry.node, Gathered))
+        if isinstance(entry.node, Stage) and entry.node.merges:
+            column = ScatteredColumn()
         entry.columns.append(column)
         entry.depth = max(entry.depth, producer.depth + 1)
         producer.followers.append(entry)

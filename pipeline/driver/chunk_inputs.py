@@ -10,13 +10,16 @@ from shoal.pipeline.driver.backends.base import Backend, Block
 from shoal.pipeline.environment.module_globals import Collector, ModuleGlobals
 from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.from_dask import needed_for
-from shoal.pipeline.plan.stored_units import StoredUnits, WholeResult
+from shoal.pipeline.plan.stored_units import StoredUnits
 from shoal.pipeline.plan.units import Units
 from shoal.pipeline.serialize.pickles import Pickled, pickle_of
 from shoal.pipeline.serialize.shared_value import size_of
-from shoal.pipeline.store.items import StoredItems
+from shoal.pipeline.store.items import Excerpt
 from shoal.pipeline.store.values import code_in
 from shoal.pipeline.worker.parts import STORED_DISCOUNT
+
+#: By offset, what a checkpoint has of the partitions that lack some records.
+Earlier = dict[int, list[Excerpt]]
 
 
 class CommonInputs:
@@ -64,12 +67,12 @@ class ChunkInputs:
         #: Those of the user's code that the units so far have brought with them.
         self.variables: tuple[ModuleGlobals, ...] = ()
 
-    def of(self, positions: Sequence[int], *, leave: bool) -> tuple[Any, int]:
+    def of(self, positions: Sequence[int], earlier: Earlier, *, leave: bool) -> tuple[Any, int]:
         """Return the units and their size. `leave` says that they go to another process."""
         if self._common:
             return self._common.block(positions[0]), 0
         if isinstance(self._source, StoredUnits):
-            return self._stored(self._source, positions, leave)
+            return self._stored(self._source, positions, leave, earlier)
         items = self._source.items(positions)
         if not leave:
             return items, size_of(items)
@@ -77,13 +80,14 @@ class ChunkInputs:
         return pickled, pickled.nbytes
 
     def _stored(
-        self, source: StoredUnits, positions: Sequence[int], leave: bool
+        self, source: StoredUnits, positions: Sequence[int], leave: bool, earlier: Earlier
     ) -> tuple[Any, int]:
-        columns: list[list[Any]] = source.chunk(positions)
+        items = source.chunk(positions)._replace(earlier=earlier)
+        columns: list[list[Any]] = items.columns
         nbytes = sum(size_of(x) for column in columns for x in column if isinstance(x, list))
         if leave:
             columns = [[self._pickled(x) if isinstance(x, list) else x for x in y] for y in columns]
-        items = StoredItems(columns, is_whole=isinstance(source, WholeResult))
+        items = items._replace(columns=columns)
         receipts = set(items.receipts())
         if leave and (code := code_in(receipts)):
             items = items._replace(code=self._pickled(code))

@@ -1,6 +1,7 @@
 """What all the stages of one run share."""
 
 import itertools
+import math
 import queue
 import threading
 from collections.abc import Callable, Iterator
@@ -91,6 +92,7 @@ class RunContext:
     caller: int = field(default_factory=threading.get_ident)
     #: Is set once the first stage has its function and inputs, which the caller may then change.
     has_inputs: threading.Event = field(default_factory=threading.Event)
+    _counted_failures: int = 0
     _warned: dict[Any, Any] = field(default_factory=dict)
 
     @property
@@ -130,15 +132,18 @@ class RunContext:
     def end_with(self, error: BaseException) -> None:
         self.fatal = self.fatal or error
 
-    def record(self, failure: Failure, where: Running, stage: int) -> None:
+    def record(
+        self, failure: Failure, where: Running, stage: int, is_dropped: bool = False
+    ) -> None:
         if not self.has_too_many_failures:
             self.last_to_fail = where
         self.failures.append(failure)
+        self._counted_failures += self.options.tolerated_failures_of(is_dropped) < math.inf
         self.emit(UnitFailed(failure, stage))
 
     @property
     def has_too_many_failures(self) -> bool:
-        return len(self.failures) > self.options.tolerated_failures
+        return self._counted_failures > self.options.tolerated_failures
 
     @property
     def must_stop(self) -> bool:

@@ -30,13 +30,13 @@ from shoal.pipeline.store import values
 
 @dataclass(frozen=True)
 class StagePlan:
-    """One stage. A count is None where it hangs on a generator or on a `then`.
+    """One stage. A count is None where it hangs on a generator or on an earlier result.
 
     Attributes
     ----------
     name : str
     units : int or None
-        Items or batches.
+        Items, batches or partitions.
     chunks : int or None
         Tasks in the job's Dask graph. `compute` sizes its own chunks from measured times.
     imbalance : float or None
@@ -141,11 +141,12 @@ def _plan_stage(
 ) -> StagePlan:
     source: Units | None = None
     if stage.streams:
-        columns = [Column(counts[x]) if isinstance(x, Node) else x for x in stage.inputs]
+        columns = [Column(counts.get(x)) if isinstance(x, Node) else x for x in stage.inputs]
         source = StoredUnits(columns, values.load)
     elif not stage.producers:
         source = units_of(stage, stage.inputs)
-    units = counts[stage] = source.expected if source else None
+    units = source.expected if source else None
+    counts[stage] = None if stage.functions.expands else units
     chunks = imbalance = None
     if source and units is not None and not isinstance(source, StreamedItems):
         chunks = units if isinstance(source, Blocks) else min(units, to_dask.chunk_count())

@@ -68,6 +68,11 @@ class Options:
         # 0.1 saved such a map with each of its readers, and those results must still be found.
         return Fusing(saves, saves or by_item, repeats_maps=bool(checkpoint and checkpoint.first))
 
+    def tolerated_failures_of(self, are_dropped: bool) -> float:
+        """Those that a job drops are no reason to stop, unless an option says that they are."""
+        is_free = are_dropped and self.errors is None and self.max_failures is None
+        return float("inf") if is_free else self.tolerated_failures
+
     @property
     def tolerated_failures(self) -> float:
         if self.max_failures is not None:

@@ -38,6 +38,8 @@ from shoal.pipeline.monitor.recorder import Recorder
 from shoal.pipeline.plan.fuse import fuse
 from shoal.pipeline.plan.nodes import Node, Stage
 from shoal.pipeline.plan.results import Combiner
+from shoal.pipeline.worker.partitions import Partition, as_tuple
+from shoal.pipeline.worker.verbs import DROPPED
 
 
 class Run:
@@ -109,7 +111,7 @@ class Run:
     @property
     def failures(self) -> list[Failure]:
         """The failures so far, by position."""
-        return sorted(self._run.failures, key=lambda failure: failure.index)
+        return sorted(self._run.failures, key=lambda failure: failure.position)
 
     def result(self, timeout: float | None = None) -> Any:
         """Wait for the job's result, as `compute` gives it.
@@ -136,7 +138,10 @@ class Run:
         return map(itemgetter(1), self._read(in_order=True))
 
     def as_completed(self) -> Iterator[tuple[int, Any]]:
-        """Yield each unit's position and result as it finishes, in bounded memory."""
+        """Yield each unit's position and result as it finishes, in bounded memory.
+
+        A record's position is a tuple, which starts with that of its item.
+        """
         return self._read(in_order=False)
 
     def cancel(self) -> None:
@@ -190,7 +195,9 @@ class Run:
             yield from enumerate(result if isinstance(result, list | tuple) else [result])
             return
         with self._ending_on_interrupt():
-            yield from self._buffer.read(in_order)
+            pairs, stage = self._buffer.read(in_order), self._node
+            assert isinstance(stage, Stage)
+            yield from _flattened(pairs) if stage.has_gaps or stage.gives == "records" else pairs
             self._ended.wait()
         if self._error:
             raise self._error
@@ -249,6 +256,15 @@ class Run:
             folder = checkpoint.folder
             return f"Stopped, with {done:,} done and saved in {folder}. Run it again to resume."
         return f"Stopped, with {done:,} done. With a checkpoint folder, a run can resume from here."
+
+
+def _flattened(pairs: Iterator[tuple[int, Any]]) -> Iterator[tuple[Any, Any]]:
+    for position, value in pairs:
+        if type(value) is Partition:
+            places = ((value.item, *as_tuple(path)) for path in value.paths)
+            yield from zip(places, value.records, strict=True)
+        elif value is not DROPPED:
+            yield position, value
 
 
 def _start_thread(target: Any) -> None:

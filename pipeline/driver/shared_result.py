@@ -67,7 +67,7 @@ class SharedResult:
 
 def gathering_stage(node: Gathered, dim: Any) -> Stage:
     source = node.source
-    join = partial(joined, are_batches=bool(source.batching), dim=dim, name=source.name)
+    join = partial(joined, gives=source.gives, has_gaps=source.has_gaps, dim=dim, name=source.name)
     return Stage(
         name=source.name,
         functions=StageFunctions((Step(join),)),

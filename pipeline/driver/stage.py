@@ -13,20 +13,21 @@ from shoal.pipeline.driver.pending import Chunk, Retries
 from shoal.pipeline.driver.stage_dispatch import ChunkCutter, ChunkStarter
 from shoal.pipeline.driver.stage_failures import StageFailures
 from shoal.pipeline.driver.stage_input import StageInput
-from shoal.pipeline.driver.stage_output import Arrival, Readers, StageOutput
+from shoal.pipeline.driver.stage_output import Arrival, Readers
 from shoal.pipeline.driver.start_stage import StageStart
 from shoal.pipeline.errors import CrashError, Failure
 from shoal.pipeline.monitor import events
-from shoal.pipeline.plan.results import Combiner
-from shoal.pipeline.plan.stored_units import Column, StoredPiece, StoredUnits
-from shoal.pipeline.plan.units import RowBatches
+from shoal.pipeline.plan.stored_units import StoredPiece, StoredUnits
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.serialize.pickles import unpickled
 from shoal.pipeline.store.segments import Damaged, Receipt
+from shoal.pipeline.store.slices import StoreError
 from shoal.pipeline.worker.copying.generators import CommonGeneratorError
 from shoal.pipeline.worker.output import Stored
 from shoal.pipeline.worker.parts import MOST_RESULT_BYTES, Part
+from shoal.pipeline.worker.run_records import RecordFault
 from shoal.pipeline.worker.task import Outcome
+from shoal.pipeline.worker.verbs import DROPPED
 
 # A unit fails when its result could not be read back so many times.
 _MOST_LOSSES = 5
@@ -45,19 +46,12 @@ class StageRun(Running):
         self._checkpoint = start.open_checkpoint()
         self._input = StageInput(run, stage, source, self._checkpoint, self._emit, start.counted)
         self._pending, self._later = self._input.pending, Retries()
-        self._cutter = ChunkCutter(
-            run, stage, self._input, start.sizer, self._starter.inputs.are_blocks
-        )
-        in_place = isinstance(source, RowBatches) and readers.want_whole and not stage.functions.op
-        combiner = Combiner(stage, source.dim, source.row_counts if in_place else ())  # type: ignore[attr-defined]
-        self._output = StageOutput(run, readers, combiner, self._checkpoint)
-        for column in readers.columns:
-            column.expected, column.dim = source.expected, source.dim
-        if readers.buffer:
-            readers.buffer.dim = source.dim
+        singly = self._starter.inputs.are_blocks or bool(stage.merges)
+        self._cutter = ChunkCutter(run, stage, self._input, start.sizer, singly)
+        self._failures = StageFailures(run, stage, source, self._starter)
+        self._output = start.output(readers, self._checkpoint, self._failures.lineage)
         self._in_flight = self._busy = 0
         self._losses: Counter[int] = Counter()
-        self._failures = StageFailures(run, stage, source, self._starter)
         self._said: set[str] = set()
         self._is_forced = self._has_ended = self._is_idle = False
 
@@ -75,7 +69,7 @@ class StageRun(Running):
     def advance(self) -> bool:
         hurry = self._input.admit(self._cutter.units_wanted(self._room()))
         self._dispatch()  # First, so that workers are busy while saved results are loaded.
-        hurry |= self._resume()
+        hurry |= self._resume() | self._output.flush()
         self._is_forced = False
         for column in self._source.columns if isinstance(self._source, StoredUnits) else ():
             column.busy = self._busy + sum(len(x.piece.positions) for x in self._output.arrived)
@@ -152,8 +146,10 @@ class StageRun(Running):
 
     def _start(self, chunk: Chunk) -> None:
         expected = self._cutter.sizer.seconds_for(self._pending.cost_of(chunk.positions)) or 0
+        earlier = self._checkpoint.earlier(chunk.positions) if self._checkpoint else {}
+        seconds = self._cutter.chunk_seconds()
         try:
-            future, nbytes = self._starter.start(chunk, self._cutter.chunk_seconds(), expected)
+            future, nbytes = self._starter.start(chunk, earlier, seconds, expected)
         except Unsendable as error:
             self._narrow_down(chunk.positions, Fault(TypeError(str(error)), ""))
             self._run.wake()
@@ -201,7 +197,7 @@ class StageRun(Running):
                 chunk.input_bytes * units // len(positions),
             )
             self._cutter.sizer.learn(
-                parts, units, cost, input_bytes, folds=bool(self.stage.functions.op)
+                parts, units, cost, input_bytes, folds=self.stage.functions.op is not None
             )
         leases = [self._lease_of(part) for part in parts]  # All first, since parts share a segment.
         for part, where, lease in zip(parts, ran, leases, strict=True):
@@ -211,7 +207,7 @@ class StageRun(Running):
     def _absorb_rest(self, positions: Sequence[int], parts: list[Part], outcome: Outcome) -> None:
         """Deal with the units that have no part."""
         error = outcome.fault.error if outcome.fault else None
-        if outcome.interrupted or isinstance(error, CommonGeneratorError):
+        if outcome.interrupted or isinstance(error, CommonGeneratorError | StoreError):
             self._run.end_with(error or KeyboardInterrupt())
             return
         if outcome.fault and outcome.in_setup and not isinstance(error, Damaged):
@@ -244,6 +240,8 @@ class StageRun(Running):
         if part.fault:
             self._failed(positions[0], part.fault)
             return
+        for offset, record in part.record_faults:
+            self._record_failed(positions[offset - part.offsets.start], record)
         stored = part.values if isinstance(part.values, Stored) else None
         try:
             content = stored.receipt if stored else unpickled(part.values)
@@ -251,9 +249,9 @@ class StageRun(Running):
             problem = TypeError(f"its result cannot be unpickled in the driver: {error!r}")
             self._narrow_down(positions, Fault(problem, ""))
             return
-        piece = StoredPiece(
-            positions, content, range(len(positions)), part.nbytes, stored and stored.digests
-        )
+        piece = StoredPiece(positions, content, range(len(positions)), part.nbytes)
+        if stored:
+            piece.digests, piece.slices = stored.digests, stored.slices
         try:
             self._output.arrived.append(self._output.opened(piece, stored)._replace(lease=lease))
         except Damaged as error:
@@ -287,7 +285,7 @@ class StageRun(Running):
     # Results that are lost.
 
     def make_again(
-        self, piece: StoredPiece, positions: Sequence[int], error: Damaged, column: Column
+        self, piece: StoredPiece, positions: Sequence[int], error: Damaged, column: Any
     ) -> None:
         """Run units again, because a later stage cannot read their results."""
         assert piece.origin
@@ -325,24 +323,30 @@ class StageRun(Running):
     # Failures.
 
     def _failed(self, position: int, fault: Fault) -> None:
-        if self.stage.internal:
-            self._run.end_with(fault.error)
+        if self.stage.internal and self.stage.functions.steps[0].verb != "key":
+            self._run.end_with(self._failures.error_of_internal(position, fault))
             return
         if (delay := self._failures.delay_before_retry(position)) is not None:
             self._later.add(Chunk([position]), delay)
             return
         failure = self._failures.failure_at(position, fault)
-        self._run.record(failure, self, self._number)
+        self._run.record(failure, self, self._number, is_dropped=self.stage.may_fail)
         self._deliver_failure(position, failure, fault.step[0] if fault.step else self.stage.name)
+
+    def _record_failed(self, position: int, record: RecordFault) -> None:
+        if self._checkpoint:
+            self._checkpoint.hear_of_failed_record(position)
+        if failure := self._failures.add_record(position, record):
+            self._run.emit(events.WorkFound(1))  # It is counted beside its partition.
+            self._run.record(failure, self, self._number, is_dropped=self.stage.may_fail)
 
     def _deliver_failure(self, position: int, failure: Failure, name: str) -> None:
         self._failures.add(failure, name)
         positions = range(position, position + 1)
         # The failure that ends a run reaches a reader as the error, and not as a value.
-        if self.stage.functions.op is None and not self._run.has_too_many_failures:
-            self._output.deliver(
-                self._output.opened(StoredPiece(positions, [failure], range(1), 0))
-            )
+        if not (self.stage.functions.combines or self._run.has_too_many_failures):
+            value = DROPPED if self.stage.drops_failures else failure
+            self._output.deliver(self._output.opened(StoredPiece(positions, [value], range(1), 0)))
         if self._checkpoint:
             self._checkpoint.forget(position)
         self._release(positions)
@@ -381,14 +385,16 @@ class StageRun(Running):
         return bool(arrivals)
 
     def _hand_on(self, arrival: Arrival, *, resumed: bool) -> None:
-        piece = arrival.piece
-        if self._output.readers.columns and isinstance(piece.content, Receipt):
+        piece, functions = arrival.piece, self.stage.functions
+        is_read_later = self._output.readers.columns or functions.expands
+        if is_read_later and isinstance(piece.content, Receipt):
             self._output.keep_origin(piece, self, self._source)
             if resumed and piece.origin is None:
-                piece.content.read()  # Only now could it be made again.
+                piece.check()  # Only now could it be made again.
         weight = 0 if resumed else self._pending.cost_of(piece.positions) / self._pending.mean_cost
         self._emit(events.UnitsDone(len(piece.positions), weight, resumed))
-        self._output.deliver(arrival)
+        if not (functions.takes_records and self._run.has_too_many_failures):
+            self._output.deliver(arrival)  # Otherwise some of its records may not have been tried.
         self._release(piece.positions)
 
     def _release(self, positions: Sequence[int]) -> None:
@@ -404,7 +410,8 @@ class StageRun(Running):
     @property
     def is_done(self) -> bool:
         stage_input = self._input
-        is_busy = self._in_flight or self._later or self._output.arrived or stage_input.inherited
+        is_busy = self._in_flight or self._later or stage_input.inherited
+        is_busy = is_busy or not self._output.is_flushed
         return stage_input.exhausted and stage_input.started == stage_input.admitted and not is_busy
 
     def release(self) -> None:
@@ -420,7 +427,8 @@ class StageRun(Running):
         readers, has_ended, self._has_ended = self._output.readers, self._has_ended, True
         if has_ended:  # It has only made some results again.
             return None
-        if readers.need_values or any(column.is_gathered for column in readers.columns):
-            self._failures.raise_if_incomplete()
+        is_gathered = any(column.is_gathered for column in readers.columns)
+        if readers.need_values or is_gathered:
+            self._failures.raise_if_incomplete(on_driver=not is_gathered)
         self._output.end(self._input.admitted, self._source.error)
         return self._output.take_whole() if readers.want_whole else None

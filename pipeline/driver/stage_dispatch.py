@@ -7,17 +7,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from shoal.pipeline.driver.backends import check_paths
-from shoal.pipeline.driver.chunk_inputs import ChunkInputs
+from shoal.pipeline.driver.chunk_inputs import ChunkInputs, Earlier
 from shoal.pipeline.driver.chunk_size import ChunkSizer
 from shoal.pipeline.driver.context import RunContext
 from shoal.pipeline.driver.options import JoblibRules
 from shoal.pipeline.driver.pending import Chunk
 from shoal.pipeline.driver.stage_input import StageInput
 from shoal.pipeline.plan.nodes import Stage
+from shoal.pipeline.plan.stored_units import StoredUnits
 from shoal.pipeline.plan.units import Units
 from shoal.pipeline.worker.copying.shared_inputs import WORK_PER_CHECK
 from shoal.pipeline.worker.output import Output
 from shoal.pipeline.worker.parts import ChunkRequest
+from shoal.pipeline.worker.run_records import RecordRules
 from shoal.pipeline.worker.task import LoadedStage
 
 # A worker must have this many times a chunk's expected time left.
@@ -26,6 +28,8 @@ _MARGIN = 1.25
 _SUBTREE_BYTES = 100e6
 # A stage that only reduces waits for this many results, since a chunk of one reduces nothing.
 _WORTH_FOLDING = 8
+# Each chunk that scatters is read in as many pieces as there are buckets, so they must be few.
+_SCATTER_SECONDS = 1.0
 # A large cluster waits a moment for the times of a few units, since single quick ones to every
 # worker would keep the scheduler busy for seconds.
 _PROBES, _PROBE_SECONDS = 32, 0.3
@@ -46,11 +50,12 @@ class ChunkCutter:
         self._input, self._pending, self.sizer = stage_input, stage_input.pending, sizer
         self._limits = run.options.joblib or JoblibRules()
         self._unit_limit = 1 if singly else self._limits.chunk_units or 1 << 30
-        self._only_folds = stage.internal and bool(stage.functions.op)
+        self._only_folds = stage.internal and stage.functions.combines
         self._chunks, self._probe_until = 0, time.monotonic() + _PROBE_SECONDS
 
     def chunk_seconds(self) -> float:
         seconds = max(self._backend.chunk_seconds, WORK_PER_CHECK * self.sizer.overhead)
+        seconds = max(seconds, _SCATTER_SECONDS) if self._stage.functions.scatter else seconds
         return max(
             seconds, min(self._backend.workers * self.sizer.subtree_bytes / _SUBTREE_BYTES, 60)
         )
@@ -82,7 +87,7 @@ class ChunkCutter:
         units = min(self._most_units(), room, share)
         if self._only_folds:
             units, cost = max(units, _WORTH_FOLDING), max(cost, _WORTH_FOLDING)
-        return pending.take(max(1, int(units)), cost, aligned=bool(self._stage.functions.op))
+        return pending.take(max(1, int(units)), cost, aligned=self._stage.functions.op is not None)
 
     def _most_units(self) -> int:
         return min(self.sizer.most_units(), self._unit_limit)
@@ -119,7 +124,9 @@ class ChunkStarter:
         self._run.backend.release(self.loaded)
         self.loaded, _ = self._load()
 
-    def start(self, chunk: Chunk, seconds: float, expected: float) -> tuple[Any, int]:
+    def start(
+        self, chunk: Chunk, earlier: Earlier, seconds: float, expected: float
+    ) -> tuple[Any, int]:
         """Return the chunk's future and the bytes of its units, or raise `Unsendable`."""
         stage, backend = self._stage, self._run.backend
         # After a loss even a kernel goes to a child, where a crash names its unit.
@@ -128,12 +135,19 @@ class ChunkStarter:
         if self._paths is None:
             self._paths = check_paths.named_by(self._source, chunk.positions, self.loaded)
             backend.expect_paths(self.loaded, self._paths)
-        items, nbytes = self.inputs.of(chunk.positions, leave=isolate or backend.remote)
+        items, nbytes = self.inputs.of(chunk.positions, earlier, leave=isolate or backend.remote)
         request = self._request._replace(
             positions=chunk.positions,
             budget=min(4 * seconds, max(0.5, 1.5 * seconds)),
             needs=max(_MARGIN * expected, chunk.needs),
             variables=self.inputs.variables,
+            records=self._rules_for(chunk.positions),
         )
         key = (f"{stage.key_prefix()}{self._run.id}{self._request.stage}", next(self._numbers))
         return backend.submit(key, self.loaded, request, items, isolate), nbytes
+
+    def _rules_for(self, positions: Sequence[int]) -> RecordRules | None:
+        rules, source = self._request.records, self._source
+        if not (rules and isinstance(source, StoredUnits)):
+            return None
+        return rules._replace(items=list(map(source.columns[0].lineage.item_behind, positions)))

@@ -1,17 +1,24 @@
 """A stage's units that have failed: whether each is tried again, and how they are reported."""
 
-from collections import Counter
+import os
+from collections import ChainMap, Counter
 from functools import partial
 from typing import Any
 
+from shoal._errors import InputError
 from shoal.pipeline.driver.context import RunContext
 from shoal.pipeline.driver.stage_dispatch import ChunkStarter
-from shoal.pipeline.errors import Failure, failure_of, item_error, retry_delay
+from shoal.pipeline.errors import CrashError, Failure, failure_of, item_error, place_of, retry_delay
+from shoal.pipeline.plan.lineage import Lineage
 from shoal.pipeline.plan.nodes import Stage
+from shoal.pipeline.plan.stored_units import StoredUnits
 from shoal.pipeline.plan.units import Units
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.store.segments import Damaged
 from shoal.pipeline.worker.copying.copies import copy_of
+from shoal.pipeline.worker.functions import Position
+from shoal.pipeline.worker.partitions import Partition
+from shoal.pipeline.worker.run_records import RecordFault
 from shoal.pipeline.worker.run_units import StepFailed
 from shoal.pipeline.worker.task import LoadedStage
 
@@ -22,6 +29,19 @@ class StageFailures:
         self._attempts: Counter[int] = Counter()
         #: Each with the name of the map that it is a failure of.
         self._names: dict[Failure, str] = {}
+        before = Lineage(source_of=source.source_of)
+        if isinstance(source, StoredUnits) and not stage.merges:
+            before = source.columns[0].lineage
+        self._before = before
+        #: The records that have failed in this stage, and then those of earlier ones.
+        self._records = ChainMap[Any, tuple[Failure, str]]({}, before.failed_records)  # type: ignore[arg-type]
+
+    @property
+    def lineage(self) -> Lineage:
+        """That of the stage's results."""
+        return self._before._replace(
+            failed_records={} if self._stage.drops_failures else self._records
+        )
 
     def delay_before_retry(self, position: int) -> float | None:
         """Count a failed attempt. None says that it was the last."""
@@ -32,43 +52,81 @@ class StageFailures:
         return retry_delay(options.first_delay, self._attempts[position])
 
     def failure_at(self, position: int, fault: Fault) -> Failure:
+        source, stage = self._source, self._stage
         try:
-            item = self._source.item(position)
+            item = source.culprit(position)
         except Damaged:
             item = f"the stored result {position:,}"
         is_block = self._starter.inputs.are_blocks
         replay = partial(_replay, self._starter.loaded, item, position, is_block)
-        return failure_of(position, item, fault, self._attempts.pop(position, 1), replay)
+        more = {"_replay": replay, "source": None}
+        if stage.functions.takes_records:  # It is no one record's fault.
+            records = item.records if type(item) is Partition else item
+            more, item = {"source": source.source_of(position)}, records
+        elif stage.streams and _names_a_file(first := source.source_of(position)):
+            more["source"] = first
+        return failure_of(position, item, fault, self._attempts.pop(position, 1), **more)
+
+    def add_record(self, position: int, record: RecordFault) -> Failure | None:
+        """Return None if it is known to have failed, as when its partition is made again."""
+        if record.position in self._records:
+            return None
+        replay = partial(_replay, self._starter.loaded, record.record, record.position, False)
+        failure = record.failure(self._source.source_of(position), replay)
+        self._records[record.position] = failure, self._stage.name
+        return failure
+
+    def error_of_internal(self, position: int, fault: Fault) -> BaseException:
+        """Return what ends the run, if a stage that runs none of the user's code fails."""
+        if self._stage.merges and isinstance(fault.error, MemoryError | CrashError):
+            return InputError(
+                f"A worker cannot hold {self._source.label(position)}: {fault.error}. Give the "
+                "workers more memory, filter that key out, or group by a finer one."
+            )
+        return fault.error
 
     def add(self, failure: Failure, name: str) -> None:
         self._names[failure] = name
 
     def error(self, lead: str) -> BaseException:
-        return self._error(self._names, lead)
+        return self._error(self._names | dict(self._records.values()), lead)
 
     def setup_error(self, position: int, fault: Fault) -> BaseException:
         names = {self.failure_at(position, fault): self._stage.name}
         return self._error(names, "A process could not load or set up the job. ")
 
-    def raise_if_incomplete(self) -> None:
+    def raise_if_incomplete(self, *, on_driver: bool) -> None:
         """Refuse to make a whole result of what is not all there."""
         if self._source.error:
             raise self._source.error
-        if self._names and not self._stage.gives_list:
+        stage = self._stage
+        count = 0 if stage.drops_failures else len(self._names) + len(self._records)
+        # Only the driver can put records' failures in their places.
+        if count and not (stage.holds_failures and (on_driver or not self._records)):
             saved = " The rest is saved." if self._run.versions else ""
-            lead = f"The result has no place for failures, and there were {len(self._names)}."
-            raise self.error(f"{lead}{saved} ")
+            lead = f"The result has no place for failures, and there were {count}."
+            raise self.error(f"{lead}{saved} drop_failures() leaves them out. ")
 
     def _error(self, names: dict[Failure, str], lead: str) -> BaseException:
-        failures = sorted(names, key=lambda failure: failure.index)
-        where = f"{self._stage.unit.capitalize()} {failures[0].index} of {names[failures[0]]!r}"
-        return item_error(where, failures, lead)
+        failures = sorted(names, key=lambda failure: failure.position)
+        return item_error(
+            place_of(failures[0], self._stage.unit, names[failures[0]]), failures, lead
+        )
 
 
-def _replay(loaded: LoadedStage, item: Any, position: int, is_block: bool) -> Any:
+def _names_a_file(item: Any) -> bool:
+    return (
+        isinstance(item, os.PathLike)
+        or (isinstance(item, str) and "." in item[-8:])
+        or hasattr(item, "url")
+    )
+
+
+def _replay(loaded: LoadedStage, item: Any, position: Position, is_block: bool) -> Any:
     own = item.compute(scheduler="sync") if is_block else copy_of(item)
     try:
-        return loaded.runner().call(own, position)
+        result = loaded.runner().call(own, position)
+        return list(result) if loaded.runner().functions.expands else result
     except StepFailed as failed:
         error = failed.__cause__ or failed
     raise error

@@ -102,6 +102,8 @@ class StageInput:
         """Have earlier stages make again what cannot be read. Return the units that must wait."""
         if not isinstance(self._source, StoredUnits):
             return set()
+        if self._checkpoint:
+            self._checkpoint.lose(error)
         lost, pieces = self._source.damaged(positions, error.checksums)
         for column, piece, own in pieces:
             ask_again(column, piece, own, error)
@@ -170,9 +172,13 @@ class StageInput:
 
 def ask_again(column: Column, piece: StoredPiece, positions: Sequence[int], error: Damaged) -> None:
     if piece.origin is None:
-        raise InputError(
-            f"Some results between two stages are lost ({error}), and the items that they were "
-            "made from were too large to keep. Run the job again."
-        )
+        raise lost_for_good(error)
     column.release(positions)
     piece.origin.stage.make_again(piece, positions, error, column)
+
+
+def lost_for_good(error: Damaged) -> InputError:
+    return InputError(
+        f"Some results between two stages are lost ({error}), and the items that they were "
+        "made from were too large to keep. Run the job again."
+    )

@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from dask.utils import parse_bytes
@@ -13,12 +14,14 @@ from shoal.pipeline.checkpoint.stage import StageCheckpoint
 from shoal.pipeline.driver.context import RunContext
 from shoal.pipeline.driver.result_buffer import ResultBuffer, lead_over
 from shoal.pipeline.driver.stores import Lease
+from shoal.pipeline.plan.lineage import Lineage
 from shoal.pipeline.plan.results import Combiner, Piece
 from shoal.pipeline.plan.stored_units import Column, Origin, StoredPiece, StoredUnits, as_range
 from shoal.pipeline.plan.units import Units
 from shoal.pipeline.store.items import picked
 from shoal.pipeline.store.segments import Receipt
 from shoal.pipeline.worker.output import Stored
+from shoal.pipeline.worker.partitions import Partition, as_tuple
 from shoal.pipeline.worker.parts import MOST_RESULT_BYTES
 
 _LONGEST_UNSAVED_SECONDS = 0.25
@@ -59,16 +62,30 @@ class StageOutput:
         readers: Readers,
         combiner: Combiner,
         checkpoint: StageCheckpoint | None,
+        lineage: Lineage,
     ) -> None:
         self._run, self.readers, self._checkpoint = run, readers, checkpoint
         self._combiner: Any = combiner
-        self._limit = parse_bytes(setting("stream-buffer")) if readers.columns else 0
+        self.lineage = lineage
+        self._limit = parse_bytes(setting("stream-buffer"))
         #: How many units' results fill a reader's buffer, and so the most for one chunk.
         self.most_units = math.inf
         self.arrived: list[Arrival] = []
         self._next_save = 0.0
         #: For each unit that is being made again, the only columns that still want it.
         self.wanted_again: dict[int, list[Column]] = {}
+
+    @property
+    def is_flushed(self) -> bool:
+        return not self.arrived
+
+    def count(self, units: int | None) -> int | None:
+        """Return how many results so many units give, if that is known."""
+        return units
+
+    def flush(self) -> bool:
+        """Give the driver's reader what has waited for room. Return whether there was any."""
+        return False
 
     def room(self, started: int, endless: bool) -> float:
         """Return how many more units may start before the readers catch up."""
@@ -83,13 +100,20 @@ class StageOutput:
 
     def opened(self, piece: StoredPiece, stored: Stored | None = None) -> Arrival:
         """Get the values if the driver wants them, or raise `Damaged`."""
-        content, stores = piece.content, self._run.stores
-        if any(column.is_live for column in self.readers.columns):  # Before more chunks are cut.
+        self._note_size_of(piece)
+        return Arrival(
+            piece, None, self._values_of(piece) if self.readers.need_values else None, stored
+        )
+
+    def _note_size_of(self, piece: StoredPiece) -> None:
+        """This is before more chunks are cut, which delivery may not be."""
+        if any(column.is_live for column in self.readers.columns):
             self.most_units = max(1, self._limit * len(piece.positions) // max(piece.nbytes, 1))
-        if isinstance(content, list):
-            return Arrival(piece, None, content)
-        values = picked(stores.load(content), piece.offsets) if self.readers.need_values else None
-        return Arrival(piece, None, values, stored)
+
+    def _values_of(self, piece: StoredPiece) -> list[Any]:
+        if isinstance(piece.content, list):
+            return piece.content
+        return picked(self._run.stores.load(piece.content), piece.offsets)
 
     def save(self, *, now: bool) -> list[Arrival]:
         """Return what has arrived, once it is saved. Each save waits for the disk."""
@@ -124,11 +148,29 @@ class StageOutput:
             return
         for column in readers.columns:
             column.receive(piece, lease, positions)
-        if values is not None and readers.need_values:
-            take: Callable[[Piece], None] = (
-                readers.buffer.put if readers.buffer else self._combiner.add
-            )
-            take(Piece(positions, values, piece.nbytes))
+        if values is not None:
+            self._give(piece, positions, values)
+
+    def _give(self, piece: StoredPiece, positions: Sequence[int], values: list[Any]) -> None:
+        if self._combiner.takes_records:
+            values = list(map(self._with_failures, positions, values))
+        buffer = self.readers.buffer
+        take: Callable[[Piece], None] = buffer.put if buffer else self._combiner.add
+        take(Piece(positions, values, piece.nbytes))
+
+    def _with_failures(self, position: int, partition: Any) -> Any:
+        """Put each failure that has not been dropped in its record's place."""
+        if type(partition) is not Partition:
+            return partition
+        item, known = self.lineage.item_behind(position), self.lineage.failed_records
+        failed = [
+            (path, known[item, *path][0]) for path in partition.failed if (item, *path) in known
+        ]
+        if not failed:
+            return partition._replace(item=item)
+        pairs = zip(map(as_tuple, partition.paths), partition.records, strict=True)
+        paths, records = zip(*sorted([*pairs, *failed], key=itemgetter(0)), strict=True)
+        return Partition(list(records), paths, item=item)
 
     def keep_origin(self, piece: StoredPiece, stage: Any, source: Units) -> None:
         """Keep what it takes to make a piece again, unless that would fill the driver.
@@ -148,6 +190,6 @@ class StageOutput:
         combiner, self._combiner = self._combiner, None
         return combiner.result()
 
-    def end(self, length: int, error: BaseException | None) -> None:
+    def end(self, units: int, error: BaseException | None) -> None:
         for column in self.readers.columns:
-            column.length, column.error = length, error
+            column.length, column.error = self.count(units), error

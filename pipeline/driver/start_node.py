@@ -13,6 +13,7 @@ from shoal.pipeline.driver.stage import StageRun
 from shoal.pipeline.driver.start_stage import StageStart
 from shoal.pipeline.driver.then_call import ThenCall
 from shoal.pipeline.monitor.events import WorkFound
+from shoal.pipeline.plan.buckets import Buckets, ScatteredColumn
 from shoal.pipeline.plan.nodes import DaskCollections, Gathered, Node, Stage, Then
 from shoal.pipeline.plan.split import units_of
 from shoal.pipeline.plan.stored_units import StoredUnits, WholeResult
@@ -38,7 +39,7 @@ class NodeStarter:
                 entry.source = self._source_of(stage, entry)
                 entry.counted = 0 if stage.internal else entry.source.expected or 0
                 for column in entry.readers.columns:
-                    column.expected = entry.source.expected
+                    column.expected = None if stage.functions.expands else entry.source.expected
             if run.versions and stage.saved:
                 entry.resumption = Resumption(run, stage, self._shared_values, returned=returned)
         for entry in entries:
@@ -70,6 +71,9 @@ class NodeStarter:
     def _source_of(self, stage: Stage, entry: Entry) -> Units:
         if not stage.streams:
             return units_of(stage, [_resolved(value, entry) for value in stage.inputs])
+        if stage.merges:
+            assert isinstance(entry.columns[0], ScatteredColumn)
+            return Buckets(entry.columns[0], stage.merges)
         columns = iter(entry.columns)
         inputs = [next(columns) if isinstance(value, Node) else value for value in stage.inputs]
         return StoredUnits(inputs, self._run.stores.load)

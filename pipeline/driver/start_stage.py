@@ -10,16 +10,19 @@ from shoal.pipeline.checkpoint.work import shared_label
 from shoal.pipeline.driver.chunk_inputs import ChunkInputs
 from shoal.pipeline.driver.chunk_size import ChunkSizer
 from shoal.pipeline.driver.context import RunContext
+from shoal.pipeline.driver.expansion import ExpandedOutput
 from shoal.pipeline.driver.resumption import Resumption
 from shoal.pipeline.driver.shared_result import SharedResult
 from shoal.pipeline.driver.shared_values import SharedValueCache
-from shoal.pipeline.driver.stage_output import Readers
+from shoal.pipeline.driver.stage_output import Readers, StageOutput
 from shoal.pipeline.environment.module_globals import NO_VARIABLES, Collector
 from shoal.pipeline.introspect.linked import linked
 from shoal.pipeline.plan.dask_blocks import Blocks
+from shoal.pipeline.plan.lineage import Lineage
 from shoal.pipeline.plan.nodes import Stage
+from shoal.pipeline.plan.results import Combiner
 from shoal.pipeline.plan.stored_units import WholeResult
-from shoal.pipeline.plan.units import Items, StreamedItems, Units
+from shoal.pipeline.plan.units import Items, RowBatches, StreamedItems, Units
 from shoal.pipeline.serialize.shared_value import SharedValue
 from shoal.pipeline.store.shared import StoredValue
 from shoal.pipeline.store.values import code_in
@@ -27,6 +30,7 @@ from shoal.pipeline.worker.copying.common_parts import refuse_keys
 from shoal.pipeline.worker.copying.snapshots import as_it_is_now
 from shoal.pipeline.worker.functions import Safeguards
 from shoal.pipeline.worker.parts import ChunkRequest
+from shoal.pipeline.worker.run_records import RecordRules
 from shoal.pipeline.worker.task import LoadedStage
 
 #: A shared input that no step takes: the classes that the stored ones need.
@@ -64,26 +68,57 @@ class StageStart:
 
     def request(self, number: int, readers: Readers) -> ChunkRequest:
         """Return what all the stage's chunks are asked alike."""
-        run, saved, output = self.run, bool(self.resumption), None
-        is_stored = readers.need_digests or (
-            readers.columns and (self._leaves or run.stores.chosen)
-        )
+        run, stage, saved, output = self.run, self.stage, bool(self.resumption), None
+        is_stored = readers.need_digests or stage.functions.expands or bool(stage.functions.scatter)
+        if readers.columns:  # Records are, so that each reader has its own at little cost.
+            is_stored |= self._leaves or bool(run.stores.chosen) or stage.gives == "records"
         if saved or is_stored:
             output = run.stores.output(saved=saved, has_readers=bool(readers.columns))._replace(
                 digests=readers.need_digests,
-                labels=saved and not self.stage.batching,
+                labels=saved and stage.unit == "item",
                 is_shared=isinstance(self.source, WholeResult),
             )
+        options = run.options
+        tolerated = options.tolerated_failures_of(stage.may_fail)
+        rules = RecordRules((), options.retries, options.first_delay, tolerated)
         return ChunkRequest(
             (),
             number,
             self.depth,
             timeout=self._timeout,
-            stop_at_failure=run.options.tolerated_failures < math.inf,
+            stop_at_failure=tolerated < math.inf,
             pickle_results=run.backend.remote,
             output=output,
-            notes_files=saved and not isinstance(self.source, Blocks),
+            notes_files=saved
+            and not (isinstance(self.source, Blocks) or stage.unit == "partition"),
+            demand=stage.demand,
+            units=self.source.expected,
+            records=rules if stage.functions.takes_records else None,
         )
+
+    def output(
+        self, readers: Readers, checkpoint: StageCheckpoint | None, lineage: Lineage
+    ) -> StageOutput:
+        """Return where the results go, having told their readers what to expect."""
+        stage, source, functions = self.stage, self.source, self.stage.functions
+        in_place = readers.want_whole and stage.gives == "batches" and not stage.has_gaps
+        in_place &= not (functions.combines or functions.expands)
+        rows = source.row_counts if in_place and isinstance(source, RowBatches) else ()
+        arguments = self.run, readers, Combiner(stage, source.dim, rows), checkpoint, lineage
+        output = (
+            ExpandedOutput(*arguments, are_items=stage.gives != "records")
+            if functions.expands
+            else StageOutput(*arguments)
+        )
+        for column in readers.columns:
+            column.expected, column.dim = output.count(source.expected), source.dim
+            column.lineage = output.lineage
+            column.are_apart = stage.gives == "records" or bool(stage.merges)
+        if readers.buffer:
+            readers.buffer.dim = source.dim
+        if isinstance(source, StreamedItems) and readers.columns:
+            source.names = {}
+        return output
 
     def open_checkpoint(self) -> StageCheckpoint | None:
         return self.resumption.begin(self.shared, self.source) if self.resumption else None

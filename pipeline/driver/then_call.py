@@ -8,7 +8,7 @@ from shoal.pipeline.driver.context import RunContext, Running
 from shoal.pipeline.driver.shared_values import SharedValueCache
 from shoal.pipeline.environment import settings
 from shoal.pipeline.environment.driver import DriverEnvironment
-from shoal.pipeline.errors import Failure, item_error
+from shoal.pipeline.errors import Failure, item_error, place_of
 from shoal.pipeline.plan.nodes import Then
 from shoal.pipeline.worker import metrics
 from shoal.pipeline.worker.blas import single_threaded
@@ -42,7 +42,7 @@ class ThenCall(Running):
                 raise
             name = self._node.name
             lead = f"{name!r} could not use a result with {len(failures)} failures ({error}). "
-            raise item_error(f"Item {failures[0].index}", failures, lead) from failures[0].error
+            raise item_error(place_of(failures[0]), failures, lead) from failures[0].error
         if noted:
             run.emit(noted)
         if self._is_users:

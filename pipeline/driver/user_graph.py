@@ -193,7 +193,7 @@ class GraphRun(Running):
         )
         if fault:
             replay = partial(dask.local.get_sync, self._graph, key)
-            self._failures[number] = failure_of(number, key, fault, attempts, replay)
+            self._failures[number] = failure_of(number, key, fault, attempts, _replay=replay)
             self._run.record(self._failures[number], self, self._number)
             return
         self._done += 1

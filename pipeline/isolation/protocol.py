@@ -14,7 +14,8 @@ from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.serialize.pickles import Pickled, pickle_of
 
 # The marker is a few numbers in memory that both can see, so that a crash cannot lose them.
-CURRENT, STARTED, STOP = range(3)
+# RECORD counts from 1 within the current partition, and is otherwise 0.
+CURRENT, STARTED, STOP, RECORD = range(4)
 MARKER_BYTES = 64  # The child's crash report follows the marker in the same file.
 #: Values of CURRENT other than an item's offset.
 LOADING, BETWEEN_ITEMS = -2, -1

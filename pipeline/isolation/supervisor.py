@@ -24,6 +24,7 @@ from shoal.pipeline.isolation.protocol import (
     CURRENT,
     LOADING,
     MARKER_BYTES,
+    RECORD,
     STARTED,
     STOP,
     CapturedOutput,
@@ -63,6 +64,8 @@ class Death(NamedTuple):
     stack: str
     #: How long the unit at that offset had run.
     seconds: float
+    #: If that unit is a partition, the number of the record that was running.
+    record: int | None = None
 
 
 class Child:
@@ -126,7 +129,7 @@ class Child:
         self, request: Command, descriptors: Sequence[int], watchdog: Watchdog
     ) -> Finished | Death:
         """Send a request, and watch over the child until it finishes or dies."""
-        self.marker[CURRENT] = LOADING
+        self.marker[CURRENT], self.marker[RECORD] = LOADING, 0
         self.fresh = False
         try:
             self.tell(request, descriptors)
@@ -183,11 +186,11 @@ class Child:
             if not self.alive:  # A grandchild may be holding the socket open.
                 return self._died("crash", "", watchdog)
             # The child writes STARTED before CURRENT, so an item never gets its forerunner's age.
-            offset = marker[CURRENT]
-            if watchdog.timeout and offset >= 0 and now - marker[STARTED] > watchdog.timeout:
-                return self._died("timeout", overdue(watchdog.timeout), watchdog, offset)
+            place = marker[CURRENT], marker[RECORD]
+            if watchdog.timeout and place[0] >= 0 and now - marker[STARTED] > watchdog.timeout:
+                return self._died("timeout", overdue(watchdog.timeout), watchdog, place)
             if reason := watchdog.out_of_memory(self):
-                return self._died("memory", reason, watchdog, offset)
+                return self._died("memory", reason, watchdog, place)
             if watchdog.should_stop():
                 marker[STOP], kill_at = 1, min(kill_at, now + _GRACE_SECONDS)
                 if now >= kill_at:
@@ -212,7 +215,7 @@ class Child:
         return None
 
     def _died(
-        self, cause: str, reason: str, watchdog: Watchdog, offset: float | None = None
+        self, cause: str, reason: str, watchdog: Watchdog, place: tuple[float, float] | None = None
     ) -> Death:
         seconds = time.monotonic() - self.marker[STARTED]
         if cause == "crash":
@@ -231,12 +234,13 @@ class Child:
                 if not self._poll.poll(0):
                     break
         report = os.pread(self._marker_file, 1 << 16, MARKER_BYTES).decode(errors="replace")
-        where = int(self.marker[CURRENT] if offset is None else offset)
+        offset, record = map(int, place or (self.marker[CURRENT], self.marker[RECORD]))
         self.kill()
         if cause == "crash" and -status in (signal.SIGKILL, signal.SIGTERM):
             cause = "killed"
         reason = reason or _explain_status(status)
-        return Death(cause, reason, where, _users_stack(report), seconds if where >= 0 else 0)
+        stack, seconds = _users_stack(report), seconds if offset >= 0 else 0
+        return Death(cause, reason, offset, stack, seconds, record - 1 if record else None)
 
     def _ask_for_stack(self) -> None:
         self.marker[STOP] = 1

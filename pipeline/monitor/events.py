@@ -155,7 +155,7 @@ class Progress:
     name : str
         The current stage's.
     unit : str
-        "item", "batch" or "task".
+        "item", "batch", "partition" or "task".
     state : str
         "running", "finished", "failed" or "cancelled".
     total : int or None

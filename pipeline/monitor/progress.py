@@ -9,7 +9,7 @@ from typing import Any
 
 from shoal.pipeline.monitor.events import Event, Notice, Progress, RunEnded
 
-_PLURALS = {"item": "items", "batch": "batches", "task": "tasks"}
+_PLURALS = {"item": "items", "batch": "batches", "partition": "partitions", "task": "tasks"}
 
 
 def _rate(per_second: float) -> str:

@@ -34,15 +34,29 @@ class Fusing(NamedTuple):
 def fuse(last: Node, fusing: Fusing = Fusing()) -> Node:  # noqa: B008
     """Return the last node of the plan that computes `last`."""
     nodes = list(in_order(last))
-    planner = _Planner(fusing, Counter(source for node in nodes for source in node.upstream()))
+    readers = Counter(source for node in nodes for source in node.upstream())
+    planner = _Planner(fusing, readers, _with_failures_dropped(nodes))
     for node in nodes:
         planner.add(node)
     return planner.planned[last]
 
 
+def _with_failures_dropped(nodes: list[Node]) -> set[Node]:
+    """Return the nodes whose failures all go, from step to step, to a `drop_failures`."""
+    needed = {nodes[-1]}
+    for node in reversed(nodes):
+        passed_on: list[Any] = [node.source] if isinstance(node, Saving) else []
+        if isinstance(node, Map) and not node.functions.scatter:
+            passed_on = node.producers if node.streams or not node.batching else []
+        drops = node not in needed or (isinstance(node, Map) and node.drops_failures)
+        needed.update(x for x in node.upstream() if not (drops and x in passed_on))
+        needed.update(x for x in getattr(node, "shared", {}).values() if isinstance(x, Node))
+    return set(nodes) - needed
+
+
 class _Planner:
-    def __init__(self, fusing: Fusing, readers: Counter[Node]) -> None:
-        self._fusing, self._readers = fusing, readers
+    def __init__(self, fusing: Fusing, readers: Counter[Node], may_fail: set[Node]) -> None:
+        self._fusing, self._readers, self._may_fail = fusing, readers, may_fail
         self.planned: dict[Node, Any] = {}
         #: The nodes whose stage must end with them.
         self._cuts: set[Node] = set()
@@ -53,7 +67,7 @@ class _Planner:
     def add(self, node: Node) -> None:
         planned = node
         if isinstance(node, Map):
-            planned = self._map(node)
+            planned = self._dropping(node) if node.drops_failures else self._map(node)
         elif isinstance(node, Saving):
             planned = self._saving(node)
         elif isinstance(node, Reduce):
@@ -67,23 +81,47 @@ class _Planner:
             self._in_common.add(node)
 
     def _map(self, node: Map) -> Stage:
-        inputs = tuple(self.planned[x] if isinstance(x, Node) else x for x in node.inputs)
-        shared = {name: self._shared(value) for name, value in node.shared.items()}
-        streams = node.streams or (not node.batching and _can_stream(inputs))
-        own_id = _id_of(node, *inputs, *shared.values())
-        stage = replace(
-            Stage(**vars(node)), id=own_id, inputs=inputs, shared=shared, streams=streams
-        )
-        if not streams or len(inputs) > 1:
+        stage = self._stage_of(node)
+        if not stage.streams or len(stage.inputs) > 1:
             return stage
-        head, has_own_name = inputs[0], node.name != node.inputs[0].name
-        is_apart = node.cost is not None or node.releases_gil != head.releases_gil
-        is_apart |= self._fusing.keeps_maps_apart and not node.streams
-        if is_apart or node.inputs[0] in self._cuts:
-            is_named = has_own_name or not node.streams
+        head, has_own_name = stage.inputs[0], node.name != node.inputs[0].name
+        if not self._can_join(head, node):
+            is_named = has_own_name or not node.streams or node.internal
             return stage if is_named else replace(stage, name=name_of(stage.functions.fns[0]))
         name = f"{head.name} + {node.name}" if has_own_name else head.name
         return _joined(head, stage, name, blamed_as="" if node.streams else node.name)
+
+    def _stage_of(self, node: Map) -> Stage:
+        inputs = tuple(self.planned[x] if isinstance(x, Node) else x for x in node.inputs)
+        shared = {name: self._shared(value) for name, value in node.shared.items()}
+        may_fail = node in self._may_fail or node.drops_failures
+        return replace(
+            Stage(**vars(node)),
+            id=_id_of(node, *inputs, *shared.values(), variant=may_fail),
+            inputs=inputs,
+            shared=shared,
+            streams=node.streams or (not node.batching and _can_stream(inputs)),
+            saved=not (node.internal or node.is_cheap),
+            may_fail=may_fail,
+        )
+
+    def _can_join(self, head: Stage, node: Map) -> bool:
+        if node.inputs[0] in self._cuts or _ends_stage(head) or node.cost is not None:
+            return False
+        if node.releases_gil != head.releases_gil or node.demand != head.demand:
+            return False
+        if node.functions.scatter:  # Buckets are not saved, and need units that come in order.
+            return not (self._fusing.saves and head.saved) and head.cost is None
+        is_kept_apart = self._fusing.keeps_maps_apart and (node.stands_alone or not node.streams)
+        return not (is_kept_apart or node.demand.max_concurrent)
+
+    def _dropping(self, node: Map) -> Stage:
+        """The step itself does nothing, so to add it leaves a checkpoint as it is."""
+        (source,) = node.inputs
+        if not node.streams or source in self._in_common:
+            return self._stage_of(node)
+        stage: Stage = self.planned[source]
+        return replace(stage, id=_id_of(node, stage), drops_failures=True, has_gaps=True)
 
     def _shared(self, value: Any) -> Any:
         planned = self.planned[value] if isinstance(value, Node) else value
@@ -100,15 +138,17 @@ class _Planner:
             self._in_common.add(node)
         if node.saved or has_other_readers:
             self._cuts.add(node)
-        return stage if has_other_readers else replace(stage, saved=node.saved)
+        saved = node.saved and not stage.internal
+        return stage if has_other_readers else replace(stage, saved=saved, is_cheap=False)
 
     def _reduce(self, node: Reduce) -> Stage:
         stage: Stage = self.planned[node.source]
-        if node.source in self._cuts or (self._fusing.saves and stage.saved):
+        if node.source in self._cuts or _ends_stage(stage) or (self._fusing.saves and stage.saved):
+            # Partitions are folded whole, so for this stage they are like any other value.
             stage = Stage(
                 name=stage.name,
                 id=_id_of(stage),
-                functions=StageFunctions((Step(unchanged),)),
+                functions=StageFunctions((Step(unchanged),), takes_gaps=stage.has_gaps),
                 inputs=(stage,),
                 shared={},
                 batching=stage.batching,
@@ -119,6 +159,11 @@ class _Planner:
             )
         functions = stage.functions._replace(op=node.op)
         return replace(stage, id=_id_of(node, stage), functions=functions, initial=node.initial)
+
+
+def _ends_stage(stage: Stage) -> bool:
+    """Tell that no step can follow in the same task."""
+    return stage.functions.expands or stage.functions.combines or stage.drops_failures
 
 
 def _can_stream(columns: tuple[Any, ...]) -> bool:
@@ -138,13 +183,19 @@ def _joined(head: Stage, tail: Stage, name: str, blamed_as: str) -> Stage:
         head,
         name=name,
         id=_id_of(head, tail),
-        functions=head.functions._replace(steps=(*head.functions.steps, step)),
+        functions=head.functions._replace(
+            steps=(*head.functions.steps, step), scatter=tail.functions.scatter
+        ),
         shared=head.shared | {labels[keyword]: x for keyword, x in tail.shared.items()},
         declared=(head.declared or {}) | declared,
+        gives=tail.gives,
+        has_gaps=tail.has_gaps,
+        saved=(head.saved or head.is_cheap) and not tail.internal,
+        is_cheap=False,
     )
 
 
-def _id_of(*values: Any) -> str:
+def _id_of(*values: Any, variant: bool = False) -> str:
     """Two plans give a stage the same id, and so the same Dask keys, only if it does the same."""
     ids = " ".join(value.id for value in values if isinstance(value, Node))
-    return hashlib.sha256(ids.encode()).hexdigest()[:16]
+    return hashlib.sha256(f"{ids} {variant}".encode()).hexdigest()[:16]

@@ -5,11 +5,15 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
+from shoal.cluster.resources import Demand
 from shoal.pipeline.worker.functions import StageFunctions
+from shoal.pipeline.worker.shuffle import Shuffle
 
 NO_INITIAL: Any = ("no initial value",)
+#: What a map's result is made of: a value for each unit, their rows, or their partitions' records.
+Gives = Literal["items", "batches", "records"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,6 +35,8 @@ class Node:
 class Batching:
     size: int | None
     dim: Any
+    #: Whether each item is read as one batch, and so nothing is cut.
+    are_given: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -47,6 +53,20 @@ class Map(Node):
     declared: dict[str, Any] | None = None
     #: Whether its units are those of the nodes among its inputs, taken as each is made.
     streams: bool = False
+    demand: Demand = field(default_factory=Demand)
+    gives: Gives = "items"
+    #: Whether some units' results may be `DROPPED`.
+    has_gaps: bool = False
+    #: Whether it leaves out the units and records that have failed so far.
+    drops_failures: bool = False
+    #: The `group_by` whose buckets are its units.
+    merges: Shuffle | None = None
+    #: Whether it only moves another stage's results, and so is not shown as work, nor saved.
+    internal: bool = False
+    #: Whether it is as quick to repeat as to load, and so is saved only with a later step.
+    is_cheap: bool = False
+    #: Whether options such as a checkpoint apply to it on its own, though it streams.
+    stands_alone: bool = False
 
     def upstream(self) -> list[Node]:
         return [x for x in (*self.inputs, *self.shared.values()) if isinstance(x, Node)]
@@ -58,7 +78,7 @@ class Map(Node):
 
     @property
     def unit(self) -> str:
-        return "batch" if self.batching else "item"
+        return "partition" if self.functions.takes_records else "batch" if self.batching else "item"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -110,13 +130,18 @@ class Stage(Map):
     #: Whether a checkpoint holds its results.
     saved: bool = True
     initial: Any = NO_INITIAL
-    #: Whether it only puts another stage's results together, and so is not shown as work.
-    internal: bool = False
+    #: Whether all that reads it drops its failures, which then need not end the run.
+    may_fail: bool = False
 
     @property
     def gives_list(self) -> bool:
-        """Whether the result has a place for each unit, and so for a failure."""
-        return self.batching is None and self.functions.op is None
+        """Whether the result is a list, with a value at each of the next stage's positions."""
+        return self.gives == "items" and not (self.has_gaps or self.functions.combines)
+
+    @property
+    def holds_failures(self) -> bool:
+        """Whether a failure can stand in the result."""
+        return self.gives != "batches" and not self.functions.combines
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

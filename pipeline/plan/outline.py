@@ -29,6 +29,8 @@ def _input_of(stage: Stage) -> str:
     if not all(map(_has_free_length, stage.inputs)):
         return "batches" if stage.batching else "items, counted as they are drawn"
     length = min(map(len, stage.inputs))
+    if stage.batching and stage.batching.are_given:
+        return f"{length:,} batches"
     return f"{length:,} rows, in batches" if stage.batching else f"{length:,} items"
 
 

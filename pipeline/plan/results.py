@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 from shoal._errors import InputError
 from shoal._imported import is_a, loaded_classes
 from shoal.pipeline import exact
-from shoal.pipeline.plan.nodes import NO_INITIAL, Stage
+from shoal.pipeline.plan.nodes import NO_INITIAL, Gives, Stage
 from shoal.pipeline.worker.blas import single_threaded
-from shoal.pipeline.worker.reduction import Tree
+from shoal.pipeline.worker.partitions import Partition
+from shoal.pipeline.worker.reduction import tree_for
+from shoal.pipeline.worker.verbs import DROPPED
 
 
 class Piece(NamedTuple):
@@ -25,9 +27,11 @@ class Combiner:
     """Takes pieces in any order, and gives the one result."""
 
     def __init__(self, stage: Stage, dim: Any = None, row_counts: Sequence[int] = ()) -> None:
-        self._name, self._batched, self._initial = stage.name, bool(stage.batching), stage.initial
+        self._name, self._initial = stage.name, stage.initial
+        self._gives, self._has_gaps = stage.gives, stage.has_gaps
         self._op, self._dim = stage.functions.op, dim
-        self._tree = Tree(self._op) if self._op else None
+        self._tree = None if self._op is None else tree_for(self._op)
+        self.takes_records = stage.gives == "records" and self._op is None
         self._pieces: list[Piece] = []
         self._rows = _RowsInPlace(row_counts) if len(row_counts) > 1 else None
 
@@ -43,18 +47,16 @@ class Combiner:
     def result(self) -> Any:
         if self._rows and not self._rows.missing:
             return self._rows.whole
-        if self._tree is None or self._op is None:
-            return joined(in_position_order(self._pieces), self._batched, self._dim, self._name)
+        if self._tree is None:
+            values = in_position_order(self._pieces)
+            return joined(values, self._gives, self._has_gaps, self._dim, self._name)
         has_initial = not (type(self._initial) is tuple and self._initial == NO_INITIAL)
-        if not self._tree.subtrees():
-            if has_initial:
-                return self._initial
-            raise InputError(
-                f"{self._name!r} has no items to reduce. Give reduce an initial value."
-            )
         with single_threaded():
-            root = self._tree.root()
-            return self._op(copy.deepcopy(self._initial), root) if has_initial else root
+            if (root := self._tree.root()) is not DROPPED:
+                return self._op(copy.deepcopy(self._initial), root) if has_initial else root
+        if has_initial:
+            return self._initial
+        raise InputError(f"{self._name!r} has no items to reduce. Give reduce an initial value.")
 
 
 class _RowsInPlace:
@@ -106,9 +108,17 @@ def in_position_order(pieces: Iterable[Piece]) -> list[Any]:
     return values
 
 
-def joined(values: list[Any], are_batches: bool, dim: Any, name: str) -> Any:
+def joined(values: list[Any], gives: Gives, has_gaps: bool, dim: Any, name: str) -> Any:
     """Return a stage's whole result, given each unit's."""
-    return concatenate(values, dim, name) if are_batches else values
+    if has_gaps or gives == "records":
+        values = flattened(values)
+    return concatenate(values, dim, name) if gives == "batches" and values else values
+
+
+def flattened(values: Iterable[Any]) -> list[Any]:
+    """Return units' results with records in place of partitions, and without the dropped."""
+    kept = (value for value in values if value is not DROPPED)
+    return [x for value in kept for x in (value.records if type(value) is Partition else [value])]
 
 
 def concatenate(batches: list[Any], dim: Any, name: str) -> Any:

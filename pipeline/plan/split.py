@@ -19,7 +19,7 @@ from shoal.pipeline.plan.units import (
 
 def units_of(stage: Map, inputs: Sequence[Any]) -> Units:
     """Return a stage's units, given its inputs with every node replaced by its value."""
-    if stage.batching:
+    if stage.batching and not stage.batching.are_given:
         if is_dask_collection(inputs[0]):
             return Blocks(inputs[0], stage.batching.dim)
         return RowBatches(inputs[0], stage.batching)

@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 from shoal.pipeline.digest.digester import Digester
 from shoal.pipeline.digest.results import KEY_BYTES, ResultDigests
 from shoal.pipeline.errors import Failure
+from shoal.pipeline.plan.lineage import Lineage
 from shoal.pipeline.plan.units import Units, pick
 from shoal.pipeline.store import values
-from shoal.pipeline.store.items import Excerpt, picked
+from shoal.pipeline.store.items import Excerpt, StoredItems, picked
 from shoal.pipeline.store.segments import Receipt
+from shoal.pipeline.store.slices import Slices
 
 #: What the driver spends on a unit that waits, however small its value.
 BYTES_PER_UNIT = 256
@@ -49,6 +51,10 @@ class StoredPiece:
     #: Its row in the checkpoint.
     row: int | None = None
     origin: Origin | None = None
+    #: If the content is not one list of results, what it holds.
+    slices: Slices | None = None
+    #: What to show of a lone result that is too large for the driver to open.
+    label: str | None = None
 
     @property
     def is_here(self) -> bool:
@@ -59,6 +65,14 @@ class StoredPiece:
     def held_bytes(self) -> int:
         """The driver's memory that this holds."""
         return self.nbytes * self.is_here + (self.origin.nbytes if self.origin else 0)
+
+    def check(self) -> None:
+        """Raise `Damaged` if it cannot be read."""
+        assert isinstance(self.content, Receipt)
+        if self.slices is None:
+            self.content.read()
+        for number in range(len(self.slices or ())):
+            self.slices.receipt(number, self.content).read()  # type: ignore[union-attr]
 
     def without_content(self) -> "StoredPiece":
         if isinstance(self.content, list) or not (self.is_here and self.origin):
@@ -87,6 +101,9 @@ class Column:
         self.error: BaseException | None = None
         self.pieces: dict[int, StoredPiece] = {}
         self.dim: Any = None
+        self.lineage = Lineage()
+        #: Whether its values are known to share nothing.
+        self.are_apart = False
         #: Whether its reader wants all the results at once, and whether it takes them as they come.
         self.is_gathered, self.is_live = is_gathered, False
         #: Of the units, how many the reader is done with, and how many it is working on.
@@ -191,14 +208,15 @@ class StoredUnits(Units):
                 if whole := [n for n in positions if all(n in x.pieces for x in self.columns)]:
                     yield as_range(whole)
 
-    def chunk(self, positions: Sequence[int]) -> list[list[Excerpt | list[Any]]]:
-        """Return the columns of these units, as `StoredItems` has them."""
-        return [
+    def chunk(self, positions: Sequence[int]) -> StoredItems:
+        """Return these units for a task, with any values that the driver has not yet pickled."""
+        columns: list[list[Any]] = [
             [_excerpt(piece, piece.offsets_of(own)) for piece, own in column.runs(positions)]
             if isinstance(column, Column)
             else [list(pick(column, positions))]
             for column in self._all
         ]
+        return StoredItems(columns, stored_apart=len(columns) == 1 and self.columns[0].are_apart)
 
     def item(self, position: int) -> Any:
         """Open one unit on the driver, as for a failure."""
@@ -206,8 +224,17 @@ class StoredUnits(Units):
         return arguments[0] if len(arguments) == 1 else tuple(arguments)
 
     def label(self, position: int) -> Any:
-        is_here = all(column.pieces[position].is_here for column in self.columns)
-        return self.item(position) if is_here else f"the stored result {position:,}"
+        pieces = [column.pieces[position] for column in self.columns]
+        if pieces[0].label or not all(piece.is_here for piece in pieces):
+            return pieces[0].label or f"the stored result {position:,}"
+        return self.item(position)
+
+    def culprit(self, position: int) -> Any:
+        return self.columns[0].pieces[position].label or self.item(position)
+
+    def source_of(self, position: int) -> Any:
+        lineage = self.columns[0].lineage
+        return lineage.source_of(lineage.item_behind(position))
 
     def failures(self, positions: Sequence[int]) -> dict[int, Failure]:
         return {
@@ -307,8 +334,8 @@ class WholeResult(StoredUnits):
             self._is_due = False
             yield range(1)
 
-    def chunk(self, positions: Sequence[int]) -> list[list[Excerpt | list[Any]]]:
-        return self.results.chunk(self.positions)
+    def chunk(self, positions: Sequence[int]) -> StoredItems:
+        return self.results.chunk(self.positions)._replace(is_whole=True)
 
     def item(self, position: int) -> Any:
         return [self.results.item(n) for n in self.positions]

@@ -15,6 +15,7 @@ from shoal.pipeline import exact
 from shoal.pipeline.errors import describe
 from shoal.pipeline.plan import to_dask
 from shoal.pipeline.plan.dask_blocks import Blocks
+from shoal.pipeline.plan.dask_tasks import pieces_in
 from shoal.pipeline.plan.from_dask import Graph
 from shoal.pipeline.plan.nodes import Node, Stage
 from shoal.pipeline.plan.results import concatenate, is_empty
@@ -65,7 +66,7 @@ def to_frame(node: Node, meta: Any) -> Any:
 
 
 def _chunks(node: Node) -> tuple[Stage, Graph, list[Any]]:
-    if not isinstance(node, Stage) or node.batching is None or node.functions.op is not None:
+    if not isinstance(node, Stage) or node.gives != "batches" or node.functions.op is not None:
         raise InputError("Only a job from map_batches, with no reduce or then, has blocks to give.")
     if _first_stage(node).producers:
         raise InputError("The number of batches is not known, because the data is a lazy result.")
@@ -106,7 +107,7 @@ def _says_index(meta: Any) -> bool:
 
 
 def _only(chunk: SharedValue) -> Any:
-    (piece,) = to_dask.pieces_in(chunk)
+    (piece,) = pieces_in(chunk)
     return piece.values[0]
 
 

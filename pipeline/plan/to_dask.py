@@ -7,19 +7,20 @@ import dataclasses
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 from dask.task_spec import List, Task, TaskRef
 from dask.typing import Key
 
-from shoal.cluster.schedulers import default_workers, running_worker, scheduler_of_task
+from shoal.cluster.schedulers import default_workers, scheduler_of_task
 from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.environment.module_globals import Collector
-from shoal.pipeline.errors import failure_of, item_error
 from shoal.pipeline.introspect.linked import linked
 from shoal.pipeline.isolation import nesting
+from shoal.pipeline.plan import dask_tasks
 from shoal.pipeline.plan.balance import balance
 from shoal.pipeline.plan.dask_blocks import Blocks
+from shoal.pipeline.plan.dask_tasks import StageInfo, pieces_in
 from shoal.pipeline.plan.from_dask import Graph, dict_task, materialize
 from shoal.pipeline.plan.nodes import (
     DaskCollections,
@@ -30,18 +31,19 @@ from shoal.pipeline.plan.nodes import (
     Then,
     in_order,
 )
-from shoal.pipeline.plan.results import Combiner, Piece
+from shoal.pipeline.plan.results import Combiner
 from shoal.pipeline.plan.split import units_of
 from shoal.pipeline.plan.units import Once, StreamedItems, Units
-from shoal.pipeline.serialize.pickles import unpickled
 from shoal.pipeline.serialize.shared_value import SharedValue
 from shoal.pipeline.tracing import hooks
 from shoal.pipeline.worker.blas import single_threaded
-from shoal.pipeline.worker.context import context_of_task, move_if_job_is_ending
 from shoal.pipeline.worker.copying.copies import copy_of
 from shoal.pipeline.worker.functions import Safeguards, is_users_function
-from shoal.pipeline.worker.parts import ChunkRequest
-from shoal.pipeline.worker.task import LoadedStage, run_chunk
+from shoal.pipeline.worker.shuffle import Shuffle
+from shoal.pipeline.worker.task import LoadedStage
+
+# Each chunk has a task for each bucket.
+_MOST_BUCKETS = 32
 
 
 def result_key(node: Node) -> str:
@@ -60,15 +62,17 @@ def build(last: Node) -> Graph:
 
 
 class GraphBuilder:
-    """With `singly`, each batch is a chunk, under keys that no other graph of the job has."""
+    """With `singly`, chunks are in order, and each batch is one. No other graph has their keys."""
 
     def __init__(self, *, singly: bool = False) -> None:
         self._singly, self._suffix = singly, "_each" * singly
         self.graph: Graph = {}
         self.chunks: dict[Node, list[Key]] = {}
         self._dims: dict[Node, Any] = {}
+        self._expands = False
 
     def add(self, last: Node) -> None:
+        self._expands = any(isinstance(x, Stage) and x.functions.expands for x in in_order(last))
         for node in in_order(last):
             key = self._result(node).key
             if isinstance(node, Stage):
@@ -92,34 +96,59 @@ class GraphBuilder:
         shared = dict_task({name: self._argument(x) for name, x in _linked(stage).items()})
         functions, driver = SharedValue(stage.functions, maps="by file"), _Driver.of(stage)
         self.graph[loaded.key] = Task(loaded.key, _load_stage, functions, shared, driver)
-        info = _StageInfo(stage.name, stage.unit, stage.releases_gil, bool(stage.functions.op))
-        self.chunks[stage] = []
-        for number, (function, *rest) in enumerate(self._calls(stage)):
-            self.chunks[stage].append(key := (prefix, number))
+        info, calls, keys = StageInfo.of(stage, self._expands), self._calls(stage), list[Key]()
+        for number, (function, *rest) in enumerate(calls):
+            keys.append(key := (prefix, number))
             self.graph[key] = Task(key, function, loaded, info, *rest)
+        self.chunks[stage] = self._renumbered(stage, keys) if stage.functions.expands else keys
         return self.chunks[stage]
+
+    def _add(self, stage: Stage, role: str, place: Any, *call: Any) -> TaskRef:
+        key = stage.key_prefix(f"_{role}{self._suffix}"), *place
+        self.graph[key] = Task(key, *call)
+        return TaskRef(key)
+
+    def _renumbered(self, stage: Stage, keys: list[Key]) -> list[Key]:
+        """Give the next stage's units their positions, which all the chunks' counts decide."""
+        chunks = list(enumerate(map(TaskRef, keys)))
+        counts = [self._add(stage, "count", [n], dask_tasks.counts_in, x) for n, x in chunks]
+        starts = self._add(stage, "starts", [0], dask_tasks.starts_of, List(*counts))
+        expand = dask_tasks.expanded
+        return [self._add(stage, "units", [n], expand, x, starts).key for n, x in chunks]
+
+    def _bucket_calls(self, stage: Stage, shuffle: Shuffle) -> list[tuple[Any, ...]]:
+        chunks = list(enumerate(map(TaskRef, self.chunks[stage.inputs[0]])))
+        count = shuffle.partitions or min(1 << max(len(chunks) - 1, 0).bit_length(), _MOST_BUCKETS)
+        calls = []
+        for bucket in range(count):
+            call = dask_tasks.share_of_bucket, SharedValue(shuffle), bucket, count
+            shares = [self._add(stage, "bucket", [bucket, n], *call, x) for n, x in chunks]
+            calls.append((dask_tasks.run_bucket, SharedValue(shuffle), bucket, List(*shares)))
+        return calls
 
     def _calls(self, stage: Stage) -> list[tuple[Any, ...]]:
         """Return the function and the last arguments of each chunk's task."""
         if stage.streams and len(stage.inputs) == 1:
             self._dims[stage] = self._dims[stage.inputs[0]]
-            return [(_run_following, TaskRef(key)) for key in self.chunks[stage.inputs[0]]]
+            if stage.merges:
+                return self._bucket_calls(stage, stage.merges)
+            return [(dask_tasks.run_following, TaskRef(x)) for x in self.chunks[stage.inputs[0]]]
         if stage.producers:
             self._dims[stage] = stage.batching and stage.batching.dim
             units, count = TaskRef(stage.key_prefix(f"_units{self._suffix}")), chunk_count()
             inputs = List(*map(self._argument, stage.inputs))
             self.graph[units.key] = Task(units.key, _make_source, _bare(stage), inputs)
-            return [(_run_share, units, number, count) for number in range(count)]
+            return [(dask_tasks.run_share, units, number, count) for number in range(count)]
         source = _listed(units_of(stage, stage.inputs))
         self._dims[stage] = source.dim
         if isinstance(source, Blocks):
             self.graph.update(source.graph)
-            return [(_run_block, number, TaskRef(key)) for number, key in enumerate(source.keys)]
-        if self._singly and stage.batching:
+            return [(dask_tasks.run_block, n, TaskRef(key)) for n, key in enumerate(source.keys)]
+        if self._singly and stage.gives == "batches":
             groups: Sequence[Sequence[int]] = [range(n, n + 1) for n in range(source.length or 0)]
         else:
-            groups = cut(stage, source)
-        return [(_run, group, SharedValue(source.items(group), maps="by file")) for group in groups]
+            groups = cut(dataclasses.replace(stage, cost=None) if self._singly else stage, source)
+        return [(dask_tasks.run, x, SharedValue(source.items(x), maps="by file")) for x in groups]
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, Once):
@@ -137,15 +166,6 @@ def cut(stage: Stage, source: Units) -> Sequence[Sequence[int]]:
     if costs:
         return balance(costs, count)
     return [range(*ends) for ends in pairwise(length * n // count for n in range(count + 1))]
-
-
-class _StageInfo(NamedTuple):
-    """What a chunk's task needs to know of its stage."""
-
-    name: str
-    unit: str
-    releases_gil: bool
-    folds: bool
 
 
 class _Driver(DriverEnvironment):
@@ -198,64 +218,6 @@ def _load_stage(functions: SharedValue, shared: dict[str, Any], driver: _Driver)
 def _make_source(stage: SharedValue, inputs: list[Any]) -> Units:
     values = [value.value() if isinstance(value, SharedValue) else value for value in inputs]
     return _listed(units_of(stage.value(), values))
-
-
-def _run_share(
-    loaded: LoadedStage, info: _StageInfo, source: Units, number: int, count: int
-) -> SharedValue:
-    length = source.length or 0
-    positions = range(length * number // count, length * (number + 1) // count)
-    return (
-        _run(loaded, info, positions, SharedValue(source.items(positions)))
-        if positions
-        else SharedValue([])
-    )
-
-
-def _run_following(loaded: LoadedStage, info: _StageInfo, chunk: SharedValue) -> SharedValue:
-    """Run the units of one of the earlier stage's chunks."""
-    pieces = pieces_in(chunk)
-    positions = [position for piece in pieces for position in piece.positions]
-    items = [value for piece in pieces for value in piece.values]
-    return _run(loaded, info, positions, SharedValue(items)) if items else SharedValue([])
-
-
-def _run_block(loaded: LoadedStage, info: _StageInfo, position: int, block: Any) -> SharedValue:
-    return _run(loaded, info, [position], SharedValue([block]))
-
-
-def _run(
-    loaded: LoadedStage, info: _StageInfo, positions: Sequence[int], items: SharedValue
-) -> SharedValue:
-    """Run a chunk where this task's scheduler runs users' code, and raise if a unit fails."""
-    context, isolate = context_of_task()
-    request = ChunkRequest(positions, pickle_results=running_worker() is not None)
-    if isolate and (context.resources.needs_children or not info.releases_gil):
-        outcome = run_chunk(loaded, request, items.pickled(), context, True)
-    else:
-        outcome = run_chunk(loaded, request, items.value(), context, False)
-    if outcome.interrupted:
-        raise KeyboardInterrupt
-    if log := hooks.current():  # The job is a part of a graph that has a checkpoint.
-        for accesses in filter(None, (part.accesses for part in outcome.parts)):
-            for states in (accesses.stage, *accesses.units.values()):
-                log.include(states)
-    failed = next((part for part in outcome.parts if part.fault), None)
-    if fault := failed.fault if failed else outcome.fault:
-        if not failed and not outcome.in_setup:
-            raise fault.error
-        offset = failed.offsets.start if failed else 0
-        failure = failure_of(positions[offset], items.value()[offset], fault)
-        name = fault.step[0] if fault.step else info.name
-        raise item_error(f"{info.unit.capitalize()} {failure.index} of {name!r}", [failure])
-    if sum(len(part.offsets) for part in outcome.parts) < len(positions):
-        move_if_job_is_ending()
-        raise RuntimeError(f"A chunk of {info.name!r} was cancelled.")
-    return SharedValue([(positions[p.offsets.start : p.offsets.stop], p) for p in outcome.parts])
-
-
-def pieces_in(chunk: SharedValue) -> list[Piece]:
-    return [Piece(where, unpickled(part.values)) for where, part in chunk.value()]
 
 
 def _combine(stage: SharedValue, dim: Any, chunks: list[SharedValue]) -> Any:

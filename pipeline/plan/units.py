@@ -1,5 +1,6 @@
 """A stage's units, by position: items, a stream of items, or batches of rows."""
 
+import os
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, Sized
@@ -17,9 +18,11 @@ from shoal.pipeline.serialize.shared_value import size_of
 from shoal.pipeline.worker.copying.common_parts import as_yielded, without_common_generator
 from shoal.pipeline.worker.copying.copies import are_immutable
 from shoal.pipeline.worker.functions import Safeguards
+from shoal.pipeline.worker.verbs import DROPPED
 
 _BATCHES = 64
 _MOST_ROWS = 1 << 17
+_MOST_NAMES, _LONGEST_NAME = 1 << 14, 1024
 
 
 class Once:
@@ -94,6 +97,14 @@ class Units:
         """Return what to show of a unit."""
         return self.item(position)
 
+    def culprit(self, position: int) -> Any:
+        """Return a unit that has failed, or a description if it is too large to fetch."""
+        return self.item(position)
+
+    def source_of(self, position: int) -> Any:
+        """Return the first item behind a unit, such as a file, also once the unit is done."""
+        return None
+
     def failures(self, positions: Sequence[int]) -> dict[int, Failure]:
         """Return the units that are, or hold, an earlier stage's failure."""
         return {}
@@ -120,6 +131,8 @@ class Units:
 
 def _cost_of(stage: Map, item: Any, position: int) -> float:
     assert callable(stage.cost)
+    if item is DROPPED:
+        return 0.0
     try:
         cost = float(stage.cost(*item) if stage.functions.spread else stage.cost(item))
     except Exception as error:
@@ -152,6 +165,9 @@ class Items(Units):
         has_arrays = any(is_a(column, "numpy", "ndarray") for column in self._columns)
         return super().each(positions) if has_arrays else self.items(positions)
 
+    def source_of(self, position: int) -> Any:
+        return self.item(position)
+
     def failures(self, positions: Sequence[int]) -> dict[int, Failure]:
         pairs = (zip(positions, pick(x, positions), strict=True) for x in self._columns)
         return {n: value for pair in pairs for n, value in pair if isinstance(value, Failure)}
@@ -182,6 +198,8 @@ class StreamedItems(Units):
         #: Whether an item that could change is done before the next is drawn.
         self.in_turn = False
         self._awaited = -1
+        #: If this is set, the latest items that may name files stay here once they are done.
+        self.names: dict[int, Any] | None = None
         sized = all(isinstance(column, Sized) for column in columns)
         self._expected: int | None = min(map(len, columns)) if sized else None
 
@@ -246,8 +264,16 @@ class StreamedItems(Units):
         held = ((n, self._held[n] if is_zipped else [self._held[n]]) for n in positions)
         return {n: value for n, item in held for value in item if isinstance(value, Failure)}
 
+    def source_of(self, position: int) -> Any:
+        return self._held.get(position, (self.names or {}).get(position))
+
     def release(self, positions: Sequence[int]) -> None:
-        deque(map(self._held.pop, positions), maxlen=0)
+        items = list(map(self._held.pop, positions))
+        if self.names is not None and items and isinstance(items[0], str | os.PathLike):
+            pairs = zip(positions, items, strict=True)
+            self.names.update(pair for pair in pairs if sys.getsizeof(pair[1]) < _LONGEST_NAME)
+            if len(self.names) > 2 * _MOST_NAMES:
+                self.names = dict(list(self.names.items())[-_MOST_NAMES:])
 
     def snapshot(self, positions: Sequence[int]) -> tuple[Any, int]:
         items = self.items(positions)

@@ -23,6 +23,8 @@ class Fault:
 
     #: If a map that was fused with an earlier one raised it: its name, and its item, pickled.
     step: tuple[str, bytes] | None = None
+    #: If one record of a partition raised it and has spoilt the process: its number.
+    record: int | None = None
 
     def __init__(self, error: BaseException | None, trace: str, output: str = "") -> None:
         self._error, self.trace, self.output = error, trace, output

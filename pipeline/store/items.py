@@ -1,6 +1,6 @@
 """A chunk's items as receipts for an earlier stage's results, which only the chunk opens."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shoal.pipeline.serialize.pickles import Pickled, unpickled
@@ -28,46 +28,76 @@ class StoredItems(NamedTuple):
     code: Pickled | None = None
     #: Whether all the values together are the one item.
     is_whole: bool = False
+    #: With this, each receipt is one value. Where an excerpt has offsets, it picks by them.
+    select: Callable[[Any, Any], Any] | None = None
+    #: Whether values that were stored together are known to share nothing.
+    stored_apart: bool = False
+    #: By offset, a partition's saved results, to which those of its failed records are to be added.
+    earlier: Mapping[int, list[Excerpt]] = {}
 
     def receipts(self) -> Iterator[Receipt]:
-        return (x.receipt for column in self.columns for x in column if isinstance(x, Excerpt))
+        columns: tuple[Any, ...] = (*self.columns, *self.earlier.values())
+        return (x.receipt for column in columns for x in column if isinstance(x, Excerpt))
 
     def with_receipts(self, change: Callable[[Receipt], Receipt]) -> "StoredItems":
         """Change each receipt once. `Damaged` is raised for all those that it is true of."""
         changed = _for_each(change, self.receipts())
-        columns = [
-            [
+
+        def of(parts: list[Any]) -> list[Any]:
+            return [
                 x._replace(receipt=changed[x.receipt]) if isinstance(x, Excerpt) else x
-                for x in column
+                for x in parts
             ]
-            for column in self.columns
-        ]
-        return self._replace(columns=columns)
+
+        earlier = {offset: of(parts) for offset, parts in self.earlier.items()}
+        return self._replace(columns=list(map(of, self.columns)), earlier=earlier)
 
     @property
     def are_apart(self) -> bool:
         """Whether each item is made anew when it is loaded, and shares nothing with another."""
+        if self.stored_apart or self.select:
+            return True
         parts = (part for column in self.columns for part in column)
         singles = {x.receipt for x in parts if isinstance(x, Excerpt) and len(x.offsets) == 1}
         return len(singles) == sum(map(len, self.columns))
 
     def load(self) -> list[Any]:
         _code = unpickled(self.code)  # Held until the values are there.
-        loaded = _for_each(lambda x: values.load(x, mapped=not self.is_whole), self.receipts())
-        columns: list[list[Any]] = [[] for _ in self.columns]
-        for column, parts in zip(columns, self.columns, strict=True):
-            for x in parts:
-                column += (
-                    picked(loaded[x.receipt], x.offsets) if isinstance(x, Excerpt) else unpickled(x)
-                )
+        if select := self.select:
+            wanted: Any = self.columns[0]
+            return [
+                list(_for_each(lambda n: _selected(wanted[n], select), range(len(wanted))).values())
+            ]
+        columns = _loaded(self.columns, mapped=not self.is_whole)
         if self.is_whole:
             return columns
         return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
 
+    def earlier_at(self, offset: int) -> list[Any] | None:
+        return _loaded([self.earlier[offset]], mapped=True)[0] if offset in self.earlier else None
 
-def _for_each(
-    function: Callable[[Receipt], Any], receipts: Iterator[Receipt]
-) -> dict[Receipt, Any]:
+
+def _selected(excerpt: Excerpt, select: Callable[[Any, Any], Any]) -> Any:
+    value = values.load(excerpt.receipt)
+    return select(value, excerpt.offsets) if excerpt.offsets else value
+
+
+def _loaded(columns: list[Any], *, mapped: bool) -> list[list[Any]]:
+    receipts = (x.receipt for column in columns for x in column if isinstance(x, Excerpt))
+    loaded = _for_each(lambda receipt: values.load(receipt, mapped=mapped), receipts)
+    return [
+        [
+            value
+            for x in column
+            for value in (
+                picked(loaded[x.receipt], x.offsets) if isinstance(x, Excerpt) else unpickled(x)
+            )
+        ]
+        for column in columns
+    ]
+
+
+def _for_each(function: Callable[[Any], Any], receipts: Iterable[Any]) -> dict[Any, Any]:
     found, damage = {}, []
     for receipt in dict.fromkeys(receipts):
         try:

@@ -184,13 +184,13 @@ class SegmentWriter:
         self._store, self._name, self._end = store, new_name(), 0
         self._descriptor: int | None = None
 
-    def append(self, pickled: Pickled) -> Receipt:
+    def append(self, pieces: Iterable[bytes | memoryview]) -> Receipt:
         if self._descriptor is None:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             self._descriptor = opener(self._store.path_of(self._name), flags)
         start, size, checksum = self._end, 0, 0
         try:
-            for piece in framed(pickled):
+            for piece in pieces:
                 write_at(self._descriptor, start + size, piece)
                 size, checksum = size + len(piece), google_crc32c.extend(checksum, piece)
         except OSError:

@@ -48,6 +48,16 @@ def recording(log: AccessLog, namespaces: Iterable[dict[str, Any]] = ()) -> Iter
                 _intercept(os._Environ, _start_plainly)
 
 
+@contextmanager
+def unheard() -> Iterator[None]:
+    """Tell no log what this thread does, which is our own work in the middle of a unit."""
+    _thread.is_telling = True
+    try:
+        yield
+    finally:
+        _thread.is_telling = False
+
+
 def _intercept(environ: Any, start: Any) -> None:
     os.environ.__class__, threading.Thread.start = environ, start  # type: ignore[method-assign]
 

@@ -7,6 +7,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from shoal.pipeline.worker.copying.copies import IMMUTABLE
+from shoal.pipeline.worker.shuffle import Shuffle
+from shoal.pipeline.worker.verbs import Verb, as_step
+
+#: An item's number, or a record's: that of its item, and then its own after each `flat_map`.
+Position = int | tuple[int, ...]
 
 
 class Step(NamedTuple):
@@ -20,6 +25,7 @@ class Step(NamedTuple):
     shared: tuple[tuple[str, str], ...] = ()
     #: Only for a `shoal.map` of a job, whose items are its own to change and to be blamed.
     name: str = ""
+    verb: Verb = "map"
 
 
 class StageFunctions(NamedTuple):
@@ -28,16 +34,32 @@ class StageFunctions(NamedTuple):
     steps: tuple[Step, ...]
     #: Whether a unit is a tuple of arguments, from zipped iterables.
     spread: bool = False
-    #: The operator of a reduction that follows.
-    op: Callable[[Any, Any], Any] | None = None
+    #: The operator of a reduction that follows, or a `Collect`.
+    op: Any = None
+    #: The `group_by` to whose buckets the results go.
+    scatter: Shuffle | None = None
+    #: Whether a unit is a partition, whose records each go through the steps.
+    takes_records: bool = False
+    #: Whether a unit may be `DROPPED`.
+    takes_gaps: bool = False
 
     @property
     def fns(self) -> list[Callable[..., Any]]:
         return [step.fn for step in self.steps]
 
     @property
+    def expands(self) -> bool:
+        """Whether each unit gives any number of units to the next stage."""
+        return self.steps[-1].verb in ("flat_map", "split")
+
+    @property
+    def combines(self) -> bool:
+        """Whether a chunk's results leave together, with no place for each."""
+        return self.op is not None or self.scatter is not None
+
+    @property
     def follows_position(self) -> bool:
-        """Whether a unit's random stream depends on where it stands."""
+        """Whether a random stream depends on where a unit or a record stands."""
         return any(step.seed is not None and step.key is None for step in self.steps)
 
 
@@ -79,7 +101,7 @@ class StepCall:
     """A step in one process, with what its `setup` returned there."""
 
     def __init__(self, step: Step, number: int, *, protects: bool) -> None:
-        self.step, self._number = step, number
+        self.step, self._number, self.fn = step, number, as_step(step.verb, step.fn)
         #: A partial function's data, which is shared by its items as `shared` is.
         self.bound = self._bound_arguments() if protects else {}
         self._extra: dict[str, Any] = {}
@@ -97,14 +119,16 @@ class StepCall:
         step = self.step
         return step.seed is None and not (step.shared or step.name or self.bound or self._extra)
 
-    def __call__(self, arguments: tuple[Any, ...], position: int, inputs: dict[Any, Any]) -> Any:
+    def __call__(
+        self, arguments: tuple[Any, ...], position: Position, inputs: dict[Any, Any]
+    ) -> Any:
         step = self.step
         keywords = {keyword: inputs[name] for keyword, name in step.shared}
         if self._extra:
             keywords |= self._extra
         if step.seed is not None:
             keywords["rng"] = _generator(step, arguments, position)
-        return (self._rebound(inputs) if self.bound else step.fn)(*arguments, **keywords)
+        return (self._rebound(inputs) if self.bound else self.fn)(*arguments, **keywords)
 
     def _bound_arguments(self) -> dict[Any, Any]:
         fn = self.step.fn
@@ -124,14 +148,14 @@ class StepCall:
         fn: Any = self.step.fn
         args = [inputs.get((place, self._number), x) for place, x in enumerate(fn.args)]
         keywords = {name: inputs.get((name, self._number), x) for name, x in fn.keywords.items()}
-        return functools.partial(fn.func, *args, **keywords)
+        return as_step(self.step.verb, functools.partial(fn.func, *args, **keywords))
 
 
-def _generator(step: Step, arguments: tuple[Any, ...], position: int) -> Any:
+def _generator(step: Step, arguments: tuple[Any, ...], position: Position) -> Any:
     """Return the unit's own random stream, which no chunking or scheduler can change."""
     import numpy as np
 
-    branch: tuple[int, ...] = (position,)
+    branch = position if isinstance(position, tuple) else (position,)
     if step.key:
         branch = tuple(np.frombuffer(key_digest(step, arguments), "<u4").tolist())
     return np.random.Generator(np.random.PCG64(np.random.SeedSequence(step.seed, spawn_key=branch)))

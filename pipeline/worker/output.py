@@ -6,12 +6,17 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from shoal.pipeline.errors import describe
+from shoal.pipeline.serialize.shared_memory import framed
 from shoal.pipeline.serialize.shared_value import size_of
 from shoal.pipeline.store import values
 from shoal.pipeline.store.segments import Receipt, SegmentWriter, Store
+from shoal.pipeline.store.slices import Slices, SliceWriter
+from shoal.pipeline.tracing import hooks
 from shoal.pipeline.worker.copying.copies import are_immutable
 
 _ITEM_BYTES = 1 << 10
+# The driver describes a larger unit that has failed, and does not open it.
+_SHOWN_BYTES = 16 << 20
 
 
 class Output(NamedTuple):
@@ -40,6 +45,12 @@ class Stored(NamedTuple):
     digests: bytes | None = None
     #: A pickled list of the items.
     labels: bytes | None = None
+    #: If the receipt is not one list of results, what it holds.
+    slices: Slices | None = None
+
+
+class Unstorable(TypeError):
+    """A slice cannot be pickled. It may hold several units' results."""
 
 
 class ResultWriter:
@@ -51,6 +62,7 @@ class ResultWriter:
         store = output.store
         can_append = output.writes and store.is_folder and store.is_visible()
         self._segment = SegmentWriter(store) if can_append else None
+        self.sliced = SliceWriter(self._segment, store, output.least_bytes)
 
     def write(self, offsets: range, results: list[Any]) -> Stored:
         output = self._output
@@ -58,19 +70,40 @@ class ResultWriter:
         receipt = None
         if self._segment and pickled.nbytes >= output.least_bytes:
             with suppress(OSError):  # The driver will try for itself, and can say what is wrong.
-                receipt = self._segment.append(pickled)
-        labels = None
-        if self._labels is not None:
-            labels = pickle.dumps(self._labels[offsets.start : offsets.stop], 5)
+                receipt = self._segment.append(framed(pickled))
+        receipt = (receipt or Receipt.of(pickled))._replace(code=code)
         digests = digests_of(results) if output.digests else None
-        return Stored((receipt or Receipt.of(pickled))._replace(code=code), digests, labels)
+        return Stored(receipt, digests, self._labels_at(offsets))
+
+    def write_slice(self, content: Any, count: int) -> None:
+        """Add `count` values to the next sliced receipt. This may be in the middle of a unit."""
+        slices = self.sliced.slices
+        with hooks.unheard():
+            try:
+                pickled, code = values.dump(content)
+            except Exception as error:
+                raise Unstorable(f"its result cannot be stored: {error}") from None
+            if self._output.digests and (digests := digests_of(content)):
+                slices.digests[len(slices)] = digests
+            if count == 1 and pickled.nbytes > _SHOWN_BYTES:
+                slices.labels[len(slices)] = describe(content[0])
+            self.sliced.add(pickled, code, count)
+
+    def end_slices(self, offsets: range) -> Stored:
+        sliced, output = self.sliced, self._output
+        self.sliced = SliceWriter(self._segment, output.store, output.least_bytes)
+        return Stored(sliced.receipt(), None, self._labels_at(offsets), sliced.slices)
+
+    def _labels_at(self, offsets: range) -> bytes | None:
+        labels = self._labels
+        return None if labels is None else pickle.dumps(labels[offsets.start : offsets.stop], 5)
 
     def close(self) -> None:
         if self._segment:
             self._segment.close()
 
 
-def digests_of(results: list[Any]) -> bytes | None:
+def digests_of(results: Sequence[Any]) -> bytes | None:
     from shoal.pipeline.digest.forms import Unidentifiable
     from shoal.pipeline.digest.results import ResultDigests
 

@@ -3,8 +3,9 @@
 import math
 import operator
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, nullcontext, suppress
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -17,6 +18,7 @@ from shoal.pipeline.isolation import nesting
 from shoal.pipeline.isolation.protocol import (
     BETWEEN_ITEMS,
     CURRENT,
+    RECORD,
     STARTED,
     STOP,
     ProgressMarker,
@@ -26,6 +28,8 @@ from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.serialize.pickles import unpickled
 from shoal.pipeline.serialize.shared_value import size_of
 from shoal.pipeline.store.items import StoredItems
+from shoal.pipeline.store.segments import Damaged
+from shoal.pipeline.store.slices import StoreError
 from shoal.pipeline.tracing.tracer import Tracer
 from shoal.pipeline.worker import metrics
 from shoal.pipeline.worker.copying.common_parts import members_of, repeated_members, with_member
@@ -34,15 +38,18 @@ from shoal.pipeline.worker.copying.copies import (
     ResultCopier,
     are_immutable,
     copy_of,
+    each_as_it_is,
     take_own,
 )
 from shoal.pipeline.worker.copying.generators import Generators
 from shoal.pipeline.worker.copying.shared_inputs import Copies, SharedInputs
-from shoal.pipeline.worker.functions import Safeguards, StageFunctions, StepCall
-from shoal.pipeline.worker.parts import MOST_RESULT_BYTES, PART_BYTES, ChunkRequest, Emit, Outbox
-
-# Results leave the child this often, so that a crash later in the chunk cannot take them.
-_FLUSH_SECONDS = 0.02
+from shoal.pipeline.worker.functions import Position, Safeguards, StageFunctions, StepCall
+from shoal.pipeline.worker.outbox import ExpandingOutbox, outbox_for
+from shoal.pipeline.worker.output import Unstorable
+from shoal.pipeline.worker.partitions import partitions_of
+from shoal.pipeline.worker.parts import MOST_RESULT_BYTES, PART_BYTES, ChunkRequest, Emit
+from shoal.pipeline.worker.run_records import RecordRun
+from shoal.pipeline.worker.verbs import DROPPED
 
 
 class StepFailed(Exception):
@@ -70,14 +77,19 @@ class Runner:
         for call in calls:
             call.set_up(self._tracer.set_up if self._tracer else operator.call)
         self._first, self._later = calls[0], [(call, call.is_plain) for call in calls[1:]]
-        self.takes_item_alone = self._first.is_plain and not (self._later or functions.spread)
+        #: All the steps as one function, if they take nothing but the item.
+        self.plain: Callable[[Any], Any] | None = None
+        if all(call.is_plain for call in calls) and not functions.spread:
+            self.plain = _chained([call.fn for call in calls])
 
-    def call(self, item: Any, position: int, inputs: Copies | None = None) -> Any:
+    def call(self, item: Any, position: Position, inputs: Copies | None = None) -> Any:
         shared = (inputs or self._shared.new_copies()).for_item()
         latest = [self._first(item if self.functions.spread else (item,), position, shared)]
         for call, is_plain in self._later:
+            if latest[0] is DROPPED:
+                break
             if is_plain:
-                latest[0] = call.step.fn(latest[0])
+                latest[0] = call.fn(latest[0])
             elif not call.step.name:
                 latest[0] = call((latest[0],), position, shared)
             else:
@@ -93,18 +105,20 @@ class Runner:
         """Run units until they or the budget end, noting each on the marker as it starts."""
         for variables in request.variables:
             variables.adopt(only_new=True)
-        items, are_apart = unpickled(items), False
-        if isinstance(items, StoredItems):
-            items, are_apart = items.load(), items.are_apart
+        given = unpickled(items)
+        items = given.load() if isinstance(given, StoredItems) else given
         code = _code_in(items[0]) if len(items) else []
         if self.safeguards.own_draws:
             self._reach.add(code)
         request = request._replace(only=request.only or range(len(request.positions)))
-        with self._shared.copies() as inputs, self._tracing(request, items, code) as tracer:
-            chunk = _ChunkRun(self, request, items, are_apart, marker, inputs, tracer)
-            with closing(Outbox(request, self.functions.op, items, tracer, emit)) as outbox:
-                chunk.run(outbox)
-                outbox.send_subtrees()
+        stored = given if isinstance(given, StoredItems) else None
+        with (
+            self._shared.copies() as inputs,
+            self._tracing(request, items, code) as tracer,
+            closing(outbox_for(request, self.functions, items, tracer, emit)) as outbox,
+        ):
+            _ChunkRun(self, request, items, stored, marker, inputs, tracer, outbox).run()
+            outbox.send_rest()
 
     def _tracing(self, request: ChunkRequest, items: Any, code: list[Any]) -> Any:
         if self._tracer is None or request.only is None:
@@ -122,67 +136,94 @@ class _ChunkRun:
         runner: Runner,
         request: ChunkRequest,
         items: Any,
-        are_apart: bool,
+        stored: StoredItems | None,
         marker: ProgressMarker,
         inputs: Copies,
         tracer: Any,
+        outbox: Any,
     ) -> None:
         self._runner, self._request, self._items, self._marker = runner, request, items, marker
-        self._inputs, self._tracer = inputs, tracer
+        self._stored, self._inputs, self._tracer, self._outbox = stored, inputs, tracer, outbox
         self._offsets = request.only or range(len(request.positions))
         self._remaining = self._units_from(self._offsets.start)
-        copies = runner.safeguards.copies
+        functions, copies = runner.functions, runner.safeguards.copies
         is_child = nesting.in_child and request.pickle_results
         #: Whether a result becomes bytes before the next unit starts, and so needs no copy.
-        self._is_sent = bool(is_child or request.output) and not runner.functions.op
-        # A child has its own copy of a lone unit. Units that share nothing are their own too,
-        # unless they may have to run again.
-        are_apart |= is_child and is_a(items, "numpy", "ndarray") and not items.dtype.hasobject
-        is_own = (is_child and len(self._offsets) == 1) or (are_apart and not inputs.may_change)
+        self._is_sent = bool(is_child or request.output) and not functions.combines
+        self._records = self._record_run() if functions.takes_records else None
+        self._copies_results = copies and not (self._records or functions.expands)
+        # A child has its own copy of a lone unit, and stored units can be loaded again. An array's
+        # rows share nothing, but are their own only if they will not have to run again.
+        is_own = bool(stored and stored.are_apart) or (is_child and len(self._offsets) == 1)
+        if is_child and is_a(items, "numpy", "ndarray") and not items.dtype.hasobject:
+            is_own |= not inputs.may_change
+        is_own &= bool(stored) or not (self._records and inputs.may_change)
         self._copies_items = copies and not is_own and not are_immutable(items)
         self._repeated = repeated_members(items) if self._copies_items else {}
         self._members = SharedInputs(self._repeated, protect=True).new_copies()
-        self._is_plain = runner.takes_item_alone and not (self._copies_items or tracer)
+        is_direct = not (self._records or functions.expands or functions.takes_gaps)
+        self._plain = runner.plain if is_direct and not (self._copies_items or tracer) else None
+
+    def _record_run(self) -> RecordRun:
+        runner, request = self._runner, self._request
+        assert request.records
+        makes_records = any(step.verb in ("map", "flat_map") for step in runner.functions.steps)
+        return RecordRun(
+            partial(runner.call, inputs=self._inputs),
+            runner.plain,
+            request.records,
+            request.timeout,
+            self._marker,
+            self._outbox.record_faults,
+            expands=runner.functions.expands,
+            copies=runner.safeguards.copies and makes_records,
+        )
 
     def _units_from(self, start: int) -> Iterator[tuple[int, Any]]:
         return enumerate(self._items[start : self._offsets.stop], start)
 
-    def run(self, outbox: Outbox) -> None:
-        runner, request, inputs = self._runner, self._request, self._inputs
+    def run(self) -> None:
+        runner, request, inputs, outbox = self._runner, self._request, self._inputs, self._outbox
         drawn, deadline = runner.generators.states(), monotonic() + request.budget
         metrics.take()
         while outbox.next < self._offsets.stop:
             start = outbox.next
-            error = self._run_span(outbox)
-            ran = outbox.next - start + (error is not None)
+            error = self._run_span()
+            # Only the first unit is sure to have seen no change, and not even that if it is many.
+            sure = start + (self._records is None)
             has_changed = inputs.have_changed() | self._members.have_changed()
-            if has_changed and ran > 1:  # Only the first is sure to have seen no change.
-                outbox.keep_until(start + 1)
-                self._remaining = self._units_from(start + 1)
+            if has_changed and outbox.next + (error is not None) > sure:
+                self._go_back_to(sure)
                 error = None
             outbox.overhead = inputs.check_seconds + self._members.check_seconds
-            is_due = monotonic() - outbox.began > _FLUSH_SECONDS or self._is_large(outbox.values)
+            is_due = monotonic() > outbox.due or self._is_large(outbox.values)
             if error is None and not is_due and outbox.next < self._offsets.stop:
-                self._copy_last(outbox)
+                self._copy_last()
                 continue
             runner.generators.refuse_if_drawn(drawn)
             if not self._is_sent:
-                self._copy_last(outbox)
+                self._copy_last()
             outbox.send(failed=error is not None)
-            if error is not None and not self._go_on_after(error, outbox):
+            if error is not None and not self._go_on_after(error):
                 return
             too_large = outbox.sent_bytes > MOST_RESULT_BYTES and request.budget < math.inf
-            if monotonic() > deadline or too_large or self._marker[STOP]:
+            is_over = monotonic() > deadline or too_large or self._marker[STOP]
+            if is_over and outbox.next > self._offsets.start:
                 return
 
-    def _run_span(self, outbox: Outbox) -> BaseException | None:
+    def _go_back_to(self, offset: int) -> None:
+        self._outbox.keep_until(offset)
+        if self._stored and not self._copies_items:  # They may have changed themselves.
+            self._items = self._stored.load()
+        self._remaining = self._units_from(offset)
+
+    def _run_span(self) -> BaseException | None:
         """Run units until one fails or it is time to stop. The last result is not yet copied."""
-        marker, values, timeout = self._marker, outbox.values, self._request.timeout
-        fn, plain = self._runner.functions.steps[0].fn, self._is_plain
-        copies = self._runner.safeguards.copies
+        outbox, marker, fn, copies = self._outbox, self._marker, self._plain, self._copies_results
+        values, timeout = outbox.values, None if self._records else self._request.timeout
         before = now = monotonic()
         unchecked = min(self._inputs.unchecked_seconds(), self._members.unchecked_seconds())
-        seconds = outbox.began + _FLUSH_SECONDS - now if unchecked == math.inf else unchecked
+        seconds = outbox.due - now if unchecked == math.inf else unchecked
         until, final = now + min(seconds, timeout or math.inf), self._offsets.stop - 1
         error: BaseException | None = None
         keep, clock, immutable = values.append, monotonic, IMMUTABLE  # Locals are quicker.
@@ -190,7 +231,7 @@ class _ChunkRun:
             for offset, item in self._remaining:
                 marker[STARTED] = before = now
                 marker[CURRENT] = offset
-                keep(value := fn(item) if plain else self._call(offset, item))
+                keep(value := fn(item) if fn else self._call(offset, item))
                 if (now := clock()) >= until:
                     break
                 if type(value) not in immutable and copies and offset < final:
@@ -210,15 +251,36 @@ class _ChunkRun:
         return self._is_sent and bool(values) and size_of(values[-1], 1) >= PART_BYTES
 
     def _call(self, offset: int, item: Any) -> Any:
-        position = self._request.positions[offset]
         if self._tracer is None:
-            own = self._own(item) if self._copies_items else item
-            return self._runner.call(own, position, self._inputs)
+            return self._result_of(offset, item)
         item = self._tracer.begin_unit(item)
         try:
-            return self._runner.call(self._own(item), position, self._inputs)
+            return self._result_of(offset, item)
         finally:
             self._tracer.end_unit(offset, item)
+
+    def _result_of(self, offset: int, item: Any) -> Any:
+        if item is DROPPED:
+            result: Any = DROPPED
+        elif self._records:
+            earlier = self._stored and self._stored.earlier_at(offset)
+            result = self._records.run(offset, self._own(item), earlier or None)
+        else:
+            result = self._runner.call(
+                self._own(item), self._request.positions[offset], self._inputs
+            )
+        if not isinstance(self._outbox, ExpandingOutbox):
+            return result
+        return self._outbox.expand(() if result is DROPPED else self._runs_in(result))
+
+    def _runs_in(self, result: Any) -> Any:
+        if self._runner.functions.steps[-1].verb == "split":
+            return result
+        if not self._records:
+            result = partitions_of(
+                each_as_it_is(result) if self._runner.safeguards.copies else result
+            )
+        return ([partition] for partition in result)
 
     def _own(self, item: Any) -> Any:
         if not self._copies_items:
@@ -229,16 +291,31 @@ class _ChunkRun:
                 return with_member(item, self._members.for_item()[name])
         return copy_of(item) if members else with_member(item, None)
 
-    def _copy_last(self, outbox: Outbox) -> None:
-        if outbox.values and self._runner.safeguards.copies:
-            outbox.values[-1] = copy_of(outbox.values[-1], ResultCopier)
+    def _copy_last(self) -> None:
+        if (values := self._outbox.values) and self._copies_results:
+            values[-1] = copy_of(values[-1], ResultCopier)
 
-    def _go_on_after(self, error: BaseException, outbox: Outbox) -> bool:
+    def _go_on_after(self, error: BaseException) -> bool:
         if isinstance(error, KeyboardInterrupt) and not self._request.pickle_results:
             raise error  # A real Ctrl-C: only the driver gets those.
+        if isinstance(error, StoreError | Unstorable | Damaged):
+            raise error  # It is not this unit's, or may not be.
         fault = _fault_of(error)
-        outbox.send_fault(fault)
+        record, self._marker[RECORD] = int(self._marker[RECORD]), 0
+        if record and fault.spoils_process and nesting.in_child:
+            fault.record = record - 1
+        self._outbox.send_fault(fault)
         return not (self._request.stop_at_failure or fault.spoils_process)
+
+
+def _chained(fns: list[Callable[[Any], Any]]) -> Callable[[Any], Any]:
+    def chain(value: Any) -> Any:
+        for fn in fns:
+            if (value := fn(value)) is DROPPED:
+                break
+        return value
+
+    return fns[0] if len(fns) == 1 else chain
 
 
 def _fault_of(error: BaseException) -> Fault:

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 import weakref
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -179,7 +179,7 @@ def with_segment(
 def _run_here(
     loaded: LoadedStage, request: ChunkRequest, items: Any, context: TaskContext, outcome: Outcome
 ) -> None:
-    runner, marker = None, [LOADING, 0.0, 0.0]
+    runner, marker = None, [LOADING, 0.0, 0.0, 0.0]
     try:
         with (
             nesting.running_items(),
@@ -214,6 +214,10 @@ class _Isolated:
         self.reached = 0
         self.failed = False
         self.spoiled: Part | None = None
+        #: By offset and number, how often each record has ended a process.
+        self.deaths: Counter[tuple[int, int]] = Counter()
+        #: The partitions that must run again because of that.
+        self.again: list[tuple[range, bool]] = []
         self.worker_was_new = allocation.time_left().new_for > 0
 
     def run(self) -> None:
@@ -236,6 +240,7 @@ class _Isolated:
                 )
             elif self._has_expired():
                 self._after_expiry(end)
+            todo, self.again = todo + self.again, []
 
     def _has_expired(self) -> bool:
         return self.request.needs is not None and allocation.over and not allocation.revoked
@@ -250,7 +255,7 @@ class _Isolated:
                 f"it ran for all the {allocation.length:,.0f} s that a job's walltime leaves for "
                 "work. Ask for a longer walltime, or split the work"
             )
-            self._blame(death._replace(cause="timeout", reason=reason), death.offset)
+            self._blame(death._replace(cause="timeout", reason=reason, record=None), death.offset)
         elif death.offset >= self.reached:
             self.outcome.cut_off = death.offset, death.seconds
 
@@ -320,18 +325,32 @@ class _Isolated:
 
     def _keep(self, part: Part) -> None:
         if part.fault:
-            self.failed = True
             part.fault.output = "\n".join(self.output[part.offsets.start])
+            if part.fault.record is not None:
+                self._note_death(part.offsets, part.fault.record, part.fault)
+                return
+            self.failed = True
         for offset in [offset for offset in self.output if offset in part.offsets]:
             del self.output[offset]
         self.reached = part.offsets.stop
         self.outcome.parts.append(part)
+
+    def _note_death(self, unit: range, record: int, fault: Fault) -> None:
+        """Have a partition run again, and once the record has had its retries, without it."""
+        rules, place = self.request.records, (unit.start, record)
+        assert rules
+        self.deaths[place] += 1
+        if self.deaths[place] > rules.retries:
+            rules = rules._replace(deaths={**rules.deaths, place: fault})
+            self.request = self.request._replace(records=rules)
+        self.again.append((unit, True))
 
     def _blame(self, death: Death, offset: int) -> None:
         """Pin a death on a unit, or on loading the job."""
         error = _DEATH_ERRORS.get(death.cause, CrashError)(death.reason)
         trace = f"{death.stack}{type(error).__name__}: {death.reason}\n"
         fault = Fault(error, trace, "\n".join(self.output[offset]))
+        fault.record = death.record if death.offset == offset else None
         if offset == LOADING:
             self.outcome.fault, self.outcome.in_setup = fault, True
         else:  # Its seconds stay 0, since one hang must not set the pace of the rest.

@@ -45,10 +45,26 @@ def copy_of(value: Any, copier: "type[Copier] | None" = None) -> Any:
         if is_a(value, "numpy", "number", "bool_", "character", "datetime64"):
             IMMUTABLE.add(kind)
             return value
+        if kind in loaded_classes("pandas", "DataFrame", "Series") and _has_no_objects(value):
+            return value.copy()
     try:
         return load(*(copier or Copier).dumps(value))
     except Exception:
         return value
+
+
+def each_as_it_is(values: Iterable[Any]) -> Iterator[Any]:
+    """Copy each value before the next is drawn, since a generator may change it meanwhile."""
+    immutable, are_plain_kinds = IMMUTABLE, IMMUTABLE.issuperset  # Locals are quicker.
+    for value in values:
+        kind = type(value)
+        is_fixed = kind in immutable or (kind is tuple and are_plain_kinds(map(type, value)))
+        yield value if is_fixed else copy_of(value)
+
+
+def _has_no_objects(table: Any) -> bool:
+    types = table.dtypes.tolist() if table.ndim == 2 else [table.dtype]
+    return not (table.attrs or any(dtype == "object" for dtype in types))
 
 
 def take_own(holder: list[Any]) -> Any:

@@ -1,0 +1,270 @@
+"""The functions that start a job, and those that run several."""
+
+import builtins
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, Unpack
+
+from dask.base import unpack_collections
+from dask.core import flatten
+from dask.delayed import Delayed
+from dask.utils import key_split
+
+from shoal._errors import InputError, whole_number
+from shoal._imported import is_a
+from shoal.pipeline.driver.options import Options
+from shoal.pipeline.driver.run import Run
+from shoal.pipeline.errors import describe
+from shoal.pipeline.job import Job
+from shoal.pipeline.plan.nodes import Batching, Map, Then, map_behind, name_of
+from shoal.pipeline.plan.units import RowBatches, as_column
+from shoal.pipeline.steps import Cost, StepOptions, as_nodes, is_lazy, step_node, step_options
+from shoal.pipeline.worker.copying.common_parts import refuse_common_generator
+from shoal.pipeline.worker.functions import unchanged
+from shoal.pipeline.worker.shuffle import checked_columns
+
+
+def map(
+    fn: Callable[..., Any],
+    *items: Any,
+    shared: Mapping[str, Any] | None = None,
+    setup: Callable[[], Mapping[str, Any] | None] | None = None,
+    cost: Cost = None,
+    seed: int | None = None,
+    key: Callable[..., Any] | None = None,
+    name: str | None = None,
+    releases_gil: bool = False,
+    inputs: Any = None,
+    resources: Mapping[str, Any] | None = None,
+    max_concurrent: int | None = None,
+) -> Job:
+    """Describe `[fn(item, **shared) for item in items]`.
+
+    Parameters
+    ----------
+    fn
+    *items
+        Iterables, zipped as by the built-in `map`: a generator, a `Job` or a `Delayed` too.
+    shared
+        Keyword arguments for every call, sent once. Each call gets them as they were given, and
+        their arrays are read-only. A value may be a `Job` or any Dask collection.
+    setup
+        Runs once in each process, and returns more keyword arguments, such as a loaded model.
+    cost
+        Each item's relative time, as a sequence or a function of the item. The most expensive
+        run first.
+    seed
+        If given, `fn` also gets `rng`, a NumPy generator that depends only on the seed and the
+        item's position.
+    key
+        A function of the item, on whose value the generator depends in place of the position.
+    name
+        Shown in progress, errors and the dashboard. By default, the function's.
+    releases_gil
+        Run `fn` on Dask's threads, not in child processes. For compiled code that cannot crash.
+    inputs
+        What `fn` reads where a checkpoint cannot see it, such as a database: paths, URLs, or a dict
+        of values that change when it does. A change makes the saved results stale.
+    resources
+        What each call needs to itself: a dict with any of "cores", "gpus" and "memory".
+    max_concurrent
+        The most calls that may run at once, on all the workers together.
+
+    Examples
+    --------
+    >>> map(pow, [2, 3], [5, 2]).compute(scheduler="sync")
+    [32, 9]
+    """
+    options = step_options(locals())
+    if not items:
+        raise InputError("map needs at least one iterable of items after the function.")
+    earlier = items[0]._map() if len(items) == 1 and isinstance(items[0], Job) else None
+    if earlier and (earlier.gives == "records" or (earlier.gives == "items" and earlier.has_gaps)):
+        return _own_step(items[0], "map", fn, options)
+    columns = [_listed_delayeds(x) if isinstance(x, list | tuple) else x for x in items]
+    columns = [x if is_lazy(x) else as_column(x) for x in columns]
+    for column in columns:
+        if isinstance(column, list | tuple):
+            refuse_common_generator(column)
+    return Job(step_node(fn, columns, options))
+
+
+def map_batches(
+    fn: Callable[..., Any],
+    data: Any,
+    *,
+    batch_size: int | None = None,
+    dim: Any = None,
+    shared: Mapping[str, Any] | None = None,
+    setup: Callable[[], Mapping[str, Any] | None] | None = None,
+    cost: Cost = None,
+    seed: int | None = None,
+    key: Callable[..., Any] | None = None,
+    name: str | None = None,
+    releases_gil: bool = False,
+    inputs: Any = None,
+    resources: Mapping[str, Any] | None = None,
+    max_concurrent: int | None = None,
+) -> Job:
+    """Describe `fn(batch, **shared)` over row slices of `data`, with the results concatenated.
+
+    Parameters
+    ----------
+    fn
+    data
+        A list, array, sparse matrix, pandas or xarray object, or a `Job` or `Delayed` that gives
+        one. Dask arrays, Dask frames and chunked xarray objects are taken by their own blocks, and
+        a job of batches by its own batches.
+    batch_size
+        Rows in a batch of data in memory. By default, a power of two that gives 32 to 64 batches.
+    dim
+        The dimension along which to cut an xarray object.
+    cost
+        A number for each row, or a function of a batch.
+    shared, setup, seed, key, name, releases_gil, inputs, resources, max_concurrent
+        As for `map`, with a batch in place of an item.
+
+    Examples
+    --------
+    >>> map_batches(sorted, [3, 1, 2, 0], batch_size=2).compute(scheduler="sync")
+    [1, 3, 0, 2]
+    """
+    options = step_options(locals())
+    size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
+    batching, first = Batching(size, dim), _first_batches(data)
+    is_cut_here = bool(first and first.batching and not first.batching.are_given)
+    # Data in memory is cut exactly as asked, so its results may have to be joined first.
+    is_recut = size or dim not in (None, first and first.batching and first.batching.dim)
+    if first is None or (is_cut_here and (is_recut or not (cost is None or callable(cost)))):
+        return Job(step_node(fn, [data], options, batching=batching, gives="batches"))
+    if is_recut:
+        data = data._step("split", partial(_in_batches, batching), {})
+    return _own_step(data, "batch", fn, options, stands_alone=is_cut_here)
+
+
+def map_groups(fn: Callable[..., Any], data: Any, by: Any, **options: Unpack[StepOptions]) -> Job:
+    """Describe `fn(group, **shared)` for each group of a table's rows, with the results joined.
+
+    The results are joined as by `map_batches`, in an order that depends on the keys alone. Rows
+    whose key is missing are a group too.
+
+    Parameters
+    ----------
+    fn
+        It gets a DataFrame with all the columns, and the group's rows in their order. Unless the
+        index has a name, or is not integers, the rows are numbered from 0.
+    data
+        A DataFrame, a Dask frame, or a job of DataFrames, such as `read_table` gives.
+    by
+        The name of a column, or a list of names.
+    **options
+        The keywords of `map`. With `seed`, a group's generator depends on its key. `cost` and
+        `key` are functions of the pair of a key and its group.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> table = pd.DataFrame({"user": ["a", "b", "a"], "stars": [1, 5, 3]})
+    >>> best = map_groups(lambda group: group.nlargest(1, "stars"), table, "user")
+    >>> sorted(best.compute(scheduler="sync")["stars"])
+    [3, 5]
+    """
+    by = checked_columns(by)
+    if is_a(data, "pandas", "DataFrame") or is_a(data, "dask.dataframe", "DataFrame"):
+        from shoal.pipeline.worker.shuffle_tables import check_columns
+
+        check_columns(getattr(data, "_meta", data), by)
+        form = {"batching": Batching(None, None), "gives": "batches", "is_cheap": True}
+        data = Job(step_node(unchanged, [data], {"name": "group_by"}, **form))  # type: ignore[arg-type]
+    elif not isinstance(data, Job):
+        raise InputError(
+            f"map_groups needs a DataFrame, a Dask frame or a job of tables, not {describe(data)}."
+        )
+    elif data._map() is None:  # Its whole result is the table.
+        data = map_batches(unchanged, data, name=data.name)
+    return _own_step(data.group_by(by), "values", fn, options, gives="batches")
+
+
+def batches_from(read: Callable[..., Any], parts: Any, **options: Unpack[StepOptions]) -> Job:
+    """For readers: a job with a batch for each of `parts`. It is saved only with later steps."""
+    batching = Batching(None, None, are_given=True)
+    return Job(step_node(read, [parts], options, batching=batching, gives="batches", is_cheap=True))
+
+
+def _own_step(job: Job, verb: Any, fn: Any, options: StepOptions, **fields: Any) -> Job:
+    """Add a step that takes no defaults from the one before."""
+    own: Any = {"name": name_of(fn), "releases_gil": False}
+    return job._step(verb, fn, own | {k: x for k, x in options.items() if x is not None}, **fields)
+
+
+def _first_batches(data: Any) -> Map | None:
+    """Return the step that made a job's batches, or None if it is not a job of batches."""
+    step = data._map() if isinstance(data, Job) else None
+    if step is None or step.gives != "batches":
+        return None
+    while step.streams and (earlier := map_behind(step.inputs[0])) and earlier.gives == "batches":
+        step = earlier
+    return step
+
+
+def _in_batches(batching: Batching, batch: Any) -> Iterator[list[Any]]:
+    batches = RowBatches(batch, batching)
+    return ([batches.item(number)] for number in range(batches.length))
+
+
+def submit(*collections: Any, **options: Any) -> Run:
+    """Start any Dask collections, such as a `dask.delayed` graph, with the options of `compute`.
+
+    The run's result is the one collection's, or a tuple for several. Lists and dicts of
+    collections keep their form.
+    """
+    if len(collections) == 1 and isinstance(collections[0], Job):
+        return collections[0].submit(**options)
+    node = _together("submit", collections, single=len(collections) == 1)
+    return Run(node, Options.checked(options))
+
+
+def compute(*jobs: Any, **options: Any) -> tuple[Any, ...]:
+    """Run several jobs as one, with the options of `Job.compute`, and return a tuple of results.
+
+    A step that they have in common runs once. Any Dask collection may be among them.
+
+    Examples
+    --------
+    >>> lengths = map(len, ["a", "bcd"])
+    >>> compute(lengths, lengths.reduce(max), scheduler="sync")
+    ([1, 3], 3)
+    """
+    checked = Options.checked(options)
+    if not jobs:
+        return ()
+    run = Run(_together("compute", jobs, single=False), checked, in_background=False)
+    return tuple(run._finish_here())
+
+
+def _together(verb: str, collections: tuple[Any, ...], *, single: bool) -> Then:
+    if all(builtins.map(is_lazy, collections)):
+        found, repack = list(collections), tuple
+    else:
+        found, repack = unpack_collections(*collections)
+    if not found:
+        raise InputError(f"{verb} needs a Job, or a Dask collection such as dask.delayed(f)(x).")
+    first = found[0]
+    name = first.name if isinstance(first, Job) else key_split(next(flatten(first.__dask_keys__())))
+    gather = partial(_repacked, repack, single)
+    return Then(name=name, fn=gather, inputs=tuple(as_nodes(found, name)))
+
+
+def _listed_delayeds(items: Any) -> Any:
+    """Turn a list of `Delayed` objects into one, whose result is the list of theirs."""
+    if not items or not isinstance(items[0], Delayed):
+        return items
+    return Job(Then(name="items", fn=_as_list, inputs=tuple(as_nodes(list(items), "items"))))
+
+
+def _repacked(repack: Callable[[Any], tuple[Any, ...]], single: bool, *results: Any) -> Any:
+    return repack(results)[0] if single else repack(results)
+
+
+def _as_list(*values: Any) -> list[Any]:
+    return list(values)
