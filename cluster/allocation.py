@@ -3,9 +3,9 @@
 import math
 import time
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from shoal.cluster.resources import Resources
+from shoal.cluster.resources import Resources, visible_gpus
 
 
 class TimeLeft(NamedTuple):
@@ -24,7 +24,8 @@ class TimeLeft(NamedTuple):
 
 @dataclass
 class Allocation:
-    resources: Resources = field(default_factory=Resources)
+    #: None in a worker that is not ours.
+    resources: Resources | None = None
     #: The seconds that the worker had for work when it joined.
     length: float = math.inf
     began: float = field(default_factory=time.monotonic)
@@ -32,6 +33,15 @@ class Allocation:
     in_job: bool = False
     #: Whether the batch system has said that the job must end now.
     revoked: bool = False
+
+    def resources_of(self, worker: Any) -> Resources:
+        """Return what the Dask worker in this process has."""
+        own = self.resources or Resources.declared(
+            worker.state.nthreads, worker.state.total_resources
+        )
+        if own.gpu_ids and not self.resources and (visible := visible_gpus()):
+            own = own._replace(gpu_ids=visible[: len(own.gpu_ids)])
+        return own._replace(memory=worker.memory_manager.memory_limit or None)
 
     def time_left(self) -> TimeLeft:
         if self.revoked:

@@ -1,45 +1,18 @@
-"""What each running item has to itself: a GPU, several cores, or neither."""
+"""What a worker has of cores, GPUs and memory, and what each running item needs of them."""
 
+import functools
+import math
 import os
 import shutil
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from dask.utils import parse_bytes
+from dask.utils import format_bytes, parse_bytes
 
 from shoal._errors import InputError, whole_number
-from shoal.cluster.machine import ONE_THREAD
-
-
-class Resources(NamedTuple):
-    cores_per_item: int = 1
-    #: The value of CUDA_VISIBLE_DEVICES for each item that may run at once.
-    gpu_ids: tuple[str, ...] = ()
-
-    @classmethod
-    def here(cls, cores_per_item: int, gpus: int) -> "Resources":
-        """Take the first `gpus` GPUs that this process may use."""
-        gpu_ids = _visible_gpus() if gpus else []
-        if gpu_ids is None:
-            gpu_ids = [str(number) for number in range(gpus)]
-        if len(gpu_ids) < gpus:
-            visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-            source = "nvidia-smi" if visible is None else f"CUDA_VISIBLE_DEVICES={visible!r}"
-            raise InputError(f"gpus={gpus} was asked for, but {source} shows {len(gpu_ids)}.")
-        return cls(cores_per_item, tuple(gpu_ids[:gpus]))
-
-    @property
-    def needs_children(self) -> bool:
-        """Libraries read their GPU and thread count as they load, so threads cannot differ."""
-        return self != Resources()
-
-    def variables(self, gpu: str | None) -> dict[str, str]:
-        variables = dict.fromkeys(ONE_THREAD, str(self.cores_per_item))
-        if self.cores_per_item > 1:
-            variables["NUMBA_NUM_THREADS"] = str(self.cores_per_item)
-        return variables | ({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})
+from shoal.cluster import machine
 
 
 class Demand(NamedTuple):
@@ -58,13 +31,108 @@ class Demand(NamedTuple):
                 f'resources must be a dict of "cores", "gpus" and "memory", not {resources!r:.80}.'
             )
         found = {**given, "max_concurrent": max_concurrent}
-        if isinstance(memory := found.get("memory"), str):
-            with suppress(ValueError):
-                found["memory"] = parse_bytes(memory)
+        if found.get("memory") is not None:
+            found["memory"] = checked_size("memory", found["memory"])
         counts = {name: x for name, x in found.items() if x is not None}
         return cls(
             **{name: whole_number(name, x, int(name != "gpus")) for name, x in counts.items()}
         )
+
+    @property
+    def reserves(self) -> bool:
+        return bool(self.cores or self.gpus or self.memory)
+
+    @property
+    def needs_children(self) -> bool:
+        """Libraries read their GPU and thread count as they load, so threads cannot differ."""
+        return bool(self.gpus) or (self.cores or 1) > 1
+
+
+class Amounts(NamedTuple):
+    cores: int = 0
+    gpus: int = 0
+    memory: int = 0
+
+    def __str__(self) -> str:
+        counts = ((self.cores, "core"), (self.gpus, "GPU"))
+        words = [f"{count} {noun}{'s' * (count != 1)}" for count, noun in counts if count]
+        return " and ".join(words + [format_bytes(self.memory)] * bool(self.memory))
+
+
+class Resources(NamedTuple):
+    """What a worker has, and what an item takes unless its step says otherwise.
+
+    None stands for all that the machine has, which takes a moment to find.
+    """
+
+    cores: int | None = None
+    #: Their values for CUDA_VISIBLE_DEVICES.
+    gpu_ids: tuple[str, ...] | None = None
+    memory: int | None = None
+    cores_per_item: int = 1
+    gpus_per_item: int = 0
+    #: Whether items run in child processes. Threads cannot be shown different GPUs.
+    has_children: bool = True
+
+    @classmethod
+    def here(cls, cores: int, cores_per_item: int, gpus: int) -> "Resources":
+        """With `gpus`, take the first so many that this process may use, one for each item."""
+        if not gpus:
+            return cls(cores, cores_per_item=cores_per_item)
+        if (gpu_ids := visible_gpus()) is None:
+            gpu_ids = numbered(gpus)
+        if len(gpu_ids) < gpus:
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+            source = "nvidia-smi" if visible is None else f"CUDA_VISIBLE_DEVICES={visible!r}"
+            raise InputError(f"gpus={gpus} was asked for, but {source} shows {len(gpu_ids)}.")
+        return cls(cores, gpu_ids[:gpus], None, cores_per_item, 1)
+
+    @classmethod
+    def declared(cls, threads: int, resources: Mapping[str, float]) -> "Resources":
+        """Return those of a Dask worker that is not ours. Others may share its machine."""
+        gpus = sum(x for name, x in resources.items() if name.lower() in ("gpu", "gpus"))
+        return cls(threads, numbered(int(gpus)))
+
+    def found(self) -> "Resources":
+        gpu_ids = (visible_gpus() or ()) if self.gpu_ids is None else self.gpu_ids
+        cores, memory = self.cores or machine.cores(), self.memory or machine.memory()
+        return self._replace(cores=cores, gpu_ids=gpu_ids, memory=memory)
+
+    @property
+    def amounts(self) -> Amounts:
+        return Amounts(self.cores or 0, len(self.gpu_ids or ()), self.memory or 0)
+
+    @property
+    def needs_children(self) -> bool:
+        return Demand(self.cores_per_item, self.gpus_per_item).needs_children
+
+    def threads_for(self, slots: int) -> int:
+        """Where GPUs limit the items at once, steps that need none may use the other cores."""
+        return max(slots, self.amounts.cores // self.cores_per_item * self.gpus_per_item)
+
+    def taken_by(self, demand: Demand) -> Amounts:
+        gpus = self.gpus_per_item * self.has_children if demand.gpus is None else demand.gpus
+        if gpus and not self.has_children:
+            gpus = max(gpus, self.amounts.gpus)
+        return Amounts(demand.cores or 0, gpus, demand.memory or 0)
+
+    def room_for(self, demand: Demand) -> float:
+        """Return how many such items fit at once."""
+        pairs = zip(self.amounts, self.taken_by(demand), strict=True)
+        return min((have // need for have, need in pairs if need), default=math.inf)
+
+
+def unmet(name: str, demand: Demand, workers: Collection[Resources]) -> InputError:
+    """Return the error for a step that none of the workers can run."""
+    need = Amounts(*(amount or 0 for amount in demand[:3]))
+    most = Amounts(*map(max, zip(*(worker.amounts for worker in workers), strict=True)))
+    lacking = Amounts(*(have * (have < asked) for have, asked in zip(most, need, strict=True)))
+    problem = f"no worker has more than {lacking}" if any(lacking) else "no worker has it all"
+    advice = "Ask for less, or connect to larger workers."
+    if need.gpus and not most.gpus:
+        problem = "no worker has a GPU"
+        advice = "Connect with gpus=, or start your own Dask workers with --resources GPU=1."
+    return InputError(f"Each call of {name!r} needs {need}, but {problem}. {advice}")
 
 
 def counts_from(options: dict[str, Any]) -> tuple[int, int]:
@@ -76,14 +144,30 @@ def counts_from(options: dict[str, Any]) -> tuple[int, int]:
     )
 
 
-def _visible_gpus() -> list[str] | None:
+def checked_size(name: str, value: Any) -> int:
+    """A size under a megabyte is taken for a number whose unit was left out."""
+    with suppress(ValueError, AttributeError, OverflowError):
+        if (size := parse_bytes(value)) >= 1e6:
+            return size
+    raise InputError(f'{name} must be a size such as "8GB", not {value!r}.')
+
+
+def numbered(gpus: int) -> tuple[str, ...]:
+    return tuple(map(str, range(gpus)))
+
+
+def visible_gpus() -> tuple[str, ...] | None:
     """Return None where nothing can tell how many there are."""
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         named = [gpu.strip() for gpu in visible.split(",")]
-        return [gpu for gpu in named if gpu not in ("", "-1", "NoDevFiles")]
-    if program := shutil.which("nvidia-smi"):
-        with suppress(OSError, subprocess.SubprocessError):
-            listing = subprocess.check_output([program, "-L"], text=True, timeout=30)
-            count = sum(line.startswith("GPU ") for line in listing.splitlines())
-            return [str(number) for number in range(count)]
+        return tuple(gpu for gpu in named if gpu not in ("", "-1", "NoDevFiles"))
+    program = shutil.which("nvidia-smi")
+    return _listed_by(program) if program else None
+
+
+@functools.cache
+def _listed_by(program: str) -> tuple[str, ...] | None:
+    with suppress(OSError, subprocess.SubprocessError):
+        listing = subprocess.check_output([program, "-L"], text=True, timeout=30)
+        return numbered(sum(line.startswith("GPU ") for line in listing.splitlines()))
     return None

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from distributed import Client
 from distributed.diagnostics.plugin import SchedulerPlugin
+from distributed.system import MEMORY_LIMIT
 
 from shoal._errors import InputError
 from shoal.cluster.allocation import TimeLeft
@@ -19,15 +20,18 @@ from shoal.cluster.dashboard.dask_servers import protect
 from shoal.cluster.dashboard.routes import add_routes
 from shoal.cluster.dashboard.runs import ROUTE, RunRegistry
 from shoal.cluster.dask_logs import SEGMENT_PREFIX
+from shoal.cluster.resources import Demand, Resources
 
 #: The key of our figures in a worker's heartbeat, and in what it says as it joins.
 WORKER_KEY = "shoal"
+#: That of its `Resources`, if it is one of ours.
+RESOURCES_KEY = "shoal_resources"
 
 #: By a client's stream, since one that connects again may have found another scheduler.
 _installed: "weakref.WeakKeyDictionary[Any, Invitation]" = weakref.WeakKeyDictionary()
 
 
-class Demand(NamedTuple):
+class Wants(NamedTuple):
     """What a run could use. Dask sees only the few chunks that are in flight."""
 
     #: Items at once.
@@ -49,7 +53,7 @@ class ShoalPlugin(SchedulerPlugin):
         self.registry, self._guard = registry or RunRegistry(), Guard()
         #: Whatever keeps batch jobs for this scheduler, if we started it.
         self.job_manager: Any = None
-        self._demands: dict[str, tuple[str, Demand]] = {}
+        self._demands: dict[str, tuple[str, Wants]] = {}
         self._joined: dict[str, float] = {}
 
     async def start(self, scheduler: Any) -> None:
@@ -75,10 +79,10 @@ class ShoalPlugin(SchedulerPlugin):
     def has_runs(self) -> bool:
         return bool(self._demands)
 
-    def demand(self) -> Demand:
+    def demand(self) -> Wants:
         """Add up what all runs could use."""
         demands = [demand for _, demand in self._demands.values()]
-        return Demand(sum(x.slots for x in demands), sum(x.stranded for x in demands))
+        return Wants(sum(x.slots for x in demands), sum(x.stranded for x in demands))
 
     def time_left(self, worker: Any) -> TimeLeft:
         at_joining = TimeLeft(*worker.extra.get(WORKER_KEY, ()))
@@ -91,7 +95,7 @@ class ShoalPlugin(SchedulerPlugin):
         if self.job_manager and not self._demands:
             self.job_manager.try_again()
         if client in self._scheduler.clients:
-            self._demands[run] = client, Demand(*demand)
+            self._demands[run] = client, Wants(*demand)
         return {
             "workers": [self._describe(worker, run) for worker in self._scheduler.workers.values()],
             "queue": self.job_manager and self.job_manager.describe(heard),
@@ -127,11 +131,13 @@ class ShoalPlugin(SchedulerPlugin):
         return int(max(self._scheduler.adaptive_target(target_duration), ours))
 
     def _describe(self, worker: Any, run: str) -> dict[str, Any]:
-        ours = worker.metrics.get(WORKER_KEY) or {}
+        ours, resources = worker.metrics.get(WORKER_KEY) or {}, _resources_of(worker)
         return {
             "name": str(worker.name),
             "address": worker.address,
-            "slots": worker.nthreads,
+            "slots": min(worker.nthreads, resources.room_for(Demand())),
+            "threads": worker.nthreads,
+            "resources": tuple(resources),
             "status": worker.status.name,
             "cpu": worker.metrics.get("cpu", 0) / 100 + ours.get("cpu", 0),
             "memory": worker.metrics.get("memory", 0) + ours.get("memory", 0),
@@ -139,6 +145,21 @@ class ShoalPlugin(SchedulerPlugin):
             "running": ours.get("running", {}).get(run, ()),
             "time_left": tuple(self.time_left(worker)),
         }
+
+
+def _resources_of(worker: Any) -> Resources:
+    """A worker with no limit on its memory is taken to have the scheduler's machine's."""
+    ours = worker.extra.get(RESOURCES_KEY)
+    own = Resources(*ours) if ours else Resources.declared(worker.nthreads, worker.resources)
+    return own._replace(memory=worker.memory_limit or MEMORY_LIMIT)
+
+
+def bind_to_fitting_workers(key: Any, demand: Demand, dask_scheduler: Any) -> list[Resources]:
+    """Keep a task to the workers that can meet its demand. If none can, return what they have."""
+    workers = {name: _resources_of(worker) for name, worker in dask_scheduler.workers.items()}
+    if fitting := [name for name, resources in workers.items() if resources.room_for(demand)]:
+        dask_scheduler.set_restrictions({key: fitting})
+    return [] if fitting else list(workers.values())
 
 
 async def ask_plugin(client: Any, method: str, /, **arguments: Any) -> Any:

@@ -32,8 +32,6 @@ class LocalScheduler:
     #: "sync", "threads", or "processes" if tasks are to hand users' code to child processes.
     kind: str
     workers: int
-    #: Bytes for all child processes together.
-    memory_limit: int | None = None
     resources: Resources = field(default_factory=Resources)
     #: A scheduler function of the user's own, to run each chunk's graph.
     get: Callable[..., Any] | None = None
@@ -49,6 +47,10 @@ class LocalScheduler:
     @property
     def isolates(self) -> bool:
         return self.kind == "processes"
+
+    @property
+    def threads(self) -> int:
+        return self.resources.threads_for(self.workers)
 
     def __call__(self, graph: Any, keys: Any, **options: Any) -> Any:
         options.pop("num_workers", None)
@@ -69,7 +71,7 @@ class LocalScheduler:
         with _pools_lock:
             if self not in _pools:
                 _pools[self] = queue.SimpleQueue()
-                for _ in range(self.workers):
+                for _ in range(self.threads):
                     # Daemons: an executor's threads would hold up the exit until an item ended.
                     threading.Thread(target=self._serve, args=(_pools[self],), daemon=True).start()
             _pools[self].put((future, function, arguments))
@@ -90,7 +92,7 @@ class LocalScheduler:
         """End the pool's threads once they have run what is queued."""
         with _pools_lock:
             if calls := _pools.pop(self, None):
-                for _ in range(self.workers):
+                for _ in range(self.threads):
                     calls.put(None)
 
     def _serve(self, calls: "queue.SimpleQueue[Any]") -> None:
@@ -114,6 +116,8 @@ class ClientScheduler:
     dashboard_url: str | None = None
     #: The most items at once that a batch queue will be asked for.
     planned: int | None = None
+    #: What each of its workers will have.
+    planned_worker: Resources | None = None
     on_this_machine: bool = False
     asynchronous = False
 

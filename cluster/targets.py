@@ -12,7 +12,7 @@ from dask.utils import parse_bytes
 from shoal._config import setting
 from shoal._errors import InputError, whole_number
 from shoal._imported import is_a
-from shoal.cluster import machine, scheduler_file
+from shoal.cluster import scheduler_file
 from shoal.cluster.batch.systems import SYSTEMS
 from shoal.cluster.dashboard.address import page_beside, through_hub
 from shoal.cluster.resources import Resources, counts_from
@@ -86,7 +86,7 @@ def _without_cluster(
     kind = _LOCAL_KINDS[target]
     _allow_only(options, target, ["dashboard_address", *_FOR_CHILDREN * (kind == "processes")])
     count, resources = _slots(1 if kind == "sync" else workers, options)
-    scheduler = LocalScheduler(kind, count, _memory_limit(options), resources)
+    scheduler = LocalScheduler(kind, count, resources)
     if not dashboard:
         return scheduler
     from shoal.cluster.dashboard.server import PageServer
@@ -108,9 +108,9 @@ def _with_cluster(
         _allow_only(options, target, ["dashboard_address", *_FOR_CHILDREN])
         count, resources = _slots(workers, options)
         address = options.get("dashboard_address", setting("dashboard-address"))
-        memory = _memory_limit(options) or machine.memory()
-        start = partial(cluster.running, count, memory, resources, dashboard_address=address)
-        return replace(_supervised(start, None, cleanup, as_default), on_this_machine=True)
+        threads, most = resources.threads_for(count), count if resources.gpus_per_item else None
+        start = partial(cluster.running, threads, resources.found(), dashboard_address=address)
+        return replace(_supervised(start, most, cleanup, as_default), on_this_machine=True)
     if target in SYSTEMS:
         from shoal.cluster.batch import job_spec
         from shoal.cluster.batch.cluster import running
@@ -118,7 +118,7 @@ def _with_cluster(
         asked = job_spec.JobSpec(target, workers, options)
         cleanup.enter_context(exiting_on_signals())
         scheduler = _supervised(partial(running, asked), workers, cleanup, as_default)
-        return replace(scheduler, planned=asked.most_slots)
+        return replace(scheduler, planned=asked.most_slots, planned_worker=asked.resources)
     link = None
     if isinstance(target, str | os.PathLike) and os.path.isfile(target):
         found, link = scheduler_file.read(target)
@@ -181,7 +181,8 @@ def _slots(workers: int | None, options: dict[str, Any]) -> tuple[int, Resources
     if gpus and workers and workers > gpus:
         raise InputError(f"Each GPU runs one item, so workers={workers} needs gpus={workers}.")
     count = workers or gpus or max(1, default_workers() // cores_per_item)
-    return count, Resources.here(cores_per_item, gpus)
+    resources = Resources.here(max(default_workers(), count * cores_per_item), cores_per_item, gpus)
+    return count, resources._replace(memory=_memory_limit(options))
 
 
 def _allow_only(options: dict[str, Any], target: str, known: list[str]) -> None:

@@ -84,14 +84,13 @@ def _security(choice: Any, folder: Path) -> Security | None:
 def _terms(request: JobSpec, security: Security | None) -> dict[str, Any]:
     """Return what a job's worker must know, and must not have on its command line."""
     names = ("tls_ca_file", "tls_worker_key", "tls_worker_cert", "tls_ciphers")
+    asked = ("slots", "cores", "cores_per_item", "gpus", "walltime")
     return {
         "versions": versions.versions(),
         "hash_seed": hash_seed(),
         "config": workers_config(),
         "tls": security and {name: getattr(security, name) for name in names},
-        **{
-            name: getattr(request, name) for name in ("slots", "cores_per_item", "gpus", "walltime")
-        },
+        **{name: getattr(request, name) for name in asked},
     }
 
 

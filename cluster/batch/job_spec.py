@@ -12,12 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import dask.config
-from dask.utils import parse_bytes
 
 from shoal._errors import InputError, whole_number
 from shoal.cluster.batch import LIST_OPTIONS, jobqueue, walltime
 from shoal.cluster.batch.systems import SYSTEMS, Queue, QueueError, call
-from shoal.cluster.resources import counts_from
+from shoal.cluster.resources import Resources, checked_size, counts_from, numbered
 
 _DEFAULT_BYTES_A_CORE = 2 << 30
 #: Options for the cluster as a whole.
@@ -45,7 +44,9 @@ class JobSpec:
         self.cores = whole_number("cores", self.option("cores", least_cores), 1)
         if self.cores < least_cores:
             raise InputError(f"A job's items need {least_cores} cores, but cores={self.cores}.")
-        self.memory = _size("memory", self.option("memory", self.cores * _DEFAULT_BYTES_A_CORE))
+        self.memory = checked_size(
+            "memory", self.option("memory", self.cores * _DEFAULT_BYTES_A_CORE)
+        )
         self.walltime = walltime.parse(system, self.option("walltime", "unlimited"))
         #: Items that one job runs at once.
         self.slots = self.gpus or self.cores // self.cores_per_item
@@ -58,6 +59,12 @@ class JobSpec:
         self.most_slots = self.most_jobs * self.slots
         label = re.sub(r"[^\w-]+", "_", str(self._options.get("job_name", "shoal")))
         self.name = f"{label}-{os.urandom(4).hex()}"
+
+    @property
+    def resources(self) -> Resources:
+        """What each job's worker will have."""
+        gpu_ids, gpus_per_item = numbered(self.gpus), min(self.gpus, 1)
+        return Resources(self.cores, gpu_ids, self.memory, self.cores_per_item, gpus_per_item)
 
     def option(self, name: str, default: Any = None) -> Any:
         """Return an option as given, or else from dask-jobqueue's section of the configuration."""
@@ -182,13 +189,3 @@ class JobSpec:
             forms = {"slurm": "--gres=gpu:{}", "sge": "-l gpu={}", "lsf": '-gpu "num={}"'}
             lines.append(forms[self.system].format(self.gpus))
         return found
-
-
-def _size(name: str, value: Any) -> int:
-    try:
-        size = parse_bytes(value)
-    except (ValueError, AttributeError):
-        size = 0
-    if size < 1e6:
-        raise InputError(f'{name} must be a size such as "8GB", not {value!r}.')
-    return size

@@ -61,10 +61,12 @@ def main(arguments: list[str]) -> NoReturn:
     from shoal.cluster.batch import walltime
 
     dask.config.update(dask.config.config, terms["config"])
-    allocation.resources = Resources.here(terms["cores_per_item"], terms["gpus"])
+    resources = Resources.here(terms["cores"], terms["cores_per_item"], terms["gpus"])
+    allocation.resources = resources._replace(gpu_ids=resources.gpu_ids or ())
     allocation.in_job = True
     patience = min(parse_timedelta(flags.get("death_timeout", 60)), _REACH_SECONDS)
     options = _worker_options(flags, terms, _own_address(flags["scheduler"], patience))
+    options["nthreads"] = resources.threads_for(terms["slots"])
     left = walltime.left_in_this_job(terms["walltime"])
     margin = walltime.margin(left)
     allocation.began = time.monotonic()
@@ -115,7 +117,6 @@ def _worker_options(flags: dict[str, Any], terms: dict[str, Any], address: str) 
         options["host"] = flags.get("host", address)
     pairs = [pair.split("=") for pair in flags.get("resources", "").replace(",", " ").split()]
     return options | {
-        "nthreads": terms["slots"],
         "memory_limit": flags["memory_limit"],
         "port": flags.get("worker_port"),
         "resources": {name: float(amount) for name, amount in pairs},
@@ -133,10 +134,11 @@ async def _serve(scheduler: str, options: dict[str, Any], warning: str, margin: 
     from distributed.core import Status
 
     from shoal.cluster.dashboard.dask_servers import GuardedWorker
-    from shoal.cluster.scheduler_plugin import WORKER_KEY
+    from shoal.cluster.scheduler_plugin import RESOURCES_KEY, WORKER_KEY
 
     logging.getLogger("distributed").setLevel(logging.WARNING)
     facts = {WORKER_KEY: lambda _: tuple(allocation.time_left()), WARNING_KEY: lambda _: warning}
+    facts[RESOURCES_KEY] = lambda worker: tuple(allocation.resources_of(worker))
     worker = await GuardedWorker(scheduler, startup_information=facts, **options)
     while worker.status not in (Status.closing, Status.closed, Status.failed):
         if allocation.over:

@@ -99,25 +99,23 @@ class WorkerProcess(ProcessInterface):
 @contextmanager
 def running(
     workers: int,
-    memory_limit: int,
     resources: Resources,
     dashboard: Dashboard,
     dashboard_address: str | None,
 ) -> Iterator[Client]:
     """Start a cluster that runs `workers` items at once. Yield a client of it."""
-    processes = 1 if resources.gpu_ids else math.ceil(workers / _THREADS_PER_WORKER)
+    processes = 1 if resources.gpus_per_item else math.ceil(workers / _THREADS_PER_WORKER)
     threads = [(workers + number) // processes for number in range(processes)]
     with cluster_folder() as scratch:
         keys = make_keys(scratch)
         common = {
             "config": dask.config.serialize(workers_config()),
             "keys": str(keys),
-            "resources": resources,
             "local_directory": str(scratch),
             "host": LOOPBACK,
             "dashboard_address": f"{LOOPBACK}:0",
         }
-        shares = [{"nthreads": n, "memory_limit": memory_limit * n // workers} for n in threads]
+        shares = [_share(resources, threads, number) for number in range(processes)]
         specs = {n: {"cls": WorkerProcess, "options": common | x} for n, x in enumerate(shares)}
         with dask.config.set({"distributed.worker.profile.enabled": False}):
             cluster = host_cluster(
@@ -132,6 +130,13 @@ def running(
             _wait_for_workers(cluster)
             with client_of(cluster) as client:
                 yield client
+
+
+def _share(resources: Resources, threads: list[int], number: int) -> dict[str, Any]:
+    """Return one worker's options. The GPUs are dealt out in turn."""
+    cores, _, memory = (amount * threads[number] // sum(threads) for amount in resources.amounts)
+    own = resources._replace(cores=cores, gpu_ids=(resources.gpu_ids or ())[number :: len(threads)])
+    return {"nthreads": threads[number], "memory_limit": memory, "resources": own}
 
 
 def _wait_for_workers(cluster: Any) -> None:

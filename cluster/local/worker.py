@@ -18,6 +18,7 @@ def main(death_pipe: str, address: str, options_json: str) -> None:
     from shoal.cluster.allocation import allocation
     from shoal.cluster.dashboard.dask_servers import GuardedWorker
     from shoal.cluster.resources import Resources
+    from shoal.cluster.scheduler_plugin import RESOURCES_KEY
     from shoal.cluster.tls import security_for
 
     logging.getLogger("distributed").setLevel(logging.ERROR)
@@ -26,8 +27,9 @@ def main(death_pipe: str, address: str, options_json: str) -> None:
     del os.environ["PYTHONPATH"]
     if own_path := options.pop("own_path"):
         os.environ["PYTHONPATH"] = own_path
-    cores_per_item, gpu_ids = options.pop("resources")
-    allocation.resources = Resources(cores_per_item, tuple(gpu_ids))
+    resources = Resources(*options.pop("resources"))
+    allocation.resources = resources._replace(gpu_ids=tuple(resources.gpu_ids or ()))
+    options["startup_information"] = {RESOURCES_KEY: lambda _: tuple(resources)}
     security = security_for(options.pop("keys"))
 
     async def serve() -> None:

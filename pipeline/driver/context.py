@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from shoal.pipeline.checkpoint.staleness import Versions
@@ -14,6 +15,7 @@ from shoal.pipeline.driver.backends.base import Backend, Inbox
 from shoal.pipeline.driver.caller_thread import CallerThreadQueue
 from shoal.pipeline.driver.options import Options
 from shoal.pipeline.driver.pending import Chunk
+from shoal.pipeline.driver.slots import Slots
 from shoal.pipeline.driver.stores import RunStores
 from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.errors import Failure
@@ -95,12 +97,10 @@ class RunContext:
     _counted_failures: int = 0
     _warned: dict[Any, Any] = field(default_factory=dict)
 
-    @property
-    def free_places(self) -> int:
-        """How many more chunks may be in flight."""
+    @cached_property
+    def slots(self) -> Slots:
         rules = self.options.joblib
-        window = min(self.backend.window, (rules and rules.chunks_in_flight) or 1 << 30)
-        return window - len(self.in_flight)
+        return Slots(self.backend, rules.chunks_in_flight if rules else None)
 
     def emit(self, event: Event) -> None:
         for listener in self.listeners:
@@ -155,3 +155,16 @@ class RunContext:
         limit = self.options.max_failures
         lead = "" if limit is None else f"Stopped after more than max_failures={limit} failures. "
         return self.last_to_fail.error(lead)
+
+
+class Notices:
+    """What one stage tells the user."""
+
+    def __init__(self, run: RunContext) -> None:
+        self._run = run
+        self.said: set[str] = set()
+
+    def say_once(self, about: str, text: str) -> None:
+        if about not in self.said:
+            self.said.add(about)
+            self._run.emit(Notice(text))

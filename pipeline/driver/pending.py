@@ -22,6 +22,8 @@ class Chunk(NamedTuple):
     input_bytes: int = 0
     #: Seconds that it is known to need, because a walltime has cut it off before.
     needs: float = 0.0
+    #: How many of the workers' threads it stands for while it runs.
+    slots: int = 1
 
     @property
     def runs_alone(self) -> bool:

@@ -1,21 +1,20 @@
 """A running stage. Dask runs its tasks; this decides what is let in, and what a failure means."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
 from shoal.pipeline.driver.backends.base import WorkerLost
 from shoal.pipeline.driver.chunk_inputs import Unsendable
-from shoal.pipeline.driver.context import RunContext, Running
-from shoal.pipeline.driver.pending import Chunk, Retries
+from shoal.pipeline.driver.context import Notices, RunContext, Running
+from shoal.pipeline.driver.pending import Chunk
 from shoal.pipeline.driver.stage_dispatch import ChunkCutter, ChunkStarter
 from shoal.pipeline.driver.stage_failures import StageFailures
 from shoal.pipeline.driver.stage_input import StageInput
 from shoal.pipeline.driver.stage_output import Arrival, Readers
+from shoal.pipeline.driver.stage_recovery import Recovery
 from shoal.pipeline.driver.start_stage import StageStart
-from shoal.pipeline.errors import CrashError, Failure
 from shoal.pipeline.monitor import events
 from shoal.pipeline.plan.stored_units import StoredPiece, StoredUnits
 from shoal.pipeline.serialize.exceptions import Fault
@@ -25,12 +24,8 @@ from shoal.pipeline.store.slices import StoreError
 from shoal.pipeline.worker.copying.generators import CommonGeneratorError
 from shoal.pipeline.worker.output import Stored
 from shoal.pipeline.worker.parts import MOST_RESULT_BYTES, Part
-from shoal.pipeline.worker.run_records import RecordFault
 from shoal.pipeline.worker.task import Outcome
-from shoal.pipeline.worker.verbs import DROPPED
 
-# A unit fails when its result could not be read back so many times.
-_MOST_LOSSES = 5
 _RESUMED_AT_ONCE = 1 << 14
 
 
@@ -45,24 +40,31 @@ class StageRun(Running):
         self._starter = ChunkStarter(run, stage, source, start.load, request)
         self._checkpoint = start.open_checkpoint()
         self._input = StageInput(run, stage, source, self._checkpoint, self._emit, start.counted)
-        self._pending, self._later = self._input.pending, Retries()
+        self._pending = self._input.pending
         singly = self._starter.inputs.are_blocks or bool(stage.merges)
         self._cutter = ChunkCutter(run, stage, self._input, start.sizer, singly)
         self._failures = StageFailures(run, stage, source, self._starter)
         self._output = start.output(readers, self._checkpoint, self._failures.lineage)
         self._in_flight = self._busy = 0
-        self._losses: Counter[int] = Counter()
-        self._said: set[str] = set()
+        self._notices = Notices(run)
+        self._recovery = Recovery(
+            run,
+            self,
+            self._number,
+            stage,
+            self._input,
+            self._output,
+            self._failures,
+            self._checkpoint,
+            self._notices,
+            self._release,
+        )
+        self._later = self._recovery.later
         self._is_forced = self._has_ended = self._is_idle = False
 
     def _announce(self) -> None:
         stage = self.stage
         self._emit(events.StageStarted(stage.name, stage.unit, self._source.label, self._number))
-
-    def _say_once(self, about: str, text: str) -> None:
-        if about not in self._said:
-            self._said.add(about)
-            self._run.emit(events.Notice(text))
 
     # Letting chunks in.
 
@@ -79,7 +81,9 @@ class StageRun(Running):
         """Return how many more units may start before the readers of the results catch up."""
         room = self._output.room(self._input.started, self._input.endless)
         if room <= 0 and (buffer := self._output.readers.buffer) and buffer.is_unattended:
-            self._say_once("pause", f"{self.stage.name}: paused until its results are read.")
+            self._notices.say_once(
+                "pause", f"{self.stage.name}: paused until its results are read."
+            )
         return max(room, self._is_forced)
 
     @property
@@ -108,22 +112,24 @@ class StageRun(Running):
         units: float = self._busy + sum(len(chunk.positions) for chunk in self._later)
         unseen = units + 1 if self._input.endless else self._input.unseen()
         units += max(0, min(self._pending.count + unseen, self._room()))
-        return self._cutter.sizer.useful_slots(int(units), self._pending.mean_cost)
+        useful = self._cutter.sizer.useful_slots(int(units), self._pending.mean_cost)
+        return min(useful, self.stage.demand.max_concurrent or useful)
 
     def _dispatch(self) -> None:
         run, most = self._run, self._output.most_units
         if run.alone is self and not self._in_flight:
             run.alone = None
-        while run.free_places > 0 and not run.must_stop and self._has_shared_results():
+        while run.slots.free > 0 and not run.must_stop and self._has_shared_results():
             retry = self._later.due()
             if run.alone is None and retry and retry.runs_alone:
                 run.alone = self
             if run.alone and (run.alone is not self or run.in_flight):
                 return
+            room = min(self._room(), most) if self._pending.count else 0
+            if not (retry or room > 0) or not run.slots.admits(self.stage, self._in_flight):
+                return
             if retry:
                 self._start(self._later.pop())
-            elif not self._pending.count or (room := min(self._room(), most)) <= 0:
-                return
             elif positions := self._cutter.take(room, can_wait=self._can_wait_for_input()):
                 self._start(Chunk(positions))
             else:
@@ -151,10 +157,12 @@ class StageRun(Running):
         try:
             future, nbytes = self._starter.start(chunk, earlier, seconds, expected)
         except Unsendable as error:
-            self._narrow_down(chunk.positions, Fault(TypeError(str(error)), ""))
+            self._recovery.narrow_down(chunk.positions, Fault(TypeError(str(error)), ""))
             self._run.wake()
             return
-        self._run.in_flight[future] = self, chunk._replace(input_bytes=nbytes)
+        chunk = chunk._replace(input_bytes=nbytes, slots=self._run.slots.width(self.stage))
+        self._run.in_flight[future] = self, chunk
+        self._run.slots.taken += chunk.slots
         self._in_flight, self._busy = self._in_flight + 1, self._busy + len(chunk.positions)
         self._emit(events.ChunkStarted(len(chunk.positions)))
         future.add_done_callback(self._run.inbox.put)
@@ -163,6 +171,7 @@ class StageRun(Running):
 
     def absorb(self, future: Future[Outcome]) -> None:
         _, chunk = self._run.in_flight.pop(future)
+        self._run.slots.taken -= chunk.slots
         self._in_flight, self._busy = self._in_flight - 1, self._busy - len(chunk.positions)
         error = WorkerLost(excused=False) if future.cancelled() else future.exception()
         if error is None:
@@ -170,11 +179,13 @@ class StageRun(Running):
             return
         self._emit(events.ChunkEnded(len(chunk.positions), stage=self._number))
         if isinstance(error, WorkerLost):
-            self._absorb_loss(chunk, error.excused)
+            self._recovery.worker_lost(chunk, error.excused)
         elif isinstance(error, Damaged):
             self._absorb_damage(chunk.positions, error)
         elif self._starter.inputs.are_blocks and isinstance(error, Exception):
-            self._failed(chunk.positions[0], Fault.caught(error))  # The block could not be made.
+            self._recovery.failed(
+                chunk.positions[0], Fault.caught(error)
+            )  # The block could not be made.
         else:
             self._run.end_with(error)
 
@@ -187,7 +198,7 @@ class StageRun(Running):
             try:
                 run.stores.receive(outcome, output, saved=bool(self._checkpoint))
             except Damaged:
-                self._absorb_loss(chunk, excused=True)
+                self._recovery.worker_lost(chunk, excused=True)
                 return
         parts = sorted(outcome.parts, key=lambda part: part.offsets.start)
         ran = [positions[part.offsets.start : part.offsets.stop] for part in parts]
@@ -223,7 +234,7 @@ class StageRun(Running):
             if isinstance(error, Damaged):
                 self._absorb_damage(positions[start:stop], error)
             elif outcome.fault and not outcome.in_setup:
-                self._narrow_down(positions[start:stop], outcome.fault)
+                self._recovery.narrow_down(positions[start:stop], outcome.fault)
             else:
                 self._pending.hand_back(positions[start:stop])
 
@@ -232,22 +243,27 @@ class StageRun(Running):
             return None
         return self._run.stores.lease(part.values.receipt, saved=bool(self._checkpoint))
 
+    def _absorb_damage(self, positions: Sequence[int], error: Damaged) -> None:
+        for shared in self._shared_results:
+            shared.lose(error)
+        self._recovery.inputs_lost(positions, error)
+
     def _absorb_part(self, part: Part, positions: Sequence[int], lease: Any) -> None:
         if part.noted:
             self._run.emit(part.noted)
         if self._checkpoint and part.accesses:
             self._checkpoint.hear(positions, part.offsets, part.accesses)
         if part.fault:
-            self._failed(positions[0], part.fault)
+            self._recovery.failed(positions[0], part.fault)
             return
         for offset, record in part.record_faults:
-            self._record_failed(positions[offset - part.offsets.start], record)
+            self._recovery.record_failed(positions[offset - part.offsets.start], record)
         stored = part.values if isinstance(part.values, Stored) else None
         try:
             content = stored.receipt if stored else unpickled(part.values)
         except Exception as error:
             problem = TypeError(f"its result cannot be unpickled in the driver: {error!r}")
-            self._narrow_down(positions, Fault(problem, ""))
+            self._recovery.narrow_down(positions, Fault(problem, ""))
             return
         piece = StoredPiece(positions, content, range(len(positions)), part.nbytes)
         if stored:
@@ -255,32 +271,7 @@ class StageRun(Running):
         try:
             self._output.arrived.append(self._output.opened(piece, stored)._replace(lease=lease))
         except Damaged as error:
-            self._run_again(piece, positions, error)
-
-    def _absorb_loss(self, chunk: Chunk, excused: bool) -> None:
-        positions, losses = chunk.positions, max(chunk.losses + (not excused), 1)
-        if excused or not chunk.runs_alone:
-            self._later.add(chunk._replace(losses=losses))
-        else:
-            error = CrashError("its Dask worker died each time, also when nothing else was running")
-            self._narrow_down(positions, Fault(error, ""), losses=chunk.losses)
-
-    def _absorb_damage(self, positions: Sequence[int], error: Damaged) -> None:
-        """Some of a chunk's inputs could not be read. Its other units go back in the queue."""
-        for shared in self._shared_results:
-            shared.lose(error)
-        lost = self._input.lose(positions, error)
-        self._input.admitted -= len(lost)
-        if rest := [position for position in positions if position not in lost]:
-            self._pending.hand_back(rest)
-
-    def _narrow_down(self, positions: Sequence[int], fault: Fault, losses: int = 0) -> None:
-        """Find by halves which unit a fault belongs to."""
-        if len(positions) == 1:
-            self._failed(positions[0], fault)
-        else:
-            self._later.add(Chunk(positions[: len(positions) // 2], losses))
-            self._later.add(Chunk(positions[len(positions) // 2 :], losses))
+            self._recovery.run_again(piece, positions, error)
 
     # Results that are lost.
 
@@ -300,56 +291,7 @@ class StageRun(Running):
         if new:
             self._source.restore(new, piece.origin.inputs)
             self._emit(events.WorkFound(len(new)))
-            self._run_again(piece, new, error)
-
-    def _run_again(self, piece: StoredPiece, positions: Sequence[int], error: Damaged) -> None:
-        self._say_once(
-            "damage", f"Some results of {self.stage.name!r} will be made again: {error}."
-        )
-        if self._checkpoint:
-            self._checkpoint.run_again(piece, positions)
-        self._losses.update(positions)
-        losses, pending = self._losses[positions[0]], self._pending
-        if self.stage.cost is not None:  # To price them would take inputs that may be gone too.
-            pending.price(positions, [pending.mean_cost] * len(positions))
-        if losses == 1:
-            pending.hand_back(positions)  # In front, since their reader is waiting.
-        elif len(positions) == 1 and (losses < _MOST_LOSSES or len(piece.positions) > 1):
-            self._later.add(Chunk(positions))  # Another unit's result may have spoilt its own.
-        else:  # One of them may be to blame.
-            problem = TypeError(f"its result cannot be read back: {error}")
-            self._narrow_down(positions, Fault(problem, ""))
-
-    # Failures.
-
-    def _failed(self, position: int, fault: Fault) -> None:
-        if self.stage.internal and self.stage.functions.steps[0].verb != "key":
-            self._run.end_with(self._failures.error_of_internal(position, fault))
-            return
-        if (delay := self._failures.delay_before_retry(position)) is not None:
-            self._later.add(Chunk([position]), delay)
-            return
-        failure = self._failures.failure_at(position, fault)
-        self._run.record(failure, self, self._number, is_dropped=self.stage.may_fail)
-        self._deliver_failure(position, failure, fault.step[0] if fault.step else self.stage.name)
-
-    def _record_failed(self, position: int, record: RecordFault) -> None:
-        if self._checkpoint:
-            self._checkpoint.hear_of_failed_record(position)
-        if failure := self._failures.add_record(position, record):
-            self._run.emit(events.WorkFound(1))  # It is counted beside its partition.
-            self._run.record(failure, self, self._number, is_dropped=self.stage.may_fail)
-
-    def _deliver_failure(self, position: int, failure: Failure, name: str) -> None:
-        self._failures.add(failure, name)
-        positions = range(position, position + 1)
-        # The failure that ends a run reaches a reader as the error, and not as a value.
-        if not (self.stage.functions.combines or self._run.has_too_many_failures):
-            value = DROPPED if self.stage.drops_failures else failure
-            self._output.deliver(self._output.opened(StoredPiece(positions, [value], range(1), 0)))
-        if self._checkpoint:
-            self._checkpoint.forget(position)
-        self._release(positions)
+            self._recovery.run_again(piece, new, error)
 
     def error(self, lead: str) -> BaseException:
         return self._failures.error(lead)
@@ -359,18 +301,18 @@ class StageRun(Running):
     def _resume(self) -> bool:
         """Hand on some results that need no work. Return whether there were any."""
         stage_input, checkpoint = self._input, self._checkpoint
-        if checkpoint and checkpoint.outdated and "outdated" not in self._said:
-            self._say_once("outdated", checkpoint.why_outdated())
+        if checkpoint and checkpoint.outdated and "outdated" not in self._notices.said:
+            self._notices.say_once("outdated", checkpoint.why_outdated())
         has_inherited, units, nbytes = bool(stage_input.inherited), 0, 0
         while stage_input.inherited:
-            self._deliver_failure(*stage_input.inherited.popitem(), self.stage.name)
+            self._recovery.deliver_failure(*stage_input.inherited.popitem(), self.stage.name)
             self._emit(events.UnitsDone(1, weight=1))
         while checkpoint and stage_input.saved_count and self._room() > 0:
             piece, self._is_forced = checkpoint.piece_of(stage_input.next_saved()), False
             try:
                 self._hand_on(self._output.opened(piece), resumed=True)
             except Damaged as error:
-                self._run_again(piece, piece.positions, error)
+                self._recovery.run_again(piece, piece.positions, error)
             units, nbytes = units + len(piece.positions), nbytes + piece.nbytes
             if units > _RESUMED_AT_ONCE or nbytes > MOST_RESULT_BYTES:
                 break

@@ -62,13 +62,17 @@ class ChunkCutter:
 
     def units_wanted(self, room: float) -> int:
         """Return how many units should be waiting."""
-        chunks = self._run.free_places + (not self._limits.chunks_in_flight)
+        chunks = self._run.slots.free + (not self._limits.chunks_in_flight)
         to_sort = 64 * self._backend.workers if self._stage.cost is not None else 0
         return int(min(max(chunks * self._typical_units(), to_sort), room))
 
     def take(self, room: float, *, can_wait: bool) -> Sequence[int] | None:
         """Return the next chunk's positions, or None if it is better to wait for more units."""
-        pending, workers, unseen = self._pending, self._backend.workers, self._input.unseen()
+        pending, workers, unseen = (
+            self._pending,
+            self._run.slots.at_once(self._stage),
+            self._input.unseen(),
+        )
         all_busy = len(self._run.in_flight) >= workers
         if all_busy and self._input.drawing and pending.count < self._typical_units():
             return None
@@ -131,7 +135,7 @@ class ChunkStarter:
         stage, backend = self._stage, self._run.backend
         # After a loss even a kernel goes to a child, where a crash names its unit.
         must_isolate = self._request.timeout or chunk.losses or backend.always_isolates
-        isolate = backend.isolates and bool(must_isolate or not stage.releases_gil)
+        isolate = backend.isolates and bool(must_isolate or stage.needs_children)
         if self._paths is None:
             self._paths = check_paths.named_by(self._source, chunk.positions, self.loaded)
             backend.expect_paths(self.loaded, self._paths)

@@ -35,6 +35,7 @@ class NodeStarter:
             stage = entry.node
             if not isinstance(stage, Stage):
                 continue
+            run.slots.expect(stage)
             if stage.streams or not stage.producers:
                 entry.source = self._source_of(stage, entry)
                 entry.counted = 0 if stage.internal else entry.source.expected or 0

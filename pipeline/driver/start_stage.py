@@ -64,7 +64,7 @@ class StageStart:
         """Whether its functions run in another process."""
         backend = self.run.backend
         must_leave = self._timeout or backend.remote or backend.always_isolates
-        return backend.isolates and bool(must_leave or not self.stage.releases_gil)
+        return backend.isolates and bool(must_leave or self.stage.needs_children)
 
     def request(self, number: int, readers: Readers) -> ChunkRequest:
         """Return what all the stage's chunks are asked alike."""

@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from shoal.cluster.resources import Resources
 from shoal.pipeline.environment.driver import DriverEnvironment
+from shoal.pipeline.isolation.grants import Grant
 from shoal.pipeline.isolation.protocol import Forget
 from shoal.pipeline.isolation.supervisor import Child
 
@@ -23,8 +23,6 @@ class Pool:
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
-        self._gpu_freed = threading.Condition(self._lock)
-        self._gpus_in_use: set[str | None] = set()
         self._idle: dict[Child, float] = {}
         self._busy: set[Child] = set()
         self._memory: dict[Child, int] = {}
@@ -34,24 +32,22 @@ class Pool:
 
     @contextmanager
     def borrow(
-        self, program: str, driver: DriverEnvironment, resources: Resources, *, fresh: bool
+        self, program: str, driver: DriverEnvironment, grant: Grant, *, fresh: bool
     ) -> Iterator[Child]:
         """Lend an idle child, or a new one. `fresh` asks for one that has run nothing."""
         with self._lock:
             self._live_programs.add(program)
-            child, gpu = self._take(program, resources)
+            child = self._take(program, grant)
         try:
             if child and (fresh or not child.alive or _is_outdated(child, driver)):
                 child.ask_to_exit()
                 child.kill(_EXIT_SECONDS)
                 child = None
-            child = child or Child(resources, gpu, driver.environment)
+            child = child or Child(grant, driver.environment)
             self._busy.add(child)
             yield child
         finally:
             with self._lock:
-                self._gpus_in_use.discard(gpu)
-                self._gpu_freed.notify_all()
                 if child:
                     self._take_back(child)
 
@@ -90,19 +86,12 @@ class Pool:
         for child in ending:
             child.kill(now + _EXIT_SECONDS - time.monotonic())
 
-    def _take(self, program: str, resources: Resources) -> tuple[Child | None, str | None]:
-        """Claim a free GPU if there are GPUs, and an idle child that has it if one does."""
-        gpu_ids = resources.gpu_ids or (None,)
-        while not (free := [gpu for gpu in gpu_ids if gpu not in self._gpus_in_use]):
-            self._gpu_freed.wait()
-        fitting = [x for x in reversed(self._idle) if x.resources == resources and x.gpu in free]
+    def _take(self, program: str, grant: Grant) -> Child | None:
+        fitting = [child for child in reversed(self._idle) if child.grant == grant]
         child = next((x for x in fitting if program in x.programs), fitting[0] if fitting else None)
-        gpu = child.gpu if child else free[0]
         if child:
             del self._idle[child]
-        if gpu:
-            self._gpus_in_use.add(gpu)
-        return child, gpu
+        return child
 
     def _take_back(self, child: Child) -> None:
         self._busy.discard(child)

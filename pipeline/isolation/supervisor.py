@@ -15,11 +15,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from shoal.cluster.parent_death import ParentDeathPipe
-from shoal.cluster.resources import Resources
 from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.environment.modules import Location
 from shoal.pipeline.environment.variables import EnvironmentVariables
 from shoal.pipeline.introspect.users_code import ModuleVersion
+from shoal.pipeline.isolation.grants import Grant
 from shoal.pipeline.isolation.protocol import (
     CURRENT,
     LOADING,
@@ -71,10 +71,8 @@ class Death(NamedTuple):
 class Child:
     """A long-lived Python process in a session of its own, used by one thread at a time."""
 
-    def __init__(
-        self, resources: Resources, gpu: str | None, environment: EnvironmentVariables
-    ) -> None:
-        self.resources, self.gpu, self.hash_seed = resources, gpu, environment.hash_seed
+    def __init__(self, grant: Grant, environment: EnvironmentVariables) -> None:
+        self.grant, self.hash_seed = grant, environment.hash_seed
         near, far = socket.socketpair()
         self._channel, self._death_pipe = Channel(near), ParentDeathPipe()
         self._marker_file = nameless_file("marker")
@@ -112,7 +110,7 @@ class Child:
 
     def variables(self, environment: EnvironmentVariables) -> dict[str, str]:
         """Return the child's environment variables, given the driver's."""
-        return environment.here() | self.resources.variables(self.gpu)
+        return environment.here() | self.grant.variables()
 
     def news_of_modules(self, driver: DriverEnvironment) -> dict[str, Location] | None:
         """Return the user's modules to tell the child of, or None if it has them."""

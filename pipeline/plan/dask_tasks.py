@@ -18,7 +18,11 @@ from shoal.pipeline.serialize.shared_value import SharedValue, size_of
 from shoal.pipeline.store.items import StoredItems
 from shoal.pipeline.store.segments import NOWHERE
 from shoal.pipeline.tracing import hooks
-from shoal.pipeline.worker.context import context_of_task, move_if_job_is_ending
+from shoal.pipeline.worker.context import (
+    context_of_task,
+    move_if_job_is_ending,
+    move_unless_it_fits,
+)
 from shoal.pipeline.worker.copying.copies import copy_of
 from shoal.pipeline.worker.output import Output, Stored
 from shoal.pipeline.worker.parts import ChunkRequest, Part
@@ -35,7 +39,7 @@ class StageInfo(NamedTuple):
 
     name: str
     unit: str
-    releases_gil: bool
+    needs_children: bool
     demand: Demand
     may_fail: bool
     internal: bool
@@ -48,7 +52,7 @@ class StageInfo(NamedTuple):
     def of(cls, stage: Stage, has_origins: bool) -> "StageInfo":
         is_sliced = stage.functions.expands or stage.functions.scatter is not None
         traits = stage.may_fail, stage.internal, is_sliced, stage.merges is not None, has_origins
-        return cls(stage.name, stage.unit, stage.releases_gil, stage.demand, *traits)
+        return cls(stage.name, stage.unit, stage.needs_children, stage.demand, *traits)
 
 
 class Origin(NamedTuple):
@@ -124,6 +128,7 @@ def run(
     if origins is None:
         origins = _origins_of(positions, items.value()) if info.has_origins else ()
     context, isolate = context_of_task()
+    move_unless_it_fits(info.name, info.demand, context)
     rules = RecordRules([x.item for x in origins], tolerated=math.inf if info.may_fail else 0)
     request = ChunkRequest(
         positions,
@@ -133,7 +138,7 @@ def run(
         demand=info.demand,
         records=rules,
     )
-    if isolate and (context.resources.needs_children or not info.releases_gil):
+    if isolate and (context.resources.needs_children or info.needs_children):
         outcome = run_chunk(loaded, request, items.pickled(), context, True)
     else:
         outcome = run_chunk(loaded, request, items.value(), context, False)

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from shoal.cluster.resources import Demand
 from shoal.pipeline.plan.nodes import (
     Gathered,
     Map,
@@ -35,7 +36,8 @@ def fuse(last: Node, fusing: Fusing = Fusing()) -> Node:  # noqa: B008
     """Return the last node of the plan that computes `last`."""
     nodes = list(in_order(last))
     readers = Counter(source for node in nodes for source in node.upstream())
-    planner = _Planner(fusing, readers, _with_failures_dropped(nodes))
+    names_gpus = any(isinstance(node, Map) and node.demand.gpus for node in nodes)
+    planner = _Planner(fusing, readers, _with_failures_dropped(nodes), names_gpus)
     for node in nodes:
         planner.add(node)
     return planner.planned[last]
@@ -55,8 +57,12 @@ def _with_failures_dropped(nodes: list[Node]) -> set[Node]:
 
 
 class _Planner:
-    def __init__(self, fusing: Fusing, readers: Counter[Node], may_fail: set[Node]) -> None:
+    def __init__(
+        self, fusing: Fusing, readers: Counter[Node], may_fail: set[Node], names_gpus: bool
+    ) -> None:
         self._fusing, self._readers, self._may_fail = fusing, readers, may_fail
+        #: Once one step asks for a GPU, those that do not get none.
+        self._no_demand = Demand(gpus=0 if names_gpus else None)
         self.planned: dict[Node, Any] = {}
         #: The nodes whose stage must end with them.
         self._cuts: set[Node] = set()
@@ -97,18 +103,23 @@ class _Planner:
         may_fail = node in self._may_fail or node.drops_failures
         return replace(
             Stage(**vars(node)),
-            id=_id_of(node, *inputs, *shared.values(), variant=may_fail),
+            id=_id_of(node, *inputs, *shared.values(), variant=(may_fail, self._no_demand)),
             inputs=inputs,
             shared=shared,
             streams=node.streams or (not node.batching and _can_stream(inputs)),
             saved=not (node.internal or node.is_cheap),
             may_fail=may_fail,
+            demand=self._demand_of(node),
         )
+
+    def _demand_of(self, node: Map) -> Demand:
+        demand = node.demand
+        return demand._replace(gpus=self._no_demand.gpus) if demand.gpus is None else demand
 
     def _can_join(self, head: Stage, node: Map) -> bool:
         if node.inputs[0] in self._cuts or _ends_stage(head) or node.cost is not None:
             return False
-        if node.releases_gil != head.releases_gil or node.demand != head.demand:
+        if node.releases_gil != head.releases_gil or self._demand_of(node) != head.demand:
             return False
         if node.functions.scatter:  # Buckets are not saved, and need units that come in order.
             return not (self._fusing.saves and head.saved) and head.cost is None
@@ -156,6 +167,7 @@ class _Planner:
                 streams=True,
                 saved=False,
                 internal=True,
+                demand=self._no_demand,
             )
         functions = stage.functions._replace(op=node.op)
         return replace(stage, id=_id_of(node, stage), functions=functions, initial=node.initial)
@@ -195,7 +207,7 @@ def _joined(head: Stage, tail: Stage, name: str, blamed_as: str) -> Stage:
     )
 
 
-def _id_of(*values: Any, variant: bool = False) -> str:
+def _id_of(*values: Any, variant: Any = None) -> str:
     """Two plans give a stage the same id, and so the same Dask keys, only if it does the same."""
     ids = " ".join(value.id for value in values if isinstance(value, Node))
     return hashlib.sha256(f"{ids} {variant}".encode()).hexdigest()[:16]

@@ -139,6 +139,10 @@ class Stage(Map):
         return self.gives == "items" and not (self.has_gaps or self.functions.combines)
 
     @property
+    def needs_children(self) -> bool:
+        return not self.releases_gil or self.demand.needs_children
+
+    @property
     def holds_failures(self) -> bool:
         """Whether a failure can stand in the result."""
         return self.gives != "batches" and not self.functions.combines

@@ -99,7 +99,11 @@ class GraphBuilder:
         info, calls, keys = StageInfo.of(stage, self._expands), self._calls(stage), list[Key]()
         for number, (function, *rest) in enumerate(calls):
             keys.append(key := (prefix, number))
-            self.graph[key] = Task(key, function, loaded, info, *rest)
+            inputs = loaded
+            if (most := stage.demand.max_concurrent) and number >= most:  # It waits its turn.
+                before = TaskRef(keys[number - most])
+                inputs = self._add(stage, "turn", [number], _after, loaded, before)
+            self.graph[key] = Task(key, function, inputs, info, *rest)
         self.chunks[stage] = self._renumbered(stage, keys) if stage.functions.expands else keys
         return self.chunks[stage]
 
@@ -213,6 +217,10 @@ def _load_stage(functions: SharedValue, shared: dict[str, Any], driver: _Driver)
     return LoadedStage(
         functions, shared_values, driver.variables, DriverEnvironment(*driver), safeguards
     )
+
+
+def _after(value: Any, earlier: Any) -> Any:
+    return value
 
 
 def _make_source(stage: SharedValue, inputs: list[Any]) -> Units:

@@ -86,7 +86,7 @@ class Declined(NamedTuple):
 
 class WorkerCache(TaskContext):
     def __init__(self, run: str) -> None:
-        super().__init__(resources=allocation.resources)
+        super().__init__()
         self.run, self.last_used, self.busy = run, time.monotonic(), 0
         self.shared_values: dict[str, SharedValue] = {}
         self.arriving: dict[str, SharedMemory] = {}
@@ -172,7 +172,7 @@ def cache_of(run: str) -> WorkerCache:
         found = _caches[run]
         found.last_used = time.monotonic()
     if worker := running_worker():
-        found.memory_limit = worker.memory_manager.memory_limit or found.memory_limit
+        found.resources = allocation.resources_of(worker)
         worker.metrics[WORKER_KEY] = _heartbeat
     return found
 

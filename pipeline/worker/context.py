@@ -8,7 +8,7 @@ from typing import Any
 
 from shoal.cluster import machine
 from shoal.cluster.allocation import allocation
-from shoal.cluster.resources import Resources
+from shoal.cluster.resources import Demand, Resources, unmet
 from shoal.cluster.schedulers import running_scheduler, running_worker, task_is_cancelled
 from shoal.pipeline.isolation import output
 from shoal.pipeline.isolation.protocol import CURRENT, STARTED, STOP, ProgressMarker
@@ -16,10 +16,8 @@ from shoal.pipeline.worker.parts import ChunkRequest
 
 
 class TaskContext:
-    def __init__(self, memory_limit: int | None = None, resources: Resources | None = None) -> None:
-        if memory_limit:
-            self.memory_limit = memory_limit
-        self.resources = resources or Resources()
+    def __init__(self, resources: Resources = Resources()) -> None:  # noqa: B008
+        self.resources = resources
         self._stopped = False
         self._boards: dict[int, tuple[ChunkRequest, ProgressMarker]] = {}
         self._warned: dict[Any, Any] = {}
@@ -27,7 +25,7 @@ class TaskContext:
     @cached_property
     def memory_limit(self) -> int:
         """Found when first needed: reading the control groups is a quarter of a short run."""
-        return machine.memory()
+        return self.resources.memory or machine.memory()
 
     def stop(self) -> None:
         self._stopped = True
@@ -61,16 +59,31 @@ class TaskContext:
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TaskContext, (self.memory_limit, self.resources)
+        return TaskContext, (self.resources,)
 
 
 def context_of_task() -> tuple[TaskContext, bool]:
     """Return a context for a task that no run loop started, and whether it should use children."""
     if worker := running_worker():
-        return TaskContext(worker.memory_manager.memory_limit, allocation.resources), True
+        return TaskContext(allocation.resources_of(worker)), True
     if scheduler := running_scheduler():
-        return TaskContext(scheduler.memory_limit, scheduler.resources), scheduler.isolates
+        return TaskContext(scheduler.resources), scheduler.isolates
     return TaskContext(), False
+
+
+def move_unless_it_fits(name: str, demand: Demand, context: TaskContext) -> None:
+    """Have Dask run this task on a worker that can meet its demand, or raise if there is none."""
+    if not demand.reserves or (here := context.resources.found()).room_for(demand):
+        return
+    if not (worker := running_worker()):
+        raise unmet(name, demand, [here])
+    from distributed import Reschedule, get_client
+
+    from shoal.cluster.scheduler_plugin import bind_to_fitting_workers
+
+    key = worker.get_current_task()
+    others = get_client().run_on_scheduler(bind_to_fitting_workers, key, demand)
+    raise unmet(name, demand, [here, *others]) if others else Reschedule
 
 
 def move_if_job_is_ending() -> None:

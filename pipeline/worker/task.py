@@ -16,6 +16,7 @@ from shoal.pipeline.environment import settings
 from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.errors import CrashError
 from shoal.pipeline.isolation import nesting
+from shoal.pipeline.isolation.grants import Grant, grants
 from shoal.pipeline.isolation.pool import children
 from shoal.pipeline.isolation.protocol import LOADING, CapturedOutput, Command, Finished, Load
 from shoal.pipeline.isolation.supervisor import Child, Death, Watchdog
@@ -141,14 +142,16 @@ def run_chunk(
     loaded: LoadedStage, request: ChunkRequest, items: Any, context: TaskContext, isolate: bool
 ) -> Outcome:
     """Run a chunk's units, pickled or not. Failures come back as values."""
-    outcome = Outcome()
-    if not context.check_in():
-        if isinstance(items, StoredItems):  # A child reads only from folders.
-            items = items.with_receipts(lambda x: x if x.store.is_folder else x.with_content())
-        if isolate:
-            _Isolated(loaded, request, items, context, outcome).run()
-        else:
-            _run_here(loaded, request, items, context, outcome)
+    resources = context.resources._replace(has_children=isolate)
+    with grants.holding(request.demand, resources, context.check_in) as grant:
+        outcome = Outcome()
+        if grant and not context.check_in():
+            if isinstance(items, StoredItems):  # A child reads only from folders.
+                items = items.with_receipts(lambda x: x if x.store.is_folder else x.with_content())
+            if isolate:
+                _Isolated(loaded, request, items, context, grant, outcome).run()
+            else:
+                _run_here(loaded, request, items, context, outcome)
     if (outcome.fault or any(x.fault for x in outcome.parts)) and allocation.was_revoked_just_now():
         outcome.parts = [part for part in outcome.parts if not part.fault]
         outcome.fault, outcome.in_setup = None, False
@@ -206,8 +209,10 @@ class _Isolated:
         request: ChunkRequest,
         items: Any,
         context: TaskContext,
+        grant: Grant,
         outcome: Outcome,
     ) -> None:
+        self.grant = grant
         self.loaded, self.request, self.context, self.outcome = loaded, request, context, outcome
         self.items = items if isinstance(items, Pickled) else pickle_of(items, maps="by file")
         self.output: dict[int, deque[str]] = defaultdict(lambda: deque(maxlen=_LAST_LINES))
@@ -291,11 +296,11 @@ class _Isolated:
         return [*rest, (alone, True)]
 
     def _attempt(self, offsets: range, fresh: bool) -> tuple[Finished | Death, bool]:
-        loaded, resources = self.loaded, self.context.resources
+        loaded = self.loaded
         self.reached, self.spoiled = offsets.start, None
         self.output.clear()
         watchdog = Watchdog(self.request.timeout, self._hear, self._must_stop, self._out_of_memory)
-        with children.borrow(loaded.id, loaded.driver, resources, fresh=fresh) as child:
+        with children.borrow(loaded.id, loaded.driver, self.grant, fresh=fresh) as child:
             was_fresh, load, descriptors = child.fresh, None, list[int]()
             if loaded.id not in child.programs:
                 load, descriptors = loaded.load(child)

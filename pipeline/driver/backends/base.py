@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from dask.task_spec import List, Task, TaskRef
 from dask.typing import Key
 
+from shoal.cluster.resources import Resources
 from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.monitor.events import WorkerStatus
 from shoal.pipeline.plan.from_dask import Graph
@@ -58,6 +59,8 @@ class Backend(ABC):
     #: How many units can run at once, and how many chunks to keep in flight for that.
     workers: int
     window: int
+    #: How many could run at once if none needed a GPU.
+    threads: int
     #: The length of a chunk that makes this scheduler's overhead negligible.
     chunk_seconds: float
     #: Below this length, a task's overhead outweighs any gain in balance.
@@ -88,6 +91,10 @@ class Backend(ABC):
     @abstractmethod
     def refresh(self, slots_wanted: Callable[[], int]) -> WorkerStatus | None:
         """About once a second, say how many items could run at once, and return the workers."""
+
+    @abstractmethod
+    def resources(self) -> list[tuple[int, Resources]]:
+        """Return each worker's threads and resources, or those of one that is sure to come."""
 
     def share_environment(self, driver: DriverEnvironment) -> None:  # noqa: B027
         """Give the workers what they need of the driver before any task."""

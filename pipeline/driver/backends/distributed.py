@@ -14,6 +14,7 @@ from dask.typing import Key
 from distributed.comm import CommClosedError, get_address_host
 
 from shoal._errors import InputError
+from shoal.cluster.resources import Resources
 from shoal.cluster.scheduler_plugin import join_plugin
 from shoal.cluster.schedulers import ClientScheduler
 from shoal.cluster.sessions import HOW_TO_RESUME
@@ -51,6 +52,8 @@ class ClientBackend(Backend):
 
     def __init__(self, scheduler: ClientScheduler, inbox: Inbox, run: str) -> None:
         self._sessions, self._limit = scheduler.sessions, scheduler.workers
+        self._planned = [(1, scheduler.planned_worker)] if scheduler.planned_worker else []
+        self._has_looked = False
         self._inbox, self._run, self._refs = inbox, run, StageRefs(run)
         self._environment: DriverEnvironment | None = None
         self._restarts, self._may_have_tasks = 0, False
@@ -98,8 +101,15 @@ class ClientBackend(Backend):
     def made_progress(self) -> None:
         self._chunks.has_progressed = True
 
+    def resources(self) -> list[tuple[int, Resources]]:
+        if not (self._has_looked or self._refreshed):
+            self._has_looked = True
+            self.refresh(int)
+            self._refreshed = 0.0  # The loop has yet to hear of the workers.
+        return list(self._chunks.room.workers.values()) or self._planned
+
     def refresh(self, slots_wanted: Callable[[], int]) -> WorkerStatus | None:
-        now, link, deadlines = time.monotonic(), self._link, self._chunks.deadlines
+        now, link, deadlines = time.monotonic(), self._link, self._chunks.room.deadlines
         if link.give_up_if_lost() or now - self._refreshed < 1:
             return None
         demand = min(slots_wanted(), self._limit or 1 << 30), deadlines.stranded
@@ -110,7 +120,7 @@ class ClientBackend(Backend):
             )
         except (SchedulerLost, CommClosedError):
             return None
-        deadlines.update(answer["workers"])
+        self._chunks.room.update(answer["workers"])
         self._fit_window(deadlines.slots)
         if queue := answer["queue"]:
             self._heard = queue["heard"]
@@ -127,6 +137,8 @@ class ClientBackend(Backend):
 
     def _fit_window(self, threads: int) -> None:
         self.workers = max(1, min(threads, self._limit or threads))
+        every = sum(own for own, _ in self._chunks.room.workers.values())
+        self.threads = max(self.workers, self.workers * every // max(threads, 1))
         # A second chunk for each thread hides the round trip, unless that would break the limit.
         self.window = self.workers if self.workers < threads else 2 * self.workers
         if self._limit and threads < self._limit:

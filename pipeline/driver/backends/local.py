@@ -5,12 +5,14 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from functools import cached_property
 from typing import Any
 
 import dask.local
 from dask.task_spec import DataNode
 from dask.typing import Key
 
+from shoal.cluster.resources import Resources
 from shoal.cluster.schedulers import LocalScheduler, fulfil
 from shoal.pipeline.driver.backends.base import (
     Backend,
@@ -30,7 +32,7 @@ from shoal.pipeline.worker.task import LoadedStage, Outcome, run_chunk
 
 class _InboxContext(TaskContext):
     def __init__(self, scheduler: LocalScheduler, inbox: Inbox) -> None:
-        super().__init__(scheduler.memory_limit, scheduler.resources)
+        super().__init__(scheduler.resources)
         self._inbox = inbox
 
     def tell(self, message: Any) -> None:
@@ -47,11 +49,19 @@ class LocalBackend(Backend):
         self._pool = caller_queue if self._serial else scheduler
         self._context = _InboxContext(scheduler, inbox)
         self.isolates, self.workers = scheduler.isolates, scheduler.workers
+        self.threads = scheduler.threads
         self.window = 1 if self._serial else 2 * self.workers
         self.chunk_seconds = max(0.1, 0.002 * self.workers)
         self.least_chunk_seconds = self.chunk_seconds / 20
         self.always_isolates = scheduler.resources.needs_children
         self._meter, self._refreshed = Meter(), 0.0
+
+    def resources(self) -> list[tuple[int, Resources]]:
+        return [(self.threads, self._resources)]
+
+    @cached_property
+    def _resources(self) -> Resources:
+        return self._scheduler.resources.found()._replace(has_children=self.isolates)
 
     def refresh(self, slots_wanted: Callable[[], int]) -> WorkerStatus | None:
         now, is_first = time.monotonic(), not self._refreshed

@@ -13,8 +13,8 @@ from distributed import KilledWorker
 from shoal.cluster.scheduler_plugin import ask_plugin
 from shoal.pipeline.driver.backends import held_keys
 from shoal.pipeline.driver.backends.base import Block, WorkerLost, chunk_graph
-from shoal.pipeline.driver.backends.deadlines import WorkerDeadlines
 from shoal.pipeline.driver.backends.link import SchedulerLink, fetching
+from shoal.pipeline.driver.backends.room import WorkerRoom
 from shoal.pipeline.driver.backends.stage_refs import StageRefs
 from shoal.pipeline.plan.from_dask import dict_task
 from shoal.pipeline.store.items import StoredItems
@@ -29,7 +29,7 @@ _PIECE_BYTES = 32 << 20
 class RemoteChunks:
     def __init__(self, link: SchedulerLink, refs: StageRefs) -> None:
         self._link, self._client, self._run, self._refs = link, link.client, link.run, refs
-        self.deadlines = WorkerDeadlines()
+        self.room = WorkerRoom()
         #: The segments that Dask has.
         self.held: set[str] = set()
         #: Whether any unit has been finished.
@@ -49,20 +49,20 @@ class RemoteChunks:
         if isinstance(items, Block):
             await held_keys.restore(self._link, items.inputs)
         for attempt in itertools.count():
-            workers = await self.deadlines.place(request.needs or 0)
             # A key still held would give its old answer.
             name = (*key, attempt) if attempt else key
             receipts = items.receipts() if isinstance(items, StoredItems) else ()
-            arguments = items, self._refs.with_latest(ref, loaded), request, isolate
-            answer = await self._run_task(
-                name, cache.run_remote_chunk, receipts, arguments, workers, request.depth
-            )
+            async with self.room.placing(request) as workers:
+                arguments = items, self._refs.with_latest(ref, loaded), request, isolate
+                answer = await self._run_task(
+                    name, cache.run_remote_chunk, receipts, arguments, workers, request.depth
+                )
             if isinstance(answer, Outcome):
                 self.held.update(filter(None, [answer.held]))
                 self.has_progressed |= bool(answer.parts)
                 break
             if isinstance(answer, cache.Declined):
-                self.deadlines.declined(answer.worker)
+                self.room.deadlines.declined(answer.worker)
             elif isinstance(answer, cache.Unseen):
                 self._refs.refuse_or_forget(answer, loaded)
             elif isinstance(answer, cache.NoStore):
@@ -110,7 +110,7 @@ class RemoteChunks:
         try:
             # Dask would keep a task for ever when the workers that it is bound to have gone.
             while workers and not (await asyncio.wait([waiting], timeout=1))[0]:
-                if not self.deadlines.has_any(workers):
+                if not self.room.deadlines.has_any(workers):
                     raise WorkerLost(excused=True)
             return await asyncio.shield(waiting)
         except KilledWorker as error:
