@@ -24,7 +24,8 @@ from shoal.pipeline.digest.digester import Digester
 from shoal.pipeline.digest.forms import Unidentifiable
 from shoal.pipeline.digest.frozen import FrozenDigester
 from shoal.pipeline.environment.driver import DriverEnvironment
-from shoal.pipeline.plan.nodes import Stage
+from shoal.pipeline.plan.dask_tasks import StageInfo
+from shoal.pipeline.plan.nodes import Batching, Stage
 from shoal.pipeline.serialize import script_classes
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.serialize.shared_memory import unframed
@@ -141,7 +142,11 @@ MOVED = {
 #: The classes in those that have another name now.
 _CLASSES = {"pipeline.stores.blocks.Piece": "RowFile", "pipeline.data.listing.Entry": "FileInfo"}
 #: The names that 0.1's digests have for our classes and functions, by today's.
-_RENAMED = {"_StageInfo": "_Form", "_load_stage": "_make_work", "unchanged": "_unchanged"}
+_RENAMED = {
+    "StageInfo": "_Form",
+    "_load_stage": "_make_work",
+    **{name: f"_{name}" for name in ("unchanged", "run", "run_share", "run_block")},
+}
 _STAGE_FIELDS = "name id recipe inputs shared cost batching releases_gil saved initial"
 
 #: The statements that fill today's empty tables from each earlier format's.
@@ -216,7 +221,11 @@ class Format1Digester(FrozenDigester):
             fields = {name: getattr(value, name, None) for name in _STAGE_FIELDS.split()}
             fields["recipe"] = Recipe.of(value.functions)
             fields |= {"declared": value.declared} if value.declared else {}
-            return [copyreg.__newobj__, (Stage,), fields, None, None]  # type: ignore[attr-defined]
+            return _reduced((Stage,), fields)
+        if isinstance(value, Batching):
+            return _reduced((Batching,), {"size": value.size, "dim": value.dim})
+        if isinstance(value, StageInfo):
+            return _reduced((StageInfo, *value[:2], not value.needs_children, value.folds), None)
         is_error = isinstance(value, BaseException) and type(value) not in copyreg.dispatch_table
         if is_error and (reduced := value.__reduce__())[2:] == ({},):
             return list(reduced[:2])  # Looking at it has given it an empty state.
@@ -228,6 +237,10 @@ class Format1Digester(FrozenDigester):
     def derived(self, made: Mapping[str, Any]) -> str:
         """Digest the shared inputs that earlier stages made."""
         return self.digest([(name, self.parts(made[name])) for name in sorted(made)]).hex()
+
+
+def _reduced(arguments: tuple[Any, ...], state: Any) -> list[Any]:
+    return [copyreg.__newobj__, arguments, state, None, None]  # type: ignore[attr-defined]
 
 
 class Format1Result(NamedTuple):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
+from shoal._errors import InputError
 from shoal.pipeline.driver.backends.base import WorkerLost
 from shoal.pipeline.driver.chunk_inputs import Unsendable
 from shoal.pipeline.driver.context import Notices, RunContext, Running
@@ -218,7 +219,9 @@ class StageRun(Running):
     def _absorb_rest(self, positions: Sequence[int], parts: list[Part], outcome: Outcome) -> None:
         """Deal with the units that have no part."""
         error = outcome.fault.error if outcome.fault else None
-        if outcome.interrupted or isinstance(error, CommonGeneratorError | StoreError):
+        cannot_group = self.stage.functions.scatter and isinstance(error, InputError)
+        ends_run = isinstance(error, CommonGeneratorError | StoreError) or cannot_group
+        if outcome.interrupted or ends_run:
             self._run.end_with(error or KeyboardInterrupt())
             return
         if outcome.fault and outcome.in_setup and not isinstance(error, Damaged):

@@ -42,7 +42,7 @@ class StageInfo(NamedTuple):
     needs_children: bool
     demand: Demand
     may_fail: bool
-    internal: bool
+    folds: bool
     is_sliced: bool
     merges: bool
     #: Whether records may come of its units.
@@ -50,9 +50,18 @@ class StageInfo(NamedTuple):
 
     @classmethod
     def of(cls, stage: Stage, has_origins: bool) -> "StageInfo":
-        is_sliced = stage.functions.expands or stage.functions.scatter is not None
-        traits = stage.may_fail, stage.internal, is_sliced, stage.merges is not None, has_origins
-        return cls(stage.name, stage.unit, stage.needs_children, stage.demand, *traits)
+        functions = stage.functions
+        return cls(
+            stage.name,
+            stage.unit,
+            stage.needs_children,
+            stage.demand,
+            stage.may_fail,
+            folds=functions.op is not None,
+            is_sliced=functions.expands or functions.scatter is not None,
+            merges=stage.merges is not None,
+            has_origins=has_origins,
+        )
 
 
 class Origin(NamedTuple):
