@@ -42,8 +42,8 @@ from shoal.pipeline.worker.functions import Safeguards, is_users_function
 from shoal.pipeline.worker.shuffle import Shuffle
 from shoal.pipeline.worker.task import LoadedStage
 
-# Each chunk has a task for each bucket.
-_MOST_BUCKETS = 32
+# Each chunk has a task for each bucket, so a bucket is to hold several chunks' worth.
+_CHUNKS_A_BUCKET, _MOST_BUCKETS = 8, 64
 
 
 def result_key(node: Node) -> str:
@@ -122,7 +122,8 @@ class GraphBuilder:
 
     def _bucket_calls(self, stage: Stage, shuffle: Shuffle) -> list[tuple[Any, ...]]:
         chunks = list(enumerate(map(TaskRef, self.chunks[stage.inputs[0]])))
-        count = shuffle.partitions or min(1 << max(len(chunks) - 1, 0).bit_length(), _MOST_BUCKETS)
+        wanted = max(len(chunks) // _CHUNKS_A_BUCKET, min(len(chunks), default_workers()), 1)
+        count = shuffle.partitions or min(1 << (wanted - 1).bit_length(), _MOST_BUCKETS)
         calls = []
         for bucket in range(count):
             call = dask_tasks.share_of_bucket, SharedValue(shuffle), bucket, count

@@ -20,3 +20,5 @@ class Case:
     bad_inputs: Callable[[], list[tuple[dict[str, Any], str]]]
     #: The part of a result to compare bit for bit: arrays, frames, datasets, lists and dicts.
     essence: Callable[[Any], Any] = lambda result: result
+    #: How many units every run repeats, since they only read what a `group_by` scatters.
+    unsaved: int = 0

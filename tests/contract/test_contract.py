@@ -105,7 +105,7 @@ def test_is_the_same_after_a_resume(workload, tmp_path):
         checkpoint=tmp_path, scheduler="sync"
     )
     workload.check_same(run.result())
-    assert run.progress.done - run.progress.resumed == lost >= 2
+    assert run.progress.done - run.progress.resumed - workload.case.unsaved == lost >= 2
 
 
 def test_a_task_may_run_twice_and_inputs_never_change(workload, monkeypatch):

@@ -115,5 +115,6 @@ CASES = [
         lambda table, by: shoal.map_groups(running_total, table, by),
         check_running_totals,
         lambda: [({"by": "name"}, "no column 'name'"), ({"table": [1]}, "needs a DataFrame")],
+        unsaved=38,
     ),
 ]
