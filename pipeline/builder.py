@@ -10,13 +10,14 @@ from dask.core import flatten
 from dask.delayed import Delayed
 from dask.utils import key_split
 
-from shoal._errors import InputError, whole_number
+from shoal._errors import InputError
 from shoal._imported import is_a
 from shoal.pipeline.driver.options import Options
 from shoal.pipeline.driver.run import Run
 from shoal.pipeline.errors import describe
 from shoal.pipeline.job import Job
 from shoal.pipeline.plan.nodes import Batching, Map, Then, map_behind, name_of
+from shoal.pipeline.plan.tiles import checked_batching
 from shoal.pipeline.plan.units import RowBatches, as_column
 from shoal.pipeline.steps import Cost, StepOptions, as_nodes, is_lazy, step_node, step_options
 from shoal.pipeline.worker.copying.common_parts import refuse_common_generator
@@ -93,7 +94,7 @@ def map_batches(
     fn: Callable[..., Any],
     data: Any,
     *,
-    batch_size: int | None = None,
+    batch_size: int | Mapping[Any, int] | None = None,
     dim: Any = None,
     shared: Mapping[str, Any] | None = None,
     setup: Callable[[], Mapping[str, Any] | None] | None = None,
@@ -106,7 +107,7 @@ def map_batches(
     resources: Mapping[str, Any] | None = None,
     max_concurrent: int | None = None,
 ) -> Job:
-    """Describe `fn(batch, **shared)` over row slices of `data`, with the results concatenated.
+    """Describe `fn(batch, **shared)` over row slices or tiles of `data`, with the results joined.
 
     Parameters
     ----------
@@ -117,10 +118,12 @@ def map_batches(
         a job of batches by its own batches.
     batch_size
         Rows in a batch of data in memory. By default, a power of two that gives 32 to 64 batches.
+        For tiles, their length along each of `dim`, or a dict of lengths by dimension.
     dim
-        The dimension along which to cut an xarray object.
+        The dimension along which to cut an xarray object. A list of dimensions cuts it into tiles,
+        as a list of the numbers of axes does an array.
     cost
-        A number for each row, or a function of a batch.
+        A number for each row or each tile, or a function of a batch.
     shared, setup, seed, key, name, releases_gil, inputs, resources, max_concurrent
         As for `map`, with a batch in place of an item.
 
@@ -130,12 +133,13 @@ def map_batches(
     [1, 3, 0, 2]
     """
     options = step_options(locals())
-    size = None if batch_size is None else whole_number("batch_size", batch_size, 1)
-    batching, first = Batching(size, dim), _first_batches(data)
+    batching, first = checked_batching(batch_size, dim), _first_batches(data)
+    size, dim = batching.size, batching.dim
     is_cut_here = bool(first and first.batching and not first.batching.are_given)
     # Data in memory is cut exactly as asked, so its results may have to be joined first.
     is_recut = size or dim not in (None, first and first.batching and first.batching.dim)
-    if first is None or (is_cut_here and (is_recut or not (cost is None or callable(cost)))):
+    is_joined = is_cut_here and (is_recut or not (cost is None or callable(cost)))
+    if first is None or is_joined or (is_recut and batching.is_tiled):
         return Job(step_node(fn, [data], options, batching=batching, gives="batches"))
     if is_recut:
         data = data._step("split", partial(_in_batches, batching), {})

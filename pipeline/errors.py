@@ -40,7 +40,8 @@ class Failure:
     position : tuple of int
         The index, and for a record its number among those that each `flat_map` gave.
     source
-        For a record or a later stage's batch, the first item, such as a file. Otherwise None.
+        For a record or a later stage's batch, the first item, such as a file. For a tile, a dict
+        of its slices by dimension. Otherwise None.
     """
 
     index: int

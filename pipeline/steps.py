@@ -15,6 +15,7 @@ from shoal.pipeline.plan.balance import checked_costs
 from shoal.pipeline.plan.dask_blocks import has_blocks
 from shoal.pipeline.plan.nodes import Batching, DaskCollections, JobBase, Map, Then, name_of
 from shoal.pipeline.plan.split import units_of
+from shoal.pipeline.plan.tiles import Tiles, tiled_dimensions
 from shoal.pipeline.plan.units import Items, RowBatches, batch_dimension
 from shoal.pipeline.worker.functions import StageFunctions, Step
 from shoal.pipeline.worker.verbs import Verb
@@ -68,10 +69,10 @@ def step_node(
         **fields,
     )
     if batching and by_blocks and is_lazy(items[0]):
-        batch_dimension(items[0], batching.dim)
+        (tiled_dimensions if batching.is_tiled else batch_dimension)(items[0], batching.dim)
     elif not node.producers:
         source = units_of(node, node.inputs)
-        if isinstance(node.cost, list) and isinstance(source, Items | RowBatches):
+        if isinstance(node.cost, list) and isinstance(source, Items | RowBatches | Tiles):
             source.costs(node, [])  # Checks that there are as many as there should be.
     return node
 

@@ -60,9 +60,10 @@ class ChunkInputs:
         self, source: Units, backend: Backend, collector: Collector | None, *, records: bool
     ) -> None:
         self._source, self._collector, self._maps = source, collector, backend.maps
-        self._common = (
-            CommonInputs(source, backend, records) if isinstance(source, Blocks) else None
-        )
+        self._common = None
+        if isinstance(source, Blocks) and not source.are_read_in_place:
+            self._common = CommonInputs(source, backend, records)
+        #: Whether each unit is the result of a task in the chunk's own graph.
         self.are_blocks = self._common is not None
         #: Those of the user's code that the units so far have brought with them.
         self.variables: tuple[ModuleGlobals, ...] = ()
@@ -73,7 +74,10 @@ class ChunkInputs:
             return self._common.block(positions[0]), 0
         if isinstance(self._source, StoredUnits):
             return self._stored(self._source, positions, leave, earlier)
-        items = self._source.items(positions)
+        if isinstance(self._source, Blocks):
+            items = list(map(self._source.unread, positions))
+        else:
+            items = self._source.items(positions)
         if not leave:
             return items, size_of(items)
         pickled = self._pickled(items)

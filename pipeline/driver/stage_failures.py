@@ -9,9 +9,11 @@ from shoal._errors import InputError
 from shoal.pipeline.driver.context import RunContext
 from shoal.pipeline.driver.stage_dispatch import ChunkStarter
 from shoal.pipeline.errors import CrashError, Failure, failure_of, item_error, place_of, retry_delay
+from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.lineage import Lineage
 from shoal.pipeline.plan.nodes import Stage
 from shoal.pipeline.plan.stored_units import StoredUnits
+from shoal.pipeline.plan.tiles import Region
 from shoal.pipeline.plan.units import Units
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.store.segments import Damaged
@@ -57,13 +59,15 @@ class StageFailures:
             item = source.culprit(position)
         except Damaged:
             item = f"the stored result {position:,}"
-        is_block = self._starter.inputs.are_blocks
+        is_block = isinstance(source, Blocks)
         replay = partial(_replay, self._starter.loaded, item, position, is_block)
         more = {"_replay": replay, "source": None}
         if stage.functions.takes_records:  # It is no one record's fault.
             records = item.records if type(item) is Partition else item
             more, item = {"source": source.source_of(position)}, records
-        elif stage.streams and _names_a_file(first := source.source_of(position)):
+        elif type(first := source.source_of(position)) is Region or (
+            stage.streams and _names_a_file(first)
+        ):
             more["source"] = first
         return failure_of(position, item, fault, self._attempts.pop(position, 1), **more)
 

@@ -112,6 +112,8 @@ class StageStart:
         )
         for column in readers.columns:
             column.expected, column.dim = output.count(source.expected), source.dim
+            if functions.expands or functions.scatter:  # The next units have no place in a grid.
+                column.dim = None
             column.lineage = output.lineage
             column.are_apart = stage.gives == "records" or bool(stage.merges)
         if readers.buffer:

@@ -31,6 +31,12 @@ def concat(parts: Sequence[Any], dim: Hashable, *, objects: bool = False) -> Any
     )
 
 
+def common_attributes(each: Sequence[Mapping[Any, Any]]) -> dict[Any, Any]:
+    """Return all the attributes, but for those that have several values."""
+    parts = [xr.Dataset(attrs=attrs) for attrs in each if attrs]
+    return dict(xr.merge(parts, combine_attrs="drop_conflicts").attrs) if parts else {}
+
+
 def aligned(
     parts: Sequence[Any], *, exclude: Sequence[Hashable] = (), objects: bool = False
 ) -> list[Any]:

@@ -12,6 +12,7 @@ from shoal.pipeline.errors import Failure, failure_of, item_error, place_of
 from shoal.pipeline.plan.buckets import bucket_of
 from shoal.pipeline.plan.nodes import Stage
 from shoal.pipeline.plan.results import Piece
+from shoal.pipeline.plan.tiles import Grid, Region
 from shoal.pipeline.plan.units import Units
 from shoal.pipeline.serialize.pickles import unpickled
 from shoal.pipeline.serialize.shared_value import SharedValue, size_of
@@ -77,7 +78,7 @@ class Results(NamedTuple):
     positions: Sequence[int]
     #: A list, pickled or not, or a `Stored` with slices.
     values: Any
-    #: Empty in a job without records.
+    #: Empty in a job without records or tiles.
     origins: Sequence[Origin]
 
 
@@ -90,7 +91,14 @@ def run_share(
 ) -> SharedValue:
     length = source.length or 0
     positions = range(length * number // count, length * (number + 1) // count)
-    return run(loaded, info, positions, SharedValue(source.items(positions) if positions else []))
+    items = SharedValue(source.items(positions) if positions else [])
+    return run(loaded, info, positions, items, *tiles_at(source, positions))
+
+
+def tiles_at(source: Units, positions: Sequence[int]) -> list[list[Origin]]:
+    """Return, as a task's last argument, the origins by which failures name these tiles."""
+    is_tiled = isinstance(source.dim, Grid)
+    return [[Origin(n, source.source_of(n)) for n in positions]] if is_tiled else []
 
 
 def run_following(loaded: LoadedStage, info: StageInfo, chunk: SharedValue) -> SharedValue:
@@ -102,8 +110,10 @@ def run_following(loaded: LoadedStage, info: StageInfo, chunk: SharedValue) -> S
     return run(loaded, info, positions, SharedValue(items), origins)
 
 
-def run_block(loaded: LoadedStage, info: StageInfo, position: int, block: Any) -> SharedValue:
-    return run(loaded, info, [position], SharedValue([block]))
+def run_block(
+    loaded: LoadedStage, info: StageInfo, position: int, block: Any, *origins: Any
+) -> SharedValue:
+    return run(loaded, info, [position], SharedValue([block]), *origins)
 
 
 def share_of_bucket(shuffle: SharedValue, bucket: int, count: int, chunk: SharedValue) -> Any:
@@ -188,7 +198,8 @@ def _first_failure(
     if info.merges or not (failed or outcome.in_setup):
         raise fault.error
     offset = failed.offsets.start if failed else 0
-    failure = failure_of(positions[offset], items.value()[offset], fault)
+    tile = origins[offset].source if origins and type(origins[offset].source) is Region else None
+    failure = failure_of(positions[offset], items.value()[offset], fault, source=tile)
     return failure, fault.step[0] if fault.step else info.name
 
 

@@ -33,10 +33,15 @@ class Node:
 
 @dataclass(frozen=True)
 class Batching:
-    size: int | None
+    size: int | dict[Any, int] | None
+    #: For tiles, a tuple.
     dim: Any
     #: Whether each item is read as one batch, and so nothing is cut.
     are_given: bool = False
+
+    @property
+    def is_tiled(self) -> bool:
+        return isinstance(self.dim, tuple)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 from shoal._errors import InputError
 from shoal._imported import is_a, loaded_classes
 from shoal.pipeline import exact
+from shoal.pipeline.errors import describe
 from shoal.pipeline.plan.nodes import NO_INITIAL, Gives, Stage
+from shoal.pipeline.plan.tiles import Grid, Index
 from shoal.pipeline.worker.blas import single_threaded
 from shoal.pipeline.worker.partitions import Partition
 from shoal.pipeline.worker.reduction import tree_for
@@ -110,6 +112,9 @@ def in_position_order(pieces: Iterable[Piece]) -> list[Any]:
 
 def joined(values: list[Any], gives: Gives, has_gaps: bool, dim: Any, name: str) -> Any:
     """Return a stage's whole result, given each unit's."""
+    if gives == "batches" and isinstance(dim, Grid):
+        tiles = {dim.index(n): value for n, value in enumerate(values) if value is not DROPPED}
+        return _tiled(tiles, dim, name) if tiles else []
     if has_gaps or gives == "records":
         values = flattened(values)
     return concatenate(values, dim, name) if gives == "batches" and values else values
@@ -144,6 +149,40 @@ def concatenate(batches: list[Any], dim: Any, name: str) -> Any:
         if isinstance(error, exact.NoCommonType):
             reason = error.naming(lambda n: f"batch {speaking[n]}") + ". Give them one type"
         raise InputError(f"The results of {name!r} cannot be joined: {reason}.") from error
+
+
+def _tiled(tiles: dict[Index, Any], grid: Grid, name: str) -> Any:
+    """Join tiles' results. Those that have no dimensions to join along are joined as batches'."""
+    from shoal.pipeline.plan.join_tiles import join_tiles
+
+    (start, first), *_ = tiles.items()
+    try:
+        for index, tile in tiles.items():
+            if _form_of(tile) is not _form_of(first) or _fields_of(tile) != _fields_of(first):
+                raise ValueError(
+                    f"{grid.name(start)} gave {describe(first)}, and {grid.name(index)} "
+                    f"{describe(tile)}"
+                )
+        if is_a(first, "xarray", "DataArray", "Dataset") or (
+            is_a(first, "numpy", "ndarray") and first.ndim
+        ):
+            return join_tiles(tiles, grid)
+    except (ValueError, KeyError) as error:
+        reason = str(error).rstrip(".")
+        raise InputError(f"The results of {name!r} cannot be joined: {reason}.") from error
+    if not isinstance(first, tuple | dict):
+        return concatenate(list(tiles.values()), None, name)
+    fields = {
+        field: _tiled({index: tile[field] for index, tile in tiles.items()}, grid, name)
+        for field in _fields_of(first)
+    }
+    return fields if isinstance(first, dict) else getattr(first, "_make", tuple)(fields.values())
+
+
+def _fields_of(value: Any) -> Any:
+    if isinstance(value, dict):
+        return value.keys()
+    return range(len(value) if isinstance(value, tuple) else 0)
 
 
 def is_empty(result: Any) -> bool:

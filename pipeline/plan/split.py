@@ -7,6 +7,7 @@ from dask.base import is_dask_collection
 
 from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.nodes import Map
+from shoal.pipeline.plan.tiles import Tiles
 from shoal.pipeline.plan.units import (
     Items,
     RowBatches,
@@ -22,7 +23,7 @@ def units_of(stage: Map, inputs: Sequence[Any]) -> Units:
     if stage.batching and not stage.batching.are_given:
         if is_dask_collection(inputs[0]):
             return Blocks(inputs[0], stage.batching.dim)
-        return RowBatches(inputs[0], stage.batching)
+        return (Tiles if stage.batching.is_tiled else RowBatches)(inputs[0], stage.batching)
     pairs = zip(inputs, stage.inputs, strict=True)
     columns = [value if value is given else as_column(value) for value, given in pairs]
     if all(map(is_sequence, columns)):

@@ -33,6 +33,8 @@ def to_array(node: Node, meta: Any) -> Any:
     stage, graph, chunks = _chunks(node)
     first = _first_stage(stage)
     source = units_of(first, first.inputs)
+    if first.batching and first.batching.is_tiled:
+        raise InputError("to_dask_array takes batches of rows. For tiles, use to_zarr.")
     assert isinstance(source, RowBatches | Blocks)
     rows = source.row_counts or (np.nan,) * len(chunks)
     meta = _first_with_rows(graph, chunks) if meta is None else meta

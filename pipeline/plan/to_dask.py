@@ -134,7 +134,9 @@ class GraphBuilder:
     def _calls(self, stage: Stage) -> list[tuple[Any, ...]]:
         """Return the function and the last arguments of each chunk's task."""
         if stage.streams and len(stage.inputs) == 1:
-            self._dims[stage] = self._dims[stage.inputs[0]]
+            before = stage.inputs[0].functions
+            is_kept = not (before.expands or before.scatter)
+            self._dims[stage] = self._dims[stage.inputs[0]] if is_kept else None
             if stage.merges:
                 return self._bucket_calls(stage, stage.merges)
             return [(dask_tasks.run_following, TaskRef(x)) for x in self.chunks[stage.inputs[0]]]
@@ -143,17 +145,24 @@ class GraphBuilder:
             units, count = TaskRef(stage.key_prefix(f"_units{self._suffix}")), chunk_count()
             inputs = List(*map(self._argument, stage.inputs))
             self.graph[units.key] = Task(units.key, _make_source, _bare(stage), inputs)
+            if stage.batching and stage.batching.is_tiled:
+                self._dims[stage] = Task(None, getattr, units, "dim")
             return [(dask_tasks.run_share, units, number, count) for number in range(count)]
         source = _listed(units_of(stage, stage.inputs))
         self._dims[stage] = source.dim
         if isinstance(source, Blocks):
             self.graph.update(source.graph)
-            return [(dask_tasks.run_block, n, TaskRef(key)) for n, key in enumerate(source.keys)]
+            return [
+                (dask_tasks.run_block, n, TaskRef(key), *dask_tasks.tiles_at(source, [n]))
+                for n, key in enumerate(source.keys)
+            ]
         if self._singly and stage.gives == "batches":
             groups: Sequence[Sequence[int]] = [range(n, n + 1) for n in range(source.length or 0)]
         else:
             groups = cut(dataclasses.replace(stage, cost=None) if self._singly else stage, source)
-        return [(dask_tasks.run, x, SharedValue(source.items(x), maps="by file")) for x in groups]
+        items = (SharedValue(source.items(x), maps="by file") for x in groups)
+        pairs = zip(groups, items, strict=True)
+        return [(dask_tasks.run, x, own, *dask_tasks.tiles_at(source, x)) for x, own in pairs]
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, Once):

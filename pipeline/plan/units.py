@@ -74,7 +74,7 @@ class Units:
     length: int | None = None
     #: What ended a generator behind them, if it raised.
     error: BaseException | None = None
-    #: The dimension along which batches are cut.
+    #: The dimension along which batches are cut, or the `Grid` of tiles.
     dim: Any = None
 
     @property
@@ -176,11 +176,11 @@ class Items(Units):
 def pick(column: Any, positions: Sequence[int]) -> Any:
     is_array = is_a(column, "numpy", "ndarray")
     if isinstance(positions, range) and (is_array or type(column) in (list, tuple, range)):
-        return _off_the_file(column[positions.start : positions.stop])
-    return _off_the_file(column[list(positions)]) if is_array else [column[n] for n in positions]
+        return off_the_file(column[positions.start : positions.stop])
+    return off_the_file(column[list(positions)]) if is_array else [column[n] for n in positions]
 
 
-def _off_the_file(rows: Any) -> Any:
+def off_the_file(rows: Any) -> Any:
     """Rows that we cut from a writable `numpy.memmap` are the function's own, like any others."""
     return rows if writable_map_of(rows) is None else rows.copy()
 
@@ -296,7 +296,7 @@ class RowBatches(Units):
         self.rows = _count_rows(data, self.dim)
         # A power of two, so that a few more rows leave the bounds, and a checkpoint, as they were.
         default = min(1 << max(-(-self.rows // _BATCHES) - 1, 0).bit_length(), _MOST_ROWS)
-        self._size = batching.size or default
+        self._size = batching.size if isinstance(batching.size, int) else default
         # No rows still make one batch, so that the result has the function's type and shape.
         self.length = max(1, -(-self.rows // self._size))
 
@@ -312,7 +312,7 @@ class RowBatches(Units):
         if self.dim is not None:
             return [self._data.isel({self.dim: self.bounds(n)}) for n in positions]
         rows = getattr(self._data, "iloc", self._data)
-        return [_off_the_file(rows[self.bounds(position)]) for position in positions]
+        return [off_the_file(rows[self.bounds(position)]) for position in positions]
 
     def costs(self, stage: Map, positions: Sequence[int]) -> list[float] | None:
         if not isinstance(stage.cost, list):
@@ -325,7 +325,10 @@ def batch_dimension(data: Any, dim: Any) -> Any:
     """Return the dimension to cut an xarray object along, and None for other data."""
     if not is_a(data, "xarray", "DataArray", "Dataset"):
         if dim is not None:
-            raise InputError(f"dim is for xarray objects; a {type(data).__name__} is cut by rows.")
+            raise InputError(
+                f"A name as dim is for xarray objects. A {type(data).__name__} is cut by rows, "
+                "or if it is an array, along the axes whose numbers are given."
+            )
         return None
     dims = list(data.sizes)
     if dim is None and dims and (len(dims) == 1 or is_a(data, "xarray", "DataArray")):

@@ -49,6 +49,7 @@ from shoal.pipeline.worker.output import Unstorable
 from shoal.pipeline.worker.partitions import partitions_of
 from shoal.pipeline.worker.parts import MOST_RESULT_BYTES, PART_BYTES, ChunkRequest, Emit
 from shoal.pipeline.worker.run_records import RecordRun
+from shoal.pipeline.worker.unread_block import UnreadBlock
 from shoal.pipeline.worker.verbs import DROPPED
 
 
@@ -162,6 +163,7 @@ class _ChunkRun:
         self._repeated = repeated_members(items) if self._copies_items else {}
         self._members = SharedInputs(self._repeated, protect=True).new_copies()
         is_direct = not (self._records or functions.expands or functions.takes_gaps)
+        is_direct &= not (len(items) and type(items[0]) is UnreadBlock)
         self._plain = runner.plain if is_direct and not (self._copies_items or tracer) else None
 
     def _record_run(self) -> RecordRun:
@@ -260,6 +262,8 @@ class _ChunkRun:
             self._tracer.end_unit(offset, item)
 
     def _result_of(self, offset: int, item: Any) -> Any:
+        if type(item) is UnreadBlock:
+            item = item.read()
         if item is DROPPED:
             result: Any = DROPPED
         elif self._records:
