@@ -133,7 +133,7 @@ def map_batches(
     [1, 3, 0, 2]
     """
     options = step_options(locals())
-    batching, first = checked_batching(batch_size, dim), _first_batches(data)
+    batching, first = checked_batching(batch_size, dim), first_batches(data)
     size, dim = batching.size, batching.dim
     is_cut_here = bool(first and first.batching and not first.batching.are_given)
     # Data in memory is cut exactly as asked, so its results may have to be joined first.
@@ -201,7 +201,7 @@ def _own_step(job: Job, verb: Any, fn: Any, options: StepOptions, **fields: Any)
     return job._step(verb, fn, own | {k: x for k, x in options.items() if x is not None}, **fields)
 
 
-def _first_batches(data: Any) -> Map | None:
+def first_batches(data: Any) -> Map | None:
     """Return the step that made a job's batches, or None if it is not a job of batches."""
     step = data._map() if isinstance(data, Job) else None
     if step is None or step.gives != "batches":

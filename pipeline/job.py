@@ -160,7 +160,8 @@ class Job(JobBase, DaskMethodsMixin):
     ) -> "Job":
         """Describe writing the rows to a folder of Parquet files, from the workers.
 
-        The folder appears whole or not at all, and an older one outlives a failure.
+        The folder appears whole or not at all, and an older one outlives a failure. The job's
+        result is the folder's URL.
 
         Parameters
         ----------
@@ -171,7 +172,7 @@ class Job(JobBase, DaskMethodsMixin):
         storage_options
             For the file system.
         """
-        from shoal.pipeline.sinks.parquet import parquet_job
+        from shoal.pipeline.sinks.parquet.job import parquet_job
 
         return parquet_job(self, url, partition_on, storage_options)
 

@@ -1,4 +1,4 @@
-"""Files and folders that are whole or absent.
+"""Files that are whole or absent.
 
 `replacing` writes a file under a temporary name and renames it. `atomic_write` adds what a path
 from the user needs: checks, devices, links, and a way out of a full disk.
@@ -83,16 +83,6 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             raise
         kept = " The older file is unchanged." if target.exists() else ""
         raise OSError(error.errno, f"Cannot write {given}: {reason_of(error)}.{kept}") from None
-
-
-def replace_folder(source: Path, target: Path) -> None:
-    """Rename a folder over another. Between two renames there is none, but never a mixture."""
-    older = target.with_name(f".{target.name}.older")
-    shutil.rmtree(older, ignore_errors=True)
-    if target.exists():
-        target.rename(older)
-    source.rename(target)
-    shutil.rmtree(older, ignore_errors=True)
 
 
 def remove_partials(target: Path) -> None:

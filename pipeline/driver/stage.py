@@ -17,6 +17,7 @@ from shoal.pipeline.driver.stage_output import Arrival, Readers
 from shoal.pipeline.driver.stage_recovery import Recovery
 from shoal.pipeline.driver.start_stage import StageStart
 from shoal.pipeline.monitor import events
+from shoal.pipeline.plan.nodes import Sink
 from shoal.pipeline.plan.stored_units import StoredPiece, StoredUnits
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.serialize.pickles import unpickled
@@ -37,6 +38,7 @@ class StageRun(Running):
         self._emit = (lambda event: None) if stage.internal else run.emit
         self._announce()
         self._shared_results = start.shared_results
+        self._sinks = [value for value in start.shared.values() if isinstance(value, Sink)]
         request = start.request(self._number, readers)
         self._starter = ChunkStarter(run, stage, source, start.load, request)
         self._checkpoint = start.open_checkpoint()
@@ -313,7 +315,10 @@ class StageRun(Running):
         while checkpoint and stage_input.saved_count and self._room() > 0:
             piece, self._is_forced = checkpoint.piece_of(stage_input.next_saved()), False
             try:
-                self._hand_on(self._output.opened(piece), resumed=True)
+                arrival = self._output.opened(piece)
+                if any(sink.lacks(x) for sink in self._sinks for x in arrival.values or ()):
+                    raise Damaged("the files that they wrote are gone", frozenset())
+                self._hand_on(arrival, resumed=True)
             except Damaged as error:
                 self._recovery.run_again(piece, piece.positions, error)
             units, nbytes = units + len(piece.positions), nbytes + piece.nbytes

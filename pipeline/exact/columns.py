@@ -73,7 +73,7 @@ def _candidates(columns: list[pd.Series]) -> Iterator[Any]:
     # A column of None or NaN alone has the type that pandas had to guess.
     valued = [column for column in columns if column.notna().any()] or columns
     if all(isinstance(column.dtype, pd.CategoricalDtype) for column in valued):
-        yield from _categories([x.dtype for x in columns if x.dtype == "category"])
+        yield from common_categories([x.dtype for x in columns if x.dtype == "category"])
         return
     valued = [_plain(column) for column in valued]
     if all(_is_number(column.dtype) for column in valued):
@@ -96,7 +96,7 @@ def _numbers(types: list[Any]) -> Iterator[Any]:
             yield from (dtype, nullable(dtype))
 
 
-def _categories(types: list[pd.CategoricalDtype]) -> Iterator[pd.CategoricalDtype]:
+def common_categories(types: list[pd.CategoricalDtype]) -> Iterator[pd.CategoricalDtype]:
     """Yield the union: sorted if each is, as when it was inferred, and else in the order given."""
     alike = unified([as_column(dtype.categories) for dtype in types], objects=True)
     lists, union = list(map(as_index, alike)), as_index(pd.concat(alike)).unique()

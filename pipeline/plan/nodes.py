@@ -163,6 +163,14 @@ class Gathered(Node):
         return [self.source]
 
 
+class Sink:
+    """A shared input that says where a step writes. The step's results stand for what is there."""
+
+    def lacks(self, result: Any) -> bool:
+        """Tell a saved result whose unit must run again."""
+        raise NotImplementedError
+
+
 class JobBase:
     """What a `Job` is to the layers below it."""
 

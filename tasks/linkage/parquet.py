@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +11,8 @@ import pyarrow as pa
 from shoal import pipeline
 from shoal._errors import InputError
 from shoal.pipeline.exact import arrow
-from shoal.pipeline.sinks.parquet_folder import commit_parts, stage_part, staging_for
+from shoal.pipeline.sinks.parquet.folder import ParquetFolder
+from shoal.pipeline.sinks.parquet.job import file_for_each
 from shoal.tasks.linkage.blocking.pairs import Candidates, Unit
 
 
@@ -34,8 +34,7 @@ def stream(
     **stage: Any,
 ) -> pipeline.Job:
     """Return a job that writes each unit's (left rows, right rows, columns), giving `Written`."""
-    target = Path(out).resolve()
-    staging = staging_for(target)
+    folder = ParquetFolder.at(Path(out), None)
     header = ["left", "right", *map(str, names)]
     if len(set(header)) < len(header):
         raise InputError(f"The columns {header} need names of their own. Give one another label=.")
@@ -45,22 +44,15 @@ def stream(
         raise InputError(
             "Parquet needs row labels of one simple type. Use reset_index()."
         ) from None
-    shared = {**shared, "make": make, "labels": labels, "header": header, "folder": str(staging)}
-    parts = pipeline.map(
-        write_part, candidates.units, shared=shared, cost=candidates.costs, **stage
-    )
-    return parts.then(partial(_publish, target=target))
+    shared = {**shared, "make": make, "labels": labels, "header": header}
+    tables = pipeline.map(to_table, candidates.units, shared=shared, cost=candidates.costs, **stage)
+    return file_for_each(tables, folder).then(_written)
 
 
-def write_part(
-    unit: Unit, *, make: Any, labels: Any, header: list[str], folder: str, **shared: Any
-) -> tuple[str, int]:
-    """Write one unit, and return the file's name and its rows."""
+def to_table(unit: Unit, *, make: Any, labels: Any, header: list[str], **shared: Any) -> pa.Table:
     left, right, columns = make(unit, **shared)
-    table = pa.table([labels[0].take(left), labels[-1].take(right), *columns], names=header)
-    return stage_part(table, folder, unit), len(left)
+    return pa.table([labels[0].take(left), labels[-1].take(right), *columns], names=header)
 
 
-def _publish(parts: list[tuple[str, int]], *, target: Path) -> Written:
-    commit_parts({name for name, _ in parts}, target)
-    return Written(target, sum(rows for _, rows in parts))
+def _written(result: tuple[str, int]) -> Written:
+    return Written(Path(result[0]), result[1])

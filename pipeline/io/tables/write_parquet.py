@@ -1,23 +1,49 @@
-"""A Parquet writer that holds groups of rows back until the end: a late row may widen a type."""
+"""Encoding Parquet. The writer holds rows back until the end, since a late one may widen a type."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shoal._errors import InputError
 from shoal.pipeline import exact
 from shoal.pipeline.exact import arrow
-from shoal.pipeline.exact.plain import by_name, snapshot
+from shoal.pipeline.exact.plain import snapshot
+from shoal.pipeline.exact.rows import Rows, Table
+from shoal.pipeline.io.tables.write_layout import Layout, conformed, laid_out, schema_of, unified
 from shoal.pipeline.io.urls import Url
 
 _GROUP_CELLS = 1 << 20
 _GROUP_BYTES = 64 << 20
 _GROUP_FRAMES = 4096  # Each takes kilobytes, however few rows it has.
+_SAMPLE_ROWS = 4096
 
 Names = list[str] | None
+
+
+def encoded(table: pa.Table) -> pa.Buffer:
+    """Return a file's content, which does not depend on how the table's columns are chunked."""
+    import pyarrow.parquet
+
+    table, sink = table.combine_chunks(), pa.BufferOutputStream()
+    pyarrow.parquet.write_table(table, sink, use_dictionary=_with_repeats(table))
+    return sink.getvalue()
+
+
+def _with_repeats(table: pa.Table) -> list[str]:
+    """A dictionary of values that seldom repeat makes a file larger, and far slower to write."""
+
+    def repeats(column: pa.ChunkedArray) -> bool:
+        if pa.types.is_dictionary(column.type):
+            return True
+        if column.type.num_fields or isinstance(column.type, pa.BaseExtensionType):
+            return False
+        return bool(len(pc.unique(column)) < 0.95 * len(column))
+
+    sample = table.slice(0, _SAMPLE_ROWS)
+    return [name for name in sample.column_names if repeats(sample[name])]
 
 
 class ParquetWriter:
@@ -36,11 +62,7 @@ class ParquetWriter:
         self._frames: list[pd.DataFrame] = []
         self._cells = self._bytes = self._spooled_rows = 0
         self._sizes: list[int] = []
-        #: Each column's types, and whether a group has had a value of that type.
-        self._types: dict[str, dict[pa.DataType, bool]] = defaultdict(dict)
-        #: The columns that came in pandas' nullable types, and those that have a gap.
-        self._masked: set[str] = set()
-        self._with_gaps: set[str] = set()
+        self._layouts: dict[Layout, None] = {}
 
     def write(self, names: Names, cells: list[Any]) -> None:
         if self._frames:
@@ -63,11 +85,15 @@ class ParquetWriter:
 
         try:
             self._end_group(names)
-            schema = self._schema(list(self._types) or names or [])
-            with pyarrow.parquet.ParquetWriter(self._file, schema) as writer:
+            if not self._layouts:
+                self._spool_group(Rows({name: [] for name in names or ()}), 0)
+            layout = unified(self._layouts)
+            coded = _with_repeats(conformed(next(self._groups()), layout))
+            with pyarrow.parquet.ParquetWriter(
+                self._file, schema_of(layout), use_dictionary=coded
+            ) as writer:
                 for group in self._groups():
-                    columns = list(map(arrow.cast, group.columns, schema.types))
-                    writer.write_table(pa.table(columns, schema=schema))
+                    writer.write_table(conformed(group, layout))
         except (pa.ArrowException, ValueError) as error:
             raise InputError(f"Cannot write {self._url}: {error}") from error
 
@@ -83,27 +109,17 @@ class ParquetWriter:
     def _end_group(self, names: Names) -> None:
         if self._frames:
             frame = exact.concat(self._frames, objects=True, ignore_index=True)
-            self._masked |= {name for name, own in frame.dtypes.items() if _is_masked(own)}
-            self._spool_group(by_name(frame), self._from_series, len(frame))
+            self._spool_group(frame, len(frame))
         elif self._rows:
             names = names or [str(n + 1) for n in range(len(self._rows[0]))]
-            columns = dict(zip(names, zip(*self._rows, strict=True), strict=True))
-            self._spool_group(columns, arrow.from_cells, len(self._rows))
+            columns = map(list, zip(*self._rows, strict=True))
+            self._spool_group(Rows(zip(names, columns, strict=True)), len(self._rows))
         self._rows, self._frames, self._cells, self._bytes = [], [], 0, 0
 
-    def _spool_group(self, given: dict[str, Any], convert: Callable[[Any], Any], rows: int) -> None:
-        columns = {}
-        for name, values in given.items():
-            try:
-                columns[name] = column = convert(values)
-            except arrow.REFUSALS as error:
-                where = f"rows {self._spooled_rows} to {self._spooled_rows + rows - 1}"
-                raise ValueError(f"column {name!r} has no one type in {where}: {error}") from None
-            types, is_blank = self._types[name], arrow.is_blank(column)
-            types[column.type] = types.get(column.type, False) or not is_blank
-            if column.null_count or (is_blank and rows):
-                self._with_gaps.add(name)
-        group, start = pa.table(columns), self._spool.tell()
+    def _spool_group(self, given: Table, rows: int) -> None:
+        where = f" in rows {self._spooled_rows} to {self._spooled_rows + rows - 1}"
+        group, layout = laid_out(given, self._from_series, where)
+        self._layouts[layout], start = None, self._spool.tell()
         with pa.ipc.new_stream(self._spool, group.schema) as stream:
             stream.write_table(group)
         self._sizes.append(self._spool.tell() - start)
@@ -113,33 +129,3 @@ class ParquetWriter:
         self._spool.seek(0)
         for size in self._sizes:
             yield pa.ipc.open_stream(self._spool.read(size)).read_all()
-
-    def _schema(self, names: list[str]) -> pa.Schema:
-        types = {name: self._type_of(name) for name in names}
-        # Without pandas' own note of the type, it reads integers with a gap as floats.
-        noted = {
-            name: pd.array(pa.nulls(0, own).to_numpy(zero_copy_only=False))
-            for name, own in types.items()
-            if (name in self._masked and _is_number(own))
-            or (name in self._with_gaps and pa.types.is_integer(own))
-        }
-        note = pa.Schema.from_pandas(pd.DataFrame(noted), preserve_index=False).metadata
-        return pa.schema(types, note if noted else None)
-
-    def _type_of(self, name: str) -> pa.DataType:
-        seen = self._types[name]
-        types = [own for own, has_values in seen.items() if has_values] or list(seen)
-        if len(types) < 2 or not any(seen.values()):
-            return next((own for own in types if own != pa.null()), pa.null())
-        try:
-            return arrow.common_type(types, lambda: (group[name] for group in self._groups()))
-        except TypeError as error:
-            raise ValueError(f"column {name!r} has no one type: {error}") from None
-
-
-def _is_masked(dtype: Any) -> bool:
-    return dtype.kind in "biuf" and isinstance(dtype, pd.api.extensions.ExtensionDtype)
-
-
-def _is_number(own: pa.DataType) -> bool:
-    return pa.types.is_integer(own) or own in (pa.bool_(), pa.float32(), pa.float64())

@@ -1,0 +1,1 @@
+"""`Job.to_parquet`: a folder of Parquet files, which the workers write."""
