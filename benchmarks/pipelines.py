@@ -3,21 +3,20 @@
 Each measurement has a process of its own, so that its peak is the driver's.
 """
 
-import json
 import os
-import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from timeit import repeat
 
 import shoal
 from benchmarks.harness import CORES
-from benchmarks.harness.measure import ROOT, tree_memory, watch
+from benchmarks.harness.driver import in_new_process, plain_cluster, timed
+from benchmarks.harness.measure import ROOT, tree_memory
 from benchmarks.loops import spin
 
 ARRAYS, LENGTH = 250, 10**6
@@ -55,43 +54,6 @@ def count_up(seed):
 
 def double(array):
     return 2 * array
-
-
-def in_new_process(function, *arguments, memory=None):
-    """Return what a function of this module returns, and the most that `memory` measured."""
-    with tempfile.TemporaryDirectory() as folder:
-        call, out = f"{function.__name__}(*{arguments!r})", Path(folder, "out")
-        source = f"from {__name__} import *; Path({str(out)!r}).write_text(json.dumps({call}))"
-        peak = watch([sys.executable, "-c", source], memory)
-        return json.loads(out.read_text()), peak
-
-
-def timed(call, repeats=3):
-    """Return the median seconds of calls that each get a new folder, the answer, and our peak."""
-    seconds = []
-    for _ in range(repeats + 1):
-        with tempfile.TemporaryDirectory(dir=".") as folder:  # /tmp may not be a disk.
-            start = time.perf_counter()
-            answer = list(call(os.path.abspath(folder)))
-            seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds[1:]), answer, own_peak()
-
-
-def own_peak():
-    """`getrusage` would count what the parent held when it started this process."""
-    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-
-
-@contextmanager
-def plain_cluster(processes):
-    from distributed import Client, LocalCluster
-
-    addresses = dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
-    with (
-        LocalCluster(processes, CORES // processes, host="127.0.0.1", **addresses) as cluster,
-        Client(cluster) as client,
-    ):
-        yield client
 
 
 def arrays_on_dask(saved, processes):
