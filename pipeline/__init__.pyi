@@ -12,5 +12,6 @@ from .errors import ItemError as ItemError
 from .io.patterns.files import files as files
 from .job import Job as Job
 from .plan.balance import balance as balance
+from .sources.table import read_table as read_table
 from .worker.metrics import count as count
 from .worker.metrics import record as record

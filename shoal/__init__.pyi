@@ -19,6 +19,7 @@ from .pipeline.joblib import delayed as delayed
 from .pipeline.plan.balance import balance as balance
 from .pipeline.sinks.zarr.schema import Tensor as Tensor
 from .pipeline.sinks.zarr.transform import transform as transform
+from .pipeline.sources.table import read_table as read_table
 from .pipeline.worker.metrics import count as count
 from .pipeline.worker.metrics import record as record
 

@@ -78,15 +78,15 @@ def common_type(types: Sequence[pa.DataType], columns: Callable[[], Iterable[pa.
     if all(getattr(own, "tz", None) for own in types) and len({own.tz for own in types}) > 1:
         types = [pa.timestamp(own.unit, "UTC") for own in types]
     mixed = TypeError(f"it mixes {' and '.join(map(str, types))}")
-    leaves = [leaf for own in types for leaf in _leaves(own)]
+    found = [leaf for own in types for leaf in leaves(own)]
     for tests in _NEVER_MIXED:
-        if set.intersection(*({path for path, own in leaves if test(own)} for test in tests)):
+        if set.intersection(*({path for path, own in found if test(own)} for test in tests)):
             raise mixed
     with suppress(pa.ArrowException):
         schemas = [pa.schema([("column", own)]) for own in types]
         widest = pa.unify_schemas(schemas, promote_options="permissive")[0].type
-        paths = dict(_leaves(widest)).keys()
-        for candidate in [widest, *(own for own in types if dict(_leaves(own)).keys() == paths)]:
+        paths = dict(leaves(widest)).keys()
+        for candidate in [widest, *(own for own in types if dict(leaves(own)).keys() == paths)]:
             with suppress(pa.ArrowException):
                 for column in columns():
                     cast(column, candidate)
@@ -101,12 +101,12 @@ def cast(column: pa.Array, to: pa.DataType) -> pa.Array:
     return column.cast(to)
 
 
-def _leaves(own: pa.DataType, path: tuple[str, ...] = ()) -> Iterator[tuple[Any, pa.DataType]]:
+def leaves(own: pa.DataType, path: tuple[str, ...] = ()) -> Iterator[tuple[Any, pa.DataType]]:
     if pa.types.is_struct(own):
         for field in own:
-            yield from _leaves(field.type, (*path, field.name))
+            yield from leaves(field.type, (*path, field.name))
     elif hasattr(own, "value_type"):
-        yield from _leaves(own.value_type, path)
+        yield from leaves(own.value_type, path)
     else:
         yield path, own
 

@@ -113,14 +113,15 @@ def is_zip(content: bytes) -> bool:
 
 
 class Archive:
-    """A zip file in memory. All that is read from it counts towards one limit."""
+    """A zip file. All that is `read` from it counts towards one limit."""
 
-    def __init__(self, content: bytes, source: object) -> None:
+    def __init__(self, content: bytes | IO[bytes], source: object) -> None:
+        file = io.BytesIO(content) if isinstance(content, bytes) else content
         try:
-            self._zip = zipfile.ZipFile(io.BytesIO(content))
+            self._zip = zipfile.ZipFile(file)
         except DAMAGE:
             raise InputError(f"Cannot read {source}: the zip is damaged or incomplete.") from None
-        self._source, self._packed_size, self._size = source, len(content), 0
+        self._source, self._packed_size, self._size = source, file.seek(0, io.SEEK_END), 0
 
     @property
     def names(self) -> list[str]:
@@ -135,6 +136,12 @@ class Archive:
         self._check_method(member)
         with reading(f"{name} in {self._source}"), self._zip.open(member) as stream:
             return b"".join(iter(lambda: stream.read(_STEP), b""))
+
+    def open(self, name: str) -> IO[bytes]:
+        """Return a member as a stream with no limit, for a caller that keeps little at a time."""
+        self._check_method(self._zip.getinfo(name))
+        with reading(f"{name} in {self._source}"):
+            return self._zip.open(name)
 
     def check_whole(self, *, allowed: int) -> None:
         """Apply the limit to all members, for a library that will unpack them itself."""

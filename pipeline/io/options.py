@@ -1,15 +1,19 @@
 """The settings under `shoal.tables`, with which a user settles an ambiguous file.
 
-Read tables on the driver. Workers have other settings, and a checkpoint notices a changed setting
-only through the values that were read with it.
+Workers have other settings, so a job takes the driver's along, and reads while `using` them.
 """
 
 import codecs
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from shoal._errors import InputError, one_of, whole_number
 
+NAMES = ("delimiter", "decimal", "date-order", "encoding", "sheet", "skip-rows")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_in_use: ContextVar[Mapping[str, Any]] = ContextVar("table settings")
 
 
 class ReadingWarning(UserWarning):
@@ -19,6 +23,22 @@ class ReadingWarning(UserWarning):
 def flag(name: str) -> str:
     """Name a setting in a message, for users of the command and of the library alike."""
     return f"--{name} (in Python, the setting shoal.tables.{name})"
+
+
+def current() -> dict[str, Any]:
+    """Return all the settings, checked."""
+    values = delimiter(), decimal(), date_order(), encoding(), sheet(), skip_rows()
+    return dict(zip(NAMES, values, strict=True))
+
+
+@contextmanager
+def using(settings: Mapping[str, Any]) -> Iterator[None]:
+    """Override some settings on this thread. Dask's configuration is the whole process's."""
+    token = _in_use.set({**_in_use.get({}), **settings})
+    try:
+        yield
+    finally:
+        _in_use.reset(token)
 
 
 def delimiter() -> str | None:
@@ -70,4 +90,5 @@ def _choice(name: str, choices: tuple[str, ...]) -> str | None:
 def _setting(name: str) -> Any:
     from shoal._config import setting  # Late, since readers of plain text need no Dask.
 
-    return setting(f"tables.{name}")
+    in_use = _in_use.get({})
+    return in_use[name] if name in in_use else setting(f"tables.{name}")

@@ -3,26 +3,28 @@
 import codecs
 import os
 import re
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from pathlib import Path
 
 from shoal._errors import InputError
 from shoal.pipeline.io import options
 from shoal.pipeline.io.compression import unpacked
 from shoal.pipeline.io.damage import reading
+from shoal.pipeline.io.urls import open_url
 
 _UTF_32_MARKS = (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)
 _WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, *_UTF_32_MARKS)
 #: Bytes that are more than a sign such as £, ° or a dash, which would say nothing of an encoding.
 _TELLING = re.compile(rb"[\x81-\x84\x86-\x90\xc0-\xd6\xd8-\xff]")
+_LIKE_UTF8 = re.compile(rb"\xc3[\x80-\xbf]")
 _WORD_BYTES = bytes(n if n > 127 or bytes([n]).isalpha() else 32 for n in range(256))
 _BLOCK, _SAMPLE_BLOCKS = 1 << 16, 64
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
-    """Return a file's content, unpacked if it is gzip, bzip2 or xz."""
-    with reading(path):
-        content = Path(path).read_bytes()
+    """Return the content of a file or a URL, unpacked if it is gzip, bzip2 or xz."""
+    with reading(path), open_url(path) as file:
+        content = file.read()
     return unpacked(content, path)
 
 
@@ -43,14 +45,59 @@ def to_utf8(content: bytes, source: object) -> bytes:
 
 def recoded(content: bytes, source: object) -> bytes:
     """Return text as UTF-8 with no byte-order mark, or refuse it. `source` names it in errors."""
-    if (encoding := _encoding(content)) != "utf-8":
-        try:
-            content = content.decode(encoding or "utf-8").encode()
-        except UnicodeError:
-            raise _refusal(source, content, encoding) from None
+    content = recoded_from(encoding_of(content, source), content, source)
+    check_is_text(content, source)
+    return content.removeprefix(codecs.BOM_UTF8)
+
+
+def encoding_of(content: bytes, source: object) -> str:
+    """Return the encoding of a file's content, or of the `encoding_clue` of each of its pieces."""
+    if (encoding := _encoding(content)) is None:
+        raise _refusal(source, content, None)
+    return encoding
+
+
+def encoding_clue(piece: bytes) -> bytes:
+    """Return a few bytes that say as much of the encoding as a piece of a file does."""
+    if piece.isascii():
+        return b""
+    found = _LIKE_UTF8.search(piece)
+    clue = found[0] if found else b""
+    return clue if is_utf8(piece) else b" \xa0 ".join([clue, _words(piece)])
+
+
+def is_utf8(content: bytes) -> bool:
+    try:
+        return content.isascii() or bool(content.decode())
+    except UnicodeDecodeError:
+        return False
+
+
+def recoded_from(encoding: str, content: bytes, source: object) -> bytes:
+    try:
+        return content if encoding == "utf-8" else content.decode(encoding).encode()
+    except UnicodeError:
+        raise _refusal(source, content, encoding) from None
+
+
+def check_is_text(content: bytes, source: object) -> None:
     if b"\0" in content[:4096]:
         raise _refusal(source, content, None)
-    return content.removeprefix(codecs.BOM_UTF8)
+
+
+def uncuttable_encoding(start: bytes, source: object) -> str | None:
+    """Return a file's encoding if its bytes cannot be cut at line feeds, as UTF-16's cannot."""
+    if _is_wide(start):
+        return encoding_of(start, source)
+    given = options.encoding()
+    return given if given and given.startswith("iso2022") and start.isascii() else None
+
+
+def recoded_pieces(encoding: str, pieces: Iterable[bytes], source: object) -> Iterator[bytes]:
+    try:
+        yield from (text.encode() for text in codecs.iterdecode(pieces, encoding))
+    except UnicodeError:
+        raise _refusal(source, b"", encoding) from None
 
 
 def with_line_feeds(content: bytes) -> bytes:
@@ -70,14 +117,12 @@ def _encoding(content: bytes) -> str | None:
         return chosen or _wide_encoding(content)
     if content.isascii():  # Or ISO 2022, which writes Japanese with ASCII's bytes and escapes.
         return (b"\x1b$" in content[:_BLOCK] and options.encoding()) or "utf-8"
-    try:
-        content.decode()
-    except UnicodeDecodeError:
-        # UTF-8 that is damaged, or was joined to other text, passes for Windows-1252.
-        was_utf8 = content.startswith(codecs.BOM_UTF8) or re.search(rb"\xc3[\x80-\xbf]", content)
-        chosen = options.encoding()
-        return chosen if chosen or was_utf8 else _recognised(_words(content), ["cp1252"])
-    return "utf-8"
+    if is_utf8(content):
+        return "utf-8"
+    # UTF-8 that is damaged, or was joined to other text, passes for Windows-1252.
+    was_utf8 = content.startswith(codecs.BOM_UTF8) or _LIKE_UTF8.search(content)
+    chosen = options.encoding()
+    return chosen if chosen or was_utf8 else _recognised(_words(content), ["cp1252"])
 
 
 def _is_wide(content: bytes) -> bool:

@@ -52,14 +52,16 @@ def file_system(url: Url, storage_options: StorageOptions = None) -> tuple[Any, 
         raise InputError(f"Cannot open {url}: {error}") from None
 
 
-def open_url(url: Url, storage_options: StorageOptions = None) -> IO[bytes]:
-    """Open a file for reading, as it is stored."""
+def open_url(
+    url: Url, storage_options: StorageOptions = None, *, read_ahead: int | None = None
+) -> IO[bytes]:
+    """Open a file for reading, as it is stored. S3 would read 50 MB ahead of any request."""
     if (path := local_path(url)) is not None:
         return open(path, "rb")
     if (member := member_of(os.fspath(url))) and (file := open_member(member, storage_options)):
         return file
     system, path = file_system(url, storage_options)
-    file = system.open(path, "rb")
+    file = system.open(path, "rb", block_size=read_ahead)
     weakref.finalize(file, id, system)  # An archive closes when its file system is collected.
     return file
 

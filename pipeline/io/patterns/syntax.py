@@ -42,7 +42,7 @@ def parse(spec: Spec) -> list[Pattern]:
     expanded = iter(expand_braces(*(x for x, name in zip(texts, is_name, strict=True) if not name)))
     patterns: list[Pattern] = []
     for text, name in zip(texts, is_name, strict=True):
-        patterns += [Pattern(_escaped(text))] if name else map(_with_options, next(expanded))
+        patterns += [Pattern(escape(text))] if name else map(_with_options, next(expanded))
     return patterns
 
 
@@ -59,7 +59,7 @@ def as_glob(text: str) -> str:
     return re.sub(r"\\(.)", lambda x: f"[{x[1]}]" if x[1] in "*?[" else x[1], text, flags=re.DOTALL)
 
 
-def _escaped(name: str) -> str:
+def escape(name: str) -> str:
     return re.sub(r"[\\*?\[]", r"\\\g<0>", name)
 
 

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -16,37 +16,76 @@ from shoal._errors import InputError
 from shoal.pipeline.io import options
 from shoal.pipeline.io.tables import delimiters
 from shoal.pipeline.io.tables.extra_rows import is_note
-from shoal.pipeline.io.text import recoded, with_line_feeds
+from shoal.pipeline.io.tables.row_ends import ends_in_quotes, row_ends
+from shoal.pipeline.io.text import with_line_feeds
 
 _MOST_COLUMNS = 200_000
 _SAMPLE_BYTES, _MOST_SAMPLE_BYTES = 1 << 17, 1 << 23
 #: Unicode keeps these for a program's own use. They carry cells' spaces and CRs past the parser.
 _EDGE, _CR, _END = "\ufdd0", "\ufdd1", "\uffff"
+_COLONS = re.compile(rb"[^\s,;|:\"]++(?:::[^\s:]++){2,}\n")
+#: ASCII text without any of these has nothing to trim.
+_BLANKS = b' \t"\v\f\x1c\x1d\x1e\x1f'
 
 
 class Dialect(NamedTuple):
     delimiter: str
     width: int
     title_lines: int
+    #: Whether quotes keep the spaces at a cell's ends, and the CRs in it.
+    keeps_spaces: bool = False
+    keeps_crs: bool = False
+    #: Whether the file has MovieLens's `::` for each delimiter.
+    has_colons: bool = False
 
 
-def read_columns(content: bytes, source: object, header: bool | None) -> tuple[list[Any], str]:
-    """Return the trimmed columns, from the header down, and the delimiter."""
-    original = recoded(content, source)
-    content = with_line_feeds(original)
-    if re.match(rb"[^\s,;|:\"]++(?:::[^\s:]++){2,}\n", content) and b"\t" not in content:
-        original = content = content.replace(b"::", b"\t")  # As MovieLens has it.
-    layout = _layout(content, source, header)
-    if layout.width > _MOST_COLUMNS:
+def find_dialect(start: bytes, source: object, header: bool | None) -> Dialect:
+    """Return how a file is written, given its start as UTF-8: at least up to its `sample_end`."""
+    content = with_line_feeds(start)
+    sample = content[: sample_end(content)]
+    has_colons = bool(_COLONS.match(sample)) and b"\t" not in sample
+    dialect = _layout(sample.replace(b"::", b"\t") if has_colons else sample, source, header)
+    if dialect.width > _MOST_COLUMNS:
         raise InputError(
-            f"{source} has {layout.width:,} columns, and a table may have {_MOST_COLUMNS:,}."
+            f"{source} has {dialect.width:,} columns, and a table may have {_MOST_COLUMNS:,}."
         )
-    guarded = _guard_quoted_spaces(original, layout)
-    columns = parse(with_line_feeds(guarded) if guarded else content, layout, source)
-    columns = [pc.utf8_trim_whitespace(column) for column in columns]
+    # Quotes mean nothing of the kind in a file that has them around every name.
+    keeps_spaces = not re.match(rb'"(?:\w(?:[\w .-]*\w)?)?"', start[:1000])
+    first = after_any_lines(start, dialect.title_lines)
+    top = start[first : first + _SAMPLE_BYTES]
+    ends = row_ends(top, dialect.delimiter)
+    keeps_crs = len(ends) > 0 and all(re.match(rb"[^\r]\n", top[n - 2 : n]) for n in ends[[0, -1]])
+    return dialect._replace(keeps_spaces=keeps_spaces, keeps_crs=keeps_crs, has_colons=has_colons)
+
+
+def read_columns(
+    rows: bytes, dialect: Dialect, source: object, lines_above: int, **parsing: Any
+) -> list[Any]:
+    """Return the trimmed columns of some whole rows in UTF-8. `parsing` is as for `parse`."""
+    rows = rows.replace(b"::", b"\t") if dialect.has_colons else rows
+    guarded = _guard_quoted_spaces(rows, dialect) if dialect.keeps_spaces else None
+    content = with_line_feeds(guarded or rows)
+    columns = parse(content, dialect._replace(title_lines=0), source, lines_above, **parsing)
+    if not rows.isascii() or any(
+        x in rows for x in _BLANKS.replace(dialect.delimiter.encode(), b"")
+    ):
+        columns = [pc.utf8_trim_whitespace(column) for column in columns]
     if guarded:
         columns = [pc.replace_substring(pc.utf8_trim(c, _EDGE), _CR, "\r") for c in columns]
-    return columns, layout.delimiter
+    return columns
+
+
+def sample_end(content: bytes) -> int:
+    """Return where the lines end that decide the dialect of text with line feeds."""
+    start = _first_line(content)
+    end = max(after_lines(content, 5, start), after_lines(content, 1, start + _SAMPLE_BYTES))
+    return min(end, start + _MOST_SAMPLE_BYTES)
+
+
+def after_any_lines(content: bytes, lines: int) -> int:
+    """Do as `after_lines` does, for lines that end in any way."""
+    ends = (found.end() for found in re.finditer(rb"\r\n?|\n", content))
+    return next(islice(ends, min(lines - 1, len(content)), None), len(content)) if lines else 0
 
 
 def after_lines(content: bytes, lines: int, start: int = 0) -> int:
@@ -57,15 +96,17 @@ def after_lines(content: bytes, lines: int, start: int = 0) -> int:
     return start
 
 
+def _first_line(content: bytes) -> int:
+    start = after_lines(content, options.skip_rows() or 0)
+    return re.compile(rb"(?:[ \t]*+\n)*+").match(content, start).end()  # type: ignore[union-attr]
+
+
 def _layout(content: bytes, source: object, header: bool | None) -> Dialect:
     """Find the delimiter, the width and the header from the first rows."""
     skipped, given = options.skip_rows(), options.delimiter()
     given = given or delimiters.declared_delimiter(content[:_SAMPLE_BYTES].decode(errors="ignore"))
-    start = after_lines(content, skipped or 0)
-    start = re.compile(rb"(?:[ \t]*+\n)*+").match(content, start).end()  # type: ignore[union-attr]
-    above = content.count(b"\n", 0, start)
-    end = max(after_lines(content, 5, start), after_lines(content, 1, start + _SAMPLE_BYTES))
-    sample = content[start : min(end, start + _MOST_SAMPLE_BYTES)].decode(errors="ignore")
+    start = _first_line(content)
+    above, sample = content.count(b"\n", 0, start), content[start:].decode(errors="ignore")
     if not sample.strip():
         below = f" below line {skipped}" if skipped else ""
         raise InputError(f"Cannot read {source}: it is empty{below}.")
@@ -85,15 +126,12 @@ def _layout(content: bytes, source: object, header: bool | None) -> Dialect:
 
 
 def _guard_quoted_spaces(content: bytes, layout: Dialect) -> bytes | None:
-    """Mark cells that were quoted to keep spaces at their ends, or CRs. Return None if none was.
-
-    Quotes mean nothing of the kind in a file that has them around every name.
-    """
-    if b'"' not in content or re.match(rb'"(?:\w(?:[\w .-]*\w)?)?"', content[:1000]):
+    """Mark cells that were quoted to keep spaces at their ends, or CRs, if any was."""
+    if b'"' not in content:
         return None
     text, ends = content.decode(), rf"{re.escape(layout.delimiter)}\r\n"
-    has_crs = "\r" in text and text[-1] == "\n" and text[-2] != "\r"  # But lines end without.
-    if not (has_crs or re.search(rf'"(?:(?<![^{ends}]")\s|(?<=\s")[{ends}])', text)):
+    has_crs = layout.keeps_crs and "\r" in text
+    if not (has_crs or re.search(rf'"(?:(?<![^{ends}]")\s|(?<=\s")(?:[{ends}]|\Z))', text)):
         return None
 
     def guard(cell: re.Match[str]) -> str:
@@ -107,40 +145,61 @@ def _guard_quoted_spaces(content: bytes, layout: Dialect) -> bytes | None:
     return cells.sub(guard, text).encode()
 
 
-def parse(content: bytes, layout: Dialect, source: object) -> list[Any]:
+def parse(
+    content: bytes,
+    layout: Dialect,
+    source: object,
+    lines_above: int = 0,
+    *,
+    only: Sequence[int] | None = None,
+    use_threads: bool = True,
+) -> list[Any]:
     """Return the columns as Arrow text, by Arrow's parser unless the file needs more care."""
     names = [str(number) for number in range(layout.width)]
+    only = range(layout.width) if only is None else only
     body = memoryview(content)[after_lines(content, layout.title_lines) :]
     quoted = b'"' in content
-    odd_quotes = quoted and (f'{layout.delimiter} "'.encode() in content or content.count(b'"') % 2)
-    if layout.delimiter != " " and not odd_quotes:
+    if layout.delimiter != " " and not (quoted and _has_odd_quotes(content, layout.delimiter)):
         # The slower parser accepts more, and can name the line.
         with suppress(pa.ArrowInvalid):
             return pyarrow.csv.read_csv(
                 pa.py_buffer(body),
                 pyarrow.csv.ReadOptions(
-                    column_names=names, block_size=max(1 << 20, layout.width << 12)
+                    column_names=names,
+                    block_size=max(1 << 20, layout.width << 12),
+                    use_threads=use_threads,
                 ),
                 pyarrow.csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=quoted),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    include_columns=[names[number] for number in only],
+                ),
             ).columns
-    rows = _checked_rows(str(body, "utf-8"), layout, source)
+    rows = _checked_rows(str(body, "utf-8"), layout, source, lines_above)
     pieces: list[list[Any]] = [[] for _ in names]
     while batch := list(islice(rows, max(100, 1_000_000 // layout.width))):
         for column, cells in zip(pieces, zip(*batch, strict=False), strict=False):
             column.append(pa.array(cells, pa.string()))
-    return [pa.chunked_array(column, pa.string()) for column in pieces]
+    return [pa.chunked_array(pieces[number], pa.string()) for number in only]
 
 
-def _checked_rows(text: str, layout: Dialect, source: object) -> Iterator[list[str]]:
+def _has_odd_quotes(content: bytes, delimiter: str) -> bool:
+    """Tell text that Arrow would misread: with a space before a quoted cell, or a quote open."""
+    starts = re.escape(delimiter.encode())
+    is_spaced = b' "' in content and re.search(rb'[\n%s] +"' % starts, b"\n" + content)
+    return bool(is_spaced or content.count(b'"') % 2 or ends_in_quotes(content, delimiter))
+
+
+def _checked_rows(text: str, layout: Dialect, source: object, above: int) -> Iterator[list[str]]:
     """Yield rows that have at least the table's width, and nothing beyond it."""
+    above += layout.title_lines
 
     def refuse(lines_before: int, problem: str) -> InputError:
-        return InputError(f"{source}, line {layout.title_lines + lines_before + 1}: {problem}.")
+        return InputError(f"{source}, line {above + lines_before + 1}: {problem}.")
 
     # An unclosed quote swallows the rest of the file, and the last row here with it.
     rows = delimiters.split_rows(f"{text}\n{_END}", layout.delimiter)
-    width = layout.width
+    width, line = layout.width, -1
     try:
         for line, row in rows:
             if row == [_END]:
@@ -157,4 +216,7 @@ def _checked_rows(text: str, layout: Dialect, source: object) -> Iterator[list[s
                 )
             yield row
     except csv.Error as error:
-        raise InputError(f"Cannot read {source}: {error}. Is a quotation mark left open?") from None
+        raise InputError(
+            f"Cannot read {source} after line {above + line + 1}: {error}. Is a quotation mark "
+            "left open?"
+        ) from None

@@ -63,6 +63,24 @@ def to_iso(values: pa.LargeStringArray) -> tuple[pa.LargeStringArray, str | None
     return pc.replace_with_mask(values, chosen, spelled), doubt
 
 
+def order_of(texts: list[str]) -> tuple[str, str | None]:
+    """Return the order in which `to_iso` takes these dates, and an example of any doubt."""
+    if (order := options.date_order()) is not None:
+        return order, None
+    return _infer_order(texts, [_parts(text, None) for text in texts])
+
+
+def telling_dates(texts: list[str]) -> list[str]:
+    """Return a few of the dates, which say as much as all of them do of their order."""
+    kinds: dict[object, str] = {}
+    for text in texts:
+        if "first" in (parts := _parts(text, None)):
+            first, second = int(parts["first"]), int(parts["second"])
+            kind = first > 12, second > 12, first == second, _may_end_in_day(parts)
+            kinds.setdefault(kind, text)
+    return list(kinds.values())
+
+
 def to_moments(values: pa.LargeStringArray, form: str | None = None) -> pd.DatetimeIndex:
     """Read ISO dates, or those of a strptime format, as times in UTC, with NaT for other text."""
     texts = values.to_pylist()

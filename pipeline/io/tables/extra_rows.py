@@ -2,20 +2,18 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from shoal._errors import InputError
 from shoal.pipeline.io.options import ReadingWarning
 from shoal.pipeline.io.tables.dates import is_date
-from shoal.pipeline.io.tables.numbers import MISSING_WORDS, looks_numeric, to_numbers
+from shoal.pipeline.io.tables.numbers import MISSING_WORDS, looks_numeric
 
 Row = Sequence[str]
 
 _MOST_TITLES = 30
-_SAMPLE_ROWS = 20
+#: How many rows at a table's top or end decide what is left out there.
+MARGIN_ROWS = 20
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[-–%°$€£#]|°[CF]|[mµnck]?(?:s|m|g|l|hz)|min|h|(?:sec|second|day|year|frame)s?"
     r"|(?:star|unit|point|count)s?|usd|eur|gbp",
@@ -42,7 +40,7 @@ def count_titles(rows: Sequence[Row], width: int) -> int:
         elif _is_sparse(row, rows[number + 1 : number + _MOST_TITLES]):
             continue  # A detail of the export, or the names of groups, if a header follows.
         else:
-            below = rows[number + 1 : number + _SAMPLE_ROWS]
+            below = rows[number + 1 : number + MARGIN_ROWS]
             is_header = number > titles and _is_header(row, rows[titles:number], below)
             return number if is_header else titles
     return titles
@@ -53,35 +51,49 @@ def is_note(row: Row) -> bool:
     return bool(_NOTE.match(row[0].strip())) and not any(cell.strip() for cell in row[1:])
 
 
-def without_margins(frame: pd.DataFrame, source: object, *, has_header: bool) -> pd.DataFrame:
-    """Drop a row of units at the top, and totals and notes at the end, saying so."""
+def may_be_footer(row: Row) -> bool:
+    """Say whether `footer` could leave a row out, if it were at the end."""
+    label = next(iter(_filled(row)), "")
+    return bool(_NOTE.match(label) or _TOTAL.fullmatch(label))
 
-    def say(row: Row, verdict: str) -> None:
-        shown = ", ".join(_filled(row))[:60]
-        warnings.warn(f"{source}: the row {shown!r} {verdict}.", ReadingWarning, stacklevel=2)
 
-    if frame.shape[1] < 2 or len(frame) < 2:
-        return frame
-    first, *below = _rows(frame.iloc[:_SAMPLE_ROWS])
-    if has_header and _is_units(first, below):
-        say(first, "is taken for units, and left out")
-        frame = frame.iloc[1:]
-    *_, last = ending = _rows(frame.iloc[1:].iloc[-_SAMPLE_ROWS:]) or [first]
-    while len(ending) > 1 and is_note(last):
-        say(ending.pop(), "is taken for a note, and left out")
-        frame, last = frame.iloc[:-1], ending[-1]
+def footer(
+    ending: Sequence[Row], rows: int, total_of: Callable[[int, int], tuple[float, float] | None]
+) -> tuple[int, list[str]]:
+    """Return how many of a table's last rows are notes and totals, and what to say of them.
+
+    `total_of(column, row)` gives the number in a cell and the sum of those above it, or None.
+    """
+    ending, remarks = list(ending[-MARGIN_ROWS:]), list[str]()
+    if rows < 2 or not ending or len(ending[0]) < 2:
+        return 0, []
+    while ending and rows - len(remarks) > 1 and is_note(ending[-1]):
+        remarks.append(remark(ending.pop(), "is taken for a note, and left out"))
+    notes, last = len(remarks), ending[-1] if ending else []
     label, *others = _filled(last) or [""]
-    if _TOTAL.fullmatch(label) and all(map(looks_numeric, others)):
-        if _adds_up(frame, last):
-            say(last, "holds totals, and is left out")
-            return frame.iloc[:-1]
-        say(last, "is kept as data, since it is not the sum of the rows above")
-    return frame
+    if not (_TOTAL.fullmatch(label) and all(map(looks_numeric, others))):
+        return notes, remarks
+    columns = [n for n, cell in enumerate(last) if looks_numeric(cell)][:100]
+    totals = filter(None, (total_of(column, rows - notes - 1) for column in columns))
+    if rows - notes > 2 and any(x and abs(added - x) <= 0.001 * abs(x) for x, added in totals):
+        return notes + 1, [*remarks, remark(last, "holds totals, and is left out")]
+    kept = remark(last, "is kept as data, since it is not the sum of the rows above")
+    return notes, [*remarks, kept]
 
 
-def _rows(frame: pd.DataFrame) -> list[Row]:
-    cells = frame.to_numpy(object)
-    return np.where(pd.isna(cells), "", cells).tolist()
+def remark(row: Row, verdict: str) -> str:
+    return f"the row {', '.join(_filled(row))[:60]!r} {verdict}"
+
+
+def warn_of(remarks: Iterable[str], source: object) -> None:
+    for text in remarks:
+        warnings.warn(f"{source}: {text}.", ReadingWarning, stacklevel=2)
+
+
+def rows_of(columns: Iterable[Any], start: int, stop: int) -> list[Row]:
+    """Return some rows of Arrow columns, with "" for a missing cell."""
+    cells = ([cell or "" for cell in column[start:stop].to_pylist()] for column in columns)
+    return list(zip(*cells, strict=True))
 
 
 def _filled(row: Row) -> list[str]:
@@ -128,7 +140,7 @@ def _is_header(row: Row, above: Sequence[Row], below: Sequence[Row]) -> bool:
     return len(names) > 3 and 2 * most_above <= len(names) + 1 and 2 * fuller > len(below)
 
 
-def _is_units(row: Row, below: Sequence[Row]) -> bool:
+def is_units(row: Row, below: Sequence[Row]) -> bool:
     if any(looks_numeric(cell.strip("()[]")) or cell in MISSING_WORDS for cell in row):
         return False
     over_numbers: list[str] = []
@@ -141,17 +153,3 @@ def _is_units(row: Row, below: Sequence[Row]) -> bool:
     if over_text and not any(over_text):
         return all(len(cell) <= 12 for cell in over_numbers)
     return all(_UNIT.fullmatch(cell) for cell in _filled(row))
-
-
-def _adds_up(frame: pd.DataFrame, last: Row) -> bool:
-    """Say whether the last row holds the sum of some column, allowing for rounding."""
-    for column in [n for n, cell in enumerate(last) if looks_numeric(cell)][:100]:
-        try:
-            numbers = to_numbers(frame.iloc[:, column], "")
-        except InputError:
-            continue
-        with np.errstate(all="ignore"):
-            total, added = numbers[-1], np.nansum(numbers[:-1])
-            if len(numbers) > 2 and total and abs(added - total) <= 0.001 * abs(total):
-                return True
-    return False

@@ -16,8 +16,15 @@ from shoal.pipeline.io.tables.dates import to_iso, to_moments
 #: Spellings of a missing value. The reader keeps them, because in an id column they are ids.
 MISSING_WORDS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None")
 NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-#: The key in `attrs` for what a whole file says of its decimal mark: ",", or "?" for a suspicion.
+#: The key in `attrs` for what a whole file says of its decimal mark: ",", "?" for a suspicion, or
+#: "both" for a table whose files disagree.
 DECIMAL_HINT = "shoal.decimal"
+MARK_IN_DOUBT = (
+    f"may have a decimal or a thousands mark. Give the decimal mark with {options.flag('decimal')}"
+)
+ORDER_IN_DOUBT = (
+    f"leaves the order of day, month and year in doubt. Give it with {options.flag('date-order')}"
+)
 
 _GAPS = "[ '’\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}]"
 _OTHER_MARK = {".": ",", ",": "."}
@@ -39,25 +46,31 @@ def to_numbers(column: pd.Series, source: object) -> np.ndarray:
     """
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(np.float64, na_value=np.nan)
-    text, mark = present_text(column), options.decimal()
-    hint = column.attrs.get(DECIMAL_HINT)
-    if mark == "," or hint or not _all(matches(text, NUMBER)):
-        text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-        text = _without(text, _GAPS, where=matches(text, _grouped(_GAPS, "[.,]")))
-        if (mark := mark or _decimal_mark(text, hint)) is None:
-            doubtful = pc.match_substring_regex(text, "[.,]")
-            problem = "may have a decimal or a thousands mark. Give the decimal mark with "
-            raise _refusal(column, source, doubtful, problem + options.flag("decimal"))
-        other = f"[{_OTHER_MARK[mark]}]"
-        text = _without(text, other, where=matches(text, _grouped(other, f"[{mark}]")))
-        if mark == ",":
-            text = pc.replace_substring(text, ",", ".")
+    text, hint = present_text(column), column.attrs.get(DECIMAL_HINT)
+    if options.decimal() == "," or hint or not _all(matches(text, NUMBER)):
+        text = without_gaps(text)
+        if (mark := decimal_mark(text, hint)) is None:
+            raise _refusal(column, source, pc.match_substring_regex(text, "[.,]"), MARK_IN_DOUBT)
+        text = with_points(text, mark)
         if not _all(right := matches(text, NUMBER)):
             raise _refusal(column, source, pc.invert(right), "is not a number")
     return np.array(text.cast(pa.float64()).to_numpy(zero_copy_only=False))
 
 
-def to_times(column: pd.Series, source: object) -> pd.Series:
+def without_gaps(text: Any) -> Any:
+    """Take the spaces and apostrophes from between thousands, and make minus signs ASCII's."""
+    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
+    return _without(text, _GAPS, where=matches(text, _grouped(_GAPS, "[.,]")))
+
+
+def with_points(text: Any, mark: str) -> Any:
+    """Respell numbers that have this decimal mark, and perhaps the other between thousands."""
+    other = f"[{_OTHER_MARK[mark]}]"
+    text = _without(text, other, where=matches(text, _grouped(other, f"[{mark}]")))
+    return pc.replace_substring(text, ",", ".") if mark == "," else text
+
+
+def to_times(column: pd.Series, source: object, rows_above: int = 0) -> pd.Series:
     """Return a column of dates or times in UTC, with NaT for missing cells."""
     if column.dtype.kind == "M":
         return pd.to_datetime(column, utc=True)
@@ -67,13 +80,12 @@ def to_times(column: pd.Series, source: object) -> pd.Series:
     if not _all(matches(spelled, r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[0-9:.+Z-]*)?")):
         spelled, doubt = to_iso(spelled)
         if doubt:
-            problem = "leaves the order of day, month and year in doubt. Give it with "
-            problem += options.flag("date-order")
-            raise _refusal(column, source, pc.equal(text, doubt), problem)
+            raise _refusal(column, source, pc.equal(text, doubt), ORDER_IN_DOUBT, rows_above)
     times = to_moments(spelled)
     if times.hasnans:
         problem = "is not a date, such as 2024-01-31 12:00 or 31 Jan 2024"
-        raise _refusal(column, source, pa.array(codes == times.isna().argmax()), problem)
+        wrong = pa.array(codes == times.isna().argmax())
+        raise _refusal(column, source, wrong, problem, rows_above)
     return pd.Series(times.take(codes, fill_value=pd.NaT), column.index, name=column.name)
 
 
@@ -122,10 +134,13 @@ def _proves(text: Any, mark: str) -> Any:
     return pc.and_not(is_number(mark), is_number(_OTHER_MARK[mark]))
 
 
-def _decimal_mark(text: Any, hint: str | None) -> str | None:
-    """Return the column's decimal mark, or None if it cannot be told."""
+def decimal_mark(text: Any, hint: str | None) -> str | None:
+    """Return the decimal mark of a column `without_gaps`, or None if it cannot be told."""
+    if given := options.decimal():
+        return given
     points, commas = _any(_proves(text, ".")), _any(_proves(text, ","))
-    if points and commas:  # Typed by two hands, so a mark before three digits could be either.
+    if (points and commas) or hint == "both":
+        # Typed by two hands, so a mark before three digits could be either.
         return None if _any(matches(text, _grouped("[.,]", "[.,]"))) else ","
     if points or commas or hint == ",":
         return "." if points else ","
@@ -171,8 +186,14 @@ def _all(truths: Any) -> bool:
     return pc.all(truths, min_count=0).as_py()
 
 
-def _refusal(column: pd.Series, source: object, wrong: Any, problem: str) -> InputError:
+def bad_cell(source: object, name: object, row: int, cell: object, problem: str) -> InputError:
+    """Return the error for a cell. `row` counts from 0."""
+    shown = repr(cell) if len(repr(cell)) < 80 else f"{cell!r:.60}..."
+    return InputError(f"{source}, column {name!r}, row {row + 1}: {shown} {problem}.")
+
+
+def _refusal(
+    column: pd.Series, source: object, wrong: Any, problem: str, rows_above: int = 0
+) -> InputError:
     row = pc.index(wrong, True).as_py()
-    cell = repr(column.iloc[row])
-    shown = cell if len(cell) < 80 else f"{cell[:60]}..."
-    return InputError(f"{source}, column {column.name!r}, row {row + 1}: {shown} {problem}.")
+    return bad_cell(source, column.name, rows_above + row, column.iloc[row], problem)

@@ -1,84 +1,63 @@
-"""Reading a table in whichever form it was saved, and finding its columns."""
+"""Reading a table whole, in whichever form it was saved."""
 
-import os
-import re
-import unicodedata
-from collections import Counter
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shoal._errors import InputError
-from shoal.pipeline.io import compression
-from shoal.pipeline.io.tables import csv, excel, read_parquet
-from shoal.pipeline.io.tables.escapes import restored
-from shoal.pipeline.io.tables.extra_rows import without_margins
-from shoal.pipeline.io.tables.numbers import DECIMAL_HINT, decimal_hint, looks_numeric, nulled
-from shoal.pipeline.io.text import read_bytes
+from shoal.pipeline import exact
+from shoal.pipeline.exact.plain import has_labels
+from shoal.pipeline.io.patterns.syntax import Spec
+from shoal.pipeline.io.tables import csv, excel, json_lines, read_parquet
+from shoal.pipeline.io.tables.cell_types import total_at
+from shoal.pipeline.io.tables.extra_rows import MARGIN_ROWS, footer, rows_of, warn_of
+from shoal.pipeline.io.tables.files import unzipped
+from shoal.pipeline.io.tables.formats import format_of
+from shoal.pipeline.io.tables.header import as_cells, find_header, without_empty_rows
+from shoal.pipeline.io.tables.listing import Listed, list_table
+from shoal.pipeline.io.tables.numbers import DECIMAL_HINT
+from shoal.pipeline.io.tables.schema import Contents, Request, joined_names, unify
+from shoal.pipeline.io.text import read_bytes, recoded
 
 _TYPED = "shoal.typed"
-_OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
-_SAMPLE_CELLS = 5000
 
 
-def read_table(path: str | os.PathLike[str], *, header: bool | None = True) -> pd.DataFrame:
-    """Read delimited text, an xlsx workbook or Parquet, as the settings `shoal.tables` say.
+class _Typed(NamedTuple):
+    """A file that stores its types."""
 
-    Except in Parquet, cells stay text, so `007` survives; see `to_numbers` and `to_times`. Blank
-    cells are missing. Titles, empty rows, units and totals are dropped. With `header=None`, the
-    first row is the header unless it holds a number. Without a header, columns are named "1", "2"
-    and so on.
+    contents: Contents
+    rows: range
+    #: Gives the columns, once the types of the whole table are known.
+    read: Callable[[dict[str, pa.DataType]], pa.Table]
+
+
+def read_table(
+    source: Spec,
+    *,
+    header: bool | None = True,
+    parse: Callable[[bytes, str], pd.DataFrame | None] = lambda content, url: None,
+) -> pd.DataFrame:
+    """Read a file, a folder, a pattern or a URL as one table, as the settings `shoal.tables` say.
+
+    In delimited text and workbooks, cells stay text, so `007` survives; see `to_numbers` and
+    `to_times`. Blank cells are missing. Titles, empty rows, units and totals are dropped. With
+    `header=None`, the first row is the header unless it holds a number. Without a header, columns
+    are named "1", "2" and so on.
+
+    `parse` is offered each file's content first, for a workload's own formats.
     """
-    return parse_table(read_bytes(path), path, header=header)
+    files, found = list_table(source), []
+    for file in files:
+        own = parse(content := read_bytes(file.url), file.url)
+        found.append(_parsed(content, file.url, header) if own is None else own)
+    return _joined(files, found, source)
 
 
 def parse_table(content: bytes, source: object, *, header: bool | None = True) -> pd.DataFrame:
-    """Do as `read_table` does, given the file's content. `source` names it in errors."""
-    if compression.is_zip(content) and not is_binary_table(content):
-        content = _only_member(compression.Archive(content, source), source)
-    if content.startswith(b"PAR1") and (content.endswith(b"PAR1") or b"\0" in content[:4096]):
-        frame = read_parquet.read_frame(content, source)
-        frame.attrs = {_TYPED: True}
-        return frame
-    if content.startswith(_OLD_WORKBOOK):
-        raise InputError(
-            f"Cannot read {source}: it is an old .xls workbook, or has a password. Save it as "
-            "plain .xlsx or CSV."
-        )
-    if is_binary_table(content):
-        columns, delimiter = excel.read_columns(content, source), ","
-    else:
-        columns, delimiter = csv.read_columns(content, source, header)
-    columns = [nulled(restored(column), where=pc.equal(column, "")) for column in columns]
-    names = [str(number + 1) for number in range(len(columns))]
-    frame = pa.table(columns, names=names).to_pandas()
-    if all(column.null_count for column in columns):
-        frame = frame.dropna(how="all")
-    if frame.empty:
-        raise InputError(f"Cannot read {source}: it has no rows.")
-    first_row = [None if pd.isna(cell) else cell for cell in frame.iloc[0].tolist()]
-    if header is None:
-        header = not any(looks_numeric(cell) for cell in first_row if cell)
-    if header:
-        frame = _with_names(frame, first_row, columns, source)
-    rows = 1 + _SAMPLE_CELLS // len(columns)
-    sample = (cell for column in columns for cell in column[: rows + 1].to_pylist() if cell)
-    if hint := decimal_hint(sample, delimiter):
-        frame.attrs[DECIMAL_HINT] = hint
-    return without_margins(frame, source, has_header=header).reset_index(drop=True)
-
-
-def is_binary_table(content: bytes) -> bool:
-    """Say whether a file's content is Parquet or a workbook."""
-    if compression.is_zip(content):
-        try:
-            return excel.is_workbook(compression.Archive(content, ""))
-        except InputError:
-            return False
-    is_parquet = content.startswith(b"PAR1") and content.endswith(b"PAR1")
-    return is_parquet or content.startswith(_OLD_WORKBOOK)
+    """Do as `read_table` does, given one file's content. `source` names it in errors."""
+    return _joined([Listed(str(source))], [_parsed(content, source, header)], source)
 
 
 def is_typed(frame: pd.DataFrame) -> bool:
@@ -86,46 +65,79 @@ def is_typed(frame: pd.DataFrame) -> bool:
     return _TYPED in frame.attrs
 
 
-def find_column(frame: pd.DataFrame, name: Any, source: object) -> Any:
-    """Return the frame's own label for the column `name`, overlooking case and spacing."""
-    if name in frame.columns:
-        return name
-    alike = [column for column in frame.columns if _plain(column) == _plain(name)]
-    if len(alike) == 1:
-        return alike[0]
-    shown = ", ".join(repr(column)[:80] for column in frame.columns[:20])
-    more = ", ..." if len(frame.columns) > 20 else ""
-    hint = ""
-    if any(_plain(name) in _plain(column) for column in frame.columns) and frame.shape[1] == 1:
-        hint = " If that is several, give what separates them with --delimiter."
-    elif any(_plain(name) == _plain(cell) for cell in frame.iloc[:30, :100].to_numpy().flat):
-        hint = " If the header is further down, give the lines above it with --skip-rows."
-    raise InputError(f"{source} has no column {name!r}. Its columns are {shown}{more}.{hint}")
-
-
-def _plain(name: object) -> str:
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", str(name))).casefold()
-
-
-def _with_names(
-    frame: pd.DataFrame, first_row: list[str | None], columns: list[Any], source: object
-) -> pd.DataFrame:
-    """Name the columns by the first row, and drop those that trailing delimiters left."""
-    kept = [number for number, column in enumerate(columns) if column.null_count < len(column)]
-    names = [first_row[number] or frame.columns[number] for number in kept]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(
-            f"{source} has two columns named {repeated[0]!r}. Rename one or, if that row is not "
-            "the header, give the lines above the header with --skip-rows."
+def _parsed(content: bytes, source: object, header: bool | None) -> pd.DataFrame | _Typed:
+    own = format_of(content := unzipped(content, source), source)
+    if own == "parquet":
+        contents, table, rows = read_parquet.read_whole(content, source)
+        return _Typed(contents, rows, lambda types: table)
+    if own == "workbook":
+        return _of_cells(excel.read_columns(content, source), ",", header, source)
+    content = recoded(content, source)
+    if own == "json":
+        count, columns = json_lines.find_columns(content, source)
+        types = {name: column.type for name, column in columns.items()}
+        contents = Contents(list(columns), columns)
+        return _Typed(
+            contents, range(count), lambda to: json_lines.parse(content, types, to, source)
         )
-    frame = frame if len(kept) == len(columns) else frame.iloc[:, kept]
-    return frame.iloc[1:].set_axis(names, axis="columns")
+    dialect = csv.find_dialect(content, source, header)
+    rows_text = content[csv.after_any_lines(content, dialect.title_lines) :]
+    cells = csv.read_columns(rows_text, dialect, source, dialect.title_lines)
+    return _of_cells(cells, dialect.delimiter, header, source)
 
 
-def _only_member(archive: compression.Archive, source: object) -> bytes:
-    names = archive.names
-    if "mimetype" in names or "xl/workbook.bin" in names:
-        raise InputError(f"Cannot read {source} in this format. Save it as .xlsx or CSV.")
-    if len(names) != 1:
-        raise InputError(f"{source} is a zip of {len(names):,} files. Unpack the table from it.")
-    return archive.read(names[0])
+def _of_cells(
+    cells: list[Any], delimiter: str, header: bool | None, source: object
+) -> pd.DataFrame:
+    cells = without_empty_rows(as_cells(cells))
+    top = find_header(cells, delimiter, header, source)
+    cells, hint = [column[top.rows :] for column in cells], top.decimal_hint
+    rows = len(cells[0])
+    names = top.names([column.null_count < rows for column in cells], source)
+    cells = [cells[number] for number in names]
+    ending = rows_of(cells, max(0, rows - MARGIN_ROWS), rows)
+    left_out, remarks = footer(ending, rows, lambda n, row: total_at(lambda: [cells[n]], row, hint))
+    warn_of([*top.remarks, *remarks], source)
+    frame = pa.table(cells, names=list(names.values()))[: rows - left_out].to_pandas()
+    frame.attrs = {DECIMAL_HINT: hint} if hint else {}
+    return frame
+
+
+def _joined(files: list[Listed], found: list[Any], source: object) -> pd.DataFrame:
+    typed = {isinstance(own, _Typed): file.url for file, own in zip(files, found, strict=True)}
+    if len(typed) > 1:
+        raise InputError(
+            f"{typed[True]} stores types, and {typed[False]} does not, so they are not one table. "
+            "Give a pattern, such as FOLDER/*.parquet, that leaves one of them out."
+        )
+    return _of_typed(files, found, source) if True in typed else _of_frames(files, found)
+
+
+def _of_typed(files: list[Listed], found: Sequence[_Typed], source: object) -> pd.DataFrame:
+    contents = [own.contents.with_pieces([own]) for own in found]
+    schema, places = unify(files, contents, Request(), source)
+    frames = [
+        schema.frame(own.read(schema.types_in(place)), place, own.rows, file.url)
+        for file, own, place in zip(files, found, places, strict=True)
+    ]
+    is_numbered = not any(has_labels(frame.index) for frame in frames)
+    frame = exact.concat(frames, ignore_index=is_numbered) if frames[1:] else frames[0]
+    frame.attrs = {_TYPED: True}
+    return frame
+
+
+def _of_frames(files: list[Listed], frames: list[pd.DataFrame]) -> pd.DataFrame:
+    if len(frames) == 1 and not files[0].keys:
+        return frames[0]
+    names, renames = joined_names(files, [list(frame.columns) for frame in frames])
+    hints = {frame.attrs.get(DECIMAL_HINT) for frame in frames}
+    text = pa.array([], pa.string()).to_pandas().dtype
+    for number, (file, frame, rename) in enumerate(zip(files, frames, renames, strict=True)):
+        keys = {k: pd.Series(x, frame.index, text) for k, x in file.keys if k not in frame}
+        frames[number] = frame.assign(**keys).rename(columns={x: k for k, x in rename.items()})
+    joined = exact.concat(frames, objects=True, ignore_index=True).reindex(columns=names)
+    hint = (
+        "both" if hints >= {",", None} else "," if "," in hints else "?" if "?" in hints else None
+    )
+    joined.attrs = {DECIMAL_HINT: hint} if hint else {}
+    return joined

@@ -1,0 +1,1 @@
+"""Jobs whose data the workers read."""
