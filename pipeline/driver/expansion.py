@@ -36,7 +36,10 @@ class ExpandedOutput(StageOutput):
             Lineage()
             if are_items
             else before._replace(item_behind=lambda n: before.item_behind(self._unit_behind(n)))
-        )
+        )._replace(estimate=lambda: self._estimate(before.estimate()))
+
+    def _estimate(self, units: float | None) -> float | None:
+        return units and units * self._starts[-1] / max(len(self._starts) - 1, 1)
 
     @property
     def is_flushed(self) -> bool:

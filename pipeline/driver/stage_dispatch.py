@@ -146,9 +146,16 @@ class ChunkStarter:
             needs=max(_MARGIN * expected, chunk.needs),
             variables=self.inputs.variables,
             records=self._rules_for(chunk.positions),
+            units=self._units(),
         )
         key = (f"{stage.key_prefix()}{self._run.id}{self._request.stage}", next(self._numbers))
         return backend.submit(key, self.loaded, request, items, isolate), nbytes
+
+    def _units(self) -> float | None:
+        source = self._source
+        if source.expected is None and isinstance(source, StoredUnits):
+            return source.columns[0].lineage.estimate()
+        return source.expected
 
     def _rules_for(self, positions: Sequence[int]) -> RecordRules | None:
         rules, source = self._request.records, self._source

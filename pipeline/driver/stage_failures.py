@@ -31,7 +31,7 @@ class StageFailures:
         self._attempts: Counter[int] = Counter()
         #: Each with the name of the map that it is a failure of.
         self._names: dict[Failure, str] = {}
-        before = Lineage(source_of=source.source_of)
+        before = Lineage(source_of=source.source_of, estimate=lambda: source.expected)
         if isinstance(source, StoredUnits) and not stage.merges:
             before = source.columns[0].lineage
         self._before = before

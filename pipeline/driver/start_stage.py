@@ -92,7 +92,6 @@ class StageStart:
             notes_files=saved
             and not (isinstance(self.source, Blocks) or stage.unit == "partition"),
             demand=stage.demand,
-            units=self.source.expected,
             records=rules if stage.functions.takes_records else None,
         )
 

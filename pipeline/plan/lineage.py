@@ -11,5 +11,7 @@ class Lineage(NamedTuple):
     item_behind: Callable[[int], int] = int
     #: Gives the first item behind that one, such as a file, or None.
     source_of: Callable[[int], Any] = lambda position: None
+    #: Guesses how many results there will be.
+    estimate: Callable[[], float | None] = lambda: None
     #: By position, the records that have failed and are not dropped, each with its stage's name.
     failed_records: Mapping[tuple[int, ...], tuple[Failure, str]] = {}

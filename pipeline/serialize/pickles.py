@@ -8,6 +8,7 @@ import pickle
 import sys
 import zlib
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from types import CodeType, FunctionType
 from typing import Any, SupportsIndex
@@ -16,11 +17,13 @@ import cloudpickle
 
 from shoal._imported import is_a
 from shoal.pipeline.serialize import memmaps, script_classes, tensors
+from shoal.pipeline.serialize.garbage import collector_paused
 from shoal.pipeline.serialize.memmaps import Maps
 
 #: Smaller buffers are cheaper to copy into the pickle than to keep track of.
 OUT_OF_BAND_BYTES = 1 << 16
 _PIECE_BYTES = 1 << 16
+_MANY_OBJECTS_BYTES = 1 << 14
 
 
 class Pickled:
@@ -41,7 +44,8 @@ class Pickled:
             unpickled: Sequence[Any] = [bytearray(b) if b.readonly else b for b in buffers]
         else:
             unpickled = [buffer.toreadonly() for buffer in buffers]
-        return pickle.loads(stream, buffers=unpickled)
+        with collector_paused() if stream.nbytes > _MANY_OBJECTS_BYTES else nullcontext():
+            return pickle.loads(stream, buffers=unpickled)
 
     def equals(self, other: "Pickled") -> bool:
         sizes, other_sizes = ([segment.nbytes for segment in x.segments] for x in (self, other))

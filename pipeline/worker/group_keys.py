@@ -42,7 +42,7 @@ def hashes_of(keys: Sequence[Any]) -> Any:
     kinds = set(map(type, keys))
     if kinds <= {int, float, bool}:
         found = map(hash, keys)
-    elif kinds == {str} and all(map(str.isascii, keys)):
+    elif kinds == {str} and "".join(keys).isascii():
         found = map(zlib.crc32, map(str.encode, keys))
     else:
         found = map(_hash_of, keys)

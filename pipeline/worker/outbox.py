@@ -6,6 +6,7 @@ from time import monotonic
 from typing import Any
 
 from shoal.pipeline.serialize.exceptions import Fault
+from shoal.pipeline.serialize.garbage import collector_paused
 from shoal.pipeline.serialize.pickles import pickle_of
 from shoal.pipeline.serialize.shared_value import size_of
 from shoal.pipeline.tracing.tracer import ChunkTracer
@@ -211,15 +212,22 @@ class ScatteringOutbox(Outbox):
         for start, stop in pairwise([0, *gaps, len(positions)]):
             self._scatter(_share_of(part, start, stop), values[start:stop], positions[stop - 1])
 
+    @collector_paused()
     def _scatter(self, part: Part, results: list[Any], position: int) -> None:
-        slices, values = self._writer.sliced.slices, []
+        slices, keys, values = self._writer.sliced.slices, list[Any](), list[Any]()
         for result in results:
-            if result is not DROPPED:
-                values += result.records if type(result) is Partition else [result]
+            if type(result) is Partition:
+                keys += result.keys
+                values += result.records
+            elif result is not DROPPED:
+                *key, value = result if self._shuffle.by is None else [result]
+                keys += key
+                values.append(value)
         slices.nbytes = self._shuffle.bytes_in(values)
-        units = self._request.units or 2 * max(position, 8 * len(results))
+        # Too many buckets cost little, but one that is too wide is read several times.
+        units = 1.5 * (self._request.units or 2 * max(position, 8 * len(results)))
         count = self._shuffle.bucket_count(slices.nbytes * units / len(results))
-        buckets, slices.largest = self._shuffle.scatter(values, count)
+        buckets, slices.largest = self._shuffle.scatter(keys, values, count)
         for bucket in buckets:
             self._writer.write_slice(bucket, 0)
         stored = self._writer.end_slices(part.offsets)

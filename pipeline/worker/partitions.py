@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from shoal.pipeline.serialize.shared_value import size_of
+from shoal.pipeline.worker.copying.copies import are_immutable, copy_of, each_as_it_is
 
 #: Where a record is among those of its item: a number for each `flat_map`, bare if there is one.
 Path = int | tuple[int, ...]
@@ -12,7 +13,9 @@ Path = int | tuple[int, ...]
 # Partitions start small, so that a few slow records reach many workers, and grow by an eighth.
 _LEAST_RECORDS, _GROWTH, _MOST_RECORDS = 4, 8, 1 << 16
 _MOST_BYTES = 4 << 20
-_WEIGHED_EVERY = 256
+_WEIGHED_EVERY = 1024
+# To draw from these runs none of the user's code, which could change an earlier record.
+_FINISHED = {list, tuple, range, type(iter([])), type(iter(()))}
 
 
 class Partition(NamedTuple):
@@ -27,6 +30,8 @@ class Partition(NamedTuple):
     failed: tuple[tuple[int, ...], ...] = ()
     #: The item's position, once the partition is on the driver.
     item: int = -1
+    #: The records' keys, on their way to a `group_by`'s buckets.
+    keys: Sequence[Any] = ()
 
     @property
     def nbytes(self) -> int:
@@ -37,10 +42,13 @@ def as_tuple(path: Path) -> tuple[int, ...]:
     return path if isinstance(path, tuple) else (path,)
 
 
-def partitions_of(records: Iterable[Any]) -> Iterator[Partition]:
-    """Cut one item's records."""
+def partitions_of(records: Iterable[Any], *, copies: bool) -> Iterator[Partition]:
+    """Cut one item's records. With `copies`, each is its own, and as it was when it was given."""
+    is_finished = type(records) in _FINISHED
     start = 0
-    for run in runs_of(records):
+    for run in runs_of(each_as_it_is(records) if copies and not is_finished else records):
+        if copies and is_finished and not are_immutable(run):
+            run = list(map(copy_of, run))
         yield Partition(run, range(start, start := start + len(run)))
 
 

@@ -46,8 +46,8 @@ class ChunkRequest(NamedTuple):
     variables: tuple[ModuleGlobals, ...] = ()
     #: What each unit needs to itself.
     demand: Demand = Demand()
-    #: How many units the stage has, if that is known.
-    units: int | None = None
+    #: About how many units the stage has, if that is known.
+    units: float | None = None
     records: RecordRules | None = None
 
 

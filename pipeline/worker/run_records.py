@@ -15,7 +15,9 @@ import cloudpickle
 from shoal.pipeline.errors import Failure, describe, failure_of, retry_delay
 from shoal.pipeline.isolation.protocol import RECORD, STARTED, ProgressMarker, overdue
 from shoal.pipeline.serialize.exceptions import Fault
-from shoal.pipeline.worker.copying.copies import copy_of, each_as_it_is
+from shoal.pipeline.worker.copying.copies import IMMUTABLE, copy_of, each_as_it_is
+from shoal.pipeline.worker.functions import Step
+from shoal.pipeline.worker.group_keys import checked_key
 from shoal.pipeline.worker.partitions import Partition, Path, as_tuple, runs_of
 from shoal.pipeline.worker.verbs import DROPPED
 
@@ -52,32 +54,37 @@ class RecordFault(NamedTuple):
 
 
 class RecordRun:
-    """`call` takes a record and its path. `plain`, if there is one, needs only the record."""
+    """`call` takes a record and its path. Steps that `are_plain` need only the record."""
 
     def __init__(
         self,
         call: Callable[[Any, tuple[int, ...]], Any],
-        plain: Callable[[Any], Any] | None,
+        steps: Sequence[Step],
         rules: RecordRules,
         timeout: float | None,
         marker: ProgressMarker,
         faults: list[tuple[int, RecordFault]],
         *,
-        expands: bool,
+        are_plain: bool,
         copies: bool,
     ) -> None:
         self._call, self._rules, self._timeout, self._marker = call, rules, timeout, marker
-        self._expands, self._copies = expands, copies
-        self._plain = None if rules.retries or rules.deaths or timeout or expands else plain
+        verbs = [step.verb for step in steps]
+        self._expands, self._has_keys = verbs[-1] == "flat_map", verbs[-1] == "key"
+        self._copies = copies and not {"map", "flat_map"}.isdisjoint(verbs)
+        is_quick = are_plain and {*verbs} <= {"map", "filter", "key"}
+        self._quick = steps if is_quick and not (rules.retries or rules.deaths or timeout) else ()
         #: Each with its partition's offset, until they are sent.
         self._faults = faults
 
     def run(self, offset: int, given: Partition, earlier: list[Partition] | None) -> Any:
-        """Return the resulting partition, or with `expands` any number of them.
+        """Return the resulting partition, or for a `flat_map` any number of them.
 
         `earlier` is what a checkpoint has of the result. Only the records that it lacks are run.
         """
         failed = list(given.failed)
+        if self._quick and earlier is None:
+            return self._run_quickly(offset, given, failed)
         numbers: Sequence[int] = range(len(given.records))
         if earlier is not None:
             lacking = {path for partition in earlier for path in partition.failed}
@@ -89,35 +96,59 @@ class RecordRun:
             pairs = merge(saved, pairs, key=itemgetter(0))
         if self._expands:
             return _cut(pairs, failed)
-        return _partition(list(pairs), failed)
+        whole = _partition(list(pairs), failed)
+        if not self._has_keys:
+            return whole
+        keys, records = _columns(whole.records)
+        return whole._replace(records=records, keys=keys)
+
+    def _run_quickly(self, offset: int, given: Partition, failed: list[Any]) -> Partition:
+        """Call the user's functions directly, since a wrapper can cost more than they do."""
+        steps = [(step.fn, step.verb == "filter") for step in self._quick if step.verb != "key"]
+        key_of = self._quick[-1].fn if self._has_keys else None
+        marker, copies, immutable = self._marker, self._copies, IMMUTABLE
+        records, paths, keys = [], [], []
+        for count_so_far, path, value in zip(count(1), given.paths, given.records):
+            marker[RECORD] = count_so_far
+            try:
+                for fn, is_filter in steps:
+                    if not is_filter:
+                        value = fn(value)
+                    elif not fn(value):
+                        break
+                else:
+                    if key_of:
+                        keys.append(key if type(key := key_of(value)) is str else checked_key(key))
+                    records.append(
+                        copy_of(value) if copies and type(value) not in immutable else value
+                    )
+                    paths.append(path)
+            except (Exception, SystemExit) as error:
+                rest = range(count_so_far - 1, len(given.records))
+                if not self._go_on_after(error, offset, given, rest, failed):
+                    break
+        marker[RECORD] = 0
+        return Partition(records, paths, tuple(sorted(failed)), keys=keys)
 
     def _results(
         self, offset: int, given: Partition, numbers: Sequence[int], failed: list[tuple[int, ...]]
     ) -> Iterator[Any]:
-        """Yield each result with its path. With `expands`, yield those of a record together."""
+        """Yield each result with its path. For a `flat_map`, yield those of a record together."""
         records, paths, marker = given.records, given.paths, self._marker
-        plain, copies, item = self._plain, self._copies, self._rules.items[offset]
+        item = self._rules.items[offset]
         for place, number in enumerate(numbers):
-            marker[RECORD] = number + 1
+            marker[RECORD], path = number + 1, as_tuple(paths[number])
             try:
-                if plain:
-                    result = plain(records[number])
-                else:
-                    position = (item, *as_tuple(paths[number]))
-                    result = self._with_retries(records[number], position, (offset, number))
+                result = self._with_retries(records[number], (item, *path), (offset, number))
             except (Exception, SystemExit) as error:
-                failed.append(path := as_tuple(paths[number]))
-                self._note(offset, number, (item, *path), records[number], error)
-                if len(self._faults) > self._rules.tolerated:
-                    failed += [as_tuple(paths[n]) for n in numbers[place + 1 :]]
-                    break
-                continue
+                if self._go_on_after(error, offset, given, numbers[place:], failed):
+                    continue
+                break
             if self._expands:
                 marker[RECORD], marker[STARTED] = 0, math.inf  # Storing them is not its time.
-                within = map(tuple.__add__, repeat(as_tuple(paths[number])), zip(count()))
-                yield zip(within, result, strict=False)
+                yield zip(map(tuple.__add__, repeat(path), zip(count())), result, strict=False)
             elif result is not DROPPED:
-                yield paths[number], copy_of(result) if copies else result
+                yield paths[number], copy_of(result) if self._copies else result
         marker[RECORD] = 0
 
     def _with_retries(self, record: Any, position: tuple[int, ...], place: tuple[int, int]) -> Any:
@@ -144,25 +175,34 @@ class RecordRun:
             raise TimeoutError(overdue(self._timeout))
         return result
 
-    def _note(
-        self, offset: int, number: int, position: tuple[int, ...], record: Any, error: BaseException
-    ) -> None:
-        fault = self._rules.deaths.get((offset, number))
+    def _go_on_after(
+        self, error: BaseException, offset: int, given: Partition, rest: Any, failed: list[Any]
+    ) -> bool:
+        """Note that the first of the `rest` has failed. If that ends the run, all of them have."""
+        number, rules = rest[0], self._rules
+        fault = rules.deaths.get((offset, number))
         if fault is None and (fault := Fault.caught(error)).spoils_process:
             raise error  # The host notes the record, and goes on in a new process.
-        pickled = cloudpickle.dumps(describe(record))
+        pickled = cloudpickle.dumps(describe(record := given.records[number]))
         with suppress(Exception):
             pickled = cloudpickle.dumps(record)
-        attempts = self._rules.retries + 1
-        self._faults.append((offset, RecordFault(position, pickled, fault, attempts)))
+        position = (rules.items[offset], *as_tuple(given.paths[number]))
+        self._faults.append((offset, RecordFault(position, pickled, fault, rules.retries + 1)))
+        goes_on = len(self._faults) <= rules.tolerated
+        failed += [as_tuple(given.paths[n]) for n in ([number] if goes_on else rest)]
+        return goes_on
 
 
 class _DiedBefore(Exception):
     """The record has ended a process, and so is not run again."""
 
 
+def _columns(pairs: list[tuple[Any, Any]]) -> list[list[Any]]:
+    return [list(map(itemgetter(n), pairs)) for n in (0, 1)]
+
+
 def _partition(pairs: list[tuple[Path, Any]], failed: Iterable[tuple[int, ...]]) -> Partition:
-    paths, records = (list(map(itemgetter(n), pairs)) for n in (0, 1))
+    paths, records = _columns(pairs)
     return Partition(records, paths, tuple(sorted(failed)))
 
 

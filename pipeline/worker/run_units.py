@@ -25,6 +25,7 @@ from shoal.pipeline.isolation.protocol import (
     overdue,
 )
 from shoal.pipeline.serialize.exceptions import Fault
+from shoal.pipeline.serialize.garbage import collector_paused
 from shoal.pipeline.serialize.pickles import unpickled
 from shoal.pipeline.serialize.shared_value import size_of
 from shoal.pipeline.store.items import StoredItems
@@ -38,7 +39,6 @@ from shoal.pipeline.worker.copying.copies import (
     ResultCopier,
     are_immutable,
     copy_of,
-    each_as_it_is,
     take_own,
 )
 from shoal.pipeline.worker.copying.generators import Generators
@@ -107,6 +107,11 @@ class Runner:
         for variables in request.variables:
             variables.adopt(only_new=True)
         given = unpickled(items)
+        merges = isinstance(given, StoredItems) and given.select
+        with collector_paused() if merges else nullcontext():
+            self._run(request, given, marker, emit)
+
+    def _run(self, request: ChunkRequest, given: Any, marker: ProgressMarker, emit: Emit) -> None:
         items = given.load() if isinstance(given, StoredItems) else given
         code = _code_in(items[0]) if len(items) else []
         if self.safeguards.own_draws:
@@ -169,16 +174,15 @@ class _ChunkRun:
     def _record_run(self) -> RecordRun:
         runner, request = self._runner, self._request
         assert request.records
-        makes_records = any(step.verb in ("map", "flat_map") for step in runner.functions.steps)
         return RecordRun(
             partial(runner.call, inputs=self._inputs),
-            runner.plain,
+            runner.functions.steps,
             request.records,
             request.timeout,
             self._marker,
             self._outbox.record_faults,
-            expands=runner.functions.expands,
-            copies=runner.safeguards.copies and makes_records,
+            are_plain=runner.plain is not None,
+            copies=runner.safeguards.copies,
         )
 
     def _units_from(self, start: int) -> Iterator[tuple[int, Any]]:
@@ -281,9 +285,7 @@ class _ChunkRun:
         if self._runner.functions.steps[-1].verb == "split":
             return result
         if not self._records:
-            result = partitions_of(
-                each_as_it_is(result) if self._runner.safeguards.copies else result
-            )
+            result = partitions_of(result, copies=self._runner.safeguards.copies)
         return ([partition] for partition in result)
 
     def _own(self, item: Any) -> Any:

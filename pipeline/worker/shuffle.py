@@ -22,6 +22,8 @@ BUCKET_BYTES = 32 << 20
 _MOST_BUCKETS = 1 << 10
 #: Groups are stored about so many bytes at a time, since a reader opens all that are together.
 SLICE_BYTES = 4 << 20
+# Objects are pickled quickest in runs that fit the processor's cache.
+_OBJECTS_WEIGH = 4
 
 
 class Largest(NamedTuple):
@@ -48,12 +50,14 @@ class Shuffle(NamedTuple):
         sizes = (x.memory_usage().sum() if is_a(x, "pandas", "DataFrame") else 0 for x in values)
         return max(int(sum(sizes)), size_of(values))
 
-    def scatter(self, values: list[Any], count: int) -> tuple[list[Any], Largest | None]:
-        """Return `count` buckets, or none if there is nothing to put in them."""
+    def scatter(
+        self, keys: list[Any], values: list[Any], count: int
+    ) -> tuple[list[Any], Largest | None]:
+        """Return `count` buckets, or none if there are no values. Tables have no `keys`."""
         if not values:
             return [], None
         if self.by is None:
-            return _scattered_pairs(values, count)
+            return _scattered_pairs(keys, values, count)
         from shoal.pipeline.worker.shuffle_tables import scattered
 
         return scattered(values, self.by, count)
@@ -131,8 +135,7 @@ def _objects(values: list[Any]) -> Any:
     return np.fromiter(values, object, len(values))
 
 
-def _scattered_pairs(pairs: list[tuple[Any, Any]], count: int) -> tuple[list[Any], Largest]:
-    keys, values = (list(map(itemgetter(n), pairs)) for n in (0, 1))
+def _scattered_pairs(keys: list[Any], values: list[Any], count: int) -> tuple[list[Any], Largest]:
     hashes, columns = hashes_of(keys), [_objects(keys), _objects(values)]
     place, records = commonest(hashes)
     buckets = [
@@ -155,4 +158,4 @@ def _merged_pairs(buckets: list[Any]) -> Iterator[list[tuple[Any, list[Any]]]]:
     groups = _objects(list(by_key.items()))[order].tolist()
     counts = np.fromiter(map(len, by_key.values()), np.int64, len(by_key))[order]
     each = sum(size_of(own) for _, own in buckets) / counts.sum()
-    yield from (groups[start:stop] for start, stop in slice_bounds(counts * each))
+    yield from (groups[start:stop] for start, stop in slice_bounds(counts * each * _OBJECTS_WEIGH))
