@@ -188,11 +188,11 @@ class Job(JobBase, DaskMethodsMixin):
         url
             A folder that every worker can reach, on any fsspec file system.
         overwrite
-            Replace a store that other work has written, once the new one is complete.
+            Replace a store that holds other results, once the new one is complete.
         storage_options
             For the file system.
         """
-        from shoal.pipeline.sinks.zarr.tiles import zarr_job
+        from shoal.pipeline.sinks.zarr.tiles.job import zarr_job
 
         return zarr_job(self, url, overwrite, storage_options)
 

@@ -17,8 +17,8 @@ from .pipeline.job import Job as Job
 from .pipeline.joblib import Parallel as Parallel
 from .pipeline.joblib import delayed as delayed
 from .pipeline.plan.balance import balance as balance
-from .pipeline.sinks.zarr.schema import Tensor as Tensor
-from .pipeline.sinks.zarr.transform import transform as transform
+from .pipeline.sinks.zarr.transform.decorator import transform as transform
+from .pipeline.sinks.zarr.transform.schema import Tensor as Tensor
 from .pipeline.sources.table import read_table as read_table
 from .pipeline.worker.metrics import count as count
 from .pipeline.worker.metrics import record as record

@@ -19,5 +19,5 @@ from .pipeline.loaders.token_files import write_tokens as write_tokens
 from .pipeline.loaders.tokens import Tokens as Tokens
 from .pipeline.sinks.table import Written as Written
 from .pipeline.sinks.table import write_rows as write_rows
-from .pipeline.sinks.zarr.metadata import open_store as open_store
-from .pipeline.sinks.zarr.transform import Transformed as Transformed
+from .pipeline.sinks.zarr.transform.decorator import Transformed as Transformed
+from .pipeline.sinks.zarr.transform.opening import open_store as open_store

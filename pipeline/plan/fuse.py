@@ -119,6 +119,8 @@ class _Planner:
     def _can_join(self, head: Stage, node: Map) -> bool:
         if node.inputs[0] in self._cuts or _ends_stage(head) or node.cost is not None:
             return False
+        if node.gives == "receipts":  # Whatever the stage needs, its values are then stored once.
+            return True
         if node.releases_gil != head.releases_gil or self._demand_of(node) != head.demand:
             return False
         if node.functions.scatter:  # Buckets are not saved, and need units that come in order.

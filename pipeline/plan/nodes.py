@@ -13,7 +13,8 @@ from shoal.pipeline.worker.shuffle import Shuffle
 
 NO_INITIAL: Any = ("no initial value",)
 #: What a map's result is made of: a value for each unit, their rows, or their partitions' records.
-Gives = Literal["items", "batches", "records"]
+#: "receipts" is for a sink: every unit's value in its place, and the `dim` that says where that is.
+Gives = Literal["items", "batches", "records", "receipts"]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -150,7 +151,7 @@ class Stage(Map):
     @property
     def holds_failures(self) -> bool:
         """Whether a failure can stand in the result."""
-        return self.gives != "batches" and not self.functions.combines
+        return self.gives in ("items", "records") and not self.functions.combines
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

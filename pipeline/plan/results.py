@@ -112,6 +112,8 @@ def in_position_order(pieces: Iterable[Piece]) -> list[Any]:
 
 def joined(values: list[Any], gives: Gives, has_gaps: bool, dim: Any, name: str) -> Any:
     """Return a stage's whole result, given each unit's."""
+    if gives == "receipts":
+        return values, dim
     if gives == "batches" and isinstance(dim, Grid):
         tiles = {dim.index(n): value for n, value in enumerate(values) if value is not DROPPED}
         return _tiled(tiles, dim, name) if tiles else []

@@ -22,7 +22,7 @@ from hypothesis import strategies as st
 
 import shoal
 from shoal.pipeline.digest.digester import Digester
-from shoal.pipeline.sinks.zarr.digests import samples_digest
+from shoal.pipeline.sinks.zarr.transform.digests import samples_digest
 from tests.support import ROOT, run_script
 
 BIG = 2**60

@@ -1,1 +1,1 @@
-"""`transform`: rows of a schema, which the workers write to a Zarr store."""
+"""One writer of Zarr stores, under `to_zarr` (in `tiles`) and `transform`."""

@@ -4,7 +4,7 @@ import json
 import os
 import posixpath
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,6 +31,11 @@ class StoreFolder:
     @property
     def is_local(self) -> bool:
         return self.url.startswith("/")
+
+    @property
+    def remote_options(self) -> dict[str, Any] | None:
+        """The storage options as Zarr takes them, which refuses any for a local path."""
+        return None if self.is_local else dict(self.storage_options or {}) or None
 
     def read(self, name: str) -> bytes:
         system, path = self._locate(name)
@@ -110,11 +115,12 @@ class StoreFolder:
         if self.is_local:
             shutil.rmtree(self.url, ignore_errors=True)
 
-    def move_to(self, other: "StoreFolder", names: list[str]) -> None:
-        """Rename files into a folder of the same file system. An object store copies them."""
+    def move_to(self, other: "StoreFolder", names: Mapping[str, str]) -> None:
+        """Give files new names in a folder of the same file system. An object store copies them."""
         system, root = self._locate("")
         other_root = other._locate("")[1]
-        sources, targets = ([f"{base}/{name}" for name in names] for base in (root, other_root))
+        sources = [f"{root}/{name}" for name in names]
+        targets = [f"{other_root}/{name}" for name in names.values()]
         if system.async_impl and names:
             system.copy(sources, targets)
             return
@@ -128,7 +134,7 @@ class StoreFolder:
         try:
             yield
         except OSError as error:
-            advice = "Mend that, and compute the job again: it keeps the blocks that are stored"
+            advice = "Mend that, and compute the job again: a resumed run keeps what is stored"
             message = f"Cannot store in {self.url}: {reason_of(error)}. {advice}."
             raise OSError(error.errno, message) from error
 

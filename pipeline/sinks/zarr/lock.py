@@ -15,10 +15,12 @@ from shoal._errors import InputError
 from shoal._locks import Busy, FileLock
 from shoal.pipeline.sinks.zarr.folder import StoreFolder
 
-#: Holds the record of the work, until the store is finished.
+#: Holds what is ours, and no part of the Zarr store.
 STAGING = ".shoal"
-#: The record of unfinished work. A finished store has it as the root's attribute "shoal".
+#: The record of unfinished work. A finished transform has it as the root's attribute "shoal".
 RECORD = f"{STAGING}/work.json"
+#: Holds the receipts of a transform's blocks.
+DONE = f"{STAGING}/done"
 
 
 @dataclass(frozen=True)
@@ -48,9 +50,12 @@ class OutputLocation:
         self.check()
         self.folder.write(name, content)
 
-    def check(self) -> None:
+    def is_current(self) -> bool:
         record = self.folder.read_json(RECORD)
-        if not isinstance(record, dict) or record.get("token") != self.token:
+        return isinstance(record, dict) and record.get("token") == self.token
+
+    def check(self) -> None:
+        if not self.is_current():
             raise InputError(
                 f"{self.target.url} is no longer this run's: another has taken it over, or it was "
                 "deleted, or a worker does not see the same storage as the driver."

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import shoal
 from shoal import Tensor
 from shoal.data import open_store
-from shoal.pipeline.sinks.zarr.layout import layout_for
+from shoal.pipeline.sinks.zarr.transform.layout import layout_for
 from tests.pipeline.sinks.zarr.transforms import (
     ONE,
     assert_holds,

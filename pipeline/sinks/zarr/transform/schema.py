@@ -13,15 +13,14 @@ from shoal._errors import InputError, whole_number
 from shoal._imported import is_a
 from shoal.pipeline import exact
 from shoal.pipeline.errors import describe
+from shoal.pipeline.sinks.zarr.codecs import MOST_CHUNK_BYTES, Coding
+from shoal.pipeline.sinks.zarr.metadata import name_problem
 
 #: The name of every field's first dimension.
 ROWS = "sample"
 
-_NAME = re.compile(r"(?!__|zarr\.json$)[^./\\\0*?\[][^/\\\0*?\[]*")
 _TIME_UNITS = [(unit, 1) for unit in ("s", "ms", "us", "ns")]  # Those that xarray works in.
-_LONGEST_NAME_BYTES, _DEEPEST = 255, 16
-# A chunk is held in memory, and Zstandard's older bindings take no more.
-_MOST_CHUNK_BYTES = 2**31 - 1
+_DEEPEST = 16
 _MOST_COMMON_ROWS = 2**24
 _TEXT_BYTES = 256  # A guess, for sizing chunks.
 
@@ -59,7 +58,7 @@ class Tensor:
         object.__setattr__(self, "dtype", _storable(self.dtype))
         if self.chunks is not None:
             object.__setattr__(self, "chunks", whole_number("chunks", self.chunks, 1))
-        if (size := (self.chunks or 1) * row_bytes(self)) > _MOST_CHUNK_BYTES:
+        if (size := (self.chunks or 1) * row_bytes(self)) > MOST_CHUNK_BYTES:
             advice = "Lower chunks" if size > row_bytes(self) else "Cut a sample into several rows"
             raise InputError(
                 f"A chunk would take {size:,} bytes, and must be under 2 GiB. {advice}."
@@ -93,8 +92,8 @@ def is_text(field: Tensor) -> bool:
     return field.dtype.kind == "U"
 
 
-def memory_type(field: Tensor) -> np.dtype:
-    return np.dtype(object) if is_text(field) else field.dtype
+def coding_of(field: Tensor) -> Coding:
+    return Coding(np.dtype(object) if is_text(field) else field.dtype, field.compress)
 
 
 def row_bytes(field: Tensor) -> int:
@@ -129,13 +128,8 @@ def _leaves(group: Any, prefix: str) -> Iterator[tuple[str, Tensor]]:
     if prefix.count("/") > _DEEPEST:
         raise InputError(f"The schema's groups are nested over {_DEEPEST} deep, in {prefix:.80}.")
     for name, inner in group.items():
-        if not isinstance(name, str) or not _NAME.fullmatch(name) or not name.isprintable():
-            raise InputError(f"{name!r:.80} cannot name a field, as it cannot name a Zarr array.")
-        if len(name.encode()) > _LONGEST_NAME_BYTES:
-            raise InputError(
-                f"The field name {name[:40]!r}... is over {_LONGEST_NAME_BYTES} bytes, which is "
-                "too long for the name of its folder."
-            )
+        if problem := name_problem(name):
+            raise InputError(f"{name!r:.80} cannot name a field, as it {problem}.")
         if isinstance(inner, Tensor):
             yield prefix + name, inner
         else:

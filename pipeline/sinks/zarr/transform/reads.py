@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from shoal.pipeline.sinks.zarr.lock import OutputLocation
-from shoal.pipeline.sinks.zarr.steps import Step
+from shoal.pipeline.sinks.zarr.transform.rows import Step
 from shoal.pipeline.tracing import hooks, states
 from shoal.pipeline.tracing.named_files import Named
 from shoal.pipeline.tracing.states import LOG, OUTPUT, VARIABLE, States, split

@@ -1,7 +1,7 @@
 """The workers' part in storing: write a block's chunks, and then its receipt.
 
 A block's first `block_rows` rows go where they belong if every sample gives one row. Any more go to
-the staging folder. If the counts turn out otherwise, `repack` moves all rows to their places.
+the staging folder. If the counts turn out otherwise, the commit moves all rows to their places.
 """
 
 import itertools
@@ -13,18 +13,15 @@ import numpy as np
 
 from shoal import pipeline
 from shoal.pipeline.digest.digester import Digester
-from shoal.pipeline.sinks.zarr.digests import digester_like, samples_digest
 from shoal.pipeline.sinks.zarr.folder import StoreFolder
-from shoal.pipeline.sinks.zarr.inputs import Block, LazyData, parts_of
-from shoal.pipeline.sinks.zarr.layout import Layout, decode, encode, rows_that_fit
-from shoal.pipeline.sinks.zarr.lock import STAGING, OutputLocation
-from shoal.pipeline.sinks.zarr.reads import are_unchanged, hidden_from_checkpoint, tracing
-from shoal.pipeline.sinks.zarr.schema import is_text, memory_type
-from shoal.pipeline.sinks.zarr.steps import Step, rows_of
+from shoal.pipeline.sinks.zarr.lock import DONE, STAGING, OutputLocation
+from shoal.pipeline.sinks.zarr.metadata import ROOT
+from shoal.pipeline.sinks.zarr.transform.digests import digester_like, samples_digest
+from shoal.pipeline.sinks.zarr.transform.inputs import Block, LazyData, parts_of
+from shoal.pipeline.sinks.zarr.transform.layout import Layout, rows_that_fit
+from shoal.pipeline.sinks.zarr.transform.reads import are_unchanged, hidden_from_checkpoint, tracing
+from shoal.pipeline.sinks.zarr.transform.rows import Step, rows_of
 from shoal.pipeline.tracing.states import States
-
-#: Written last. Until then, no Zarr reader finds a store.
-ROOT = "zarr.json"
 
 
 class RowFile(NamedTuple):
@@ -56,7 +53,7 @@ def write_block(
     if location.folder.size(ROOT) is not None:
         return Receipt(_digest_of(block, lazy, location.samples), 0, {})
     with hidden_from_checkpoint(), location.writing():
-        folder, record = location.folder, f"{STAGING}/done/{block[0]}"
+        folder, record = location.folder, f"{DONE}/{block[0]}"
         if earlier := _receipt_in(folder, record):
             now = _digest_of(block, lazy)
             is_older = len(earlier.samples) != len(now)
@@ -116,7 +113,7 @@ class _Column:
     """One field of one block. It holds a single chunk in memory, however long the block is."""
 
     def __init__(self, location: OutputLocation, layout: Layout, path: str, block: int) -> None:
-        self._location, self._layout, self._path, self._block = location, layout, path, block
+        self._location, self._array, self._block = location, layout.array(path, 0), block
         self._field = layout.fields[path]
         self._chunks = layout.block_rows // layout.chunk_rows[path]
         self._pieces: list[RowFile] = []
@@ -129,50 +126,28 @@ class _Column:
         if self._filled == len(self._rows):
             self._flush()
 
-    def extend(self, values: np.ndarray) -> None:
-        while len(values):
-            count = min(len(values), len(self._rows) - self._filled)
-            self._rows[self._filled : self._filled + count] = values[:count]
-            self._filled, values = self._filled + count, values[count:]
-            if self._filled == len(self._rows):
-                self._flush()
-
     def close(self) -> list[RowFile]:
         if self._filled:
             self._flush()
         return self._pieces
 
-    def _allocate(self, rows: int) -> None:
-        self._rows = np.empty((rows, *self._field.shape), memory_type(self._field))
-
     def _flush(self) -> None:
-        number = len(self._pieces)
+        number, array = len(self._pieces), self._array
         if number < self._chunks:
-            name = self._layout.chunk_name(self._path, self._block * self._chunks + number)
-            self._rows[self._filled :] = "" if is_text(self._field) else 0  # Chunks are whole.
-            content = encode(self._field, self._rows)
+            name = array.chunk_name(
+                [self._block * self._chunks + number, *[0] * len(self._field.shape)]
+            )
+            rest = self._rows[self._filled :]
+            rest[...] = array.coding.blank(rest.shape)  # Chunks are whole.
+            content = array.coding.encode(self._rows)
         else:
-            name = f"{STAGING}/more/{self._path}/{self._block}.{number}"
-            content = encode(self._field, self._rows[: self._filled])
+            name = f"{STAGING}/more/{array.path}/{self._block}.{number}"
+            content = array.coding.encode(self._rows[: self._filled])
         self._location.write(name, content)
         self._pieces.append(RowFile(name, self._filled, len(content)))
         self._filled = 0
         if len(self._pieces) == self._chunks:
             self._allocate(rows_that_fit(self._field))
 
-
-#: A block's number, and for each field the (file, first row, last row + 1) that make it up.
-Move = tuple[int, dict[str, list[tuple[str, int, int]]]]
-
-
-def repack(move: Move, layout: Layout, location: OutputLocation) -> dict[str, int]:
-    """Write a block from rows that are already stored, and return its files' sizes."""
-    number, sources = move
-    sizes: dict[str, int] = {}
-    with location.writing():
-        for path, field in layout.fields.items():
-            column = _Column(location, layout, path, number)
-            for name, start, stop in sources[path]:
-                column.extend(decode(field, location.folder.read(name))[start:stop])
-            sizes |= {piece.name: piece.size for piece in column.close()}
-    return sizes
+    def _allocate(self, rows: int) -> None:
+        self._rows = np.empty((rows, *self._field.shape), self._array.coding.dtype)

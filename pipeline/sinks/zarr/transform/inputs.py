@@ -12,7 +12,8 @@ import numpy as np
 from shoal._errors import InputError
 from shoal.pipeline import exact
 from shoal.pipeline.errors import describe
-from shoal.pipeline.sinks.zarr.schema import ROWS, nested
+from shoal.pipeline.plan.zarr_sources import urls_behind
+from shoal.pipeline.sinks.zarr.transform.schema import ROWS, nested
 
 _PART_BYTES = 32 << 20
 
@@ -25,22 +26,11 @@ def _library(value: Any) -> str:
     return type(value).__module__.partition(".")[0]
 
 
-def _source_of(given: Any) -> str | None:
-    if _library(given) == "xarray":
-        parts = [given, *getattr(given, "variables", {}).values()]
-        return next(filter(None, (part.encoding.get("source") for part in parts)), None)
-    store: Any = getattr(given, "store", None) if _library(given) == "zarr" else None
-    if hasattr(store, "fs"):
-        return store.fs.unstrip_protocol(f"{store.path}/{given.path}")
-    return f"{store.root}/{given.path}" if hasattr(store, "root") else None
-
-
 class Samples:
     """Any iterable, the rows of an array or a DataFrame, or those of an xarray object."""
 
     def __init__(self, given: Any) -> None:
-        #: The URL from which the samples were opened, where they tell it.
-        self.source = _source_of(given)
+        self.sources = urls_behind(given)
         if _library(given) == "zarr" and hasattr(given, "shape"):
             import dask.array
 

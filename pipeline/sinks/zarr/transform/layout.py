@@ -1,12 +1,16 @@
-"""How a store is cut: rows in a task's block and in each field's chunks, and a chunk's bytes."""
+"""How a store is cut: rows in a task's block, and in each field's chunks."""
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-
-from shoal.pipeline.sinks.zarr.schema import Fields, Tensor, is_text, row_bytes
+from shoal.pipeline.sinks.zarr.chunks import Array
+from shoal.pipeline.sinks.zarr.transform.schema import (
+    Fields,
+    Tensor,
+    coding_of,
+    dimensions,
+    row_bytes,
+)
 
 _CHUNK_BYTES = 8 << 20
 _BLOCK_BYTES = 32 << 20
@@ -25,9 +29,10 @@ class Layout:
     #: What separates the numbers in a chunk's name.
     separator: str = "."
 
-    def chunk_name(self, path: str, number: int) -> str:
-        zeros = ["0"] * len(self.fields[path].shape)
-        return f"{path}/" + self.separator.join(["c", str(number), *zeros])
+    def array(self, path: str, rows: int) -> Array:
+        field = self.fields[path]
+        shapes = (rows, *field.shape), (self.chunk_rows[path], *field.shape)
+        return Array(path, *shapes, coding_of(field), dimensions(path, field), {}, self.separator)
 
 
 def layout_for(fields: Fields, count: int | None, least: int = 1, separator: str = ".") -> Layout:
@@ -53,24 +58,3 @@ def rows_that_fit(field: Tensor) -> int:
 
 def _largest_divisor(number: int, most: int) -> int:
     return next(n for n in range(min(number, most), 0, -1) if number % n == 0)
-
-
-# Chunks are coded by Zarr's codecs, but not through its arrays, which add about 1 ms of CPU time to
-# each. A chunk of 1 MiB would take 1.7 times as long, and one of labels 20 to 40 times.
-
-
-def encode(field: Tensor, rows: np.ndarray) -> Any:
-    from numcodecs import VLenUTF8, Zstd  # type: ignore[import-untyped]
-
-    content = (
-        VLenUTF8().encode(rows.ravel()) if is_text(field) else rows.reshape(-1).view("u1").data
-    )
-    return Zstd(level=0).encode(content) if field.compress else content
-
-
-def decode(field: Tensor, content: bytes) -> np.ndarray:
-    from numcodecs import VLenUTF8, Zstd
-
-    content = Zstd().decode(content) if field.compress else content
-    flat = VLenUTF8().decode(content) if is_text(field) else np.frombuffer(content, field.dtype)
-    return flat.reshape(-1, *field.shape)

@@ -9,11 +9,11 @@ from shoal import pipeline
 from shoal._errors import InputError, whole_number
 from shoal.pipeline.errors import describe
 from shoal.pipeline.io.urls import StorageOptions, Url
-from shoal.pipeline.sinks.zarr.commit import Target, store_job
-from shoal.pipeline.sinks.zarr.folder import StoreFolder
-from shoal.pipeline.sinks.zarr.inputs import Samples, parts_of
-from shoal.pipeline.sinks.zarr.schema import fields_of
-from shoal.pipeline.sinks.zarr.steps import Step, as_sample, rows_of
+from shoal.pipeline.sinks.zarr.claim import target_at
+from shoal.pipeline.sinks.zarr.transform.inputs import Samples, parts_of
+from shoal.pipeline.sinks.zarr.transform.job import Target, store_job
+from shoal.pipeline.sinks.zarr.transform.rows import Step, as_sample, rows_of
+from shoal.pipeline.sinks.zarr.transform.schema import fields_of
 from shoal.pipeline.worker.copying.copies import copy_of
 
 if TYPE_CHECKING:
@@ -106,8 +106,9 @@ class Transformed:
         storage_options
             For the file system.
         """
-        target = Target(StoreFolder.at(url, storage_options), bool(overwrite), stale)
-        target.check()
+        if stale not in ("raise", "keep", "redo"):
+            raise InputError(f'stale must be "raise", "keep" or "redo", not {stale!r}.')
+        target = Target(target_at(url, storage_options), bool(overwrite), stale)
         if isinstance(self._samples, Samples):
             return store_job(self._steps, self._samples, target)
         return self._samples.then(functools.partial(_store_result, self._steps, target))
