@@ -3,7 +3,7 @@
     python examples/ratings_to_predictions.py 'ratings/*.csv' OUT [WHERE]
 
 The files have MovieLens's columns: userId, movieId, rating and timestamp. A user's ratings may be
-in any of them. The model gives the chance that a rating is 4 or more, from that user's earlier ones.
+in any of them. The model gives the chance that a rating is 4 or more, from the user's earlier ones.
 
 Only the rows that train the model pass through this process. Kill it, edit it or add a file, and
 run it again: it does only what is missing. WHERE is any target of `shoal.connect`.
