@@ -22,6 +22,7 @@ from tests.support import run_script
 FOLDER = Path(__file__).with_name("stored") / "checkpoints"
 #: These name temporary folders, or are too large to keep. `saved_jobs` has a job for each.
 UNFIT = ("objects.map", "shoal.transform", "graphs.walks", "graphs.struc2vec_walks")
+UNFIT += ("shoal.to_zarr",)
 CASES = [case for case in all_cases() if case.name not in UNFIT]
 SCRIPT = """
 import sys, types, dask, shoal
