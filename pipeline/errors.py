@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shoal._errors import InputError
+from shoal._imported import is_a
 from shoal.pipeline.serialize.exceptions import Fault, RemoteTraceback, summary
 
 _LONGEST_DELAY = 30.0
@@ -158,6 +159,8 @@ class _Brief(reprlib.Repr):
         shape = getattr(x, "shape", ())
         if isinstance(shape, tuple) and shape:
             return f"{type(x).__name__} of shape {shape}"
+        if is_a(x, "xarray", "Dataset"):
+            return f"Dataset of sizes {dict(x.sizes)}"
         return " ".join(super().repr_instance(x, level).split())
 
 

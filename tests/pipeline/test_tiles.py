@@ -111,6 +111,7 @@ def test_a_failure_names_its_tile_and_may_leave_a_gap(chunked):
     assert_same(job.drop_failures().compute(**SYNC), expected)
 
 
+@pytest.mark.slow
 def test_seeds_timeouts_and_resuming(tmp_path, calls):
     def noise(tile, rng):
         calls.note(tile[0, 0])

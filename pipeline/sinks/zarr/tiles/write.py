@@ -90,7 +90,7 @@ def write_tile(result: Any, staging: Staging) -> Tile:
 
 def _tile_of(result: Any, write: Write) -> Tile:
     if not is_a(result, "xarray", "DataArray", "Dataset"):
-        if isinstance(result, tuple | Mapping | None) or hasattr(result, "columns"):
+        if isinstance(result, tuple | Mapping | None) or hasattr(result, "iloc"):
             raise InputError(
                 f"to_zarr stores arrays and xarray objects, not {describe(result)}. Put several "
                 "arrays in a Dataset. For tables, use to_parquet."

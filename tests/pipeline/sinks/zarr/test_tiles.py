@@ -156,6 +156,7 @@ def test_a_dropped_tile_or_a_missing_variable_is_nan():
         (lambda x: x["rain"].values, "Return a DataArray"),
         (lambda x: x if x["lon"][0] else x["rain"], "same type of result"),
         (lambda x: x.to_dataframe(), "the tile at lat 0:2, lon 0:3.*use to_parquet"),
+        (lambda x: x["band"].to_series(), "use to_parquet"),
         (lambda x: x.assign_attrs(at=pd.Timestamp(0)), "attribute, 'at', that is Timestamp"),
         (lambda x: x.rename(rain="a/b"), "'a/b' cannot name a variable"),
         (lambda x: x.rename(area="a b"), "'a b' must have no spaces"),

@@ -138,6 +138,7 @@ class Killed(BaseException):
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.slow
 def test_a_run_may_end_at_any_change_to_the_store(overwrite, monkeypatch):
     left = [0]
 
