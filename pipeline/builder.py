@@ -7,15 +7,16 @@ from typing import Any, Unpack
 
 from dask.base import unpack_collections
 from dask.core import flatten
-from dask.delayed import Delayed
 from dask.utils import key_split
 
 from shoal._errors import InputError
 from shoal._imported import is_a
+from shoal.pipeline.dask_inputs import as_items, as_tables
 from shoal.pipeline.driver.options import Options
 from shoal.pipeline.driver.run import Run
 from shoal.pipeline.errors import describe
 from shoal.pipeline.job import Job
+from shoal.pipeline.plan.dask_blocks import Delayeds
 from shoal.pipeline.plan.nodes import Batching, Map, Then, map_behind, name_of
 from shoal.pipeline.plan.tiles import checked_batching
 from shoal.pipeline.plan.units import RowBatches, as_column
@@ -46,6 +47,7 @@ def map(
     fn
     *items
         Iterables, zipped as by the built-in `map`: a generator, a `Job` or a `Delayed` too.
+        The members of a bag, a Dask array or series, or a list of `Delayed` stay on the workers.
     shared
         Keyword arguments for every call, sent once. Each call gets them as they were given, and
         their arrays are read-only. A value may be a `Job` or any Dask collection.
@@ -82,7 +84,7 @@ def map(
     earlier = items[0]._map() if len(items) == 1 and isinstance(items[0], Job) else None
     if earlier and (earlier.gives == "records" or (earlier.gives == "items" and earlier.has_gaps)):
         return _own_step(items[0], "map", fn, options)
-    columns = [_listed_delayeds(x) if isinstance(x, list | tuple) else x for x in items]
+    columns = [as_items(x) for x in items]
     columns = [x if is_lazy(x) else as_column(x) for x in columns]
     for column in columns:
         if isinstance(column, list | tuple):
@@ -114,8 +116,8 @@ def map_batches(
     fn
     data
         A list, array, sparse matrix, pandas or xarray object, or a `Job` or `Delayed` that gives
-        one. Dask arrays, Dask frames and chunked xarray objects are taken by their own blocks, and
-        a job of batches by its own batches.
+        one. Dask arrays, frames and bags and chunked xarray objects are taken by their own blocks,
+        and a job of batches by its own batches. In a list of `Delayed`, each gives a batch.
     batch_size
         Rows in a batch of data in memory. By default, a power of two that gives 32 to 64 batches.
         For tiles, their length along each of `dim`, or a dict of lengths by dimension.
@@ -133,6 +135,7 @@ def map_batches(
     [1, 3, 0, 2]
     """
     options = step_options(locals())
+    data = Delayeds.of(data) or data
     batching, first = checked_batching(batch_size, dim), first_batches(data)
     size, dim = batching.size, batching.dim
     is_cut_here = bool(first and first.batching and not first.batching.are_given)
@@ -158,7 +161,8 @@ def map_groups(fn: Callable[..., Any], data: Any, by: Any, **options: Unpack[Ste
         It gets a DataFrame with all the columns, and the group's rows in their order. Unless the
         index has a name, or is not integers, the rows are numbered from 0.
     data
-        A DataFrame, a Dask frame, or a job of DataFrames, such as `read_table` gives.
+        A DataFrame, a Dask frame, a bag of rows, or DataFrames: a list of `Delayed`, or a job such
+        as `read_table` gives.
     by
         The name of a column, or a list of names.
     **options
@@ -178,8 +182,9 @@ def map_groups(fn: Callable[..., Any], data: Any, by: Any, **options: Unpack[Ste
         from shoal.pipeline.worker.shuffle_tables import check_columns
 
         check_columns(getattr(data, "_meta", data), by)
-        form = {"batching": Batching(None, None), "gives": "batches", "is_cheap": True}
-        data = Job(step_node(unchanged, [data], {"name": "group_by"}, **form))  # type: ignore[arg-type]
+        data = as_tables(data)
+    elif (delayeds := Delayeds.of(data)) or is_a(data, "dask.bag", "Bag"):
+        data = as_tables(delayeds or data)
     elif not isinstance(data, Job):
         raise InputError(
             f"map_groups needs a DataFrame, a Dask frame or a job of tables, not {describe(data)}."
@@ -259,16 +264,5 @@ def _together(verb: str, collections: tuple[Any, ...], *, single: bool) -> Then:
     return Then(name=name, fn=gather, inputs=tuple(as_nodes(found, name)))
 
 
-def _listed_delayeds(items: Any) -> Any:
-    """Turn a list of `Delayed` objects into one, whose result is the list of theirs."""
-    if not items or not isinstance(items[0], Delayed):
-        return items
-    return Job(Then(name="items", fn=_as_list, inputs=tuple(as_nodes(list(items), "items"))))
-
-
 def _repacked(repack: Callable[[Any], tuple[Any, ...]], single: bool, *results: Any) -> Any:
     return repack(results)[0] if single else repack(results)
-
-
-def _as_list(*values: Any) -> list[Any]:
-    return list(values)

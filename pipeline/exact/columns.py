@@ -41,6 +41,8 @@ def converted(column: pd.Series, dtype: Any) -> pd.Series:
 
 def is_same(one: Any, other: Any) -> bool:
     """Compare types. To pandas, categories in another order are the same."""
+    if one is other:
+        return True
     if isinstance(one, pd.CategoricalDtype) and isinstance(other, pd.CategoricalDtype):
         ours, theirs = one.categories, other.categories
         return one.ordered == other.ordered and ours.dtype == theirs.dtype and ours.equals(theirs)

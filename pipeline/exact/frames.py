@@ -134,12 +134,17 @@ def level_values(labels: pd.Index, number: int) -> pd.Index:
     return pd.Index(level.array.take(codes, allow_fill=True), level.dtype, name=level.name)
 
 
+def column_types(frame: pd.DataFrame) -> list[Any]:
+    """The public `dtypes` builds a Series, which costs twice what joining a tiny frame does."""
+    return list(frame._mgr.get_dtypes())
+
+
 def level_types(labels: pd.Index) -> list[Any]:
     return [level.dtype for level in getattr(labels, "levels", [labels])]
 
 
 def are_alike(one: pd.DataFrame, other: pd.DataFrame) -> bool:
-    return one.columns.equals(other.columns) and are_same(list(one.dtypes), list(other.dtypes))
+    return one.columns.equals(other.columns) and are_same(column_types(one), column_types(other))
 
 
 def are_same(types: list[Any], others: list[Any]) -> bool:

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from shoal.pipeline.errors import Failure, describe
 from shoal.pipeline.exact.columns import nullable
-from shoal.pipeline.exact.frames import index, series
+from shoal.pipeline.exact.frames import concat, index, series
 
 #: The name of a column that came without one.
 VALUE = "value"
@@ -21,10 +21,6 @@ _COLUMNS = (list, *_ARRAYS)
 
 class Rows(dict[Any, list[Any]]):
     """Python values by column, with None where a row lacks one."""
-
-    def to_frame(self) -> pd.DataFrame:
-        frame = pd.DataFrame(dict(enumerate(map(_typed, self.values()))), copy=False)
-        return frame.set_axis(index(self), axis="columns")
 
 
 Table: TypeAlias = pd.DataFrame | pa.Table | Rows
@@ -42,6 +38,13 @@ def tables_in(results: Iterable[Any], *, are_batches: bool) -> Iterator[Table]:
             yield from run
 
 
+def as_frame(results: Iterable[Any], *, are_batches: bool) -> pd.DataFrame:
+    """Join the results' rows, or raise `ValueError`."""
+    tables = tables_in(results, are_batches=are_batches)
+    frames = [_as_pandas(table) for table in tables] or [pd.DataFrame()]
+    return frames[0] if len(frames) == 1 else concat(frames)
+
+
 def named_cells(row: Any) -> Any:
     """Return a row as a mapping or a Series, or None if it does not name its columns."""
     if dataclasses.is_dataclass(row):
@@ -56,6 +59,15 @@ def series_frame(column: pd.Series) -> pd.DataFrame:
     """After `groupby`, a Series may have the name of its own index."""
     is_nameless = column.name is None or column.name in column.index.names
     return column.to_frame(VALUE if is_nameless else column.name)
+
+
+def _as_pandas(table: Table) -> pd.DataFrame:
+    if isinstance(table, pd.DataFrame):
+        return table
+    if isinstance(table, Rows):
+        frame = pd.DataFrame(dict(enumerate(map(_typed, table.values()))), copy=False)
+        return frame.set_axis(index(table), axis="columns")
+    return table.to_pandas(integer_object_nulls=True)  # As floats, long ones would be rounded.
 
 
 def _piece(result: Any) -> Any:

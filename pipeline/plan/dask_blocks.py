@@ -1,4 +1,4 @@
-"""Dask arrays, Dask frames and chunked xarray objects as units, one for each of their blocks."""
+"""Dask's collections and chunked xarray objects as units, one for each of their blocks."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -16,7 +16,7 @@ from dask.typing import Key
 from shoal._errors import InputError
 from shoal._imported import is_a
 from shoal.pipeline.plan import zarr_sources
-from shoal.pipeline.plan.from_dask import Graph, as_tasks, dict_task, needed_for
+from shoal.pipeline.plan.from_dask import Graph, as_tasks, dict_task, materialize, needed_for
 from shoal.pipeline.plan.nodes import Map
 from shoal.pipeline.plan.tiles import Grid, tiled_dimensions
 from shoal.pipeline.plan.units import Units, batch_dimension, check_cost_count
@@ -25,10 +25,26 @@ from shoal.pipeline.worker.unread_block import UnreadBlock
 _SEVERAL = -1
 
 
+class Delayeds:
+    """A list of `Delayed` objects, as a collection that has a block for each."""
+
+    def __init__(self, members: Sequence[Delayed]) -> None:
+        self.graph, self.keys, _, annotations = materialize(members)
+        #: Whether they ask things of Dask's scheduler, which only a whole graph passes on.
+        self.are_annotated = bool(annotations)
+
+    @classmethod
+    def of(cls, data: Any) -> "Delayeds | None":
+        is_listed = isinstance(data, list | tuple) and data
+        return cls(data) if is_listed and all(isinstance(x, Delayed) for x in data) else None
+
+
 def has_blocks(data: Any) -> bool:
     """Tell the Dask collections that `map_batches` takes without gathering them."""
     return (
-        is_a(data, "dask.array", "Array")
+        isinstance(data, Delayeds)
+        or is_a(data, "dask.array", "Array")
+        or is_a(data, "dask.bag", "Bag")
         or is_a(data, "dask.dataframe", "DataFrame", "Series", "Index")
         or is_a(data, "xarray", "DataArray", "Dataset")
     )
@@ -52,6 +68,8 @@ class Blocks(Units):
                 self.graph, self.keys = self._of_xarray(data.unify_chunks(), dims)
             elif is_a(data, "dask.array", "Array"):
                 self.graph, self.keys = self._of_array(data, dim or (0,))
+            elif isinstance(data, Delayeds):
+                self.graph, self.keys = data.graph, data.keys
             else:
                 self.graph, (self.keys,) = _graph_of([data])
         self.dim = self._grid if is_tiled else dim
@@ -75,6 +93,9 @@ class Blocks(Units):
 
         What several blocks need would be made for each, so that must be a plain read too.
         """
+        if isinstance(self._data, Delayeds):  # Their tasks are users' code, which children run.
+            is_whole = all(task.dependencies <= self.graph.keys() for task in self.graph.values())
+            return is_whole and not any(self._split[1])
         ours = {key for key in self.keys if getattr(self.graph.get(key), "func", 0) is _assemble}
         if not zarr_sources.are_portable(self.graph, self.graph.keys() - ours):
             return False

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from shoal._errors import InputError
 from shoal.pipeline import Failure, Job, Run
@@ -15,6 +16,7 @@ from shoal.pipeline.errors import describe, item_error
 from shoal.pipeline.exact.columns import as_column
 from shoal.pipeline.exact.frames import level_values
 from shoal.pipeline.exact.plain import by_name, has_labels
+from shoal.pipeline.exact.rows import as_frame, named_cells, series_frame, tables_in
 from shoal.pipeline.io.tables.write import table_writer
 from shoal.pipeline.io.urls import StorageOptions, Url
 from shoal.pipeline.plan.nodes import map_behind
@@ -62,7 +64,7 @@ def write_rows(
     columns
         The columns' names and order. By default the first row's, if it has names.
     many
-        Each result is any number of rows, such as a batch's. By default, so for `map_batches`.
+        Each result is any number of rows, such as a batch's. By default, so for batches.
     side_outputs
         Each result is a pair: the row, and something to return, such as paths that were written.
     skip_failures
@@ -78,12 +80,14 @@ def write_rows(
         With `rows`, a count, and the lists `side_outputs` and `failures`.
     """
     shape = _Shape(columns)
-    if not isinstance(results, Job | Iterable) or isinstance(results, str | bytes | Mapping):
+    if not isinstance(results, Job | Iterable | pa.Table) or isinstance(
+        results, str | bytes | Mapping
+    ):
         raise InputError(f"write_rows needs a job or an iterable, not {describe(results)}.")
     if options and not isinstance(results, Job):
         raise InputError(f"{min(options)} is an option for running a job, and this is not one.")
     last_map = map_behind(results._node) if isinstance(results, Job | Run) else None
-    is_batched = bool(last_map and last_map.batching)
+    is_batched = bool(last_map and last_map.gives == "batches")
     many = is_batched if many is None else many
     if skip_failures:
         options.setdefault("errors", "collect")
@@ -94,18 +98,28 @@ def write_rows(
         writer = stack.enter_context(table_writer(url, storage_options))
         if isinstance(results, Job):
             results = stack.enter_context(results.submit(**options))
-        for index, result in enumerate([results] if isinstance(results, pd.DataFrame) else results):
+        for index, result in enumerate(
+            [results] if isinstance(results, pd.DataFrame | pa.Table) else results
+        ):
             if isinstance(result, Failure):
                 failures.append(result)
                 continue
             try:
                 given = _without_side(result, sides) if side_outputs else result
+                given = _as_table(given) if many and is_batched else given
                 if (frame := _as_frame(given, many, shape.names)) is not None:
                     if len(frame):
                         frame = shape.frame(frame)
                         writer.write_frame(shape.names, frame)
                     elif frame.shape[1]:
                         empty = frame
+                    count += len(frame)
+                    continue
+                if many and (frame := _unnamed_frame(given, is_batched)) is not None:
+                    shape.check_width(frame.shape[1])
+                    writer.write_frame(
+                        shape.names, frame.set_axis(shape.names or frame.columns, axis=1)
+                    )
                     count += len(frame)
                     continue
                 if many and is_batched and _is_columns(given):
@@ -137,13 +151,43 @@ def _without_side(result: Any, sides: list[Any]) -> Any:
     return row
 
 
+def _as_table(batch: Any) -> Any:
+    """Return a dict of columns as a frame, and a batch's or a group's one row in a list."""
+    if isinstance(batch, Mapping):
+        (table,) = tables_in([batch], are_batches=True)
+        return table if isinstance(table, pd.DataFrame) else [batch]
+    is_row = hasattr(batch, "_asdict") and not any(map(np.ndim, batch))
+    return [batch] if is_row or dataclasses.is_dataclass(batch) or np.isscalar(batch) else batch
+
+
+def _unnamed_frame(rows: Any, is_batched: bool) -> pd.DataFrame | None:
+    """Return columns of numbers that have no names as a frame, which is written far faster."""
+    are_fields = is_batched and type(rows) is tuple
+    fields = rows if are_fields else [rows]
+    if not all(_are_numbers(x) and x.ndim in ((1,) if are_fields else (1, 2)) for x in fields):
+        return None
+    if len(set(map(len, fields))) != 1 or not fields[0].size:
+        return None
+    return as_frame(
+        [tuple(map(np.asarray, fields)) if are_fields else np.asarray(rows)], are_batches=True
+    )
+
+
+def _are_numbers(values: Any) -> bool:
+    is_plain = type(values) in (np.ndarray, pd.Series) and isinstance(values.dtype, np.dtype)
+    return (
+        is_plain and values.dtype.kind in "biuf" and values.dtype not in (np.float16, np.longdouble)
+    )
+
+
 def _as_frame(result: Any, many: bool, wanted: list[str] | None) -> pd.DataFrame | None:
     """Return a frame, or many rows with labels, with the labels and text for names."""
+    if isinstance(result, pa.Table | pa.RecordBatch) or _is_record_array(result):
+        result = as_frame([result], are_batches=True)
     if many and isinstance(result, pd.Series) and has_labels(result.index):
         if wanted is not None and len(wanted) == 1:
             return None
-        is_nameless = result.name is None or result.name in result.index.names
-        result = result.to_frame("value" if is_nameless else result.name)
+        result = series_frame(result)
     if not isinstance(result, pd.DataFrame):
         return None
     names = result.columns
@@ -153,6 +197,12 @@ def _as_frame(result: Any, many: bool, wanted: list[str] | None) -> pd.DataFrame
     return pd.DataFrame(
         _labels(result.index, columns, wanted) | columns, range(len(result)), copy=False
     )
+
+
+def _is_record_array(result: Any) -> bool:
+    if not (type(result) is np.ndarray and result.ndim == 1 and (names := result.dtype.names)):
+        return False
+    return all(_are_numbers(result[name]) and result[name].ndim == 1 for name in names)
 
 
 def _labels(index: pd.Index, columns: dict[str, Any], wanted: list[str] | None) -> dict[str, Any]:
@@ -200,8 +250,8 @@ class _Shape:
             raise InputError(f"columns must be a list of different names, not {columns!r:.80}.")
 
     def cells(self, row: Any) -> list[Any]:
-        if (named := _named(row)) is not None:
-            cells = self._in_order(named)
+        if (named := named_cells(row)) is not None:
+            cells = self._in_order(by_name(named))
         elif getattr(row, "ndim", 0) > 1:
             raise ValueError(
                 f"it has shape {row.shape}. Flatten it for one row, or pass many=True for several."
@@ -211,15 +261,18 @@ class _Shape:
             if isinstance(row, np.ndarray) and row.dtype in (np.int64, np.float64):
                 row = row.tolist()  # Quicker, and Python's own types are the same.
             cells = list(row) if isinstance(row, list | tuple | range | np.ndarray) else [row]
-        self._width = len(cells) if self._width is None else self._width
-        if not cells:
-            raise ValueError("it has no values. For results that may have no rows, pass many=True.")
-        if len(cells) != self._width:
-            raise ValueError(f"it has {len(cells)} values, and the table {self._width} columns.")
+        self.check_width(len(cells))
         return cells
 
+    def check_width(self, width: int) -> None:
+        self._width = width if self._width is None else self._width
+        if not width:
+            raise ValueError("it has no values. For results that may have no rows, pass many=True.")
+        if width != self._width:
+            raise ValueError(f"it has {width} values, and the table {self._width} columns.")
+
     def frame(self, frame: pd.DataFrame) -> pd.DataFrame:
-        order = self._in_order({name: n for n, name in enumerate(frame.columns)})
+        order = self._in_order({name: n for n, name in enumerate(frame.columns.tolist())})
         if not order:
             raise ValueError("it has no columns.")
         return frame if order == sorted(order) else frame.iloc[:, order]
@@ -238,12 +291,3 @@ class _Shape:
             extra = next(name for name in named if name not in self.names)
             raise ValueError(f"it has a column {extra!r}, which the table does not.")
         return [named[name] for name in self.names]
-
-
-def _named(row: Any) -> dict[str, Any] | None:
-    if dataclasses.is_dataclass(row):
-        return {field.name: getattr(row, field.name) for field in dataclasses.fields(row)}
-    row = row._asdict() if hasattr(row, "_asdict") else row
-    if isinstance(row, np.void | np.ma.mvoid) and row.dtype.names:
-        return {name: row[name] for name in row.dtype.names}
-    return by_name(row) if isinstance(row, Mapping | pd.Series) else None

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from shoal._errors import InputError
 from shoal.pipeline import exact
 from shoal.pipeline.exact import arrow
+from shoal.pipeline.exact.frames import column_types
 from shoal.pipeline.exact.plain import snapshot
 from shoal.pipeline.exact.rows import Rows, Table
 from shoal.pipeline.io.tables.write_layout import Layout, conformed, laid_out, schema_of, unified
@@ -46,6 +47,16 @@ def _with_repeats(table: pa.Table) -> list[str]:
     return [name for name in sample.column_names if repeats(sample[name])]
 
 
+def _bytes_in(frame: pd.DataFrame) -> int:
+    """`memory_usage` takes longer than all else that is done with a tiny frame."""
+    others = (n for n, dtype in enumerate(column_types(frame)) if dtype.kind not in "biufMm")
+    return 8 * frame.size + sum(frame.iloc[:, n].memory_usage(False, deep=True) for n in others)
+
+
+def _numbered(width: int) -> list[str]:
+    return [str(n + 1) for n in range(width)]
+
+
 class ParquetWriter:
     """The groups wait in `spool`. `from_series` converts a frame's column."""
 
@@ -77,8 +88,11 @@ class ParquetWriter:
     def write_frame(self, names: Names, frame: pd.DataFrame) -> None:
         if self._rows:
             self._end_group(names)
-        self._frames.append(frame.copy())  # A generator may fill the same frame again.
-        self._grow(names, frame.size, int(frame.memory_usage(index=False, deep=True).sum()))
+        frame = frame.copy()  # A generator may fill the same frame again.
+        if names is None:
+            frame.columns = _numbered(frame.shape[1])
+        self._frames.append(frame)
+        self._grow(names, frame.size, _bytes_in(frame))
 
     def finish(self, names: Names) -> None:
         import pyarrow.parquet
@@ -111,7 +125,7 @@ class ParquetWriter:
             frame = exact.concat(self._frames, objects=True, ignore_index=True)
             self._spool_group(frame, len(frame))
         elif self._rows:
-            names = names or [str(n + 1) for n in range(len(self._rows[0]))]
+            names = names or _numbered(len(self._rows[0]))
             columns = map(list, zip(*self._rows, strict=True))
             self._spool_group(Rows(zip(names, columns, strict=True)), len(self._rows))
         self._rows, self._frames, self._cells, self._bytes = [], [], 0, 0

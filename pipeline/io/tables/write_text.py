@@ -4,7 +4,7 @@ Arrow's CSV writer is of no use here: it quotes all text or none, and writes 1.0
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import IO, Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from shoal.pipeline.io.tables.escapes import escaped
 from shoal.pipeline.io.tables.write_parquet import Names
 
 _FLOATS = (float, np.floating)
+_FEW_ROWS = 32
 
 
 class CsvWriter:
@@ -26,12 +27,12 @@ class CsvWriter:
 
     def write(self, names: Names, cells: list[Any]) -> None:
         self._start(names, len(cells))
-        self._write_line(map(self._field, cells))
+        self._write_lines([map(self._field, cells)])
 
     def write_frame(self, names: Names, frame: pd.DataFrame) -> None:
         self._start(names, frame.shape[1])
-        for row in zip(*(self._fields(column) for _, column in frame.items()), strict=True):
-            self._write_line(row)
+        columns = [_spelled(column, self._field) for _, column in frame.items()]
+        self._write_lines(zip(*columns, strict=True))
 
     def finish(self, names: Names) -> None:
         self._start(names, len(names or ()))
@@ -43,17 +44,11 @@ class CsvWriter:
             marks = '"\n\r\t;,' + self._delimiter + ("|: " if width == 1 else "")
             self._has_mark = re.compile(f"[{re.escape(marks)}]").search
             if names:
-                self._write_line(map(self._field, names))
+                self._write_lines([map(self._field, names)])
 
-    def _write_line(self, fields: Iterable[str]) -> None:
-        self._text.write((self._delimiter.join(fields) or '""') + "\n")  # Readers skip blank lines.
-
-    def _fields(self, column: pd.Series) -> Iterable[str]:
-        if column.dtype.kind == "f" and column.dtype != np.float64:
-            # As Python's floats, they would be written with digits that they never had.
-            return map(self._field, column.to_numpy(na_value=np.nan))
-        is_plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "biu"
-        return map(str if is_plain else self._field, column.tolist())
+    def _write_lines(self, rows: Iterable[Iterable[str]]) -> None:
+        join = self._delimiter.join
+        self._text.write("".join([(join(x) or '""') + "\n" for x in rows]))  # Readers skip blanks.
 
     def _field(self, cell: Any) -> str:
         if type(cell) is not str:
@@ -76,11 +71,57 @@ class JsonLinesWriter:
 
     def write(self, names: Names, cells: list[Any]) -> None:
         row = cells if names is None else dict(zip(names, cells, strict=True))
-        self._text.write(json_text(jsonable(row)) + "\n")
+        self._text.write(_json(row) + "\n")
 
     def write_frame(self, names: Names, frame: pd.DataFrame) -> None:
-        for row in frame.itertuples(index=False, name=None):
-            self.write(names, list(row))
+        # JSON has no float32, so each is written with the digits of its exact value.
+        wide = (x.astype(float) if x.dtype.kind == "f" else x for _, x in frame.items())
+        columns = [_spelled(column, _json) for column in wide]
+        keys = (
+            [f"{_json(name)}: ".replace("%", "%%") for name in names]
+            if names
+            else [""] * len(columns)
+        )
+        line = ("{%s}\n" if names else "[%s]\n") % ", ".join(f"{key}%s" for key in keys)
+        self._text.write("".join(map(line.__mod__, zip(*columns, strict=True))))
 
     def finish(self, names: Names) -> None:
         pass
+
+
+def _json(cell: Any) -> str:
+    return json_text(jsonable(cell))
+
+
+def _spelled(column: pd.Series, spell: Callable[[Any], str]) -> Iterable[str]:
+    """Return `spell` of each cell, without a call for each where the column's type allows."""
+    dtype = column.dtype
+    if isinstance(dtype, pd.StringDtype | pd.CategoricalDtype) and len(column) > _FEW_ROWS:
+        codes, distinct = pd.factorize(column)
+        return np.array([*map(spell, distinct.tolist()), spell(None)], object)[codes].tolist()
+    if not isinstance(dtype, np.dtype) or dtype.kind not in "biufM":
+        return map(
+            spell, column.to_numpy(na_value=np.nan) if dtype.kind == "f" else column.tolist()
+        )
+    values = column.to_numpy()
+    if dtype.kind == "b":
+        return np.array([spell(False), spell(True)], object)[values.astype(np.intp)].tolist()
+    if dtype.kind == "M":
+        return _spelled_times(values, spell)
+    # As Python's floats, narrower ones would be written with digits that they never had.
+    texts = list(map(str, values if dtype.kind == "f" and dtype != np.float64 else values.tolist()))
+    for row in np.flatnonzero(~np.isfinite(values)):
+        texts[row] = spell(values[row])
+    return texts
+
+
+def _spelled_times(values: np.ndarray, spell: Callable[[Any], str]) -> list[str]:
+    """Write as `isoformat` does, with a fraction only where there is one."""
+    texts = np.full(len(values), None)
+    left = ~np.isnat(values)
+    for unit in ("s", "us", "ns"):
+        rows = np.flatnonzero(left)
+        rows = rows[values[rows].astype(f"M8[{unit}]") == values[rows]]
+        texts[rows], left[rows] = np.datetime_as_string(values[rows], unit), False
+    quote, _, _ = spell("0:0").partition("0")  # All times are quoted alike.
+    return [spell(None) if text is None else f"{quote}{text}{quote}" for text in texts.tolist()]

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shoal.pipeline import exact
-from shoal.pipeline.exact.frames import level_types
+from shoal.pipeline.exact.frames import column_types, level_types
 from shoal.pipeline.exact.plain import has_labels
 from shoal.pipeline.exact.rows import Rows, Table, tables_in
 from shoal.pipeline.io.tables.write_layout import Layout, conformed, laid_out
@@ -130,8 +130,7 @@ def _kind_of(table: Table, categoricals: _Categoricals) -> Any:
     if not isinstance(table, pd.DataFrame):
         return table.schema if isinstance(table, pa.Table) else id(table)
     index, labels = table.index, table.columns
-    # The public `dtypes` builds a Series, which costs twice what joining a tiny frame does.
-    types, names = list(table._mgr.get_dtypes()), None
+    types, names = column_types(table), None
     if has_labels(index):
         types, names = types + level_types(index), tuple(index.names)
     types = [categoricals.number_of(x) if type(x) is pd.CategoricalDtype else x for x in types]

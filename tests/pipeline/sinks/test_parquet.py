@@ -47,6 +47,10 @@ def written(job, out, **options):
     return pd.read_parquet(out)
 
 
+def read_table(folder):
+    return shoal.read_table(folder).compute(scheduler="sync")
+
+
 def files_in(folder):
     paths = (path for path in Path(folder).rglob("*") if path.is_file())
     return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
@@ -83,6 +87,7 @@ def test_types_are_kept(out, make):
     with dask.config.set({"dataframe.convert-string": False}):
         by_dask = dd.read_parquet(out).compute(scheduler="sync")
     assert_frame_equal(by_dask.reset_index(drop=True), table)
+    assert_frame_equal(read_table(out), table)
 
 
 @BOTH_WAYS
@@ -229,7 +234,7 @@ def test_partitions_are_folders_that_give_their_values_back(out):
     odd = ["a/b", "..", "", " ", "50%", "x=y", "é\n", "*[?]", "_a", "A", "a", "a/b"]
     table = pd.DataFrame({"_k y": odd, "n": [1, -2] * 6, "row": range(12)})
     found = written(shoal.map_batches(same, table), out, partition_on=["_k y", "n"])
-    for each in (found, dd.read_parquet(out).compute(scheduler="sync")):
+    for each in (found, dd.read_parquet(out).compute(scheduler="sync"), read_table(out)):
         assert_frame_equal(by_row(each.astype(table.dtypes)), by_row(table))
     assert len(list(out.glob("*/n=*/*.parquet"))) == 12
 
@@ -237,7 +242,7 @@ def test_partitions_are_folders_that_give_their_values_back(out):
 def test_partitions_of_codes_stay_text(out):
     table = pd.DataFrame({"zip": ["007", "7", "0x1F"], "row": range(3)})
     found = written(shoal.map_batches(same, table), out, partition_on="zip")
-    assert list(by_row(found).zip) == ["007", "7", "0x1F"]
+    assert list(by_row(found).zip) == list(by_row(read_table(out)).zip) == ["007", "7", "0x1F"]
 
 
 @pytest.mark.parametrize("key", ["id", "flag", "f4", "text", "size", "day", "when"])
@@ -245,8 +250,10 @@ def test_partitions_keep_their_types_and_missing_values(out, key):
     table = typed_table()[[key]].assign(row=range(6))
     job = job_of(table[:4], table[4:]).to_parquet(out, partition_on=key)
     schema = pq.read_schema(f"{job.compute(scheduler='sync')}/_common_metadata")
-    found = by_row(pd.read_parquet(out, schema=schema))
-    assert_frame_equal(found, by_row(table.astype({key: "str"} if key == "size" else {})))
+    for found in (pd.read_parquet(out, schema=schema), read_table(out)):
+        assert_frame_equal(
+            by_row(found), by_row(table.astype({key: "str"} if key == "size" else {}))
+        )
 
 
 def test_partitions_may_be_many_and_of_an_index(out):

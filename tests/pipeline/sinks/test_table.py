@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
@@ -311,3 +312,66 @@ def test_a_commands_table_in_several_parts(tmp_path, monkeypatch):
 def test_a_narrow_float_is_written_with_its_own_digits(dtype, tmp_path):
     write_rows(pd.DataFrame({"x": pd.array([0.1, None], dtype), "n": 1}), tmp_path / "o.csv")
     assert (tmp_path / "o.csv").read_text() == "x,n\n0.1,1\n,1\n"
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_a_frame_is_written_as_its_rows_are(tmp_path, suffix):
+    times = ["2020-01-01", "1960-02-03 04:05:06.5", None, "2020-01-01 00:00:00.000000001"]
+    columns = {
+        "100%": [0.1, np.nan, -np.inf, 1e22],
+        "f4": np.float32([0.1, 1, np.inf, np.nan]),
+        "F4": pd.array([0.1, 1, None, 2], "Float32"),
+        "i": np.uint64([0, 1, 2, 2**64 - 1]),
+        "I": pd.array([-1, None, 2**60, 0], "Int64"),
+        "b": [True, False, True, True],
+        "s": pd.array(["=1", 'a"b,', None, "é "], "string"),
+        "c": pd.Categorical([1, None, -2, 1]),
+        "t": pd.to_datetime(times, format="ISO8601"),
+        "z": pd.to_datetime(times, format="ISO8601", utc=True),
+    }
+    table = pd.concat([pd.DataFrame(columns)] * 10, ignore_index=True)
+    for own in (table, table[["t"]]):
+        rows = [{name: own[name].array[n] for name in own} for n in range(len(own))]
+        write_rows(own, by_column := tmp_path / f"columns.{suffix}")
+        write_rows(rows, by_row := tmp_path / f"rows.{suffix}")
+        assert by_column.read_text() == by_row.read_text()
+
+
+def test_every_kind_of_job_gives_its_rows(tmp_path):
+    table = pd.DataFrame({"k": [1, 2, 1], "v": [3, 4, 5]})
+    batches = shoal.map_batches(lambda batch: batch, table, batch_size=2)
+    rows = shoal.map(lambda n: [{"k": n, "v": x} for x in range(n)], [2, 0, 1]).flat_map(iter)
+    sums = ["k,v", "1,8", "2,4"]
+    for job, expected in [
+        (rows.filter(lambda row: row["k"] > 1), ["k,v", "2,0", "2,1"]),
+        (rows.group_by(lambda row: row["k"]).map(lambda x: (x[0], len(x[1]))), ["1,1", "2,2"]),
+        (batches.filter(lambda batch: batch.k < 2), ["k,v", "1,3", "1,5"]),
+        (batches.flat_map(lambda batch: batch.values.tolist()), ["1,3", "1,5", "2,4"]),
+        (batches.map(pa.table), ["k,v", "1,3", "1,5", "2,4"]),
+        (batches.map(lambda x: {"k": x.k.values, "v": x.v}), ["k,v", "1,3", "1,5", "2,4"]),
+        (batches.group_by("k").map(lambda x: {"k": x[0], "v": x[1].v.sum()}), sums),
+        (shoal.map_groups(lambda x: x.groupby("k").v.sum(), table, "k"), sums),
+        (shoal.map_groups(lambda x: {"k": x.k.max(), "v": x.v.sum()}, table, "k"), sums),
+        (shoal.map_groups(len, table, "k"), ["1", "2"]),
+    ]:
+        write_rows(job, tmp_path / "t.csv", scheduler="sync")
+        assert sorted((tmp_path / "t.csv").read_text().split()) == sorted(expected)
+
+
+def test_parquet_keeps_the_types_of_tables_and_arrays(tmp_path):
+    table = pd.DataFrame(
+        {
+            "id": pd.array([2**53 + 1, None], "Int64"),
+            "c": pd.Categorical(["x", "y"], ["y", "unused", "x"], ordered=True),
+            "f": np.float32([1, 2]),
+            "s": pd.array(["a", None], "string"),
+        }
+    )
+    write_rows(
+        shoal.map_batches(lambda x: x, table), path := tmp_path / "t.parquet", scheduler="sync"
+    )
+    pd.testing.assert_frame_equal(pd.read_parquet(path), table)
+    write_rows([np.int8([[1, 2]]), np.int8([[3, 4]])], path, many=True, columns=["a", "b"])
+    pd.testing.assert_frame_equal(
+        pd.read_parquet(path), pd.DataFrame({"a": [1, 3], "b": [2, 4]}, dtype="i1")
+    )
