@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from shoal._locks import FileLock
-from shoal.pipeline.sinks.parquet.folder import SCHEMA, UNFINISHED, File, ParquetFolder, located
-from shoal.pipeline.sinks.zarr.folder import StoreFolder
+from shoal.pipeline.sinks.folder import StoreFolder
+from shoal.pipeline.sinks.parquet.folder import SCHEMA, UNFINISHED, File, ParquetFolder
 
 _OLDER = "older"
 _NOTE = "This table is being replaced. If that run has died, compute its job again."
@@ -81,7 +81,7 @@ def _copy_in(folder: ParquetFolder, sources: dict[str, File], schema: bytes | No
     target = folder.target
     _end_swap(target)
     old, new = folder.own_files(), {name: file.size for name, file in sources.items()}
-    system, root = located(target)
+    system, root = target.locate("")
     wanted = {f"{root}/{x}": file.path for x, file in sources.items() if old.get(x) != file.size}
     swap = {"note": _NOTE, "old": list(old), "new": new, "schema": schema and schema.hex()}
     target.write(UNFINISHED, json.dumps(swap).encode())

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from shoal._errors import InputError, reason_of
-from shoal.pipeline.io.urls import StorageOptions, Url, check_bucket, check_options, file_system
-from shoal.pipeline.sinks.zarr.folder import StoreFolder
+from shoal.pipeline.io.urls import StorageOptions, Url, check_bucket, check_options
+from shoal.pipeline.sinks.folder import StoreFolder
 from shoal.pipeline.tracing import hooks
 
 #: Has the whole schema, if some columns are only in the folders' names.
@@ -38,12 +38,7 @@ class File(NamedTuple):
 
     @property
     def path(self) -> str:
-        return f"{located(self.folder)[1]}/{self.name}"
-
-
-def located(folder: StoreFolder) -> tuple[Any, str]:
-    system, path = file_system(folder.url, folder.storage_options)
-    return system, path.rstrip("/")
+        return self.folder.locate(self.name)[1]
 
 
 def key_of(content: Any) -> str:
@@ -67,7 +62,7 @@ class ParquetFolder:
         target = StoreFolder.at(url, storage_options)
         parent, _, name = target.url.rpartition("/")
         staging = StoreFolder(f"{parent}/.{name}{_SUFFIX}", storage_options)
-        folder, path = cls(target, staging), located(target)[1]
+        folder, path = cls(target, staging), target.locate("")[1]
         if "::" in target.url and not target.is_local:
             raise folder.refusal("name a folder with a plain URL")
         if set("*?[") & set(path) and not target.is_local:  # fsspec would copy by wildcards.

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shoal.pipeline.sinks.folder import StoreFolder
 from shoal.pipeline.sinks.zarr.codecs import Coding
-from shoal.pipeline.sinks.zarr.folder import StoreFolder
 from shoal.pipeline.sinks.zarr.lock import OutputLocation
 
 _TASK_BYTES, _TASK_CHUNKS = 8 << 20, 256

@@ -7,7 +7,7 @@ from typing import Any
 
 from shoal._errors import InputError, reason_of
 from shoal.pipeline.io.urls import StorageOptions, Url, check_bucket, check_options
-from shoal.pipeline.sinks.zarr.folder import StoreFolder
+from shoal.pipeline.sinks.folder import StoreFolder
 from shoal.pipeline.sinks.zarr.lock import RECORD, STAGING
 from shoal.pipeline.sinks.zarr.metadata import VERSION, checked_record, finished_record
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from shoal import pipeline
 from shoal._errors import InputError
+from shoal.pipeline.sinks.folder import StoreFolder
 from shoal.pipeline.sinks.zarr.chunks import Array, Piece, Repack, arrange, in_tasks, repack
 from shoal.pipeline.sinks.zarr.claim import REPLACING
-from shoal.pipeline.sinks.zarr.folder import StoreFolder
 from shoal.pipeline.sinks.zarr.lock import RECORD, OutputLocation
 from shoal.pipeline.sinks.zarr.metadata import ROOT
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from shoal._errors import InputError
 from shoal._locks import Busy, FileLock
-from shoal.pipeline.sinks.zarr.folder import StoreFolder
+from shoal.pipeline.sinks.folder import StoreFolder
 
 #: Holds what is ours, and no part of the Zarr store.
 STAGING = ".shoal"

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shoal._errors import InputError
+from shoal.pipeline.sinks.folder import StoreFolder
 from shoal.pipeline.sinks.zarr.chunks import Array
-from shoal.pipeline.sinks.zarr.folder import StoreFolder
 
 VERSION = 1
 #: Written last. Until then, no Zarr reader finds a store.

@@ -48,7 +48,7 @@ def written(job, out, **options):
 
 
 def read_table(folder):
-    return shoal.read_table(folder).compute(scheduler="sync")
+    return shoal.read_table(folder).compute(scheduler="sync").reset_index(drop=True)
 
 
 def files_in(folder):

@@ -15,8 +15,8 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import shoal
 from shoal import InputError, ItemError
+from shoal.pipeline.sinks.folder import StoreFolder
 from shoal.pipeline.sinks.parquet.commit import commit
-from shoal.pipeline.sinks.zarr.folder import StoreFolder
 from tests.pipeline.sinks.test_parquet import files_in, same
 from tests.s3 import s3, s3_server  # noqa: F401
 

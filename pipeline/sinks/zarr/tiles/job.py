@@ -16,9 +16,9 @@ from shoal.pipeline.plan.join_tiles import NameOf, check_axes, named_dimensions
 from shoal.pipeline.plan.nodes import DaskCollections, Map, in_order
 from shoal.pipeline.plan.tiles import Grid, Index
 from shoal.pipeline.plan.zarr_sources import urls_behind
+from shoal.pipeline.sinks.folder import StoreFolder
 from shoal.pipeline.sinks.zarr import claim
 from shoal.pipeline.sinks.zarr.commit import Sizes, after_repacking, commit
-from shoal.pipeline.sinks.zarr.folder import StoreFolder
 from shoal.pipeline.sinks.zarr.lock import DONE, RECORD, STAGING, OutputLocation, exclusive_lock
 from shoal.pipeline.sinks.zarr.metadata import VERSION, documents, finished_record
 from shoal.pipeline.sinks.zarr.tiles.layout import Layout

@@ -10,10 +10,10 @@ from shoal import pipeline
 from shoal._errors import InputError
 from shoal.pipeline.digest.digester import Digester, differences
 from shoal.pipeline.errors import Failure
+from shoal.pipeline.sinks.folder import StoreFolder
 from shoal.pipeline.sinks.zarr import claim
 from shoal.pipeline.sinks.zarr.chunks import Piece
 from shoal.pipeline.sinks.zarr.commit import commit
-from shoal.pipeline.sinks.zarr.folder import StoreFolder
 from shoal.pipeline.sinks.zarr.lock import DONE, RECORD, STAGING, OutputLocation, exclusive_lock
 from shoal.pipeline.sinks.zarr.metadata import VERSION, documents, finished_record
 from shoal.pipeline.sinks.zarr.transform.digests import digester_like

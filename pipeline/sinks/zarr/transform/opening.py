@@ -4,7 +4,7 @@ from typing import Any
 
 from shoal._errors import InputError, reason_of
 from shoal.pipeline.io.urls import StorageOptions, Url
-from shoal.pipeline.sinks.zarr.folder import StoreFolder
+from shoal.pipeline.sinks.folder import StoreFolder
 from shoal.pipeline.sinks.zarr.lock import RECORD
 from shoal.pipeline.sinks.zarr.metadata import finished_record
 from shoal.pipeline.sinks.zarr.transform.schema import ROWS

@@ -13,7 +13,7 @@ import numpy as np
 
 from shoal import pipeline
 from shoal.pipeline.digest.digester import Digester
-from shoal.pipeline.sinks.zarr.folder import StoreFolder
+from shoal.pipeline.sinks.folder import StoreFolder
 from shoal.pipeline.sinks.zarr.lock import DONE, STAGING, OutputLocation
 from shoal.pipeline.sinks.zarr.metadata import ROOT
 from shoal.pipeline.sinks.zarr.transform.digests import digester_like, samples_digest

@@ -15,7 +15,7 @@ import shoal
 from shoal import InputError, ItemError, Tensor
 from shoal._atomic import replacing
 from shoal.data import open_store
-from shoal.pipeline.sinks.zarr.folder import StoreFolder
+from shoal.pipeline.sinks.folder import StoreFolder
 from tests.pipeline.sinks.zarr.transforms import (
     ONE,
     assert_holds,
@@ -200,7 +200,7 @@ def room(monkeypatch):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             yield file
 
-    monkeypatch.setattr("shoal.pipeline.sinks.zarr.folder.replacing", filling)
+    monkeypatch.setattr("shoal.pipeline.sinks.folder.replacing", filling)
     return left
 
 

@@ -13,7 +13,7 @@ import zarr
 
 import shoal
 from shoal import InputError, ItemError
-from shoal.pipeline.sinks.zarr.folder import StoreFolder
+from shoal.pipeline.sinks.folder import StoreFolder
 from tests.pipeline.sinks.zarr.transforms import files_in, picture
 from tests.pipeline.weather import BOTH, CHUNKS, assert_same, summary, weather
 from tests.s3 import s3, s3_server  # noqa: F401

@@ -1,4 +1,4 @@
-"""A store's folder, on any file system."""
+"""The folder of a Zarr store or a Parquet table, on any file system."""
 
 import json
 import os
@@ -38,7 +38,7 @@ class StoreFolder:
         return None if self.is_local else dict(self.storage_options or {}) or None
 
     def read(self, name: str) -> bytes:
-        system, path = self._locate(name)
+        system, path = self.locate(name)
         return system.cat_file(path)
 
     def read_json(self, name: str) -> Any:
@@ -49,7 +49,7 @@ class StoreFolder:
             return None
 
     def write(self, name: str, content: Any) -> None:
-        system, path = self._locate(name)
+        system, path = self.locate(name)
         if not self.is_local:
             if not system.async_impl:  # Object stores have no folders to make.
                 system.makedirs(posixpath.dirname(path), exist_ok=True)
@@ -64,7 +64,7 @@ class StoreFolder:
         self.write(name, json.dumps(value).encode())
 
     def size(self, name: str) -> int | None:
-        system, path = self._locate(name)
+        system, path = self.locate(name)
         system.invalidate_cache()
         try:
             return system.size(path)
@@ -73,7 +73,7 @@ class StoreFolder:
 
     def entries(self) -> list[str]:
         """Return the names at the top. If this is a file and no folder, the one name is ""."""
-        system, root = self._locate("")
+        system, root = self.locate("")
         system.invalidate_cache()
         try:
             found = system.ls(root, detail=False)
@@ -83,7 +83,7 @@ class StoreFolder:
 
     def sizes(self) -> dict[str, int]:
         """Return the size of every file, at any depth."""
-        system, root = self._locate("")
+        system, root = self.locate("")
         system.invalidate_cache()
         found = system.find(root, detail=True)
         start = f"{root}/"
@@ -95,7 +95,7 @@ class StoreFolder:
 
     def remove(self, names: Iterable[str]) -> None:
         """Delete files, and on a local disk the folders that this leaves empty."""
-        system, root = self._locate("")
+        system, root = self.locate("")
         paths = [f"{root}/{name}" for name in names]
         if not self.is_local:
             if paths:
@@ -117,8 +117,8 @@ class StoreFolder:
 
     def move_to(self, other: "StoreFolder", names: Mapping[str, str]) -> None:
         """Give files new names in a folder of the same file system. An object store copies them."""
-        system, root = self._locate("")
-        other_root = other._locate("")[1]
+        system, root = self.locate("")
+        other_root = other.locate("")[1]
         sources = [f"{root}/{name}" for name in names]
         targets = [f"{other_root}/{name}" for name in names.values()]
         if system.async_impl and names:
@@ -138,6 +138,6 @@ class StoreFolder:
             message = f"Cannot store in {self.url}: {reason_of(error)}. {advice}."
             raise OSError(error.errno, message) from error
 
-    def _locate(self, name: str) -> tuple[Any, str]:
+    def locate(self, name: str) -> tuple[Any, str]:
         system, root = file_system(self.url, self.storage_options)
         return system, f"{root.rstrip('/')}/{name}".rstrip("/")
