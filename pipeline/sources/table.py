@@ -21,11 +21,13 @@ from shoal.pipeline.io.patterns.files import Files
 from shoal.pipeline.io.patterns.syntax import Spec
 from shoal.pipeline.io.tables import delimited, json_lines, read_parquet
 from shoal.pipeline.io.tables.cell_types import TEXT
+from shoal.pipeline.io.tables.contents import Contents, Request
 from shoal.pipeline.io.tables.extra_rows import warn_of
 from shoal.pipeline.io.tables.files import TableFile
 from shoal.pipeline.io.tables.listing import Listed, list_table
 from shoal.pipeline.io.tables.ranges import search_count
-from shoal.pipeline.io.tables.schema import Contents, Place, Request, Schema, check_names, unify
+from shoal.pipeline.io.tables.schema import Place, Schema
+from shoal.pipeline.io.tables.unify import check_names, unify
 from shoal.pipeline.io.urls import StorageOptions, check_options, local_path
 from shoal.pipeline.job import Job
 
@@ -97,7 +99,9 @@ def read_table(
         _check_names_early(listed, opened, request, name)
     reads = [_Read(replace(x.file, storage_options=None), request, settings) for x in opened]
     searches = [(read, x) for read, own in zip(reads, opened, strict=True) for x in own.searches]
-    cut = partial(_parts, listed, reads, [x.contents for x in opened], name)
+    is_parquet = opened[0].file.format == "parquet"
+    declared = read_parquet.declared(listed, storage_options) if is_parquet else None
+    cut = partial(_parts, listed, reads, [x.contents for x in opened], declared, name)
     if searches:
         surveys = builder.map(_survey, searches, shared=shared, name="read_table survey")
         by_file = surveys.then(partial(_by_file, reads, [len(x.searches) for x in opened]))
@@ -223,12 +227,13 @@ def _parts(
     listed: list[Listed],
     reads: list[_Read],
     known: list[Contents | None],
+    declared: Contents | None,
     source: str,
     settled: list[Any],
 ) -> list[Part]:
     found = iter(_checked(settled))
     contents = [own or next(found) for own in known]
-    schema, places = unify(listed, contents, reads[0].request, source)
+    schema, places = unify(listed, contents, reads[0].request, source, declared)
     parts = []
     for read, own, place in zip(reads, contents, places, strict=True):
         warn_of(own.remarks, read.file.url)

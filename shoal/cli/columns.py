@@ -3,7 +3,7 @@
 import click
 
 from shoal.cli.common import RunFlags, runs_work
-from shoal.cli.tables import reads_tables
+from shoal.cli.tables import files_of, reads_tables
 
 _KINDS = ("constant", "binary", "presence", "identifier")
 
@@ -33,7 +33,8 @@ def columns(
 ) -> None:
     """Find the constant, binary and identifier columns of TABLE: text, xlsx or Parquet.
 
-    A "presence" column has one value, and is missing elsewhere.
+    TABLE is a file, a folder, a pattern or a URL. A "presence" column has one value, and is
+    missing elsewhere.
 
     \b
     Examples:
@@ -46,7 +47,7 @@ def columns(
     from shoal.tasks.columns import screen
     from shoal.tasks.columns.files import typed
 
-    flags.check_outputs({"--out": out}, [table])
+    flags.check_outputs({"--out": out}, files_of(table))
     cells = read_table(table)
     if cells.empty:
         raise InputError(f"{table} has no rows.")

@@ -9,7 +9,7 @@ import click
 
 import shoal
 from shoal.cli.common import RunFlags, runs_work
-from shoal.cli.tables import reads_tables
+from shoal.cli.tables import files_of, reads_tables
 from shoal.tasks import decoding
 
 _BESIDE_OUT = "\0"
@@ -76,13 +76,15 @@ def decode(
       shoal decode LibriSpeech/test-other --model facebook/wav2vec2-base-960h --out hyp.tsv
     """
     from shoal.tasks.decoding._ctc.lm_scorer import as_model
+    from shoal.tasks.decoding.io.corpus import is_corpus
 
     if (vocab is None) == (model is None):
         raise shoal.InputError("Give either --vocab, to decode emissions, or --model, for audio.")
     if beams == _BESIDE_OUT:
         beams = re.sub(r"(\.[^./\\]+)?(\.gz)?$", r"-beams\g<0>", out, count=1)
     paths = _local_paths(sources)
-    inputs = [*paths, vocab, truth, given["lm"], given["hotwords"], given["lexicon"]]
+    lists = [given["hotwords"], given["lexicon"], None if truth and is_corpus(truth) else truth]
+    inputs = [*paths, vocab, given["lm"], *files_of(*lists)]
     flags.check_outputs({"--out": out, "--beams": beams, "--words": words}, inputs)
     options = _search_options(given, all_beams=beams is not None, word_times=words is not None)
     if tune and (model or not truth or "lm" not in options or {"alpha", "beta"} & set(options)):
@@ -179,9 +181,10 @@ def _search_options(given: dict[str, Any], all_beams: bool, word_times: bool) ->
 
 
 def _read_truths(path: str, ids: list[Any]) -> dict[Any, str]:
+    from shoal.tasks.decoding.io.corpus import is_corpus
     from shoal.tasks.decoding.io.transcripts import read_truths, truths_of
 
-    if os.path.isdir(path):
+    if is_corpus(path):
         return truths_of(ids, decoding.read_corpus(path, audio=False).truths, path)
     return read_truths(path, ids)
 

@@ -6,7 +6,7 @@ import click
 
 import shoal
 from shoal.cli.common import RunFlags, runs_work
-from shoal.cli.tables import reads_tables
+from shoal.cli.tables import files_of, reads_tables
 
 
 @click.command()
@@ -66,7 +66,7 @@ def detect(
     from shoal.tasks import detection
 
     outputs = {"--chart": chart, "--out": out, "--matches": matches}
-    flags.check_outputs(outputs, [truth, predictions, ambiguous])
+    flags.check_outputs(outputs, files_of(truth, predictions, ambiguous))
     build: Any = detection.diagnose
     if not (diagnose or chart):
         build = detection.evaluate

@@ -8,6 +8,7 @@ import click
 
 import shoal
 from shoal.cli.common import RunFlags, find_function, runs_work, together
+from shoal.cli.tables import files_of
 
 #: The options that say where frames are, and how they are compared.
 measures_features = together(
@@ -45,7 +46,7 @@ def open_features(
     from shoal.tasks.distances import Features
 
     paths = [path for pattern in patterns for path in _matches(pattern)]
-    flags.check_outputs(outputs, [*paths, task, given["times"]])
+    flags.check_outputs(outputs, [*paths, *files_of(task), given["times"]])
     for path in filter(None, [*outputs.values(), flags.run_report]):
         if os.path.realpath(path).lower().endswith((".npy", ".npz")) and os.path.exists(path):
             raise shoal.InputError(f"{path} may hold features, and would be overwritten.")

@@ -9,7 +9,7 @@ from click.core import ParameterSource
 
 from shoal._errors import InputError, real_number
 from shoal.cli.common import ITEMS_FAILED, RunFlags, runs_work
-from shoal.cli.tables import reads_tables
+from shoal.cli.tables import files_of, reads_tables
 
 _DEFAULT_HOLDOUT = 0.2
 _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
@@ -112,7 +112,7 @@ def fit(
     from shoal.tasks.factors import interactions, split
     from shoal.tasks.factors.fit import snapshots
 
-    flags.check_outputs({"--out": out}, [ratings])
+    flags.check_outputs({"--out": out}, files_of(ratings))
     model, earlier = _estimators(flags, settings, warm_start, out)
     table = interactions(ratings, user=user, item=item, value=value, time=time)
     _describe(flags, table)
@@ -188,7 +188,7 @@ def recommend(
     from shoal.tasks.factors import ALS
     from shoal.tasks.factors.io import id_lists
 
-    flags.check_outputs({"--out": out}, [model_file, users, exclude])
+    flags.check_outputs({"--out": out}, [model_file, *files_of(users, exclude)])
     model = ALS.load(model_file)
     wanted = blocked = None
     if user or users is not None:

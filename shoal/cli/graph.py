@@ -7,7 +7,7 @@ import click
 
 import shoal
 from shoal.cli.common import RunFlags, runs_work, together
-from shoal.cli.tables import reads_tables
+from shoal.cli.tables import files_of, reads_tables
 from shoal.tasks import graphs
 
 _COLLECTION_KEYS = ("degrees", "node_labels", "edge_labels", "target_mean", "target_std")
@@ -87,7 +87,7 @@ def stats(
 
     if targets and no_targets:
         raise shoal.InputError("Give --targets or --no-targets, not both.")
-    flags.check_outputs({"--out": out}, [path, targets or targets_beside(path)])
+    flags.check_outputs({"--out": out}, _inputs(path, targets or targets_beside(path)))
     loaded = graphs.read(path, targets=False if no_targets else targets, **reading)
     is_collection = isinstance(loaded, graphs.GraphCollection)
     names = None
@@ -155,7 +155,7 @@ def walks(
         raise shoal.InputError("-p and -q are node2vec's, so they do not go with --struc2vec.")
     if not struc2vec and given.keys() & {"stay_prob", "max_layers"}:
         raise shoal.InputError("--stay-prob and --max-layers need --struc2vec.")
-    flags.check_outputs({"--out": out}, [path])
+    flags.check_outputs({"--out": out}, _inputs(path))
     loaded = graphs.read(path, directed=directed, header=header, targets=False)
     if not isinstance(loaded, graphs.Graph):
         raise shoal.InputError(f"{path} holds a collection, and walks need one graph.")
@@ -222,3 +222,9 @@ def _drawn(histogram: dict[int, int]) -> str:
         bar = "#" * -(-_BAR_WIDTH * count // max(bins.values()))
         lines.append(f"{f'{low}-{high}' if high > low else low:>13}  {count:>11,}  {bar}")
     return "\n".join(lines)
+
+
+def _inputs(path: str, targets: Any = None) -> list[str]:
+    from shoal.tasks.graphs.io.read import data_set_in
+
+    return files_of(None if data_set_in(path) else path, targets)

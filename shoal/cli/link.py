@@ -8,7 +8,7 @@ import click
 
 import shoal
 from shoal.cli.common import RunFlags, runs_work
-from shoal.cli.tables import reads_tables
+from shoal.cli.tables import files_of, reads_tables
 
 _OUTPUTS = ("out", "clusters", "deduplicated", "summary", "save_config", "save_model")
 
@@ -63,8 +63,9 @@ def link(
 ) -> None:
     """Find duplicates in one table, or matches between two.
 
-    LEFT and RIGHT are tables with a header: CSV, xlsx or Parquet. What to compare is chosen from
-    their values, shown, and saved as a file that you can edit and pass to --config.
+    LEFT and RIGHT are tables with a header: CSV, xlsx, JSON Lines or Parquet, each a file, folder,
+    pattern or URL. What to compare is chosen from their values, shown, and saved as a file that you
+    can edit and pass to --config.
 
     \b
     Example:
@@ -81,7 +82,7 @@ def link(
     if not plan and not outputs:
         raise shoal.InputError("Say what to write, such as --out pairs.csv, or ask for --plan.")
     by_flag = {f"--{name.replace('_', '-')}": path for name, path in outputs.items()}
-    flags.check_outputs(by_flag, [left, right, config, model, labels])
+    flags.check_outputs(by_flag, [config, model, *files_of(left, right, labels)])
     if config and model:
         raise shoal.InputError("A model has its own settings. Pass --config or --model, not both.")
     if config:

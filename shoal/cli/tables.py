@@ -3,7 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
@@ -45,6 +45,19 @@ def _use_encoding(context: click.Context, option: click.Parameter, name: str | N
 encoding_option = click.option(
     "--encoding", callback=_use_encoding, expose_value=False, **_FLAGS["encoding"]
 )
+
+
+def files_of(*tables: Any) -> list[str]:
+    """Return the files that some tables have on this machine, for no output may replace one."""
+    from shoal._errors import InputError
+    from shoal.pipeline.io.tables import list_table
+    from shoal.pipeline.io.urls import local_path
+
+    found = []
+    for table in filter(None, tables):
+        with suppress(InputError):  # Its reader will say so.
+            found += [file.url for file in list_table(table)] if local_path(table) else []
+    return [local_path(url) or url for url in found]
 
 
 def reads_tables(command: Callable[..., None]) -> Callable[..., None]:

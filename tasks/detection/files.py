@@ -4,14 +4,15 @@ import json
 import os
 import re
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from shoal._errors import InputError
-from shoal.pipeline.io.tables import find_column, parse_table, to_numbers
-from shoal.pipeline.io.text import read_bytes, to_utf8
+from shoal.pipeline.io.tables import find_column, is_json_lines, read_table, to_numbers
+from shoal.pipeline.io.text import to_utf8
 
 #: The names in ActivityNet's own frames.
 _ALIASES = {"video": "video-id", "start": "t-start", "end": "t-end"}
@@ -26,7 +27,7 @@ def read(path: str | os.PathLike[str], *, subset: str | None = None) -> pd.DataF
     Parameters
     ----------
     path : path
-        Delimited text, a workbook, Parquet or JSON.
+        Delimited text, a workbook, Parquet or JSON: a file, a folder, a pattern or a URL.
     subset : str, optional
         Such as "validation": picks the videos of a JSON truth that has several subsets.
 
@@ -35,12 +36,17 @@ def read(path: str | os.PathLike[str], *, subset: str | None = None) -> pd.DataF
     DataFrame
         The rows as they are stored. `evaluate` and `diagnose` check them.
     """
-    content = read_bytes(path)
-    is_named_json = re.search(r"\.json(?:\.\w+)?$", os.fspath(path), re.IGNORECASE)
-    if not (is_named_json or re.match(rb'(?:\xef\xbb\xbf)?\s*\{\s*"', content)):
+    return read_table(path, parse=partial(_parse_json, subset))
+
+
+def _parse_json(subset: str | None, content: bytes, path: str) -> pd.DataFrame | None:
+    """Return None for a table."""
+    is_named_json = re.search(r"\.json(?:\.\w+)?$", path, re.IGNORECASE)
+    is_json = is_named_json or re.match(rb'(?:\xef\xbb\xbf)?\s*\{\s*"', content)
+    if not is_json or is_json_lines(content, path):
         if subset is not None:
             raise InputError(f"subset is for truth in ActivityNet's JSON, and {path} is a table.")
-        return parse_table(content, path)
+        return None
     text = to_utf8(content, path)
     try:
         return _from_json(json.loads(text), subset, path)

@@ -1,7 +1,7 @@
 """The one table reader and writer behind every command."""
 
 from shoal.pipeline.io.tables.excel import sheet_rows
-from shoal.pipeline.io.tables.formats import is_binary_table
+from shoal.pipeline.io.tables.formats import is_binary_table, is_json_lines
 from shoal.pipeline.io.tables.listing import list_table
 from shoal.pipeline.io.tables.names import find_column
 from shoal.pipeline.io.tables.numbers import MISSING_WORDS, to_numbers, to_times
@@ -12,6 +12,7 @@ __all__ = [
     "MISSING_WORDS",
     "find_column",
     "is_binary_table",
+    "is_json_lines",
     "is_typed",
     "list_table",
     "parse_table",

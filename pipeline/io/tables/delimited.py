@@ -15,6 +15,7 @@ from shoal._errors import InputError
 from shoal.pipeline.io import options
 from shoal.pipeline.io.tables import cell_types
 from shoal.pipeline.io.tables.cell_types import TEXT, Example, Spelling, examples_of
+from shoal.pipeline.io.tables.contents import Column, Contents, Request, is_text
 from shoal.pipeline.io.tables.extra_rows import MARGIN_ROWS, Row, footer, may_be_footer, rows_of
 from shoal.pipeline.io.tables.files import TableFile
 from shoal.pipeline.io.tables.head import (
@@ -27,7 +28,6 @@ from shoal.pipeline.io.tables.head import (
 from shoal.pipeline.io.tables.header import without_empty_rows
 from shoal.pipeline.io.tables.numbers import bad_cell, to_times
 from shoal.pipeline.io.tables.ranges import find_ranges, read_range, search_count
-from shoal.pipeline.io.tables.schema import Column, Contents, Request, is_text
 from shoal.pipeline.io.text import encoding_clue, encoding_of
 
 

@@ -14,6 +14,7 @@ START_BYTES = 4096
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
 #: Without the zeros and marks of UTF-16 and UTF-32.
 _JSON = re.compile(rb'[\xef\xbb\xbf\xfe\xff]*\s*(\[\s*)?\{\s*(?:\}|"(?:[^"\\]|\\.)*"\s*:)')
+_ROWS = re.compile(rb"\s*+[^\n]*\}[ \t\r]*\n\s*\{")
 
 
 def format_of(content: bytes, source: object) -> Format:
@@ -34,6 +35,13 @@ def format_of(content: bytes, source: object) -> Format:
             "each line."
         )
     return "json" if found else "text"
+
+
+def is_json_lines(content: bytes, name: object) -> bool:
+    """Tell JSON Lines from one JSON document, for a workload that takes both."""
+    found = _JSON.match(content[:START_BYTES])
+    has_rows = re.search(r"(?i)\.(?:jsonl|ndjson)(?:\.\w+)?$", str(name)) or _ROWS.match(content)
+    return bool(found and not found[1] and has_rows)
 
 
 def is_binary_table(content: bytes) -> bool:

@@ -17,9 +17,10 @@ import pyarrow.compute as pc
 from shoal._errors import InputError
 from shoal.pipeline.io import options
 from shoal.pipeline.io.tables.cell_types import LARGEST_EXACT, TEXT
+from shoal.pipeline.io.tables.contents import Column, Contents, Request, is_text
 from shoal.pipeline.io.tables.files import TableFile
 from shoal.pipeline.io.tables.ranges import find_ranges, read_range
-from shoal.pipeline.io.tables.schema import Column, Contents, Request, is_text, rounds, widest
+from shoal.pipeline.io.tables.unify import rounds, widest
 from shoal.pipeline.io.text import is_utf8, recoded_from
 
 _Path = tuple[str, ...]

@@ -45,6 +45,14 @@ def list_table(source: Spec, storage_options: StorageOptions = None) -> list[Lis
     return [Listed(url, _keys(_name(url).split("/")[depth:-1])) for url in urls]
 
 
+def schema_file(files: list[Listed]) -> str | None:
+    """Return where a partitioned folder of Parquet has the types of its keys, if it does."""
+    if not files[0].keys or member_of(files[0].url):
+        return None
+    folder = re.sub(r"(?:(?:^|/)[^/=]+=[^/]*)+/[^/]*$", "", files[0].url)
+    return f"{folder or '.'}/_common_metadata" if folder != files[0].url else None
+
+
 def _patterns(source: Spec) -> list[Pattern]:
     # The query of a signed URL has characters that would make it a pattern.
     is_address = isinstance(source, str) and re.fullmatch(r"https?://[^*{]*", source)

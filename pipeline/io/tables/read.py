@@ -1,6 +1,7 @@
 """Reading a table whole, in whichever form it was saved."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -12,13 +13,14 @@ from shoal.pipeline.exact.plain import has_labels
 from shoal.pipeline.io.patterns.syntax import Spec
 from shoal.pipeline.io.tables import csv, excel, json_lines, read_parquet
 from shoal.pipeline.io.tables.cell_types import total_at
+from shoal.pipeline.io.tables.contents import Contents, Request
 from shoal.pipeline.io.tables.extra_rows import MARGIN_ROWS, footer, rows_of, warn_of
 from shoal.pipeline.io.tables.files import unzipped
 from shoal.pipeline.io.tables.formats import format_of
 from shoal.pipeline.io.tables.header import as_cells, find_header, without_empty_rows
 from shoal.pipeline.io.tables.listing import Listed, list_table
 from shoal.pipeline.io.tables.numbers import DECIMAL_HINT
-from shoal.pipeline.io.tables.schema import Contents, Request, joined_names, unify
+from shoal.pipeline.io.tables.unify import joined_names, unify
 from shoal.pipeline.io.text import read_bytes, recoded
 
 _TYPED = "shoal.typed"
@@ -114,8 +116,8 @@ def _joined(files: list[Listed], found: list[Any], source: object) -> pd.DataFra
 
 
 def _of_typed(files: list[Listed], found: Sequence[_Typed], source: object) -> pd.DataFrame:
-    contents = [own.contents.with_pieces([own]) for own in found]
-    schema, places = unify(files, contents, Request(), source)
+    contents = [replace(own.contents, pieces=[own]) for own in found]
+    schema, places = unify(files, contents, Request(), source, read_parquet.declared(files))
     frames = [
         schema.frame(own.read(schema.types_in(place)), place, own.rows, file.url)
         for file, own, place in zip(files, found, places, strict=True)

@@ -15,10 +15,18 @@ import pyarrow.compute as pc
 
 from shoal._errors import InputError
 from shoal.pipeline.io.compression import check_unpacked
-from shoal.pipeline.io.tables.cell_types import LARGEST_EXACT
+from shoal.pipeline.io.tables.contents import Column, Contents, Request
 from shoal.pipeline.io.tables.files import TableFile, resumed
-from shoal.pipeline.io.tables.schema import Column, Contents, Request, is_text
-from shoal.pipeline.io.urls import local_path
+from shoal.pipeline.io.tables.listing import Listed, schema_file
+from shoal.pipeline.io.tables.parquet_columns import (
+    as_seen,
+    as_told,
+    contents_of,
+    distinct,
+    leaf_count,
+    size_in_memory,
+)
+from shoal.pipeline.io.urls import StorageOptions, local_path, open_url
 
 #: A row group's pieces are large, since each is reached by decoding those above it.
 _BATCHES_IN_A_PIECE = 8
@@ -83,21 +91,21 @@ def outline(file: TableFile, request: Request) -> tuple[Contents, list[str]]:
     with _refusing(file.url):
         footer = _footer(file)
         schema = footer.schema.to_arrow_schema()
-        contents, rows, range_name = _empty_contents(schema, footer.num_rows, request, file.url)
+        contents, rows, range_name = contents_of(schema, footer.num_rows, request, file.url)
         groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
-        ends = pairwise(accumulate(map(_leaf_count, schema.types), initial=0))
+        ends = pairwise(accumulate(map(leaf_count, schema.types), initial=0))
         sizes, unknown = np.zeros(len(groups)), []
         for own, (first, stop) in zip(schema, ends, strict=True):
             if own.name not in contents.columns:
                 continue
             for leaf in range(first, stop):
                 chunks = [group.column(leaf) for group in groups]
-                sizes += [_size_in_memory(chunk) for chunk in chunks]
+                sizes += [size_in_memory(chunk) for chunk in chunks]
             column = contents.columns[own.name]
             told = (
                 column._replace(has_values=bool(rows))
                 if own.type.num_fields
-                else _told(column, chunks)
+                else as_told(column, chunks)
             )
             contents.columns[own.name] = told or column
             unknown += [own.name] * (told is None)
@@ -113,7 +121,7 @@ def survey(
     """Return what the footer does not say of some columns."""
     piece, names = search
     table = piece.read(file, dict.fromkeys(names))
-    return [{name: _seen(Column(table[name].type, False), table[name]) for name in names}]
+    return [{name: as_seen(Column(table[name].type, False), table[name]) for name in names}]
 
 
 def settle(file: TableFile, surveys: list[dict[str, Column]], request: Request) -> Contents:
@@ -124,7 +132,7 @@ def settle(file: TableFile, surveys: list[dict[str, Column]], request: Request) 
             has_values=any(x.has_values for x in seen),
             has_gaps=any(x.has_gaps for x in seen),
             long=frozenset().union(*(x.long for x in seen)),
-            categories=_distinct([own for x in seen for own in x.categories]),
+            categories=distinct([own for x in seen for own in x.categories]),
         )
     return contents
 
@@ -147,10 +155,25 @@ def read_whole(content: bytes, source: object) -> tuple[Contents, pa.Table, rang
             pieces = (piece for column in coded.columns for piece in column.chunks)
             check_unpacked(sum(map(_spelled_out_size, pieces)), len(content), source)
         table = pq.read_table(io.BytesIO(content))
-        contents, rows, range_name = _empty_contents(table.schema, len(table), Request(), source)
+        contents, rows, range_name = contents_of(table.schema, len(table), Request(), source)
         for name in table.column_names:
-            contents.columns[name] = _seen(contents.columns[name], table[name])
+            contents.columns[name] = as_seen(contents.columns[name], table[name])
         return contents, _with_range(table, range_name, rows), rows
+
+
+def declared(files: list[Listed], storage_options: StorageOptions = None) -> Contents | None:
+    """Return the columns that a partitioned folder declares, among which are its keys."""
+    import pyarrow.parquet as pq
+
+    if (url := schema_file(files)) is None:
+        return None
+    try:
+        with open_url(url, storage_options) as file:
+            content = file.read()
+    except FileNotFoundError:
+        return None
+    with _refusing(url):
+        return contents_of(pq.read_schema(pa.BufferReader(content)), 0, Request(), url)[0]
 
 
 @contextmanager
@@ -183,91 +206,11 @@ def _footer(file: TableFile) -> Any:
         return parquet.metadata
 
 
-def _empty_contents(
-    schema: pa.Schema, count: int, request: Request, source: object
-) -> tuple[Contents, range, str | None]:
-    """Return columns of which only the type is known, the rows' numbers, and their name."""
-    names, noted = schema.names, schema.pandas_metadata or {}
-    if len(set(names)) < len(names):
-        repeated = next(name for name in names if names.count(name) > 1)
-        raise InputError(f"{source} has two columns named {repeated!r}. Rename one.")
-    levels = noted.get("index_columns", [])
-    index = tuple(level for level in levels if level in names)
-    notes = {note.get("field_name", note["name"]): note for note in noted.get("columns", [])}
-    columns = {}
-    for name in dict.fromkeys([*request.chosen(names), *index]):
-        own = schema.field(name).type
-        is_spelled = is_text(getattr(own, "value_type", own)) and not own.num_fields
-        spelling = is_spelled or pa.types.is_integer(own)
-        columns[name] = Column(own, False, has_spelling=spelling, note=notes.get(name))
-    rows, range_name = range(count), None
-    for level in levels:
-        if (
-            isinstance(level, dict)
-            and len(own := range(level["start"], level["stop"], level["step"])) == count
-        ):
-            rows = own
-            if level["name"] is not None and str(level["name"]) not in names:
-                range_name = str(level["name"])
-                names, index = [*names, range_name], (range_name,)
-                columns[range_name] = Column(pa.int64())
-    return Contents(names, columns, (), index, noted.get("column_indexes", [])), rows, range_name
-
-
 def _with_range(table: pa.Table, name: str | None, rows: range) -> pa.Table:
     if name is None:
         return table
     columns = dict(zip(table.column_names, table.columns, strict=True))
     return pa.table(columns | {name: np.arange(rows.start, rows.stop, rows.step)})
-
-
-def _told(column: Column, chunks: list[Any]) -> Column | None:
-    """Return a flat column as its statistics describe it, or None if they leave a doubt."""
-    known = [chunk.statistics for chunk in chunks if chunk.num_values]
-    if known and pa.types.is_dictionary(column.type):
-        return None
-    if not all(own is not None and own.has_null_count for own in known):
-        has_no_gap_value = pa.types.is_integer(column.type) or column.type == pa.bool_()
-        return None if has_no_gap_value else column._replace(has_values=column.type != pa.null())
-    is_integer = pa.types.is_integer(column.type)
-    ends = [end for own in known if is_integer and own.has_min_max for end in (own.min, own.max)]
-    gaps, rows = sum(own.null_count for own in known), sum(chunk.num_values for chunk in chunks)
-    return column._replace(has_values=gaps < rows, has_gaps=gaps > 0, long=_long(ends))
-
-
-def _seen(column: Column, values: pa.ChunkedArray) -> Column:
-    is_coded, is_integer = pa.types.is_dictionary(values.type), pa.types.is_integer(values.type)
-    return column._replace(
-        has_values=values.null_count < len(values),
-        has_gaps=values.null_count > 0,
-        long=_long(pc.min_max(values).as_py().values() if is_integer else []),
-        categories=_distinct([chunk.dictionary for chunk in values.chunks if is_coded]),
-    )
-
-
-def _long(ends: Any) -> frozenset[tuple[str, ...]]:
-    return frozenset(() for end in ends if abs(end or 0) > LARGEST_EXACT)
-
-
-def _distinct(lists: list[pa.Array]) -> tuple[pa.Array, ...]:
-    return tuple(own for n, own in enumerate(lists) if not (n and own.equals(lists[n - 1])))
-
-
-def _leaf_count(own: pa.DataType) -> int:
-    own = getattr(own, "storage_type", own)
-    return sum(_leaf_count(own.field(n).type) for n in range(own.num_fields)) or 1
-
-
-def _size_in_memory(chunk: Any) -> int:
-    width = 8
-    # A text is stored once, however many rows repeat it. The least and the greatest are a sample.
-    if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page:
-        known = chunk.statistics
-        if known is not None and known.has_min_max:
-            width += (len(known.min_raw) + len(known.max_raw)) // 2
-        elif chunk.num_values:  # Writers leave out those of several kilobytes.
-            width += min(4096, chunk.total_uncompressed_size) if known and known.num_values else 0
-    return max(chunk.total_uncompressed_size, width * chunk.num_values)
 
 
 def _pieces(

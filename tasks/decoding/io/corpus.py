@@ -203,6 +203,12 @@ def _read_audio(split: Path) -> list[Sample]:
     return [Sample(file.stem, texts.get(file.stem), file.absolute()) for file in audio]
 
 
+def is_corpus(path: str | os.PathLike[str]) -> bool:
+    """Tell a folder that has a corpus's transcripts from one of tables."""
+    files = _files(Path(path)) if os.path.isdir(path) else []
+    return any(file.name.lower().endswith(_TRANSCRIPTS) for file in files)
+
+
 def _read_text(split: Path) -> list[Sample]:
     files = _files(split)
     if split.is_dir() or split.name.lower().endswith(_TRANSCRIPTS):

@@ -8,7 +8,7 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from shoal._errors import InputError
@@ -50,28 +50,27 @@ def truths_of(ids: Sequence[object], texts: Mapping[str, str], source: object) -
 def read_transcripts(
     path: str | os.PathLike[str], wanted: Set[str] | None = None
 ) -> dict[str, str]:
-    """Return the texts in a file by their ids: all of them, or those that are `wanted`."""
-    rows, unit = _rows_or_columns(path, _ID_COLUMNS, _TEXT_COLUMNS, wanted)
+    """Return the texts in some files by their ids: all of them, or those that are `wanted`."""
     texts: dict[str, str] = {}
-    for number, cells in rows:
-        if unit == "line" and cells[0] not in (wanted or ()):  # An id with spaces needs a cell.
+    for where, is_line, cells in _each_row(path, _ID_COLUMNS, _TEXT_COLUMNS, wanted):
+        if is_line and cells[0] not in (wanted or ()):  # An id with spaces needs a cell.
             cells = [*cells[0].split(maxsplit=1), *cells[1:]]
         if wanted is not None and cells[0] not in wanted:
             continue
         if len(cells) > 2:
             raise InputError(
-                f"{path}, {unit} {number} has {len(cells)} fields, not an id and a text. To choose "
-                "among columns, name two of them 'id' and 'text' in a header."
+                f"{where} has {len(cells)} fields, not an id and a text. To choose among columns, "
+                "name two of them 'id' and 'text' in a header."
             )
         if cells[0] in texts:
-            raise InputError(f"{path}, {unit} {number} repeats the utterance {cells[0]!r}.")
+            raise InputError(f"{where} repeats the utterance {cells[0]!r}.")
         texts[cells[0]] = " ".join("".join(cells[1:]).split())
     return texts
 
 
 def read_lexicon(path: str | os.PathLike[str]) -> list[str]:
     """Return the first word of each line. A spelling or a count may follow it."""
-    return [cells[0].split()[0] for _, cells in _rows(read_bytes(path), path)]
+    return [cells[0].split()[0] for url in _urls(path) for _, cells in _rows(read_bytes(url), url)]
 
 
 def read_hotwords(path: str | os.PathLike[str], weight: float) -> dict[str, float]:
@@ -80,37 +79,51 @@ def read_hotwords(path: str | os.PathLike[str], weight: float) -> dict[str, floa
 
     from shoal.pipeline.io.tables.numbers import looks_numeric, to_numbers
 
-    rows, unit = _rows_or_columns(path, _PHRASE_COLUMNS, _WEIGHT_COLUMNS)
+    rows = [(where, cells) for where, _, cells in _each_row(path, _PHRASE_COLUMNS, _WEIGHT_COLUMNS)]
     if not rows:
         raise InputError(f"{path} holds no hotwords.")
-    for number, (phrase, *rest) in rows:
+    for where, (phrase, *rest) in rows:
         if len(rest) > 1 or (rest and not looks_numeric(rest[0])):
-            raise InputError(
-                f"{path}, {unit} {number}: only a weight, such as 7.5, may follow {phrase!r:.80}."
-            )
+            raise InputError(f"{where}: only a weight, such as 7.5, may follow {phrase!r:.80}.")
     given = pd.Series(
         [cells[1] if cells[1:] else None for _, cells in rows], None, object, "weight"
     )
     weights = pd.Series(to_numbers(given, path)).fillna(weight).tolist()
     hotwords: dict[str, float] = {}
-    for (number, cells), value in zip(rows, weights, strict=True):
+    for (where, cells), value in zip(rows, weights, strict=True):
         if hotwords.setdefault(cells[0], value) != value:
-            raise InputError(f"{path}, {unit} {number} gives {cells[0]!r:.80} a second weight.")
+            raise InputError(f"{where} gives {cells[0]!r:.80} a second weight.")
     return hotwords
+
+
+def _urls(path: str | os.PathLike[str]) -> list[str]:
+    from shoal.pipeline.io.tables import list_table
+
+    return [file.url for file in list_table(path)]
+
+
+def _each_row(
+    path: str | os.PathLike[str], first: Names, second: Names, ids: Set[str] | None = None
+) -> Iterator[tuple[str, bool, list[str]]]:
+    """Yield the place of each row of some files, whether it is a plain line, and its cells."""
+    for url in _urls(path):
+        rows, unit = _rows_or_columns(url, first, second, ids)
+        yield from ((f"{url}, {unit} {number}", unit == "line", cells) for number, cells in rows)
 
 
 def _rows_or_columns(
     path: str | os.PathLike[str], first: Names, second: Names, ids: Set[str] | None = None
 ) -> tuple[Rows, str]:
     """Return the two columns that a header names, or else the lines, and the word for a row."""
+    from shoal.pipeline.io.tables import is_json_lines, parse_table
+
     content = read_bytes(path)
-    rows = _rows(content, path, ids)
+    is_typed = content.startswith(b"PAR1") or is_json_lines(content, path)
+    rows = [] if is_typed else _rows(content, path, ids)
     tops = (re.split(r"[\t;,|]", "\t".join(cells)) for _, cells in rows[:_MOST_TITLES])
     is_headed = any(_find(first, top) and _find(second, top) for top in tops)
-    if not is_headed and not content.startswith(b"PAR1"):
+    if not is_headed and not is_typed:
         return rows, "line"
-    from shoal.pipeline.io.tables import parse_table
-
     frame = parse_table(content, path)
     if all(chosen := [_find(names, frame.columns) for names in (first, second)]):
         frame = frame[chosen]

@@ -11,8 +11,8 @@ import pandas as pd
 from shoal._errors import InputError
 from shoal.pipeline.io import options
 from shoal.pipeline.io.compression import is_zip
-from shoal.pipeline.io.tables import find_column, is_binary_table, parse_table, to_numbers
-from shoal.pipeline.io.text import read_bytes, to_utf8
+from shoal.pipeline.io.tables import find_column, is_binary_table, read_table, to_numbers
+from shoal.pipeline.io.text import to_utf8
 
 PLACE = ["file", "onset", "offset"]
 _HEADER = re.compile(r"(?im)^[ \t]*#file[ \t]+onset[ \t]+offset(?=\s|$)")
@@ -25,6 +25,7 @@ def read_items(path: str | os.PathLike[str]) -> pd.DataFrame:
     Parameters
     ----------
     path : str or path
+        A file, a folder, a pattern or a URL.
 
     Returns
     -------
@@ -32,7 +33,10 @@ def read_items(path: str | os.PathLike[str]) -> pd.DataFrame:
         `file`, `onset` and `offset` in seconds, and the labels. Names lose their `#`. File ids and
         labels stay text, so `007` and `NA` are what they say.
     """
-    content = read_bytes(path)
+    return checked_items(read_table(path, parse=_parse_item_file), path)
+
+
+def _parse_item_file(content: bytes, path: str) -> pd.DataFrame | None:
     is_table = is_zip(content) or is_binary_table(content) or (options.delimiter() or " ").strip()
     text = "" if is_table else to_utf8(content, path).decode()
     if skipped := options.skip_rows():  # They are emptied, so that lines keep their numbers.
@@ -42,7 +46,7 @@ def read_items(path: str | os.PathLike[str]) -> pd.DataFrame:
     # Columns that are aligned with spaces or tabs are the format's own, and no table reader's.
     if header and '"' not in text[header.start() :].partition("\n")[0]:
         return checked_items(_split_lines(text, header.start(), path), path)
-    return checked_items(parse_table(content, path), path)
+    return None
 
 
 def as_items(items: Any) -> pd.DataFrame:

@@ -71,7 +71,8 @@ def interactions(
     Parameters
     ----------
     table : DataFrame or path
-        A file is delimited text, with or without a header, a workbook or Parquet.
+        A file, a folder, a pattern or a URL of delimited text, with or without a header, JSON
+        Lines, workbooks or Parquet.
     user, item, value : column names, optional
         One that is not named is the column with a usual name, such as `userId`, `item` or
         `rating`, or else the first that remains. If there is none left for `value`, or `user` and

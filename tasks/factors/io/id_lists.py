@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shoal._errors import InputError
 from shoal.pipeline import exact
-from shoal.pipeline.io.tables import is_binary_table, parse_table
+from shoal.pipeline.io.tables import is_binary_table, is_json_lines, list_table, parse_table
 from shoal.pipeline.io.tables.delimiters import unquoted
 from shoal.pipeline.io.tables.escapes import restored
 from shoal.pipeline.io.text import read_bytes, to_utf8
@@ -22,8 +22,12 @@ _INTEGER = re.compile(r"(?:0|-?[1-9][0-9]{0,19})(?:\.0)?")
 
 def read_ids(path: str | os.PathLike[str]) -> list[str]:
     """Read an id from each line that is not blank, or from each row of a single column."""
+    return [word for file in list_table(path) for word in _ids_in(file.url)]
+
+
+def _ids_in(path: str) -> list[str]:
     content = read_bytes(path)
-    if is_binary_table(content):
+    if is_binary_table(content) or is_json_lines(content, path):
         table = parse_table(content, path, header=False)
         if table.shape[1] > 1:
             raise InputError(f"{path} has {table.shape[1]} columns. It must have one, of ids.")

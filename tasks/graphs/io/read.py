@@ -10,7 +10,7 @@ import pandas as pd
 
 from shoal._errors import InputError
 from shoal.pipeline.io.compression import Archive, is_zip, open_unpacked
-from shoal.pipeline.io.tables import is_binary_table, parse_table
+from shoal.pipeline.io.tables import is_binary_table, is_json_lines, list_table, parse_table
 from shoal.pipeline.io.text import read_bytes, to_utf8
 from shoal.tasks.graphs.collection import GraphCollection
 from shoal.tasks.graphs.edge_table import Edges, Pairs, from_table, warn_of_unused
@@ -21,6 +21,7 @@ from shoal.tasks.graphs.io.matrix_market import is_matrix_market, parse_matrix
 from shoal.tasks.graphs.io.numeric_edge_list import read_plain
 from shoal.tasks.graphs.io.preambles import TOP_BYTES, check_preamble
 from shoal.tasks.graphs.io.sdf import is_sdf, parse_molecules
+from shoal.tasks.graphs.io.shards import read_shards
 from shoal.tasks.graphs.io.targets import read_targets
 
 
@@ -36,11 +37,12 @@ def read(
     Parameters
     ----------
     path : str or path
-        An edge list (text, xlsx or Parquet) with a source, a target and perhaps a weight in each
-        row, or a Matrix Market file. For a collection: an SDF file of molecules, or a folder or
-        zip with a TU data set's ``NAME_A.txt`` and ``NAME_graph_indicator.txt``. Files may be
-        compressed by gzip, bzip2, xz or zip. The format, delimiter, comments and header are
-        recognised, and the settings ``shoal.tables`` settle a doubt.
+        An edge list (text, xlsx, JSON Lines or Parquet) with a source, a target and perhaps a
+        weight in each row, a folder or a pattern of those, or a Matrix Market file. For a
+        collection: an SDF file of molecules, or a folder or zip with a TU data set's
+        ``NAME_A.txt`` and ``NAME_graph_indicator.txt``. Files may be at URLs, and compressed by
+        gzip, bzip2, xz or zip. The format, delimiter, comments and header are recognised, and the
+        settings ``shoal.tables`` settle a doubt.
     directed : bool, optional
         Whether a row is an arc from its source to its target. By default only a Matrix Market
         file that is not symmetric is directed, and an edge list that says it is gets a warning.
@@ -84,8 +86,12 @@ def targets_beside(path: str | os.PathLike[str]) -> Path | None:
 def _read_path(
     path: str | os.PathLike[str], directed: bool | None, header: bool | None
 ) -> Graph | GraphCollection:
-    if Path(path).is_dir():
-        return _read_folder(Path(path), bool(directed))
+    if found := data_set_in(path):
+        return tudataset.parse_set(*found, read_bytes, bool(directed))
+    first, *others = list_table(path)
+    if others:
+        return _of_table(read_shards(path, directed, header), path, directed)
+    path = first.url
     if plain := read_plain(path, header):
         with open(path, "rb") as file:
             top = open_unpacked(file, path).read(TOP_BYTES)
@@ -105,6 +111,8 @@ def _read_content(
             return _of_list(text, parse_sheet(text, source, header), source, directed, header)
         return _of_table(parse_table(content, source), source, directed)
     content = to_utf8(content, source)
+    if is_json_lines(content, source):
+        return _of_table(parse_table(content, source), source, directed)
     if is_matrix_market(content):
         return parse_matrix(content, source, directed)
     if is_sdf(content):
@@ -133,18 +141,18 @@ def _of_list(
     return Graph._of(edges, bool(directed))
 
 
-def _read_folder(folder: Path, directed: bool) -> GraphCollection:
+def data_set_in(path: str | os.PathLike[str]) -> tuple[str, list[str]] | None:
+    """Return the prefix and the files of the TU data set in a folder, if it has one."""
+    if not (folder := Path(path)).is_dir():
+        return None
     # Unzipping adds a level, and PyTorch Geometric keeps the files in NAME/raw.
     inner = [child for child in folder.glob("[!._]*") if child.is_dir()]
     only_child = [inner[0], inner[0] / "raw"] if len(inner) == 1 else []
     for place in (folder, folder / "raw", *only_child):
         names = [str(file) for file in place.glob("[!.]*.txt*")]
         if prefix := tudataset.find_prefix(names, place):
-            return tudataset.parse_set(prefix, names, read_bytes, directed)
-    raise InputError(
-        f"{folder} is a folder with no TU data set (NAME_A.txt and NAME_graph_indicator.txt). "
-        "For an edge list, name the file."
-    )
+            return prefix, names
+    return None
 
 
 def _read_zip(

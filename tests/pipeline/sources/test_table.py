@@ -276,3 +276,14 @@ def test_a_bucket_is_read_on_a_cluster_and_a_change_is_noticed(s3, cluster, tmp_
     s3.put({"t/k=b/0": text.replace(b"199", b"999")})
     assert total(f"{s3.url}/t/*/0", **options)["b"] == 20700
     assert len(tables.read_table(f"{s3.url}/t/k={{b,c}}")) == 400
+
+
+@pytest.mark.parametrize(
+    "key", ["small", "float", "masked", "code", "time", "money", "day", "last"]
+)
+def test_what_to_parquet_partitions_reads_back(tmp_path, key):
+    frame = every_type().iloc[[0, 1, 39]].assign(code=["1", "2", "3"]).set_index("text")
+    job = shoal.map_batches(lambda batch: batch, frame).to_parquet(tmp_path / "t", partition_on=key)
+    job.compute(scheduler="sync")
+    for found in (read(tmp_path / "t"), tables.read_table(tmp_path / "t")):
+        assert_frame_equal(found.sort_index(), frame)
