@@ -121,7 +121,8 @@ def _encoding(content: bytes) -> str | None:
         return "utf-8"
     # UTF-8 that is damaged, or was joined to other text, passes for Windows-1252.
     was_utf8 = content.startswith(codecs.BOM_UTF8) or _LIKE_UTF8.search(content)
-    chosen = options.encoding()
+    if (chosen := options.encoding()) == "utf-8":
+        return None
     return chosen if chosen or was_utf8 else _recognised(_words(content), ["cp1252"])
 
 

@@ -2,127 +2,55 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from shoal._errors import InputError
-from shoal.pipeline.io import options
 from shoal.pipeline.io.tables import delimiters
+from shoal.pipeline.io.tables.dialect import Dialect, after_lines
 from shoal.pipeline.io.tables.extra_rows import is_note
-from shoal.pipeline.io.tables.row_ends import ends_in_quotes, row_ends
+from shoal.pipeline.io.tables.header import as_cells
+from shoal.pipeline.io.tables.row_ends import ends_in_quotes
 from shoal.pipeline.io.text import with_line_feeds
 
-_MOST_COLUMNS = 200_000
-_SAMPLE_BYTES, _MOST_SAMPLE_BYTES = 1 << 17, 1 << 23
 #: Unicode keeps these for a program's own use. They carry cells' spaces and CRs past the parser.
 _EDGE, _CR, _END = "\ufdd0", "\ufdd1", "\uffff"
-_COLONS = re.compile(rb"[^\s,;|:\"]++(?:::[^\s:]++){2,}\n")
-#: ASCII text without any of these has nothing to trim.
-_BLANKS = b' \t"\v\f\x1c\x1d\x1e\x1f'
-
-
-class Dialect(NamedTuple):
-    delimiter: str
-    width: int
-    title_lines: int
-    #: Whether quotes keep the spaces at a cell's ends, and the CRs in it.
-    keeps_spaces: bool = False
-    keeps_crs: bool = False
-    #: Whether the file has MovieLens's `::` for each delimiter.
-    has_colons: bool = False
-
-
-def find_dialect(start: bytes, source: object, header: bool | None) -> Dialect:
-    """Return how a file is written, given its start as UTF-8: at least up to its `sample_end`."""
-    content = with_line_feeds(start)
-    sample = content[: sample_end(content)]
-    has_colons = bool(_COLONS.match(sample)) and b"\t" not in sample
-    dialect = _layout(sample.replace(b"::", b"\t") if has_colons else sample, source, header)
-    if dialect.width > _MOST_COLUMNS:
-        raise InputError(
-            f"{source} has {dialect.width:,} columns, and a table may have {_MOST_COLUMNS:,}."
-        )
-    # Quotes mean nothing of the kind in a file that has them around every name.
-    keeps_spaces = not re.match(rb'"(?:\w(?:[\w .-]*\w)?)?"', start[:1000])
-    first = after_any_lines(start, dialect.title_lines)
-    top = start[first : first + _SAMPLE_BYTES]
-    ends = row_ends(top, dialect.delimiter)
-    keeps_crs = len(ends) > 0 and all(re.match(rb"[^\r]\n", top[n - 2 : n]) for n in ends[[0, -1]])
-    return dialect._replace(keeps_spaces=keeps_spaces, keeps_crs=keeps_crs, has_colons=has_colons)
+#: The bytes with which one of Unicode's spaces, or an escape, may start or end.
+_SPACES = [chr(code).encode() for code in range(0x3001) if chr(code).isspace()]
+_BAD_FIRST = np.isin(range(256), [ord("'"), *(space[0] for space in _SPACES)])
+_BAD_LAST = np.isin(range(256), [space[-1] for space in _SPACES])
 
 
 def read_columns(
-    rows: bytes, dialect: Dialect, source: object, lines_above: int, **parsing: Any
-) -> list[Any]:
-    """Return the trimmed columns of some whole rows in UTF-8. `parsing` is as for `parse`."""
+    rows: bytes, dialect: Dialect, source: object, lines_above: int, *, use_threads: bool = True
+) -> tuple[list[Any], bool]:
+    """Return the cells of some whole rows in UTF-8, and whether `read_plain` gives the same."""
     rows = rows.replace(b"::", b"\t") if dialect.has_colons else rows
+    is_quoted, columns = b'"' in rows, None
+    if dialect.delimiter != " " and not (is_quoted and _may_be_open(rows, dialect.delimiter)):
+        columns = _by_arrow(rows, dialect, use_threads=use_threads, blanks=[""])
+    if columns and not any(map(_needs_care, columns)):
+        return columns, not dialect.has_colons
     guarded = _guard_quoted_spaces(rows, dialect) if dialect.keeps_spaces else None
-    content = with_line_feeds(guarded or rows)
-    columns = parse(content, dialect._replace(title_lines=0), source, lines_above, **parsing)
-    if not rows.isascii() or any(
-        x in rows for x in _BLANKS.replace(dialect.delimiter.encode(), b"")
-    ):
-        columns = [pc.utf8_trim_whitespace(column) for column in columns]
+    if is_quoted or columns is None:
+        content, layout = with_line_feeds(guarded or rows), dialect._replace(title_lines=0)
+        columns = parse(content, layout, source, lines_above, use_threads=use_threads)
+    columns = [pc.utf8_trim_whitespace(column) for column in columns]
     if guarded:
         columns = [pc.replace_substring(pc.utf8_trim(c, _EDGE), _CR, "\r") for c in columns]
-    return columns
+    return as_cells(columns), False
 
 
-def sample_end(content: bytes) -> int:
-    """Return where the lines end that decide the dialect of text with line feeds."""
-    start = _first_line(content)
-    end = max(after_lines(content, 5, start), after_lines(content, 1, start + _SAMPLE_BYTES))
-    return min(end, start + _MOST_SAMPLE_BYTES)
-
-
-def after_any_lines(content: bytes, lines: int) -> int:
-    """Do as `after_lines` does, for lines that end in any way."""
-    ends = (found.end() for found in re.finditer(rb"\r\n?|\n", content))
-    return next(islice(ends, min(lines - 1, len(content)), None), len(content)) if lines else 0
-
-
-def after_lines(content: bytes, lines: int, start: int = 0) -> int:
-    """Return the position after so many lines, or the end."""
-    for _ in range(lines):
-        if not (start := content.find(b"\n", start) + 1):
-            return len(content)
-    return start
-
-
-def _first_line(content: bytes) -> int:
-    start = after_lines(content, options.skip_rows() or 0)
-    return re.compile(rb"(?:[ \t]*+\n)*+").match(content, start).end()  # type: ignore[union-attr]
-
-
-def _layout(content: bytes, source: object, header: bool | None) -> Dialect:
-    """Find the delimiter, the width and the header from the first rows."""
-    skipped, given = options.skip_rows(), options.delimiter()
-    given = given or delimiters.declared_delimiter(content[:_SAMPLE_BYTES].decode(errors="ignore"))
-    start = _first_line(content)
-    above, sample = content.count(b"\n", 0, start), content[start:].decode(errors="ignore")
-    if not sample.strip():
-        below = f" below line {skipped}" if skipped else ""
-        raise InputError(f"Cannot read {source}: it is empty{below}.")
-    # A spreadsheet that writes decimal commas has no delimiter to write in a single column.
-    if (
-        header
-        and not given
-        and re.fullmatch(r"[^\d,\n][^,;|\t\n]*\n(?:-?\d++(?:,\d++)?(?:\n|\Z))++", sample)
-    ):
-        given = ";"
-    measure = partial(delimiters.evenness, has_titles=skipped is None)
-    delimiter = given or delimiters.find_delimiter(sample, measure)
-    if not delimiter or not (first := delimiters.first_rows(sample, delimiter)):
-        return Dialect(delimiter or ",", 1, above)
-    width, titles, _ = delimiters.outline([row for _, row in first], has_titles=skipped is None)
-    return Dialect(delimiter, width, above + first[titles][0])
+def read_plain(rows: bytes, dialect: Dialect, types: Mapping[int, pa.DataType]) -> list[Any] | None:
+    """Have Arrow convert some columns as it parses them. Return None if a cell does not fit."""
+    return _by_arrow(rows, dialect, types, use_threads=False, blanks=[""])
 
 
 def _guard_quoted_spaces(content: bytes, layout: Dialect) -> bytes | None:
@@ -151,43 +79,72 @@ def parse(
     source: object,
     lines_above: int = 0,
     *,
-    only: Sequence[int] | None = None,
     use_threads: bool = True,
 ) -> list[Any]:
     """Return the columns as Arrow text, by Arrow's parser unless the file needs more care."""
-    names = [str(number) for number in range(layout.width)]
-    only = range(layout.width) if only is None else only
-    body = memoryview(content)[after_lines(content, layout.title_lines) :]
-    quoted = b'"' in content
-    if layout.delimiter != " " and not (quoted and _has_odd_quotes(content, layout.delimiter)):
-        # The slower parser accepts more, and can name the line.
-        with suppress(pa.ArrowInvalid):
-            return pyarrow.csv.read_csv(
-                pa.py_buffer(body),
-                pyarrow.csv.ReadOptions(
-                    column_names=names,
-                    block_size=max(1 << 20, layout.width << 12),
-                    use_threads=use_threads,
-                ),
-                pyarrow.csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=quoted),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()),
-                    include_columns=[names[number] for number in only],
-                ),
-            ).columns
-    rows = _checked_rows(str(body, "utf-8"), layout, source, lines_above)
-    pieces: list[list[Any]] = [[] for _ in names]
+    body, mark = content[after_lines(content, layout.title_lines) :], layout.delimiter
+    is_odd = b'"' in body and (_has_spaced_quote(body, mark) or _may_be_open(body, mark))
+    if mark != " " and not is_odd and (columns := _by_arrow(body, layout, use_threads=use_threads)):
+        return columns
+    # The slower parser accepts more, and can name the line.
+    rows = _checked_rows(body.decode(), layout, source, lines_above)
+    pieces: list[list[Any]] = [[] for _ in range(layout.width)]
     while batch := list(islice(rows, max(100, 1_000_000 // layout.width))):
         for column, cells in zip(pieces, zip(*batch, strict=False), strict=False):
             column.append(pa.array(cells, pa.string()))
-    return [pa.chunked_array(pieces[number], pa.string()) for number in only]
+    return [pa.chunked_array(column, pa.string()) for column in pieces]
 
 
-def _has_odd_quotes(content: bytes, delimiter: str) -> bool:
-    """Tell text that Arrow would misread: with a space before a quoted cell, or a quote open."""
+def _by_arrow(
+    rows: bytes,
+    layout: Dialect,
+    types: Mapping[int, pa.DataType] | None = None,
+    *,
+    use_threads: bool,
+    blanks: Sequence[str] = (),
+) -> list[Any] | None:
+    names = [str(number) for number in range(layout.width)]
+    chosen = {names[n]: x for n, x in types.items()} if types else dict.fromkeys(names, pa.string())
+    size = max(1 << 20, layout.width << 12)
+    with suppress(pa.ArrowInvalid):
+        return pyarrow.csv.read_csv(
+            pa.py_buffer(rows),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=size, use_threads=use_threads),
+            pyarrow.csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=b'"' in rows),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=chosen,
+                include_columns=list(chosen),
+                null_values=blanks,
+                strings_can_be_null=True,
+            ),
+        ).columns
+    return None
+
+
+def _needs_care(column: Any) -> bool:
+    """Tell whether some cell may have a space at an end, an escape at its start, or a CR."""
+    for chunk in column.chunks:
+        _, offsets, data = chunk.buffers()
+        # As signed bytes, all but ASCII is below the apostrophe too.
+        if np.frombuffer(data or b"", np.int8).min(initial=127) > ord("'"):
+            continue
+        text, ends = np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int32, len(chunk) + 1)
+        firsts, lasts = text.take(ends[:-1], mode="clip"), text.take(ends[1:] - 1, mode="clip")
+        if _BAD_FIRST.take(firsts).any() or _BAD_LAST.take(lasts).any() or (text == 13).any():
+            return True
+    return False
+
+
+def _has_spaced_quote(rows: bytes, delimiter: str) -> bool:
+    """Arrow would take that quotation mark for text."""
     starts = re.escape(delimiter.encode())
-    is_spaced = b' "' in content and re.search(rb'[\n%s] +"' % starts, b"\n" + content)
-    return bool(is_spaced or content.count(b'"') % 2 or ends_in_quotes(content, delimiter))
+    return b' "' in rows and bool(re.search(rb'[\n%s] +"' % starts, b"\n" + rows))
+
+
+def _may_be_open(rows: bytes, delimiter: str) -> bool:
+    """Arrow would take all that follows an unclosed quote for one cell."""
+    return rows.count(b'"') % 2 == 1 or ends_in_quotes(rows, delimiter)
 
 
 def _checked_rows(text: str, layout: Dialect, source: object, above: int) -> Iterator[list[str]]:

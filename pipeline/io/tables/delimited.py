@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from shoal._errors import InputError
 from shoal.pipeline.io import options
-from shoal.pipeline.io.tables import cell_types
+from shoal.pipeline.io.tables import cell_types, csv
 from shoal.pipeline.io.tables.cell_types import TEXT, Example, Spelling, examples_of
 from shoal.pipeline.io.tables.contents import Column, Contents, Request, is_text
 from shoal.pipeline.io.tables.extra_rows import MARGIN_ROWS, Row, footer, may_be_footer, rows_of
@@ -25,16 +25,16 @@ from shoal.pipeline.io.tables.head import (
     read_head,
     read_sheet,
 )
-from shoal.pipeline.io.tables.header import without_empty_rows
 from shoal.pipeline.io.tables.numbers import bad_cell, to_times
 from shoal.pipeline.io.tables.ranges import find_ranges, read_range, search_count
-from shoal.pipeline.io.text import encoding_clue, encoding_of
+from shoal.pipeline.io.text import encoding_clue, encoding_of, recoded_from
 
 
 class Range(NamedTuple):
     start: int = 0
     stop: int = 0
-    has_empty_rows: bool = False
+    #: Whether Arrow's parser alone gives its cells.
+    is_plain: bool = False
 
 
 class Survey(NamedTuple):
@@ -66,8 +66,12 @@ class Rows:
     is_last: bool
 
     def read(self, file: TableFile, types: Mapping[str, pa.DataType]) -> pa.Table:
-        numbers = [self.spellings[name][0] for name in types]
-        cells = _cells(file, self.head, self.place, numbers, self.is_last) if types else []
+        parsed = {}
+        for name, to in types.items():
+            number, own = self.spellings[name]
+            is_number = not (is_text(to) or own.convention or own.type == pa.null())
+            parsed[number] = own.type if is_number else pa.string()
+        cells = _cells(file, self.head, self.place, parsed, self.is_last)
         columns = {name: x[: len(self.rows)] for name, x in zip(types, cells, strict=True)}
         return pa.table({x: self._typed(columns[x], x, types[x], file.url) for x in types})
 
@@ -96,11 +100,12 @@ def survey(
         if not rows.isascii():
             own = own._replace(encoding=likely_encoding(rows), clue=encoding_clue(rows))
         try:
-            columns = head.columns(rows, file.url)
+            columns, is_plain = head.columns(rows, file.url)
         except InputError:
             return [*found, own]
+        own = own._replace(place=own.place._replace(is_plain=is_plain))
         found.append(_surveyed(own, columns, request))
-    return found or [_surveyed(Survey(head, Range()), head.columns(b"", file.url), request)]
+    return found or [_surveyed(Survey(head, Range()), head.columns(b"", file.url)[0], request)]
 
 
 def settle(file: TableFile, surveys: list[Survey], request: Request) -> Contents:
@@ -130,8 +135,7 @@ def settle(file: TableFile, surveys: list[Survey], request: Request) -> Contents
     return Contents(list(names.values()), columns, pieces, remarks=[*head.header.remarks, *remarks])
 
 
-def _surveyed(own: Survey, cells: list[Any], request: Request) -> Survey:
-    columns = without_empty_rows(cells)
+def _surveyed(own: Survey, columns: list[Any], request: Request) -> Survey:
     rows, ending = len(columns[0]), []
     if rows and may_be_footer(rows_of(columns, rows - 1, rows)[0]):
         last = rows_of(columns, max(0, rows - MARGIN_ROWS), rows)
@@ -139,7 +143,6 @@ def _surveyed(own: Survey, cells: list[Any], request: Request) -> Survey:
     names = [own.head.header.name_of(number) for number in range(len(columns))]
     chosen = request.chosen(names)
     return own._replace(
-        place=own.place._replace(has_empty_rows=rows < len(cells[0])),
         rows=rows,
         are_filled=[column.null_count < rows for column in columns],
         examples={
@@ -175,7 +178,8 @@ def _footer(
 
     @functools.lru_cache(1)
     def cells(place: Range) -> list[Any]:
-        return _cells(file, head, place, kept, is_last=place == surveys[-1].place)
+        types = dict.fromkeys(kept, pa.string())
+        return _cells(file, head, place, types, is_last=place == surveys[-1].place)
 
     def total_of(column: int, row: int) -> tuple[float, float] | None:
         def pieces() -> Iterator[Any]:
@@ -207,12 +211,16 @@ def _column(spelling: Spelling, name: str, source: str) -> Column:
     )
 
 
-def _cells(file: TableFile, head: Head, place: Range, only: list[int], is_last: bool) -> list[Any]:
+def _cells(
+    file: TableFile, head: Head, place: Range, types: dict[int, pa.DataType], is_last: bool
+) -> list[Any]:
+    """Return some columns as text or, where that is quicker, in their `types` already."""
     if head.dialect is None:
         columns = read_sheet(file, head.header.cells is not None)[1]
-        return [columns[number] for number in only]
-    rows = read_range(file, place.start, place.stop, is_last=is_last)
-    if not place.has_empty_rows:  # Which they are, only all the columns can tell.
-        return head.columns(rows, file.url, only=only)
-    columns = without_empty_rows(head.columns(rows, file.url))
-    return [columns[number] for number in only]
+    else:
+        rows = read_range(file, place.start, place.stop, is_last=is_last)
+        text = recoded_from(head.encoding or "utf-8", rows, file.url) if place.is_plain else None
+        if text and (found := csv.read_plain(text, head.dialect, types)):
+            return found
+        columns, _ = head.columns(rows, file.url)
+    return [columns[number] for number in types]

@@ -1,13 +1,13 @@
 """What the start of a text file or a workbook says of how to read the rest."""
 
 import codecs
-from collections.abc import Sequence
 from contextlib import closing
 from itertools import count
 from typing import Any, NamedTuple
 
 from shoal.pipeline.io import options
 from shoal.pipeline.io.tables import csv, excel
+from shoal.pipeline.io.tables.dialect import Dialect, after_any_lines, find_dialect, sample_end
 from shoal.pipeline.io.tables.files import TableFile, Text
 from shoal.pipeline.io.tables.header import (
     Header,
@@ -26,7 +26,7 @@ class Head(NamedTuple):
     header: Header
     width: int
     #: None for a workbook.
-    dialect: csv.Dialect | None = None
+    dialect: Dialect | None = None
     #: The bytes and the lines above the data.
     start: int = 0
     lines: int = 0
@@ -36,21 +36,26 @@ class Head(NamedTuple):
     @property
     def separator(self) -> str:
         assert self.dialect is not None
-        return "::" if self.dialect.has_colons else self.dialect.delimiter
+        delimiter = self.dialect.delimiter
+        return "::" if self.dialect.has_colons and delimiter == "\t" else delimiter
 
-    def columns(
-        self, rows: bytes, source: str, lines_above: int = 0, only: Sequence[int] | None = None
-    ) -> list[Any]:
-        """Return the cells of some whole rows, empty ones included."""
+    def columns(self, rows: bytes, source: str, lines_above: int = 0) -> tuple[list[Any], bool]:
+        """Return the cells of the rows that are not empty, and whether `csv.read_plain` would."""
         assert self.dialect is not None
         text = recoded_from(self.encoding or likely_encoding(rows), rows, source)
-        parsing = {"only": only, "use_threads": False}  # Each core has a range of its own.
-        return as_cells(csv.read_columns(text, self.dialect, source, lines_above, **parsing))
+        # Each core has a range of its own.
+        cells, is_plain = csv.read_columns(
+            text, self.dialect, source, lines_above, use_threads=False
+        )
+        columns = without_empty_rows(cells)
+        return columns, is_plain and len(columns[0]) == len(cells[0])
 
 
 def likely_encoding(piece: bytes) -> str:
     """Return what a piece of a file is read as, until all of the file has been seen."""
-    return "utf-8" if is_utf8(piece) else options.encoding() or "cp1252"
+    if is_utf8(piece):
+        return "utf-8"
+    return given if (given := options.encoding()) and given != "utf-8" else "cp1252"
 
 
 def count_lines(text: bytes) -> int:
@@ -81,14 +86,14 @@ def _head_in(
         start = start[: max(start.rfind(b"\n"), start.rfind(b"\r", 0, -1)) + 1]
     content = recoded_from(encoding or likely_encoding(start), start, source)
     check_is_text(content := content.removeprefix(codecs.BOM_UTF8), source)
-    if not is_all and csv.sample_end(lines := with_line_feeds(content)) == len(lines):
+    if not is_all and sample_end(lines := with_line_feeds(content)) == len(lines):
         return None
-    dialect = csv.find_dialect(content, source, header)
-    first = csv.after_any_lines(start, dialect.title_lines) or 3 * start.startswith(codecs.BOM_UTF8)
+    dialect = find_dialect(content, source, header)
+    first = after_any_lines(start, dialect.title_lines) or 3 * start.startswith(codecs.BOM_UTF8)
     head = Head(Header(None, 0, None, ()), dialect.width, dialect, encoding=encoding)
 
     def cells(begin: int, end: int) -> list[Any]:
-        return without_empty_rows(head.columns(text.read(begin, end), source, dialect.title_lines))
+        return head.columns(text.read(begin, end), source, dialect.title_lines)[0]
 
     columns = cells(first, row_edge(text.read, head.separator, first, len(start)))
     if not is_all and len(columns[0]) < rows_needed(dialect.width):

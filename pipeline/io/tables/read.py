@@ -14,6 +14,7 @@ from shoal.pipeline.io.patterns.syntax import Spec
 from shoal.pipeline.io.tables import csv, excel, json_lines, read_parquet
 from shoal.pipeline.io.tables.cell_types import total_at
 from shoal.pipeline.io.tables.contents import Contents, Request
+from shoal.pipeline.io.tables.dialect import after_any_lines, find_dialect
 from shoal.pipeline.io.tables.extra_rows import MARGIN_ROWS, footer, rows_of, warn_of
 from shoal.pipeline.io.tables.files import unzipped
 from shoal.pipeline.io.tables.formats import format_of
@@ -73,7 +74,7 @@ def _parsed(content: bytes, source: object, header: bool | None) -> pd.DataFrame
         contents, table, rows = read_parquet.read_whole(content, source)
         return _Typed(contents, rows, lambda types: table)
     if own == "workbook":
-        return _of_cells(excel.read_columns(content, source), ",", header, source)
+        return _of_cells(as_cells(excel.read_columns(content, source)), ",", header, source)
     content = recoded(content, source)
     if own == "json":
         count, columns = json_lines.find_columns(content, source)
@@ -82,16 +83,16 @@ def _parsed(content: bytes, source: object, header: bool | None) -> pd.DataFrame
         return _Typed(
             contents, range(count), lambda to: json_lines.parse(content, types, to, source)
         )
-    dialect = csv.find_dialect(content, source, header)
-    rows_text = content[csv.after_any_lines(content, dialect.title_lines) :]
-    cells = csv.read_columns(rows_text, dialect, source, dialect.title_lines)
+    dialect = find_dialect(content, source, header)
+    rows_text = content[after_any_lines(content, dialect.title_lines) :]
+    cells, _ = csv.read_columns(rows_text, dialect, source, dialect.title_lines)
     return _of_cells(cells, dialect.delimiter, header, source)
 
 
 def _of_cells(
     cells: list[Any], delimiter: str, header: bool | None, source: object
 ) -> pd.DataFrame:
-    cells = without_empty_rows(as_cells(cells))
+    cells = without_empty_rows(cells)
     top = find_header(cells, delimiter, header, source)
     cells, hint = [column[top.rows :] for column in cells], top.decimal_hint
     rows = len(cells[0])

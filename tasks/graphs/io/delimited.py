@@ -18,6 +18,7 @@ from shoal._errors import InputError
 from shoal.pipeline.io import options
 from shoal.pipeline.io.tables import csv
 from shoal.pipeline.io.tables.delimiters import STAND_IN, cuts_most, find_delimiter, first_rows
+from shoal.pipeline.io.tables.dialect import Dialect, after_lines
 from shoal.pipeline.io.tables.escapes import restored
 from shoal.pipeline.io.tables.numbers import looks_numeric, nulled
 
@@ -79,7 +80,7 @@ class Delimited:
         """Return the first line among the rows that is like a row whose first id starts with #."""
         if b"#" not in self._original:
             return None
-        start = csv.after_lines(self._original, self._lines_before)
+        start = after_lines(self._original, self._lines_before)
         for match in _HASHED.finditer(self._original, start):
             cells = _split(match[0].decode(), self.delimiter)
             if len(cells) == self._width and _COMMENT.match(match[0]):
@@ -88,7 +89,7 @@ class Delimited:
 
     def _parse(self) -> list[Any]:
         content = self._content
-        layout = csv.Dialect(self._mark, self._width, self._lines_before)
+        layout = Dialect(self._mark, self._width, self._lines_before)
         try:
             columns = csv.parse(content, layout, self.source)
         except InputError as error:
@@ -160,7 +161,7 @@ def _uncommented(content: bytes) -> bytes:
 def _uncommented_lines(content: bytes, skipped: int) -> Iterator[tuple[int, str]]:
     """Yield each line that is not blank or a comment, with its offset."""
     lines = io.BytesIO(content)
-    offset = lines.seek(csv.after_lines(content, skipped))
+    offset = lines.seek(after_lines(content, skipped))
     for line in lines:
         text = _uncommented(line).decode().removesuffix("\n")
         if text.strip(" \t,;|"):

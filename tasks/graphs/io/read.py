@@ -24,6 +24,8 @@ from shoal.tasks.graphs.io.sdf import is_sdf, parse_molecules
 from shoal.tasks.graphs.io.shards import read_shards
 from shoal.tasks.graphs.io.targets import read_targets
 
+_OF_A_DATA_SET = re.compile(r"_graph_indicator\.txt[^/]*$")
+
 
 def read(
     path: str | os.PathLike[str],
@@ -89,6 +91,11 @@ def _read_path(
     if found := data_set_in(path):
         return tudataset.parse_set(*found, read_bytes, bool(directed))
     first, *others = list_table(path)
+    if others and any(_OF_A_DATA_SET.search(file.url) for file in (first, *others)):
+        raise InputError(
+            f"{path} has no TU data set (NAME_A.txt and NAME_graph_indicator.txt) at its top. Name "
+            "a local folder or a zip that holds one."
+        )
     if others:
         return _of_table(read_shards(path, directed, header), path, directed)
     path = first.url

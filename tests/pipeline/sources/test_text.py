@@ -195,6 +195,8 @@ def test_one_late_letter_decides_the_encoding(saved):
     assert read(saved(text.encode("cp1252")), batch_bytes=50).name.iloc[-1] == "José"
     with pytest.raises(InputError, match="--encoding"):
         read(saved(text.encode() + text.encode("cp1252")[7:]), batch_bytes=50)
+    with pytest.raises(InputError, match="--encoding"):
+        read(saved(text.encode("cp1252")), encoding="utf-8")
     russian = saved(text.replace("José", "Москва").encode("cp1251"))
     with pytest.raises(InputError, match="--encoding"):
         read(russian, batch_bytes=50)
