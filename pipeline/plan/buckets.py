@@ -9,7 +9,8 @@ from shoal.pipeline.plan.stored_units import Column, StoredPiece, StoredUnits, a
 from shoal.pipeline.store.items import Excerpt, StoredItems
 from shoal.pipeline.store.segments import Receipt
 from shoal.pipeline.store.slices import Slices
-from shoal.pipeline.worker.shuffle import Shuffle, buckets_with, hashes_in
+from shoal.pipeline.worker.hash_ranges import buckets_with, hashes_in
+from shoal.pipeline.worker.shuffle import Shuffle
 
 
 class ScatteredColumn(Column):

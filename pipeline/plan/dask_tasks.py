@@ -25,10 +25,10 @@ from shoal.pipeline.worker.context import (
     move_unless_it_fits,
 )
 from shoal.pipeline.worker.copying.copies import copy_of
+from shoal.pipeline.worker.hash_ranges import hashes_in
 from shoal.pipeline.worker.output import Output, Stored
 from shoal.pipeline.worker.parts import ChunkRequest, Part
 from shoal.pipeline.worker.run_records import RecordRules
-from shoal.pipeline.worker.shuffle import hashes_in
 from shoal.pipeline.worker.task import LoadedStage, Outcome, run_chunk
 from shoal.pipeline.worker.verbs import DROPPED
 

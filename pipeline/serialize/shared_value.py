@@ -1,5 +1,6 @@
 """Users' functions and values on their way through Dask, and shared inputs made read-only."""
 
+import math
 import mmap
 import os
 import sys
@@ -112,11 +113,10 @@ def for_this_machine(value: Any) -> SharedValue:
 
 def size_of(value: Any, depth: int = 3) -> int:
     """Estimate a value's bytes in constant time, from a few of its parts."""
-    nbytes = getattr(value, "nbytes", None)
-    if isinstance(nbytes, int):
+    if hasattr(kind := type(value), "memory_usage") and not hasattr(kind, "nbytes"):
+        return 8 * math.prod(value.shape)  # A frame would look for `nbytes` among its columns.
+    if isinstance(nbytes := getattr(value, "nbytes", None), int):
         return nbytes
-    if hasattr(type(value), "memory_usage"):
-        return 8 * int(value.size)
     size = sys.getsizeof(value, 64)
     if isinstance(value, dict) or hasattr(value, "__dict__"):
         fields = value if isinstance(value, dict) else vars(value)

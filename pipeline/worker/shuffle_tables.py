@@ -16,7 +16,7 @@ from shoal.pipeline.errors import describe
 from shoal.pipeline.exact.frames import level_values
 from shoal.pipeline.exact.plain import has_labels
 from shoal.pipeline.worker.group_keys import checked_key, hashes_of, mixed
-from shoal.pipeline.worker.shuffle import (
+from shoal.pipeline.worker.hash_ranges import (
     Largest,
     commonest,
     places_by_bucket,

@@ -89,6 +89,10 @@ def _as_records(result: Any) -> Iterable[Any]:
 def _rows_where(batch: Any, mask: Any) -> Any:
     import numpy as np
 
+    if is_a(batch, "xarray", "Dataset", "DataArray"):
+        return _labelled_where(batch, mask)
+    if isinstance(batch, dict):
+        return {name: _rows_where(column, mask) for name, column in batch.items()}
     rows = batch.shape[0] if hasattr(batch, "shape") else len(batch)
     if is_a(mask, "pandas", "Series") and is_a(batch, "pandas", "DataFrame", "Series"):
         mask = mask if mask.index.equals(batch.index) else mask.loc[batch.index]
@@ -103,4 +107,14 @@ def _rows_where(batch: Any, mask: Any) -> Any:
     kept = np.flatnonzero(wanted)
     if isinstance(batch, list | tuple):
         return [batch[row] for row in kept]
-    return batch.take(kept) if hasattr(batch, "iloc") else batch[kept]
+    takes = hasattr(batch, "iloc") or is_a(batch, "pyarrow", "Table", "RecordBatch")
+    return batch.take(kept) if takes else batch[kept]
+
+
+def _labelled_where(batch: Any, mask: Any) -> Any:
+    if not (is_a(mask, "xarray", "DataArray") and mask.ndim == 1 and mask.dtype == bool):
+        raise TypeError(
+            "filter gets an xarray object, and must give a DataArray of True or False along one "
+            f"of its dimensions, not {describe(mask)}."
+        )
+    return batch.isel({mask.dims[0]: mask})

@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shoal
-from shoal.pipeline.worker import outbox, shuffle
+from shoal.pipeline.worker import hash_ranges, outbox, shuffle
 from tests.support import run_script
 
 first = operator.itemgetter(0)
@@ -51,7 +51,7 @@ def small_buckets(monkeypatch):
     """Chunks in this process then differ in their numbers of buckets, and have several parts."""
     for module in (shuffle, outbox):
         monkeypatch.setattr(module, "BUCKET_BYTES", 2000)
-    monkeypatch.setattr(shuffle, "SLICE_BYTES", 500)
+    monkeypatch.setattr(hash_ranges, "SLICE_BYTES", 500)
 
 
 @pytest.mark.parametrize("partitions", [1, 7])

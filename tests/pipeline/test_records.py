@@ -101,6 +101,19 @@ def test_filter_takes_a_mask_of_a_batchs_rows(scheduler):
         batches.filter(lambda rows: True).compute()
 
 
+def test_filter_takes_the_rows_of_arrays_and_datasets_too():
+    import xarray as xr
+
+    cube = xr.Dataset(
+        {"x": (("t", "y"), np.arange(12).reshape(6, 2))}, {"t": range(6), "y": [0, 1]}
+    )
+    batches = shoal.map_batches(lambda rows: rows, cube, dim="t", batch_size=2)
+    found = batches.filter(lambda rows: rows["t"] > 2).compute(scheduler="sync")
+    xr.testing.assert_identical(found, cube.isel(t=[3, 4, 5]))
+    arrays = batches.map(lambda rows: rows["x"].values).filter(lambda rows: rows[:, 0] > 7)
+    assert arrays.compute(scheduler="sync").tolist() == [[8, 9], [10, 11]]
+
+
 def test_a_filter_does_not_move_seeds():
     def draw(_, rng):
         return rng.random()

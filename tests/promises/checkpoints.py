@@ -1,6 +1,6 @@
 """Checkpoints that a release wrote: one for each contract case, and some of users' own work.
 
-`python -m tests.promises.checkpoints` adds those that are missing. It never replaces one.
+Before a release, `python -m tests.promises.checkpoints` adds the new cases'. It never replaces one.
 """
 
 import contextlib

@@ -17,6 +17,7 @@ from tests.promises.checkpoints import (
     CASES,
     FOLDER,
     SCRIPT,
+    archive_of,
     skip_unless_it_can_resume,
     unpack,
     unpack_to_read,
@@ -24,10 +25,16 @@ from tests.promises.checkpoints import (
 from tests.support import run_script
 
 STORED = FOLDER.parent / "runs"
+RELEASED = [case for case in CASES if archive_of(case.name).exists()]
+
+
+def test_every_stored_checkpoint_is_tested():
+    others = ["script", "saved work", "saved jobs"]
+    assert set(FOLDER.iterdir()) == set(map(archive_of, [*others, *(x.name for x in RELEASED)]))
 
 
 @pytest.mark.filterwarnings("error:Result .* cannot be read")
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", RELEASED, ids=lambda case: case.name)
 def test_a_workloads_checkpoint(case, tmp_path):
     facts = unpack_to_read(case.name, tmp_path)
     assert len(list(shoal.read_checkpoint(tmp_path))) == facts["results"]

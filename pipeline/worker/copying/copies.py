@@ -63,8 +63,12 @@ def each_as_it_is(values: Iterable[Any]) -> Iterator[Any]:
 
 
 def _has_no_objects(table: Any) -> bool:
-    types = table.dtypes.tolist() if table.ndim == 2 else [table.dtype]
-    return not (table.attrs or any(dtype == "object" for dtype in types))
+    return not (table.attrs or any(dtype == "object" for dtype in column_types(table)))
+
+
+def column_types(table: Any) -> list[Any]:
+    """The public `dtypes` builds a Series, which costs more than to copy a small frame."""
+    return list(table._mgr.get_dtypes()) if table.ndim == 2 else [table.dtype]
 
 
 def take_own(holder: list[Any]) -> Any:
