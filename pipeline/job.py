@@ -271,6 +271,8 @@ class Job(JobBase, DaskMethodsMixin):
     def to_dask_dataframe(self, meta: Any = None) -> Any:
         """Return a job of tables or rows as a Dask frame, with a partition for each batch.
 
+        Items, records and groups share partitions.
+
         `meta` is an empty frame or series like the result. If it is not given, the first batch
         with rows is computed to find it, and all batches if that has a categorical. A batch whose
         values do not fit is refused.

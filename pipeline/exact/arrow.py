@@ -48,7 +48,7 @@ def from_series(series: pd.Series) -> pa.Array:
     column = pa.array(series, from_pandas=not is_float)
     # Parquet keeps only categories of text.
     is_coded = pa.types.is_dictionary(column.type) and column.type.value_type not in _TEXT
-    return column.cast(column.type.value_type) if is_coded else column
+    return column.dictionary_decode() if is_coded else column
 
 
 def from_cells(cells: Sequence[Any]) -> pa.Array:

@@ -6,6 +6,7 @@ The result is the same however the rows are divided into parts. Errors are `Valu
 import functools
 import json
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -159,8 +160,7 @@ def _described(label: Any, array: Any, dtype: Any) -> Column:
     if pa.types.is_dictionary(own):
         categories = Categories(json.dumps(array.dictionary.to_pylist()).encode())
     extremes = tuple(x for pick in (pc.min, pc.max) if (x := _extreme(array, pick)) is not None)
-    is_noted = hasattr(dtype, "__from_arrow__") and not (categories or hasattr(dtype, "tz"))
-    dtype = dtype if is_noted and dtype.name != "str" else None
+    dtype = None if categories else _noted(dtype)
     return Column(label, own, dtype, categories, gaps == len(array), gaps > 0, extremes)
 
 
@@ -183,7 +183,7 @@ def _common(parts: Sequence[Column], subject: str, *, is_lacking: bool = False) 
     has_gaps = is_lacking or any(x.has_gaps for x in parts)
     dtype = next((x.dtype for x in speaking if x.dtype is not None and x.type == own), None)
     if any(isinstance(x, pd.ArrowDtype) for x in noted):
-        dtype = pd.ArrowDtype(own)
+        dtype = _noted(pd.ArrowDtype(own))
     elif (are_numbers and noted) or (has_gaps and (pa.types.is_integer(own) or own == pa.bool_())):
         dtype = pd.array(np.empty(0, own.to_pandas_dtype())).dtype
     return Column(parts[0].label, own, dtype)
@@ -223,6 +223,16 @@ def _empty(column: Column) -> pd.Series:
     if column.dtype is not None:
         return pd.Series(dtype=column.dtype)
     return pa.nulls(0, column.type).to_pandas()
+
+
+def _noted(dtype: Any) -> Any:
+    """Return a type that pandas restores only if it is told. It cannot read every name back."""
+    if not hasattr(dtype, "__from_arrow__") or hasattr(dtype, "tz") or dtype.name == "str":
+        return None
+    with suppress(TypeError, NotImplementedError):
+        pd.api.types.pandas_dtype(str(dtype))
+        return dtype
+    return None
 
 
 def _extreme(array: Any, pick: Any) -> Any:

@@ -26,7 +26,8 @@ class PartFiles(Sink):
 
     def __init__(self, folder: ParquetFolder, files: dict[str, File]) -> None:
         self.folder, self.files = folder, files
-        self._converted = {key.partition("-")[0]: x for key, x in files.items() if "-" in key}
+        converted = {key: x for key, x in files.items() if "-" in key and not x.is_cut_off()}
+        self._converted = {key.partition("-")[0]: file for key, file in converted.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PartFiles, (self.folder, {})

@@ -40,6 +40,11 @@ class File(NamedTuple):
     def path(self) -> str:
         return self.folder.locate(self.name)[1]
 
+    def is_cut_off(self) -> bool:
+        """Tell a Parquet file that a power cut has left without its end, as only a disk can."""
+        system, path = self.folder.locate(self.name)
+        return self.folder.is_local and system.cat_file(path, max(self.size - 4, 0)) != b"PAR1"
+
 
 def key_of(content: Any) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
@@ -140,13 +145,13 @@ class ParquetFolder:
             raise self.lacking(file.name) from None
 
     def files(self) -> dict[str, File]:
-        """Return all that can be used, by key. A power cut may have emptied a file."""
+        """Return those of both folders, by key."""
         found = {}
         for folder in (self.target, self.staging):
             # Later ones win, and one that was staged anew is at the top.
             for name, size in sorted(folder.sizes().items(), key=lambda pair: "/" not in pair[0]):
                 base = posixpath.basename(name)
-                if size and (match := _PART.fullmatch(base) or re.fullmatch(f"({_KEY})", base)):
+                if match := _PART.fullmatch(base) or re.fullmatch(f"({_KEY})", base):
                     found[match[1]] = File(folder, name, size)
         return found
 

@@ -80,7 +80,7 @@ class _Writing(NamedTuple):
         for key, part in zip(keys, filled, strict=True):
             if (file := there.file_of(part)) is None:
                 raise folder.lacking(part.key)
-            if key not in there.files or (key == part.key and file != there.files[key]):
+            if file != there.files.get(key):
                 tasks[key] = file
         finish = partial(self._commit_batches, keys, sum(part.rows for part in filled))
         convert = partial(batches.convert, folder=folder, layout=layout)

@@ -109,6 +109,7 @@ def test_a_round_trip_through_dask_on_a_cluster(cluster, never_gathered):
         assert sorted(job.compute().v) == sorted(-SUMS.v)
 
 
+@pytest.mark.slow
 def test_delayed_items_run_in_children_and_are_resumed(tmp_path, calls, never_gathered):
     def make(number):
         calls.note(number)

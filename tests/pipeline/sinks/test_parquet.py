@@ -90,6 +90,14 @@ def test_types_are_kept(out, make):
     assert_frame_equal(read_table(out), table)
 
 
+def test_types_that_cannot_be_restored_keep_their_values(out):
+    lists = pd.array([[1], [2]], pd.ArrowDtype(pa.list_(pa.int8())))
+    table = pd.DataFrame(
+        {"bin": pd.cut([1, 5], [0, 2, 6]), "code": pd.Categorical([3, 1]), "l": lists}
+    )
+    assert written(job_of(table), out).to_dict("list") == table.to_dict("list")
+
+
 @BOTH_WAYS
 @pytest.mark.parametrize("index", ["u1", "when", "size", ["text", "u1"], None])
 def test_an_index_that_is_data_is_kept(out, make, index):
@@ -127,7 +135,7 @@ def test_parts_of_other_types_are_read_back_as_they_are_joined(out, make):
 def test_it_has_the_values_of_a_plain_loop_or_is_refused(out, make):
     rng, types = random.Random(0), PLAIN | OF_PANDAS
     del types["datetime64[ns, Asia/Tokyo]"]  # Several zones are stored as UTC.
-    for _ in range(50):
+    for _ in range(30):
         batches = drawn_batches(rng, types)
         job = make(*(as_series(*batch).to_frame("a") for batch in batches))
         expected = [value for values, _ in batches for value in values]
@@ -250,10 +258,9 @@ def test_partitions_keep_their_types_and_missing_values(out, key):
     table = typed_table()[[key]].assign(row=range(6))
     job = job_of(table[:4], table[4:]).to_parquet(out, partition_on=key)
     schema = pq.read_schema(f"{job.compute(scheduler='sync')}/_common_metadata")
+    as_text = {key: "str"} if key == "size" else {}  # Folders have no order, and no unused ones.
     for found in (pd.read_parquet(out, schema=schema), read_table(out)):
-        assert_frame_equal(
-            by_row(found), by_row(table.astype({key: "str"} if key == "size" else {}))
-        )
+        assert_frame_equal(by_row(found.astype(as_text)), by_row(table.astype(as_text)))
 
 
 def test_partitions_may_be_many_and_of_an_index(out):

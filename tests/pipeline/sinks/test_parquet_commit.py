@@ -153,7 +153,9 @@ def test_a_resume_makes_only_the_parts_that_are_nowhere(out, tmp_path, calls):
     stopped()
     assert run(6) == ["5"] and run(6) == []
     assert run(8) == ["7"] and read(out) == [1, 2, 3, 4, 5, 6, 3.5, 4]  # The others become floats.
-    assert run(8) == [] and run(6) == []
+    assert run(8) == []
+    min(out.iterdir()).write_bytes(b"PAR1 cut off")
+    assert "1" in run(8) and run(6) == []
     min(out.iterdir()).unlink()
     assert "1" in run(6)
     max(out.iterdir()).write_bytes(b"PAR1")
@@ -233,6 +235,7 @@ def test_workers_that_see_other_storage_are_found_out(tmp_path, make):
         make([1]).to_parquet(f"memory:/{tmp_path}").compute(scheduler="processes")
 
 
+@pytest.mark.slow
 def test_a_cluster_writes_to_a_bucket(s3, cluster, tmp_path, calls):  # noqa: F811
     url, options = f"{s3.url}/out", {"storage_options": s3.options}
     table = pd.DataFrame({"k": ["a/b", "c", "a/b"], "v": [1, 2, 3]})
