@@ -17,7 +17,7 @@ from shoal.pipeline.exact.columns import (
     unified,
 )
 from shoal.pipeline.exact.dtypes import holds
-from shoal.pipeline.exact.plain import has_labels
+from shoal.pipeline.exact.plain import column_types, has_labels
 
 
 def series(values: Iterable[Any]) -> pd.Series:
@@ -132,11 +132,6 @@ def level_values(labels: pd.Index, number: int) -> pd.Index:
     level, codes = labels.levels[number], labels.codes[number]
     level = level.astype(nullable(level.dtype)) if (codes < 0).any() else level
     return pd.Index(level.array.take(codes, allow_fill=True), level.dtype, name=level.name)
-
-
-def column_types(frame: pd.DataFrame) -> list[Any]:
-    """The public `dtypes` builds a Series, which costs twice what joining a tiny frame does."""
-    return list(frame._mgr.get_dtypes())
 
 
 def level_types(labels: pd.Index) -> list[Any]:

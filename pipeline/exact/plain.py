@@ -72,6 +72,11 @@ def by_name(named: Any) -> dict[str, Any]:
     return found
 
 
+def column_types(table: Any) -> list[Any]:
+    """The public `dtypes` builds a Series, which costs more than to copy or join a small frame."""
+    return list(table._mgr.get_dtypes()) if table.ndim == 2 else [table.dtype]
+
+
 def has_labels(index: Any) -> bool:
     """Tell an index that is data, as after `groupby`, from one that only numbers the rows."""
     return any(name is not None for name in index.names) or index.dtype.kind not in "iu"

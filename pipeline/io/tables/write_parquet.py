@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 from shoal._errors import InputError
 from shoal.pipeline import exact
 from shoal.pipeline.exact import arrow
-from shoal.pipeline.exact.frames import column_types
-from shoal.pipeline.exact.plain import snapshot
+from shoal.pipeline.exact.plain import column_types, snapshot
 from shoal.pipeline.exact.rows import Rows, Table
 from shoal.pipeline.io.tables.write_layout import Layout, conformed, laid_out, schema_of, unified
 from shoal.pipeline.io.urls import Url

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shoal.pipeline import exact
-from shoal.pipeline.exact.frames import column_types, level_types
-from shoal.pipeline.exact.plain import has_labels
+from shoal.pipeline.exact.frames import level_types
+from shoal.pipeline.exact.plain import column_types, has_labels
 from shoal.pipeline.exact.rows import Rows, Table, tables_in
 from shoal.pipeline.io.tables.write_layout import Layout, conformed, laid_out
 from shoal.pipeline.io.tables.write_parquet import encoded

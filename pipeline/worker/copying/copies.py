@@ -15,6 +15,7 @@ from pathlib import PosixPath
 from typing import Any
 
 from shoal._imported import is_a, loaded_classes
+from shoal.pipeline.exact.plain import column_types
 from shoal.pipeline.introspect.users_code import namespace_of
 from shoal.pipeline.serialize import tensors
 from shoal.pipeline.serialize.memmaps import writable_map_of
@@ -64,11 +65,6 @@ def each_as_it_is(values: Iterable[Any]) -> Iterator[Any]:
 
 def _has_no_objects(table: Any) -> bool:
     return not (table.attrs or any(dtype == "object" for dtype in column_types(table)))
-
-
-def column_types(table: Any) -> list[Any]:
-    """The public `dtypes` builds a Series, which costs more than to copy a small frame."""
-    return list(table._mgr.get_dtypes()) if table.ndim == 2 else [table.dtype]
 
 
 def take_own(holder: list[Any]) -> Any:
