@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from shoal._errors import InputError, reason_of
+from shoal.pipeline.errors import Failure
 from shoal.pipeline.io.urls import StorageOptions, Url, check_bucket, check_options
 from shoal.pipeline.sinks.folder import StoreFolder
 from shoal.pipeline.tracing import hooks
@@ -24,7 +25,7 @@ SCHEMA = "_common_metadata"
 UNFINISHED = "0-UNFINISHED.parquet"
 
 _BEGUN = "begun"
-_SUFFIX = ".shoal-partial"
+_SUFFIX = ".partial"
 _LONGEST_NAME_BYTES = 254 - len(_SUFFIX)
 # A file that was converted to other types has its original's key, and then one for those types.
 _KEY = r"[0-9a-f]{16}(?:-[0-9a-f]{8})?"
@@ -48,6 +49,16 @@ class File(NamedTuple):
 
 def key_of(content: Any) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
+
+
+def key_in(name: str) -> str:
+    return name.removesuffix(".parquet").rpartition("-")[2]
+
+
+def stage(staging: StoreFolder, name: str, content: Any) -> str:
+    with hooks.unheard():  # The file will move, and a checkpoint must not take it for lost.
+        staging.write(name, content)
+    return name
 
 
 def part_name(number: int, count: int, key: str) -> str:
@@ -134,9 +145,7 @@ class ParquetFolder:
         )
 
     def stage(self, content: Any, key: str | None = None) -> str:
-        with hooks.unheard():  # The file will move, and a checkpoint must not take it for lost.
-            self.staging.write(key := key or key_of(content), content)
-        return key
+        return stage(self.staging, key or key_of(content), content)
 
     def read(self, file: File) -> bytes:
         try:
@@ -154,6 +163,11 @@ class ParquetFolder:
                 if match := _PART.fullmatch(base) or re.fullmatch(f"({_KEY})", base):
                     found[match[1]] = File(folder, name, size)
         return found
+
+
+def refuse_failures(folder: ParquetFolder, parts: list[Any]) -> None:
+    if failures := [part for part in parts if isinstance(part, Failure)]:
+        raise folder.refusal(f"it has no place for {failures[0]!r}. drop_failures() leaves it out")
 
 
 def _is_own(name: str) -> bool:
