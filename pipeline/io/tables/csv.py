@@ -14,6 +14,7 @@ import pyarrow.csv
 
 from shoal._errors import InputError
 from shoal.pipeline.io.tables import delimiters
+from shoal.pipeline.io.tables.buffers import arrow_copy
 from shoal.pipeline.io.tables.dialect import Dialect, after_lines
 from shoal.pipeline.io.tables.extra_rows import is_note
 from shoal.pipeline.io.tables.header import as_cells
@@ -108,7 +109,7 @@ def _by_arrow(
     size = max(1 << 20, layout.width << 12)
     with suppress(pa.ArrowInvalid):
         return pyarrow.csv.read_csv(
-            pa.py_buffer(rows),
+            arrow_copy(rows),
             pyarrow.csv.ReadOptions(column_names=names, block_size=size, use_threads=use_threads),
             pyarrow.csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=b'"' in rows),
             pyarrow.csv.ConvertOptions(

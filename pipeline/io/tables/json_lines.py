@@ -15,15 +15,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shoal._errors import InputError
+from shoal.pipeline.exact import arrow
 from shoal.pipeline.io import options
+from shoal.pipeline.io.tables.buffers import arrow_copy
 from shoal.pipeline.io.tables.cell_types import LARGEST_EXACT, TEXT
 from shoal.pipeline.io.tables.contents import Column, Contents, Request, is_text
 from shoal.pipeline.io.tables.files import TableFile
 from shoal.pipeline.io.tables.ranges import find_ranges, read_range
-from shoal.pipeline.io.tables.unify import rounds, widest
+from shoal.pipeline.io.tables.unify import widest
 from shoal.pipeline.io.text import is_utf8, recoded_from
 
 _Path = tuple[str, ...]
+#: Python's writer has NaN for a missing value.
+_decode = json.JSONDecoder(
+    parse_constant=lambda word: None if word == "NaN" else float(word)
+).decode
 
 
 class Survey(NamedTuple):
@@ -86,7 +92,7 @@ def find_columns(lines: bytes, source: object, above: int = 0) -> tuple[int, dic
     with suppress(pa.ArrowException):
         table = _by_arrow(lines)
         # A float so large may be an integer that Arrow has rounded.
-        if not any(any(_large(column, pa.types.is_floating)) for column in table.columns):
+        if not any(list(_large(column, pa.types.is_floating)) for column in table.columns):
             return len(table), dict(
                 zip(table.column_names, map(_described, table.columns), strict=True)
             )
@@ -105,17 +111,14 @@ def parse(
     )
     with suppress(pa.ArrowException):
         return _by_arrow(lines, schema)
-    rows = (
-        {
-            name: _spelled(row.get(name)) if is_text(to) else row.get(name)
-            for name, to in types.items()
-        }
-        for row in _objects(lines, source)
-    )
-    try:
-        return _by_arrow("\n".join(map(json.dumps, rows)).encode(), schema)
-    except pa.ArrowException as error:
-        raise InputError(f"Cannot read {source} as JSON Lines: {error}") from None
+    rows, columns = list(_objects(lines, source)), []
+    for name, to in zip(schema.names, schema.types, strict=True):
+        values = [row.get(name) for row in rows]
+        try:
+            columns.append(pa.array(map(_spelled, values) if is_text(to) else values, to))
+        except arrow.REFUSALS as error:
+            raise InputError(f"Cannot read {source}, column {name!r}: {error}") from None
+    return pa.table(columns, schema=schema)
 
 
 def _as_utf8(lines: bytes, source: object) -> bytes:
@@ -130,7 +133,7 @@ def _by_arrow(lines: bytes, schema: pa.Schema | None = None) -> pa.Table:
     if not (is_utf8(lines) and lines[:1000].lstrip().startswith(b"{")) or b"\nnull" in lines:
         raise pa.ArrowInvalid("it is not all objects in UTF-8")
     return pyarrow.json.read_json(
-        pa.py_buffer(lines),
+        arrow_copy(lines),
         pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(lines) + 1, 2**31 - 1)),
         pyarrow.json.ParseOptions(
             schema, unexpected_field_behavior="ignore" if schema else "infer"
@@ -139,10 +142,10 @@ def _by_arrow(lines: bytes, schema: pa.Schema | None = None) -> pa.Table:
 
 
 def _objects(lines: bytes, source: object, above: int = 0) -> Iterator[dict[str, Any]]:
-    for number, line in enumerate(lines.split(b"\n"), above + 1):
+    for number, line in enumerate(lines.splitlines(), above + 1):
         try:
             if line.strip():
-                if not isinstance(row := json.loads(line.decode()), dict):
+                if not isinstance(row := _decode(line.decode()), dict):
                     raise ValueError(f"it holds {line.decode().strip()[:40]}")
                 yield row
         except (ValueError, RecursionError) as error:
@@ -154,16 +157,15 @@ def _objects(lines: bytes, source: object, above: int = 0) -> Iterator[dict[str,
 
 
 def _of_values(values: list[Any]) -> Column:
-    lines = "\n".join(json.dumps({"": value}) for value in values).encode()
-    with suppress(pa.ArrowException):
-        column = _described(_by_arrow(lines)[0])
-        if not rounds({path for value in values for path in _long_in(value)}, column.type):
+    with suppress(*arrow.REFUSALS):
+        column = _described(pa.chunked_array([arrow.from_cells(values)]))
+        if all(leaf != pa.uint64() for _, leaf in arrow.leaves(column.type)):
             return column
     return Column(TEXT)
 
 
 def _described(column: pa.ChunkedArray) -> Column:
-    long = frozenset(path for (path,) in _large(column, pa.types.is_integer))
+    long = frozenset(_large(column, pa.types.is_integer))
     has_values = column.null_count < len(column)
     return Column(_without_times(column.type), has_values, column.null_count > 0, long)
 
@@ -184,7 +186,7 @@ def _without_times(own: pa.DataType) -> pa.DataType:
     return TEXT if pa.types.is_timestamp(own) or is_text(own) else own
 
 
-def _large(column: Any, is_kind: Any, path: _Path = ()) -> Iterator[tuple[_Path]]:
+def _large(column: Any, is_kind: Any, path: _Path = ()) -> Iterator[_Path]:
     """Yield the places in a column at which some number of a kind is too large for a float."""
     if pa.types.is_struct(column.type):
         for field, inner in zip(column.type, column.flatten(), strict=True):
@@ -194,18 +196,7 @@ def _large(column: Any, is_kind: Any, path: _Path = ()) -> Iterator[tuple[_Path]
     elif is_kind(column.type):
         ends = pc.min_max(column).as_py().values()
         if any(abs(end or 0) >= LARGEST_EXACT + pa.types.is_integer(column.type) for end in ends):
-            yield (path,)
-
-
-def _long_in(value: Any, path: _Path = ()) -> Iterator[_Path]:
-    if isinstance(value, dict):
-        for name, inner in value.items():
-            yield from _long_in(inner, (*path, name))
-    elif isinstance(value, list):
-        for inner in value:
-            yield from _long_in(inner, path)
-    elif isinstance(value, int) and abs(value) > LARGEST_EXACT:
-        yield path
+            yield path
 
 
 def _spelled(value: Any) -> str | None:

@@ -1,7 +1,6 @@
 """Parquet files: by row groups on the workers, or whole once they have been measured."""
 
 import functools
-import io
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -15,6 +14,7 @@ import pyarrow.compute as pc
 
 from shoal._errors import InputError
 from shoal.pipeline.io.compression import check_unpacked
+from shoal.pipeline.io.tables.buffers import arrow_copy
 from shoal.pipeline.io.tables.contents import Column, Contents, Request
 from shoal.pipeline.io.tables.files import TableFile, resumed
 from shoal.pipeline.io.tables.listing import Listed, schema_file
@@ -141,8 +141,9 @@ def read_whole(content: bytes, source: object) -> tuple[Contents, pa.Table, rang
     """Return what a file holds, its columns, and its rows' numbers."""
     import pyarrow.parquet as pq
 
+    buffer = arrow_copy(content)
     with _refusing(source):
-        details = pq.read_metadata(io.BytesIO(content))
+        details = pq.read_metadata(pa.BufferReader(buffer))
         groups = [details.row_group(number) for number in range(details.num_row_groups)]
         parts = [group.column(n) for group in groups for n in range(group.num_columns)]
         # A run of equal values takes a few bytes, however long it is.
@@ -151,10 +152,10 @@ def read_whole(content: bytes, source: object) -> tuple[Contents, pa.Table, rang
         # And a text is stored once, however many rows repeat it.
         texts = {part.path_in_schema for part in parts if part.physical_type == "BYTE_ARRAY"}
         if names := sorted(texts & set(details.schema.to_arrow_schema().names)):
-            coded = pq.ParquetFile(io.BytesIO(content), read_dictionary=names).read(names)
+            coded = pq.ParquetFile(pa.BufferReader(buffer), read_dictionary=names).read(names)
             pieces = (piece for column in coded.columns for piece in column.chunks)
             check_unpacked(sum(map(_spelled_out_size, pieces)), len(content), source)
-        table = pq.read_table(io.BytesIO(content))
+        table = pq.read_table(pa.BufferReader(buffer))
         contents, rows, range_name = contents_of(table.schema, len(table), Request(), source)
         for name in table.column_names:
             contents.columns[name] = as_seen(contents.columns[name], table[name])
@@ -193,7 +194,7 @@ def _opened(file: TableFile, footer: Any = None, **reading: Any) -> Iterator[Any
     import pyarrow.parquet as pq
 
     if file.is_stream:
-        source = pa.BufferReader(file.content())
+        source = pa.BufferReader(arrow_copy(file.content()))
     else:
         source = file.open() if local_path(file.path) is None else pa.OSFile(file.path)
     with closing(source):

@@ -265,6 +265,13 @@ def test_json_lines_have_one_schema(saved, batch_bytes):
     assert read(path, columns=["late", "n"], batch_bytes=batch_bytes).equals(found[["late", "n"]])
 
 
+@pytest.mark.parametrize("batch_bytes", [1, 10**6])
+def test_json_lines_have_numbers_that_json_lacks(saved, batch_bytes):
+    rows = ['{"x": 0.5, "id": 1}', '{"x": NaN, "id": NaN}', f'{{"x": -Infinity, "id": {2**63}}}']
+    found = read(saved("\r\n".join([*rows, '{"x": 1e999}'])), batch_bytes=batch_bytes)
+    assert cells(found)[1:] == [[0.5, "1"], [None, None], [-np.inf, str(2**63)], [np.inf, None]]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
