@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from shoal._errors import InputError
+from shoal.pipeline.io import options
 from shoal.pipeline.io.damage import DAMAGE, UNPACKING_ERRORS, reading
 
 _ALWAYS_ALLOWED = 128_000_000
@@ -91,9 +92,7 @@ def check_unpacked(
     """Refuse a file of `packed_size` bytes that unpacks to `size`, if that is past the limit."""
     from dask.utils import parse_bytes  # Late, since readers of plain text need no Dask.
 
-    from shoal._config import setting
-
-    given = setting("max-unpacked")
+    given = options.max_unpacked()
     limit = max(allowed, _GREATEST_RATIO * packed_size)
     try:
         limit = limit if given is None else parse_bytes(given)

@@ -28,7 +28,7 @@ def flag(name: str) -> str:
 def current() -> dict[str, Any]:
     """Return all the settings, checked."""
     values = delimiter(), decimal(), date_order(), encoding(), sheet(), skip_rows()
-    return dict(zip(NAMES, values, strict=True))
+    return dict(zip(NAMES, values, strict=True)) | {"max-unpacked": max_unpacked()}
 
 
 @contextmanager
@@ -82,13 +82,17 @@ def skip_rows() -> int | None:
     return None if given is None else whole_number(flag("skip-rows"), given)
 
 
+def max_unpacked() -> Any:
+    return _setting("max-unpacked", section="")
+
+
 def _choice(name: str, choices: tuple[str, ...]) -> str | None:
     given = _setting(name)
     return None if given is None else one_of(flag(name), given, choices)
 
 
-def _setting(name: str) -> Any:
+def _setting(name: str, section: str = "tables.") -> Any:
     from shoal._config import setting  # Late, since readers of plain text need no Dask.
 
     in_use = _in_use.get({})
-    return in_use[name] if name in in_use else setting(f"tables.{name}")
+    return in_use[name] if name in in_use else setting(section + name)

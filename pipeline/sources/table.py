@@ -103,9 +103,10 @@ def read_table(
     declared = read_parquet.declared(listed, storage_options) if is_parquet else None
     cut = partial(_parts, listed, reads, [x.contents for x in opened], declared, name)
     if searches:
-        surveys = builder.map(_survey, searches, shared=shared, name="read_table survey")
+        survey, settle = partial(_look, "survey"), partial(_look, "settle")
+        surveys = builder.map(survey, searches, shared=shared, name="read_table survey")
         by_file = surveys.then(partial(_by_file, reads, [len(x.searches) for x in opened]))
-        parts: Any = builder.map(_settle, by_file, shared=shared, name="read_table types").then(cut)
+        parts: Any = builder.map(settle, by_file, shared=shared, name="read_table types").then(cut)
     else:
         parts = cut([])
     return builder.batches_from(_read, parts, shared=shared, name="read_table")
@@ -193,13 +194,16 @@ def _check_names_early(
         check_names(list(known), request, source)
 
 
-def _survey(search: tuple[_Read, Any], access: Incidental) -> list[Any] | InputError:
-    """Bad input is a result, so that it ends the run as an `InputError`, and is not retried."""
-    read, what = search
+def _look(step: str, item: tuple[_Read, Any], access: Incidental) -> Any:
+    """Run a reader's `survey` or `settle`.
+
+    Bad input is a result, so that it ends the run as an `InputError`, and is not tried again.
+    """
+    read, given = item
     file = read.file_with(access)
     try:
         with options.using(read.settings):
-            return _READERS[file.format].survey(file, what, read.request)
+            return getattr(_READERS[file.format], step)(file, given, read.request)
     except InputError as error:
         return error
 
@@ -211,16 +215,6 @@ def _by_file(reads: list[_Read], counts: list[int], results: list[Any]) -> list[
         for read, count in zip(reads, counts, strict=True)
         if count
     ]
-
-
-def _settle(surveyed: tuple[_Read, list[Any]], access: Incidental) -> Contents | InputError:
-    read, surveys = surveyed
-    file = read.file_with(access)
-    try:
-        with options.using(read.settings):
-            return _READERS[file.format].settle(file, surveys, read.request)
-    except InputError as error:
-        return error
 
 
 def _parts(

@@ -1,14 +1,15 @@
 """One of a table's files as a worker reads it: a piece at a time."""
 
 import hashlib
+import io
 import os
 import stat
 import threading
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from typing import IO, Any, Protocol, Self, TypeVar
@@ -34,6 +35,7 @@ class TableFile:
     size: int | None
     #: It changes with the content, and so tells a checkpoint of a change.
     version: str
+    has_ranges: bool
     format: Format = "text"
     #: Whether it can be read only from its start, as when it is compressed.
     is_stream: bool = False
@@ -43,24 +45,31 @@ class TableFile:
     def at(cls, url: str, storage_options: StorageOptions) -> Self:
         path = url if (local := local_path(url)) is None else os.path.abspath(local)
         with reading(url):
-            size, version = _state_of(path, storage_options)
-            with open_url(path, storage_options, read_ahead=1 << 16) as file:
-                content = _unpacked(file, url)
+            size, mark = _state_of(path, storage_options)
+            has_ranges = _serves_ranges(path, size, storage_options)
+            file = cls(url, path, size, str(mark), has_ranges, storage_options=storage_options)
+            with file.open() as stored:
+                content = _unpacked(stored, url)
                 start = content.read(START_BYTES)
+            if mark is None:  # Only the content can tell of a change.
+                with file.open(_STEP) as whole:
+                    file = replace(file, version=hashlib.file_digest(whole, "sha256").hexdigest())  # type: ignore[call-overload]
         own = format_of(start, url)
         is_recoded = own in ("text", "json") and uncuttable_encoding(start, url)
-        is_stream = content is not file or bool(is_recoded) or size is None
-        return cls(url, path, size, version, own, is_stream, storage_options)
+        is_stream = content is not stored or bool(is_recoded) or size is None or not has_ranges
+        return replace(file, format=own, is_stream=is_stream)
 
     def check_unchanged(self) -> None:
-        if _state_of(self.path, self.storage_options) != (self.size, self.version):
+        size, mark = _state_of(self.path, self.storage_options)
+        if size != self.size or (mark is not None and str(mark) != self.version):
             raise OSError(
                 f"{self.url} has changed since read_table was called, or this worker sees another "
                 "file by that name. Call read_table again."
             )
 
     def open(self, read_ahead: int = 1 << 16) -> IO[bytes]:
-        return open_url(self.path, self.storage_options, read_ahead=read_ahead)
+        file = open_url(self.path, self.storage_options, read_ahead=read_ahead * self.has_ranges)
+        return file if self.has_ranges else io.BufferedReader(file)  # type: ignore[type-var]
 
     def content(self) -> bytes:
         """Return it whole and unpacked, for a format that cannot be read otherwise."""
@@ -156,27 +165,27 @@ def _unpacked(file: IO[bytes], source: str) -> IO[bytes]:
     return content if name is None else archive.open(name)
 
 
-def _state_of(path: str, storage_options: StorageOptions) -> tuple[int | None, str]:
+def _state_of(path: str, storage_options: StorageOptions) -> tuple[int | None, Any]:
+    """Return a file's size, and its time or the like. Either is None if the storage is silent."""
     if local_path(path) is not None:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise InputError(f"Workers cannot read {path}, which is not a file. Save it to one.")
-        return status.st_size, str(status.st_mtime_ns)
+        return status.st_size, status.st_mtime_ns
     if member := member_of(path):  # With no size it is a stream, as in its archive.
         options = (storage_options or {}).get(member.archive.partition("://")[0])
-        return None, str(_state_of(member.archive, options))
+        size, mark = _state_of(member.archive, options)
+        return None, mark and (size, mark)
     system, name = file_system(path, storage_options)
     system.invalidate_cache()
     details = system.info(name)
-    mark = next((details[mark] for mark in _MARKS if details.get(mark)), None)
-    # Where nothing tells of a change, only the content can.
-    return details.get("size"), str(mark or _digest_of(system.open(name, "rb")))
+    return details.get("size"), next((details[x] for x in _MARKS if details.get(x)), None)
 
 
-def _digest_of(file: Any) -> str:
-
-    with file:
-        digest = hashlib.sha256()
-        for piece in iter(partial(file.read, _STEP), b""):
-            digest.update(piece)
-    return digest.hexdigest()
+def _serves_ranges(url: str, size: int | None, storage_options: StorageOptions) -> bool:
+    """A web server need not, and says so only when it is asked for one."""
+    if not url.startswith(("http://", "https://")):
+        return True
+    with suppress(ValueError), open_url(url, storage_options, read_ahead=1) as file:
+        return bool(size and file.seek(size - 1) and file.read(1))
+    return False

@@ -2,10 +2,13 @@
 
 import datetime
 import decimal
+import functools
 import gzip
+import http.server
 import io
 import os
 import shutil
+import threading
 
 import dask
 import numpy as np
@@ -261,6 +264,7 @@ def test_a_stream_is_not_unpacked_again_for_each_part(saved, monkeypatch):  # no
     assert len(batches(path, batch_bytes=200)) == 40 and len(passes) < 8
 
 
+@pytest.mark.slow
 def test_a_bucket_is_read_on_a_cluster_and_a_change_is_noticed(s3, cluster, tmp_path):  # noqa: F811
     def total(source, **options):
         job = shoal.read_table(source, storage_options=s3.options, batch_bytes=300)
@@ -287,3 +291,18 @@ def test_what_to_parquet_partitions_reads_back(tmp_path, key):
     job.compute(scheduler="sync")
     for found in (read(tmp_path / "t"), tables.read_table(tmp_path / "t")):
         assert_frame_equal(found.sort_index(), frame)
+
+
+def test_a_web_server_need_not_serve_ranges(tmp_path, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    frame = pd.DataFrame({"n": range(30_000)})
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            for name in ("t.csv", "t.csv.gz", "t.parquet"):
+                tables.write_table(frame, tmp_path / name)
+                url = f"http://127.0.0.1:{server.server_port}/{name}?signed=a,b&by=me"
+                assert_frame_equal(read(url, batch_bytes="70kB"), frame)
+        finally:
+            server.shutdown()

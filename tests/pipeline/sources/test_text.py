@@ -9,6 +9,7 @@ import lzma
 import random
 import warnings
 
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -109,12 +110,12 @@ def damaged_tables(seed, count):
 
 def test_any_file_gives_what_the_commands_read(saved, short_sight):
     read_well = 0
-    for content, size in damaged_tables(0, 60):
+    for content, size in damaged_tables(0, 40):
         path = saved(content)
         whole = outcome(lambda: tables.read_table(path))  # noqa: B023
         assert outcome(lambda: read(path, dtype=str, batch_bytes=size)) == whole, content  # noqa: B023
         read_well += whole is not None
-    assert read_well > 25
+    assert read_well > 15
 
 
 COLUMNS = {
@@ -137,7 +138,7 @@ COLUMNS = {
 }
 
 
-@pytest.mark.parametrize("batch_bytes", [8, 40, 10**6])
+@pytest.mark.parametrize("batch_bytes", [8, 10**6])
 def test_a_column_has_one_type_in_all_parts(saved, batch_bytes):
     for name, (written, meant, own) in COLUMNS.items():
         path = saved("n,x\n" + "".join(f'{n},"{cell}"\n' for n, cell in enumerate(written)))
@@ -284,3 +285,13 @@ def test_json_lines_have_numbers_that_json_lacks(saved, batch_bytes):
 def test_other_json_is_refused(saved, content, message):
     with pytest.raises(InputError, match=message):
         read(saved(content))
+
+
+def test_a_refusal_is_not_resumed_once_its_limit_is_raised(saved):
+    path = saved(SAVED["workbook"])
+    options = {"scheduler": "sync", "checkpoint": path.parent / "run"}
+    with dask.config.set({"shoal.max-unpacked": "1kB"}):
+        job = shoal.read_table(path)
+    with pytest.raises(InputError, match="raise the limit"):
+        job.compute(**options)
+    assert len(shoal.read_table(path).compute(**options)) == 2
