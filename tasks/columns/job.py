@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from functools import partial
 from typing import Any
 
@@ -9,8 +10,10 @@ import pandas as pd
 
 from shoal import pipeline
 from shoal._errors import InputError, whole_number
+from shoal.pipeline.io.tables import is_typed, read_table
 from shoal.tasks.columns import counting
 from shoal.tasks.columns.counting import KINDS, Tally, Verdict
+from shoal.tasks.columns.files import typed
 
 
 def screen(table: Any, *, slack: int = 10) -> pipeline.Job:
@@ -18,7 +21,7 @@ def screen(table: Any, *, slack: int = 10) -> pipeline.Job:
 
     Parameters
     ----------
-    table : pandas or Dask DataFrame, or a Job that gives one
+    table : pandas or Dask DataFrame, a Job that gives one, or a file, folder, pattern or URL
     slack : int
         The rows of an identifier that may repeat another's value.
 
@@ -37,6 +40,9 @@ def screen(table: Any, *, slack: int = 10) -> pipeline.Job:
     ["always 'A'", "'F' or 'M'"]
     """
     slack = whole_number("slack", slack)
+    if isinstance(table, str | os.PathLike):
+        cells = read_table(table)
+        table = cells if is_typed(cells) else typed(cells)
     if isinstance(table, pipeline.Job):
         return table.then(partial(screen, slack=slack))
     names = names_of(table)

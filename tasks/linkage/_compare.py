@@ -19,6 +19,7 @@ from shoal.tasks.linkage.comparisons.encode import bind
 from shoal.tasks.linkage.comparisons.encoded import Grader, Scorer
 from shoal.tasks.linkage.comparisons.prefilter import make_grader
 from shoal.tasks.linkage.encoding.tables import Tables
+from shoal.tasks.linkage.files import Table, open_tables
 from shoal.tasks.linkage.parquet import stream
 
 MOST_PAIRS_IN_MEMORY = 100_000_000
@@ -39,8 +40,8 @@ class _PairList(NamedTuple):
 
 def compare(
     pairs: Any,
-    left: pd.DataFrame,
-    right: pd.DataFrame | None = None,
+    left: Table,
+    right: Table | None = None,
     *,
     comparisons: Comparison | Iterable[Comparison],
     levels: bool = False,
@@ -55,7 +56,8 @@ def compare(
         A two-level MultiIndex of row labels, or blocking rules: a rule, a column's name, or a list
         of these. A pair that any rule finds is compared, once.
     left, right
-        The tables. Without `right`, pairs are within `left`, and rules put the later row first.
+        The tables, as for `link`. Without `right`, pairs are within `left`, and rules put the later
+        row first.
     comparisons
         `Exact`, `String`, `Numeric`, `Date`, `Geo`, `Set` and `Custom` objects.
     levels
@@ -79,7 +81,7 @@ def compare(
     >>> compare("zip", people, comparisons=[String("name")]).compute()["name"].to_dict()
     {(1, 0): 0.75}
     """
-    tables = Tables(left, right)
+    tables = open_tables(left, right)
     by_label = labelled(comparisons)
     if isinstance(pairs, pd.MultiIndex):
         candidates = _listed(pairs, tables)

@@ -17,8 +17,8 @@ from shoal.tasks.linkage.blocking.pairs import Candidates, PairIndex, Unit, plan
 from shoal.tasks.linkage.blocking.rules import as_rules
 from shoal.tasks.linkage.comparisons.definitions import columns_of, labelled
 from shoal.tasks.linkage.comparisons.encoded import Grader
-from shoal.tasks.linkage.encoding.tables import Tables
 from shoal.tasks.linkage.entities import positions
+from shoal.tasks.linkage.files import Table, open_tables
 from shoal.tasks.linkage.model.fellegi_sunter import Model, Odds, odds_of, to_probability, to_weight
 from shoal.tasks.linkage.parquet import stream
 
@@ -37,8 +37,8 @@ class Scored(NamedTuple):
 
 
 def score(
-    left: pd.DataFrame,
-    right: pd.DataFrame | None = None,
+    left: Table,
+    right: Table | None = None,
     *,
     model: Model,
     id: Hashable = None,
@@ -65,7 +65,7 @@ def score(
     Job
         Of a DataFrame of `left`, `right` and `probability`. With `out`, of its `path` and `rows`.
     """
-    tables = Tables(left, right)
+    tables = open_tables(left, right, id)
     checks.check_model(model)
     floor = to_weight(checks.checked_threshold(threshold))
     ids = checks.record_ids(tables, id)
@@ -89,8 +89,8 @@ def score(
 
 def explain(
     pair: tuple[Any, Any],
-    left: pd.DataFrame,
-    right: pd.DataFrame | None = None,
+    left: Table,
+    right: Table | None = None,
     *,
     model: Model,
     id: Hashable = None,
@@ -104,7 +104,7 @@ def explain(
         `level`, its `weight` in log2 odds, and the `probability` so far. The last is the pair's.
         If the model knows of relatives, a last row takes off the chance that these are such.
     """
-    tables = Tables(left, right)
+    tables = open_tables(left, right, id)
     checks.check_model(model)
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise InputError(f"pair must be two ids, not {pair!r:.60}.")

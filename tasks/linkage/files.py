@@ -1,7 +1,9 @@
 """Tables from files, made fit to be compared with each other."""
 
+import os
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
+from typing import TypeAlias
 
 import pandas as pd
 import pyarrow as pa
@@ -10,8 +12,22 @@ from shoal._errors import InputError
 from shoal.pipeline.exact.frames import label_levels
 from shoal.pipeline.io.tables import MISSING_WORDS, find_column, is_typed, read_table
 from shoal.tasks.linkage.auto.columns import holds_containers
-from shoal.tasks.linkage.encoding.tables import encode
+from shoal.tasks.linkage.encoding.tables import Tables, encode
 from shoal.tasks.linkage.result import Linkage
+
+#: A DataFrame, or a file, a folder, a pattern or a URL.
+Table: TypeAlias = pd.DataFrame | str | os.PathLike[str]
+
+
+def open_tables(left: Table, right: Table | None, id: Hashable = None) -> Tables:
+    """Read those that are paths as the command does. Their rows are numbered from 1."""
+    paths = [os.fspath(x) for x in (left, right) if isinstance(x, str | os.PathLike)]
+    if not paths:
+        return Tables(left, right)
+    written, indexes = read_tables(paths, None if id is None else str(id))
+    unused, kept = [name for name in indexes if name != id], [] if id is None else [str(id)]
+    read = (with_gaps(table, kept).drop(columns=unused, errors="ignore") for table in written)
+    return Tables(*(next(read) if isinstance(x, str | os.PathLike) else x for x in (left, right)))
 
 
 def read_tables(paths: Sequence[str], id: str | None) -> tuple[list[pd.DataFrame], list[Hashable]]:

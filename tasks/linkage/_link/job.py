@@ -30,6 +30,7 @@ from shoal.tasks.linkage.comparisons.encoded import Grader
 from shoal.tasks.linkage.comparisons.prefilter import make_grader
 from shoal.tasks.linkage.encoding.tables import Tables
 from shoal.tasks.linkage.entities import CLUSTERINGS, MATCHINGS, positions
+from shoal.tasks.linkage.files import Table, open_tables
 from shoal.tasks.linkage.model import em
 from shoal.tasks.linkage.model.fellegi_sunter import Model
 from shoal.tasks.linkage.model.relatives import kinds_of
@@ -37,8 +38,8 @@ from shoal.tasks.linkage.settings import Settings
 
 
 def link(
-    left: pd.DataFrame,
-    right: pd.DataFrame | None = None,
+    left: Table,
+    right: Table | None = None,
     *,
     id: Hashable = None,
     ignore: Any = (),
@@ -59,7 +60,8 @@ def link(
     Parameters
     ----------
     left, right
-        The tables. Without `right`, duplicates are sought within `left`.
+        The tables: DataFrames, or files, folders, patterns or URLs, whose rows are numbered from 1.
+        Without `right`, duplicates are sought within `left`.
     id
         The column that names the records. It is never evidence. By default, the index names them.
     ignore
@@ -95,7 +97,7 @@ def link(
     ----------
     Fellegi and Sunter, "A Theory for Record Linkage", 1969.
     """
-    tables = Tables(left, right)
+    tables = open_tables(left, right, id)
     threshold = checks.checked_threshold(threshold)
     one_of("learn", learn, ["em", "labels"])
     one_of("clustering", clustering, CLUSTERINGS)
@@ -135,8 +137,8 @@ def link(
 
 
 def extend(
-    old: pd.DataFrame,
-    new: pd.DataFrame,
+    old: Table,
+    new: Table,
     *,
     clusters: pd.DataFrame,
     model: Model,
@@ -163,7 +165,7 @@ def extend(
     Job
         Of a `Linkage`, with the new matches and the clusters of all records, old ones first.
     """
-    apart = Tables(old, new)
+    apart = open_tables(old, new, id)
     checks.check_model(model)
     one_of("clustering", clustering, CLUSTERINGS)
     threshold = checks.checked_threshold(threshold)
@@ -188,7 +190,7 @@ def extend(
     tables = Tables(pd.DataFrame(columns), None)
     match_rules = MatchRules(ids, threshold, clustering, None, read_labels(None, ids), known=known)
     grader = checks.grader_for(model, tables)
-    candidates = plan_pairs(settings.blocking, tables, max_pairs, first_new=len(old))
+    candidates = plan_pairs(settings.blocking, tables, max_pairs, first_new=len(apart.left))
     return _match(candidates, grader, model, settings, match_rules)
 
 

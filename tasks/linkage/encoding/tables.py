@@ -85,7 +85,7 @@ class Tables:
         for argument, frame in [("left", self.left), ("right", self.right)]:
             if not isinstance(frame, pd.DataFrame):
                 kind = type(frame).__name__
-                raise InputError(f"{argument} must be a pandas DataFrame, not {kind}.")
+                raise InputError(f"{argument} must be a pandas DataFrame or a path, not {kind}.")
             if frame.columns.has_duplicates:
                 name = frame.columns[frame.columns.duplicated()][0]
                 raise InputError(f"{argument} has two columns named {name!r}. Rename one.")
