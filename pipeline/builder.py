@@ -16,7 +16,7 @@ from shoal.pipeline.driver.options import Options
 from shoal.pipeline.driver.run import Run
 from shoal.pipeline.errors import describe
 from shoal.pipeline.job import Job
-from shoal.pipeline.plan.dask_blocks import Delayeds
+from shoal.pipeline.plan.dask_blocks import Delayeds, has_blocks
 from shoal.pipeline.plan.nodes import Batching, Map, Then, map_behind, name_of
 from shoal.pipeline.plan.tiles import checked_batching
 from shoal.pipeline.plan.units import RowBatches, as_column
@@ -82,7 +82,8 @@ def map(
     if not items:
         raise InputError("map needs at least one iterable of items after the function.")
     earlier = items[0]._map() if len(items) == 1 and isinstance(items[0], Job) else None
-    if earlier and (earlier.gives == "records" or (earlier.gives == "items" and earlier.has_gaps)):
+    is_uneven = earlier and (earlier.gives == "records" or earlier.has_gaps or earlier.gives_groups)
+    if earlier and is_uneven and earlier.gives != "batches":
         return _own_step(items[0], "map", fn, options)
     columns = [as_items(x) for x in items]
     columns = [x if is_lazy(x) else as_column(x) for x in columns]
@@ -137,15 +138,16 @@ def map_batches(
     options = step_options(locals())
     data = Delayeds.of(data) or data
     batching, first = checked_batching(batch_size, dim), first_batches(data)
-    size, dim = batching.size, batching.dim
-    is_cut_here = bool(first and first.batching and not first.batching.are_given)
+    cut = (first.batching or Batching(None, None, are_given=True)) if first else None
     # Data in memory is cut exactly as asked, so its results may have to be joined first.
-    is_recut = size or dim not in (None, first and first.batching and first.batching.dim)
-    is_joined = is_cut_here and (is_recut or not (cost is None or callable(cost)))
-    if first is None or is_joined or (is_recut and batching.is_tiled):
+    is_cut_here = bool(first and cut and not (cut.are_given or _is_dask(first.inputs[0])))
+    is_joined = is_cut_here and bool(batching.size or not (cost is None or callable(cost)))
+    is_across = cut and (batching.dim not in (None, cut.dim) or (cut.is_tiled and batching.size))
+    if cut is None or is_joined or is_across:
         return Job(step_node(fn, [data], options, batching=batching, gives="batches"))
-    if is_recut:
-        data = data._step("split", partial(_in_batches, batching), {})
+    if batching.size:
+        batching = Batching(batching.size, cut.dim)
+        data = data._step("split", partial(_in_batches, batching), {}, batching=batching)
     return _own_step(data, "batch", fn, options, stands_alone=is_cut_here)
 
 
@@ -214,6 +216,10 @@ def first_batches(data: Any) -> Map | None:
     while step.streams and (earlier := map_behind(step.inputs[0])) and earlier.gives == "batches":
         step = earlier
     return step
+
+
+def _is_dask(data: Any) -> bool:
+    return has_blocks(data) and (is_lazy(data) or isinstance(data, Delayeds))
 
 
 def _in_batches(batching: Batching, batch: Any) -> Iterator[list[Any]]:

@@ -61,7 +61,9 @@ class Failure:
     def replay(self) -> Any:
         """Run the item again in this process, with the same seed, for a debugger."""
         if self._replay is None:
-            raise RuntimeError("This failure has left the run that made it, so cannot be replayed.")
+            raise RuntimeError(
+                "This failure has left its run, or its record was too large to keep."
+            )
         return self._replay()
 
     def __repr__(self) -> str:

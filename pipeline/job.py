@@ -64,7 +64,8 @@ class Job(JobBase, DaskMethodsMixin):
     def filter(self, fn: Callable[..., Any], **options: Unpack[StepOptions]) -> "Job":
         """Keep the items or records of which `fn` is true, in order. It takes `map`'s keywords.
 
-        For a job of batches, `fn` gets a batch, and gives True or False for each of its rows.
+        For a job of batches, `fn` gets a batch, and gives True or False for each of its rows,
+        or for all of it.
 
         Examples
         --------
@@ -72,9 +73,8 @@ class Job(JobBase, DaskMethodsMixin):
         >>> shoal.map(len, ["a", "", "bcd"]).filter(bool).compute(scheduler="sync")
         [1, 3]
         """
-        if self._gives == "batches":
-            return self._step("mask", fn, options)
-        return self._step("filter", fn, options, has_gaps=True)
+        verb: Verb = "mask" if self._gives == "batches" else "filter"
+        return self._step(verb, fn, options, has_gaps=True, gives_groups=self._gives_groups)
 
     def flat_map(self, fn: Callable[..., Any], **options: Unpack[StepOptions]) -> "Job":
         """Give the records that `fn` returns or yields, in order. It takes `map`'s keywords.
@@ -95,7 +95,8 @@ class Job(JobBase, DaskMethodsMixin):
         They do not end the run, unless `errors="raise"` or `max_failures` says so, and are
         still among its `failures`.
         """
-        return self._step("map", unchanged, {}, drops_failures=True, has_gaps=True, internal=True)
+        form = {"has_gaps": True, "gives_groups": self._gives_groups}
+        return self._step("map", unchanged, {}, drops_failures=True, internal=True, **form)
 
     def group_by(self, key: Any, *, partitions: int | None = None) -> "Job":
         """Give `(key, values)` for each distinct key, with the values in their order.
@@ -131,6 +132,7 @@ class Job(JobBase, DaskMethodsMixin):
             "split",
             streams=True,
             merges=shuffle,
+            gives_groups=True,
             internal=True,
         )
         return Job(merged, self._facts)
@@ -298,6 +300,10 @@ class Job(JobBase, DaskMethodsMixin):
     def _gives(self) -> Gives:
         return earlier.gives if (earlier := self._map()) else "items"
 
+    @property
+    def _gives_groups(self) -> bool:
+        return bool((earlier := self._map()) and earlier.gives_groups)
+
     def _step(self, verb: Verb, fn: Any, options: StepOptions, **fields: Any) -> "Job":
         """Add a step, which has the form of the one before but for the `Map`'s `fields`."""
         if (earlier := self._map()) is None:
@@ -306,7 +312,9 @@ class Job(JobBase, DaskMethodsMixin):
         options["name"] = options.get("name") or self.name
         if options.get("releases_gil") is None:
             options["releases_gil"] = earlier.releases_gil
-        if earlier.merges and options.get("seed") is not None:  # A new group moves the others.
+        if (
+            earlier.gives_groups and options.get("seed") is not None
+        ):  # A new group moves the others.
             options["key"] = options.get("key") or operator.itemgetter(0)
         if earlier.gives == "records" and options.get("cost") is not None:
             raise InputError("cost is for items and batches. Records run in their order.")

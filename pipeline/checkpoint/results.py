@@ -85,7 +85,7 @@ def _results_of(checkpoint: Checkpoint, version: Version) -> Iterator[SavedResul
             message = f"Result {position} of {version.name!r} cannot be read: {error}"
             warnings.warn(message, stacklevel=3)
         else:
-            if value is not DROPPED:
+            if value is not DROPPED and item is not DROPPED:
                 yield SavedResult(version.name, position, item, value)
 
 

@@ -84,7 +84,9 @@ class ExpandedOutput(StageOutput):
     def flush(self) -> bool:
         buffer, waiting = self.readers.buffer, len(self._unopened)
         while self._unopened and (not buffer or buffer.starved or buffer.room(0, False) > 0):
-            piece = self._unopened.popleft().piece
+            piece = (
+                _leased := self._unopened.popleft()
+            ).piece  # Its segment lasts while this does.
             try:
                 self._give(piece, piece.positions, self._values_of(piece))
             except Damaged as error:

@@ -22,6 +22,8 @@ class Chunk(NamedTuple):
     input_bytes: int = 0
     #: Seconds that it is known to need, because a walltime has cut it off before.
     needs: float = 0.0
+    #: Whether each record's result is to be checked, since a whole partition has failed.
+    checks_results: bool = False
     #: How many of the workers' threads it stands for while it runs.
     slots: int = 1
 

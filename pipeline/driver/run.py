@@ -197,7 +197,8 @@ class Run:
         with self._ending_on_interrupt():
             pairs, stage = self._buffer.read(in_order), self._node
             assert isinstance(stage, Stage)
-            yield from _flattened(pairs) if stage.has_gaps or stage.gives == "records" else pairs
+            are_records = stage.gives == "records"
+            yield from _flattened(pairs, are_records) if stage.has_gaps or are_records else pairs
             self._ended.wait()
         if self._error:
             raise self._error
@@ -258,13 +259,14 @@ class Run:
         return f"Stopped, with {done:,} done. With a checkpoint folder, a run can resume from here."
 
 
-def _flattened(pairs: Iterator[tuple[int, Any]]) -> Iterator[tuple[Any, Any]]:
+def _flattened(pairs: Iterator[tuple[int, Any]], are_records: bool) -> Iterator[tuple[Any, Any]]:
     for position, value in pairs:
         if type(value) is Partition:
             places = ((value.item, *as_tuple(path)) for path in value.paths)
             yield from zip(places, value.records, strict=True)
         elif value is not DROPPED:
-            yield position, value
+            # Among records, this is the failure of a whole item.
+            yield value.position if are_records else position, value
 
 
 def _start_thread(target: Any) -> None:

@@ -145,7 +145,7 @@ class ChunkStarter:
             budget=min(4 * seconds, max(0.5, 1.5 * seconds)),
             needs=max(_MARGIN * expected, chunk.needs),
             variables=self.inputs.variables,
-            records=self._rules_for(chunk.positions),
+            records=self._rules_for(chunk),
             units=self._units(),
         )
         key = (f"{stage.key_prefix()}{self._run.id}{self._request.stage}", next(self._numbers))
@@ -157,8 +157,9 @@ class ChunkStarter:
             return source.columns[0].lineage.estimate()
         return source.expected
 
-    def _rules_for(self, positions: Sequence[int]) -> RecordRules | None:
+    def _rules_for(self, chunk: Chunk) -> RecordRules | None:
         rules, source = self._request.records, self._source
         if not (rules and isinstance(source, StoredUnits)):
             return None
-        return rules._replace(items=list(map(source.columns[0].lineage.item_behind, positions)))
+        items = list(map(source.columns[0].lineage.item_behind, chunk.positions))
+        return rules._replace(items=items, checks_results=chunk.checks_results)

@@ -75,7 +75,7 @@ class StageFailures:
         """Return None if it is known to have failed, as when its partition is made again."""
         if record.position in self._records:
             return None
-        replay = partial(_replay, self._starter.loaded, record.record, record.position, False)
+        replay = partial(_replay, self._starter.loaded, is_block=False)
         failure = record.failure(self._source.source_of(position), replay)
         self._records[record.position] = failure, self._stage.name
         return failure
@@ -109,7 +109,10 @@ class StageFailures:
         if count and not (stage.holds_failures and (on_driver or not self._records)):
             saved = " The rest is saved." if self._run.versions else ""
             lead = f"The result has no place for failures, and there were {count}."
-            raise self.error(f"{lead}{saved} drop_failures() leaves them out. ")
+            advice = "drop_failures() leaves them out"
+            if stage.functions.scatter:
+                advice = "Before group_by, drop_failures() leaves out those of earlier steps"
+            raise self.error(f"{lead}{saved} {advice}. ")
 
     def _error(self, names: dict[Failure, str], lead: str) -> BaseException:
         failures = sorted(names, key=lambda failure: failure.position)

@@ -39,6 +39,7 @@ class Recovery:
     #: The chunks that are to be tried again.
     later: Retries = field(default_factory=Retries)
     _losses: Counter[int] = field(default_factory=Counter)
+    _checked: set[int] = field(default_factory=set)
 
     def worker_lost(self, chunk: Chunk, excused: bool) -> None:
         positions, losses = chunk.positions, max(chunk.losses + (not excused), 1)
@@ -85,6 +86,9 @@ class Recovery:
         stage = self.stage
         if stage.internal and stage.functions.steps[0].verb != "key":
             self.run.end_with(self.failures.error_of_internal(position, fault))
+        elif stage.functions.takes_records and position not in self._checked:
+            self._checked.add(position)
+            self.later.add(Chunk([position], checks_results=True))
         elif (delay := self.failures.delay_before_retry(position)) is not None:
             self.later.add(Chunk([position]), delay)
         else:

@@ -110,9 +110,7 @@ class StageStart:
             else StageOutput(*arguments)
         )
         for column in readers.columns:
-            column.expected, column.dim = output.count(source.expected), source.dim
-            if functions.expands or functions.scatter:  # The next units have no place in a grid.
-                column.dim = None
+            column.expected, column.dim = output.count(source.expected), stage.next_dim(source.dim)
             column.lineage = output.lineage
             column.are_apart = stage.gives == "records" or bool(stage.merges)
         if readers.buffer:

@@ -63,6 +63,8 @@ class Map(Node):
     gives: Gives = "items"
     #: Whether some units' results may be `DROPPED`.
     has_gaps: bool = False
+    #: Whether its results are still pairs of a key and its values.
+    gives_groups: bool = False
     #: Whether it leaves out the units and records that have failed so far.
     drops_failures: bool = False
     #: The `group_by` whose buckets are its units.
@@ -143,6 +145,11 @@ class Stage(Map):
     def gives_list(self) -> bool:
         """Whether the result is a list, with a value at each of the next stage's positions."""
         return self.gives == "items" and not (self.has_gaps or self.functions.combines)
+
+    def next_dim(self, dim: Any) -> Any:
+        """Return along what a later stage's units are joined, given that of its own."""
+        is_recut = self.functions.expands and self.gives == "batches"
+        return dim if is_recut or not (self.functions.expands or self.functions.scatter) else None
 
     @property
     def needs_children(self) -> bool:

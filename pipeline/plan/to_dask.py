@@ -134,9 +134,7 @@ class GraphBuilder:
     def _calls(self, stage: Stage) -> list[tuple[Any, ...]]:
         """Return the function and the last arguments of each chunk's task."""
         if stage.streams and len(stage.inputs) == 1:
-            before = stage.inputs[0].functions
-            is_kept = not (before.expands or before.scatter)
-            self._dims[stage] = self._dims[stage.inputs[0]] if is_kept else None
+            self._dims[stage] = stage.inputs[0].next_dim(self._dims[stage.inputs[0]])
             if stage.merges:
                 return self._bucket_calls(stage, stage.merges)
             return [(dask_tasks.run_following, TaskRef(x)) for x in self.chunks[stage.inputs[0]]]

@@ -14,6 +14,8 @@ from shoal._atomic import replacing
 from shoal._errors import reason_of
 from shoal.pipeline.io.urls import StorageOptions, Url, file_system, local_path
 
+_TIMES = ("mtime", "LastModified", "last_modified", "created")
+
 
 @dataclass(frozen=True)
 class StoreFolder:
@@ -83,12 +85,22 @@ class StoreFolder:
 
     def sizes(self) -> dict[str, int]:
         """Return the size of every file, at any depth."""
+        return {name: details["size"] for name, details in self._details().items()}
+
+    def times(self) -> dict[str, Any]:
+        """Return when every file was last written, in the file system's own terms."""
+        return {
+            name: next((details[mark] for mark in _TIMES if mark in details), 0)
+            for name, details in self._details().items()
+        }
+
+    def _details(self) -> dict[str, Any]:
         system, root = self.locate("")
         system.invalidate_cache()
         found = system.find(root, detail=True)
         start = f"{root}/"
         return {
-            path.removeprefix(start): details["size"]
+            path.removeprefix(start): details
             for path, details in found.items()
             if path.startswith(start) and path != start
         }

@@ -3,6 +3,7 @@
 The hash decides a group's bucket and its place in the order. Only equality decides what meets.
 """
 
+import copy
 import dataclasses
 import datetime as dt
 import zlib
@@ -32,6 +33,12 @@ def checked_key(key: Any) -> Any:
         return None
     _hash_of(key)
     hash(key)
+    if type(key) is frozenset:
+        return frozenset(map(checked_key, key))
+    for field in dataclasses.fields(key) if dataclasses.is_dataclass(type(key)) else ():
+        given = getattr(key, field.name)
+        if field.compare and (own := checked_key(given)) is not given:
+            object.__setattr__(key := copy.copy(key), field.name, own)
     return key
 
 
@@ -104,4 +111,4 @@ def _in_plain_terms(key: Any) -> Any:
     advice = "Use text, a number, a date or a tuple of them"
     if is_a(key, "pandas", "Series", "DataFrame"):
         advice = "To group a table's rows, give the names of columns in place of a function"
-    raise TypeError(f"the {type(key).__name__} {describe(key)} cannot be a key. {advice}.")
+    raise TypeError(f"{describe(key)} cannot be a key. {advice}.")

@@ -5,6 +5,7 @@ import pickle
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from heapq import merge
 from itertools import chain, count, repeat
 from operator import itemgetter
@@ -15,11 +16,15 @@ import cloudpickle
 from shoal.pipeline.errors import Failure, describe, failure_of, retry_delay
 from shoal.pipeline.isolation.protocol import RECORD, STARTED, ProgressMarker, overdue
 from shoal.pipeline.serialize.exceptions import Fault
+from shoal.pipeline.store import values
 from shoal.pipeline.worker.copying.copies import IMMUTABLE, copy_of, each_as_it_is
 from shoal.pipeline.worker.functions import Step
 from shoal.pipeline.worker.group_keys import checked_key
 from shoal.pipeline.worker.partitions import Partition, Path, as_tuple, runs_of
 from shoal.pipeline.worker.verbs import DROPPED
+
+# The driver keeps each record that fails, unless it is larger than this.
+_SHOWN_BYTES = 64 << 10
 
 
 class RecordRules(NamedTuple):
@@ -33,24 +38,28 @@ class RecordRules(NamedTuple):
     tolerated: float = 0
     #: By a partition's offset and a record's number in it, what has ended a process before.
     deaths: Mapping[tuple[int, int], Fault] = {}
+    #: Whether each result is pickled and read back at once, since one of them could not be.
+    checks_results: bool = False
 
 
 class RecordFault(NamedTuple):
     position: tuple[int, ...]
     #: The record, pickled, or else a description of it.
-    pickled: bytes
+    record: bytes | str
     fault: Fault
     attempts: int
 
     def failure(self, source: Any, replay: Any = None) -> Failure:
-        more = {"position": self.position, "source": source, "_replay": replay}
-        return failure_of(self.position[0], self.record, self.fault, self.attempts, **more)
-
-    @property
-    def record(self) -> Any:
-        with suppress(Exception):
-            return pickle.loads(self.pickled)
-        return "a record that cannot be unpickled"
+        """`replay` takes the record and its position."""
+        record, again = self.record, None
+        if isinstance(record, bytes):
+            try:
+                record = pickle.loads(record)
+                again = replay and partial(replay, record, self.position)
+            except Exception:
+                record = "a record that cannot be unpickled"
+        more = {"position": self.position, "source": source, "_replay": again}
+        return failure_of(self.position[0], record, self.fault, self.attempts, **more)
 
 
 class RecordRun:
@@ -64,6 +73,7 @@ class RecordRun:
         timeout: float | None,
         marker: ProgressMarker,
         faults: list[tuple[int, RecordFault]],
+        as_given: Callable[[], Sequence[Partition]],
         *,
         are_plain: bool,
         copies: bool,
@@ -73,9 +83,12 @@ class RecordRun:
         self._expands, self._has_keys = verbs[-1] == "flat_map", verbs[-1] == "key"
         self._copies = copies and not {"map", "flat_map"}.isdisjoint(verbs)
         is_quick = are_plain and {*verbs} <= {"map", "filter", "key"}
-        self._quick = steps if is_quick and not (rules.retries or rules.deaths or timeout) else ()
+        is_careful = rules.retries or rules.deaths or rules.checks_results or timeout
+        self._quick = steps if is_quick and not is_careful else ()
         #: Each with its partition's offset, until they are sent.
         self._faults = faults
+        #: The chunk's partitions, as they were before any function could change a record.
+        self._as_given = as_given
 
     def run(self, offset: int, given: Partition, earlier: list[Partition] | None) -> Any:
         """Return the resulting partition, or for a `flat_map` any number of them.
@@ -173,6 +186,11 @@ class RecordRun:
             result = list(each_as_it_is(records) if self._copies else records)
         if self._timeout and time.monotonic() - started > self._timeout:
             raise TimeoutError(overdue(self._timeout))
+        if self._rules.checks_results:
+            try:
+                values.dump(result)[0].load()
+            except Exception as error:
+                raise TypeError(f"its result cannot be stored: {error}") from None
         return result
 
     def _go_on_after(
@@ -183,11 +201,12 @@ class RecordRun:
         fault = rules.deaths.get((offset, number))
         if fault is None and (fault := Fault.caught(error)).spoils_process:
             raise error  # The host notes the record, and goes on in a new process.
-        pickled = cloudpickle.dumps(describe(record := given.records[number]))
+        record, pickled = self._as_given()[offset].records[number], None
         with suppress(Exception):
             pickled = cloudpickle.dumps(record)
+        shown = pickled if pickled and len(pickled) <= _SHOWN_BYTES else describe(record)
         position = (rules.items[offset], *as_tuple(given.paths[number]))
-        self._faults.append((offset, RecordFault(position, pickled, fault, rules.retries + 1)))
+        self._faults.append((offset, RecordFault(position, shown, fault, rules.retries + 1)))
         goes_on = len(self._faults) <= rules.tolerated
         failed += [as_tuple(given.paths[n]) for n in ([number] if goes_on else rest)]
         return goes_on

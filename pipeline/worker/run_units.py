@@ -5,7 +5,7 @@ import operator
 import types
 from collections.abc import Callable, Iterator
 from contextlib import closing, nullcontext, suppress
-from functools import partial
+from functools import cache, partial
 from time import monotonic
 from typing import Any
 
@@ -181,6 +181,7 @@ class _ChunkRun:
             request.timeout,
             self._marker,
             self._outbox.record_faults,
+            cache(self._stored.load) if self._stored else lambda: self._items,
             are_plain=runner.plain is not None,
             copies=runner.safeguards.copies,
         )

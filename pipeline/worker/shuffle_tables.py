@@ -1,11 +1,13 @@
 """`group_by` for the rows of tables, by some of their columns.
 
-A bucket starts with a spare copy of its chunk's first row. So all the chunks have a say in every
-group's column types, which then do not depend on what else is in a bucket.
+Nothing is converted until a bucket is merged. Every chunk then has a say in its types, which so
+depend neither on the chunks nor on what else is in the bucket.
 """
 
+import pickle
 from collections.abc import Iterator, Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,9 @@ from shoal._errors import InputError
 from shoal.pipeline import exact
 from shoal.pipeline.errors import describe
 from shoal.pipeline.exact.frames import level_values
+from shoal.pipeline.exact.kinds import by_kind, examples_of, joined
 from shoal.pipeline.exact.plain import has_labels
+from shoal.pipeline.worker.copying.copies import are_immutable, copy_of
 from shoal.pipeline.worker.group_keys import checked_key, hashes_of, mixed
 from shoal.pipeline.worker.hash_ranges import (
     Largest,
@@ -23,6 +27,27 @@ from shoal.pipeline.worker.hash_ranges import (
     places_within,
     slice_bounds,
 )
+
+
+class Bucket(NamedTuple):
+    """Some of a chunk's rows, in a frame for each kind of table that it had."""
+
+    frames: list[pd.DataFrame]
+    #: If there are several, where each one's rows were in the chunk.
+    numbers: list[np.ndarray]
+    #: Rows of each kind, pickled, that stand for all the chunk's in a join.
+    examples: bytes
+
+    def at(self, places: Sequence[np.ndarray]) -> "Bucket":
+        frames, numbers = list(map(_taken, self.frames, places)), self.numbers
+        if len(frames) > 1:
+            numbers = list(map(np.take, numbers, places))
+        return Bucket(frames, numbers, self.examples)
+
+    def order(self) -> np.ndarray:
+        if len(self.frames) == 1:
+            return np.arange(len(self.frames[0]))
+        return np.argsort(np.concatenate(self.numbers))
 
 
 class Groups(Sequence[tuple[Any, pd.DataFrame]]):
@@ -40,11 +65,20 @@ class Groups(Sequence[tuple[Any, pd.DataFrame]]):
         key, group = self._keys[place], self._rows.iloc[slice(*self._bounds[place : place + 2])]
         if isinstance(group.index, pd.RangeIndex) and group.index.name is None:
             group.index = pd.RangeIndex(len(group))
-        return key, group
+        return key, copy_of(group) if self._has_mutable_cells else group
+
+    @cached_property
+    def _has_mutable_cells(self) -> bool:
+        """Other groups may have the same objects."""
+        return not all(
+            are_immutable(x.tolist()) for _, x in self._rows.items() if x.dtype == object
+        )
 
 
 def check_columns(table: Any, by: Any) -> None:
     for name in _names(by):
+        if name in table.columns and table[name].ndim > 1:
+            raise InputError(f"Cannot group by {name!r}, since several columns have that name.")
         if name not in table.columns and name not in getattr(table.index, "names", ()):
             raise InputError(
                 f"There is no column {name!r} to group by, only {describe(list(table.columns))}."
@@ -62,23 +96,29 @@ def scattered(tables: list[Any], by: Any, count: int) -> tuple[list[Any], Larges
         return [], None
     for table in tables:
         check_columns(table, by)
-    rows = _joined(tables)
-    keys = _Keys(rows, by)
-    hashes = keys.hashes()
-    buckets = [_with_spare_row(rows, places) for places in places_by_bucket(hashes, count)]
-    place, records = commonest(hashes)
-    return buckets, Largest(int(hashes[place]), describe(keys.at([place])[0]), records)
+    kinds, numbers = by_kind(tables)
+    frames = list(map(joined, kinds))
+    keys = [_Keys(frame, by) for frame in frames]
+    hashes = [own.hashes() for own in keys]
+    examples = pickle.dumps(list(map(examples_of, frames)), 5)
+    sources = np.repeat(numbers, list(map(len, tables))) if len(kinds) > 1 else np.zeros(0)
+    whole = Bucket(frames, [np.flatnonzero(sources == n) for n in range(len(kinds))], examples)
+    shares = zip(*(places_by_bucket(own, count) for own in hashes), strict=True)
+    most = max(range(len(frames)), key=lambda n: len(frames[n]))
+    place, records = commonest(hashes[most])
+    largest = Largest(int(hashes[most][place]), describe(keys[most].at([place])[0]), records)
+    return list(map(whole.at, shares)), largest
 
 
-def selected(bucket: pd.DataFrame, by: Any, hashes: range) -> pd.DataFrame:
-    return _with_spare_row(bucket, 1 + places_within(_Keys(bucket, by).hashes()[1:], hashes))
+def selected(bucket: Bucket, by: Any, hashes: range) -> Bucket:
+    return bucket.at([places_within(_Keys(x, by).hashes(), hashes) for x in bucket.frames])
 
 
-def merged(buckets: list[pd.DataFrame], by: Any) -> Iterator[Groups]:
-    if not any(len(bucket) > 1 for bucket in buckets):
+def merged(buckets: list[Bucket], by: Any) -> Iterator[Groups]:
+    if not any(len(frame) for bucket in buckets for frame in bucket.frames):
         return
-    rows, spare = _joined(buckets), np.cumsum([0, *map(len, buckets[:-1])])
-    keys, places = _Keys(rows, by), np.delete(np.arange(len(rows)), spare)
+    rows, places = _joined(buckets)
+    keys = _Keys(rows, by)
     codes, count = keys.codes(places)
     firsts = np.empty(count, np.intp)
     firsts[codes[::-1]] = places[::-1]
@@ -96,18 +136,26 @@ def _names(by: Any) -> list[Any]:
     return by if isinstance(by, list) else [by]
 
 
-def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
-    if len(tables) == 1:
-        return tables[0]
-    are_numbered = not any(has_labels(table.index) for table in tables)
+def _joined(buckets: list[Bucket]) -> tuple[pd.DataFrame, np.ndarray]:
+    """Return one frame, and the places in it of the buckets' rows in input order."""
+    frames = [frame for bucket in buckets for frame in bucket.frames]
+    if len(by_kind(frames)[0]) == 1:
+        return (rows := joined([frame for frame in frames if len(frame)])), np.arange(len(rows))
+    if len({has_labels(frame.index) for frame in frames}) > 1:
+        raise InputError(
+            "Some of the batches to be grouped have labels in their index, and others only number "
+            "their rows. Use reset_index()."
+        )
+    examples = [frame for bucket in buckets for frame in pickle.loads(bucket.examples)]
     try:
-        return exact.concat(tables, ignore_index=are_numbered)
+        rows = exact.concat(examples + frames, ignore_index=not has_labels(frames[0].index))
     except ValueError as error:
         raise InputError(f"The batches to be grouped cannot be joined: {error}.") from error
-
-
-def _with_spare_row(rows: pd.DataFrame, places: np.ndarray) -> pd.DataFrame:
-    return _taken(rows, np.concatenate([[0], places]))
+    places, start = [], sum(map(len, examples))
+    for bucket in buckets:
+        places.append(start + bucket.order())
+        start += len(places[-1])
+    return rows, np.concatenate(places)
 
 
 def _taken(rows: pd.DataFrame, places: np.ndarray) -> pd.DataFrame:
@@ -152,11 +200,13 @@ def _factorized(rows: pd.DataFrame, name: Any) -> tuple[np.ndarray, list[Any]]:
     else:
         column = level_values(rows.index, rows.index.names.index(name))
     try:
-        if column.dtype == object:  # pandas tells True from 1, and does not look inside tuples.
+        # pandas tells True from 1, and does not look inside tuples. Its own floats have two gaps.
+        is_nullable_float = column.dtype.kind == "f" and not isinstance(column.dtype, np.dtype)
+        if column.dtype == object or is_nullable_float:
             numbers: dict[Any, int] = {}
             keys = map(checked_key, column.tolist())
             codes = [-1 if x is None else numbers.setdefault(x, len(numbers)) for x in keys]
-            return np.array(codes), [*numbers, None]
+            return np.array(codes, np.intp), [*numbers, None]
         found, values = pd.factorize(column)
     except (TypeError, NotImplementedError, AttributeError) as error:
         raise InputError(f"Cannot group by the column {name!r}: {error}") from error

@@ -81,7 +81,7 @@ def _as_records(result: Any) -> Iterable[Any]:
     if is_one or not isinstance(result, Iterable):
         raise TypeError(
             "flat_map's function must give a list or another iterable of records, "
-            f"not the {type(result).__name__} {describe(result)}."
+            f"not {describe(result)}."
         )
     return result
 
@@ -89,11 +89,17 @@ def _as_records(result: Any) -> Iterable[Any]:
 def _rows_where(batch: Any, mask: Any) -> Any:
     import numpy as np
 
+    if isinstance(mask, bool | np.bool_):
+        return batch if mask else DROPPED
     if is_a(batch, "xarray", "Dataset", "DataArray"):
         return _labelled_where(batch, mask)
     if isinstance(batch, dict):
         return {name: _rows_where(column, mask) for name, column in batch.items()}
-    rows = batch.shape[0] if hasattr(batch, "shape") else len(batch)
+    if isinstance(batch, tuple):
+        return getattr(batch, "_make", tuple)(_rows_where(field, mask) for field in batch)
+    if not (isinstance(batch, list) or len(getattr(batch, "shape", ()))):
+        raise TypeError(f"filter must give True or False for {describe(batch)}, which has no rows.")
+    rows = len(batch) if isinstance(batch, list) else batch.shape[0]
     if is_a(mask, "pandas", "Series") and is_a(batch, "pandas", "DataFrame", "Series"):
         mask = mask if mask.index.equals(batch.index) else mask.loc[batch.index]
     if is_a(mask, "pandas", "Series") and mask.dtype.kind == "b":
@@ -102,10 +108,10 @@ def _rows_where(batch: Any, mask: Any) -> Any:
     if wanted.shape != (rows,) or (rows and wanted.dtype != bool):
         raise TypeError(
             f"filter gets a batch, and must give True or False for each of its {rows:,} rows, "
-            f"not {describe(mask)}."
+            f"or for all of it, not {describe(mask)}."
         )
     kept = np.flatnonzero(wanted)
-    if isinstance(batch, list | tuple):
+    if isinstance(batch, list):
         return [batch[row] for row in kept]
     takes = hasattr(batch, "iloc") or is_a(batch, "pyarrow", "Table", "RecordBatch")
     return batch.take(kept) if takes else batch[kept]

@@ -3,6 +3,7 @@
 import datetime as dt
 import operator
 import os
+from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
@@ -11,13 +12,22 @@ import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import shoal
+from shoal.pipeline import exact
 from shoal.pipeline.worker import hash_ranges, outbox, shuffle
 from tests.support import run_script
+
+
+@dataclass(frozen=True)
+class Place:
+    x: float
+    y: float
+
 
 first = operator.itemgetter(0)
 NOON = dt.datetime(2026, 1, 1, 12)
@@ -39,6 +49,8 @@ EQUAL_KEYS = [
     [NOON.replace(tzinfo=dt.UTC), pd.Timestamp("2026-01-01 13:00", tz="Europe/Paris")],
     [dt.timedelta(1), pd.Timedelta("24h")],
     [Path("a/b"), Path("a//b")],
+    [frozenset([None]), frozenset([np.nan])],
+    [Place(1, None), Place(1.0, float("nan"))],
 ]
 
 
@@ -243,3 +255,71 @@ def test_a_missing_column_or_a_value_that_is_no_table_is_named():
         shoal.map_groups(len, tables, "name").compute(scheduler="sync")
     with pytest.raises(shoal.InputError, match="Only DataFrames"):
         shoal.map(int, [0]).group_by("name").compute(scheduler="sync")
+
+
+COLUMNS = [
+    *([1, 2], [1.0, 2.0], [2.5, 1.0], [1, 2**60 + 1], [None, None], [np.nan, np.nan], None),
+    *([True, False], ["a", None], pd.Categorical(["b", "a"]), pd.array([1, None])),
+    *(np.array([1, 2], "u1"), pd.to_datetime(["2020", "2021"])),
+]
+
+
+@given(st.lists(st.sampled_from(COLUMNS), min_size=2, max_size=4), st.integers(0, 4))
+def test_groups_have_the_types_of_the_whole_table_however_it_is_cut(columns, cut):
+    def attempt(call):
+        try:
+            return call()
+        except (shoal.InputError, ValueError):
+            return None
+
+    def merged():
+        grouping = shuffle.Shuffle("key")
+        chunks = [grouping.scatter([], x, 8)[0] for x in (tables[:cut], tables[cut:]) if x]
+        slices = (x for own in zip(*chunks, strict=True) for x in grouping.merge(list(own)))
+        return [group for groups in slices for _, group in groups[:]]
+
+    tables = [
+        pd.DataFrame({"key": [0, n + 1]} | ({} if values is None else {"x": values}))
+        for n, values in enumerate(columns)
+    ]
+    whole, groups = attempt(lambda: exact.concat(tables)), attempt(merged)
+    assert len(groups or ()) == (0 if whole is None else len(tables) + 1)
+    for group in groups or ():
+        expected = whole[whole["key"] == group["key"][0]].reset_index(drop=True)
+        pd.testing.assert_frame_equal(group, expected, check_exact=True)
+
+
+def test_groups_do_not_share_the_objects_in_their_cells():
+    def tagged(group):
+        group["tags"][0].append("seen")
+        return len(group["tags"][0])
+
+    tables = shoal.map(lambda n: pd.DataFrame({"key": range(n), "tags": [[]] * n}), [6])
+    assert shoal.map_groups(tagged, tables, "key").compute(scheduler="sync") == [1] * 6
+
+
+def test_nan_and_null_are_one_key_in_a_column_that_has_both():
+    keys = pd.arrays.ArrowExtensionArray(pa.array([np.nan, None, -0.0, 0.0, np.nan]))
+    groups = shoal.map(pd.DataFrame, [{"key": keys}]).group_by("key").compute(scheduler="sync")
+    assert {key: len(group) for key, group in groups} == {None: 3, 0: 2}
+
+
+def test_a_groups_seed_follows_its_key_past_a_filter():
+    def draw(group, rng):
+        return group[0], rng.random()
+
+    def draws(letters):
+        groups = shoal.map(str, letters).group_by(str)
+        jobs = (
+            groups.filter(first).drop_failures().map(draw, seed=0),
+            shoal.map(draw, groups, seed=0),
+        )
+        return {dict(found)["a"] for found in shoal.compute(*jobs, scheduler="sync")}
+
+    assert len(draws("a") | draws("abcdefgh")) == 1
+
+
+def test_a_filter_keeps_or_drops_a_whole_groups_result():
+    table = pd.DataFrame({"key": list("abab"), "x": [1, 2, 3, 4]})
+    totals = shoal.map_groups(lambda group: group["x"].sum(), table, "key")
+    assert totals.filter(lambda total: total > 4).compute(scheduler="sync") == [6]

@@ -3,6 +3,7 @@
 import itertools
 import operator
 import os
+import threading
 import time
 
 import dask
@@ -12,6 +13,7 @@ import pytest
 
 import shoal
 from shoal.pipeline import Incidental
+from shoal.pipeline.driver.stores import RunStores
 
 broken = Incidental(words={"x"})
 
@@ -98,7 +100,7 @@ def test_filter_takes_a_mask_of_a_batchs_rows(scheduler):
     batches = shoal.map_batches(lambda rows: rows, table, batch_size=3)
     pd.testing.assert_frame_equal(batches.filter(lambda b: b.x > 1).compute(), table[table.x > 1])
     with pytest.raises(shoal.ItemError, match="True or False for each of its 3 rows"):
-        batches.filter(lambda rows: True).compute()
+        batches.filter(lambda rows: [True]).compute()
 
 
 def test_filter_takes_the_rows_of_arrays_and_datasets_too():
@@ -112,6 +114,8 @@ def test_filter_takes_the_rows_of_arrays_and_datasets_too():
     xr.testing.assert_identical(found, cube.isel(t=[3, 4, 5]))
     arrays = batches.map(lambda rows: rows["x"].values).filter(lambda rows: rows[:, 0] > 7)
     assert arrays.compute(scheduler="sync").tolist() == [[8, 9], [10, 11]]
+    pairs = arrays.map(lambda rows: (rows[:, 0], rows[:, 1])).filter(lambda pair: pair[0] > 8)
+    assert [x.tolist() for x in pairs.compute(scheduler="sync")] == [[10], [11]]
 
 
 def test_a_filter_does_not_move_seeds():
@@ -237,3 +241,56 @@ def test_a_map_that_became_a_filter_is_stale(tmp_path):
     shoal.map(int, [0, 2]).map(bool).compute(scheduler="sync", checkpoint=tmp_path)
     with pytest.raises(shoal.CheckpointError, match="kind of step"):
         shoal.map(int, [0, 2]).filter(bool).compute(scheduler="sync", checkpoint=tmp_path)
+
+
+def test_stored_records_last_until_the_driver_has_read_them(monkeypatch, calls):
+    real = RunStores.load
+
+    def slowly(self, receipt):
+        time.sleep(0.03)  # Time for a segment that nothing holds to be removed.
+        return real(self, receipt)
+
+    def halves(n):
+        calls.note(n)
+        return [bytes(100_000)] * 2
+
+    monkeypatch.setattr(RunStores, "load", slowly)
+    assert len(shoal.map(int, range(4)).flat_map(halves).compute(scheduler="processes")) == 8
+    assert calls.take() == list("0123")
+
+
+@pytest.mark.parametrize("verb", ["map", "flat_map"])
+def test_a_result_that_cannot_be_pickled_fails_only_its_record(tmp_path, verb):
+    records = shoal.map(int, [100]).flat_map(range)
+    job = getattr(records, verb)(lambda n: [threading.Lock() if n == 90 else n]).drop_failures()
+    run = job.submit(checkpoint=tmp_path, scheduler="sync")
+    assert np.ravel(run.result()).tolist() == [n for n in range(100) if n != 90]
+    assert [failure.item for failure in run.failures] == [90]
+
+
+def test_a_failure_has_its_record_as_it_was_given_unless_that_is_large(scheduler):
+    def spoil(record):
+        record["tries"] += 1
+        raise ValueError
+
+    records = shoal.map(int, [0, 10**6]).flat_map(lambda n: [{"tries": 0, "data": bytes(n)}])
+    small, large = records.map(spoil).compute(errors="collect")
+    assert small.item == {"tries": 0, "data": b""}
+    assert isinstance(large.item, str) and len(large.item) < 1000
+
+
+def test_a_failed_item_has_its_own_position_among_records():
+    job = shoal.map(lambda n: 6 // n, [6, -6, 0]).flat_map(range).map(str)
+    with job.submit(errors="collect", scheduler="sync") as run:
+        assert sorted(position for position, _ in run.as_completed()) == [(0, 0), (2,)]
+
+
+def test_batches_of_a_dask_collection_are_cut_again_where_they_are(scheduler):
+    import xarray as xr
+
+    cube = xr.Dataset({"x": (("y", "t"), np.arange(14).reshape(2, 7))})
+    halved = shoal.map_batches(lambda rows: rows / 2, cube.chunk(t=4), dim="t")
+    assert shoal.map_batches(lambda x: x.sizes["t"], halved, batch_size=3).compute() == [3, 1, 3]
+    doubled = shoal.map_batches(lambda rows: rows * 2.0, halved, batch_size=3)
+    for found in (doubled.compute(), dask.compute(doubled)[0]):
+        xr.testing.assert_identical(found, cube * 1.0)

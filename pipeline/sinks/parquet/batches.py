@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shoal.pipeline.exact.rows import tables_in
+from shoal.pipeline.io.tables.buffers import arrow_copy
 from shoal.pipeline.io.tables.write_layout import Layout, conformed, laid_out, schema_of, unified
 from shoal.pipeline.io.tables.write_parquet import encoded
 from shoal.pipeline.plan.nodes import Sink
@@ -69,5 +70,5 @@ def keys_in(layout: Layout, parts: list[Part]) -> list[str]:
 def convert(task: tuple[str, File], *, folder: ParquetFolder, layout: Layout) -> None:
     key, file = task
     with folder.converting():
-        table = pq.ParquetFile(pa.BufferReader(folder.read(file))).read(use_threads=False)
+        table = pq.ParquetFile(arrow_copy(folder.read(file))).read(use_threads=False)
         folder.stage(encoded(conformed(table, layout)), key)

@@ -7,14 +7,12 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shoal.pipeline import exact
-from shoal.pipeline.exact.frames import level_types
-from shoal.pipeline.exact.plain import column_types, has_labels
-from shoal.pipeline.exact.rows import Rows, Table, tables_in
+from shoal.pipeline.exact.kinds import by_kind, joined
+from shoal.pipeline.exact.rows import Rows, tables_in
+from shoal.pipeline.io.tables.buffers import arrow_copy
 from shoal.pipeline.io.tables.write_layout import Layout, conformed, laid_out
 from shoal.pipeline.io.tables.write_parquet import encoded
 from shoal.pipeline.sinks.parquet import hive
@@ -44,8 +42,8 @@ def stage(results: list[Any], *, folder: ParquetFolder, are_batches: bool) -> St
         lengths = [len(next(iter(x.values()))) if type(x) is Rows else len(x) for x in tables]
         if not any(lengths):
             return Staged([], tuple(laid_out(table)[1] for table in tables[:1]))
-        kinds, numbers = _by_kind([x for x, length in zip(tables, lengths, strict=True) if length])
-        laid, layouts = zip(*(laid_out(_joined(alike)) for alike in kinds), strict=True)
+        kinds, numbers = by_kind([x for x, length in zip(tables, lengths, strict=True) if length])
+        laid, layouts = zip(*(laid_out(joined(alike)) for alike in kinds), strict=True)
     sources = np.repeat(np.array(numbers, np.int32), list(filter(None, lengths)))
     count = min(1 + sum(table.nbytes for table in laid) // _PIECE_BYTES, len(sources))
     pieces, starts = [], np.zeros(len(laid), int)
@@ -89,7 +87,7 @@ def write_file(
 
 
 def _loaded(folder: ParquetFolder, key: str, layout: Layout) -> pa.Table:
-    source, tables = pa.BufferReader(folder.read(File(folder.staging, key, 0))), []
+    source, tables = pa.BufferReader(arrow_copy(folder.read(File(folder.staging, key, 0)))), []
     while source.tell() < source.size():
         tables.append(pa.ipc.open_stream(source).read_all())
     *kinds, sources = tables
@@ -97,55 +95,6 @@ def _loaded(folder: ParquetFolder, key: str, layout: Layout) -> pa.Table:
     if len(kinds) == 1:
         return whole
     return whole.take(np.argsort(np.argsort(sources["kind"].to_numpy(), kind="stable")))
-
-
-class _Categoricals:
-    """Numbers their types. To pandas, categories in another order are the same."""
-
-    def __init__(self) -> None:
-        self._by_id: dict[int, tuple[Any, int]] = {}
-        self._numbers: dict[Any, int] = {}
-
-    def number_of(self, dtype: pd.CategoricalDtype) -> tuple[int, bool]:
-        categories = dtype.categories
-        if id(categories) not in self._by_id:
-            content = categories.dtype, tuple(categories.tolist())
-            number = self._numbers.setdefault(content, len(self._numbers))
-            self._by_id[id(categories)] = categories, number
-        return self._by_id[id(categories)][1], dtype.ordered
-
-
-def _by_kind(tables: list[Table]) -> tuple[list[list[Table]], list[int]]:
-    """Gather the tables that can be joined as they are, and return each one's number too."""
-    kinds: dict[Any, tuple[int, list[Table]]] = {}
-    numbers, categoricals = [], _Categoricals()
-    for table in tables:
-        number, alike = kinds.setdefault(_kind_of(table, categoricals), (len(kinds), []))
-        alike.append(table)
-        numbers.append(number)
-    return [alike for _, alike in kinds.values()], numbers
-
-
-def _kind_of(table: Table, categoricals: _Categoricals) -> Any:
-    if not isinstance(table, pd.DataFrame):
-        return table.schema if isinstance(table, pa.Table) else id(table)
-    index, labels = table.index, table.columns
-    types, names = column_types(table), None
-    if has_labels(index):
-        types, names = types + level_types(index), tuple(index.names)
-    types = [categoricals.number_of(x) if type(x) is pd.CategoricalDtype else x for x in types]
-    return tuple(labels.tolist()), tuple(labels.names), names, *types
-
-
-def _joined(alike: list[Any]) -> Table:
-    if len(alike) == 1:
-        return alike[0]
-    if isinstance(alike[0], pa.Table):
-        return pa.concat_tables(alike)
-    frame = pd.concat(alike, ignore_index=True)
-    if has_labels(alike[0].index):
-        frame.index = exact.append([table.index for table in alike])
-    return frame
 
 
 def _varying_bytes(array: pa.Array) -> int:

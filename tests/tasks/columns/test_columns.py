@@ -147,3 +147,10 @@ def test_the_transformer_misreads_neither_names_nor_lists_of_rows():
     pd.testing.assert_frame_equal(columns.ColumnScreen().fit_transform(table), table)
     rows = [[n + 0.5, "ab"[n % 2], f"T{n}"] for n in range(40)]
     assert columns.ColumnScreen().fit_transform(rows).tolist() == [row[:2] for row in rows]
+
+
+def test_a_folder_is_screened_as_one_table(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.csv").write_text(f"site,part\nA,{name}\nA,{name}\n")
+    report = columns.screen(tmp_path).compute(scheduler="sync")
+    assert report["distinct"].to_dict() == {"site": 1, "part": 2}

@@ -54,3 +54,16 @@ def test_large_numbers_stay_apart_in_a_truth_and_an_explanation():
     job = linkage.link(LEFT, comparisons=[linkage.Exact("account")], blocking=linkage.Block())
     steps = linkage.explain(tuple(LEFT.index[1:]), LEFT, model=job.compute(scheduler="sync").model)
     assert steps.loc["account", "left"] == BIG + 1 and int(steps.loc["account", "right"]) == BIG + 2
+
+
+def test_a_pattern_is_linked_as_the_frame_that_it_holds(tmp_path):
+    names = ["Annabel Lee", "Bob Stone", "Annabell Lee", "Cy Diaz"]
+    people = pd.DataFrame({"id": ["007", "008", "019", "NA"], "name": names})
+    for start in (0, 2):
+        people[start : start + 2].to_csv(tmp_path / f"{start}.csv", index=False)
+    found, expected = (
+        linkage.link(table, id="id").compute(scheduler="sync")
+        for table in (tmp_path / "*.csv", people)
+    )
+    assert found.pairs[["left", "right"]].values.tolist() == [["007", "019"]]
+    assert found.clusters.values.tolist() == expected.clusters.values.tolist()

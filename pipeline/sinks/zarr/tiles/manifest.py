@@ -4,6 +4,7 @@ It is a file of its own, since the store's attributes are the user's.
 """
 
 import json
+import posixpath
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 from shoal.pipeline.sinks.zarr.chunks import Array, Piece, Repack
 from shoal.pipeline.sinks.zarr.codecs import Coding
 from shoal.pipeline.sinks.zarr.lock import STAGING, OutputLocation
-from shoal.pipeline.sinks.zarr.metadata import VERSION, checked_record
+from shoal.pipeline.sinks.zarr.metadata import ROOT, VERSION, checked_record
 
 MANIFEST = f"{STAGING}/tiles.json"
 
@@ -39,7 +40,12 @@ class Manifest(NamedTuple):
         if record.get("token") != location.token:
             return None
         manifest = cls(*(record[name] for name in cls._fields))
-        return manifest if manifest.files.items() <= target.sizes().items() else None
+        if not manifest.files.items() <= target.sizes().items():
+            return None
+        # Only metadata is written after it. A chunk that is newer has been edited.
+        times = target.times()
+        chunks = (name for name in manifest.files if posixpath.basename(name) != ROOT)
+        return manifest if all(times[name] <= times[MANIFEST] for name in chunks) else None
 
     @staticmethod
     def entry_of(array: Array) -> Any:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import dask
@@ -226,3 +227,19 @@ def test_from_a_bucket_to_a_bucket(s3, cluster):  # noqa: F811
         assert started.progress.resumed == resumed
     xr.testing.assert_equal(first.to_zarr(f"{s3.url}/s", overwrite=True, **how).compute(), data)
     assert [x for x in shoal.files(f"{s3.url}/s*/**", **how) if "partial" in x] == []
+
+
+def test_an_edited_chunk_is_not_taken_for_a_saved_tile(tmp_path):
+    import zarr
+
+    def stored(**options):
+        job = shoal.map_batches(np.sqrt, values, dim=[0, 1], batch_size=4).to_zarr(url, **options)
+        return job.compute(checkpoint=tmp_path / "run", scheduler="sync").compute(scheduler="sync")
+
+    values, url = np.random.default_rng(0).random((8, 8)), str(tmp_path / "roots.zarr")
+    stored()
+    time.sleep(0.02)  # Files' times are coarse.
+    zarr.open(url, mode="r+")[0, 0] = 99
+    with pytest.raises(shoal.InputError, match="overwrite=True"):
+        stored()
+    np.testing.assert_array_equal(stored(overwrite=True), np.sqrt(values))
