@@ -45,8 +45,9 @@ def plain_cluster(processes):
     from distributed import Client, LocalCluster
 
     addresses = dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
+    size = {"n_workers": processes, "threads_per_worker": CORES // processes}
     with (
-        LocalCluster(processes, CORES // processes, host="127.0.0.1", **addresses) as cluster,
+        LocalCluster(**size, host="127.0.0.1", **addresses) as cluster,
         Client(cluster) as client,
     ):
         yield client
