@@ -17,7 +17,8 @@ class ChunkSizer:
         self._units = self._cost = self._seconds = self._bytes = 0.0
         #: How many units have been timed.
         self.timed = 0
-        self._worked = 0.0
+        #: The seconds that all its units have taken.
+        self.worked = 0.0
         #: The seconds that any chunk spends on checking the shared inputs.
         self.overhead = 0.0
         #: What a reduction's last chunk sent to the driver.
@@ -35,14 +36,14 @@ class ChunkSizer:
         self._seconds = self._seconds / 2 + seconds
         self._bytes = self._bytes / 2 + nbytes
         self.timed += units
-        self._worked += seconds
+        self.worked += seconds
 
     def useful_slots(self, units: int, mean_cost: float) -> int:
         """Return how many slots so many units could use. Past work counts, as loops come round."""
         seconds = self.seconds_for(units * mean_cost)
         if seconds is None:
             return units
-        return min(units, math.ceil((seconds + self._worked) / _WORTH_A_SLOT_SECONDS))
+        return min(units, math.ceil((seconds + self.worked) / _WORTH_A_SLOT_SECONDS))
 
     def seconds_for(self, cost: float) -> float | None:
         """Return how long units of this cost should take, once any have been timed."""

@@ -30,6 +30,7 @@ _SUBTREE_BYTES = 100e6
 _WORTH_FOLDING = 8
 # Each chunk that scatters is read in as many pieces as there are buckets, so they must be few.
 _SCATTER_SECONDS = 1.0
+_LONG_SECONDS = 1.0
 # A large cluster waits a moment for the times of a few units, since single quick ones to every
 # worker would keep the scheduler busy for seconds.
 _PROBES, _PROBE_SECONDS = 32, 0.3
@@ -54,7 +55,9 @@ class ChunkCutter:
         self._chunks, self._probe_until = 0, time.monotonic() + _PROBE_SECONDS
 
     def chunk_seconds(self) -> float:
-        seconds = max(self._backend.chunk_seconds, WORK_PER_CHECK * self.sizer.overhead)
+        least, so_far = self._backend.chunk_seconds, self.sizer.worked / self._backend.workers
+        # A long stage can afford longer chunks, and so fewer tasks.
+        seconds = max(least, min(so_far / 10, _LONG_SECONDS), WORK_PER_CHECK * self.sizer.overhead)
         seconds = max(seconds, _SCATTER_SECONDS) if self._stage.functions.scatter else seconds
         return max(
             seconds, min(self._backend.workers * self.sizer.subtree_bytes / _SUBTREE_BYTES, 60)

@@ -39,6 +39,7 @@ from shoal.pipeline.worker.copying.copies import (
     ResultCopier,
     are_immutable,
     copy_of,
+    is_own_frame,
     take_own,
 )
 from shoal.pipeline.worker.copying.generators import Generators
@@ -244,7 +245,9 @@ class _ChunkRun:
                 if type(value) not in immutable and copies and offset < final:
                     if self._is_large(values):
                         break
-                    values[-1], now = copy_of(value, ResultCopier), clock()
+                    del value
+                    self._copy_last()
+                    now = clock()
         except BaseException as raised:
             error, now = raised, monotonic()
         marker[CURRENT], outbox.last = BETWEEN_ITEMS, now - before
@@ -299,7 +302,7 @@ class _ChunkRun:
         return copy_of(item) if members else with_member(item, None)
 
     def _copy_last(self) -> None:
-        if (values := self._outbox.values) and self._copies_results:
+        if (values := self._outbox.values) and self._copies_results and not is_own_frame(values):
             values[-1] = copy_of(values[-1], ResultCopier)
 
     def _go_on_after(self, error: BaseException) -> bool:

@@ -5,6 +5,7 @@ depend neither on the chunks nor on what else is in the bucket.
 """
 
 import pickle
+import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -62,10 +63,15 @@ class Groups(Sequence[tuple[Any, pd.DataFrame]]):
     def __getitem__(self, place: Any) -> Any:
         if isinstance(place, slice):
             return [self[number] for number in range(len(self))[place]]
-        key, group = self._keys[place], self._rows.iloc[slice(*self._bounds[place : place + 2])]
-        if isinstance(group.index, pd.RangeIndex) and group.index.name is None:
-            group.index = pd.RangeIndex(len(group))
+        key, start, stop = self._keys[place], self._bounds[place], self._bounds[place + 1]
+        group = self._rows.iloc[start:stop]
+        if not self._has_labels:
+            group.index = pd.RangeIndex.from_range(range(stop - start))
         return key, copy_of(group) if self._has_mutable_cells else group
+
+    @cached_property
+    def _has_labels(self) -> bool:
+        return has_labels(self._rows.index)
 
     @cached_property
     def _has_mutable_cells(self) -> bool:
@@ -98,20 +104,20 @@ def scattered(tables: list[Any], by: Any, count: int) -> tuple[list[Any], Larges
         check_columns(table, by)
     kinds, numbers = by_kind(tables)
     frames = list(map(joined, kinds))
-    keys = [_Keys(frame, by) for frame in frames]
-    hashes = [own.hashes() for own in keys]
+    hashes = [_hashes(frame, by) for frame in frames]
     examples = pickle.dumps(list(map(examples_of, frames)), 5)
     sources = np.repeat(numbers, list(map(len, tables))) if len(kinds) > 1 else np.zeros(0)
     whole = Bucket(frames, [np.flatnonzero(sources == n) for n in range(len(kinds))], examples)
     shares = zip(*(places_by_bucket(own, count) for own in hashes), strict=True)
     most = max(range(len(frames)), key=lambda n: len(frames[n]))
     place, records = commonest(hashes[most])
-    largest = Largest(int(hashes[most][place]), describe(keys[most].at([place])[0]), records)
+    (key,) = _Keys(frames[most].iloc[[place]], by).at([0])
+    largest = Largest(int(hashes[most][place]), describe(key), records)
     return list(map(whole.at, shares)), largest
 
 
 def selected(bucket: Bucket, by: Any, hashes: range) -> Bucket:
-    return bucket.at([places_within(_Keys(x, by).hashes(), hashes) for x in bucket.frames])
+    return bucket.at([places_within(_hashes(x, by), hashes) for x in bucket.frames])
 
 
 def merged(buckets: list[Bucket], by: Any) -> Iterator[Groups]:
@@ -156,6 +162,16 @@ def _joined(buckets: list[Bucket]) -> tuple[pd.DataFrame, np.ndarray]:
         places.append(start + bucket.order())
         start += len(places[-1])
     return rows, np.concatenate(places)
+
+
+def _hashes(rows: pd.DataFrame, by: Any) -> np.ndarray:
+    """Python's hash of a count or an id is the number itself, so those need no factorizing."""
+    column = None if isinstance(by, list) else rows.get(by)
+    if column is not None and isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
+        numbers = column.to_numpy()
+        if len(numbers) and numbers.min() >= 0 and numbers.max() < sys.hash_info.modulus:
+            return mixed(numbers.astype(np.uint64))
+    return _Keys(rows, by).hashes()
 
 
 def _taken(rows: pd.DataFrame, places: np.ndarray) -> pd.DataFrame:

@@ -323,3 +323,19 @@ def test_a_filter_keeps_or_drops_a_whole_groups_result():
     table = pd.DataFrame({"key": list("abab"), "x": [1, 2, 3, 4]})
     totals = shoal.map_groups(lambda group: group["x"].sum(), table, "key")
     assert totals.filter(lambda total: total > 4).compute(scheduler="sync") == [6]
+
+
+@pytest.mark.parametrize("kept", ["frame", "array", "base", "view", "nothing"])
+def test_a_frame_that_a_later_call_changes_is_taken_as_it_was_returned(kept):
+    def latest(n, frame, array, wide):
+        frame.iloc[0, 0] = array[0, 0] = wide[0] = n
+        if kept == "view":
+            return pd.DataFrame(array[:1], copy=False)
+        data = {"array": array, "base": wide[:1], "nothing": [n]}.get(kept)
+        return frame if kept == "frame" else pd.DataFrame(data, copy=False)
+
+    def buffers():
+        return {"frame": pd.DataFrame([0]), "array": np.zeros((1, 1)), "wide": np.zeros(3)}
+
+    found = shoal.map(latest, range(50), setup=buffers).compute(scheduler="sync")
+    assert [frame.iloc[0, 0] for frame in found] == list(range(50))

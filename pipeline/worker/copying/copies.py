@@ -67,6 +67,26 @@ def _has_no_objects(table: Any) -> bool:
     return not (table.attrs or any(dtype == "object" for dtype in column_types(table)))
 
 
+def is_own_frame(holder: list[Any]) -> bool:
+    """Tell that nothing but this list can reach its last value, a DataFrame, or that one's data."""
+    if type(holder[-1]) not in loaded_classes("pandas", "DataFrame") or holder[-1].attrs:
+        return False
+    if sys.getrefcount(holder[-1]) > 2 or sys.getrefcount(holder[-1]._mgr) > 2:
+        return False
+    return all(map(_is_own_block, holder[-1]._mgr.blocks))
+
+
+def _is_own_block(block: Any) -> bool:
+    if type(block.values) not in loaded_classes("numpy", "ndarray") or block.dtype.hasobject:
+        return False
+    if sys.getrefcount(block.values) > 2:
+        return False
+    if block.values.flags.owndata:
+        return True
+    is_array = type(block.values.base) is type(block.values)
+    return is_array and block.values.base.flags.owndata and sys.getrefcount(block.values.base) == 2
+
+
 def take_own(holder: list[Any]) -> Any:
     """Pop a value, and copy it unless it is an array that nothing else refers to."""
     is_array = type(holder[-1]) in loaded_classes("numpy", "ndarray")
