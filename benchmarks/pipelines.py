@@ -181,7 +181,7 @@ def round_trips(count=300):
     def milliseconds(call, *arguments):
         return 1000 * statistics.median(repeat(lambda: call(*arguments), number=1)) / count
 
-    with plain_cluster(1) as client:
+    with plain_cluster(CORES) as client:
         plain = milliseconds(bare, client)
     with shoal.connect("local", quiet=True) as connection:
         return plain, milliseconds(bare, connection.client), *map(milliseconds, [chain, runs])
