@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,8 @@ _ENDINGS = (signal.SIGTERM, signal.SIGHUP)
 @contextmanager
 def exiting_on_signals() -> Iterator[None]:
     """Turn those signals into `SystemExit`, unless the program has made its own arrangements."""
-    owner, exiting = os.getpid(), False
+    owner, earlier_hook = os.getpid(), sys.unraisablehook
+    exiting: SystemExit | None = None
 
     def leave(number: int, _: Any) -> None:
         nonlocal exiting
@@ -21,15 +23,27 @@ def exiting_on_signals() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
         elif not exiting:  # A second signal must not break off the tidying.
-            exiting = True
-            raise SystemExit(128 + number)
+            exiting = SystemExit(128 + number)
+            raise exiting
+
+    def leave_again(unraisable: Any) -> None:
+        """Python drops what is raised in a finalizer, where a signal may happen to land."""
+        nonlocal exiting
+        if exiting is None or unraisable.exc_value is not exiting:
+            earlier_hook(unraisable)
+            return
+        number, exiting = exiting.args[0] - 128, None
+        threading.Timer(0.1, signal.pthread_kill, (threading.main_thread().ident, number)).start()
 
     for number in _ENDINGS if _may_set_handlers() else ():
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, leave)
+    sys.unraisablehook = leave_again
     try:
         yield
     finally:
+        if sys.unraisablehook is leave_again:
+            sys.unraisablehook = earlier_hook
         for number in _ENDINGS if _may_set_handlers() else ():
             if signal.getsignal(number) is leave:
                 signal.signal(number, signal.SIG_DFL)
