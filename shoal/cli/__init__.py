@@ -8,6 +8,7 @@ from shoal import __version__
 from shoal.cli.abx import abx
 from shoal.cli.cluster import cluster
 from shoal.cli.columns import columns
+from shoal.cli.compile import compile_command
 from shoal.cli.completion import complete_places, completion
 from shoal.cli.decode import decode
 from shoal.cli.demo import demo
@@ -28,6 +29,7 @@ from shoal.cli.status import status
         abx,
         cluster,
         columns,
+        compile_command,
         completion,
         decode,
         demo,

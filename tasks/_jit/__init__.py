@@ -9,6 +9,9 @@ import numba
 import numpy as np
 
 from shoal.tasks._jit.cache import keep_on_disk
+from shoal.tasks._jit.warm_ups import prepare, warm_up
+
+__all__ = ["aligned", "frozen", "kernel", "prepare", "warm_up"]
 
 # Reordering and fusing allow SIMD sums. The "no NaN" and "no infinity" flags stay off, so that
 # checks for them are not compiled away.

@@ -11,7 +11,9 @@ import pickle
 import stat
 import sys
 import tempfile
-from contextlib import ExitStack, nullcontext, suppress
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -33,6 +35,28 @@ _MOST_WAIT_SECONDS = 120
 FunctionIdentity._unique_ids = itertools.count(int.from_bytes(os.urandom(5)) << 20)
 
 
+_this_thread = threading.local()
+
+
+class NotOnDisk(Exception):
+    """A kernel would have to be compiled."""
+
+
+@contextmanager
+def only_loading() -> Iterator[None]:
+    """On this thread, raise `NotOnDisk` in place of compiling."""
+    _this_thread.only_loads = True
+    try:
+        yield
+    finally:
+        _this_thread.only_loads = False
+
+
+def _refuse_if_only_loading() -> None:
+    if getattr(_this_thread, "only_loads", False):
+        raise NotOnDisk
+
+
 def keep_on_disk(dispatcher: Any) -> None:
     """Cache a kernel. One process compiles it, while the others wait and then load it."""
     if saved := _cache_of(dispatcher.py_func):
@@ -41,6 +65,7 @@ def keep_on_disk(dispatcher: Any) -> None:
 
     def compile_locked(signature: Any) -> Any:
         if saved is None:
+            _refuse_if_only_loading()
             _announce("They cannot be kept: set NUMBA_CACHE_DIR to a folder that you can write.")
         with global_compiler_lock, saved.locks if saved else nullcontext():
             return compile_or_load(signature)
@@ -91,6 +116,7 @@ class _SharedCache(FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         if (found := self._load(signature, context)) is None:
+            _refuse_if_only_loading()
             # Kernels are locked callers first, so two processes cannot wait for each other.
             name = f"{self._py_func.__module__}.{self._py_func.__name__}.lock"
             with suppress(OSError):  # Without the lock, it is only compiled more than once.
