@@ -1,0 +1,12 @@
+from .excel import sheet_rows as sheet_rows
+from .formats import is_binary_table as is_binary_table
+from .formats import is_json_lines as is_json_lines
+from .listing import list_table as list_table
+from .names import find_column as find_column
+from .numbers import MISSING_WORDS as MISSING_WORDS
+from .numbers import to_numbers as to_numbers
+from .numbers import to_times as to_times
+from .read import is_typed as is_typed
+from .read import parse_table as parse_table
+from .read import read_table as read_table
+from .write import write_table as write_table
