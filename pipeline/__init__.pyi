@@ -11,6 +11,7 @@ from .errors import InputError as InputError
 from .errors import ItemError as ItemError
 from .io.patterns.files import files as files
 from .job import Job as Job
+from .loop_state import LoopState as LoopState
 from .plan.balance import balance as balance
 from .sources.table import read_table as read_table
 from .worker.metrics import count as count

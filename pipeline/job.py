@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Unpack
 
@@ -21,6 +22,7 @@ from shoal.pipeline.plan.fuse import Fusing, fuse
 from shoal.pipeline.plan.nodes import (
     NO_INITIAL,
     Batching,
+    Each,
     Gives,
     JobBase,
     Map,
@@ -32,9 +34,9 @@ from shoal.pipeline.plan.nodes import (
 )
 from shoal.pipeline.plan.outline import outline
 from shoal.pipeline.steps import StepOptions, as_nodes, check_callable, is_lazy, step_node
-from shoal.pipeline.worker.functions import unchanged
+from shoal.pipeline.worker.functions import Step, unchanged
 from shoal.pipeline.worker.reduction import Collect
-from shoal.pipeline.worker.shuffle import Shuffle, checked_columns
+from shoal.pipeline.worker.shuffle import Shuffle, Transposition, checked_columns, pieces_of
 from shoal.pipeline.worker.verbs import Verb
 
 
@@ -137,6 +139,30 @@ class Job(JobBase, DaskMethodsMixin):
         )
         return Job(merged, self._facts)
 
+    def transposed(
+        self, count: int, fn: Callable[..., Any] = list, **options: Unpack[StepOptions]
+    ) -> "Job":
+        """Give `count` items, of which number i is `fn` of a list of every item's i-th piece.
+
+        Each of this job's items, batches or records must be a list of `count` pieces. Pieces go
+        from worker to worker, and keep their order. It takes `map`'s keywords, but for `cost`.
+
+        Examples
+        --------
+        >>> import shoal
+        >>> shoal.map(divmod, [7, 9], [2, 4]).transposed(2).compute(scheduler="sync")
+        [[3, 2], [1, 1]]
+        """
+        if options.get("cost") is not None:
+            raise InputError("transposed takes no cost, since its items are never on the driver.")
+        shuffle = Transposition((), whole_number("count", count, 1))
+        scattered = self._step("map", unchanged, {}, scatter=shuffle, internal=True)
+        own: Any = {"name": self.name, "releases_gil": scattered._node.releases_gil}  # type: ignore[attr-defined]
+        own |= {name: value for name, value in options.items() if value is not None}
+        node = step_node(fn, [scattered], own, streams=True, merges=shuffle, is_cheap=True)
+        functions = node.functions._replace(steps=(Step(pieces_of), *node.functions.steps))
+        return Job(replace(node, functions=functions), self._facts)
+
     def reduce(self, op: Callable[[Any, Any], Any], initial: Any = NO_INITIAL) -> "Job":
         """Combine the items, batches or records in pairs, keeping their order.
 
@@ -156,6 +182,14 @@ class Job(JobBase, DaskMethodsMixin):
             raise InputError("then takes other jobs after the function. Bind values with partial.")
         inputs = tuple(as_nodes([self, *others], self.name))
         return Job(Then(name=self.name, fn=fn, inputs=inputs), self._facts)
+
+    def then_each(self, fn: Callable[[Any], Any]) -> "Job":
+        """Call `fn` on the driver with each item, batch or record as it is made, in any order.
+
+        The result is a list of what it returns, in the job's order. The driver holds only that.
+        """
+        check_callable("fn", fn)
+        return Job(Each(name=self.name, source=self._as_map(), fn=fn), self._facts)
 
     def to_parquet(
         self, url: Url, *, partition_on: Any = None, storage_options: StorageOptions = None
@@ -208,6 +242,15 @@ class Job(JobBase, DaskMethodsMixin):
         For a stage that is quicker to repeat than to save, or whose state is kept elsewhere.
         """
         return self._saving("unsaved", False)
+
+    def kept(self) -> "Job":
+        """Return this map with its results kept until the run ends, where the workers hold them.
+
+        The jobs that `then` functions return can read them again and again, as in a fit.
+        """
+        if self._map() is None:
+            raise InputError("kept applies to a map or a map_batches, before any reduce or then.")
+        return self._saving("kept", None)
 
     def with_facts(self, **facts: Any) -> "Job":
         """Return this job with facts for its plan to show, such as how many pairs it compares."""
@@ -330,14 +373,18 @@ class Job(JobBase, DaskMethodsMixin):
         return Job(step_node(fn, [self], options, verb, **form | fields), self._facts)
 
     def _reduced(self, op: Any, initial: Any = NO_INITIAL) -> "Job":
-        source: Any = self._node if self._map() else self.map(unchanged, name=self.name)._node
-        return Job(Reduce(name=self.name, source=source, op=op, initial=initial), self._facts)
+        return Job(
+            Reduce(name=self.name, source=self._as_map(), op=op, initial=initial), self._facts
+        )
+
+    def _as_map(self) -> Any:
+        return self._node if self._map() else self.map(unchanged, name=self.name)._node
 
     def _collect(self, fn: Callable[[list[Any]], Any]) -> "Job":
         """For sinks: give a list of `fn` of consecutive items, batches or records, run by run."""
         return self._reduced(Collect(fn))
 
-    def _saving(self, method: str, saved: bool) -> "Job":
+    def _saving(self, method: str, saved: bool | None) -> "Job":
         node = self._node
         source = node.source if isinstance(node, Reduce) else node
         if not isinstance(source, Map | Saving):

@@ -16,6 +16,7 @@ from .pipeline.io.patterns.files import files as files
 from .pipeline.job import Job as Job
 from .pipeline.joblib import Parallel as Parallel
 from .pipeline.joblib import delayed as delayed
+from .pipeline.loop_state import LoopState as LoopState
 from .pipeline.plan.balance import balance as balance
 from .pipeline.sinks.zarr.transform.decorator import transform as transform
 from .pipeline.sinks.zarr.transform.schema import Tensor as Tensor

@@ -1,14 +1,15 @@
 """The nodes of a run that have yet to start, and what each is waiting for."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
 from shoal.pipeline.driver.resumption import Resumption
 from shoal.pipeline.driver.stage_output import Readers
 from shoal.pipeline.plan.buckets import ScatteredColumn
-from shoal.pipeline.plan.nodes import Gathered, Node, Stage, Then, in_order
+from shoal.pipeline.plan.kept import KeptColumn
+from shoal.pipeline.plan.nodes import Each, Gathered, Node, Stage, Then, in_order
 from shoal.pipeline.plan.stored_units import Column
 from shoal.pipeline.plan.units import Units
 
@@ -34,6 +35,8 @@ class Entry:
     source: Units | None = None
     counted: int = 0
     resumption: Resumption | None = None
+    is_ready: bool = False
+    kept: KeptColumn | None = None
 
 
 class Agenda:
@@ -43,37 +46,63 @@ class Agenda:
         self.thens: deque[Entry] = deque()
         self.followers: list[Entry] = []
         self.others: deque[Entry] = deque()
+        self._kept: dict[Node, Entry] = {}
 
     def __bool__(self) -> bool:
         return bool(self.thens or self.followers or self.others)
 
-    def add(self, last: Node, takers: list[Taker]) -> list[Entry]:
-        """Add a fused plan. Return its entries, each after those that it needs."""
-        entries = {node: Entry(node) for node in in_order(last)}
-        entries[last].takers = takers
-        for node, entry in entries.items():
-            streamed = _streamed_inputs(node)
+    def add(self, last: Node, takers: list[Taker], kept: Collection[Node]) -> list[Entry]:
+        """Add a fused plan. Return its new entries, each after those that it needs.
+
+        The stages that are `kept` run once, and serve later plans too.
+        """
+        entries = {x: Entry(x) for x in in_order(last, self._kept) if x not in self._kept}
+        added = list(entries.values())
+
+        def whole(node: Node) -> Entry:
+            if node not in entries:  # Its own entry may be over.
+                entries[node] = Entry(Each(name=node.name, source=node, fn=None))
+                self._follow(self._kept[node], entries[node])
+                added.append(entries[node])
+            return entries[node]
+
+        for entry in list(added):
+            node, streamed = entry.node, _streamed_inputs(entry.node)
             for source in streamed:
-                self._follow(entries[source], entry)
-            upstream = node.upstream()
-            for source in upstream[len(streamed) :]:
-                entries[source].takers.append(self._taker(entry, source))
-            entry.missing = len(upstream)
-        for entry in entries.values():
+                self._follow(self._kept.get(source) or entries[source], entry)
+            for source in node.upstream()[len(streamed) :]:
+                whole(source).takers.append(self._taker(entry, source))
+                entry.missing += 1
+            if node in kept:
+                self._keep(entry)
+        whole(last).takers = takers
+        for entry in added:
             entry.readers.want_whole = bool(entry.takers)
-        for entry in [x for x in entries.values() if not x.missing]:
+        for entry in [x for x in added if not x.missing]:
             self._make_ready(entry)
-        return list(entries.values())
+        return added
+
+    def _keep(self, entry: Entry) -> None:
+        assert isinstance(entry.node, Stage)
+        entry.kept, self._kept[entry.node] = KeptColumn(), entry
+        entry.readers.columns.append(entry.kept)
+        entry.readers.need_digests |= self._saves and entry.node.saved
 
     def _follow(self, producer: Entry, entry: Entry) -> None:
-        column = Column(None, is_gathered=isinstance(entry.node, Gathered))
+        column = Column(None, is_gathered=isinstance(entry.node, Gathered | Each))
         if isinstance(entry.node, Stage) and entry.node.merges:
             column = ScatteredColumn()
         entry.columns.append(column)
         entry.depth = max(entry.depth, producer.depth + 1)
-        producer.followers.append(entry)
-        producer.readers.columns.append(column)
-        is_saved = not isinstance(entry.node, Stage) or entry.node.saved
+        if not producer.is_ready:
+            producer.followers.append(entry)
+            entry.missing += 1
+        if producer.kept:
+            producer.kept.catch_up(column)
+        if column.length is None:
+            producer.readers.columns.append(column)
+        node = entry.node
+        is_saved = node.saved if isinstance(node, Stage) else isinstance(node, Gathered)
         producer.readers.need_digests |= self._saves and is_saved
 
     def _taker(self, entry: Entry, source: Node) -> Taker:
@@ -91,6 +120,7 @@ class Agenda:
         ready = [first]
         while ready:
             entry = ready.pop()
+            entry.is_ready = True
             for column in entry.columns:
                 column.is_live = not column.is_gathered
             if isinstance(entry.node, Then):
@@ -105,6 +135,6 @@ class Agenda:
 
 def _streamed_inputs(node: Node) -> list[Node]:
     """Return the first of a node's upstream nodes, whose results it takes as they come."""
-    if isinstance(node, Gathered):
+    if isinstance(node, Gathered | Each):
         return [node.source]
     return node.producers if isinstance(node, Stage) and node.streams else []

@@ -18,15 +18,15 @@ from shoal.pipeline.driver.stage import StageRun
 from shoal.pipeline.driver.start_node import NodeStarter
 from shoal.pipeline.driver.then_call import ThenCall
 from shoal.pipeline.plan.fuse import Fusing, fuse
-from shoal.pipeline.plan.nodes import DaskCollections, JobBase, Node, Then
+from shoal.pipeline.plan.nodes import DaskCollections, JobBase, Node, Stage, Then
 
 # How long a stopping run waits for running tasks to return what they have finished.
 _WIND_DOWN_SECONDS = 2.0
 
 
 class RunLoop:
-    def __init__(self, run: RunContext, fusing: Fusing) -> None:
-        self._run, self._fusing = run, fusing
+    def __init__(self, run: RunContext, fusing: Fusing, kept: dict[Node, Stage]) -> None:
+        self._run, self._fusing, self._kept = run, fusing, kept
         self._agenda, self._starter = Agenda(saves=fusing.saves), NodeStarter(run)
         #: What is running, the deepest first. A stage that only makes results again has no entry.
         self._active: dict[Running, Entry | None] = {}
@@ -38,7 +38,8 @@ class RunLoop:
         """Run a fused plan. With a buffer, its last stage's results go there."""
         run, results = self._run, []
         run.backend.share_environment(run.driver)
-        entries = self._agenda.add(last, [] if buffer else [lambda x, _: results.append(x)])
+        takers: list[Taker] = [] if buffer else [lambda x, _: results.append(x)]
+        entries = self._agenda.add(last, takers, self._kept.values())
         entries[-1].readers.buffer = buffer
         self._starter.prepare(entries, returned=False)
         del entries
@@ -140,7 +141,8 @@ class RunLoop:
 
     def _go_on_with(self, node: Node, takers: list[Taker]) -> None:
         """The job that a `then` has returned takes its place, so a long chain holds nothing."""
-        self._starter.prepare(self._agenda.add(fuse(node, self._fusing), takers), returned=True)
+        last = fuse(node, self._fusing, self._kept)
+        self._starter.prepare(self._agenda.add(last, takers, self._kept.values()), returned=True)
 
     def _break_deadlock(self) -> bool:
         """Let in the earliest unit, if results wait in full buffers for one that has no room."""

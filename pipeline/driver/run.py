@@ -63,7 +63,8 @@ class Run:
                 cleanup.callback(checkpoint.close)
                 versions = Versions(checkpoint, options.stale)
             self._checkpoint, self._fusing = checkpoint, options.fusing(checkpoint)
-            self._node = node = fuse(node, self._fusing)
+            self._kept: dict[Node, Stage] = {}
+            self._node = node = fuse(node, self._fusing, self._kept)
             serial = LocalScheduler("sync", 1)
             scheduler = serial if nested else choose_scheduler(options.scheduler, cleanup)
             backend = _backend_for(scheduler, identifier, inbox, caller_queue)
@@ -224,7 +225,8 @@ class Run:
             with closing(run.backend):
                 for repair in self._checkpoint.repairs if self._checkpoint else []:
                     run.emit(Notice(repair))
-                self._value = RunLoop(run, self._fusing).result_of(self._node, self._buffer)
+                loop = RunLoop(run, self._fusing, self._kept)
+                self._value = loop.result_of(self._node, self._buffer)
         except BaseException as error:
             self._error = error
             self._interrupted |= isinstance(error, KeyboardInterrupt)

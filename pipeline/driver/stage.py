@@ -44,7 +44,7 @@ class StageRun(Running):
         self._checkpoint = start.open_checkpoint()
         self._input = StageInput(run, stage, source, self._checkpoint, self._emit, start.counted)
         self._pending = self._input.pending
-        singly = self._starter.inputs.are_blocks or bool(stage.merges)
+        singly = self._starter.inputs.are_blocks or bool(stage.merges and stage.internal)
         self._cutter = ChunkCutter(run, stage, self._input, start.sizer, singly)
         self._failures = StageFailures(run, stage, source, self._starter)
         self._output = start.output(readers, self._checkpoint, self._failures.lineage)

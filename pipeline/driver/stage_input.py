@@ -174,7 +174,8 @@ def ask_again(column: Column, piece: StoredPiece, positions: Sequence[int], erro
     if piece.origin is None:
         raise lost_for_good(error)
     column.release(positions)
-    piece.origin.stage.make_again(piece, positions, error, column)
+    if lost := column.kept.renew(column, piece, positions) if column.kept else positions:
+        piece.origin.stage.make_again(piece, lost, error, column)
 
 
 def lost_for_good(error: Damaged) -> InputError:

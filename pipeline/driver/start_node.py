@@ -5,16 +5,26 @@ from typing import Any
 from shoal.pipeline.driver.agenda import Entry
 from shoal.pipeline.driver.chunk_size import ChunkSizer
 from shoal.pipeline.driver.context import RunContext, Running
+from shoal.pipeline.driver.each import EachRun
 from shoal.pipeline.driver.gather import GatherRun
 from shoal.pipeline.driver.resumption import Resumption
 from shoal.pipeline.driver.shared_result import gathering_stage
 from shoal.pipeline.driver.shared_values import SharedValueCache
 from shoal.pipeline.driver.stage import StageRun
 from shoal.pipeline.driver.start_stage import StageStart
+from shoal.pipeline.driver.state_access import StateRun
 from shoal.pipeline.driver.then_call import ThenCall
 from shoal.pipeline.monitor.events import WorkFound
 from shoal.pipeline.plan.buckets import Buckets, ScatteredColumn
-from shoal.pipeline.plan.nodes import DaskCollections, Gathered, Node, Stage, Then
+from shoal.pipeline.plan.nodes import (
+    DaskCollections,
+    Each,
+    Gathered,
+    Node,
+    Stage,
+    StateAccess,
+    Then,
+)
 from shoal.pipeline.plan.split import units_of
 from shoal.pipeline.plan.stored_units import StoredUnits, WholeResult
 from shoal.pipeline.plan.units import StreamedItems, Units
@@ -50,6 +60,10 @@ class NodeStarter:
 
     def start(self, entry: Entry) -> Running:
         run, node = self._run, entry.node
+        if isinstance(node, StateAccess) and run.versions:
+            return StateRun(run, node)
+        if isinstance(node, Each):
+            return EachRun(run, node, entry.columns[0])
         if isinstance(node, Then):
             return ThenCall(run, node, _arguments_of(node, entry), self._shared_values)
         if isinstance(node, DaskCollections):

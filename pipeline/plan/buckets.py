@@ -10,7 +10,7 @@ from shoal.pipeline.store.items import Excerpt, StoredItems
 from shoal.pipeline.store.segments import Receipt
 from shoal.pipeline.store.slices import Slices
 from shoal.pipeline.worker.hash_ranges import buckets_with, hashes_in
-from shoal.pipeline.worker.shuffle import Shuffle
+from shoal.pipeline.worker.shuffle import Shuffle, Transposition
 
 
 class ScatteredColumn(Column):
@@ -64,17 +64,20 @@ class Buckets(StoredUnits):
         if self._count is None:
             slices = [x for _, x in self._sliced()]
             wanted = self._shuffle.bucket_count(sum(x.nbytes for x in slices))
-            self._count = min(wanted, max(map(len, slices), default=1))
+            is_exact = isinstance(self._shuffle, Transposition)
+            self._count = wanted if is_exact else min(wanted, max(map(len, slices), default=1))
             self._due = set(range(self._count))
         due, self._due = sorted(self._due), set()
         yield as_range(due)
 
     def chunk(self, positions: Sequence[int]) -> StoredItems:
-        (position,) = positions
-        return bucket_of(self._sliced(), self._hashes(position), self._shuffle)
+        buckets = [bucket_of(self._sliced(), self._hashes(n), self._shuffle) for n in positions]
+        return buckets[0]._replace(columns=[bucket.columns[0] for bucket in buckets])
 
     def item(self, position: int) -> Any:
         """Describe a bucket by its largest group."""
+        if isinstance(self._shuffle, Transposition):
+            return f"the pieces at place {position:,}"
         hashes, sizes = self._hashes(position), Counter[str]()
         for _, slices in self._sliced():
             if slices.largest.hash in hashes:

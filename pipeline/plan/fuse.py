@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from shoal.cluster.resources import Demand
 from shoal.pipeline.plan.nodes import (
+    Each,
     Gathered,
     Map,
     Node,
@@ -32,14 +33,20 @@ class Fusing(NamedTuple):
     repeats_maps: bool = False
 
 
-def fuse(last: Node, fusing: Fusing = Fusing()) -> Node:  # noqa: B008
-    """Return the last node of the plan that computes `last`."""
-    nodes = list(in_order(last))
-    readers = Counter(source for node in nodes for source in node.upstream())
+def fuse(last: Node, fusing: Fusing = Fusing(), kept: dict[Node, Stage] | None = None) -> Node:  # noqa: B008
+    """Return the last node of the plan that computes `last`.
+
+    `kept` has the stage of each node that the run's earlier plans keep, and gains this plan's.
+    """
+    kept = {} if kept is None else kept
+    nodes = list(in_order(last, kept))
+    readers = Counter(source for node in nodes if node not in kept for source in node.upstream())
     names_gpus = any(isinstance(node, Map) and node.demand.gpus for node in nodes)
     planner = _Planner(fusing, readers, _with_failures_dropped(nodes), names_gpus)
     for node in nodes:
-        planner.add(node)
+        planner.add(node, kept.get(node))
+        if isinstance(node, Saving) and node.saved is None:
+            kept[node] = planner.planned[node]
     return planner.planned[last]
 
 
@@ -70,14 +77,21 @@ class _Planner:
         self._in_common: set[Node] = set()
         self._gathered: dict[Node, Gathered] = {}
 
-    def add(self, node: Node) -> None:
-        planned = node
-        if isinstance(node, Map):
+    def add(self, node: Node, known: Stage | None) -> None:
+        planned = known or node
+        if known or (isinstance(node, Saving) and node.saved is None):
+            planned = known or self.planned[node.upstream()[0]]
+            self._cuts.add(node)
+            self._in_common.add(node)
+        elif isinstance(node, Map):
             planned = self._dropping(node) if node.drops_failures else self._map(node)
         elif isinstance(node, Saving):
             planned = self._saving(node)
         elif isinstance(node, Reduce):
             planned = self._reduce(node)
+        elif isinstance(node, Each):
+            source = self.planned[node.source]
+            planned = replace(node, id=_id_of(node, source), source=source)
         elif isinstance(node, Then):
             inputs = tuple(self.planned[source] for source in node.inputs)
             planned = replace(node, id=_id_of(node, *inputs), inputs=inputs)
@@ -119,6 +133,8 @@ class _Planner:
     def _can_join(self, head: Stage, node: Map) -> bool:
         if node.inputs[0] in self._cuts or _ends_stage(head) or node.cost is not None:
             return False
+        if head.merges and self._fusing.saves:  # No checkpoint knows a bucket again.
+            return False
         if node.gives == "receipts":  # Whatever the stage needs, its values are then stored once.
             return True
         if node.releases_gil != head.releases_gil or self._demand_of(node) != head.demand:
@@ -151,7 +167,7 @@ class _Planner:
             self._in_common.add(node)
         if node.saved or has_other_readers:
             self._cuts.add(node)
-        saved = node.saved and not stage.internal
+        saved = bool(node.saved) and not (stage.internal or stage.merges)
         return stage if has_other_readers else replace(stage, saved=saved, is_cheap=False)
 
     def _reduce(self, node: Reduce) -> Stage:

@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -91,10 +91,11 @@ class Map(Node):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Saving(Node):
-    """A map's results, with a say in whether a checkpoint holds them."""
+    """A map's results, with a say in whether a checkpoint holds them, or else the run does."""
 
     source: "Map | Saving"
-    saved: bool
+    #: None for those that the run keeps.
+    saved: bool | None
 
     def upstream(self) -> list[Node]:
         return [self.source]
@@ -119,6 +120,25 @@ class Then(Node):
 
     def upstream(self) -> list[Node]:
         return list(self.inputs)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StateAccess(Then):
+    """Saves some values of a loop's state, or else loads all. With no checkpoint, `fn` runs."""
+
+    fingerprint: dict[str, str]
+    values: dict[str, Any] | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Each(Node):
+    """A function of each of a map's results, on the driver. Without one, the whole result."""
+
+    source: Any
+    fn: Callable[[Any], Any] | None
+
+    def upstream(self) -> list[Node]:
+        return [self.source]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -192,9 +212,16 @@ def map_behind(node: Node) -> Map | None:
     return node if isinstance(node, Map) else None
 
 
-def in_order(last: Node) -> Iterator[Node]:
-    """Yield the nodes that `last` needs, each once and after its inputs, and then `last`."""
-    seen, stack = {last}, [(last, iter(last.upstream()))]
+def in_order(last: Node, known: Container[Node] = ()) -> Iterator[Node]:
+    """Yield the nodes that `last` needs, each once and after its inputs, and then `last`.
+
+    Those that are `known` need none.
+    """
+
+    def inputs_of(node: Node) -> Iterator[Node]:
+        return iter(() if node in known else node.upstream())
+
+    seen, stack = {last}, [(last, inputs_of(last))]
     while stack:  # Not recursive: chains can be thousands of stages long.
         inputs = stack[-1][1]
         needed = next((x for x in inputs if x not in seen), None)
@@ -202,7 +229,7 @@ def in_order(last: Node) -> Iterator[Node]:
             yield stack.pop()[0]
         else:
             seen.add(needed)
-            stack.append((needed, iter(needed.upstream())))
+            stack.append((needed, inputs_of(needed)))
 
 
 def name_of(fn: Any) -> str:

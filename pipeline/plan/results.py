@@ -9,7 +9,7 @@ from shoal._errors import InputError
 from shoal._imported import is_a, loaded_classes
 from shoal.pipeline import exact
 from shoal.pipeline.errors import describe
-from shoal.pipeline.plan.nodes import NO_INITIAL, Gives, Stage
+from shoal.pipeline.plan.nodes import NO_INITIAL, Each, Gives, Stage
 from shoal.pipeline.plan.tiles import Grid, Index
 from shoal.pipeline.worker.blas import single_threaded
 from shoal.pipeline.worker.partitions import Partition
@@ -120,6 +120,18 @@ def joined(values: list[Any], gives: Gives, has_gaps: bool, dim: Any, name: str)
     if has_gaps or gives == "records":
         values = flattened(values)
     return concatenate(values, dim, name) if gives == "batches" and values else values
+
+
+def taken(node: Each, value: Any) -> Any:
+    """Return what remains of a unit's result, once the driver has had it."""
+    return value if node.fn is None else list(map(node.fn, flattened([value])))
+
+
+def whole_of(node: Each, results: list[Any], dim: Any) -> Any:
+    """Join what `taken` gave for each unit."""
+    if node.fn is None:
+        return joined(results, node.source.gives, node.source.has_gaps, dim, node.name)
+    return [result for own in results for result in (own if isinstance(own, list) else [own])]
 
 
 def flattened(values: Iterable[Any]) -> list[Any]:

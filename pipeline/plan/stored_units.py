@@ -108,6 +108,8 @@ class Column:
         self.is_gathered, self.is_live = is_gathered, False
         #: Of the units, how many the reader is done with, and how many it is working on.
         self.released = self.busy = 0
+        #: If the run keeps the results, the `KeptColumn`, which must hear of those made again.
+        self.kept: Any = None
         self._count = self._nbytes = 0
         self._arriving: deque[tuple[StoredPiece, Sequence[int]]] = deque()
         #: For each piece, how many of its units are here, and what keeps its segment in being.
@@ -126,6 +128,8 @@ class Column:
         """Take the results at some of a piece's positions."""
         self._hold(piece, len(positions), lease)
         self._arriving.append((piece, positions))
+        if self.kept:
+            self.kept.receive(piece, lease, positions)
 
     def arrivals(self) -> Iterator[Sequence[int]]:
         """Make new results available, and yield their positions."""

@@ -24,6 +24,7 @@ from shoal.pipeline.plan.dask_tasks import StageInfo, pieces_in
 from shoal.pipeline.plan.from_dask import Graph, dict_task, materialize
 from shoal.pipeline.plan.nodes import (
     DaskCollections,
+    Each,
     Gathered,
     JobBase,
     Node,
@@ -31,7 +32,7 @@ from shoal.pipeline.plan.nodes import (
     Then,
     in_order,
 )
-from shoal.pipeline.plan.results import Combiner
+from shoal.pipeline.plan.results import Combiner, in_position_order, taken, whole_of
 from shoal.pipeline.plan.split import units_of
 from shoal.pipeline.plan.units import Once, StreamedItems, Units
 from shoal.pipeline.serialize.shared_value import SharedValue
@@ -78,6 +79,10 @@ class GraphBuilder:
             if isinstance(node, Stage):
                 chunks = List(*map(TaskRef, self._add_chunks(node)))
                 self.graph[key] = Task(key, _combine, _bare(node), self._dims[node], chunks)
+            elif isinstance(node, Each):
+                bare = SharedValue(dataclasses.replace(node, source=_bare(node.source).value()))
+                chunks = List(*map(TaskRef, self.chunks[node.source]))
+                self.graph[key] = Task(key, _each, bare, self._dims[node.source], chunks)
             elif isinstance(node, Then):
                 inputs = map(self._result, node.inputs)
                 self.graph[key] = Task(key, _then, SharedValue(node.fn), *inputs)
@@ -242,6 +247,11 @@ def _combine(stage: SharedValue, dim: Any, chunks: list[SharedValue]) -> Any:
         for piece in pieces_in(chunk):
             combiner.add(piece)
     return combiner.result()
+
+
+def _each(node: SharedValue, dim: Any, chunks: list[SharedValue]) -> Any:
+    values = in_position_order(piece for chunk in chunks for piece in pieces_in(chunk))
+    return whole_of(node.value(), [taken(node.value(), copy_of(x)) for x in values], dim)
 
 
 def _then(fn: SharedValue, *values: Any) -> Any:

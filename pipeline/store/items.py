@@ -28,7 +28,7 @@ class StoredItems(NamedTuple):
     code: Pickled | None = None
     #: Whether all the values together are the one item.
     is_whole: bool = False
-    #: With this, each receipt is one value. Where an excerpt has offsets, it picks by them.
+    #: With this, each column is an item, and each receipt one value, from which offsets pick.
     select: Callable[[Any, Any], Any] | None = None
     #: Whether values that were stored together are known to share nothing.
     stored_apart: bool = False
@@ -64,10 +64,7 @@ class StoredItems(NamedTuple):
     def load(self) -> list[Any]:
         _code = unpickled(self.code)  # Held until the values are there.
         if select := self.select:
-            wanted: Any = self.columns[0]
-            return [
-                list(_for_each(lambda n: _selected(wanted[n], select), range(len(wanted))).values())
-            ]
+            return [_all_selected(excerpts, select) for excerpts in self.columns]
         columns = _loaded(self.columns, mapped=not self.is_whole)
         if self.is_whole:
             return columns
@@ -75,6 +72,10 @@ class StoredItems(NamedTuple):
 
     def earlier_at(self, offset: int) -> list[Any] | None:
         return _loaded([self.earlier[offset]], mapped=True)[0] if offset in self.earlier else None
+
+
+def _all_selected(excerpts: Any, select: Callable[[Any, Any], Any]) -> list[Any]:
+    return list(_for_each(lambda n: _selected(excerpts[n], select), range(len(excerpts))).values())
 
 
 def _selected(excerpt: Excerpt, select: Callable[[Any, Any], Any]) -> Any:

@@ -199,6 +199,10 @@ class SegmentWriter:
         self._end += size + -size % ALIGNMENT
         return Receipt(size, checksum, None, self._store, self._name, start)
 
+    def sync(self) -> None:
+        if self._descriptor is not None:
+            os.fsync(self._descriptor)
+
     def close(self) -> None:
         if self._descriptor is not None:
             descriptor, self._descriptor = self._descriptor, None

@@ -58,6 +58,27 @@ class Shuffle(NamedTuple):
         return _tables().merged(buckets, self.by)
 
 
+class Transposition(Shuffle):
+    """For values that are each a list with a piece for every bucket."""
+
+    def bytes_in(self, values: list[Any]) -> int:
+        return size_of(values, 4)
+
+    def scatter(self, keys: list[Any], values: list[Any], count: int) -> tuple[list[Any], None]:
+        for value in values:
+            if not isinstance(value, list | tuple) or len(value) != count:
+                raise InputError(
+                    f"transposed needs a list of {count:,} pieces from each item, "
+                    f"not {describe(value)}."
+                )
+        return list(zip(*values, strict=True)), None
+
+
+def pieces_of(buckets: list[Any]) -> list[Any]:
+    """Join one bucket of each chunk of a `Transposition`."""
+    return [piece for bucket in buckets for piece in bucket]
+
+
 def _tables() -> Any:
     from shoal.pipeline.worker import shuffle_tables  # It imports pandas.
 

@@ -1,0 +1,55 @@
+"""Opening a stage's results on the driver as they come, and holding none of them."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from shoal.pipeline.driver.context import RunContext, Running
+from shoal.pipeline.driver.stage_input import ask_again
+from shoal.pipeline.errors import Failure
+from shoal.pipeline.plan.nodes import Each
+from shoal.pipeline.plan.results import taken, whole_of
+from shoal.pipeline.plan.stored_units import Column, StoredPiece
+from shoal.pipeline.store.items import picked
+from shoal.pipeline.store.segments import Damaged
+
+# The loop has chunks to let in meanwhile.
+_SECONDS_AT_A_TIME = 0.01
+
+
+class EachRun(Running):
+    def __init__(self, run: RunContext, node: Each, column: Column) -> None:
+        self._run, self._node, self._column = run, node, column
+        self._waiting: deque[tuple[StoredPiece, Sequence[int]]] = deque()
+        self._results: dict[int, Any] = {}
+
+    def advance(self) -> bool:
+        column, until = self._column, time.monotonic() + _SECONDS_AT_A_TIME
+        for positions in column.arrivals():
+            self._waiting += column.runs(positions)
+        while self._waiting and time.monotonic() < until:
+            self._take(*self._waiting.popleft())
+        return bool(self._waiting)
+
+    def _take(self, piece: StoredPiece, positions: Sequence[int]) -> None:
+        try:
+            content = piece.content
+            values = content if isinstance(content, list) else self._run.stores.load(content)
+        except Damaged as error:
+            ask_again(self._column, piece, positions, error)
+            return
+        for position, value in zip(
+            positions, picked(values, piece.offsets_of(positions)), strict=True
+        ):
+            is_failure = isinstance(value, Failure)  # It keeps its place, as for `then`.
+            self._results[position] = value if is_failure else taken(self._node, value)
+        self._column.release(positions)
+
+    @property
+    def is_done(self) -> bool:
+        return len(self._results) == self._column.length
+
+    def finish(self) -> Any:
+        results = [self._results[position] for position in range(len(self._results))]
+        return whole_of(self._node, results, self._column.dim)
