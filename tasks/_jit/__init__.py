@@ -1,4 +1,8 @@
-"""Compiler defaults for every kernel."""
+"""Kernels: their compiler's defaults, their cache and their warm-ups.
+
+Numba has no public interface for most of this. Its private ones are used only in this package.
+tests/tasks/test_kernel_cache.py checks them, and pyproject.toml bounds Numba.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,7 +12,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from shoal.tasks._jit.cache import keep_on_disk
+from shoal.tasks._jit.dispatch import Kernel
 from shoal.tasks._jit.warm_ups import prepare, warm_up
 
 __all__ = ["aligned", "frozen", "kernel", "prepare", "warm_up"]
@@ -42,10 +46,7 @@ def kernel(
         "inline": "always" if inline else "never",
         **({} if allocates else {"_nrt": False}),
     }
-    compiled = numba.njit(**options)(function)
-    if not numba.config.DISABLE_JIT:
-        keep_on_disk(compiled)
-    return compiled
+    return function if numba.config.DISABLE_JIT else Kernel(function, options)
 
 
 def frozen(values: Any, dtype: Any = None) -> np.ndarray:

@@ -1,28 +1,30 @@
-"""Numba's disk cache, made safe for many processes that start at once.
+"""Compiled code on disk, for many processes that start at once.
 
-Numba has no public interface for this. Its private ones are used only here, but for the option
-`_nrt` of `kernel`. tests/tasks/test_kernel_cache.py checks each, and pyproject.toml bounds Numba.
+Numba's own cache reads no folder that it cannot write, as in an image, misses an edit to a callee,
+and lets every process compile the same kernel.
 """
 
 import hashlib
-import itertools
 import os
 import pickle
 import stat
 import sys
 import tempfile
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from numba import config
-from numba.core.bytecode import FunctionIdentity
-from numba.core.caching import CompileResultCacheImpl, FunctionCache
-from numba.core.compiler_lock import global_compiler_lock
+import llvmlite
+import numba
+import numpy as np
+from numba.core.dispatcher import Dispatcher
+from numba.core.registry import cpu_target
+from numba.core.serialize import dumps
 
+from shoal._atomic import replacing
 from shoal._errors import reason_of
 from shoal._locks import FileLock
 
@@ -30,119 +32,82 @@ _PACKAGE = "shoal.tasks."
 # Longer than any kernel compiles, so that only a suspended process is given up on.
 _MOST_WAIT_SECONDS = 120
 
-# Numba tells apart the symbols of like-named functions by a counter, which starts at 1 in every
-# process. Cached code from two processes could then share a symbol, and call the wrong body.
-FunctionIdentity._unique_ids = itertools.count(int.from_bytes(os.urandom(5)) << 20)
 
+class Slot:
+    """The file for a function's code of one description, from today's source, for this machine."""
 
-_this_thread = threading.local()
+    def __init__(self, function: Callable[..., Any], description: str) -> None:
+        module = function.__module__
+        self._stem = f"{module.removeprefix(_PACKAGE)}.{function.__name__}-"
+        self._stem += _digest(f"{description} {_machine()}".encode())
+        self._name = f"{self._stem}-{_sources_digest(module)}.nbc"
+        self._beside_source = Path(function.__code__.co_filename).with_name("__pycache__")
+        self._readable, self._home = _folders(numba.config.CACHE_DIR, self._beside_source)
 
-
-class NotOnDisk(Exception):
-    """A kernel would have to be compiled."""
-
-
-@contextmanager
-def only_loading() -> Iterator[None]:
-    """On this thread, raise `NotOnDisk` in place of compiling."""
-    _this_thread.only_loads = True
-    try:
-        yield
-    finally:
-        _this_thread.only_loads = False
-
-
-def _refuse_if_only_loading() -> None:
-    if getattr(_this_thread, "only_loads", False):
-        raise NotOnDisk
-
-
-def keep_on_disk(dispatcher: Any) -> None:
-    """Cache a kernel. One process compiles it, while the others wait and then load it."""
-    if saved := _cache_of(dispatcher.py_func):
-        dispatcher._cache = saved
-    compile_or_load = dispatcher.compile
-
-    def compile_locked(signature: Any) -> Any:
-        if saved is None:
-            _refuse_if_only_loading()
-            _announce("They cannot be kept: set NUMBA_CACHE_DIR to a folder that you can write.")
-        with global_compiler_lock, saved.locks if saved else nullcontext():
-            return compile_or_load(signature)
-
-    dispatcher.compile = compile_locked
-
-
-def _cache_of(function: Any) -> "_SharedCache | None":
-    # Numba tries NUMBA_CACHE_DIR, the install's own folder and the home folder.
-    with suppress(RuntimeError):
-        return _SharedCache(function)
-    chosen = config.CACHE_DIR
-    try:
-        config.CACHE_DIR = _private_temporary_folder()
-        return _SharedCache(function)
-    except (OSError, RuntimeError):
+    def load(self) -> Any:
+        for folder in self._readable:
+            with suppress(OSError, EOFError, pickle.UnpicklingError):
+                return pickle.loads((folder / self._name).read_bytes())
         return None
-    finally:
-        config.CACHE_DIR = chosen
 
-
-def _private_temporary_folder() -> str:
-    folder = Path(tempfile.gettempdir(), f"shoal-kernels-{os.getuid()}")
-    folder.mkdir(mode=0o700, exist_ok=True)
-    found = folder.lstat()
-    # A cache is code. Another user could have made the folder first.
-    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o022:
-        raise PermissionError(f"{folder} is not private")
-    return str(folder)
-
-
-class _CacheImpl(CompileResultCacheImpl):
-    # With no home folder, Numba would make one named "~" in the working folder.
-    _locator_classes = tuple(
-        locator
-        for locator in CompileResultCacheImpl._locator_classes
-        if "UserWide" not in locator.__name__
-        or os.path.isabs(os.getenv("XDG_CACHE_HOME", os.path.expanduser("~")))
-    )
-
-
-class _SharedCache(FunctionCache):
-    _impl_class = _CacheImpl
-
-    def __init__(self, function: Any) -> None:
-        super().__init__(function)
-        self.locks = ExitStack()
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        if (found := self._load(signature, context)) is None:
-            _refuse_if_only_loading()
-            # Kernels are locked callers first, so two processes cannot wait for each other.
-            name = f"{self._py_func.__module__}.{self._py_func.__name__}.lock"
+    def locked(self) -> AbstractContextManager[Any]:
+        if self._home:
             with suppress(OSError):  # Without the lock, it is only compiled more than once.
-                lock = FileLock(Path(self.cache_path, name), timeout=_MOST_WAIT_SECONDS)
-                self.locks.enter_context(lock)
-            if (found := self._load(signature, context)) is None:
-                _announce("This happens once on a machine.")
-        return found
+                return FileLock(self._home / f"{self._stem}.lock", timeout=_MOST_WAIT_SECONDS)
+        return nullcontext()
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
+    def announce(self) -> None:
+        _announce(
+            "This happens once on a machine."
+            if self._home
+            else "They cannot be kept: set NUMBA_CACHE_DIR to a folder that you can write."
+        )
+
+    def save(self, code: Any) -> None:
+        if self._home is None:
+            return
         try:
-            super().save_overload(signature, compiled)
+            if self._home == self._beside_source:  # Other folders may serve several versions.
+                for older in self._home.glob(f"{self._stem}-*.nbc"):
+                    older.unlink(missing_ok=True)
+            with replacing(self._home / self._name, sync=False) as file:
+                file.write(dumps(code))
         except OSError as error:
-            _announce(f"They cannot be kept in {Path(self.cache_path).parent}: {reason_of(error)}.")
+            _announce(f"They cannot be kept in {self._home}: {reason_of(error)}.")
 
-    def _load(self, signature: Any, context: Any) -> Any:
-        try:
-            return super().load_overload(signature, context)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            with suppress(OSError):
-                self.flush()
-            return None
 
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        # Numba watches only a kernel's own file, but the code of its callees is compiled in.
-        return *super()._index_key(signature, codegen), _sources_digest(self._py_func.__module__)
+def describe(function: Callable[..., Any], options: dict[str, Any], closure: list[Any]) -> str:
+    """Tell a kernel from the others of its module."""
+    spelt = {name: sorted(x) if isinstance(x, set) else x for name, x in options.items()}
+    return f"{function.__module__}:{function.__qualname__} {spelt} {_digest(dumps(closure))}"
+
+
+@cache
+def _folders(chosen: str, beside_source: Path) -> tuple[list[Path], Path | None]:
+    """Return the folders to look in, which end with the first that can be written, and that one."""
+    folders = []
+    for folder in _candidates(chosen, beside_source):
+        folders.append(folder)
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folders, folder
+    return folders, None
+
+
+def _candidates(chosen: str, beside_source: Path) -> Iterator[Path]:
+    if chosen:
+        yield Path(chosen, "shoal").absolute()
+    yield beside_source
+    if os.path.isabs(users := os.getenv("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")):
+        yield Path(users, "numba", "shoal")
+    with suppress(OSError):
+        folder = Path(tempfile.gettempdir(), f"shoal-kernels-{os.getuid()}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        found = folder.lstat()
+        # A cache is code. Another user could have made the folder first.
+        if stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o22:
+            yield folder
 
 
 @cache
@@ -157,20 +122,38 @@ def _announce(outlook: str) -> None:
 
 
 @cache
+def _machine() -> str:
+    versions = [library.__version__ for library in (numba, llvmlite, np)]
+    settings = [getattr(numba.config, x) for x in ("BOUNDSCHECK", "OPT", "DEBUGINFO_DEFAULT")]
+    processor = cpu_target.target_context.codegen().magic_tuple()
+    return f"{sys.implementation.cache_tag}{sys.abiflags} {versions} {settings} {processor}"
+
+
+@cache
 def _sources_digest(module: str) -> str:
     """Digest the modules of the kernels and intrinsics that a module's kernels can reach."""
-    reached, digest = [module], hashlib.sha256()
+    reached = [module, f"{__package__}.code"]
     for name in reached:
         for value in list(vars(sys.modules[name]).values()) if name in sys.modules else ():
-            home = value.__name__ if isinstance(value, type(sys)) else _home_of_compiled(value)
-            if home.startswith(_PACKAGE) and home not in reached:
+            if (home := _home_of(value)).startswith(_PACKAGE) and home not in reached:
                 reached.append(home)
-    for name in sorted(reached[1:]):
-        with suppress(OSError):
-            digest.update(Path(sys.modules[name].__file__ or "").read_bytes())
-    return digest.hexdigest()
+    return _digest(b"".join(map(source_of, sorted(reached))))
 
 
-def _home_of_compiled(value: Any) -> str:
-    is_compiled = type(value).__module__.startswith("numba.")
+@cache
+def source_of(module: str) -> bytes:
+    """Return a module's file as it first was, which a later edit must not be taken for."""
+    with suppress(OSError, KeyError, AttributeError):
+        return Path(sys.modules[module].__file__ or "").read_bytes()
+    return os.urandom(16)  # Code of an unknown source is never used again.
+
+
+def _home_of(value: Any) -> str:
+    if isinstance(value, ModuleType):  # What a package holds depends on what has been imported.
+        return "" if "__path__" in vars(value) else value.__name__
+    is_compiled = isinstance(value, Dispatcher) or type(value).__module__.startswith("numba.")
     return getattr(value, "__module__", "") if is_compiled else ""
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:20]

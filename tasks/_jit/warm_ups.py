@@ -17,7 +17,7 @@ from shoal._errors import InputError
 from shoal.cluster import machine
 from shoal.cluster.parent_death import ParentDeathPipe
 from shoal.tasks._jit import compiler
-from shoal.tasks._jit.cache import NotOnDisk, only_loading
+from shoal.tasks._jit.dispatch import NotOnDisk, only_loading
 
 WarmUp = Callable[[], object]
 

@@ -80,8 +80,8 @@ def repository(tmp_path_factory):
 
 
 def lend_kernels(package):
-    """Give an install the kernels that are compiled here. Numba refuses those of other source."""
-    for saved in (ROOT / "tasks").rglob("*.nb[ic]"):
+    """Give an install the kernels that are compiled here. Those of other source are not used."""
+    for saved in (ROOT / "tasks").rglob("*.nbc"):
         copy = package / saved.relative_to(ROOT)
         if copy.parent.is_dir():
             shutil.copy(saved, copy)

@@ -118,6 +118,7 @@ def test_a_read_only_install_with_no_home_compiles_once(after_mounts, tmp_path):
         mount --bind "{ROOT}" "{ROOT}" && mount -o remount,bind,ro "{ROOT}"
         unset HOME NUMBA_CACHE_DIR XDG_CACHE_HOME
         unset DASK_SHOAL__STATE_FOLDER DASK_SHOAL__COMPILE_NOTICE
+        export NUMBA_OPT=2  # Kernels that the install has are of no use then.
         mount --bind /dev/null /etc/passwd
         echo "passwd: files" > sources && mount --bind sources /etc/nsswitch.conf
         """,

@@ -1,13 +1,13 @@
 """Kernels of a made-up workload, compiled by several processes."""
 
-import inspect
-import pkgutil
+import os
 from subprocess import DEVNULL, PIPE
 
 import numba
 import numpy as np
 import pytest
 
+from shoal.tasks._jit import cache, kernel
 from tests.support import run_script, start_script
 
 CALLEE = """
@@ -32,6 +32,7 @@ from shoal.tasks.caller import twice
 print("ready", flush=True)
 sys.stdin.read()
 print(twice(0), sum(twice.stats.cache_misses.values()))
+assert twice.stats.cache_misses or not {"scipy.linalg", "numba.np.arrayobj"} & set(sys.modules)
 """
 
 
@@ -60,49 +61,66 @@ def test_one_process_compiles_and_an_edited_callee_or_a_damaged_cache_compiles_a
     (workload / "callee.py").write_text(CALLEE.format(10))
     assert answer(workload) == "20 1"
 
-    for file in (workload / "__pycache__").glob("*.nb[ic]"):
+    for file in (workload / "__pycache__").glob("*.nbc"):
         file.write_bytes(file.read_bytes()[:20])
     assert answer(workload) == "20 1"
 
 
-CHANGED = f"Numba {numba.__version__} has changed a private interface that tasks/_jit uses"
-#: With the number of parameters, for the methods that are overridden or called.
-PRIVATE = {
-    "bytecode:FunctionIdentity._unique_ids": None,
-    "caching:CompileResultCacheImpl._locator_classes": None,
-    "caching:FunctionCache._impl_class": None,
-    "caching:FunctionCache.cache_path": None,
-    "caching:FunctionCache.flush": 1,
-    "caching:FunctionCache._index_key": 3,
-    "caching:FunctionCache.load_overload": 3,
-    "caching:FunctionCache.save_overload": 3,
-    "compiler_lock:global_compiler_lock": None,
-    "dispatcher:Dispatcher.compile": 2,
-}
+POINT = np.dtype([("x", "f8"), ("count", "i4")])
 
 
-@pytest.mark.parametrize("name", PRIVATE)
-def test_numba_has_the_private_name(name):
-    try:
-        found = pkgutil.resolve_name(f"numba.core.{name}")
-    except (ImportError, AttributeError):
-        pytest.fail(f"{CHANGED}: {name} is gone")
-    if PRIVATE[name]:
-        assert len(inspect.signature(found).parameters) == PRIVATE[name], CHANGED
+@kernel
+def points(count):
+    if count < 0:
+        raise ValueError("negative")
+    made = np.zeros(count, POINT)
+    print("made", count)
+    return made
 
 
-def test_numba_heeds_what_is_set_privately():
-    from shoal.tasks._jit import cache, kernel
+@kernel
+def factorial(n):
+    return 1 if n < 2 else n * factorial(n - 1)
 
-    def allocate():
-        return np.zeros(1).sum()
 
-    plain = numba.njit(allocate)
-    assert isinstance(plain._cache, numba.core.caching.NullCache), CHANGED
-    assert cache.FunctionCache(allocate)._py_func is allocate, CHANGED
-    assert any("UserWide" in x.__name__ for x in cache._CacheImpl._locator_classes), CHANGED
-    plain()
-    # Ids in symbols start at a random multiple of 2**20, so that two processes' code can be linked.
-    assert plain.overloads[()].fndesc.uid >= 1 << 20, CHANGED
-    with pytest.raises(numba.TypingError):  # With `_nrt` off, it cannot allocate.
-        kernel(allocate, allocates=False)()
+@kernel
+def mixed(count, text):
+    return points(count), factorial(count), hash(text)
+
+
+def test_what_is_loaded_returns_records_raises_prints_recurses_and_hashes(tmp_path):
+    """Each needs a private part of Numba that could change."""
+    script = """
+        import pytest, sys
+        from tests.tasks.test_kernel_cache import POINT, mixed
+        made, product, digest = mixed(4, "abc")
+        assert (made.dtype, len(made), product, digest) == (POINT, 4, 24, hash("abc"))
+        with pytest.raises(ValueError, match="negative"):
+            mixed(-1, "")
+        assert not mixed.stats.cache_misses
+    """
+    mixed(0, "")
+    assert run_script(tmp_path, script)[0] == "made 4\n"
+
+
+def test_a_plain_numba_function_can_call_a_kernel():
+    assert numba.njit(lambda n: factorial(n) + 1)(5) == 121
+
+
+def test_a_kernel_that_counts_no_references_cannot_allocate():
+    with pytest.raises(numba.TypingError):
+        kernel(lambda: np.zeros(1).sum(), allocates=False)()
+
+
+def test_symbols_differ_between_processes():
+    (plain := numba.njit(lambda: 0))()
+    assert plain.overloads[()].fndesc.uid >= 1 << 20
+
+
+def test_a_folder_that_cannot_be_written_is_still_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    cache.Slot(points.py_func, "made up").save("code")
+    cache._folders.cache_clear()
+    monkeypatch.setattr(os, "access", lambda path, mode: tmp_path not in path.parents)
+    assert cache.Slot(points.py_func, "made up").load() == "code"
+    assert cache.Slot(points.py_func, "another").load() is None
