@@ -11,7 +11,6 @@ import ctypes
 import itertools
 import os
 from functools import cache
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from llvmlite import binding as llvm
@@ -168,12 +167,6 @@ class _Library(JITCodeLibrary):
             super().add_linking_library(library)
         elif library.body not in self.bodies:
             self.bodies.append(library.body)
-
-    def _optimize_functions(self, module: Any) -> None:
-        # As Numba does, but it also sets up the passes for each mere declaration.
-        module.data_layout = self._codegen._data_layout
-        defined = [function for function in module.functions if not function.is_declaration]
-        super()._optimize_functions(SimpleNamespace(functions=defined))
 
     def _optimize_final_module(self) -> None:
         for body in self.bodies:
