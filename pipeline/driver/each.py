@@ -7,7 +7,7 @@ from typing import Any
 
 from shoal.pipeline.driver.context import RunContext, Running
 from shoal.pipeline.driver.stage_input import ask_again
-from shoal.pipeline.errors import Failure
+from shoal.pipeline.errors import Failure, item_error, place_of
 from shoal.pipeline.plan.nodes import Each
 from shoal.pipeline.plan.results import taken, whole_of
 from shoal.pipeline.plan.stored_units import Column, StoredPiece
@@ -42,7 +42,7 @@ class EachRun(Running):
         for position, value in zip(
             positions, picked(values, piece.offsets_of(positions)), strict=True
         ):
-            is_failure = isinstance(value, Failure)  # It keeps its place, as for `then`.
+            is_failure = isinstance(value, Failure)
             self._results[position] = value if is_failure else taken(self._node, value)
         self._column.release(positions)
 
@@ -52,4 +52,7 @@ class EachRun(Running):
 
     def finish(self) -> Any:
         results = [self._results[position] for position in range(len(self._results))]
+        if self._node.fn and (failures := [x for x in results if isinstance(x, Failure)]):
+            lead = "then_each has no place for failures. drop_failures() leaves them out. "
+            raise item_error(place_of(failures[0]), failures, lead) from failures[0].error
         return whole_of(self._node, results, self._column.dim)

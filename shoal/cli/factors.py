@@ -1,5 +1,6 @@
 """`shoal factors`: matrix factors for implicit feedback."""
 
+import operator
 import sys
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+import shoal
 from shoal._errors import InputError, real_number
 from shoal.cli.common import ITEMS_FAILED, RunFlags, runs_work
 from shoal.cli.tables import files_of, reads_tables
@@ -109,36 +111,46 @@ def fit(
       shoal factors fit ratings.csv --out model.npz --regularization 30 --holdout 0.2
       shoal factors fit ratings.csv --out model.npz --warm-start model.npz --min-ndcg 0.3
     """
-    from shoal.tasks.factors import interactions, split
-    from shoal.tasks.factors.fit import snapshots
+    from shoal.tasks._jit import prepare
+    from shoal.tasks.factors import halfstep
+    from shoal.tasks.factors.data.interactions import interactions
+    from shoal.tasks.factors.data.on_disk import windows
+    from shoal.tasks.factors.data.parts import parts_of
+    from shoal.tasks.factors.fit import resume
+    from shoal.tasks.factors.fit.prepare import Fit
+    from shoal.tasks.factors.io.model_file import write_model
+    from shoal.tasks.factors.kernels import sorting
 
     flags.check_outputs({"--out": out}, files_of(ratings))
-    model, earlier = _estimators(flags, settings, warm_start, out)
-    table = interactions(ratings, user=user, item=item, value=value, time=time)
-    _describe(flags, table)
-    summary = {
-        "users": len(table.users),
-        "items": len(table.items),
-        "interactions": table.values.nnz,
-    }
+    chosen, earlier = _settings(flags, settings, warm_start, out)
+    prepare(sorting.warm_doubles, *halfstep.warm_ups_for(chosen))
     floor = 0 if min_ndcg is None else real_number("--min-ndcg", min_ndcg)
+    holds_out = holdout or time is not None or min_ndcg is not None
+    table: Any = None if holds_out else parts_of(ratings, [user, item, value, None])
+    table = table or interactions(ratings, user=user, item=item, value=value, time=time)
+    _say_columns(flags, table)
     trial_folder = flags.checkpoint and str(Path(flags.checkpoint, "holdout"))
-    parts, passed = None, True
-    if holdout or time is not None or min_ndcg is not None:
-        parts = split(table, holdout or _DEFAULT_HOLDOUT, by="random" if time is None else "time")
+    measured, model = {}, None
     with flags.connected() as options:
-        if parts:
+        if holds_out:
             # Not from the earlier model, which has seen pairs that are now held out.
-            model.fit(parts[0], **options | {"checkpoint": trial_folder})
-            found = model.evaluate(parts[1], **options | {"checkpoint": None})
-            summary |= {name: found[name] for name in ("ndcg", "popularity_ndcg")}
-            summary["users_measured"], passed = found["users"], found["ndcg"] >= floor
-        if passed:
-            model.fit(table, warm_start=earlier, **options).save(out)
+            trial = Fit(chosen, chosen.random_state, options | {"checkpoint": trial_folder})
+            measured = _measured(trial, table, holdout or _DEFAULT_HOLDOUT)
+        if passed := measured.get("ndcg", 1) >= floor:
+            model = Fit(chosen, chosen.random_state, options, earlier=earlier).run(table)
+            write_model(model, out)
     for folder in filter(None, [flags.checkpoint, trial_folder]):
-        snapshots.discard(folder)  # Tomorrow's ratings will differ.
-    ending = {"iterations": len(model.losses_), "loss": model.loss_, "model": out}
-    flags.report(summary | (ending if passed else dict.fromkeys(ending)))
+        resume.discard(folder)  # Tomorrow's ratings will differ.
+    shape, values = (
+        (model.shape, model.seen.values) if model else (table.values.shape, table.values.data)
+    )
+    if dislikes := sum(int((some < 0).sum()) for some in windows(values)):
+        flags.say(f"Pairs with a negative value count as dislikes: {dislikes:,} of them.")
+    summary = {"users": shape[0], "items": shape[1], "interactions": len(values), **measured}
+    ending = {"iterations": None, "loss": None, "model": None}
+    if model:
+        ending = {"iterations": len(model.losses), "loss": model.losses[-1], "model": out}  # type: ignore[dict-item]
+    flags.report(summary | ending)
     if not passed:
         shortfall = f"NDCG@10 is {summary['ndcg']:.4f}, below --min-ndcg {floor:g}"
         click.echo(f"Error: {shortfall}, so {out} is left as it was.", err=True)
@@ -148,7 +160,10 @@ def fit(
 @factors.command()
 @click.argument("model_file", metavar="MODEL")
 @click.option(
-    "--out", required=True, metavar="TABLE", help="The CSV, TSV or Parquet file to write."
+    "--out",
+    required=True,
+    metavar="TABLE",
+    help="The CSV, TSV or Parquet file to write. For FOLDER/ or URL/, workers write Parquet.",
 )
 @click.option(
     "-n",
@@ -185,50 +200,83 @@ def recommend(
       shoal factors recommend model.npz --out top.csv -n 20 --exclude sold-out.txt
     """
     from shoal.pipeline.io.tables import write_table
-    from shoal.tasks.factors import ALS
-    from shoal.tasks.factors.io import id_lists
+    from shoal.tasks._jit import prepare
+    from shoal.tasks.factors.io.model_file import read_model
+    from shoal.tasks.factors.recommend import job, queries, table
 
-    flags.check_outputs({"--out": out}, [model_file, *files_of(users, exclude)])
-    model = ALS.load(model_file)
+    prepare(job.warm_batch)
+    is_folder = out.endswith("/")
+    flags.check_outputs(
+        {"--out": None if is_folder else out}, [model_file, *files_of(users, exclude)]
+    )
+    model = read_model(model_file)
+    wanted, blocked = _id_lists(flags, model, user, users, exclude)
+    n, rows = min(top, model.shape[1]), queries.rows_of(model.users, wanted)
+    with flags.connected() as options:
+        if is_folder:
+            tables = queries.recommendations(
+                model, wanted, n, filter_seen=not keep_seen, exclude=blocked, among=None
+            )
+            lengths = tables.map(len).reduce(operator.add, 0)
+            count, _ = shoal.compute(lengths, tables.to_parquet(out), **options)
+        else:
+            allowed = queries.allowed_of(model.items, blocked, None)
+            found = queries.best(model, rows, n, not keep_seen, allowed, options)
+            whole = table.as_table(rows, found, (model.users.known, model.items.known))
+            write_table(whole, out)
+            count = len(whole)
+    flags.report({"users": len(rows), "recommendations": count, "table": out})
+
+
+def _settings(
+    flags: RunFlags, given: dict[str, Any], warm_start: str | None, out: str
+) -> tuple[Any, Any]:
+    """Return the fit's settings, and the model to start from or None."""
+    from shoal.tasks.factors.io.model_file import read_model
+    from shoal.tasks.factors.settings import Settings
+
+    if warm_start and Path(warm_start).resolve() == Path(out).resolve() and not Path(out).exists():
+        flags.say(f"There is no {warm_start} yet, so this fit starts from scratch.")
+        warm_start = None
+    if warm_start is None:
+        return Settings.checked(Settings._field_defaults | given), None
+    earlier, source = read_model(warm_start), click.get_current_context().get_parameter_source
+    given = {name: x for name, x in given.items() if source(name) != ParameterSource.DEFAULT}
+    if given.get("factors", count := earlier.settings.factors) != count:
+        raise InputError(f"{warm_start} has {count} factors, not {given['factors']}.")
+    return Settings.checked(earlier.settings._asdict() | given), earlier
+
+
+def _say_columns(flags: RunFlags, table: Any) -> None:
+    if (names := getattr(table, "columns", None)) is None:
+        names = table.users.name, table.items.name, table.value_column
+    values = "1 a row" if names[2] is None else f"from {names[2]!r}"
+    flags.say(f"Users are from column {names[0]!r}, items from {names[1]!r}, and values {values}.")
+
+
+def _measured(trial: Any, table: Any, share: float) -> dict[str, Any]:
+    from shoal.tasks.factors.evaluation import evaluate, split
+
+    train, test = split(table, share, by="random" if table.times is None else "time")
+    found = evaluate(trial.run(train), test, 10, trial.options | {"checkpoint": None})
+    scores = {name: found[name] for name in ("ndcg", "popularity_ndcg")}
+    return scores | {"users_measured": found["users"]}
+
+
+def _id_lists(
+    flags: RunFlags, model: Any, user: tuple[str, ...], users: str | None, exclude: str | None
+) -> tuple[Any, Any]:
+    """Return the users to recommend for, and the items to leave out. Either may be None."""
+    if not user and users is None and exclude is None:
+        return None, None
+    from shoal.pipeline.exact import positions
+    from shoal.tasks.factors.io.id_lists import read_ids, typed_like
+
     wanted = blocked = None
     if user or users is not None:
-        words = [*user, *([] if users is None else id_lists.read_ids(users))]
-        wanted = id_lists.typed_like(words, model.user_factors_)
+        wanted = typed_like([*user, *([] if users is None else read_ids(users))], model.users.known)
     if exclude is not None:
-        blocked = id_lists.typed_like(id_lists.read_ids(exclude), model.item_factors_)
-        known = id_lists.count_known(blocked, model.item_factors_)
+        blocked = typed_like(read_ids(exclude), model.items.known)
+        known = int((positions(blocked, model.items.known) >= 0).sum())
         flags.say(f"The model has {known:,} of the {len(blocked):,} items to exclude.")
-    n = min(top, len(model.item_factors_))
-    with flags.connected() as options:
-        found = model.recommend(wanted, n, filter_seen=not keep_seen, exclude=blocked, **options)
-    table = id_lists.as_table(found, wanted, (model.user_factors_, model.item_factors_))
-    write_table(table, out)
-    flags.report({"users": len(found.items), "recommendations": len(table), "table": out})
-
-
-def _estimators(
-    flags: RunFlags, settings: dict[str, Any], warm_start: str | None, out: str
-) -> tuple[Any, Any]:
-    """Return the estimator to fit, and the one to start from or None."""
-    from shoal.tasks.factors import ALS
-
-    if warm_start is None:
-        return ALS(**settings), None
-    if Path(warm_start).resolve() == Path(out).resolve() and not Path(out).exists():
-        flags.say(f"There is no {warm_start} yet, so this fit starts from scratch.")
-        return ALS(**settings), None
-    earlier, source = ALS.load(warm_start), click.get_current_context().get_parameter_source
-    given = {name: x for name, x in settings.items() if source(name) != ParameterSource.DEFAULT}
-    if given.get("factors", earlier.factors) != earlier.factors:
-        raise InputError(f"{warm_start} has {earlier.factors} factors, not {given['factors']}.")
-    return ALS(**earlier.get_params() | given), earlier
-
-
-def _describe(flags: RunFlags, table: Any) -> None:
-    values = "1 a row" if table.value_column is None else f"from {table.value_column!r}"
-    flags.say(
-        f"Users are from column {table.users.name!r}, items from {table.items.name!r}, "
-        f"and values {values}."
-    )
-    if dislikes := int((table.values.data < 0).sum()):
-        flags.say(f"Pairs with a negative value count as dislikes: {dislikes:,} of them.")
+    return wanted, blocked

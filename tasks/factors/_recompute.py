@@ -4,15 +4,21 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from shoal import pipeline
 from shoal._errors import InputError, one_of, whole_number
 from shoal.pipeline import Job
+from shoal.tasks._jit import frozen, warm_up
 from shoal.tasks.factors import halfstep, limits
 from shoal.tasks.factors.data import checks
 from shoal.tasks.factors.halfstep import Block, Fixed, Problem, Solved
+from shoal.tasks.factors.kernels import one
 from shoal.tasks.factors.kernels.arrays import Rows, padded, padded_width
 from shoal.tasks.factors.settings import SOLVERS
+
+_MOST_GRAMS = 8
+_grams: dict[Any, np.ndarray] = {}
 
 
 def recompute(
@@ -71,13 +77,13 @@ def recompute(
         if prior.shape != (count, factors):
             raise InputError(f"prior must have shape {(count, factors)}, not {prior.shape}.")
     steps = 10 * padded_width(factors) if one_of("solver", solver, SOLVERS) == "cg" else None
-    problem = checks.describe_problem(matrix, factors, regularization, steps, len(fixed))
+    extremes = checks.extremes_of(matrix.data)
+    problem = checks.describe_problem(extremes, factors, regularization, steps, len(fixed))
     rows, fixed = Rows.of(matrix), padded(fixed, fixed.dtype)
-    gram = gram_of(fixed, halfstep.cut_blocks(np.full(len(fixed), fixed.shape[1] ** 2 / 16)))
-    held = gram.then(partial(_held, factors=fixed, problem=problem))
+    held = gram_of(fixed).then(partial(_held, factors=fixed, problem=problem))
     blocks = pipeline.map(
         halfstep.solve_block,
-        halfstep.solving_blocks(rows, problem),
+        halfstep.solving_blocks(np.diff(rows.starts), factors, is_exact=steps is None),
         shared={"rows": rows, "fixed": held, "problem": problem, "prior": prior},
         name="factors_recompute",
         releases_gil=True,
@@ -87,11 +93,47 @@ def recompute(
     )
 
 
-def gram_of(factors: np.ndarray, blocks: list[Block]) -> Job:
+def solve_here(
+    fixed: np.ndarray, matrix: sparse.csr_array, regularization: float, prior: Any
+) -> np.ndarray:
+    """Return the exact result of `recompute` for a few checked rows, without a run."""
+    extremes, factors = checks.extremes_of(matrix.data), fixed.shape[1]
+    problem = checks.describe_problem(extremes, factors, regularization, None, len(fixed))
+    rows, used = Rows.of(matrix), fixed
+    if matrix.nnz < len(fixed):
+        rows, used = (
+            rows._replace(columns=np.arange(matrix.nnz, dtype=np.int32)),
+            fixed[rows.columns],
+        )
+    held = halfstep.hold_fixed(padded(used, fixed.dtype), _latest_gram(fixed), problem)
+    block = 0, matrix.shape[0]
+    return halfstep.solve_block(block, rows=rows, fixed=held, problem=problem, prior=prior)
+
+
+def _latest_gram(factors: np.ndarray) -> np.ndarray:
+    """Remember a few by the factors' content, which anyone may change between two calls."""
+    content = frozen(factors).reshape(-1).view(np.uint8)
+    words, rest = content[: len(content) & -8].view(np.uint64), content[len(content) & -8 :]
+    key = factors.shape, factors.dtype, one.checksum(words), rest.tobytes()
+    if (gram := _grams.get(key)) is None:
+        job = gram_of(padded(checks.dense_matrix("The factors", factors), factors.dtype))
+        gram = job.compute(scheduler="sync", progress=False).gram
+        if len(_grams) >= _MOST_GRAMS:
+            _grams.clear()
+        _grams[key] = gram
+    return gram
+
+
+@warm_up
+def warm_checksum() -> None:
+    one.checksum(frozen(np.zeros(1, np.uint64)))
+
+
+def gram_of(factors: np.ndarray, blocks: list[Block] | None = None) -> Job:
     """Return the job of a `Solved` that has only the Gram matrix of these factors."""
     grams = pipeline.map(
         halfstep.block_gram,
-        blocks,
+        blocks or halfstep.cut_blocks(np.full(len(factors), factors.shape[1] ** 2 / 16)),
         shared={"factors": factors},
         name="factors_gram",
         releases_gil=True,

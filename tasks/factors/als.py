@@ -9,8 +9,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from shoal._errors import InputError
+from shoal.pipeline import Job
 from shoal.tasks.factors import evaluation, fold_in
-from shoal.tasks.factors.fit import prepare
+from shoal.tasks.factors.fit.prepare import Fit
 from shoal.tasks.factors.io import model_file
 from shoal.tasks.factors.model import Model, Side
 from shoal.tasks.factors.recommend import queries
@@ -111,8 +112,10 @@ class ALS(BaseEstimator):
 
         Parameters
         ----------
-        X : sparse matrix of shape (users, items), Interactions, DataFrame or path
-            A DataFrame or a file has a row for each interaction, and stands for `interactions(X)`.
+        X : sparse matrix of shape (users, items), Interactions, table or path
+            A table has a row for each interaction, and stands for `interactions(X)`. It is a
+            DataFrame, or parts that stay on the workers: a job of DataFrames, such as `read_table`
+            gives, a Dask frame, or files of 32 MB or more.
         y : ignored
         user_features, item_features : DataFrame, array or sparse matrix, optional
             A row of numbers for each user or item. That side's factors are pulled towards a linear
@@ -124,15 +127,9 @@ class ALS(BaseEstimator):
         """
         if not isinstance(warm_start, ALS | None):
             raise InputError(f"warm_start must be a fitted ALS, not a {type(warm_start).__name__}.")
-        model = prepare.fit(
-            X,
-            Settings.checked(self.get_params()),
-            self.random_state,
-            features=(user_features, item_features),
-            earlier=None if warm_start is None else warm_start._current(),
-            options=options,
-        )
-        return self._keep(model)
+        settings, features = Settings.checked(self.get_params()), (user_features, item_features)
+        earlier = None if warm_start is None else warm_start._current()
+        return self._keep(Fit(settings, self.random_state, options, features, earlier).run(X))
 
     def recommend(
         self,
@@ -176,6 +173,27 @@ class ALS(BaseEstimator):
             among=among,
             history=history,
             options=options,
+        )
+
+    def recommendations(
+        self,
+        users: Any = None,
+        n: int = 10,
+        *,
+        filter_seen: bool = True,
+        exclude: Any = None,
+        among: Any = None,
+    ) -> Job:
+        """Describe what `recommend` finds as a job of tables, which workers can write themselves.
+
+        Returns
+        -------
+        Job
+            Of DataFrames with the columns `user`, `rank`, `item` and `score`, and no padding. Use
+            its `to_parquet`, or `shoal.data.write_rows`.
+        """
+        return queries.recommendations(
+            self._current(), users, n, filter_seen=filter_seen, exclude=exclude, among=among
         )
 
     def similar_items(
@@ -282,13 +300,17 @@ class ALS(BaseEstimator):
 
     def _current(self) -> Model:
         """Return the model with the factors that the attributes hold: anyone may assign to them."""
-        check_is_fitted(self)
+        if not hasattr(self, "_model"):
+            check_is_fitted(self)
         users = _with_factors(self._model.users, self.user_factors_)
         items = _with_factors(self._model.items, self.item_factors_)
-        return self._model._replace(users=users, items=items)
+        return Model(self._model.settings, users, items, self._model.seen, self._model.losses)
 
 
 def _with_factors(side: Side, shown: Any) -> Side:
+    if shown is side.factors:
+        return side
+    shown = getattr(shown, "data", shown) if hasattr(shown, "dims") else shown
     factors = np.ascontiguousarray(shown, side.factors.dtype)
     if factors.shape != side.factors.shape:  # Kernels trust it.
         raise InputError(

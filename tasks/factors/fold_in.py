@@ -88,9 +88,9 @@ def solve(
     width = own.factors.shape[1]
     if prior is None and own.weights is not None:  # With no features, the best guess is the mean.
         prior = np.tile(own.factors.mean(axis=0, dtype=np.float64), (matrix.shape[0], 1))
-    if (matrix.nnz + matrix.shape[0] * width) * width**2 < _SMALL_WORK and not options:
-        options = {"scheduler": "sync", "progress": False}
     regularization = model.settings.regularization_of(kind)
+    if (matrix.nnz + matrix.shape[0] * width) * width**2 < _SMALL_WORK and not options:
+        return _recompute.solve_here(other.factors, matrix, regularization, prior)
     job = _recompute.recompute(other.factors, matrix, regularization=regularization, prior=prior)
     return job.compute(**options)
 

@@ -1,22 +1,36 @@
 """A half-step on plain arrays: what each block of rows computes, and how blocks are joined."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from shoal._errors import InputError
-from shoal.tasks._jit import aligned, frozen
+from shoal.tasks._jit import aligned, frozen, warm_up
 from shoal.tasks._jit.vectors import lanes_of, register_bytes
 from shoal.tasks.factors.kernels import cg, exact
 from shoal.tasks.factors.kernels.arrays import Rows, padded, padded_width
+from shoal.tasks.factors.settings import Settings
 
 #: A range of rows: the first, and one past the last.
 Block = tuple[int, int]
 
 #: Beyond these condition numbers, float32 and then float64 have too few digits left.
 _FLOAT32_CONDITION, _FLOAT64_CONDITION = 1e6, 1e14
+
+
+class RowBlock(NamedTuple):
+    """A block's own rows, with its number among the blocks and that of its first row."""
+
+    number: int
+    first: int
+    rows: Rows
+
+    @property
+    def stop(self) -> int:
+        return self.first + len(self.rows.starts) - 1
 
 
 class Problem(NamedTuple):
@@ -70,10 +84,10 @@ def cut_blocks(row_costs: np.ndarray) -> list[Block]:
     return list(pairwise(np.unique([0, *cuts, len(ends)]).tolist()))
 
 
-def solving_blocks(rows: Rows, problem: Problem) -> list[Block]:
-    """Cut rows into blocks that take about equally long to solve."""
-    width, entries = padded_width(problem.factors), np.diff(rows.starts)
-    if problem.steps is None:
+def solving_blocks(entries: np.ndarray, factors: int, *, is_exact: bool) -> list[Block]:
+    """Cut rows with so many entries each into blocks that take about equally long to solve."""
+    width = padded_width(factors)
+    if is_exact:
         return cut_blocks((entries + width) * (width / 2 + 8) * width)
     return cut_blocks((entries + width / 2) * 8 * width)
 
@@ -83,19 +97,19 @@ def block_gram(block: Block, *, factors: np.ndarray) -> Solved:
     return Solved([], _gram(padded(factors[slice(*block)], factors.dtype)), 0.0)
 
 
-def solve_block(block: Block, **inputs: Any) -> np.ndarray:
-    """Return a block's new factors. The inputs are those of `solve_and_measure`."""
-    return _solve(block, **inputs)[0][:, : inputs["problem"].factors]
+def solve_block(block: Block, *, rows: Rows, **inputs: Any) -> np.ndarray:
+    """Return the new factors of some of `rows`. The inputs are those of `solve_and_measure`."""
+    return _solve(block[0], rows.between(*block), **inputs)[0][:, : inputs["problem"].factors]
 
 
-def solve_and_measure(block: Block, **inputs: Any) -> Solved:
-    """Solve a block of `rows`, given the `fixed` side and the `problem`.
+def solve_and_measure(block: RowBlock, **inputs: Any) -> tuple[int, Solved]:
+    """Solve a block, given the `fixed` side and the `problem`. Return its number too.
 
-    The optional `prior` has a row for each of `rows`. If `fixed` has weights, these rows are
+    The optional `prior` has all the blocks' rows. If `fixed` has weights, these rows are
     features. Conjugate gradients begin at the factors of `start`, or at zero.
     """
-    solved, loss = _solve(block, **inputs)
-    return Solved([solved], _gram(solved), loss)
+    solved, loss = _solve(block.first, block.rows, **inputs)
+    return block.number, Solved([solved], _gram(solved), loss)
 
 
 def hold_fixed(factors: np.ndarray, gram: np.ndarray, problem: Problem) -> Fixed:
@@ -122,25 +136,49 @@ def hold_fixed(factors: np.ndarray, gram: np.ndarray, problem: Problem) -> Fixed
     return Fixed(factors, _square(base, factors.dtype), _square(inverse, factors.dtype), dtype)
 
 
+def warm_ups_for(settings: Settings) -> list[Callable[[], object]]:
+    """Return the warm-up of a fit's solver, if it has one."""
+    is_usual = settings.solver == "exact" or padded_width(settings.factors) == 64
+    wanted = warm_exact if settings.solver == "exact" else warm_cg
+    return [wanted] * (is_usual and settings.dtype == "float32")
+
+
+def _solve_a_row(factors: int, *, is_exact: bool) -> None:
+    dtype = np.float32
+    square = _square(np.eye(factors), dtype)
+    rows = Rows(np.arange(2, dtype=np.int64), np.zeros(1, np.int32), np.ones(1, dtype))
+    problem = Problem(factors, 1.0, None if is_exact else 1, 1.0, 1.0)
+    _solve(0, rows, fixed=Fixed(square, square, square, square.dtype), problem=problem)
+
+
+@warm_up
+def warm_cg() -> None:
+    _solve_a_row(64, is_exact=False)
+
+
+@warm_up
+def warm_exact() -> None:
+    _solve_a_row(16, is_exact=True)
+
+
 @np.errstate(over="ignore", invalid="ignore")
 def _solve(
-    block: Block,
-    *,
+    first: int,
     rows: Rows,
+    *,
     fixed: Fixed,
     problem: Problem,
     prior: Any = None,
     start: Fixed | None = None,
 ) -> tuple[np.ndarray, float]:
-    first, stop = block
+    stop = first + len(rows.starts) - 1
     width, precision = len(fixed.base), fixed.base.dtype
     solved = aligned((stop - first, width), precision)
     pull = solved[:0]
     if prior is not None:
         means = prior[first:stop] if fixed.weights is None else prior[first:stop] @ fixed.weights
         pull = padded(problem.regularization * means, precision)
-    starts = rows.starts[first : stop + 1]
-    inputs = [frozen(array) for array in (starts, rows.columns, rows.values, fixed.factors)]
+    inputs = [frozen(array) for array in (*rows, fixed.factors)]
     if problem.steps is None:
         room = [aligned((max(width + 1, exact.PANEL_ROWS), width), precision) for _ in range(3)]
         count = register_bytes() // precision.itemsize
@@ -149,7 +187,7 @@ def _solve(
     else:
         if start is not None:
             solved[:] = start.factors[first:stop]
-            solved[np.diff(starts) == 0] = 0  # From zero, an empty row ends at exactly zero.
+            solved[np.diff(rows.starts) == 0] = 0  # From zero, an empty row ends at exactly zero.
         loss = _improve(inputs, fixed, pull, solved, problem.steps)
     if len(pull):
         loss += 2 * _inner(pull, solved)

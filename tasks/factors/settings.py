@@ -16,19 +16,19 @@ _CONFIDENCES = (None, "given", "linear", "log")
 class Settings(NamedTuple):
     """The parameters of `ALS`, as plain values that JSON can hold."""
 
-    factors: int
-    regularization: float
-    iterations: int
-    solver: str
-    cg_steps: int
-    tolerance: float
-    confidence: str | None
-    alpha: float
-    epsilon: float
-    item_regularization: float | None
-    feature_regularization: float
-    random_state: int | None
-    dtype: str
+    factors: int = 64
+    regularization: float = 1.0
+    iterations: int = 15
+    solver: str = "cg"
+    cg_steps: int = 3
+    tolerance: float = 0.0
+    confidence: str | None = None
+    alpha: float = 1.0
+    epsilon: float = 1.0
+    item_regularization: float | None = None
+    feature_regularization: float = 0.01
+    random_state: int | None = 0
+    dtype: str = "float32"
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> "Settings":

@@ -77,9 +77,11 @@ def test_then_each_runs_on_the_driver_and_keeps_the_order(scheduler):
     assert job.compute() == [3, 4, 13, 14, 23, 24, 33, 34] and met == [20_000] * 8
 
 
-def test_then_each_leaves_a_failure_in_its_place_and_is_a_dask_graph():
-    one, failure = shoal.map(int, "1x").then_each(str).compute(scheduler="sync", errors="collect")
-    assert (one, failure.item) == ("1", "x")
+def test_then_each_refuses_failures_and_is_a_dask_graph():
+    numbers = shoal.map(int, "1x")
+    with pytest.raises(shoal.ItemError, match="no place for failures"):
+        numbers.then_each(str).compute(scheduler="sync", errors="collect")
+    assert numbers.drop_failures().then_each(str).compute(scheduler="sync") == ["1"]
     assert dask.compute(shoal.map(int, "12").then_each(float), scheduler="sync") == ([1.0, 2.0],)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from shoal.tasks.factors import ALS
-from shoal.tasks.factors.fit import snapshots
+import shoal
+from shoal.tasks.factors import ALS, halfstep
 
 STORED = Path(__file__).parent / "stored" / "factors"
 SETTINGS = {"iterations": 2, "regularization": 0.5, "solver": "exact", "dtype": "float64"}
@@ -33,13 +33,42 @@ def test_the_model_opens():
     check(ALS.load(STORED / "model.npz"))
 
 
-def test_the_fit_resumes_with_nothing_left_to_do(tmp_path, monkeypatch):
-    for path in STORED.glob("als-*.npz"):
-        shutil.copy(path, tmp_path)
-    monkeypatch.setattr(snapshots.Snapshots, "save", lambda *_: pytest.fail("It started over."))
+def fit(folder, *, in_parts=False, stale="raise", **settings):
     plays = pd.DataFrame(
         {"user": ["007", "007", "Zoë", "ann", "ann"], "item": [10, 20, 20, 10, 30]}
-    )
+    ).assign(n=[1, 2, 3, 4, -1])
     moods = pd.DataFrame({"calm": [1, 0, 0.5]}, index=[10, 20, 30])
-    options = {"item_features": moods, "checkpoint": tmp_path, "scheduler": "sync"}
-    check(ALS(2, **SETTINGS).fit(plays.assign(n=[1, 2, 3, 4, -1]), **options))
+    X = shoal.map(pd.DataFrame, [plays[:2], plays[2:]]) if in_parts else plays
+    options = {"item_features": moods, "checkpoint": folder, "scheduler": "sync", "stale": stale}
+    return ALS(2, **SETTINGS | settings).fit(X, **options)
+
+
+@pytest.fixture
+def snapshots(tmp_path):
+    for path in STORED.glob("als-*.npz"):
+        shutil.copy(path, tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("in_parts", [False, True])
+def test_the_fit_resumes_with_nothing_left_to_do(snapshots, monkeypatch, in_parts):
+    monkeypatch.setattr(halfstep, "_solve", lambda *_, **__: pytest.fail("It started over."))
+    check(fit(snapshots, in_parts=in_parts))
+
+
+def test_the_fit_goes_on_in_the_checkpoint_and_the_snapshots_go(snapshots, monkeypatch):
+    real, solved = halfstep._solve, []
+    expected = fit(None, iterations=4)
+    monkeypatch.setattr(halfstep, "_solve", lambda *a, **k: solved.append(1) or real(*a, **k))
+    fit(snapshots, iterations=3)
+    assert not list(snapshots.glob("als*"))
+    np.testing.assert_allclose(fit(snapshots, iterations=4).item_factors_, expected.item_factors_)
+    assert len(solved) == 4
+
+
+def test_other_or_damaged_snapshots_are_not_resumed(snapshots):
+    with pytest.raises(shoal.CheckpointError, match="saved: alpha"):
+        fit(snapshots, alpha=2)
+    (snapshots / "als-items.npz").write_bytes(b"PK")
+    with pytest.warns(UserWarning, match="damaged"):
+        check(fit(snapshots))

@@ -59,7 +59,7 @@ def test_users_and_their_times():
     table = factors.interactions(plays, user="user", item="item", time="at")
     assert table.times.tolist() == plays["at"].tolist()
     model = factors.ALS(factors=1, iterations=1).fit(table)
-    wanted = typed_like([str(BIG + 1)], model.user_factors_)
+    wanted = typed_like([str(BIG + 1)], model.user_factors_.indexes["user"])
     assert model.recommend(wanted).items.user.values.tolist() == [BIG + 1]
 
 

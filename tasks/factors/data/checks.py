@@ -66,8 +66,20 @@ def weighted(values: sparse.csr_array, settings: Settings, *, from_table: bool) 
     return matrix
 
 
+def extremes_of(confidences: np.ndarray) -> tuple[float, float]:
+    """Return the least and the most of these without their signs, and of the other cells' 1."""
+    if (least := confidences.min(initial=1)) < 0:
+        confidences = np.abs(confidences)
+        least = confidences.min(initial=1)
+    return float(least), float(confidences.max(initial=1))
+
+
 def describe_problem(
-    matrix: sparse.csr_array, factors: int, regularization: Any, steps: int | None, fixed_rows: int
+    extremes: tuple[float, float],
+    factors: int,
+    regularization: Any,
+    steps: int | None,
+    fixed_rows: int,
 ) -> Problem:
     """Check the settings of a half-step whose fixed side has `fixed_rows` rows."""
     regularization = real_number("regularization", regularization, 0)
@@ -76,11 +88,7 @@ def describe_problem(
             f"With regularization=0 the system is singular: {factors} factors are more than "
             f"{fixed_rows} rows can determine. Raise regularization."
         )
-    sizes, least = matrix.data, matrix.data.min(initial=1)
-    if least < 0:
-        sizes = np.abs(sizes)
-        least = sizes.min(initial=1)
-    return Problem(factors, regularization, steps, float(least), float(sizes.max(initial=1)))
+    return Problem(factors, regularization, steps, *extremes)
 
 
 def _check_finite(name: str, matrix: sparse.csr_array) -> None:

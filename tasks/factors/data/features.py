@@ -1,10 +1,11 @@
 """Side features: checked and matched to ids, and the regression of factors on them."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse
+from scipy import sparse
 
 from shoal._errors import InputError
 from shoal.pipeline import exact
@@ -63,6 +64,8 @@ class Regression:
     """Ridge regression on features that stay the same, with no penalty on the constant."""
 
     def __init__(self, features: Any, settings: Settings) -> None:
+        from scipy import linalg  # It is slow to import, and few fits have features.
+
         self._features = features
         with np.errstate(over="ignore"):
             square = features.T @ features
@@ -70,17 +73,18 @@ class Regression:
         penalised = np.arange(len(square) - 1)
         square[penalised, penalised] += settings.feature_regularization
         try:
-            self._factor = linalg.cho_factor(square, overwrite_a=True)
+            factor = linalg.cho_factor(square, overwrite_a=True)
         except ValueError:
             raise InputError(
                 "The features are too large, or too alike, to regress on. Scale them to about 1, "
                 "or raise feature_regularization."
             ) from None
+        self._solve = partial(linalg.cho_solve, factor, check_finite=False)
 
     def fit(self, factors: np.ndarray) -> tuple[np.ndarray, float]:
         """Return the weights, and the factors' squares less the weights' penalised error."""
         moments = self._features.T @ factors.astype(np.float64)
-        weights = np.ascontiguousarray(linalg.cho_solve(self._factor, moments, check_finite=False))
+        weights = np.ascontiguousarray(self._solve(moments))
         return weights, float(np.sum(weights * moments))
 
 

@@ -1,16 +1,21 @@
 """The user's own ids: checking them, finding them, and labelling results with them."""
 
 from collections.abc import Iterable, Mapping, Set
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from shoal._errors import InputError
 from shoal.pipeline import exact
 
 _PLAIN_INTEGER = r"(?:0|-?[1-9][0-9]{0,17})(?:\.0)?"
 _NUMBERS = ("integer", "floating", "mixed-integer-float")
+#: Integers whose range is within so many times their count are looked up, and not hashed.
+_MOST_GAPS = 8
 
 
 def checked_ids(ids: Any, count: int, kind: str) -> pd.Index:
@@ -25,7 +30,9 @@ def checked_ids(ids: Any, count: int, kind: str) -> pd.Index:
 
 def integers_or_text(ids: pd.Index, subject: str) -> pd.Index:
     """Return ids that are all integers or all text, or refuse them."""
-    plain = pd.Index(ids.tolist(), name=ids.name, tupleize_cols=False)
+    if isinstance(ids.dtype, np.dtype) and ids.dtype.kind == "i":
+        return pd.Index(ids.to_numpy(np.int64), name=ids.name)
+    plain = ids if _is_text(ids) else pd.Index(ids.tolist(), name=ids.name, tupleize_cols=False)
     # A missing cell, since dropped, turns a column of integers into floats.
     if plain.dtype.kind == "f" and np.all((abs(plain) < 2**53) & (plain == plain.round())):
         return plain.astype(np.int64)
@@ -36,6 +43,60 @@ def integers_or_text(ids: pd.Index, subject: str) -> pd.Index:
         f"{subject} must be all integers or all text, not {plain.inferred_type} values. "
         "Choose another column, or convert it with .astype(str)."
     )
+
+
+def _is_text(ids: pd.Index) -> bool:
+    """Tell the type that pandas gives to a list of text, where that is not `object`."""
+    return isinstance(ids.dtype, pd.StringDtype) and ids.dtype == pd.Index([""]).dtype
+
+
+def numbered(
+    column: pd.Series, source: str, is_text: bool, above: int = 0
+) -> tuple[np.ndarray, pd.Index]:
+    """Return each row's position among the column's distinct ids, and those in ascending order.
+
+    `above` is how many rows of the source are above the column's.
+    """
+    where = f"{source}, column {column.name!r}"
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind == "i" and len(column):
+        numbers = column.to_numpy()
+        least, most = int(numbers.min()), int(numbers.max())
+        if most - least < _MOST_GAPS * len(numbers):
+            offsets = np.subtract(numbers, least, dtype=np.int64)
+            is_id = np.zeros(most - least + 1, bool)
+            is_id[offsets] = True
+            found, positions = is_id.nonzero()[0], np.empty(len(is_id), np.int32)
+            positions[found] = np.arange(len(found))
+            return positions.take(offsets), pd.Index(found + least, name=column.name)
+    try:
+        codes, distinct = pd.factorize(column)
+    except TypeError:
+        raise InputError(f"{where}: ids must be all integers or all text.") from None
+    if codes.min(initial=0) < 0:
+        raise InputError(f"{where}, row {above + np.argmin(codes) + 1}: the id is missing.")
+    ids = integers_or_text(distinct, f"{where}: ids").rename(column.name)
+    positions, ids = ascending(ids, is_text)
+    return positions.take(codes), ids
+
+
+def ascending(ids: pd.Index, is_text: bool) -> tuple[np.ndarray, pd.Index]:
+    """Return where each id is once they are in order, and that order. Text may become integers."""
+    typed = from_text(ids) if is_text and not are_integers(ids) else ids
+    positions, ordered = typed.factorize(sort=True)
+    return positions.astype(np.int32), ordered.rename(ids.name)
+
+
+def places_among(ids: pd.Index, known: pd.Index) -> np.ndarray:
+    """Return where ids are among the known, which ascend and have them all.
+
+    Threads may share `known`, which pandas' own look-up would change.
+    """
+    if ids.empty:
+        return np.zeros(0, np.int64)
+    if are_integers(known):
+        return np.searchsorted(known.to_numpy(), ids.to_numpy(known.dtype))
+    wanted, among = (pa.array(x, pa.large_string()) for x in (ids, known))
+    return np.asarray(pc.index_in(wanted, value_set=among))
 
 
 def are_integers(ids: pd.Index) -> bool:
@@ -61,6 +122,9 @@ def match(ids: pd.Index, known: pd.Index) -> np.ndarray:
 
 def locate(wanted: Any, known: pd.Index, kind: str, *, skip_unknown: bool = False) -> np.ndarray:
     """Return the position of one id, with no dimension, or those of many."""
+    if type(wanted) in ((int, np.int64, np.int32) if are_integers(known) else (str,)):
+        with suppress(KeyError, OverflowError):  # The way below takes a hundred times as long.
+            return np.array(known.get_loc(wanted))
     if isinstance(wanted, Set) or (isinstance(wanted, Iterable) and not hasattr(wanted, "__len__")):
         wanted = list(wanted)
     dtype = None if hasattr(wanted, "dtype") else object

@@ -1,8 +1,8 @@
 """From a table of who used what, to a matrix and the ids of its rows and columns."""
 
 import os
-import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,17 +10,11 @@ import pandas as pd
 from scipy import sparse
 
 from shoal._errors import InputError
-from shoal.pipeline.io.tables import find_column, is_typed, read_table, to_numbers, to_times
-from shoal.tasks.factors.data import checks
-from shoal.tasks.factors.data.ids import are_integers, checked_ids, from_text, integers_or_text
+from shoal.pipeline.io.tables import is_typed, read_table
+from shoal.tasks.factors.data import checks, columns
+from shoal.tasks.factors.data.ids import checked_ids, numbered
+from shoal.tasks.factors.kernels import sorting
 from shoal.tasks.factors.settings import Settings
-
-#: Names by which the user's, the item's and the value's column are known, wherever they stand.
-_USUAL_NAMES = (
-    r"(?:user|customer)(?:id)?",
-    r"(?:item|product|movie|artist|song|track|book)(?:id)?",
-    r"rating|value|count|weight|plays",
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,21 +89,20 @@ def interactions(
     if isinstance(table, pd.DataFrame):
         frame, source = table, "The table"
     elif isinstance(table, str | os.PathLike):
-        frame, source = _read(table, named), str(table)
+        frame, source = columns.read_frame(partial(read_table, table), named), str(table)
     else:
         raise InputError(f"table must be a DataFrame or a path, not a {type(table).__name__}.")
-    user, item, value, time = _choose_columns(frame, named, source)
+    user, item, value, time = columns.choose(frame, named, source)
     if frame.empty:
         raise InputError(f"{source} has no rows.")
     is_text = frame is not table and not is_typed(frame)
-    rows, users = _encode(frame[user], source, is_text)
-    columns, items = _encode(frame[item], source, is_text)
-    values = np.ones(len(frame)) if value is None else _numbers(frame[value], source, "value")
-    matrix = sparse.coo_array((values, (rows, columns)), (len(users), len(items))).tocsr()
-    times = None
+    (rows, users), (cells, items) = (numbered(frame[x], source, is_text) for x in (user, item))
+    values: Any = 1 if value is None else columns.finite_numbers(frame[value], source, "value")
+    entries = sorting.entries_of(rows, cells, values, np.float64)
+    matrix, times = sorting.summed(entries, 0, (len(users), len(items))), None
     if time is not None:
-        _, pairs = np.unique(rows.astype(np.int64) * len(items) + columns, return_inverse=True)
-        moments = _times(frame[time], source)
+        _, pairs = np.unique(rows.astype(np.int64) * len(items) + cells, return_inverse=True)
+        moments = columns.times_in(frame[time], source)
         times = np.full(matrix.nnz, moments.max())
         np.minimum.at(times, pairs, moments)
     return Interactions(matrix, users, items, times, value)
@@ -131,88 +124,3 @@ def confidences(X: Any, settings: Settings) -> Confidences:
         return Confidences(matrix, None, None)
     users = checked_ids(table.users, matrix.shape[0], "users")
     return Confidences(matrix, users, checked_ids(table.items, matrix.shape[1], "items"))
-
-
-def _read(path: str | os.PathLike[str], named: list[Any]) -> pd.DataFrame:
-    has_header = any(name is not None and not str(name).isdigit() for name in named)
-    frame = read_table(path, header=has_header or None)
-    names = list(frame.columns)
-    if names[:2] == ["1", "2"]:
-        return frame.dropna(axis="columns", how="all")  # Left by trailing separators.
-    if names[2:] and names[0] in ("1", "Unnamed: 0") and frame[names[0]].is_unique:
-        return frame if names[0] in named else frame.iloc[:, 1:]  # Row numbers from pandas or R.
-    # Ids of text make a first row look like a header, but a header's words do not come again.
-    may_lack_header = not has_header and not is_typed(frame)
-    if may_lack_header and any((frame[name] == name).any() for name in names[:2]):
-        return read_table(path, header=False)
-    return frame
-
-
-def _choose_columns(frame: pd.DataFrame, named: list[Any], source: str) -> list[Any]:
-    if not frame.columns.is_unique:
-        raise InputError(f"{source} has two columns of the same name. Rename one.")
-    if frame.columns.name is not None and frame.index.name is not None and named[0] is None:
-        raise InputError(
-            f"{source} looks like a grid of {frame.index.name} by {frame.columns.name}. "
-            "Pass its .to_numpy(), or a table with a row for each interaction."
-        )
-    chosen = [None if name is None else find_column(frame, name, source) for name in named]
-    taken = [name for name in chosen if name is not None]
-    if len(set(taken)) < len(taken):
-        raise InputError(f"user, item, value and time must be different columns, not {taken}.")
-    if chosen[0] is None or chosen[1] is None:
-        spare = [name for name in frame.columns if name not in taken]
-        for role, usual in enumerate(_USUAL_NAMES):
-            alike = [x for x in spare if re.fullmatch(usual, re.sub(r"[\s_-]", "", str(x)), re.I)]
-            if chosen[role] is None and len(alike) == 1:
-                chosen[role] = alike[0]
-        rest = (name for name in spare if name not in chosen)
-        chosen[:3] = [next(rest, None) if name is None else name for name in chosen[:3]]
-    if chosen[0] is None or chosen[1] is None:
-        raise InputError(
-            f"{source} needs a column of users and one of items, but has {list(frame.columns)}."
-        )
-    return chosen
-
-
-def _encode(column: pd.Series, source: str, is_text: bool) -> tuple[np.ndarray, pd.Index]:
-    """Return each row's position among the column's distinct ids, and those ids."""
-    where = f"{source}, column {column.name!r}"
-    try:
-        codes, distinct = pd.factorize(column)
-    except TypeError:
-        raise InputError(f"{where}: ids must be all integers or all text.") from None
-    if codes.min() < 0:
-        raise InputError(f"{where}, row {np.argmin(codes) + 1}: the id is missing.")
-    ids = integers_or_text(distinct, f"{where}: ids")
-    if is_text and not are_integers(ids):
-        ids = from_text(ids)
-    positions, ascending = ids.factorize(sort=True)
-    return positions.astype(np.int32)[codes], ascending.rename(column.name)
-
-
-def _numbers(column: pd.Series, source: str, role: str) -> np.ndarray:
-    numbers = to_numbers(column, source)
-    if not np.isfinite(numbers).all():
-        row = int(np.argmin(np.isfinite(numbers)))
-        shown = "missing" if np.isnan(numbers[row]) else f"{numbers[row]:g}"
-        raise InputError(
-            f"{source}, column {column.name!r}, row {row + 1}: the {role} is {shown}. "
-            "It must be a finite number."
-        )
-    return numbers
-
-
-def _times(column: pd.Series, source: str) -> np.ndarray:
-    first = pd.to_numeric(column.iloc[:1].astype(str).str.replace(",", "."), errors="coerce")
-    if first.notna().all():
-        times = _numbers(column, source, "time")
-        if abs(times).max() < 2**53:
-            return times
-        whole = pd.to_numeric(column, errors="coerce")  # Nanoseconds, which floats would round.
-        return whole.to_numpy(np.int64) if whole.dtype.kind == "i" else times
-    dates = to_times(column, source)
-    if dates.hasnans:
-        row = int(np.argmax(dates.isna()))
-        raise InputError(f"{source}, column {column.name!r}, row {row + 1}: the time is missing.")
-    return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()

@@ -1,1 +1,1 @@
-"""A whole fit: its start, its chain of half-steps and its snapshots."""
+"""A whole fit: its matrix, its start, its chain of half-steps and its checkpoint."""

@@ -1,11 +1,10 @@
 """The job of a whole fit: a chain of half-steps, and what the driver does between them."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from shoal import pipeline
 from shoal.pipeline import Job
@@ -14,8 +13,9 @@ from shoal.tasks.factors import halfstep
 from shoal.tasks.factors._recompute import gram_of
 from shoal.tasks.factors.data import checks
 from shoal.tasks.factors.data.features import Regression
-from shoal.tasks.factors.halfstep import Block, Fixed, Problem, Solved
-from shoal.tasks.factors.kernels.arrays import Rows, padded_width
+from shoal.tasks.factors.fit.matrix import Blocks, Matrix
+from shoal.tasks.factors.halfstep import Fixed, Problem, Solved
+from shoal.tasks.factors.kernels.arrays import padded_width
 from shoal.tasks.factors.settings import Settings
 
 #: Every pair in this module has the users' part first. Half-step n, from 0, solves for part n % 2.
@@ -45,34 +45,35 @@ class Fitted(NamedTuple):
 class _Side(NamedTuple):
     """What never changes while one side is solved for, again and again."""
 
-    rows: Rows
+    blocks: Blocks
     problem: Problem
-    blocks: list[Block]
     features: Any
 
 
 def alternate(
-    matrix: sparse.csr_array,
+    matrix: Matrix,
     start: State,
     settings: Settings,
     features: tuple[Any, Any] = (None, None),
-    save: Callable[[State], None] | None = None,
+    save: Callable[[State], Job] | None = None,
 ) -> Job:
-    """Return the job of a fit, from checked input. `save` stands in for the job's checkpoint."""
+    """Return the job of a fit, from checked input. With `save`, no stage is saved."""
     steps = settings.cg_steps if settings.solver == "cg" else None
     sides = []
-    for kind, by_row, own in zip(KINDS, (matrix, matrix.T.tocsr()), features, strict=True):
-        regularization, rows = settings.regularization_of(kind), Rows.of(by_row)
-        problem = checks.describe_problem(
-            by_row, settings.factors, regularization, steps, by_row.shape[1]
-        )
-        sides.append(_Side(rows, problem, halfstep.solving_blocks(rows, problem), own))
+    for kind, blocks, own, others in zip(
+        KINDS, matrix.sides, features, matrix.shape[::-1], strict=True
+    ):
+        weight = settings.regularization_of(kind)
+        problem = checks.describe_problem(matrix.extremes, settings.factors, weight, steps, others)
+        sides.append(_Side(blocks, problem, own))
     latest = (start.half_steps - 1) % 2
     # Over the same blocks as when these were solved for, so that a resumed fit has the same bits.
-    gram = gram_of(start.factors[latest].astype(settings.dtype, copy=False), sides[latest].blocks)
+    gram = gram_of(
+        start.factors[latest].astype(settings.dtype, copy=False), sides[latest].blocks.ranges
+    )
     gram = gram.unsaved() if save else gram
     return gram.then(partial(_begin, sides, start, settings, save)).with_facts(
-        users=matrix.shape[0], items=matrix.shape[1], interactions=matrix.nnz
+        users=matrix.shape[0], items=matrix.shape[1], interactions=len(matrix.seen.columns)
     )
 
 
@@ -85,16 +86,16 @@ def _begin(
 
 
 class _Training:
-    """Holds one array of factors for each side, and overwrites it when a half-step has ended.
+    """Holds one array of factors for each side, and overwrites each block as its result comes.
 
-    No task reads the old factors by then. New arrays would pile up, since a run keeps the shared
-    inputs of its last stages.
+    No other block reads those rows meanwhile. New arrays would pile up, since a run keeps the
+    shared inputs of its last stages.
     """
 
     def __init__(self, sides: list[_Side], start: State, settings: Settings, save: Any) -> None:
         self._sides, self._settings, self._save = sides, settings, save
         self._done, self._losses = start.half_steps, start.losses
-        width, counts = padded_width(settings.factors), (len(x.rows.starts) - 1 for x in sides)
+        width, counts = padded_width(settings.factors), (x.blocks.ranges[-1][1] for x in sides)
         self._padded = [aligned((count, width), settings.dtype) for count in counts]
         self._factors: Any = tuple(array[:, : settings.factors] for array in self._padded)
         for own, given in zip(self._factors, start.factors, strict=True):
@@ -106,6 +107,7 @@ class _Training:
         self._weights: list[np.ndarray | None] = [None, None]
         #: For each side, the part of its squares that its features account for.
         self._explained, self._squares = [0.0, 0.0], [0.0, 0.0]
+        self._sums = _PairwiseSum()
         self._regress(0)
         self._regress(1)
         # The last two values of `hold_latest`. Each is fixed in one stage and the start of the
@@ -136,24 +138,24 @@ class _Training:
 
     def _half_step(self, number: int, fixed: Any, start: Any) -> Job:
         side = self._sides[number]
-        blocks = pipeline.map(
+        blocks = side.blocks.map(
             halfstep.solve_and_measure,
-            side.blocks,
-            shared={
-                "rows": side.rows,
-                "problem": side.problem,
-                "prior": side.features,
-                "fixed": fixed,
-                "start": start if side.problem.steps else None,
-            },
-            name=f"factors_{KINDS[number]}s",
-            releases_gil=True,
+            f"factors_solve_{KINDS[number]}s",
+            problem=side.problem,
+            prior=side.features,
+            fixed=fixed,
+            start=start if side.problem.steps else None,
         )
-        return (blocks.unsaved() if self._save else blocks).reduce(Solved.join).then(self._take)
+        blocks = blocks.unsaved() if self._save else blocks
+        return blocks.then_each(partial(self._take, number)).then(self._end_half_step)
 
-    def _take(self, solved: Solved) -> Fixed:
-        side = self._done % 2
-        np.concatenate(solved.blocks, out=self._padded[side])
+    def _take(self, side: int, result: tuple[int, Solved]) -> None:
+        number, solved = result
+        (self._padded[side][slice(*self._sides[side].blocks.ranges[number])],) = solved.blocks
+        self._sums.add(number, solved._replace(blocks=[]))
+
+    def _end_half_step(self, _: object) -> Job | Fixed:
+        side, solved = self._done % 2, self._sums.take()
         self._regress(side)
         self._done += 1
         if KINDS[side] == "item":
@@ -162,9 +164,10 @@ class _Training:
             users = for_users * (self._squares[0] - self._explained[0])
             self._losses += (max(0.0, solved.loss - for_items * self._explained[1] + users),)
             pipeline.record(loss=self._losses[-1])
-        if self._save:
-            self._save(State(self._done, self._factors, self._losses))
-        return self.hold_latest(solved.gram)
+        fixed = self.hold_latest(solved.gram)
+        if self._save is None:
+            return fixed
+        return self._save(State(self._done, self._factors, self._losses)).then(lambda _: fixed)
 
     def _regress(self, side: int) -> None:
         if regression := self._regressions[side]:
@@ -174,3 +177,20 @@ class _Training:
         tolerance, losses = self._settings.tolerance, self._losses
         settled = len(losses) > 1 and losses[-2] - losses[-1] <= tolerance * losses[-2]
         return len(losses) >= self._settings.iterations or bool(tolerance and settled)
+
+
+class _PairwiseSum:
+    """Joins blocks, as they come, in the pairs that `Job.reduce` would, and so to the same bits."""
+
+    def __init__(self) -> None:
+        #: By height and place.
+        self._subtrees: dict[tuple[int, int], Solved] = {}
+
+    def add(self, place: int, value: Solved) -> None:
+        height = 0
+        while sibling := self._subtrees.pop((height, place ^ 1), None):
+            value, height, place = value.join(sibling), height + 1, place >> 1
+        self._subtrees[height, place] = value
+
+    def take(self) -> Solved:
+        return reduce(Solved.join, [self._subtrees.pop(node) for node in sorted(self._subtrees)])

@@ -1,10 +1,8 @@
-"""Lists of ids on their way into the command, and recommendations on their way out."""
+"""Lists of ids on their way into the command."""
 
 import os
 import re
-from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -15,7 +13,6 @@ from shoal.pipeline.io.tables.delimiters import unquoted
 from shoal.pipeline.io.tables.escapes import restored
 from shoal.pipeline.io.text import read_bytes, to_utf8
 from shoal.tasks.factors.data.ids import are_integers
-from shoal.tasks.factors.recommend.queries import Recommendations
 
 _INTEGER = re.compile(r"(?:0|-?[1-9][0-9]{0,19})(?:\.0)?")
 
@@ -37,36 +34,10 @@ def _ids_in(path: str) -> list[str]:
     return restored(pa.array([unquoted(line) for line in lines if line], pa.string())).to_pylist()
 
 
-def typed_like(words: list[str], factors: Any) -> pd.Index:
-    """Return the distinct words, as integers if the ids of these factors are."""
-    known = _ids_of(factors)
+def typed_like(words: list[str], known: pd.Index) -> pd.Index:
+    """Return the distinct words, as integers if the known ids are."""
     if not are_integers(known):
         return pd.Index(words, dtype=str).unique()
     if odd := [word for word in words if not _INTEGER.fullmatch(word)]:
         raise InputError(f"{odd[0]!r} is not an id: the model's are integers, such as {known[0]}.")
     return exact.index(int(word.removesuffix(".0")) for word in words).unique()
-
-
-def count_known(ids: pd.Index, factors: Any) -> int:
-    """Return how many of the ids these factors have a row for."""
-    return int((exact.positions(ids, _ids_of(factors)) >= 0).sum())
-
-
-def as_table(found: Recommendations, users: Any, factors: tuple[Any, Any]) -> pd.DataFrame:
-    """Return a row for each recommendation to `users`, or to all. `factors` supply the ids."""
-    user_ids, item_ids = map(_ids_of, factors)
-    scores = np.asarray(found.scores)
-    rows, ranks = np.nonzero(~np.isnan(scores))
-    columns = {
-        "user": (user_ids if users is None else users)[rows].astype(user_ids.dtype),
-        "rank": ranks + 1,
-        "item": pd.Index(np.asarray(found.items)[rows, ranks], dtype=item_ids.dtype),
-        "score": scores[rows, ranks],
-    }
-    return pd.DataFrame(columns)
-
-
-def _ids_of(factors: Any) -> pd.Index:
-    if isinstance(factors, np.ndarray):
-        return pd.RangeIndex(len(factors))
-    return factors.indexes[factors.dims[0]]

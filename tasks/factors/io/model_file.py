@@ -2,8 +2,9 @@
 
 import json
 import os
+import zipfile
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from shoal._atomic import atomic_write
 from shoal._errors import InputError
 from shoal.pipeline.io.npy import locate_npz
 from shoal.tasks.factors.data.ids import checked_ids
+from shoal.tasks.factors.data.on_disk import windows
 from shoal.tasks.factors.kernels.arrays import Rows
 from shoal.tasks.factors.model import Model, Side
 from shoal.tasks.factors.settings import Settings
@@ -24,15 +26,6 @@ Content = TypeVar("Content")
 
 class Damaged(InputError):
     """A file is not an archive of the expected format."""
-
-
-def write_archive(
-    path: str | os.PathLike[str], form: str, header: dict[str, Any], arrays: dict[str, Any]
-) -> None:
-    """Write an archive under exactly this name, whole or not at all."""
-    text = json.dumps({"format": form, "version": VERSION, **header})
-    with atomic_write(path) as file:
-        np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 
 def read_archive(
@@ -59,6 +52,7 @@ def read_archive(
 
 
 def write_model(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write a model under exactly this name, whole or not at all."""
     header: dict[str, Any] = {"settings": model.settings._asdict(), "losses": model.losses}
     arrays = {f"seen_{name}": array for name, array in model.seen._asdict().items()}
     for side in (model.users, model.items):
@@ -67,7 +61,19 @@ def write_model(model: Model, path: str | os.PathLike[str]) -> None:
         arrays[f"{side.kind}_factors"] = side.factors
         if side.weights is not None:
             arrays[f"{side.kind}_weights"] = side.weights
-    write_archive(path, FORMAT, header, arrays)
+    text = json.dumps({"format": FORMAT, "version": VERSION, **header})
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in {"header": np.frombuffer(text.encode(), np.uint8), **arrays}.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                _write_array(member, np.ascontiguousarray(array))
+
+
+def _write_array(file: IO[bytes], array: np.ndarray) -> None:
+    """As `numpy.save` does, which would leave all of a mapped array in memory."""
+    formats = np.lib.format
+    formats.write_array_header_1_0(file, formats.header_data_from_array_1_0(array))
+    for window in windows(array):
+        file.write(window.view(np.uint8).data)
 
 
 def read_model(path: str | os.PathLike[str]) -> Model:

@@ -21,6 +21,15 @@ class Rows(NamedTuple):
         columns = np.ascontiguousarray(matrix.indices, np.int32)
         return cls(matrix.indptr.astype(np.int64), columns, np.ascontiguousarray(matrix.data))
 
+    def columns_of(self, row: int) -> np.ndarray:
+        return self.columns[self.starts[row] : self.starts[row + 1]]
+
+    def between(self, first: int, stop: int) -> "Rows":
+        """View some consecutive rows."""
+        starts = self.starts[first : stop + 1]
+        entries = slice(starts[0], starts[-1])
+        return Rows(starts - starts[0], self.columns[entries], self.values[entries])
+
     def matrix(self, column_count: int) -> sparse.csr_array:
         # With starts of int64, SciPy would widen the columns too.
         starts = self.starts.astype(np.int32) if self.starts[-1] < 2**31 else self.starts

@@ -64,10 +64,10 @@ def keep_best(
                     while hits:
                         lane, item = trailing_zeros(hits), candidates[at + slot]
                         hits, user = hits & (hits - 1), first_user + lane
-                        if user < len(best_items) and not _holds(
+                        if user < len(best_items) and not holds(
                             seen_columns, seen_ranges[user, 0], seen_ranges[user, 1], item
                         ):
-                            _offer(best_items[user], best_scores[user], item, scores[slot, lane])
+                            offer(best_items[user], best_scores[user], item, scores[slot, lane])
                             worst[user] = best_scores[user, 0]
 
 
@@ -105,7 +105,7 @@ def _score(
 
 
 @kernel(allocates=False)
-def _holds(ascending: np.ndarray, first: int, stop: int, item: int) -> bool:
+def holds(ascending: np.ndarray, first: int, stop: int, item: int) -> bool:
     count = stop - first
     while count > 1:
         half = count >> 1
@@ -115,7 +115,7 @@ def _holds(ascending: np.ndarray, first: int, stop: int, item: int) -> bool:
 
 
 @kernel(allocates=False)
-def _offer(items: np.ndarray, scores: np.ndarray, item: int, score: float) -> None:
+def offer(items: np.ndarray, scores: np.ndarray, item: int, score: float) -> None:
     """Put an item in place of the heap's root, if it is better. Of equals, the earlier is."""
     if not _is_worse(scores[0], items[0], score, item):
         return

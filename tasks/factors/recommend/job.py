@@ -6,7 +6,7 @@ import numpy as np
 
 from shoal import pipeline
 from shoal.pipeline import Job
-from shoal.tasks._jit import aligned, frozen
+from shoal.tasks._jit import aligned, frozen, warm_up
 from shoal.tasks._jit.vectors import lanes_of, register_bytes
 from shoal.tasks.factors import limits
 from shoal.tasks.factors.kernels import top_k
@@ -35,23 +35,29 @@ def best(
     limits.check_lists(len(rows), terms["n"], len(items))
     if len(rows) > _BATCH_USERS or (options and len(rows)):
         return rank(rows, users, items, **terms).compute(**options)
-    return _rank_batch(rows, **_shared(rows, users, items, **terms))
+    return _rank_batch(rows, **shared_for(rows, users, items, **terms))
 
 
 def rank(rows: np.ndarray, users: np.ndarray, items: np.ndarray, **terms: Any) -> Job:
     """Return the job of the positions and scores of the best n items for these rows of `users`.
 
-    `terms` are the keywords of `_shared`. Ties go to the earlier item. Where too few are left,
+    `terms` are the keywords of `shared_for`. Ties go to the earlier item. Where too few are left,
     there is `NO_ITEM` and NaN.
     """
     return pipeline.map_batches(
         _rank_batch,
         rows,
         batch_size=_BATCH_USERS,
-        shared=_shared(rows, users, items, **terms),
+        shared=shared_for(rows, users, items, **terms),
         name="factors_rank",
         releases_gil=True,
     )
+
+
+@warm_up
+def warm_batch() -> None:
+    rows, factors = np.zeros(1, np.int64), np.ones((1, 1), np.float32)
+    _rank_batch(rows, **shared_for(rows, factors, factors, n=1, seen=None))
 
 
 def lengths_of(factors: np.ndarray) -> np.ndarray:
@@ -59,16 +65,17 @@ def lengths_of(factors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("ij,ij->i", factors, factors, dtype=np.float64))
 
 
-def _shared(
+def shared_for(
     rows: np.ndarray,
     users: np.ndarray,
     items: np.ndarray,
     *,
     n: int,
     seen: Rows | None,
-    candidates: np.ndarray | None = None,
+    allowed: np.ndarray | None = None,
 ) -> dict[str, Any]:
-    candidates = np.arange(len(items)) if candidates is None else candidates
+    """Return the shared inputs of a job that ranks the `allowed` items, by default all."""
+    candidates = np.arange(len(items)) if allowed is None else np.flatnonzero(allowed)
     longest_left = np.full(len(candidates), np.inf)
     if len(rows) >= _USERS_TO_SORT_FOR:
         # With the longest first, good scores come early, and the short cannot reach them.
@@ -79,6 +86,13 @@ def _shared(
     catalogue = Catalogue(np.ascontiguousarray(items), candidates, longest_left)
     unweighted = seen and seen._replace(values=seen.values[:0])  # Workers have no use for them.
     return {"users": users, "catalogue": catalogue, "seen": unweighted, "n": n}
+
+
+def rank_many(rows: np.ndarray, **shared: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Rank any number of rows here, given what `shared_for` returns."""
+    batches = np.array_split(rows, max(1, len(rows) // _BATCH_USERS))
+    positions, scores = zip(*(_rank_batch(batch, **shared) for batch in batches), strict=True)
+    return np.concatenate(positions), np.concatenate(scores)
 
 
 def _rank_batch(

@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 
 from shoal._errors import InputError, whole_number
-from shoal.tasks.factors import fold_in
+from shoal.pipeline import Job
+from shoal.tasks.factors import fold_in, limits
 from shoal.tasks.factors.data.ids import labelled, locate
 from shoal.tasks.factors.kernels.arrays import Rows
 from shoal.tasks.factors.model import Model, Side
-from shoal.tasks.factors.recommend import job
+from shoal.tasks.factors.recommend import few, job
+from shoal.tasks.factors.recommend.table import table_job
 
 
 class Recommendations(NamedTuple):
@@ -43,49 +45,64 @@ def recommend(
     history: Any,
     options: dict[str, Any],
 ) -> Recommendations:
-    n = whole_number("n", n, 1)
-    candidates = _candidates(model.items, exclude, among)
-    asking, seen = model.users, model.seen
+    n, allowed = whole_number("n", n, 1), allowed_of(model.items, exclude, among)
     if history is not None:
         matrix, ids = fold_in.histories(model, "user", history)
         # A checkpoint holds one job, and ranking is the longer.
         solving = {name: value for name, value in options.items() if name != "checkpoint"}
         asking = Side("user", fold_in.solve(model, "user", matrix, None, solving), ids)
-        seen = Rows.of(matrix)
-    rows = _rows(asking, users)
-    found = job.best(
-        rows.reshape(-1),
-        asking.factors,
-        model.items.factors,
-        n=n,
-        seen=seen if filter_seen else None,
-        candidates=candidates,
-        options=options,
-    )
-    return Recommendations(*_shown(found, rows, asking, model.items, ("item", "score")))
+        model = model._replace(users=asking, seen=Rows.of(matrix))
+    rows = rows_of(model.users, users)
+    found = best(model, rows.reshape(-1), n, filter_seen, allowed, options)
+    return Recommendations(*_shown(found, rows, model.users, model.items, ("item", "score")))
+
+
+def best(
+    model: Model,
+    rows: np.ndarray,
+    n: int,
+    filter_seen: bool,
+    allowed: np.ndarray | None,
+    options: dict[str, Any],
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the positions and scores of the best items for the users in these rows."""
+    users, items, seen = model.users.factors, model.items.factors, model.seen
+    if options or len(rows) > few.MOST:
+        terms: Any = {"n": n, "seen": seen if filter_seen else None, "allowed": allowed}
+        return job.best(rows, users, items, options=options, **terms)
+    limits.check_lists(len(rows), n, len(items))
+    own = [seen.columns_of(row) if filter_seen else few.NOTHING for row in rows.tolist()]
+    return few.best(users[rows], items, own, allowed, n)
+
+
+def recommendations(
+    model: Model, users: Any, n: int, *, filter_seen: bool, exclude: Any, among: Any
+) -> Job:
+    n = min(whole_number("n", n, 1), len(model.items.factors))
+    rows, allowed = rows_of(model.users, users).reshape(-1), allowed_of(model.items, exclude, among)
+    return table_job(model, rows, n=n, seen=model.seen if filter_seen else None, allowed=allowed)
 
 
 def similar(
     side: Side, wanted: Any, n: int, *, exclude: Any, among: Any, options: dict[str, Any]
 ) -> Neighbours:
-    n, rows, count = whole_number("n", n, 1), _rows(side, wanted), len(side.factors)
-    lengths = job.lengths_of(side.factors)
+    n, rows, count = whole_number("n", n, 1), rows_of(side, wanted), len(side.factors)
+    flat, allowed = rows.reshape(-1), allowed_of(side, exclude, among)
     # Zero factors have no direction: they are nobody's neighbour, and have none.
-    scales = np.divide(1, lengths, out=np.zeros(count), where=lengths > 0)
-    directions = np.multiply(side.factors, scales[:, None], out=np.empty_like(side.factors))
-    candidates = _candidates(side, exclude, among)
-    flat = rows.reshape(-1)
-    ids, cosines = job.best(
-        flat,
-        directions,
-        directions,
-        n=n,
-        seen=Rows(np.arange(count + 1), np.arange(count, dtype=np.int32), np.zeros(0)),
-        candidates=candidates[lengths[candidates] > 0],
-        options=options,
-    )
-    ids[lengths[flat] == 0], cosines[lengths[flat] == 0] = job.NO_ITEM, np.nan
-    found = ids, cosines.clip(-1, 1)
+    if options or len(flat) > few.MOST:
+        directions, has_one = few.directions_of(side.factors)
+        selves = Rows(np.arange(count + 1), np.arange(count, dtype=np.int32), np.zeros(0))
+        allowed, has_one = has_one if allowed is None else has_one & allowed, has_one[flat]
+        terms: Any = {"n": n, "seen": selves, "allowed": allowed}
+        ids, cosines = job.best(flat, directions, directions, options=options, **terms)
+    else:
+        limits.check_lists(len(flat), n, count)
+        directions, has_one = few.directions_of(side.factors[flat])
+        own = list(flat.astype(np.int32)[:, None])
+        ids, cosines = few.best(directions, side.factors, own, allowed, n, by_cosine=True)
+    if not has_one.all():
+        ids[~has_one], cosines[~has_one] = job.NO_ITEM, np.nan
+    found = ids, np.minimum(np.maximum(cosines, -1), 1)
     return Neighbours(*_shown(found, rows, side, side, ("neighbour", "similarity")))
 
 
@@ -108,18 +125,24 @@ def explain(model: Model, user: Any, item: Any) -> pd.Series:
     return shares[values > 0].sort_values(ascending=False, kind="stable")
 
 
-def _rows(side: Side, wanted: Any) -> np.ndarray:
+def rows_of(side: Side, wanted: Any) -> np.ndarray:
+    """Return the position of one user or item, with no dimension, or those of many or all."""
+    if side.ids is None and type(wanted) in (int, np.int64) and 0 <= wanted < len(side.factors):
+        return np.array(wanted)
     return np.arange(len(side.factors)) if wanted is None else locate(wanted, side.known, side.kind)
 
 
-def _candidates(side: Side, exclude: Any, among: Any) -> np.ndarray:
+def allowed_of(side: Side, exclude: Any, among: Any) -> np.ndarray | None:
+    """Return whether each may be chosen, or None if all may."""
+    if exclude is None and among is None:
+        return None
     allowed = np.full(len(side.factors), among is None)
     for listed, verdict in ((among, True), (exclude, False)):
         if listed is not None:
             # A catalogue has ids that nobody has used yet. A position beyond the last is a mistake.
             rows = locate(listed, side.known, side.kind, skip_unknown=side.ids is not None)
             allowed[rows] = verdict
-    return np.flatnonzero(allowed)
+    return allowed
 
 
 def _shown(

@@ -234,4 +234,4 @@ def test_a_fit_shows_its_loss_by_iteration_also_from_its_checkpoint(tmp_path, cl
     assert figure["name"] == "loss" and figure["points"] == [
         *map(list, enumerate(model.losses_, 1))
     ]
-    assert list(shoal.read_checkpoint(tmp_path)) == []  # Its stages are unsaved.
+    assert {x.stage for x in shoal.read_checkpoint(tmp_path)} == {"factors_fit"}  # No half-step.

@@ -5,6 +5,7 @@ import pytest
 
 from shoal.tasks import factors
 from shoal.tasks.factors.fit.job import State, alternate
+from shoal.tasks.factors.fit.matrix import Matrix
 from shoal.tasks.factors.kernels.arrays import Rows
 from shoal.tasks.factors.recommend import job
 from shoal.tasks.factors.settings import Settings
@@ -47,7 +48,8 @@ def fit_inputs():
 def build_fit(*, matrix, items, solver):
     estimator = factors.ALS(20, regularization=2, iterations=2, solver=solver)
     start = State(0, (None, items))
-    return alternate(matrix, start, Settings.checked(estimator.get_params()))
+    settings = Settings.checked(estimator.get_params())
+    return alternate(Matrix.of(matrix, settings), start, settings)
 
 
 def check_fit(result, *, matrix, items, solver):

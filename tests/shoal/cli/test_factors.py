@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from shoal.tasks.factors import ALS, demo, interactions, split
+from tests.support import run_script
 
 RATINGS = "stars,film,viewer\n5,up,ann\n3,heat,ann\n4,up,007\n1,up,007\n2,jaws,bo\n"
 COLUMNS = ["--user", "viewer", "--item", "film", "--value", "stars"]
@@ -107,7 +108,7 @@ def test_a_nightly_refit(fit, plays):
     fit(*nightly)
 
 
-@pytest.mark.parametrize("out", ["top.csv", "top.parquet"])
+@pytest.mark.parametrize("out", ["top.csv", "top.parquet", "top/"])
 def test_recommend_writes_what_python_would(cli, plays, out):
     model = ALS(4, iterations=3).fit(plays)
     model.save("model")
@@ -147,6 +148,19 @@ def test_a_bad_recommend_writes_nothing(cli, tmp_path, monkeypatch, arguments, c
     result = cli("factors", "recommend", "model", "--out", "top.csv", *arguments)
     assert (result.exit_code, cause in result.stderr) == (2, True)
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+def test_the_commands_import_no_estimator_and_no_labels(tmp_path, ratings):
+    script = """
+import sys
+from shoal.cli import main
+for line in sys.argv[1:]:
+    main(line.split(), standalone_mode=False)
+print(*(name in sys.modules for name in ("sklearn", "xarray", "distributed", "numba")))
+"""
+    fit = f"factors fit ratings.csv --out model --factors 2 --iterations 1 {' '.join(COLUMNS)}"
+    output, _ = run_script(tmp_path, script, fit, "factors recommend model --out top.csv")
+    assert output.splitlines()[-1] == "False False False True"
 
 
 @pytest.mark.slow

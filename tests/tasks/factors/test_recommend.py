@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ from scipy import sparse
 import shoal
 from shoal.tasks.factors import ALS
 from shoal.tasks.factors.kernels.arrays import Rows
-from shoal.tasks.factors.recommend import job
+from shoal.tasks.factors.recommend import few, job, table
 from tests.tasks.factors import oracle
 from tests.tasks.factors.oracle import CONFIDENCE, PLAYS
 
@@ -26,13 +28,50 @@ def test_ranking_is_a_stable_sort_of_the_unseen_items(users, items, n, dtype, se
     left = rng.integers(-2, 3, (users, 3)).astype(dtype) + seed % 2 * 3
     right = (rng.integers(-2, 3, (items, 3)) * rng.geometric(0.4, (items, 1))).astype(dtype)
     seen, rows = oracle.random_confidence(users, items, 0.3, seed), rng.integers(users, size=users)
-    allowed = np.flatnonzero(rng.random(items) < 0.9)
-    best, scores = job.best(
-        rows, left, right, n=n, seen=Rows.of(seen), candidates=allowed, options={}
-    )
-    np.testing.assert_array_equal(best, oracle.best_items(left, right, seen, n, allowed)[rows])
+    allowed, own = rng.random(items) < 0.9, Rows.of(seen)
+    best, scores = job.best(rows, left, right, n=n, seen=own, allowed=allowed, options={})
+    singly = few.best(left[rows], right, list(map(own.columns_of, rows)), allowed, n)
+    np.testing.assert_array_equal(singly, (best, scores))
+    wanted = oracle.best_items(left, right, seen, n, np.flatnonzero(allowed))
+    np.testing.assert_array_equal(best, wanted[rows])
     expected = np.take_along_axis(left[rows] @ right.T, best, 1)
     np.testing.assert_array_equal(scores, np.where(best < 0, np.nan, expected))
+
+
+@pytest.mark.parametrize("width", [1, 16, 37])
+@pytest.mark.parametrize("scale", [1e-24, 1e-17, 1, 1e17])
+def test_single_calls_have_the_batchs_bits_among_near_ties(width, scale):
+    rng = np.random.default_rng(0)
+    model = ALS(1, iterations=1).fit(oracle.random_confidence(20, 600, 0.05))
+    users = rng.normal(size=(20, width)).astype(np.float32)
+    items = (scale * (rng.normal(size=width) + 1e-7 * rng.normal(size=(600, width)))).astype("f4")
+    items[5], items[9, 0], items[400:] = 0, np.nan, -items[400:]
+    sides = model._model.users._replace(factors=users), model._model.items._replace(factors=items)
+    model._keep(model._model._replace(users=sides[0], items=sides[1]))
+    for ask in (model.recommend, model.similar_items):
+        batch = np.array(ask(range(20)))
+        np.testing.assert_array_equal(np.stack([ask(row) for row in range(20)], 1), batch)
+
+
+def test_single_calls_follow_factors_that_are_changed_in_place(model):
+    for _ in range(2):
+        for ask in (
+            partial(model.recommend, 0, history=CONFIDENCE[[3]]),
+            partial(model.similar_items, 2),
+        ):
+            np.testing.assert_array_equal(ask(), ask(scheduler="sync"))
+        model.item_factors_[[1, 7]] = model.item_factors_[[7, 1]] * [[1], [-2]]
+
+
+def test_workers_write_all_recommendations(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "_LEAST_USERS", 3)
+    model = ALS(2, iterations=1).fit(PLAYS)
+    job = model.recommendations(n=9, exclude=[30]).to_parquet(tmp_path / "top")
+    found = pd.read_parquet(job.compute(scheduler=cluster)).set_index(["user", "rank"])
+    items, scores = model.recommend(n=9, exclude=[30])
+    assert found["item"].to_dict() == items.to_series().dropna().to_dict()
+    assert found["score"].to_dict() == scores.to_series().dropna().to_dict()
+    assert len(list(tmp_path.glob("top/*.parquet"))) == 2
 
 
 def test_a_short_item_that_points_the_right_way_is_not_skipped():

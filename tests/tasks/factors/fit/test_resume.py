@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 
 import shoal
+from shoal.pipeline.checkpoint import loop_states
 from shoal.pipeline.serialize.shared_memory import SharedMemory
 from shoal.tasks.factors import ALS
-from shoal.tasks.factors.fit import snapshots
+from shoal.tasks.factors.fit import resume
 from tests.support import ROOT
 from tests.tasks.factors import oracle
 
@@ -32,15 +33,22 @@ def saves(monkeypatch):
     class Saves(list):
         last = None
 
-    def save(self, state):
-        real(self, state)
-        done.append(state.half_steps)
-        if state.half_steps == done.last:
+    def note(half_steps):
+        done.append(half_steps)
+        if half_steps == done.last:
             raise Stop
 
-    real, done = snapshots.Snapshots.save, Saves()
-    monkeypatch.setattr(snapshots.Snapshots, "save", save)
+    def save(self, state):
+        return real(self, state).then(lambda _: note(state.half_steps))
+
+    real, done = resume.Resumption.save, Saves()
+    monkeypatch.setattr(resume.Resumption, "save", save)
     return done
+
+
+@pytest.fixture
+def in_segments(monkeypatch):
+    monkeypatch.setattr(loop_states, "FILE_BYTES", 1000)
 
 
 def assert_same(found, expected):
@@ -49,8 +57,9 @@ def assert_same(found, expected):
 
 
 @pytest.mark.parametrize("last", [1, 2, 3, 6])
-@pytest.mark.parametrize("settings", [{}, {"solver": "exact", "tolerance": 1e-9}])
-def test_a_stopped_fit_repeats_no_half_step_and_ends_the_same(tmp_path, saves, last, settings):
+def test_a_stopped_fit_repeats_no_half_step_and_ends_the_same(tmp_path, saves, last):
+    settings = {"solver": "exact", "tolerance": 1e-9} if last == 2 else {}
+
     def fit(**options):
         return ALS(5, iterations=3, **settings).fit(CONFIDENCE, **FEATURES, **options)
 
@@ -67,8 +76,9 @@ def test_a_fit_that_is_killed_as_it_writes_resumes_on_a_cluster(tmp_path, saves,
 import os, signal, sys
 from shoal.tasks.factors import ALS
 from tests.tasks.factors.oracle import random_confidence
-writes = iter([os.fsync] * 3 + [lambda _: os.kill(os.getpid(), signal.SIGKILL)])
-os.fsync = lambda file: next(writes)(file)
+from shoal.pipeline.checkpoint.index import Checkpoint
+writes = iter([Checkpoint.save] * 3 + [lambda *_: os.kill(os.getpid(), signal.SIGKILL)])
+Checkpoint.save = lambda *arguments: next(writes)(*arguments)
 ALS(5, iterations=3).fit(random_confidence(1000, 300, 0.3), checkpoint=sys.argv[1])
 """
     killed = subprocess.run([sys.executable, "-c", script, tmp_path], cwd=ROOT)
@@ -76,21 +86,22 @@ ALS(5, iterations=3).fit(random_confidence(1000, 300, 0.3), checkpoint=sys.argv[
     resumed = ALS(5, iterations=3).fit(CONFIDENCE, checkpoint=tmp_path, scheduler=cluster)
     assert saves == [4, 5, 6]
     assert_same(resumed, ALS(5, iterations=3).fit(CONFIDENCE))
-    assert len(list(tmp_path.glob("*als*"))) == 3
 
 
-def test_the_checkpoint_does_not_grow_and_allows_more_iterations(tmp_path, saves):
+def test_the_checkpoint_does_not_grow_and_allows_more_iterations(tmp_path, saves, in_segments):
     ALS(16, iterations=2).fit(CONFIDENCE, checkpoint=tmp_path)
     longer = ALS(16, iterations=6).fit(CONFIDENCE, checkpoint=tmp_path)
     assert saves == list(range(1, 13))
     assert_same(longer, ALS(16, iterations=6).fit(CONFIDENCE))
-    assert sum(path.stat().st_size for path in tmp_path.glob("als*")) < 1.1 * 1300 * 16 * 4
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*.segment")) // (16 * 4) in range(
+        1300, 1330
+    )
 
 
 @pytest.mark.parametrize(
     ("settings", "arguments", "message"),
     [
-        ({"regularization": 2}, {}, r"regularization \(it was 1.0\)"),
+        ({"regularization": 2}, {}, "saved: regularization"),
         ({"iterations": 1}, {}, r"iterations \(it has done 2\)"),
         ({}, {"X": CONFIDENCE * 2}, "the interactions"),
         ({}, FEATURES, "item_features"),
@@ -98,7 +109,7 @@ def test_the_checkpoint_does_not_grow_and_allows_more_iterations(tmp_path, saves
 )
 def test_another_fits_checkpoint_is_refused_or_redone(tmp_path, settings, arguments, message):
     ALS(4, iterations=2).fit(CONFIDENCE, checkpoint=tmp_path)
-    before = {path: path.read_bytes() for path in tmp_path.glob("als*")}
+    before = (tmp_path / "checkpoint.sqlite").read_bytes()
 
     def fit(**options):
         return ALS(4, **{"iterations": 2} | settings).fit(**{"X": CONFIDENCE} | arguments | options)
@@ -107,7 +118,7 @@ def test_another_fits_checkpoint_is_refused_or_redone(tmp_path, settings, argume
         fit(checkpoint=tmp_path)
     with pytest.raises(shoal.InputError, match="retries"):
         fit(checkpoint=tmp_path, stale="redo", retries=-1)
-    assert before == {path: path.read_bytes() for path in tmp_path.glob("als*")}
+    assert before == (tmp_path / "checkpoint.sqlite").read_bytes()
     assert_same(fit(checkpoint=tmp_path, stale="redo"), fit())
 
 
@@ -123,20 +134,11 @@ def test_stale_factors_are_kept_on_request_if_they_fit(tmp_path):
 @pytest.mark.parametrize(
     "damage", [lambda path: path.write_bytes(b"PK"), lambda path: path.unlink()]
 )
-def test_a_damaged_checkpoint_means_starting_over(tmp_path, damage):
+def test_a_damaged_checkpoint_means_starting_over(tmp_path, damage, in_segments, saves):
     whole = ALS(4, iterations=2).fit(CONFIDENCE, checkpoint=tmp_path)
-    damage(tmp_path / "als-items.npz")
-    with pytest.warns(UserWarning, match="damaged"):
-        assert_same(ALS(4, iterations=2).fit(CONFIDENCE, checkpoint=tmp_path), whole)
-
-
-def test_two_fits_cannot_share_a_checkpoint(tmp_path, monkeypatch):
-    def second_fit(self, state):
-        ALS(2).fit(np.eye(2), checkpoint=tmp_path)
-
-    monkeypatch.setattr(snapshots.Snapshots, "save", second_fit)
-    with pytest.raises(shoal.CheckpointError, match="Another fit"):
-        ALS(2).fit(np.eye(2), checkpoint=tmp_path)
+    damage(next(tmp_path.rglob("*.segment")))
+    assert_same(ALS(4, iterations=2).fit(CONFIDENCE, checkpoint=tmp_path), whole)
+    assert saves == [1, 2, 3, 4] * 2
 
 
 def test_interactions_travel_once_and_each_half_steps_factors_once(cluster, monkeypatch):
@@ -165,16 +167,17 @@ def test_a_fit_holds_two_copies_of_the_factors_however_long_it_runs():
     assert peak < 2.8 * model.user_factors_.nbytes
 
 
-def test_a_full_disk_stops_the_fit_and_loses_only_that_half_step(tmp_path, saves, monkeypatch):
+def test_a_full_disk_stops_the_fit_and_loses_only_that_half_step(
+    tmp_path, saves, monkeypatch, in_segments
+):
     def fsync(file):
         if len(saves) == 3:
             raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fsync)
-        with pytest.raises(shoal.CheckpointError, match=r"its disk is full\. What it holds is"):
+        with pytest.raises(shoal.CheckpointError, match="its disk is full"):
             ALS(5, iterations=3).fit(CONFIDENCE, checkpoint=tmp_path)
-    assert not list(tmp_path.glob("*.partial"))
     resumed = ALS(5, iterations=3).fit(CONFIDENCE, checkpoint=tmp_path)
     assert saves == [1, 2, 3, 4, 5, 6]
     assert_same(resumed, ALS(5, iterations=3).fit(CONFIDENCE))

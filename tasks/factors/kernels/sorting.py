@@ -1,0 +1,81 @@
+"""A matrix's entries, put in order by counting. Entries of one cell keep the order they had."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from shoal.tasks._jit import kernel, warm_up
+
+#: Columns are sorted by at most so many bits at a time.
+_DIGIT_BITS = 16
+
+
+def entries_of(rows: np.ndarray, columns: np.ndarray, values: Any, dtype: Any) -> np.ndarray:
+    """Return an array of records, which moves and is stored as one piece."""
+    entries = np.empty(len(rows), [("row", np.int32), ("column", np.int32), ("value", dtype)])
+    entries["row"], entries["column"], entries["value"] = rows, columns, values
+    return entries
+
+
+def joined(pieces: list[np.ndarray]) -> np.ndarray:
+    """As bytes, since NumPy would join records field by field."""
+    return np.frombuffer(bytearray().join(piece.data for piece in pieces), pieces[0].dtype)
+
+
+def sorted_by(entries: np.ndarray, keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the entries in the order of their keys, which are below `count`, and each's start."""
+    ordered, starts = np.empty_like(entries), np.zeros(count + 2, np.int64)
+    _sort_by(entries, np.ascontiguousarray(keys, np.int32), starts, ordered)
+    return ordered, starts[:-1]
+
+
+def by_column(entries: np.ndarray, column_count: int) -> np.ndarray:
+    """Return the entries in the order of their columns."""
+    bits = (column_count - 1).bit_length() or 1
+    digit = -(-bits // -(-bits // _DIGIT_BITS))
+    for shift in range(0, bits, digit):
+        entries, _ = sorted_by(entries, (entries["column"] >> shift) & ~(-1 << digit), 1 << digit)
+    return entries
+
+
+def summed(entries: np.ndarray, first: int, shape: tuple[int, int]) -> sparse.csr_array:
+    """Return the rows from `first` on, with each cell's values added in their order, in float64."""
+    entries = by_column(entries, shape[1])
+    entries, starts = sorted_by(entries, entries["row"] - first, shape[0])
+    starts = starts.astype(np.int32) if len(entries) < 2**31 else starts
+    values, columns = entries["value"].astype(np.float64), entries["column"].copy()
+    matrix = sparse.csr_array((values, columns, starts), shape)
+    matrix.has_sorted_indices = True
+    matrix.sum_duplicates()
+    return matrix
+
+
+@warm_up
+def warm_doubles() -> None:
+    _warm(np.float64)
+
+
+@warm_up
+def warm_singles() -> None:
+    _warm(np.float32)
+
+
+def _warm(dtype: Any) -> None:
+    zero = np.zeros(1, np.int32)
+    sorted_by(entries_of(zero, zero, zero, dtype), zero, 1)
+
+
+@kernel(allocates=False)
+def _sort_by(
+    entries: np.ndarray, keys: np.ndarray, starts: np.ndarray, ordered: np.ndarray
+) -> None:
+    """`starts` begins as zeros, two more than there are keys. All but the last end as starts."""
+    for key in keys:
+        starts[np.uint64(key + 2)] += 1
+    for at in range(2, len(starts)):
+        starts[at] += starts[at - 1]
+    for at in range(len(keys)):
+        slot = np.uint64(keys[at] + 1)
+        ordered[np.uint64(starts[slot])] = entries[at]
+        starts[slot] += 1
