@@ -9,8 +9,6 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from dask.utils import format_bytes, parse_bytes
-
 from shoal._errors import InputError, whole_number
 from shoal.cluster import machine
 
@@ -54,6 +52,8 @@ class Amounts(NamedTuple):
     memory: int = 0
 
     def __str__(self) -> str:
+        from dask.utils import format_bytes  # Child processes load this module, but not Dask.
+
         counts = ((self.cores, "core"), (self.gpus, "GPU"))
         words = [f"{count} {noun}{'s' * (count != 1)}" for count, noun in counts if count]
         return " and ".join(words + [format_bytes(self.memory)] * bool(self.memory))
@@ -146,6 +146,8 @@ def counts_from(options: dict[str, Any]) -> tuple[int, int]:
 
 def checked_size(name: str, value: Any) -> int:
     """A size under a megabyte is taken for a number whose unit was left out."""
+    from dask.utils import parse_bytes
+
     with suppress(ValueError, AttributeError, OverflowError):
         if (size := parse_bytes(value)) >= 1e6:
             return size

@@ -2,13 +2,11 @@
 
 import json
 import logging
-import os
 import re
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -84,8 +82,6 @@ def host_cluster(
         "plugins": [ShoalPlugin(dashboard.registry)],
         **options,
     }
-    if options["dashboard"]:
-        _import_bokeh()
     spec = {"cls": GuardedScheduler, "options": options}
     try:
         with warnings.catch_warnings():
@@ -110,16 +106,6 @@ def client_of(cluster: HostedCluster) -> Iterator[Client]:
         yield client
     finally:
         close_client(client)
-
-
-def _import_bokeh() -> None:
-    """Bokeh's import fails if no home folder can be named, as for a container's unlisted user."""
-    if os.path.expanduser("~") == "~":
-        os.environ["HOME"] = os.devnull
-        try:
-            import_module("bokeh")
-        finally:
-            del os.environ["HOME"]
 
 
 def _on_loopback_unless_said(address: str) -> str:

@@ -11,6 +11,7 @@ from dask.utils import parse_bytes
 
 from shoal._config import setting
 from shoal._errors import InputError, whole_number
+from shoal._garbage import collector_paused
 from shoal._imported import is_a
 from shoal.cluster import scheduler_file
 from shoal.cluster.batch.systems import SYSTEMS
@@ -103,7 +104,8 @@ def _with_cluster(
         _allow_only(options, "a Client", [])
         return for_client(target, workers)
     if target == "local":
-        from shoal.cluster.local import cluster
+        with collector_paused():
+            from shoal.cluster.local import cluster
 
         _allow_only(options, target, ["dashboard_address", *_FOR_CHILDREN])
         count, resources = _slots(workers, options)

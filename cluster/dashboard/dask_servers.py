@@ -1,6 +1,8 @@
 """The guard in front of the web servers of Dask's schedulers and workers."""
 
+import os
 import re
+from importlib import import_module
 from typing import Any
 
 import distributed
@@ -33,11 +35,43 @@ class _Guarded:
 
 
 class GuardedScheduler(_Guarded, distributed.Scheduler):
-    """Dask's, with private pages."""
+    """Dask's, with private pages. Those that need Bokeh, a slow import, wait for a first reader."""
+
+    def __init__(self, *arguments: Any, dashboard: bool, **options: Any) -> None:
+        super().__init__(*arguments, dashboard=False, **options)
+        if dashboard:
+            self.http_application.add_application(_PagesOnDemand(self))
 
 
 class GuardedWorker(_Guarded, distributed.Worker):
     """Dask's, with private pages."""
+
+
+class _PagesOnDemand(Application):
+    """Gets the first request that no other page answers, and gives its place to Dask's pages."""
+
+    def __init__(self, scheduler: Any) -> None:
+        super().__init__()
+        self._scheduler = scheduler
+
+    def find_handler(self, request: HTTPServerRequest, **options: Any) -> Any:
+        scheduler, application = self._scheduler, self._scheduler.http_application
+        _import_bokeh()
+        from distributed.dashboard.scheduler import connect
+
+        application.applications.remove(self)
+        connect(application, scheduler.http_server, scheduler)
+        return application.find_handler(request, **options)
+
+
+def _import_bokeh() -> None:
+    """Bokeh's import fails if no home folder can be named, as for a container's unlisted user."""
+    if os.path.expanduser("~") == "~":
+        os.environ["HOME"] = os.devnull
+        try:
+            import_module("bokeh")
+        finally:
+            del os.environ["HOME"]
 
 
 class _Gate(Router):

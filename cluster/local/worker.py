@@ -3,6 +3,7 @@
 Started as a command, not by `multiprocessing`, so that the user's script is never run again.
 """
 
+import gc
 import json
 import os
 import sys
@@ -12,6 +13,7 @@ from shoal.cluster.parent_death import die_with_parent
 
 def main(death_pipe: str, address: str, options_json: str) -> None:
     die_with_parent(int(death_pipe))
+    gc.disable()  # Imports leave no garbage worth the search.
     import asyncio
     import logging
 
@@ -21,6 +23,8 @@ def main(death_pipe: str, address: str, options_json: str) -> None:
     from shoal.cluster.scheduler_plugin import RESOURCES_KEY
     from shoal.cluster.tls import security_for
 
+    gc.freeze()
+    gc.enable()
     logging.getLogger("distributed").setLevel(logging.ERROR)
     options = json.loads(options_json)
     # The driver's whole path has found our modules, but would break any other Python that we start.

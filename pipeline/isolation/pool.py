@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from shoal.pipeline.environment.driver import DriverEnvironment
+from shoal.pipeline.environment.variables import EnvironmentVariables
 from shoal.pipeline.isolation.grants import Grant
 from shoal.pipeline.isolation.protocol import Forget
 from shoal.pipeline.isolation.supervisor import Child
@@ -51,6 +52,12 @@ class Pool:
                 if child:
                     self._take_back(child)
 
+    def start_ahead(self, count: int) -> None:
+        """Start children for a run that is about to come."""
+        with self._lock:
+            for _ in range(count):
+                self._take_back(Child(Grant(), EnvironmentVariables.capture(whole=True)))
+
     def pids(self) -> list[int]:
         with self._lock:
             return [child.pid for child in (*self._idle, *self._busy)]
@@ -84,7 +91,7 @@ class Pool:
                 del self._idle[child]
                 child.ask_to_exit()
         for child in ending:
-            child.kill(now + _EXIT_SECONDS - time.monotonic())
+            child.kill(0 if child.fresh else now + _EXIT_SECONDS - time.monotonic())
 
     def _take(self, program: str, grant: Grant) -> Child | None:
         fitting = [child for child in reversed(self._idle) if child.grant == grant]

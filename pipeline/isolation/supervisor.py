@@ -38,8 +38,10 @@ from shoal.pipeline.serialize.shared_memory import nameless_file
 _TICK_SECONDS = 0.05
 _GRACE_SECONDS = 0.25  # For the current item to end after a stop, before the child is killed.
 _BOOT = (
-    "import sys; fds = map(int, sys.argv[1:4]); sys.path[:] = sys.argv[4:]; del sys.argv[1:];"
-    "from shoal.pipeline.isolation.child import main; main(*fds)"
+    "import gc, sys; fds = map(int, sys.argv[1:4]); sys.path[:] = sys.argv[4:]; del sys.argv[1:];"
+    # No garbage is looked for among our own modules, now or as the child exits.
+    "gc.disable(); import shoal.pipeline.worker.run_units;"
+    "from shoal.pipeline.isolation.child import main; gc.freeze(); gc.enable(); main(*fds)"
 )
 
 
@@ -155,9 +157,9 @@ class Child:
         if self.closed:
             return
         self.closed = True
-        if patience > 0:
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(patience)
+        deadline = time.monotonic() + patience
+        while time.monotonic() < deadline and self._process.poll() is None:
+            time.sleep(0.002)  # `wait` would look only every 50 ms.
         self._signal_group()
         self._process.wait()
         self._death_pipe.cut()

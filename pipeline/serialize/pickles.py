@@ -15,9 +15,9 @@ from typing import Any, SupportsIndex
 
 import cloudpickle
 
+from shoal._garbage import collector_paused
 from shoal._imported import is_a
 from shoal.pipeline.serialize import memmaps, script_classes, tensors
-from shoal.pipeline.serialize.garbage import collector_paused
 from shoal.pipeline.serialize.memmaps import Maps
 
 #: Smaller buffers are cheaper to copy into the pickle than to keep track of.

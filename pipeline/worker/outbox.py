@@ -5,8 +5,8 @@ from itertools import pairwise
 from time import monotonic
 from typing import Any
 
+from shoal._garbage import collector_paused
 from shoal.pipeline.serialize.exceptions import Fault
-from shoal.pipeline.serialize.garbage import collector_paused
 from shoal.pipeline.serialize.pickles import pickle_of
 from shoal.pipeline.serialize.shared_value import size_of
 from shoal.pipeline.tracing.tracer import ChunkTracer

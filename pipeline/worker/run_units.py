@@ -11,6 +11,7 @@ from typing import Any
 
 import cloudpickle
 
+from shoal._garbage import collector_paused
 from shoal._imported import is_a
 from shoal.pipeline.errors import describe
 from shoal.pipeline.introspect.reach import Reach
@@ -25,7 +26,6 @@ from shoal.pipeline.isolation.protocol import (
     overdue,
 )
 from shoal.pipeline.serialize.exceptions import Fault
-from shoal.pipeline.serialize.garbage import collector_paused
 from shoal.pipeline.serialize.pickles import unpickled
 from shoal.pipeline.serialize.shared_value import size_of
 from shoal.pipeline.store.items import StoredItems

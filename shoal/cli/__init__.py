@@ -19,12 +19,14 @@ from shoal.cli.factors import factors
 from shoal.cli.graph import graph
 from shoal.cli.link import link
 from shoal.cli.map import map_command
+from shoal.cli.process import Program
 from shoal.cli.prune import prune
 from shoal.cli.status import status
 
 
 @click.group(
     "shoal",
+    cls=Program,
     commands=[
         abx,
         cluster,

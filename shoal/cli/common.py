@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 import click
 
 import shoal
+from shoal.cli import process
 from shoal.cli.pairs import cluster_option, options_from
 
 ITEMS_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -49,6 +50,8 @@ class RunFlags:
                 stack.enter_context(reporting(self.run_report))
             options = {"workers": self.workers, **options, "quiet": self.quiet}
             stack.enter_context(shoal.connect(self.cluster, **options))
+            import_module("shoal.pipeline.job")
+            process.started()
             yield {
                 "checkpoint": self.checkpoint,
                 "stale": self.stale,
@@ -64,8 +67,11 @@ class RunFlags:
         """Refuse, before the work, a flag's file that cannot be written or that has another use."""
         from shoal._atomic import check_writable, rescue_if_disk_fills
 
+        outputs = {**outputs, "--report": self.run_report}
+        if all(path is None for path in outputs.values()):
+            return
         uses = {_identity(path): f"the input {path}" for path in inputs if path}
-        for flag, path in {**outputs, "--report": self.run_report}.items():
+        for flag, path in outputs.items():
             if path is None or check_writable(path).is_char_device():
                 continue
             if path.lower().endswith(_SPREADSHEETS):
@@ -134,7 +140,9 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return decorate
 
 
-def runs_work(cluster: str = "processes") -> Callable[[Callable[..., None]], Callable[..., None]]:
+def runs_work(
+    cluster: str = "processes", in_children: bool = False
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command the shared flags, as its first argument, and the shared exit statuses."""
     options = together(
         click.option(
@@ -172,8 +180,11 @@ def runs_work(cluster: str = "processes") -> Callable[[Callable[..., None]], Cal
             flags = RunFlags(*(arguments.pop(field.name) for field in fields(RunFlags)))
             # Our files are closed by then, and collecting the libraries' objects takes up to 0.5 s.
             atexit.register(gc.freeze)
-            with explaining_errors(), _noting_compiles(not flags.quiet):
-                command(flags, **arguments)
+            with explaining_errors(), process.starting():
+                if in_children:
+                    process.start_children(flags.cluster, flags.workers)
+                with _noting_compiles(not flags.quiet):
+                    command(flags, **arguments)
 
         return options(run)
 
@@ -198,7 +209,10 @@ def find_function(spec: str) -> Callable[..., Any]:
     if module.endswith(".py"):
         folder, module = os.path.split(os.path.abspath(module.removesuffix(".py")))
     sys.path.insert(0, folder)
-    atexit.unregister(gc.freeze)  # The user's code may leave files for the collector to close.
+    import_module("shoal.pipeline.builder")
+    # The user's code may leave files for the collector to close.
+    process.started()
+    atexit.unregister(gc.freeze)
     try:
         found = functools.reduce(getattr, name.split("."), import_module(module))
     except Exception as error:

@@ -3,7 +3,6 @@
 import json
 import time
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
 
 import click
 
@@ -32,6 +31,8 @@ def compile_command(
       shoal compile
       shoal compile linkage graphs --workers 8
     """
+    from concurrent.futures import ThreadPoolExecutor
+
     from shoal.cluster.machine import cores
     from shoal.tasks._jit.warm_ups import compile_elsewhere, is_on_disk, warm_ups_of
 

@@ -26,7 +26,7 @@ _SHELL_WORDS = ("|", "||", "&&", ";", "<", ">", ">>", "2>", "2>&1")
 @click.option("--logs", metavar="DIR", help="Write each item's output to a file here.")
 @click.option("--max-failures", type=int, help="Stop when more items than this have failed.")
 @click.option("--dry-run", is_flag=True, help="Print the commands, and run none.")
-@runs_work()
+@runs_work(in_children=True)
 def exec_command(
     flags: RunFlags,
     command: str,

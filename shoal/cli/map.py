@@ -23,7 +23,7 @@ from shoal.pipeline.exact.plain import json_text, jsonable
 @click.option("--retries", type=int, default=0, help="Try a failed item this many times more.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Fail an item that takes longer.")
 @click.option("--max-failures", type=int, help="Stop when more items than this have failed.")
-@runs_work()
+@runs_work(in_children=True)
 def map_command(
     flags: RunFlags,
     function: str,
@@ -66,7 +66,7 @@ def map_command(
         records = (_record(n, unanswered.popleft(), value) for n, value in enumerate(run))
         # With --json, standard output has room for one object only.
         kept = list(records) if flags.as_json and not out else None
-        counts = _write(records if kept is None else kept, lines if kept is None else None)
+        counts = _write(records, lines, not out) if kept is None else _write(kept, None, False)
     if flags.as_json or out:
         flags.report(counts if kept is None else {**counts, "results": kept})
     if counts["failed"]:
@@ -92,12 +92,15 @@ def _record(index: int, item: Any, value: Any) -> dict[str, Any]:
         return {**record, "error": problem, "traceback": ""}
 
 
-def _write(records: Iterable[dict[str, Any]], lines: IO[bytes] | None) -> dict[str, int]:
+def _write(
+    records: Iterable[dict[str, Any]], lines: IO[bytes] | None, at_once: bool
+) -> dict[str, int]:
     counts = {"items": 0, "failed": 0}
     for record in records:
         counts["items"] += 1
         counts["failed"] += "error" in record
         if lines:
             lines.write(json_text(record).encode() + b"\n")
-            lines.flush()
+            if at_once:
+                lines.flush()
     return counts

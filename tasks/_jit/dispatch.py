@@ -1,6 +1,5 @@
 """A kernel as Python and other kernels call it."""
 
-import gc
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -12,6 +11,7 @@ from numba.core import compiler, sigutils, typing
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 
+from shoal._garbage import collector_paused
 from shoal.tasks._jit.cache import Slot, describe, source_of
 from shoal.tasks._jit.code import Body, BodyCompiler, Callee, Entry
 
@@ -103,22 +103,10 @@ class Kernel(CPUDispatcher):
         if getattr(_this_thread, "only_loads", False):
             raise NotOnDisk
         # Kernels are locked callers first, so two processes cannot wait for each other.
-        with slot.locked(), _collecting_nothing():
+        with slot.locked(), collector_paused():
             if code := load():
                 return code
             slot.announce()
             if not (made := make()).is_bound:
                 slot.save(made)
             return made
-
-
-@contextmanager
-def _collecting_nothing() -> Iterator[None]:
-    """The compiler makes millions of objects, and looking for garbage takes a tenth of its time."""
-    collects = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collects:
-            gc.enable()

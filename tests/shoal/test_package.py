@@ -35,9 +35,8 @@ def loaded_by(tmp_path, statement):
 
 
 def test_importing_loads_nothing_heavy(tmp_path):
-    assert not HEAVY & loaded_by(
-        tmp_path, "import shoal, shoal.cli, shoal.pipeline.isolation.child"
-    )
+    in_a_child = "shoal.pipeline.isolation.child, shoal.pipeline.worker.run_units"
+    assert not HEAVY & loaded_by(tmp_path, f"import shoal.cli, {in_a_child}")
 
 
 def test_a_plain_map_loads_only_dask(tmp_path):

@@ -11,7 +11,7 @@ _owner = threading.Lock()
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """For work that makes no cycles. The first thread in ends the pause, so none lasts long."""
+    """For work that leaves few cycles. The first thread in ends the pause, so none lasts long."""
     if not gc.isenabled() or not _owner.acquire(blocking=False):
         yield
         return
