@@ -1,6 +1,8 @@
 """`shoal graph`: statistics and random walks of graphs in files."""
 
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -14,6 +16,8 @@ _COLLECTION_KEYS = ("degrees", "node_labels", "edge_labels", "target_mean", "tar
 _RANKED = ("pagerank", "closeness", "betweenness")
 _TOP_NODES = 3
 _BAR_WIDTH = 40
+#: Files of more bytes than this in all are parsed on the workers.
+_SCAN_BYTES = 32 << 20
 
 
 @click.group()
@@ -54,6 +58,7 @@ _graph_options = together(
     "[default: all but closeness and betweenness]",
 )
 @click.option("--sources", type=int, help="Estimate closeness and betweenness from so many nodes.")
+@click.option("--collection", is_flag=True, help="Take each file as a graph of its own.")
 @click.option("--targets", metavar="FILE", help="A collection's targets.  [default: NAME.sdf.csv]")
 @click.option("--no-targets", is_flag=True, help="Leave a collection's targets out.")
 @reads_tables
@@ -73,8 +78,9 @@ def stats(
     """Summarise a graph or a collection of graphs.
 
     PATH is an edge list, with a source, a target and perhaps a weight in each row; a Matrix Market
-    file; an SDF file of molecules; or the folder or zip of a TU data set. Repeated edges count
-    once, and loops do not count. --out is CSV, TSV or Parquet, by its suffix.
+    file; an SDF file of molecules; a folder or a pattern of those; or the folder or zip of a TU
+    data set. Repeated edges count once, and loops do not count. --out is CSV, TSV or Parquet, by
+    its suffix.
 
     \b
     Example:
@@ -82,32 +88,23 @@ def stats(
       shoal graph stats votes.txt.gz --directed --sources 500 --cluster local
       shoal graph stats qm9.sdf --targets energies.csv --json
     """
-    from shoal.pipeline.io.tables import write_table
-    from shoal.tasks.graphs.io.read import targets_beside
+    from shoal.tasks.graphs.io.request import targets_beside
+    from shoal.tasks.graphs.source import is_collection
+    from shoal.tasks.graphs.warm_ups import prepare_stats
 
     if targets and no_targets:
         raise shoal.InputError("Give --targets or --no-targets, not both.")
     flags.check_outputs({"--out": out}, _inputs(path, targets or targets_beside(path)))
-    loaded = graphs.read(path, targets=False if no_targets else targets, **reading)
-    is_collection = isinstance(loaded, graphs.GraphCollection)
-    names = None
-    if properties is not None:  # The summary always has the degree distribution.
-        names = ["degrees", "degree_counts"] if is_collection else ["degree"]
-        names += properties.replace(",", " ").split()
-    job = graphs.stats(loaded, names, weighted=not unweighted, sources=sources, seed=seed)
-    job = job.then(_together, *([graphs.table(loaded)] if out and is_collection else []))
-    found, *tables = flags.compute(job)
-    if out:
-        by_node = [name for name in found if found[name].ndim]
-        write_table((tables[0] if tables else found[by_node].to_dataframe()).reset_index(), out)
+    names = None if properties is None else properties.replace(",", " ").split()
+    options = {"weighted": not unweighted, "sources": sources, "seed": seed}
+    prepare_stats(names, sources is not None, bool(reading["directed"]))
 
-    sizes = {"nodes": loaded.n_nodes, "edges": loaded.n_edges}
-    if isinstance(loaded, graphs.GraphCollection):
-        summary = {"graphs": len(loaded), **sizes, **_collection_summary(found)}
-        histogram = dict(zip(found.degrees.values, found.degree_counts.values, strict=True))
-    else:
-        summary = sizes | _graph_summary(found, flags.as_json)
-        histogram = found.degree.to_series().value_counts().sort_index().to_dict()
+    def describe(loaded: Any) -> Any:
+        how = _describe_collection if is_collection(loaded) else _describe_graph
+        return how(flags, loaded, names, options, out)
+
+    reading["targets"] = False if no_targets else targets
+    summary, histogram = _with_graph(flags, path, reading, describe)
     if flags.as_json:
         flags.report(summary | {"degree_histogram": histogram})
     else:
@@ -117,7 +114,7 @@ def stats(
 
 @graph.command()
 @_graph_options
-@click.option("--out", required=True, metavar="FILE", help="The corpus, gzipped if it ends in .gz.")
+@click.option("--out", required=True, metavar="FILE", help="The corpus: text, .gz or .parquet.")
 @click.option("--length", default=80, show_default=True, help="Nodes in a walk, with its start.")
 @click.option("--per-node", default=10, show_default=True, help="Walks from each node.")
 @click.option("-p", "--p", type=float, help="node2vec: divides the odds of a step back.")
@@ -142,7 +139,8 @@ def walks(
     """Write random walks as a corpus for word2vec: a walk a line, in the graph's own ids.
 
     PATH is an edge list or a Matrix Market file. A step follows an edge in proportion to its
-    weight, and a dead end stops the walk.
+    weight, and a dead end stops the walk. An --out that ends in .parquet is a folder, with a list
+    of ids for each walk.
 
     \b
     Example:
@@ -150,24 +148,127 @@ def walks(
       shoal graph walks friends.csv -p 0.5 -q 2 --length 40 --out walks.txt.gz
       shoal graph walks airports.edgelist --struc2vec --out walks.txt
     """
+    from shoal.tasks.graphs.source import is_collection
+    from shoal.tasks.graphs.warm_ups import prepare_walks
+
     given = {name: value for name, value in walking.items() if value is not None}
     if struc2vec and given.keys() & {"p", "q"}:
         raise shoal.InputError("-p and -q are node2vec's, so they do not go with --struc2vec.")
     if not struc2vec and given.keys() & {"stay_prob", "max_layers"}:
         raise shoal.InputError("--stay-prob and --max-layers need --struc2vec.")
-    flags.check_outputs({"--out": out}, _inputs(path))
-    loaded = graphs.read(path, directed=directed, header=header, targets=False)
-    if not isinstance(loaded, graphs.Graph):
-        raise shoal.InputError(f"{path} holds a collection, and walks need one graph.")
-    if struc2vec:
-        job = graphs.struc2vec_walks(loaded, **given)
+    is_parquet = out.rstrip("/").lower().endswith(".parquet")
+    flags.check_outputs({"--out": None if is_parquet else out}, _inputs(path))
+    prepare_walks(struc2vec, given.get("p", 1) != 1 or given.get("q", 1) != 1, not is_parquet)
+
+    def write(loaded: Any) -> dict[str, int]:
+        if is_collection(loaded):
+            raise shoal.InputError(f"{path} holds a collection, and walks need one graph.")
+        if struc2vec:
+            job = graphs.struc2vec_walks(loaded, **given)
+        else:
+            job = graphs.walks(loaded, weighted=not unweighted, **given)
+        with flags.connected() as options:
+            corpus = graphs.Corpus(loaded, job, **options)
+            if is_parquet:
+                words = _count_words(corpus.to_parquet(out).compute(**options))
+            else:
+                words = corpus.write(out, separator="\t" if tabs else " ")
+        outline = corpus._outlined()
+        return {
+            "nodes": outline.n_nodes,
+            "edges": outline.n_edges,
+            "walks": len(corpus),
+            "words": words,
+        }
+
+    reading: Any = {"directed": directed, "header": header, "targets": False}
+    if struc2vec:  # It pairs its nodes on the driver.
+        flags.report(write(graphs.read(path, **reading)))
     else:
-        job = graphs.walks(loaded, weighted=not unweighted, **given)
-    with flags.connected() as options:
-        corpus = graphs.Corpus(loaded, job, **options)
-        words = corpus.write(out, separator="\t" if tabs else " ")
-    flags.report(
-        {"nodes": loaded.n_nodes, "edges": loaded.n_edges, "walks": len(corpus), "words": words}
+        flags.report(_with_graph(flags, path, reading, write))
+
+
+def _with_graph(flags: RunFlags, path: str, reading: Any, work: Callable[[Any], Any]) -> Any:
+    """Do some work on a scan of the files, or on the graph itself if that is the quicker way."""
+    if _is_large(path) and not _saved_without_a_scan(flags.checkpoint):
+        from shoal.tasks.graphs.io.scan import OutOfReach
+
+        with suppress(OutOfReach):
+            return work(graphs.scan(path, **reading))
+    return work(graphs.read(path, **reading))
+
+
+def _is_large(path: str) -> bool:
+    from shoal.pipeline.io.urls import local_path
+    from shoal.tasks.graphs.io.request import graph_files
+
+    if local_path(path) is None:
+        return len(graph_files(path)) > 1
+    return sum(map(os.path.getsize, filter(os.path.isfile, _inputs(path)))) > _SCAN_BYTES
+
+
+def _saved_without_a_scan(checkpoint: str | None) -> bool:
+    """Tell a checkpoint of a graph that the driver read, which serves only another such run."""
+    from shoal.tasks.graphs.source import SCANNED
+
+    if checkpoint and os.path.isdir(checkpoint):
+        with suppress(shoal.CheckpointError, StopIteration):
+            return SCANNED not in next(shoal.read_checkpoint(checkpoint)).stage
+    return False
+
+
+def _describe_graph(
+    flags: RunFlags, loaded: Any, names: list[str] | None, options: dict[str, Any], out: str | None
+) -> tuple[dict[str, Any], dict[int, int]]:
+    """Return the summary and the histogram. Only a table of the nodes needs pandas."""
+    import numpy as np
+
+    from shoal.tasks.graphs._stats.job import Request, graph_stats
+
+    request = Request(None if names is None else ["degree", *names], **options)
+    outline, found = flags.compute(graph_stats(loaded, request, _together))
+    if out:
+        import pandas as pd
+
+        from shoal.pipeline.io.tables import write_table
+
+        by_node = {name: values for name, values in found.items() if values.ndim}
+        write_table(pd.DataFrame({"node": np.asarray(outline.ids), **by_node}, copy=False), out)
+    sizes = {"nodes": outline.n_nodes, "edges": outline.n_edges}
+    histogram = {degree: n for degree, n in enumerate(np.bincount(found["degree"]).tolist()) if n}
+    return sizes | _graph_summary(outline.ids, found, flags.as_json), histogram
+
+
+def _describe_collection(
+    flags: RunFlags, loaded: Any, names: list[str] | None, options: dict[str, Any], out: str | None
+) -> tuple[dict[str, Any], dict[int, int]]:
+    from shoal.pipeline.io.tables import write_table
+    from shoal.tasks.graphs._stats.collection import as_collection
+    from shoal.tasks.graphs.source import finished
+
+    names = None if names is None else ["degrees", "degree_counts", *names]
+    jobs = graphs.stats(loaded, names, **options), *([graphs.table(loaded)] if out else [])
+    sizes, found, *tables = flags.compute(finished(as_collection(loaded).sizes, _together, *jobs))
+    if out:
+        write_table(tables[0].reset_index(), out)
+    summary = {key: found[key].values if key in found else None for key in _COLLECTION_KEYS}
+    targets = {"targets": found.target.values} if "target" in found.coords else {}
+    histogram = dict(zip(found.degrees.values, found.degree_counts.values, strict=True))
+    return sizes | summary | targets, histogram
+
+
+def _count_words(url: str) -> int:
+    """Count the ids of a folder of walks by its files' footers."""
+    import pyarrow.dataset
+
+    from shoal.pipeline.io.urls import file_system
+
+    system, folder = file_system(url)
+    footers = (
+        x.metadata for x in pyarrow.dataset.dataset(folder, filesystem=system).get_fragments()
+    )
+    return sum(
+        x.row_group(n).column(0).num_values for x in footers for n in range(x.num_row_groups)
     )
 
 
@@ -175,12 +276,7 @@ def _together(*results: Any) -> tuple[Any, ...]:
     return results
 
 
-def _collection_summary(found: Any) -> dict[str, Any]:
-    names = {"targets": found.target.values} if "target" in found.coords else {}
-    return {key: found[key].values if key in found else None for key in _COLLECTION_KEYS} | names
-
-
-def _graph_summary(found: Any, as_json: bool) -> dict[str, Any]:
+def _graph_summary(ids: Any, found: Any, as_json: bool) -> dict[str, Any]:
     figures: dict[str, Callable[[Any], dict[str, Any]]] = {
         "degree": lambda x: {"max_degree": x.max(initial=0), "isolated": (x == 0).sum()},
         "triangles": lambda x: {"triangles": x.sum() // 3},
@@ -198,16 +294,26 @@ def _graph_summary(found: Any, as_json: bool) -> dict[str, Any]:
         "core_number": lambda x: {"max_core": x.max(initial=0)},
     }
     summary: dict[str, Any] = {}
-    for name in found:
+    for name, values in found.items():
         if name in _RANKED:
-            top = found[name].to_series().nlargest(_TOP_NODES).items()
+            places = _highest(values)
+            top = zip(ids[places].tolist(), values[places].tolist(), strict=True)
             listed = [
                 [node, score] if as_json else f"{node!r} ({score:.3g})" for node, score in top
             ]
             summary[f"top_{name}"] = listed
         else:
-            summary |= figures[name](found[name].values)
+            summary |= figures[name](values)
     return summary
+
+
+def _highest(scores: Any) -> Any:
+    """Return the places of the few highest scores. Of equal ones, the first come first."""
+    import numpy as np
+
+    least = np.partition(scores, -_TOP_NODES)[-_TOP_NODES] if len(scores) > _TOP_NODES else -np.inf
+    places = np.flatnonzero(scores >= least)
+    return places[np.argsort(-scores[places], kind="stable")[:_TOP_NODES]]
 
 
 def _drawn(histogram: dict[int, int]) -> str:
@@ -225,6 +331,6 @@ def _drawn(histogram: dict[int, int]) -> str:
 
 
 def _inputs(path: str, targets: Any = None) -> list[str]:
-    from shoal.tasks.graphs.io.read import data_set_in
+    from shoal.tasks.graphs.io.request import data_set_in
 
     return files_of(None if data_set_in(path) else path, targets)

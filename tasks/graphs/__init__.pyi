@@ -8,3 +8,4 @@ from ._walks.struc2vec import struc2vec_walks as struc2vec_walks
 from .collection import GraphCollection as GraphCollection
 from .graph import Graph as Graph
 from .io.read import read as read
+from .io.scan import scan as scan

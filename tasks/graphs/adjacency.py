@@ -2,13 +2,15 @@
 
 import ctypes
 import platform
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from shoal.tasks._jit import frozen, kernel
+from shoal.tasks._jit import frozen, kernel, warm_up
 from shoal.tasks._jit.intrinsics import prefetch
+
+if TYPE_CHECKING:
+    from scipy import sparse
 
 _LOOK_AHEAD = 16
 _LARGE_ARCS = 1 << 23
@@ -46,8 +48,10 @@ class Adjacency(NamedTuple):
             degrees += np.bincount(self.neighbours, minlength=self.n_nodes) - self.loops
         return degrees
 
-    def to_scipy(self, weights: np.ndarray | None) -> sparse.csr_array:
+    def to_scipy(self, weights: np.ndarray | None) -> "sparse.csr_array":
         """Return a new matrix of the weights, or of ones."""
+        from scipy import sparse
+
         values = np.ones(len(self.neighbours)) if weights is None else weights
         rows = values, self.neighbours.view(np.int32), self.offsets
         return sparse.csr_array(rows, (self.n_nodes, self.n_nodes), copy=True)
@@ -65,10 +69,15 @@ def from_edges(
 
     Repeated edges become one, with the sum of their weights.
     """
+    return from_pairs(n_nodes, pairs_of(sources, targets), weights, directed=directed)
+
+
+def pairs_of(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Return a 64-bit word for each edge, given ends that fit in 32 bits."""
     pairs = np.empty(len(sources), np.uint64)
     ends = ends_of(pairs)
     ends[:, 0], ends[:, 1] = sources, targets
-    return from_pairs(n_nodes, pairs, weights, directed=directed)
+    return pairs
 
 
 def ends_of(pairs: np.ndarray) -> np.ndarray:
@@ -126,6 +135,11 @@ def reversed_arcs(
     return from_edges(adjacency.n_nodes, *ends, weights, directed=True)
 
 
+def running_offsets(lengths: Any) -> np.ndarray:
+    """Return where each of consecutive runs starts, and where the last one ends."""
+    return frozen(np.concatenate([[0], np.cumsum(lengths)]), np.int64)
+
+
 def kept_offsets(offsets: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """Return the offsets of rows that keep only the arcs for which `kept` is true."""
     return frozen(offsets - np.searchsorted(np.flatnonzero(~kept), offsets))
@@ -149,6 +163,18 @@ def without_direction(adjacency: Adjacency) -> Adjacency:
         return adjacency
     ends = adjacency.sources(), adjacency.neighbours
     return from_edges(adjacency.n_nodes, *ends, None, directed=False)[0]
+
+
+def triangle(*, directed: bool = False) -> Adjacency:
+    """Return a graph for warm-ups. It takes no kernel, so they need not wait for one."""
+    rows = [[1], [2], [0]] if directed else [[1, 2], [0, 2], [0, 1]]
+    offsets, neighbours = running_offsets([*map(len, rows)]), frozen(np.ravel(rows), np.uint32)
+    return Adjacency(offsets, neighbours, frozen([False] * 3), directed)
+
+
+@warm_up
+def warm_building() -> None:
+    from_edges(2, np.array([0]), np.array([1]), None, directed=False)
 
 
 @kernel(inline=True)

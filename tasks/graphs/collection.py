@@ -1,6 +1,6 @@
 """Many small graphs, packed into a few arrays."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -11,9 +11,9 @@ from scipy import sparse
 
 from shoal._errors import InputError
 from shoal.tasks._jit import frozen
-from shoal.tasks.graphs.adjacency import from_edges
+from shoal.tasks.graphs.adjacency import from_edges, running_offsets
+from shoal.tasks.graphs.convert import checked_matrix, dense
 from shoal.tasks.graphs.edge_table import as_index
-from shoal.tasks.graphs.graph import checked_matrix, dense
 
 _FORM = "((adjacency matrix, node features, {(u, v): [edge labels]}), target)"
 _GROUPS = (list, tuple, set, frozenset)
@@ -38,6 +38,18 @@ class Packed(NamedTuple):
     targets: np.ndarray | None
     #: A label or a row of labels for each node.
     node_labels: np.ndarray | None = None
+
+
+class CollectionOutline(NamedTuple):
+    """What the driver knows of a collection: enough to plan its work, and to label the results."""
+
+    names: pd.Index
+    n_nodes: int
+    blocks: list[tuple[int, int]]
+    has_node_labels: bool
+    has_edge_labels: bool
+    targets: np.ndarray | None
+    target_names: pd.Index | None
 
 
 class GraphCollection:
@@ -100,6 +112,13 @@ class GraphCollection:
         self._packed = self._packed._replace(targets=_stack_targets(targets, len(self)))
         self._target_names = None if targets is None else targets.columns
 
+    def _outline(self) -> CollectionOutline:
+        packed = self._packed
+        labels = packed.node_labels is not None, len(packed.edge_labels) > 0
+        return CollectionOutline(
+            self.names, self.n_nodes, _blocks(packed), *labels, packed.targets, self._target_names
+        )
+
     def __len__(self) -> int:
         return len(self._packed.node_offsets) - 1
 
@@ -132,11 +151,6 @@ class GraphCollection:
         return f"<GraphCollection: {len(self):,} graphs, {self.n_nodes:,} nodes, {links}>"
 
 
-def running_offsets(lengths: Any) -> np.ndarray:
-    """Return where each of consecutive runs starts, and where the last one ends."""
-    return frozen(np.concatenate([[0], np.cumsum(lengths)]), np.int64)
-
-
 def check_exact(targets: Iterable[Any], where: str) -> None:
     """Refuse an integer that would be rounded, since targets are kept as float64."""
     for target in targets:
@@ -145,6 +159,46 @@ def check_exact(targets: Iterable[Any], where: str) -> None:
                 f"{where} has the integer {target}, which a target cannot hold exactly. If it is "
                 "an id, leave it out."
             )
+
+
+def joined(parts: Sequence[GraphCollection]) -> GraphCollection:
+    """Return collections as one. Either all have a kind of label or the same targets, or none."""
+    if len(parts) == 1:
+        return parts[0]
+    packs, firsts = [x._packed for x in parts], running_offsets([x.n_nodes for x in parts])
+    if firsts[-1] >= 2**31:
+        raise InputError(f"The graphs have {firsts[-1]:,} nodes in all, and the limit is 2**31.")
+
+    def offsets(field: str) -> np.ndarray:
+        return running_offsets(np.concatenate([np.diff(getattr(x, field)) for x in packs]))
+
+    def positions(field: str) -> np.ndarray:
+        shifts = firsts.astype(np.uint32)
+        return frozen(np.concatenate([getattr(x, field) + shifts[n] for n, x in enumerate(packs)]))
+
+    def values(field: str) -> Any:
+        own = [getattr(x, field) for x in packs]
+        return None if own[0] is None else frozen(np.concatenate(own))
+
+    weights = None
+    if any(x.weights is not None for x in packs):
+        each = [np.ones(len(x.rows)) if x.weights is None else x.weights for x in packs]
+        weights = frozen(np.concatenate(each))
+    packed = Packed(
+        node_offsets=offsets("node_offsets"),
+        arc_offsets=offsets("arc_offsets"),
+        rows=positions("rows"),
+        columns=positions("columns"),
+        weights=weights,
+        label_offsets=offsets("label_offsets"),
+        edge_labels=values("edge_labels"),
+        targets=values("targets"),
+        node_labels=values("node_labels"),
+    )
+    names = parts[0]._names.append([x._names for x in parts[1:]])
+    whole = GraphCollection._of(packed, any(x._directed for x in parts), names)
+    whole._target_names = parts[0]._target_names
+    return whole
 
 
 def pack_arcs(node_offsets: np.ndarray, ends: np.ndarray, *, directed: bool) -> Packed:
@@ -156,7 +210,7 @@ def pack_arcs(node_offsets: np.ndarray, ends: np.ndarray, *, directed: bool) -> 
     return Packed(node_offsets, *arcs, adjacency.neighbours, None, *no_labels, None)
 
 
-def blocks(packed: Packed) -> list[tuple[int, int]]:
+def _blocks(packed: Packed) -> list[tuple[int, int]]:
     """Return the first and the end of each run of graphs that makes a unit of work."""
     found, start, n_graphs = [], 0, len(packed.arc_offsets) - 1
     while start < n_graphs:

@@ -1,6 +1,5 @@
 """Edge tables: which columns mean what, and how users' ids become positions."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from shoal._errors import InputError
-from shoal.pipeline.io.options import ReadingWarning
 from shoal.pipeline.io.tables.numbers import holds_amounts, present_text
+from shoal.tasks.graphs.edges import END_NAMES, Edges
+from shoal.tasks.graphs.notes import note
 
 _SAMPLE_CELLS = 500
-_END_NAMES = (("source", "target"), ("src", "dst"), ("from", "to"), ("source", "destination"))
 
 
 class Roles(NamedTuple):
@@ -25,27 +24,10 @@ class Roles(NamedTuple):
     weight_is_named: bool
 
 
-class Edges(NamedTuple):
-    """Edges between positions in `nodes`."""
-
-    nodes: pd.Index
-    sources: np.ndarray
-    targets: np.ndarray
-    weights: np.ndarray | None
-
-
-class Pairs(NamedTuple):
-    """The same, with both ends in one word, as `adjacency.from_pairs` takes them."""
-
-    nodes: pd.Index
-    pairs: np.ndarray
-    weights: np.ndarray | None
-
-
 def named_ends(names: Sequence[Any]) -> tuple[int, int] | None:
     """Return the positions of columns such as `source` and `target`, if there are any."""
     plain = _plain(names)
-    for source, target in _END_NAMES:
+    for source, target in END_NAMES:
         if source in plain and target in plain:
             return plain.index(source), plain.index(target)
     return None
@@ -67,6 +49,15 @@ def column_roles(names: Sequence[Any] | None, width: int) -> Roles:
 
 def from_table(table: pd.DataFrame, nodes: pd.Index | None) -> Edges:
     """Check an edge table, and number its ids in the order of `nodes`, or else ascending."""
+    sources, targets, weights = edge_columns(table)
+    if nodes is not None:
+        return Edges(nodes, _positions(sources, nodes), _positions(targets, nodes), weights)
+    nodes, ends = number_ids(sources, targets)
+    return Edges(nodes, ends[0], ends[1], weights)
+
+
+def edge_columns(table: pd.DataFrame) -> tuple[pd.Series, pd.Series, np.ndarray | None]:
+    """Return an edge table's sources, targets and weights, checked."""
     levels = [name for name in table.index.names if name is not None]
     if not named_ends(table.columns) and named_ends([*levels, *table.columns]):
         table = table.reset_index(levels)  # As `groupby` leaves them.
@@ -92,9 +83,7 @@ def from_table(table: pd.DataFrame, nodes: pd.Index | None) -> Edges:
             weights = attribute_weights([cell.get("weight") for cell in column], column.index)
         elif roles.weight_is_named or _kind(column) == "numbers" or _holds_amounts(column):
             weights = finite_weights(column)
-    if nodes is not None:
-        return Edges(nodes, _positions(sources, nodes), _positions(targets, nodes), weights)
-    return Edges(*number_ids(sources, targets), weights)
+    return sources, targets, weights
 
 
 def warn_of_unused(table: pd.DataFrame, source: object) -> None:
@@ -102,8 +91,7 @@ def warn_of_unused(table: pd.DataFrame, source: object) -> None:
     ends = column_roles(list(table.columns), table.shape[1])[:2]
     for place, (name, column) in enumerate(table.items()):
         if place not in ends and name and _holds_amounts(column):
-            message = f"{source} is read without weights. If {name!r} holds them, name it 'weight'."
-            warnings.warn(message, ReadingWarning, stacklevel=2)
+            note(f"{source} is read without weights. If {name!r} holds them, name it 'weight'.")
             return
 
 
@@ -127,27 +115,26 @@ def finite_weights(column: pd.Series) -> np.ndarray:
     return weights
 
 
-def number_ids(sources: pd.Series, targets: pd.Series) -> tuple[pd.Index, np.ndarray, np.ndarray]:
-    """Return the distinct ids in ascending order, and each end's position among them."""
-    ends = [_whole(sources), _whole(targets)]
-    if len(sources) and all(end.dtype == np.int64 for end in ends):
+def number_ids(*columns: pd.Series) -> tuple[pd.Index, list[np.ndarray]]:
+    """Return the distinct ids in ascending order, and each column as positions among them."""
+    ends, sizes = [_whole(column) for column in columns], [len(column) for column in columns]
+    if all(sizes) and all(end.dtype == np.int64 for end in ends):
         lowest, highest = min(int(end.min()) for end in ends), max(int(end.max()) for end in ends)
         # A look-up table beats hashing, but its size must follow the edges and not the ids.
-        if highest - lowest < 4 * len(sources):
+        if highest - lowest < 2 * sum(sizes):
             shifted = [end.to_numpy() - lowest if lowest else end.to_numpy() for end in ends]
             seen = np.zeros(highest - lowest + 1, np.bool_)
-            seen[shifted[0]] = seen[shifted[1]] = True
+            for ids in shifted:
+                seen[ids] = True
             positions = np.cumsum(seen, dtype=np.uint32) - np.uint32(1)
-            nodes = pd.Index(np.flatnonzero(seen) + lowest)
-            return nodes, positions[shifted[0]], positions[shifted[1]]
-    if ends[0].dtype != ends[1].dtype:
+            return pd.Index(np.flatnonzero(seen) + lowest), [positions[ids] for ids in shifted]
+    if len({end.dtype for end in ends}) > 1:
         ends = [end.astype(object) for end in ends]  # Their common type could round long ids.
     codes, distinct = pd.factorize(pd.concat(ends, ignore_index=True))
     order = ascending(distinct)
     positions = np.empty(len(order), np.uint32)
     positions[order] = np.arange(len(order), dtype=np.uint32)
-    codes = positions[codes]
-    return distinct[order], codes[: len(sources)], codes[len(sources) :]
+    return distinct[order], np.split(positions[codes], np.cumsum(sizes[:-1]))
 
 
 def ascending(values: pd.Index) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from shoal.tasks._jit import kernel
-from shoal.tasks.graphs.adjacency import Adjacency
+from shoal.tasks._jit import kernel, warm_up
+from shoal.tasks.graphs.adjacency import Adjacency, triangle
 
 
 def assortativity(adjacency: Adjacency) -> np.ndarray:
@@ -16,6 +16,11 @@ def assortativity(adjacency: Adjacency) -> np.ndarray:
     spread = np.sqrt((leaving * source**2).sum() * (entering * target**2).sum())
     products = _sum_products(adjacency.offsets, adjacency.neighbours, source, target)
     return np.asarray(products / spread if spread else np.nan)
+
+
+@warm_up
+def warm_assortativity() -> None:
+    assortativity(triangle())
 
 
 @kernel

@@ -1,6 +1,5 @@
 """Closeness and betweenness: blocks of sources are searched apart, and their sums added."""
 
-from functools import partial
 from numbers import Number
 from operator import add
 from typing import Any
@@ -9,51 +8,52 @@ import numpy as np
 
 from shoal import pipeline
 from shoal._errors import InputError, whole_number
-from shoal.tasks._jit import frozen
+from shoal.tasks._jit import frozen, warm_up
 from shoal.tasks.graphs._stats import centrality_kernels as kernels
-from shoal.tasks.graphs.adjacency import Adjacency
-from shoal.tasks.graphs.graph import Graph
+from shoal.tasks.graphs.adjacency import Adjacency, triangle
+from shoal.tasks.graphs.graph import Outline
+from shoal.tasks.graphs.source import Source
 
 _ARCS_PER_BLOCK = 1 << 22
 #: Each block's result has a value for every node, and a checkpoint keeps them all.
 _MAX_BLOCKS = 1024
 
 
-def choose_sources(graph: Graph, sources: Any, seed: int) -> np.ndarray:
+def choose_sources(graph: Outline, sources: Any, seed: int) -> np.ndarray:
     """Return ascending positions: of all nodes, of a sample, or of the ids given."""
-    seed = whole_number("seed", seed)
     if sources is None:
         chosen = np.arange(graph.n_nodes)
     elif isinstance(sources, Number):
         size = min(whole_number("sources", sources, 2), graph.n_nodes)
         chosen = np.random.default_rng(seed).choice(graph.n_nodes, size, replace=False)
-    elif len(chosen := graph._positions(sources, "sources")) < 2:
+    elif len(chosen := graph.positions(sources, "sources")) < 2:
         raise InputError("sources needs at least two ids, since a source says nothing of itself.")
     return frozen(np.sort(chosen), np.uint32)
 
 
-def closeness(adjacency: Adjacency, sources: np.ndarray) -> pipeline.Job:
-    """Return the Job of networkx's closeness, with the sources standing for all other nodes."""
-    sums = _summed(_distances, adjacency, sources, kernels.WORD, "graphs_closeness")
-    return sums.then(partial(_scale_distances, sources))
-
-
-def betweenness(adjacency: Adjacency, sources: np.ndarray) -> pipeline.Job:
-    """Return the Job of networkx's normalised betweenness, estimated in the same way."""
-    sums = _summed(_dependencies, adjacency, sources, 1, "graphs_betweenness")
-    return sums.then(partial(_scale_dependencies, sources))
-
-
-def _summed(
-    function: Any, adjacency: Adjacency, sources: np.ndarray, width: int, name: str
-) -> pipeline.Job:
+def blocks(name: str, graph: Outline, sources: np.ndarray) -> list[np.ndarray]:
+    """Cut the sources of "closeness" or "betweenness" into units of work."""
+    width = kernels.WORD if name == "closeness" else 1
     passes = max(
-        _ARCS_PER_BLOCK // (len(adjacency.neighbours) + adjacency.n_nodes + 1),
+        _ARCS_PER_BLOCK // (int(graph.offsets[-1]) + graph.n_nodes + 1),
         1 + len(sources) // (width * _MAX_BLOCKS),
     )
-    blocks = np.split(sources, range(passes * width, len(sources), passes * width))
-    shared = {"adjacency": adjacency}
-    return pipeline.map(function, blocks, shared=shared, name=name, releases_gil=True).reduce(add)
+    return np.split(sources, range(passes * width, len(sources), passes * width))
+
+
+def sums(name: str, source: Source, blocks: Any) -> pipeline.Job:
+    """Return the Job of the totals over all the blocks."""
+    search = _distances if name == "closeness" else _dependencies
+    return source.over(search, blocks, ["adjacency"], f"graphs_{name}").reduce(add)
+
+
+def scaled(name: str, sources: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Return networkx's normalised values, with the sources standing for all other nodes."""
+    others = np.maximum(len(sources) - np.bincount(sources, minlength=len(totals)), 1)
+    if name == "betweenness":
+        return totals / (others * max(len(totals) - 2, 1))
+    reached, distance = totals.T
+    return reached / np.maximum(distance, 1) * (reached / others)
 
 
 def _distances(sources: np.ndarray, *, adjacency: Adjacency) -> np.ndarray:
@@ -75,14 +75,11 @@ def _dependencies(sources: np.ndarray, *, adjacency: Adjacency) -> np.ndarray:
     return totals
 
 
-def _other_sources(sources: np.ndarray, n_nodes: int) -> np.ndarray:
-    return np.maximum(len(sources) - np.bincount(sources, minlength=n_nodes), 1)
+@warm_up
+def warm_closeness() -> None:
+    _distances(np.zeros(1, np.uint32), adjacency=triangle())
 
 
-def _scale_distances(sources: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    reached, distance = totals.T
-    return reached / np.maximum(distance, 1) * (reached / _other_sources(sources, len(totals)))
-
-
-def _scale_dependencies(sources: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    return totals / (_other_sources(sources, len(totals)) * max(len(totals) - 2, 1))
+@warm_up
+def warm_betweenness() -> None:
+    _dependencies(np.zeros(1, np.uint32), adjacency=triangle())

@@ -11,15 +11,20 @@ import xarray as xr
 
 from shoal import pipeline
 from shoal._errors import InputError
-from shoal.tasks._jit import frozen, kernel
-from shoal.tasks.graphs.collection import GraphCollection, Packed, blocks
+from shoal.tasks._jit import frozen, kernel, warm_up
+from shoal.tasks.graphs._stats.properties import OF_A_COLLECTION
+from shoal.tasks.graphs.collection import CollectionOutline, GraphCollection, Packed
 from shoal.tasks.graphs.edge_table import ascending
-
-PROPERTIES = ("degrees", "degree_counts", "node_labels", "edge_labels", "target_mean", "target_std")
+from shoal.tasks.graphs.source import InMemory, Scan, Source, derived, finished
 
 #: What a block must summarise for a property, where that is not the property itself.
 _NEEDS = {"degree_counts": "degrees", "target_mean": "moments", "target_std": "moments"}
 _DIMENSIONS = {"node_labels": "distinct_node_label", "edge_labels": "distinct_edge_label"}
+
+
+class _Work(NamedTuple):
+    outline: CollectionOutline
+    wanted: tuple[str, ...]
 
 
 class _Moments(NamedTuple):
@@ -29,35 +34,48 @@ class _Moments(NamedTuple):
     scatter: np.ndarray
 
 
-def available(collection: GraphCollection) -> tuple[str, ...]:
-    """Return the properties for which the collection has the data."""
-    packed = collection._packed
-    has = {
-        "node_labels": packed.node_labels is not None,
-        "edge_labels": len(packed.edge_labels) > 0,
-        "moments": packed.targets is not None,
-    }
-    return tuple(name for name in PROPERTIES if has.get(_NEEDS.get(name, name), True))
+def as_collection(graphs: Any) -> Source:
+    """Return the source of a scan, a `GraphCollection` or a list that builds one."""
+    if isinstance(graphs, Scan):
+        return graphs
+    return InMemory(graphs if isinstance(graphs, GraphCollection) else GraphCollection(graphs))
 
 
-def collection_stats(collection: GraphCollection, wanted: tuple[str, ...]) -> pipeline.Job:
+def collection_stats(graphs: Any, asked: tuple[str, ...] | None) -> pipeline.Job:
     """Return the Job of a collection's Dataset."""
-    packed = collection._packed
-    needs = {_NEEDS.get(name, name) for name in wanted}
-    if "node_labels" in needs and packed.node_labels is None:
+    source = as_collection(graphs)
+    work = derived(source.outline, partial(_work_for, asked))
+    blocks, needs = derived(work, _blocks), derived(work, _needs)
+    summary = source.over(_summarise, blocks, ["packed"], "graphs_collection", needs=needs)
+    job = finished(work, _label, summary.reduce(_merge))
+    return job if isinstance(source, Scan) else job.with_facts(**_sizes(source.outline))
+
+
+def _work_for(asked: tuple[str, ...] | None, outline: CollectionOutline) -> _Work:
+    has = {
+        "node_labels": outline.has_node_labels,
+        "edge_labels": outline.has_edge_labels,
+        "moments": outline.targets is not None,
+    }
+    usual = tuple(name for name in OF_A_COLLECTION if has.get(_NEEDS.get(name, name), True))
+    work = _Work(outline, asked or usual)
+    if "node_labels" in _needs(work) and not outline.has_node_labels:
         raise InputError("The collection has no node labels, which come from TU and SDF files.")
-    if "moments" in needs:
-        _check_targets(packed.targets)
-    sizes = {"graphs": len(collection), "nodes": collection.n_nodes}
-    summary = pipeline.map(
-        _summarise,
-        blocks(packed),
-        shared={"packed": packed, "needs": tuple(sorted(needs))},
-        name="graphs_collection",
-        releases_gil=True,
-    ).reduce(_merge)
-    label = partial(_label, wanted=wanted, names=collection._target_names, sizes=sizes)
-    return summary.then(label).with_facts(**sizes)
+    if "moments" in _needs(work):
+        _check_targets(outline.targets)
+    return work
+
+
+def _blocks(work: _Work) -> list[tuple[int, int]]:
+    return work.outline.blocks
+
+
+def _needs(work: _Work) -> tuple[str, ...]:
+    return tuple(sorted({_NEEDS.get(name, name) for name in work.wanted}))
+
+
+def _sizes(outline: CollectionOutline) -> dict[str, int]:
+    return {"graphs": len(outline.names), "nodes": outline.n_nodes}
 
 
 def _check_targets(targets: np.ndarray | None) -> None:
@@ -102,6 +120,12 @@ def _distinct(labels: np.ndarray) -> np.ndarray:
     return pd.unique(labels)
 
 
+@warm_up
+def warm_collections() -> None:
+    _small_values(frozen([0], np.int64))
+    _count_degrees(frozen([0], np.uint32), 0, 1)
+
+
 @kernel
 def _small_values(labels: np.ndarray) -> Any:
     """Return a bit for each label, as long as all are from 0 to 63, as most are; or else 0."""
@@ -143,9 +167,8 @@ def _pool(left: Any, right: Any) -> Any:
     return _Moments(size, left.mean + shift * (right.size / size), scatter)
 
 
-def _label(
-    summary: dict[str, Any], *, wanted: tuple[str, ...], names: Any, sizes: dict[str, int]
-) -> xr.Dataset:
+def _label(work: _Work, summary: dict[str, Any]) -> xr.Dataset:
+    outline, wanted = work
     variables: dict[str, Any] = {}
     if "degrees" in summary:
         degrees, counts = np.array(sorted(summary["degrees"].items()), np.int64).reshape(-1, 2).T
@@ -160,6 +183,6 @@ def _label(
         dimensions = ("target",) * np.ndim(moments.mean)
         variables["target_mean"] = dimensions, moments.mean
         variables["target_std"] = dimensions, np.sqrt(moments.scatter / moments.size)
-        if names is not None:
-            coordinates["target"] = names.to_numpy()
-    return xr.Dataset({name: variables[name] for name in wanted}, coordinates, dict(sizes))
+        if outline.target_names is not None:
+            coordinates["target"] = outline.target_names.to_numpy()
+    return xr.Dataset({name: variables[name] for name in wanted}, coordinates, _sizes(outline))

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from shoal.tasks._jit import kernel
-from shoal.tasks.graphs.adjacency import Adjacency
+from shoal.tasks._jit import kernel, warm_up
+from shoal.tasks.graphs.adjacency import Adjacency, triangle
 
 _FIRST_EDGES = 2
 
@@ -43,6 +43,11 @@ def _number_by_size(roots: np.ndarray) -> np.ndarray:
     numbers = np.empty(len(sizes), np.int32)
     numbers[firsts[np.argsort(-sizes[firsts], kind="stable")]] = np.arange(len(firsts))
     return numbers[roots]
+
+
+@warm_up
+def warm_components() -> None:
+    weak_components(triangle())
 
 
 @kernel

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from shoal.tasks._jit import frozen, kernel
+from shoal.tasks._jit import frozen, kernel, warm_up
 from shoal.tasks._jit.intrinsics import prefetch
-from shoal.tasks.graphs.adjacency import Adjacency, from_edges, prefetch_row
+from shoal.tasks.graphs.adjacency import Adjacency, from_edges, prefetch_row, triangle
 
 _LOOK_AHEAD = 8
 
@@ -29,6 +29,11 @@ def _arcs_both_ways(adjacency: Adjacency) -> tuple[np.ndarray, np.ndarray]:
     times = frozen(weights, np.int64)
     offsets = np.concatenate([[0], times.cumsum()])[merged.offsets]
     return frozen(offsets), frozen(merged.neighbours.repeat(times))
+
+
+@warm_up
+def warm_cores() -> None:
+    core_numbers(triangle())
 
 
 @kernel

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from shoal.tasks._jit import frozen, kernel
-from shoal.tasks.graphs.adjacency import Adjacency, reversed_arcs, without_loops
+from shoal.tasks._jit import frozen, kernel, warm_up
+from shoal.tasks.graphs.adjacency import Adjacency, reversed_arcs, triangle, without_loops
 
 
 def pagerank(
@@ -44,6 +44,11 @@ def pagerank(
     shares *= leaving
     shares /= shares.sum()
     return shares
+
+
+@warm_up
+def warm_pagerank() -> None:
+    pagerank(triangle(), None, None, 0.85, 1)
 
 
 @kernel

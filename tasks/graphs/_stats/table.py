@@ -1,7 +1,7 @@
 """`table`: a row for each graph of a collection. A block of graphs is counted as one graph."""
 
 from functools import partial
-from operator import add
+from operator import add, attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,11 @@ import pandas as pd
 from shoal import pipeline
 from shoal._errors import InputError
 from shoal.tasks.graphs._stats import triangles
+from shoal.tasks.graphs._stats.collection import as_collection
 from shoal.tasks.graphs._stats.components import weak_components
 from shoal.tasks.graphs.adjacency import from_edges
-from shoal.tasks.graphs.collection import GraphCollection, Packed, blocks
+from shoal.tasks.graphs.collection import CollectionOutline, GraphCollection, Packed
+from shoal.tasks.graphs.source import Scan, derived, finished
 
 _COLUMNS = ("nodes", "edges", "max_degree", "triangles", "average_clustering", "components")
 
@@ -22,7 +24,7 @@ def table(collection: Any) -> pipeline.Job:
 
     Parameters
     ----------
-    collection : GraphCollection, or a list that builds one
+    collection : GraphCollection, a list that builds one, or the job of `scan`
 
     Returns
     -------
@@ -37,18 +39,17 @@ def table(collection: Any) -> pipeline.Job:
     >>> table([bond, bond]).compute(scheduler="sync").edges.tolist()
     [1, 1]
     """
-    if not isinstance(collection, list | tuple | GraphCollection):
+    is_scanned = isinstance(collection, Scan) and collection.is_collection
+    if not (is_scanned or isinstance(collection, list | tuple | GraphCollection)):
         raise InputError(
             f"table describes a collection of graphs, not a {type(collection).__name__}. "
             "For one graph's nodes, use graphs.stats(graph).compute().to_dataframe()."
         )
-    if not isinstance(collection, GraphCollection):
-        collection = GraphCollection(collection)
-    packed = collection._packed
-    rows = pipeline.map(
-        _describe, blocks(packed), shared={"packed": packed}, name="graphs_table", releases_gil=True
-    ).reduce(add)
-    return rows.then(partial(_label, collection)).with_facts(graphs=len(collection))
+    source = as_collection(collection)
+    blocks = derived(source.outline, attrgetter("blocks"))
+    rows = source.over(_describe, blocks, ["packed"], "graphs_table").reduce(add)
+    job = finished(source.outline, _label, rows)
+    return job if isinstance(source, Scan) else job.with_facts(graphs=len(source.loaded))
 
 
 def _describe(block: tuple[int, int], *, packed: Packed) -> list[pd.DataFrame]:
@@ -79,10 +80,10 @@ def _describe(block: tuple[int, int], *, packed: Packed) -> list[pd.DataFrame]:
     return [pd.DataFrame(dict(zip(_COLUMNS, columns, strict=True)))]
 
 
-def _label(collection: GraphCollection, parts: list[pd.DataFrame]) -> pd.DataFrame:
+def _label(collection: CollectionOutline, parts: list[pd.DataFrame]) -> pd.DataFrame:
     rows = pd.concat(parts, ignore_index=True)
-    if (targets := collection._packed.targets) is not None:
-        names = collection._target_names
+    if (targets := collection.targets) is not None:
+        names = collection.target_names
         if names is None:
             numbered = [f"target_{number}" for number in range(targets[0].size)]
             names = numbered if targets.ndim > 1 else ["target"]

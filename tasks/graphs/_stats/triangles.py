@@ -1,14 +1,16 @@
 """Triangles, clustering and transitivity: one task ranks the nodes, then many count."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shoal import pipeline
-from shoal.tasks._jit import frozen
+from shoal.tasks._jit import frozen, warm_up
 from shoal.tasks.graphs._stats import triangle_kernels as kernels
-from shoal.tasks.graphs.adjacency import Adjacency, from_edges
+from shoal.tasks.graphs.adjacency import Adjacency, from_edges, triangle
+from shoal.tasks.graphs.graph import Outline
+from shoal.tasks.graphs.source import Source, derived
 
 _WORK_PER_PART = 1 << 25
 _WORK_PER_ARC = 16
@@ -26,16 +28,10 @@ class Upward(NamedTuple):
     arcs: np.ndarray | None
 
 
-def counting_job(adjacency: Adjacency, upward: pipeline.Job) -> pipeline.Job:
-    """Return the Job of the counts that `measures` takes, given the Job of `rank`."""
-    parts = _count_parts(adjacency)
-    return pipeline.map(
-        count,
-        [(part, parts) for part in range(parts)],
-        shared={"upward": upward},
-        name="graphs_triangles",
-        releases_gil=True,
-    ).reduce(_add)
+def counts_of(source: Source, upward: Any) -> pipeline.Job:
+    """Return the Job of the counts that `measures` takes, given the shared input of `rank`."""
+    units = derived(source.outline, _units)
+    return source.over(count, units, [], "graphs_triangles", upward=upward).reduce(_add)
 
 
 def measures(
@@ -61,13 +57,18 @@ def measures(
     return found
 
 
-def _count_parts(adjacency: Adjacency) -> int:
+def _units(graph: Outline) -> list[tuple[int, int]]:
+    parts = _count_parts(graph)
+    return [(part, parts) for part in range(parts)]
+
+
+def _count_parts(graph: Outline) -> int:
     """Choose the number of units from the graph alone."""
-    n_arcs, degrees = len(adjacency.neighbours), np.diff(adjacency.offsets)
+    n_arcs, degrees = int(graph.offsets[-1]), np.diff(graph.offsets)
     longest_row = int(np.sqrt(n_arcs))  # No upward row of an undirected graph is longer.
     work = int(degrees @ np.minimum(degrees, longest_row)) + _WORK_PER_ARC * n_arcs
     # A part returns up to a count a node, which must not outweigh the counting in a sparse graph.
-    affordable = 2 * n_arcs // max(adjacency.n_nodes, 1)
+    affordable = 2 * n_arcs // max(graph.n_nodes, 1)
     return max(1, min(work // _WORK_PER_PART, affordable, _MAX_PARTS))
 
 
@@ -105,11 +106,11 @@ def count(unit: tuple[int, int], *, upward: Upward) -> np.ndarray:
     start, stop = np.searchsorted(upward.offsets, np.array(shares, upward.offsets.dtype)).tolist()
     # A node has no more triangles than the graph has edges, so the offsets' type holds them.
     counts = np.zeros((1 if upward.arcs is None else 3, n_nodes - start), upward.offsets.dtype)
-    rows = upward.offsets, upward.neighbours
+    rows = frozen(upward.offsets), frozen(upward.neighbours)
     if upward.arcs is None:
         kernels.count_triangles(*rows, start, stop, counts[kernels.TRIANGLES])
     else:
-        kernels.count_directed_triangles(*rows, upward.arcs, start, stop, counts)
+        kernels.count_directed_triangles(*rows, frozen(upward.arcs), start, stop, counts)
     return counts
 
 
@@ -118,3 +119,18 @@ def _add(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
     total = earlier.copy()
     total[:, total.shape[1] - later.shape[1] :] += later
     return total
+
+
+@warm_up
+def warm_triangles() -> None:
+    _warm(triangle())
+
+
+@warm_up
+def warm_directed_triangles() -> None:
+    _warm(triangle(directed=True))
+
+
+def _warm(graph: Adjacency) -> None:
+    upward = rank(graph)
+    measures(graph, upward, count((0, 1), upward=upward), ["clustering"])

@@ -1,17 +1,18 @@
 """`walks`: uniform, weighted and node2vec walks, in batches of consecutive walk numbers."""
 
 from collections.abc import Callable
-from operator import itemgetter
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from shoal import pipeline
 from shoal._errors import InputError, real_number, whole_number
-from shoal.tasks._jit import frozen
+from shoal.tasks._jit import frozen, warm_up
 from shoal.tasks.graphs._walks import kernels
-from shoal.tasks.graphs.adjacency import Adjacency, kept_offsets
-from shoal.tasks.graphs.graph import as_graph
+from shoal.tasks.graphs.adjacency import Adjacency, kept_offsets, triangle
+from shoal.tasks.graphs.graph import Outline, true_or_false
+from shoal.tasks.graphs.source import derived, kernel_map, one_graph
 
 _STEPS_PER_BATCH = 1 << 19
 #: A walk is never split among tasks, and the driver keeps track of every batch.
@@ -52,7 +53,7 @@ def walks(
 
     Parameters
     ----------
-    graph : Graph, or anything that builds one
+    graph : Graph, anything that builds one, or the job of `scan`
     length : int
         The nodes in a walk, its start included.
     per_node : int
@@ -81,13 +82,14 @@ def walks(
     """
     settings = walk_settings(length, per_node, seed)
     biases = _bias("p", p), 1.0, _bias("q", q)
-    graph = as_graph(graph)
-    given = {"adjacency": graph._adjacency, "weights": graph._chances(weighted, "a walk")}
-    tables = pipeline.map(
-        _tabulate, [biases != (1, 1, 1)], shared=given, name="graphs_tables", releases_gil=True
-    ).then(itemgetter(0))
+    weighted, source = true_or_false("weighted", weighted), one_graph(graph)
+    n_nodes = derived(source.outline, partial(_count_nodes, weighted))
+    given: Any = {} if weighted else {"weights": None}
+    uses = ["adjacency", "weights"] if weighted else ["adjacency"]
+    tables = source.once(_tabulate, biases != (1, 1, 1), uses, "graphs_tables", **given)
     scaled = tuple(bias / max(biases) for bias in biases)
-    return in_batches(_walk, graph.n_nodes, settings, tables=tables, biases=scaled)
+    job = in_batches(_walk, n_nodes, settings, tables=tables, biases=scaled)
+    return job.with_facts(**source.facts)
 
 
 def walk_settings(length: int, per_node: int, seed: int) -> WalkSettings:
@@ -101,9 +103,24 @@ def walk_settings(length: int, per_node: int, seed: int) -> WalkSettings:
 
 
 def in_batches(
-    walk: Callable[..., np.ndarray], n_nodes: int, settings: WalkSettings, **shared: Any
+    walk: Callable[..., np.ndarray], n_nodes: Any, settings: WalkSettings, **shared: Any
 ) -> pipeline.Job:
-    """Return the Job that calls `walk` on ranges of walk numbers."""
+    """Return the Job that calls `walk` on ranges of walk numbers. `n_nodes` may be a job."""
+    length, per_node, key = settings
+    numbers, size = derived(n_nodes, partial(_numbers, settings)), _STEPS_PER_BATCH // length
+    shared = {"length": length, "key": key, **shared}
+    job = kernel_map(walk, numbers, "graphs_walks", max(size, 1), shared)
+    sizes = {"nodes": n_nodes, "walks": len(numbers)} if isinstance(numbers, range) else {}
+    return job.with_facts(**sizes, length=length, per_node=per_node)
+
+
+def _count_nodes(weighted: bool, graph: Outline) -> int:
+    if weighted:
+        graph.check_chances("a walk")
+    return graph.n_nodes
+
+
+def _numbers(settings: WalkSettings, n_nodes: int) -> range:
     if not n_nodes:
         raise InputError("The graph has no nodes, so no walk can start.")
     if (steps := settings.per_node * n_nodes * settings.length) > _MOST_STEPS:
@@ -111,15 +128,7 @@ def in_batches(
             f"{settings.per_node:,} walks of {settings.length:,} from each of {n_nodes:,} nodes "
             f"are {steps:,} steps, and the limit is {_MOST_STEPS:,}. Lower per_node (--per-node)."
         )
-    job = pipeline.map_batches(
-        walk,
-        range(settings.per_node * n_nodes),
-        batch_size=max(1, _STEPS_PER_BATCH // settings.length),
-        shared={"length": settings.length, "key": settings.key, **shared},
-        name="graphs_walks",
-        releases_gil=True,
-    )
-    return job.with_facts(nodes=n_nodes, walks=settings.per_node * n_nodes, length=settings.length)
+    return range(settings.per_node * n_nodes)
 
 
 def alias_tables(
@@ -155,10 +164,33 @@ def _tabulate(biased: bool, *, adjacency: Adjacency, weights: np.ndarray | None)
 def _walk(
     numbers: range, *, length: int, key: np.uint64, tables: _Tables, biases: tuple[float, ...]
 ) -> np.ndarray:
-    steps = np.empty((len(numbers), length), np.int32)
     pipeline.count(walks=len(numbers))
+    return _steps(numbers, length, key, tables, biases)
+
+
+def _steps(
+    numbers: range, length: int, key: np.uint64, tables: _Tables, biases: tuple[float, ...]
+) -> np.ndarray:
+    steps = np.empty((len(numbers), length), np.int32)
+    tables = _Tables(*map(frozen, tables))  # As after a journey, so that one signature serves.
     if len(tables.filter_bits):
         kernels.second_order(*tables, biases, key, numbers.start, steps)
     else:
         kernels.first_order(*tables[:3], key, numbers.start, steps)
     return steps
+
+
+@warm_up
+def warm_alias_tables() -> None:
+    _tabulate(False, adjacency=triangle(), weights=np.ones(6))
+
+
+@warm_up
+def warm_walks() -> None:
+    _steps(range(1), 2, np.uint64(0), _tabulate(False, adjacency=triangle(), weights=None), ())
+
+
+@warm_up
+def warm_node2vec() -> None:
+    tables = _tabulate(True, adjacency=triangle(), weights=None)
+    _steps(range(1), 2, np.uint64(0), tables, (1.0, 1.0, 1.0))

@@ -6,7 +6,7 @@ distances into a table of steps for every layer.
 
 import math
 from functools import partial
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +14,11 @@ import pandas as pd
 
 from shoal import pipeline
 from shoal._errors import InputError, real_number, whole_number
-from shoal.tasks._jit import frozen
+from shoal.tasks._jit import frozen, warm_up
 from shoal.tasks.graphs._walks import kernels, struc2vec_kernels
 from shoal.tasks.graphs._walks.job import alias_tables, in_batches, walk_settings
-from shoal.tasks.graphs.adjacency import Adjacency, without_direction
-from shoal.tasks.graphs.collection import running_offsets
-from shoal.tasks.graphs.graph import as_graph
+from shoal.tasks.graphs.adjacency import Adjacency, running_offsets, triangle, without_direction
+from shoal.tasks.graphs.source import Scan, derived, one_graph
 
 _NODES_PER_BATCH = 128
 _PAIRS_PER_BATCH = 4096
@@ -89,7 +88,7 @@ def struc2vec_layers(graph: Any, *, max_layers: int | None = None) -> pipeline.J
 
     Parameters
     ----------
-    graph : Graph, or anything that builds one
+    graph : Graph, anything that builds one, or the job of `scan`
     max_layers : int, optional
         By default there is a layer for every distance, which takes a whole search from each node.
 
@@ -98,8 +97,10 @@ def struc2vec_layers(graph: Any, *, max_layers: int | None = None) -> pipeline.J
     Job
         Computes the `Layers`, which `struc2vec_walks` can use many times.
     """
-    graph = as_graph(graph)
-    most = graph.n_nodes if max_layers is None else whole_number("max_layers", max_layers, 1)
+    most = None if max_layers is None else whole_number("max_layers", max_layers, 1)
+    if isinstance(source := one_graph(graph), Scan):
+        return source.then(partial(struc2vec_layers, max_layers=most))
+    graph = source.loaded
     if graph.n_nodes < 2:
         raise InputError(f"struc2vec compares nodes, but the graph has {graph.n_nodes}.")
     adjacency = _one_task(without_direction, graph._adjacency, "graphs_undirected")
@@ -107,7 +108,7 @@ def struc2vec_layers(graph: Any, *, max_layers: int | None = None) -> pipeline.J
         _find_rings,
         range(graph.n_nodes),
         batch_size=_NODES_PER_BATCH,
-        shared={"graph": adjacency.then(_classify), "most": min(most, graph.n_nodes)},
+        shared={"graph": adjacency.then(_classify), "most": min(most or math.inf, graph.n_nodes)},
         name="graphs_rings",
         releases_gil=True,
     ).then(_index_rings)
@@ -136,7 +137,7 @@ def struc2vec_walks(
 
     Parameters
     ----------
-    graph : Graph, anything that builds one, or Layers
+    graph : Graph, anything that builds one, the job of `scan`, or Layers
     length, per_node, seed
         As for `walks`.
     stay_prob : float
@@ -155,14 +156,16 @@ def struc2vec_walks(
         raise InputError(f"stay_prob is a probability, so it cannot be {stay:g}.")
     layers: pipeline.Job | Layers
     if not isinstance(graph, Layers):
-        graph = as_graph(graph)
-        n_nodes, layers = graph.n_nodes, struc2vec_layers(graph, max_layers=max_layers)
+        source = one_graph(graph)
+        graph = source if isinstance(source, Scan) else source.loaded
+        n_nodes, facts = derived(source.outline, attrgetter("n_nodes")), source.facts
+        layers = struc2vec_layers(graph, max_layers=max_layers)
     elif max_layers is None:
-        n_nodes, layers = len(graph._nodes), graph
+        n_nodes, facts, layers = len(graph._nodes), {}, graph
     else:
         raise InputError("These layers are already built. Give max_layers to struc2vec_layers.")
     steps = _one_task(_tabulate, layers, "graphs_tables")
-    return in_batches(_walk, n_nodes, settings, steps=steps, stay=stay)
+    return in_batches(_walk, n_nodes, settings, steps=steps, stay=stay).with_facts(**facts)
 
 
 def _one_task(function: Any, argument: Any, name: str) -> pipeline.Job:
@@ -232,7 +235,7 @@ def _pick_pairs(adjacency: Adjacency) -> _Pairs:
 def _compare(pairs: np.ndarray, *, rings: _Rings) -> tuple[np.ndarray, np.ndarray]:
     depths = (rings.first_rings[pairs + 1] - rings.first_rings[pairs]).min(axis=1)
     distances = np.empty(depths.sum())
-    struc2vec_kernels.add_up_warps(*rings, frozen(pairs), distances)
+    struc2vec_kernels.add_up_warps(*map(frozen, rings[:3]), rings.longest, frozen(pairs), distances)
     return depths, distances
 
 
@@ -274,5 +277,14 @@ def _walk(numbers: range, *, length: int, key: np.uint64, steps: _Steps, stay: f
     orders = [np.random.default_rng([int(key), number]).permutation(n_nodes) for number in rounds]
     starts = np.concatenate(orders)[numbers.start % n_nodes :][: len(numbers)]
     walks = np.empty((len(numbers), length), np.int32)
-    kernels.through_layers(*steps, stay, key, numbers.start, starts, walks)
+    kernels.through_layers(*map(frozen, steps), stay, key, numbers.start, starts, walks)
     return walks
+
+
+@warm_up
+def warm_struc2vec() -> None:
+    graph = triangle()
+    rings = _index_rings(_find_rings(range(3), graph=_classify(graph), most=3))
+    pairs = _pick_pairs(graph)
+    steps = _tabulate(_as_layers(pd.RangeIndex(3), _compare(pairs.ends, rings=rings), pairs))
+    _walk(range(1), length=2, key=np.uint64(0), steps=steps, stay=1.0)

@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import warnings
 from contextlib import suppress
 from typing import Any
 
@@ -18,8 +17,9 @@ from shoal.pipeline.io.tables import MISSING_WORDS, sheet_rows, to_numbers
 from shoal.pipeline.io.tables.numbers import DECIMAL_HINT, decimal_hint, holds_amounts, nulled
 from shoal.pipeline.io.text import with_line_feeds
 from shoal.tasks.graphs import edge_table
-from shoal.tasks.graphs.edge_table import Edges
+from shoal.tasks.graphs.edges import Edges
 from shoal.tasks.graphs.io.delimited import Delimited, is_number
+from shoal.tasks.graphs.notes import note
 
 # Their first lines would pass for edges.
 _OTHER_FORMATS = {
@@ -48,18 +48,23 @@ def parse_sheet(text: bytes, source: object, header: bool | None) -> Edges:
     return _edges(Delimited(text, f"{source} (without its empty rows)", is_sheet=True), header)
 
 
-def parse_edges(content: bytes, source: object, header: bool | None) -> Edges:
-    """Return the edges of UTF-8 text. `source` names it in errors."""
+def parse_edges(
+    content: bytes, source: object, header: bool | None, *, is_whole: bool = True
+) -> Edges:
+    """Return the edges of UTF-8 text. `source` names it in errors.
+
+    Only a whole file can tell its decimal mark, so in a part of one the weights must be plain.
+    """
     for name, pattern in _OTHER_FORMATS.items():
         if re.match(pattern, content[:1000]):
             raise InputError(
                 f"{source} is in {name} format, not an edge list. Load it with another library, "
                 "and pass the matrix, table or networkx graph to graphs.Graph."
             )
-    return _edges(Delimited(content, source), header)
+    return _edges(Delimited(content, source), header, is_whole)
 
 
-def _edges(text: Delimited, header: bool | None) -> Edges:
+def _edges(text: Delimited, header: bool | None, is_whole: bool = True) -> Edges:
     source = text.source
     columns = [column for column in text.columns if column.null_count < len(column)]
     if not columns:
@@ -91,18 +96,14 @@ def _edges(text: Delimited, header: bool | None) -> Edges:
     if roles.weight is not None:
         third = columns[roles.weight]
         if roles.weight_is_named or _may_be_weights(third):
-            weights = _weights(third, text, skipped)
+            weights = _weights(third, text, skipped, is_whole)
     if weights is None and names and len(names) > 2:
         top = pa.table(columns, [name or "" for name in names])[:100]
         edge_table.warn_of_unused(top.to_pandas(), source)
-    edges = Edges(*edge_table.number_ids(*ids), weights)
-    if edges.nodes.dtype != np.int64:
-        _warn_of_lookalikes(edges.nodes, source)
-    return edges
-
-
-def _note(message: str) -> None:
-    warnings.warn(message, options.ReadingWarning, stacklevel=2)
+    nodes, (sources, targets) = edge_table.number_ids(*ids)
+    if nodes.dtype != np.int64 and is_whole:
+        warn_of_lookalikes(nodes, source)
+    return Edges(nodes, sources, targets, weights)
 
 
 def _refuse_matrix(columns: list[Any], source: object) -> None:
@@ -150,7 +151,7 @@ def _has_header(columns: list[Any], text: Delimited) -> bool:
         return False
     if any(numeric) or _names_ends(first[:2], below[0] + below[1]):
         return True
-    _note(
+    note(
         f"{text.where(0)} is read as an edge, but {first[0]!r} and {first[1]!r} are in no other. "
         "If it is a header, say so with header=True (--header)."
     )
@@ -222,24 +223,26 @@ def _check_text_ids(ends: list[Any], names: list[str] | None, text: Delimited) -
                 f"{text.where(row + skipped)} has {cell!r} for an id. Remove the line."
             )
         if n_words <= max(2, len(column) // 100):
-            _note(f"{text.where(row + skipped)} has the id {cell!r}, so all ids are kept as text.")
+            note(f"{text.where(row + skipped)} has the id {cell!r}, so all ids are kept as text.")
             return
 
 
-def _warn_of_lookalikes(nodes: pd.Index, source: object) -> None:
+def warn_of_lookalikes(nodes: pd.Index, source: object) -> None:
     """Report ids that differ only in how Unicode spells an accent, a space or a letter's width."""
     shapes = pc.utf8_normalize(pa.array(nodes), "NFKC").to_pandas()
     if (repeated := shapes.duplicated()).any():
         first, second = nodes[shapes == shapes[repeated.idxmax()]][:2]
-        _note(f"{source} has the ids {first!a} and {second!a}, which are kept as two nodes.")
+        note(f"{source} has the ids {first!a} and {second!a}, which are kept as two nodes.")
 
 
-def _weights(column: Any, text: Delimited, skipped: int) -> np.ndarray:
+def _weights(column: Any, text: Delimited, skipped: int, is_whole: bool) -> np.ndarray:
     hint = decimal_hint(column[:_SAMPLE_WEIGHTS].drop_null().to_pylist(), text.delimiter)
     weights = None
     if not hint and options.decimal() != ",":
         with suppress(pa.ArrowInvalid):
             weights = column.cast(pa.float64()).to_numpy()
+    if weights is None and not is_whole:
+        raise InputError(f"The weights of {text.source} are not plain numbers.")
     if weights is None:  # Words are set aside, so that the error below can name their line.
         plausible = pc.match_substring_regex(column, _LIKE_A_NUMBER)
         numbers = nulled(column, where=pc.invert(plausible)).to_pandas().rename("weight")

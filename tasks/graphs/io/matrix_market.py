@@ -9,9 +9,8 @@ from scipy import sparse
 
 from shoal._errors import InputError
 from shoal.tasks.graphs.graph import Graph
+from shoal.tasks.graphs.io.numeric_edge_list import MATRIX_MARKET
 
-# Network Repository's files have a single %.
-_BANNER = re.compile(rb"(?i)\s*%%?MatrixMarket\b")
 _NUMBERS = b"0123456789+-.eE \t\n"
 _VALUES = {"pattern": 0, "complex": 2}
 #: A row takes memory even if it is empty. A file may claim so many, or so many for each entry.
@@ -20,14 +19,14 @@ _MOST_ROWS, _MOST_ROWS_PER_ENTRY = 10**7, 10
 
 def is_matrix_market(content: bytes) -> bool:
     """Recognise the banner."""
-    return _BANNER.match(content) is not None
+    return MATRIX_MARKET.match(content) is not None
 
 
 def parse_matrix(content: bytes, source: object, directed: bool | None) -> Graph:
     """Return the graph of a square matrix, whose nodes are numbered from 1 as in the file."""
     from scipy.io import mminfo, mmread
 
-    content = _BANNER.sub(b"%%MatrixMarket", content, count=1).rstrip() + b"\n"
+    content = MATRIX_MARKET.sub(b"%%MatrixMarket", content, count=1).rstrip() + b"\n"
     _check_numbers(content, source)
     try:
         n_rows, n_columns, n_entries, layout, field, _ = mminfo(io.BytesIO(content))

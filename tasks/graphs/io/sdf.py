@@ -9,9 +9,10 @@ import pandas as pd
 
 from shoal._errors import InputError
 from shoal.tasks._jit import frozen
-from shoal.tasks.graphs.collection import GraphCollection, pack_arcs, running_offsets
+from shoal.tasks.graphs.adjacency import running_offsets
+from shoal.tasks.graphs.collection import GraphCollection, pack_arcs
 
-_END = re.compile(rb"\n\$\$\$\$[^\n]*\n?")
+END_OF_MOLECULE = re.compile(rb"\n\$\$\$\$[^\n]*\n?")
 _COUNTS = re.compile(rb"(?m)^[ \d]{6}[^\n]*V[23]000[ \t]*$")
 _HEADER_LINES = 3
 #: Every atom's label is stored as wide as the longest.
@@ -66,7 +67,7 @@ def parse_molecules(content: bytes, source: object) -> GraphCollection:
 
 def _records(content: bytes) -> Iterator[tuple[int, bytes]]:
     start = 0
-    for end in _END.finditer(content):
+    for end in END_OF_MOLECULE.finditer(content):
         yield start, content[start : end.start()]
         start = end.end()
     if content[start:].strip(b" \t\n\x1a"):  # A lone molfile has no $$$$.

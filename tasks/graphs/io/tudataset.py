@@ -11,7 +11,8 @@ import pandas as pd
 from shoal._errors import InputError
 from shoal.pipeline.io.text import to_utf8
 from shoal.tasks._jit import frozen
-from shoal.tasks.graphs.collection import GraphCollection, pack_arcs, running_offsets
+from shoal.tasks.graphs.adjacency import running_offsets
+from shoal.tasks.graphs.collection import GraphCollection, pack_arcs
 
 _GAP = re.compile(rb"(?m)(?:^|,),[^,\n]")
 _PACKED = re.compile(r"\.(?:gz|bz2|xz)$")

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from shoal.tasks import graphs
+from tests.support import run_script
 
 EDGE_LISTS = [
     "snap/facebook_combined.txt",
@@ -170,3 +171,17 @@ def test_bad_input_is_one_line_and_status_2(cli, tmp_path, content, cause):
     assert (result.exit_code, result.stdout) == (2, "")
     [line] = result.stderr.splitlines()
     assert "edges.txt" in line and cause in line
+
+
+def test_a_plain_edge_list_loads_no_library_of_tables(tmp_path):
+    (tmp_path / "edges.txt").write_text("# Directed\n1 2\n2 3\n3 1\n")
+    source = """
+        import sys
+        from shoal.cli import main
+        for line in ["stats edges.txt", "walks edges.txt --out walks.txt"]:
+            main(["graph", *line.split()], standalone_mode=False)
+        print(*sys.modules)
+    """
+    loaded = set(run_script(tmp_path, source)[0].splitlines()[-1].split())
+    assert "numba" in loaded
+    assert not loaded & {"pandas", "pyarrow", "xarray", "dask.array", "scipy.sparse", "scipy.fft"}

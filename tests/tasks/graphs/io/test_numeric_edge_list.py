@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from shoal import InputError
 from shoal.tasks import graphs
-from shoal.tasks.graphs.io import numeric_edge_list
+from shoal.tasks.graphs.io import numeric_edge_list, one_file
 
 ENDS = np.random.default_rng(0).integers(0, 500, (400, 2)).tolist()
 
@@ -20,7 +20,9 @@ def both_ways(tmp_path_factory):
 
     def outcome(block, **options):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(numeric_edge_list, "_BLOCK_BYTES", block)
+            patch.setattr(numeric_edge_list, "_BLOCK_BYTES", block or 1 << 20)
+            if block is None:
+                patch.setattr(one_file, "read_plain", lambda *_: None)
             fast = False
             try:
                 fast = numeric_edge_list.read_plain(path, options.get("header")) is not None
@@ -29,10 +31,10 @@ def both_ways(tmp_path_factory):
                 return fast, str(error)
         return fast, (graph.nodes.tolist(), graph.nodes.dtype, dict(graph.to_scipy().todok()))
 
-    def compare(content, **options):
+    def compare(content, block=512, **options):
         """Assert that the routes agree, and return whether the fast one was taken."""
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        (fast, found), (_, expected) = outcome(512, **options), outcome(1 << 20, **options)
+        (fast, found), (_, expected) = outcome(block, **options), outcome(None, **options)
         assert found == expected
         return fast
 
@@ -86,6 +88,16 @@ def test_plain_files_take_the_fast_route(both_ways, content):
 )
 def test_other_files_are_left_to_the_general_reader(both_ways, content):
     assert not both_ways(content)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("header", [None, True, False])
+def test_a_small_file_takes_the_fast_route_only_if_it_leaves_no_doubt(both_ways, header):
+    for content in ["1 2\n2 3\n3 1", "# a\n\n1,2,0.5\r\n", "1\t2\t3\n2\t3\t1\n3\t1\t2\n"]:
+        assert both_ways(content, 1 << 20, header=header) == (header is not True)
+    assert both_ways("Src,Dst\n1,2\n", 1 << 20, header=header) == (header is not False)
+    for content in ["dst,src\n1,2\n", "1 ,2\n", "1;2;1.234\n", "src,dst\n1,2,3\n", "1 2\n3\t4\n"]:
+        assert not both_ways(content, 1 << 20, header=header)
 
 
 def test_lines_that_end_in_returns_do_not_overrun_the_sample(tmp_path):

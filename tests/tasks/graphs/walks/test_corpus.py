@@ -1,13 +1,15 @@
 import gzip
 import itertools
 from collections import Counter
+from contextlib import nullcontext
 
+import pandas as pd
 import pytest
 
 from shoal import InputError, ItemError
 from shoal.tasks import graphs
-from shoal.tasks.graphs._walks import corpus
 from shoal.tasks.graphs._walks import job as walks_job
+from shoal.tasks.graphs._walks import text as as_text
 
 ARCS = [("Zoë", "007"), ("007", "Zoë"), ("007", "=end"), ("Zoë", "b"), ("b", "007")]
 
@@ -32,6 +34,23 @@ def test_every_kind_of_pass_gives_the_same_walks(walked, scheduler, tmp_path):
     stream.write(tmp_path / "walks.txt.gz")
     assert (tmp_path / "walks.txt").read_bytes() == text
     assert gzip.decompress((tmp_path / "walks.txt.gz").read_bytes()) == text
+    url = stream.to_parquet(tmp_path / "walks").compute()
+    assert pd.read_parquet(url)["walk"].map(list).tolist() == sentences
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+@pytest.mark.parametrize("is_in_reach", [True, False])
+def test_workers_write_the_pieces_or_else_send_them(
+    walked, cluster, tmp_path, monkeypatch, is_in_reach
+):
+    graph, job, sentences = walked
+    pieces, append = [], as_text.Piece.append_to
+    monkeypatch.setattr(as_text.Piece, "append_to", lambda *x: pieces.append(x[0]) or append(*x))
+    if not is_in_reach:
+        monkeypatch.setattr(as_text, "folder_for_pieces", lambda _: nullcontext("/absent/folder"))
+    graphs.Corpus(graph, job, scheduler=cluster).write(tmp_path / "walks.txt")
+    assert {piece.text is None for piece in pieces} == {is_in_reach}
+    assert [*map(str.split, (tmp_path / "walks.txt").read_text().splitlines())] == sentences
 
 
 def test_later_passes_only_read_a_checkpoint(walked, tmp_path, monkeypatch):
@@ -52,8 +71,8 @@ def test_walks_that_could_never_be_held_start_to_stream():
 def test_an_older_file_outlives_a_failed_run(walked, tmp_path, monkeypatch, errors):
     graph, job, _ = walked
     (tmp_path / "walks.txt").write_text("older")
-    real, calls = corpus._spell, itertools.count()
-    monkeypatch.setattr(corpus, "_spell", lambda *given: 1 / (next(calls) - 3) and real(*given))
+    real, calls = as_text._spell, itertools.count()
+    monkeypatch.setattr(as_text, "_spell", lambda *given: 1 / (next(calls) - 3) and real(*given))
     with pytest.raises(ItemError):
         graphs.Corpus(graph, job, scheduler="sync", errors=errors).write(tmp_path / "walks.txt")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["older"]
