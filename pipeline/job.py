@@ -253,12 +253,20 @@ class Job(JobBase, DaskMethodsMixin):
         return self._saving("kept", None)
 
     def with_facts(self, **facts: Any) -> "Job":
-        """Return this job with facts for its plan to show, such as how many pairs it compares."""
+        """Return this job with facts for its plan to show, such as how many pairs it compares.
+
+        A fact may be a job, which only `plan` computes.
+        """
         return Job(self._node, self._facts | facts)
 
     def plan(self, *, checkpoint: str | os.PathLike[str] | None = None) -> Plan:
         """Say what would run: units, chunks, imbalance, shared bytes, and work already saved."""
-        return plan(self._node, self._facts, checkpoint)
+        lazy = {name: fact for name, fact in self._facts.items() if isinstance(fact, Job)}
+        found = ()
+        if lazy:
+            first, *others = lazy.values()
+            found = first.then(lambda *facts: facts, *others).compute()
+        return plan(self._node, self._facts | dict(zip(lazy, found, strict=True)), checkpoint)
 
     def compute(self, **options: Any) -> Any:
         """Run the job, and return its result.
@@ -330,7 +338,8 @@ class Job(JobBase, DaskMethodsMixin):
         return f"<Job {self.name!r}>"
 
     def _repr_html_(self) -> str:
-        return outline(fuse(self._node, Fusing(keeps_maps_apart=True)), self._facts)
+        known = {name: fact for name, fact in self._facts.items() if not isinstance(fact, Job)}
+        return outline(fuse(self._node, Fusing(keeps_maps_apart=True)), known)
 
     def __iter__(self) -> Any:
         raise TypeError("A Job is lazy. Iterate over job.submit(), or call job.compute().")

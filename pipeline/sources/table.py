@@ -26,6 +26,7 @@ from shoal.pipeline.io.tables.extra_rows import warn_of
 from shoal.pipeline.io.tables.files import TableFile
 from shoal.pipeline.io.tables.listing import Listed, list_table
 from shoal.pipeline.io.tables.ranges import search_count
+from shoal.pipeline.io.tables.read import TYPED, refuse_mixed, text_attrs
 from shoal.pipeline.io.tables.schema import Place, Schema
 from shoal.pipeline.io.tables.unify import check_names, unify
 from shoal.pipeline.io.urls import StorageOptions, check_options, local_path
@@ -38,6 +39,7 @@ _READERS: dict[str, Any] = {
     "workbook": delimited,
 }
 _FILES_AT_ONCE = 16
+_PART_BYTES = "32MB"
 
 
 def read_table(
@@ -90,10 +92,42 @@ def read_table(
     if isinstance(source, Files) and storage_options is None:
         storage_options = source.storage_options
     check_options(storage_options)
-    listed = list_table(source, storage_options)
+    parts = _find_parts(list_table(source, storage_options), request, settings, storage_options)
+    return builder.batches_from(_read, parts, shared=_access(storage_options), name="read_table")
+
+
+def table_parts(source: Spec) -> "list[Part] | Job":
+    """For workloads: the parts of a table whose text stays text, or a job that finds them.
+
+    Their rows, with `attrs_of` them, are those that `io.tables.read_table` gives at once.
+    """
+    listed = list_table(source)
+    is_text = _READERS[TableFile.at(listed[0].url, None).format] is delimited
+    request = Request(None, TEXT if is_text else None, True, _checked_size(_PART_BYTES))
+    return _find_parts(listed, request, options.current(), None)
+
+
+def attrs_of(parts: "list[Part]") -> dict[str, Any]:
+    """Return what the files of `table_parts` say of how their cells are written."""
+    typed = {_READERS[part.read.file.format] is not delimited: part.url for part in parts}
+    refuse_mixed(typed)
+    if True in typed:
+        return TYPED
+    return text_attrs({part.piece.head.header.decimal_hint for part in parts if part.piece})
+
+
+def _access(storage_options: StorageOptions) -> dict[str, Incidental]:
+    """Keys expire, and other ones read the same rows."""
+    return {"access": Incidental(storage_options=storage_options)}
+
+
+def _find_parts(
+    listed: list[Listed],
+    request: Request,
+    settings: dict[str, Any],
+    storage_options: StorageOptions,
+) -> "list[Part] | Job":
     name = listed[0].url if len(listed) == 1 else f"The table of {len(listed):,} files"
-    # Keys expire, and other ones read the same rows.
-    shared = {"access": Incidental(storage_options=storage_options)}
     opened = _opened(listed, partial(_open, request, settings, storage_options))
     with options.using(settings):
         _check_names_early(listed, opened, request, name)
@@ -102,14 +136,12 @@ def read_table(
     is_parquet = opened[0].file.format == "parquet"
     declared = read_parquet.declared(listed, storage_options) if is_parquet else None
     cut = partial(_parts, listed, reads, [x.contents for x in opened], declared, name)
-    if searches:
-        survey, settle = partial(_look, "survey"), partial(_look, "settle")
-        surveys = builder.map(survey, searches, shared=shared, name="read_table survey")
-        by_file = surveys.then(partial(_by_file, reads, [len(x.searches) for x in opened]))
-        parts: Any = builder.map(settle, by_file, shared=shared, name="read_table types").then(cut)
-    else:
-        parts = cut([])
-    return builder.batches_from(_read, parts, shared=shared, name="read_table")
+    if not searches:
+        return cut([])
+    stage = partial(builder.map, shared=_access(storage_options))
+    surveys = stage(partial(_look, "survey"), searches, name="read_table survey")
+    by_file = surveys.then(partial(_by_file, reads, [len(x.searches) for x in opened]))
+    return stage(partial(_look, "settle"), by_file, name="read_table types").then(cut)
 
 
 class _Opened(NamedTuple):
@@ -157,6 +189,11 @@ class Part:
     @property
     def rows(self) -> range:
         return self.piece.rows if self.piece else range(0)
+
+    def frame(self, columns: Iterable[str] | None = None) -> pd.DataFrame:
+        """Read all of the table's columns, or some, with the worker's own credentials."""
+        schema = self.schema if columns is None else self.schema.only(columns)
+        return _read(replace(self, schema=schema), **_access(None))
 
     def __repr__(self) -> str:
         return f"{self.url}, rows {self.above + 1:,} to {self.above + len(self.rows):,}"

@@ -43,6 +43,11 @@ def _file(name: str, text: str) -> Any:
 @click.option("--plan", is_flag=True, help="Show the settings and the number of pairs, and stop.")
 @_file("--out", "Write the matches: left, right, probability.")
 @_file("--clusters", "Write each record's id and cluster.")
+@click.option(
+    "--out-folder",
+    metavar="FOLDER",
+    help="For large tables: the workers read them, and write pairs and clusters as Parquet.",
+)
 @_file("--deduplicated", "Write one row for each entity.")
 @_file("--summary", "Write an HTML summary.")
 @_file("--save-config", "Write the settings.  [default: beside --out, if they were chosen]")
@@ -59,6 +64,7 @@ def link(
     model: str | None,
     labels: str | None,
     plan: bool,
+    out_folder: str | None,
     **options: Any,
 ) -> None:
     """Find duplicates in one table, or matches between two.
@@ -72,16 +78,21 @@ def link(
       shoal link customers.csv --id customer_id --out duplicates.csv
       shoal link customers.csv --deduplicated clean.csv --summary clean.html
       shoal link ours.csv theirs.csv --id id --one-to-one --out matches.csv
+      shoal link people/ --id id --out-folder linked
     """
+    from shoal.tasks._jit import prepare
+    from shoal.tasks.linkage.kernels.warm_ups import OF_LINK
+
+    prepare(*OF_LINK)
     from shoal.pipeline.io.tables import read_table
     from shoal.tasks import linkage
-    from shoal.tasks.linkage import files
-    from shoal.tasks.linkage.settings import to_plain
 
     outputs = {name: path for name in _OUTPUTS if (path := options.pop(name))}
-    if not plan and not outputs:
+    if not (plan or outputs or out_folder):
         raise shoal.InputError("Say what to write, such as --out pairs.csv, or ask for --plan.")
     by_flag = {f"--{name.replace('_', '-')}": path for name, path in outputs.items()}
+    if out_folder and (whole := [flag for flag in by_flag if not flag.startswith("--save-")]):
+        raise shoal.InputError(f"{whole[0]} needs the whole result here, so not --out-folder.")
     flags.check_outputs(by_flag, [config, model, *files_of(left, right, labels)])
     if config and model:
         raise shoal.InputError("A model has its own settings. Pass --config or --model, not both.")
@@ -93,13 +104,65 @@ def link(
     if labels:
         options["labels"] = read_table(labels)
     paths = [path for path in (left, right) if path is not None]
-    written, indexes = files.read_tables(paths, id_column)
+    if out_folder:
+        job = linkage.link(*paths, id=id_column, ignore=ignore, out=out_folder, **options)
+        _in_parts(flags, job, outputs, plan)
+    else:
+        _in_memory(flags, paths, outputs, plan, id_column, ignore, options)
+
+
+def _in_memory(
+    flags: RunFlags,
+    paths: list[str],
+    outputs: dict[str, str],
+    plan: bool,
+    id: str | None,
+    ignore: tuple[str, ...],
+    options: dict[str, Any],
+) -> None:
+    from shoal.tasks import linkage
+    from shoal.tasks.linkage import files
+
+    written, indexes = files.read_tables(paths, id)
     ignore = (*ignore, *map(str, indexes))
-    kept = [name for name in (id_column, *ignore) if name is not None]
+    kept = [name for name in (id, *ignore) if name is not None]
     tables = [files.with_gaps(table, kept) for table in written]
-    job = linkage.link(*tables, id=id_column, ignore=ignore, **options)
+    job = linkage.link(*tables, id=id, ignore=ignore, **options)
     facts = job.plan().facts
-    counts = [f"At most {facts['pairs']:,} pairs of {facts['records']:,} records."]
+    _show(flags, facts, "At most", plan)
+    if "save_config" in outputs:
+        facts["settings"].save(outputs["save_config"])
+    elif "out" in outputs and not {"comparisons", "model"} & options.keys():
+        _save_choice(flags, str(facts["settings"]), outputs)
+    if not plan:
+        found = flags.compute(job)
+        _write(found, tables, written, outputs)
+        sizes = found.clusters["cluster"].value_counts()
+        counts = len(found.clusters), len(found.pairs), len(sizes), max(sizes, default=0)
+        _summarise(flags, found, *counts)
+
+
+def _in_parts(flags: RunFlags, job: Any, outputs: dict[str, str], plan: bool) -> None:
+    if plan:
+        with flags.connected():
+            facts = job.plan().facts
+        _show(flags, facts, "About", plan)
+        settings = facts["settings"]
+    else:
+        found = flags.compute(job)
+        flags.say(str(settings := found.settings).rstrip())
+        if "save_model" in outputs:
+            found.model.save(outputs["save_model"])
+        counts = found.records, found.matches, found.entities, found.largest_cluster
+        _summarise(flags, found, *counts)
+    if "save_config" in outputs:
+        settings.save(outputs["save_config"])
+
+
+def _show(flags: RunFlags, facts: Any, bound: str, plan: bool) -> None:
+    from shoal.tasks.linkage.settings import to_plain
+
+    counts = [f"{bound} {facts['pairs']:,} pairs of {facts['records']:,} records."]
     counts += [f"Largest block: {key}" for key in facts["worst_keys"][: 3 if plan else 0]]
     choice = str(facts["settings"]) + "\n".join(f"# {line}" for line in counts)
     if not plan:
@@ -109,14 +172,6 @@ def link(
         flags.report(shown | to_plain(facts["settings"]))
     else:
         click.echo(choice)
-    if "save_config" in outputs:
-        facts["settings"].save(outputs["save_config"])
-    elif "out" in outputs and not config and not model:
-        _save_choice(flags, str(facts["settings"]), outputs)
-    if not plan:
-        found = flags.compute(job)
-        _write(found, tables, written, outputs)
-        _summarise(flags, found)
 
 
 def _save_choice(flags: RunFlags, settings: str, outputs: dict[str, str]) -> None:
@@ -158,17 +213,18 @@ def _write(found: Any, tables: list[Any], written: list[Any], outputs: dict[str,
         found.write_summary(outputs["summary"], *tables)
 
 
-def _summarise(flags: RunFlags, found: Any) -> None:
+def _summarise(
+    flags: RunFlags, found: Any, records: int, matches: int, clusters: int, largest: int
+) -> None:
     for note in found.notes:
         flags.say(note)
-    sizes = found.clusters["cluster"].value_counts()
     flags.report(
         {
-            "records": len(found.clusters),
+            "records": records,
             "compared": found.compared,
-            "matches": len(found.pairs),
-            "clusters": len(sizes),
-            "largest_cluster": max(sizes, default=0),
+            "matches": matches,
+            "clusters": clusters,
+            "largest_cluster": largest,
             "converged": found.converged,
         }
     )

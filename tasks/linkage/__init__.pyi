@@ -19,4 +19,5 @@ from .entities import cluster as cluster
 from .entities import one_to_one as one_to_one
 from .model.fellegi_sunter import Model as Model
 from .result import Linkage as Linkage
+from .result import WrittenLinkage as WrittenLinkage
 from .settings import Settings as Settings

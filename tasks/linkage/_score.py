@@ -13,7 +13,7 @@ from shoal._errors import InputError
 from shoal.pipeline import exact
 from shoal.tasks.linkage import checks
 from shoal.tasks.linkage._compare import MOST_PAIRS_IN_MEMORY, is_compiled
-from shoal.tasks.linkage.blocking.pairs import Candidates, PairIndex, Unit, plan_pairs
+from shoal.tasks.linkage.blocking.pairs import PairIndex, Unit, plan_pairs
 from shoal.tasks.linkage.blocking.rules import as_rules
 from shoal.tasks.linkage.comparisons.definitions import columns_of, labelled
 from shoal.tasks.linkage.comparisons.encoded import Grader
@@ -34,6 +34,18 @@ class Scored(NamedTuple):
     grades: np.ndarray
     #: The pairs that they were chosen from.
     compared: int
+
+    @classmethod
+    def unweighed(cls, left: np.ndarray, right: np.ndarray, grades: np.ndarray) -> "Scored":
+        return cls(left, right, np.zeros(0), grades, len(left))
+
+    def reaching(self, odds: Odds, floor: float, with_grades: bool = True) -> "Scored":
+        """Keep the pairs whose log2 odds reach `floor`, or would if all went their way."""
+        weights = odds.of(self.grades)
+        kept = np.flatnonzero(weights >= floor)
+        left, right, weights = (each.take(kept) for each in (self.left, self.right, weights))
+        grades = self.grades[: len(self.grades) * with_grades].take(kept, axis=1)
+        return Scored(left, right, weights, grades, self.compared)
 
 
 def score(
@@ -75,7 +87,7 @@ def score(
     shared = {"source": candidates.source, "grader": grader, "odds": odds_of(model), "floor": floor}
     stage: Any = {"name": "linkage_match", "releases_gil": is_compiled(model.settings.comparisons)}
     if out is None:
-        check_kept(candidates, threshold)
+        check_kept(candidates.facts["pairs"], threshold)
         job = pipeline.map(
             find_pairs, candidates.units, shared=shared, cost=candidates.costs, **stage
         )
@@ -139,9 +151,9 @@ def explain(
     return frame.assign(probability=to_probability(frame["weight"].cumsum()))
 
 
-def check_kept(candidates: Candidates, threshold: float) -> None:
+def check_kept(pairs: int, threshold: float) -> None:
     """Refuse a threshold that keeps every pair, if they are too many to hold."""
-    if threshold == 0 and (pairs := candidates.facts["pairs"]) > MOST_PAIRS_IN_MEMORY:
+    if threshold == 0 and pairs > MOST_PAIRS_IN_MEMORY:
         raise InputError(
             f"A threshold of 0 keeps all {pairs:,} pairs, over the limit of "
             f"{MOST_PAIRS_IN_MEMORY:,} in memory. Raise it, or use linkage.score with out=."
@@ -159,15 +171,10 @@ def find_pairs(
 ) -> Scored:
     """Keep the pairs of one unit whose log2 odds reach `floor`."""
     left, right = source.rows(unit)
-    compared, grades = len(left), grader.screen(left, right)
-    pipeline.count(pairs=compared)
-    # Most pairs would fall short even if all that is unsettled went their way.
-    kept = np.flatnonzero(odds.of(grades) >= floor)
-    left, right, grades = left.take(kept), right.take(kept), grades.take(kept, axis=1)
-    weights = odds.of(grader.settle(grades, left, right))
-    kept = np.flatnonzero(weights >= floor)
-    grades = grades[: len(grades) * with_grades].take(kept, axis=1)
-    return Scored(left.take(kept), right.take(kept), weights.take(kept), grades, compared)
+    pipeline.count(pairs=len(left))
+    hopeful = Scored.unweighed(left, right, grader.screen(left, right)).reaching(odds, floor)
+    grader.settle(hopeful.grades, hopeful.left, hopeful.right)
+    return hopeful.reaching(odds, floor, with_grades)
 
 
 def gathered(parts: Sequence[Scored]) -> Scored:
@@ -177,19 +184,26 @@ def gathered(parts: Sequence[Scored]) -> Scored:
     return Scored(left, right, weights, grades, sum(compared))
 
 
-def pair_frame(
-    left: np.ndarray, right: np.ndarray, weights: np.ndarray, ids: list[pd.Index]
-) -> pd.DataFrame:
-    """Name pairs of rows, in the order of the rows. In one table the earlier comes first."""
-    if len(ids) == 1:
-        left, right = right, left
-    order = np.argsort(left.astype(np.int64) << 32 | right)
-    sides = {"left": ids[0].take(left.take(order)), "right": ids[-1].take(right.take(order))}
-    return pd.DataFrame({**sides, "probability": to_probability(weights.take(order))}, copy=False)
+class Pairs(NamedTuple):
+    """Pairs of rows in the order of the rows. In one table the earlier comes first."""
+
+    left: np.ndarray
+    right: np.ndarray
+    probability: np.ndarray
+
+    @classmethod
+    def of(cls, left: np.ndarray, right: np.ndarray, weights: np.ndarray, single: bool) -> "Pairs":
+        left, right = (right, left) if single else (left, right)
+        order = np.argsort(left.astype(np.int64) << 32 | right)
+        return cls(left.take(order), right.take(order), to_probability(weights.take(order)))
+
+    def named(self, ids: Sequence[pd.Index], some: slice = slice(None)) -> pd.DataFrame:
+        sides = {"left": ids[0].take(self.left[some]), "right": ids[-1].take(self.right[some])}
+        return pd.DataFrame({**sides, "probability": self.probability[some]}, copy=False)
 
 
 def _all_pairs(parts: list[Scored], *, ids: list[pd.Index]) -> pd.DataFrame:
-    return pair_frame(*gathered(parts)[:3], ids)
+    return Pairs.of(*gathered(parts)[:3], len(ids) == 1).named(ids)
 
 
 def _columns(unit: Unit, **shared: Any) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:

@@ -9,8 +9,9 @@ import pandas as pd
 from shoal._errors import InputError, real_number
 from shoal.tasks.linkage.comparisons.definitions import columns_of
 from shoal.tasks.linkage.comparisons.encoded import Grader
-from shoal.tasks.linkage.comparisons.prefilter import make_grader
-from shoal.tasks.linkage.encoding.tables import Tables
+from shoal.tasks.linkage.comparisons.prefilter import Seen, make_grader
+from shoal.tasks.linkage.encoding.factorize import number_texts
+from shoal.tasks.linkage.encoding.tables import Tables, as_text
 from shoal.tasks.linkage.model.fellegi_sunter import Model
 from shoal.tasks.linkage.settings import Settings
 
@@ -50,6 +51,8 @@ def _has_repeats(ids: pd.Index) -> bool:
         return False
     if ids.dtype.kind in "iu":  # Sorting is several times quicker than hashing.
         return not np.diff(np.sort(ids.to_numpy())).all()
+    if isinstance(ids.dtype, pd.StringDtype):
+        return len(number_texts(as_text(ids))[1]) < len(ids)
     return len(ids.array.unique()) < len(ids)
 
 
@@ -80,5 +83,9 @@ def check_model(model: Any) -> None:
 
 def grader_for(model: Model, tables: Tables) -> Grader:
     """Bind a learned model's comparisons to tables, which may be smaller than those it saw."""
-    seen = min(tables.records / max(model.records, 1), 1)
-    return make_grader(model.settings.comparisons, tables, seen, [u[-1] for u in model.u])
+    return make_grader(model.settings.comparisons, tables, seen_by(model, tables.records))
+
+
+def seen_by(model: Model, records: int) -> Seen:
+    """Say how so many records stand to those from which a model learned."""
+    return Seen(min(records / max(model.records, 1), 1), [u[-1] for u in model.u])

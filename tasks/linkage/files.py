@@ -3,7 +3,7 @@
 import os
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import pandas as pd
 import pyarrow as pa
@@ -21,13 +21,17 @@ Table: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 
 def open_tables(left: Table, right: Table | None, id: Hashable = None) -> Tables:
     """Read those that are paths as the command does. Their rows are numbered from 1."""
-    paths = [os.fspath(x) for x in (left, right) if isinstance(x, str | os.PathLike)]
+    paths = [os.fspath(x) for x in (left, right) if is_path(x)]
     if not paths:
         return Tables(left, right)
     written, indexes = read_tables(paths, None if id is None else str(id))
-    unused, kept = [name for name in indexes if name != id], [] if id is None else [str(id)]
-    read = (with_gaps(table, kept).drop(columns=unused, errors="ignore") for table in written)
-    return Tables(*(next(read) if isinstance(x, str | os.PathLike) else x for x in (left, right)))
+    read = (as_evidence(table, indexes, id) for table in written)
+    return Tables(*(next(read) if is_path(x) else x for x in (left, right)))
+
+
+def is_path(table: Any) -> TypeGuard[str | os.PathLike[str]]:
+    """Tell a table that is to be read."""
+    return isinstance(table, str | os.PathLike)
 
 
 def read_tables(paths: Sequence[str], id: str | None) -> tuple[list[pd.DataFrame], list[Hashable]]:
@@ -35,21 +39,36 @@ def read_tables(paths: Sequence[str], id: str | None) -> tuple[list[pd.DataFrame
 
     Also return the columns that were a Parquet file's index, which are no evidence.
     """
-    tables, labels = [], []
-    for table in map(read_table, paths):
-        levels = label_levels(table)
-        tables.append(table.reset_index(levels) if levels else table)
-        labels += list(tables[-1].columns[: len(levels)])
+    tables, labels = zip(*(without_index(read_table(path)) for path in paths), strict=True)
     if id is not None:
         for table, path in zip(tables, paths, strict=True):
             find_column(table, id, path)
+    numbered = [table.set_axis(range(1, len(table) + 1)) for table in spelled_alike(tables, id)]
+    return numbered, [name for names in labels for name in names]
+
+
+def without_index(table: pd.DataFrame) -> tuple[pd.DataFrame, list[Hashable]]:
+    """Make columns of a Parquet file's index, and return their names too."""
+    if levels := label_levels(table):
+        table = table.reset_index(levels)
+    return table, list(table.columns[: len(levels)])
+
+
+def as_evidence(table: pd.DataFrame, indexes: Sequence[Hashable], id: Hashable) -> pd.DataFrame:
+    """Return a file's table with its gaps marked, and no column of an index but the id."""
+    unused, kept = [name for name in indexes if name != id], [] if id is None else [str(id)]
+    return with_gaps(table, kept).drop(columns=unused, errors="ignore")
+
+
+def spelled_alike(tables: Sequence[pd.DataFrame], id: str | None) -> Sequence[pd.DataFrame]:
+    """If one file has types and the other has text, give the first one's values as text."""
     if is_typed(tables[0]) != is_typed(tables[-1]):
         typed, text = sorted(tables, key=is_typed, reverse=True)
         for name, column in typed.items():
-            is_id = id is not None and name == find_column(typed, id, "")
+            is_id = id is not None and name == _same_named(typed, id)
             if _is_spellable(column) and (is_id or not _has_leading_zeros(text, name, column)):
                 typed[name] = _as_text(column)
-    return [table.set_axis(range(1, len(table) + 1)) for table in tables], labels
+    return tables
 
 
 def with_gaps(table: pd.DataFrame, kept: Iterable[str]) -> pd.DataFrame:

@@ -101,11 +101,58 @@ class Linkage:
         return tables
 
     def __repr__(self) -> str:
-        counts = (
-            f"Linkage: {len(self.pairs):,} matches among {self.compared:,} compared pairs; "
-            f"{len(self.clusters):,} records in {self.clusters['cluster'].nunique():,} clusters"
-        )
-        return "\n".join([counts, *self.notes])
+        entities = self.clusters["cluster"].nunique()
+        return _described(self, len(self.pairs), len(self.clusters), entities)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WrittenLinkage:
+    """Matched records that the workers have written.
+
+    Attributes
+    ----------
+    pairs, near_misses, clusters
+        The folders of Parquet files that hold these tables of a `Linkage`.
+    records, matches, entities
+        The rows of `clusters` and of `pairs`, and the number of clusters.
+    largest_cluster
+        Its number of records.
+    compared, threshold, model, notes
+        As for `Linkage`.
+    """
+
+    pairs: str
+    near_misses: str
+    clusters: str
+    records: int
+    matches: int
+    entities: int
+    largest_cluster: int
+    compared: int
+    threshold: float
+    model: Model
+    notes: tuple[str, ...]
+
+    @property
+    def settings(self) -> Settings:
+        """What was compared, and how."""
+        return self.model.settings
+
+    @property
+    def converged(self) -> bool:
+        """Whether EM stopped because its estimates had settled."""
+        return self.model.converged
+
+    def __repr__(self) -> str:
+        return _described(self, self.matches, self.records, self.entities)
+
+
+def _described(found: Linkage | WrittenLinkage, matches: int, records: int, entities: int) -> str:
+    counts = (
+        f"{type(found).__name__}: {matches:,} matches among {found.compared:,} compared pairs; "
+        f"{records:,} records in {entities:,} clusters"
+    )
+    return "\n".join([counts, *found.notes])
 
 
 def _is_reordered(table: pd.DataFrame, ids: pd.Index) -> bool:

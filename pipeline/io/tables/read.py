@@ -24,7 +24,8 @@ from shoal.pipeline.io.tables.numbers import DECIMAL_HINT
 from shoal.pipeline.io.tables.unify import joined_names, unify
 from shoal.pipeline.io.text import read_bytes, recoded
 
-_TYPED = "shoal.typed"
+#: The `attrs` of a table whose file stores its types.
+TYPED = {"shoal.typed": True}
 
 
 class _Typed(NamedTuple):
@@ -65,7 +66,24 @@ def parse_table(content: bytes, source: object, *, header: bool | None = True) -
 
 def is_typed(frame: pd.DataFrame) -> bool:
     """Say whether `read_table` gave the types that the file stored, and not text for all."""
-    return _TYPED in frame.attrs
+    return TYPED.keys() <= frame.attrs.keys()
+
+
+def text_attrs(hints: set[str | None]) -> dict[str, Any]:
+    """Return the `attrs` of a table of text, given what its files say of their decimal marks."""
+    hint = (
+        "both" if hints >= {",", None} else "," if "," in hints else "?" if "?" in hints else None
+    )
+    return {DECIMAL_HINT: hint} if hint else {}
+
+
+def refuse_mixed(typed: dict[bool, str]) -> None:
+    """Refuse a table's files, given one that stores types and one that does not, if there are."""
+    if len(typed) > 1:
+        raise InputError(
+            f"{typed[True]} stores types, and {typed[False]} does not, so they are not one table. "
+            "Give a pattern, such as FOLDER/*.parquet, that leaves one of them out."
+        )
 
 
 def _parsed(content: bytes, source: object, header: bool | None) -> pd.DataFrame | _Typed:
@@ -102,17 +120,13 @@ def _of_cells(
     left_out, remarks = footer(ending, rows, lambda n, row: total_at(lambda: [cells[n]], row, hint))
     warn_of([*top.remarks, *remarks], source)
     frame = pa.table(cells, names=list(names.values()))[: rows - left_out].to_pandas()
-    frame.attrs = {DECIMAL_HINT: hint} if hint else {}
+    frame.attrs = text_attrs({hint})
     return frame
 
 
 def _joined(files: list[Listed], found: list[Any], source: object) -> pd.DataFrame:
     typed = {isinstance(own, _Typed): file.url for file, own in zip(files, found, strict=True)}
-    if len(typed) > 1:
-        raise InputError(
-            f"{typed[True]} stores types, and {typed[False]} does not, so they are not one table. "
-            "Give a pattern, such as FOLDER/*.parquet, that leaves one of them out."
-        )
+    refuse_mixed(typed)
     return _of_typed(files, found, source) if True in typed else _of_frames(files, found)
 
 
@@ -125,7 +139,7 @@ def _of_typed(files: list[Listed], found: Sequence[_Typed], source: object) -> p
     ]
     is_numbered = not any(has_labels(frame.index) for frame in frames)
     frame = exact.concat(frames, ignore_index=is_numbered) if frames[1:] else frames[0]
-    frame.attrs = {_TYPED: True}
+    frame.attrs = TYPED
     return frame
 
 
@@ -133,14 +147,11 @@ def _of_frames(files: list[Listed], frames: list[pd.DataFrame]) -> pd.DataFrame:
     if len(frames) == 1 and not files[0].keys:
         return frames[0]
     names, renames = joined_names(files, [list(frame.columns) for frame in frames])
-    hints = {frame.attrs.get(DECIMAL_HINT) for frame in frames}
+    attrs = text_attrs({frame.attrs.get(DECIMAL_HINT) for frame in frames})
     text = pa.array([], pa.string()).to_pandas().dtype
     for number, (file, frame, rename) in enumerate(zip(files, frames, renames, strict=True)):
         keys = {k: pd.Series(x, frame.index, text) for k, x in file.keys if k not in frame}
         frames[number] = frame.assign(**keys).rename(columns={x: k for k, x in rename.items()})
     joined = exact.concat(frames, objects=True, ignore_index=True).reindex(columns=names)
-    hint = (
-        "both" if hints >= {",", None} else "," if "," in hints else "?" if "?" in hints else None
-    )
-    joined.attrs = {DECIMAL_HINT: hint} if hint else {}
+    joined.attrs = attrs
     return joined

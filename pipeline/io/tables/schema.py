@@ -1,5 +1,6 @@
 """A table's one schema, and the DataFrame that some rows of a file give under it."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,8 +30,14 @@ class Schema(NamedTuple):
     arrow: pa.Schema
     categories: dict[str, pa.Array]
 
+    def only(self, names: Iterable[str]) -> "Schema":
+        """Return the schema of some columns, and of the index."""
+        wanted = {*names, *self.arrow.pandas_metadata["index_columns"]}
+        fields = [field for field in self.arrow if field.name in wanted]
+        return self._replace(arrow=pa.schema(fields, self.arrow.metadata))
+
     def types_in(self, place: Place) -> dict[str, pa.DataType]:
-        return {own: self.arrow.field(name).type for name, own in place.names.items()}
+        return {place.names[x.name]: x.type for x in self.arrow if x.name in place.names}
 
     def frame(self, own: pa.Table, place: Place, rows: range, source: str) -> pd.DataFrame:
         """Return some rows of a file, which are numbered as `rows` unless they have labels."""

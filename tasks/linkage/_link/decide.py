@@ -1,4 +1,4 @@
-"""The last step of `link`, on the driver: from scored pairs to a `Linkage`."""
+"""The last step of `link`: from scored pairs to matches and clusters."""
 
 from typing import NamedTuple
 
@@ -7,11 +7,14 @@ import pandas as pd
 
 from shoal.pipeline import exact
 from shoal.tasks.linkage._link.labels import Labels
-from shoal.tasks.linkage._score import Scored, gathered, pair_frame
+from shoal.tasks.linkage._score import Pairs, Scored, gathered
+from shoal.tasks.linkage.encoding.tables import Size
 from shoal.tasks.linkage.entities import choose_pairs, number_clusters
 from shoal.tasks.linkage.model import em
 from shoal.tasks.linkage.model.fellegi_sunter import Model, Odds, odds_of, to_probability, to_weight
 from shoal.tasks.linkage.result import Linkage
+
+SIDES = ("left", "right")
 
 _NEAR_MISS = 0.05
 _FEW_MATCHES = 20
@@ -20,7 +23,7 @@ _FEW_MATCHES = 20
 class MatchRules(NamedTuple):
     """How pairs become entities."""
 
-    ids: list[pd.Index]
+    size: Size
     threshold: float
     clustering: str
     #: A one-to-one method, or None.
@@ -46,10 +49,28 @@ class MatchRules(NamedTuple):
         return odds_of(model)._replace(prior=float(np.log2(em.first_free_odds(self.training))))
 
 
-def conclude(parts: list[Scored], model: Model, *, match_rules: MatchRules) -> Linkage:
+class Decision(NamedTuple):
+    """A `Linkage` in which the records are still row numbers."""
+
+    pairs: Pairs
+    near_misses: Pairs
+    clusters: np.ndarray
+    compared: int
+    threshold: float
+    model: Model
+    notes: tuple[str, ...]
+
+    def named(self, ids: list[pd.Index]) -> Linkage:
+        clusters = pd.DataFrame({"id": exact.append(ids, objects=True), "cluster": self.clusters})
+        if len(ids) == 2:
+            clusters["table"] = np.repeat(SIDES, [len(side) for side in ids])
+        return Linkage(self.pairs.named(ids), self.near_misses.named(ids), clusters, *self[3:])
+
+
+def decide(parts: list[Scored], model: Model, *, match_rules: MatchRules) -> Decision:
     """Choose the matches among the scored pairs, and cluster them."""
     left, right, weights, grades, compared = gathered(parts)
-    ids, labels, lowest = match_rules.ids, match_rules.labels, to_weight(match_rules.threshold)
+    size, labels, lowest = match_rules.size, match_rules.labels, to_weight(match_rules.threshold)
     if match_rules.training is not None and len(left):
         model = em.refit_one_to_one(model, left, right, grades, match_rules.training)
         weights = odds_of(model).of(grades)
@@ -62,19 +83,18 @@ def conclude(parts: list[Scored], model: Model, *, match_rules: MatchRules) -> L
     if match_rules.matching:
         matched = _one_each(left, right, weights, matched, match_rules.matching)
     near = np.flatnonzero(~matched & (weights >= to_weight(_NEAR_MISS)))
-    near_misses = pair_frame(left[near], right[near], weights[near], ids)
+    near_misses = Pairs.of(left[near], right[near], weights[near], size.single)
     left, right, weights = left[matched], right[matched], weights[matched]
     clusters = _clusters(left, right, weights, match_rules)
-    notes = _notes(model, compared, clusters, len(left))
-    numbers = clusters["cluster"].to_numpy()
-    cut = int((numbers.take(left) != numbers[len(numbers) - len(ids[-1]) :].take(right)).sum())
+    notes = _notes(model, compared, clusters, len(left), size.single)
+    cut = int((clusters.take(left) != clusters[size.records - size.rows[-1] :].take(right)).sum())
     if cut > max(_FEW_MATCHES, len(left) / 20):
         notes += (
             f"{cut:,} matches lie between clusters that were too loosely tied to join. If some "
             "entities have very many records, clustering by components may suit them better.",
         )
-    pairs = pair_frame(left, right, weights, ids)
-    return Linkage(pairs, near_misses, clusters, compared, match_rules.threshold, model, notes)
+    pairs = Pairs.of(left, right, weights, size.single)
+    return Decision(pairs, near_misses, clusters, compared, match_rules.threshold, model, notes)
 
 
 def _one_each(
@@ -90,9 +110,8 @@ def _one_each(
 
 def _clusters(
     left: np.ndarray, right: np.ndarray, weights: np.ndarray, match_rules: MatchRules
-) -> pd.DataFrame:
-    ids, labels = match_rules.ids, match_rules.labels
-    sizes = [len(side) for side in ids]
+) -> np.ndarray:
+    sizes, labels = match_rules.size.rows, match_rules.labels
     support = np.where(weights == np.inf, np.inf, to_probability(weights))
     known, names = (None, []) if match_rules.known is None else pd.factorize(match_rules.known)
     numbers = number_clusters(
@@ -106,14 +125,13 @@ def _clusters(
     )
     if len(names):
         numbers = np.concatenate([names, max(names) + 1 + np.arange(sum(sizes))])[numbers]
-    clusters = pd.DataFrame({"id": exact.append(ids, objects=True), "cluster": numbers})
-    if len(ids) == 2:
-        clusters["table"] = np.repeat(["left", "right"], sizes)
-    return clusters
+    return numbers
 
 
-def _notes(model: Model, compared: int, table: pd.DataFrame, matches: int) -> tuple[str, ...]:
-    settings, clusters, two_tables = model.settings, table["cluster"], "table" in table
+def _notes(
+    model: Model, compared: int, clusters: np.ndarray, matches: int, single: bool
+) -> tuple[str, ...]:
+    settings = model.settings
     if not compared:
         if not all(rule.keys for rule in settings.blocking):
             return ("No pair was compared: there are too few records.",)
@@ -136,12 +154,12 @@ def _notes(model: Model, compared: int, table: pd.DataFrame, matches: int) -> tu
         )
     if model.lifts and matches < _FEW_MATCHES and model.records <= len(clusters):
         notes.append("There were few matches to learn from, so the probabilities are rough.")
-    if two_tables and not model.one_to_one and matches < len(clusters) / 50:
+    if not single and not model.one_to_one and matches < len(clusters) / 50:
         notes.append(
             "Few records match. If each has at most one match in the other table, one-to-one "
             "matching can accept weaker evidence."
         )
-    largest = int(np.unique(clusters.to_numpy(), return_counts=True)[1].max())
+    largest = int(np.unique(clusters, return_counts=True)[1].max())
     if largest > max(100, len(clusters) // 20):
         notes.append(
             f"The largest cluster has {largest:,} records. False matches can join many entities; "

@@ -4,6 +4,7 @@ Candidate pairs are never stored. One pass counts the patterns of agreement in a
 learns from the counts, and a second pass keeps the pairs that come near the threshold.
 """
 
+import os
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -12,28 +13,28 @@ from typing import Any
 import pandas as pd
 
 from shoal import pipeline
-from shoal._errors import InputError, one_of, whole_number
+from shoal._errors import InputError, one_of
 from shoal.pipeline import exact
-from shoal.pipeline.io.tables import find_column
 from shoal.tasks.linkage import checks
 from shoal.tasks.linkage._compare import is_compiled
 from shoal.tasks.linkage._link import train
-from shoal.tasks.linkage._link.decide import MatchRules, conclude
+from shoal.tasks.linkage._link.decide import MatchRules, decide
 from shoal.tasks.linkage._link.labels import read_labels
-from shoal.tasks.linkage._score import MOST_PAIRS, check_kept, find_pairs
-from shoal.tasks.linkage.auto.blocking import choose_blocking
-from shoal.tasks.linkage.auto.comparisons import choose_comparisons
+from shoal.tasks.linkage._link.request import Request
+from shoal.tasks.linkage._score import MOST_PAIRS, Scored, check_kept, find_pairs
+from shoal.tasks.linkage.auto.blocking import within_budget
+from shoal.tasks.linkage.auto.census import take_census
+from shoal.tasks.linkage.blocking.groups import find_blocks, key_column
 from shoal.tasks.linkage.blocking.pairs import Candidates, plan_pairs
-from shoal.tasks.linkage.blocking.rules import Block, Key, Rule, as_rules
-from shoal.tasks.linkage.comparisons.definitions import Comparison, Date, columns_of, labelled
+from shoal.tasks.linkage.blocking.rules import by_kind
+from shoal.tasks.linkage.comparisons.definitions import Comparison, columns_of
 from shoal.tasks.linkage.comparisons.encoded import Grader
 from shoal.tasks.linkage.comparisons.prefilter import make_grader
 from shoal.tasks.linkage.encoding.tables import Tables
-from shoal.tasks.linkage.entities import CLUSTERINGS, MATCHINGS, positions
+from shoal.tasks.linkage.entities import CLUSTERINGS, positions
 from shoal.tasks.linkage.files import Table, open_tables
-from shoal.tasks.linkage.model import em
 from shoal.tasks.linkage.model.fellegi_sunter import Model
-from shoal.tasks.linkage.model.relatives import kinds_of
+from shoal.tasks.linkage.result import Linkage
 from shoal.tasks.linkage.settings import Settings
 
 
@@ -54,6 +55,7 @@ def link(
     max_pairs: int | None = MOST_PAIRS,
     max_iterations: int = 200,
     seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
 ) -> pipeline.Job:
     """Find the records that describe the same entity. No labelled example is needed.
 
@@ -87,53 +89,41 @@ def link(
         The most rounds of EM.
     seed
         Fixes the random pairs that measure chance agreement.
+    out
+        A folder or URL, for tables too large for the driver. The workers read the tables in parts,
+        and write `pairs`, `near_misses` and `clusters` there, each as a folder of Parquet files.
 
     Returns
     -------
     Job
-        Of a `Linkage`. Its plan shows the settings and the pair count before any work.
+        Of a `Linkage`, or with `out` of a `WrittenLinkage`. Its plan shows the settings and the
+        pair count before any work. With `out`, that reads the tables once, for an estimate.
 
     References
     ----------
     Fellegi and Sunter, "A Theory for Record Linkage", 1969.
     """
+    options = {name: value for name, value in locals().items() if name in Request.__annotations__}
+    request = Request(single=right is None, **options)
+    if out is not None:
+        from shoal.tasks.linkage._link.parts.job import link_parts
+
+        return link_parts([left] if right is None else [left, right], request, out)
     tables = open_tables(left, right, id)
-    threshold = checks.checked_threshold(threshold)
-    one_of("learn", learn, ["em", "labels"])
-    one_of("clustering", clustering, CLUSTERINGS)
-    one_of("one_to_one", one_to_one, [False, True, *MATCHINGS])
-    rounds, seed = whole_number("max_iterations", max_iterations, 1), whole_number("seed", seed)
-    if max_pairs is not None:
-        whole_number("max_pairs", max_pairs)
-    if model is not None:
-        checks.check_model(model)
-        if comparisons is not None or learn != "em":
-            raise InputError("A model has its comparisons, and has learned. Pass it without them.")
-        comparisons, one_to_one = model.settings.comparisons, one_to_one or model.one_to_one
-        blocking = model.settings.blocking if blocking is None else blocking
-    if one_to_one and tables.single:
-        raise InputError("One-to-one matching needs two tables.")
     ids = checks.record_ids(tables, id)
-    reviewed = read_labels(labels, ids, bool(one_to_one))
-    if learn == "labels" and not reviewed.match.any():
-        raise InputError('learn="labels" needs labels with at least one match.')
-    settings = _settings(tables, _excluded(tables, id, ignore), comparisons, blocking, max_pairs)
-    matching = one_to_one if isinstance(one_to_one, str) else "optimal" if one_to_one else None
-    match_rules = MatchRules(ids, threshold, clustering, matching, reviewed)
-    if model is not None:
-        grader = checks.grader_for(model, tables)
-        candidates = plan_pairs(settings.blocking, tables, max_pairs)
-        return _match(candidates, grader, replace(model, settings=settings), settings, match_rules)
-    grader = make_grader(settings.comparisons, tables)
-    candidates = plan_pairs(settings.blocking, tables, max_pairs)
-    stride, sizes = train.stride_for(candidates.facts["pairs"]), tuple(map(len, ids))
-    kinds = kinds_of(settings.comparisons, tables)
-    training = em.TrainingSetup(
-        settings, sizes, tables.all_pairs, stride, rounds, learn == "labels", kinds
+    reviewed, settings = request.reviewed(ids), _settings(request, tables)
+    grader = (
+        checks.grader_for(model, tables) if model else make_grader(settings.comparisons, tables)
     )
-    learned = train.learn(candidates, grader, reviewed, training, seed)
-    match_rules = match_rules._replace(training=training if matching else None)
-    return _match(candidates, grader, learned, settings, match_rules)
+    candidates = plan_pairs(settings.blocking, tables, max_pairs)
+    if model:
+        learned: Model | pipeline.Job = replace(model, settings=settings)
+        training = None
+    else:
+        training = request.training(settings, tables, candidates.facts["pairs"])
+        learned = train.learn(candidates, grader, reviewed, training, request.seed)
+    match_rules = request.match_rules(tables, reviewed, training)
+    return _match(candidates, grader, learned, settings, match_rules, ids)
 
 
 def extend(
@@ -187,11 +177,24 @@ def extend(
     names = [name for each in settings.comparisons for use in columns_of(each) for name in use]
     names += [key.column for rule in settings.blocking for key in rule.keys]
     columns = {name: apart.stacked(name) for name in dict.fromkeys(names) if name is not None}
-    tables = Tables(pd.DataFrame(columns), None)
-    match_rules = MatchRules(ids, threshold, clustering, None, read_labels(None, ids), known=known)
+    tables = Tables(pd.DataFrame(columns))
+    no_labels = read_labels(None, ids)
+    match_rules = MatchRules(tables.size, threshold, clustering, None, no_labels, known=known)
     grader = checks.grader_for(model, tables)
     candidates = plan_pairs(settings.blocking, tables, max_pairs, first_new=len(apart.left))
-    return _match(candidates, grader, model, settings, match_rules)
+    return _match(candidates, grader, model, settings, match_rules, ids)
+
+
+def _settings(request: Request, tables: Tables) -> Settings:
+    draft = request.draft(tables)
+    censuses = tables.each(partial(take_census, tables=tables), draft.doubts)
+    settings, budget = request.settings(tables, draft, censuses)
+    if budget is None:
+        return settings
+    rules = by_kind(settings.blocking)[0]
+    tables.each(partial(key_column, tables=tables), {key for rule in rules for key in rule.keys})
+    histograms = tables.each(lambda rule: find_blocks(rule.keys, tables).histogram(), rules)
+    return replace(settings, blocking=within_budget(settings.blocking, histograms, budget))
 
 
 def _match(
@@ -200,8 +203,9 @@ def _match(
     model: Model | pipeline.Job,
     settings: Settings,
     match_rules: MatchRules,
+    ids: list[pd.Index],
 ) -> pipeline.Job:
-    check_kept(candidates, match_rules.threshold)
+    check_kept(candidates.facts["pairs"], match_rules.threshold)
     odds = match_rules.odds(model) if isinstance(model, Model) else model.then(match_rules.odds)
     scored = pipeline.map(
         find_pairs,
@@ -217,50 +221,14 @@ def _match(
         name="linkage_match",
         releases_gil=is_compiled(settings.comparisons),
     )
+    conclude = partial(_conclude, match_rules=match_rules, ids=ids)
     if isinstance(model, Model):
-        job = scored.then(partial(conclude, model=model, match_rules=match_rules))
+        job = scored.then(partial(conclude, model=model))
     else:
-        job = scored.then(partial(conclude, match_rules=match_rules), model)
+        job = scored.then(conclude, model)
     facts = {name: candidates.facts[name] for name in ("pairs", "worst_keys")}
-    return job.with_facts(records=sum(map(len, match_rules.ids)), **facts, settings=settings)
+    return job.with_facts(records=match_rules.size.records, **facts, settings=settings)
 
 
-def _excluded(tables: Tables, id: Hashable, ignore: Any) -> list[Hashable]:
-    """Return the tables' own labels of the id column and the ignored ones."""
-    excluded = [] if id is None else [side.name for side in tables.series(id)]
-    for name in ignore if isinstance(ignore, list | tuple | set | pd.Index) else [ignore]:
-        errors = []
-        for frame, table in zip(tables.frames, tables.names, strict=False):
-            try:
-                excluded.append(find_column(frame, name, table))
-            except InputError as error:
-                errors.append(error)
-        if len(errors) == len(tables.frames):
-            raise errors[0]
-    return excluded
-
-
-def _on_dates(rule: Rule, comparisons: tuple[Comparison, ...]) -> Rule:
-    """Block on what is compared as a date by the date, and not by its spelling."""
-    dates = [
-        Key(each.column, right=each.right)
-        for each in comparisons
-        if (isinstance(each, Date) and not each.format) or getattr(each, "clean", None) == "date"
-    ]
-    if not isinstance(rule, Block):
-        return rule
-    keys = [replace(key, clean="date") if key in dates else key for key in rule.keys]
-    return Block(*keys, max_size=rule.max_size)
-
-
-def _settings(
-    tables: Tables, excluded: list[Hashable], comparisons: Any, blocking: Any, max_pairs: int | None
-) -> Settings:
-    left_out: dict[Hashable, str] = {}
-    if comparisons is None:
-        comparisons, left_out = choose_comparisons(tables, excluded)
-    listed = tuple(labelled(comparisons).values())
-    rules = choose_blocking(listed, tables, max_pairs) if blocking is None else as_rules(blocking)
-    settings = Settings(listed, tuple(_on_dates(rule, listed) for rule in rules), left_out)
-    checks.check_evidence(settings, tables, excluded)
-    return settings
+def _conclude(parts: list[Scored], model: Model, *, match_rules: MatchRules, ids: Any) -> Linkage:
+    return decide(parts, model, match_rules=match_rules).named(ids)

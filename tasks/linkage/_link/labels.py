@@ -22,6 +22,10 @@ class Labels(NamedTuple):
     right: np.ndarray
     match: np.ndarray
 
+    def rows(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return some of the pairs as the kernels take them."""
+        return self.left[chosen].astype(np.uint32), self.right[chosen].astype(np.uint32)
+
 
 def read_labels(labels: Any, ids: list[pd.Index], one_to_one: bool = False) -> Labels:
     """Check a frame of `left`, `right` and `match`. Rows without a verdict are passed over."""

@@ -11,6 +11,7 @@ from shoal.tasks.linkage._compare import is_compiled
 from shoal.tasks.linkage._link.labels import Labels
 from shoal.tasks.linkage.blocking.pairs import Candidates, PairIndex, Unit
 from shoal.tasks.linkage.comparisons.encoded import Grader
+from shoal.tasks.linkage.encoding.tables import Size
 from shoal.tasks.linkage.model import em
 
 # EM sees all candidates up to twice this many, and beyond that a sample of one in at most sixteen.
@@ -30,15 +31,13 @@ def learn(
 ) -> pipeline.Job:
     """Return a job of the `Model`."""
     stage = partial(pipeline.map, releases_gil=is_compiled(training.settings.comparisons))
-    units, stride = candidates.units, training.stride
     patterns = stage(
         count_candidates,
-        [units[at : at + stride] for at in range(0, len(units), stride)],
-        shared={"source": candidates.source, "grader": grader, "stride": stride},
+        strides_of(candidates.units, training.stride),
+        shared={"source": candidates.source, "grader": grader, "stride": training.stride},
         name="linkage_count",
     )
-    draws = min(max(sum(training.sizes) // 16_000, 3), _MOST_RANDOM_UNITS)
-    size = min(_RANDOM_UNIT, 4 * training.all_pairs)
+    draws, size = draws_for(Size(training.sizes))
     tallies = stage(
         tally_other_pairs,
         range(draws),
@@ -51,12 +50,32 @@ def learn(
     )
 
 
+def strides_of(units: list[Unit], stride: int) -> list[list[Unit]]:
+    """Group the units, so that the sample of each group is as large as a unit."""
+    return [units[at : at + stride] for at in range(0, len(units), stride)]
+
+
+def draws_for(size: Size) -> tuple[int, int]:
+    """Return how many draws of random pairs to make, and the pairs in each."""
+    draws = min(max(size.records // 16_000, 3), _MOST_RANDOM_UNITS)
+    return draws, min(_RANDOM_UNIT, 4 * size.all_pairs)
+
+
 def count_candidates(
     units: list[Unit], *, source: PairIndex, grader: Grader, stride: int
 ) -> em.Patterns:
     """Count the patterns of a sample of some units' pairs."""
+    return patterns_of(grader.grade(*sampled_pairs(units, source, stride)))
+
+
+def sampled_pairs(units: list[Unit], source: PairIndex, stride: int) -> tuple[np.ndarray, ...]:
+    """Return the left and the right rows of one pair in `stride`."""
     sides = zip(*(source.rows(unit, stride) for unit in units), strict=True)
-    grades = grader.grade(*map(np.concatenate, sides))
+    return tuple(map(np.concatenate, sides))
+
+
+def patterns_of(grades: np.ndarray) -> em.Patterns:
+    """Count the distinct columns of settled grades."""
     return em.Patterns(grades, np.ones(grades.shape[1], np.int64)).merged()
 
 
@@ -70,17 +89,18 @@ def tally_other_pairs(
     unit: int, *, grader: Grader, sizes: Any, size: int, labels: Labels, rng: Any
 ) -> np.ndarray:
     """Tally random pairs, and in the first unit the reviewed non-matches and matches too."""
-    # Pairs are drawn from a pool of rows that fits the cache.
-    pools = [rng.integers(max(rows, 1), size=_RANDOM_ROWS, dtype=np.uint32) for rows in sizes]
-    left, right = rng.choice(pools[0], size), rng.choice(pools[-1], size)
-    if len(sizes) == 1:
-        left, right = np.maximum(left, right)[left != right], np.minimum(left, right)[left != right]
-    groups = [(left, right)]
-    for chosen in (~labels.match & (unit == 0), labels.match & (unit == 0)):
-        groups.append(
-            (labels.left[chosen].astype(np.uint32), labels.right[chosen].astype(np.uint32))
-        )
+    reviewed = [labels.rows((labels.match == match) & (unit == 0)) for match in (False, True)]
+    groups = [random_pairs(sizes, size, rng), *reviewed]
     return np.stack([em.tally(grader.grade(*group)) for group in groups])
+
+
+def random_pairs(sizes: tuple[int, ...], count: int, rng: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Draw pairs from a pool of rows that fits the cache."""
+    pools = [rng.integers(max(rows, 1), size=_RANDOM_ROWS, dtype=np.uint32) for rows in sizes]
+    left, right = rng.choice(pools[0], count), rng.choice(pools[-1], count)
+    if len(sizes) == 2:
+        return left, right
+    return np.maximum(left, right)[left != right], np.minimum(left, right)[left != right]
 
 
 def _fit(patterns: em.Patterns, tallies: np.ndarray, *, training: em.TrainingSetup) -> Any:

@@ -16,7 +16,7 @@ import numpy as np
 from shoal._errors import InputError
 from shoal.tasks.linkage.auto.columns import holds_containers
 from shoal.tasks.linkage.auto.profiles import Profile
-from shoal.tasks.linkage.blocking.groups import find_blocks, key_column
+from shoal.tasks.linkage.blocking.groups import Histogram, find_blocks, key_column
 from shoal.tasks.linkage.blocking.rules import Block, Key, Nearest, Rule
 from shoal.tasks.linkage.comparisons.definitions import Comparison, Date, Geo
 from shoal.tasks.linkage.encoding.tables import Tables
@@ -44,19 +44,22 @@ class _Option(NamedTuple):
 
 
 def choose_blocking(
-    comparisons: Sequence[Comparison], tables: Tables, max_pairs: int | None
-) -> tuple[Rule, ...]:
-    """Return rules on whole values, on their ends, on combinations, and on the nearest texts."""
-    budget = max(_SMALLEST_BUDGET, _PAIRS_PER_RECORD * tables.records)
+    comparisons: Sequence[Comparison], sample: Tables, max_pairs: int | None
+) -> tuple[tuple[Rule, ...], int | None]:
+    """Return rules on whole values, on their ends, on combinations, and on the nearest texts.
+
+    Also return the pairs that `within_budget` must hold their blocks to, unless all pairs will do.
+    """
+    size = sample.whole
+    budget = max(_SMALLEST_BUDGET, _PAIRS_PER_RECORD * size.records)
     budget = budget if max_pairs is None else min(budget, max_pairs)
-    if tables.all_pairs <= budget:
-        return (Block(),)
-    sample = tables.sample()
+    if size.all_pairs <= budget:
+        return (Block(),), None
     usable = [
         each
         for each in comparisons
-        if not (tables.single and each.right is not None)
-        and not any(map(holds_containers, tables.series(each.column, each.right)))
+        if not (size.single and each.right is not None)
+        and not any(map(holds_containers, sample.series(each.column, each.right)))
     ]
     profiles = {
         key: Profile(key.column, key_column(key, sample)) for key in map(_whole_key, usable)
@@ -68,12 +71,13 @@ def choose_blocking(
     )
     texts = [_whole_key(each) for each in usable if getattr(each, "method", None) == "tfidf"]
     texts = [key for key in best if key in texts and profiles[key].mean_repeats < _NEIGHBOURS]
-    neighbours = min(_NEIGHBOURS, budget // (2 * _MOST_SEARCHES * tables.records))
+    neighbours = min(_NEIGHBOURS, budget // (2 * _MOST_SEARCHES * size.records))
     searches = [Nearest(key, neighbours) for key in texts[:_MOST_SEARCHES] if neighbours]
-    budget -= len(searches) * neighbours * tables.records
+    budget -= len(searches) * neighbours * size.records
     columns = [_keys_of(key, profiles[key]) for key in best[:_MOST_COLUMNS]]
-    chosen = _greedily(_options(columns, sample, tables), tables.records, budget)
-    return (*_within(chosen, tables, budget), *searches)
+    chosen = _greedily(_options(columns, sample), size.records, budget)
+    blocks = [Block(*x.keys, max_size=None if x.cap == np.inf else int(x.cap)) for x in chosen]
+    return (*blocks, *searches), budget
 
 
 def _whole_key(comparison: Comparison) -> Key:
@@ -90,9 +94,9 @@ def _keys_of(whole: Key, profile: Profile) -> list[Key]:
     return [whole, replace(whole, first=size), replace(whole, last=size)]
 
 
-def _options(columns: list[list[Key]], sample: Tables, tables: Tables) -> list[_Option]:
+def _options(columns: list[list[Key]], sample: Tables) -> list[_Option]:
     wholes = [keys[0] for keys in columns]
-    scale = tables.all_pairs / sample.all_pairs
+    scale = sample.scale
     rules: list[tuple[Key, ...]] = [(key,) for keys in columns for key in keys]
     sample.each(lambda key: key_column(key, sample), [key for (key,) in rules])
     for size in (1, 2, 3, 4):
@@ -102,12 +106,12 @@ def _options(columns: list[list[Key]], sample: Tables, tables: Tables) -> list[_
             keys
             for keys in rules
             if len(keys) == size
-            and find_blocks(keys, sample).pairs.sum() * scale > _INDEX_COST * tables.records
+            and find_blocks(keys, sample).pairs.sum() * scale > _INDEX_COST * sample.whole.records
         }
         longer = combinations(wholes, size + 1)
         rules += [keys for keys in longer if crowded.issuperset(combinations(keys, size))]
     rng = np.random.default_rng(0)
-    survives = _simulate(columns, _likely_pairs(rules, sample), sample, tables, rng)
+    survives = _simulate(columns, _likely_pairs(rules, sample), sample, rng)
     # Each simulated match has the values of a real record, so that it is in blocks of real sizes.
     rows = rng.integers(len(sample.left), size=_SIMULATED)
     options = []
@@ -142,7 +146,6 @@ def _simulate(
     columns: list[list[Key]],
     pairs: np.ndarray,
     sample: Tables,
-    tables: Tables,
     rng: np.random.Generator,
 ) -> dict[Key, np.ndarray]:
     """Say whether each key survives in each simulated match, given that one record has it."""
@@ -159,7 +162,7 @@ def _simulate(
     survives: dict[Key, np.ndarray] = {}
     for keys, own, has in zip(columns, bits, present, strict=True):
         # Only the other columns may vouch for a pair, or this one would seem always to agree.
-        sure = has & (total - own > np.log2(tables.records) + _SURE_BITS)
+        sure = has & (total - own > np.log2(sample.whole.records) + _SURE_BITS)
         seen = np.stack([agrees[key][sure] for key in keys], axis=1)
         drawn = rng.choice(np.concatenate([seen, _IMAGINED[:, : len(keys)]]), _SIMULATED)
         survives.update(zip(keys, drawn.T, strict=True))
@@ -187,16 +190,19 @@ def _greedily(options: list[_Option], records: int, budget: int) -> list[_Option
     return list(chosen.values()) or [min(options, key=lambda option: option.pairs)]
 
 
-def _within(chosen: list[_Option], tables: Tables, budget: int) -> list[Block]:
-    """Lower the caps if the whole tables have more pairs than the sample promised."""
-    tables.each(lambda key: key_column(key, tables), {key for o in chosen for key in o.keys})
-    blocks = tables.each(lambda option: find_blocks(option.keys, tables), chosen)
-    sizes = np.concatenate([each.sizes for each in blocks])
-    pairs = [each.pairs * (each.sizes <= o.cap) for each, o in zip(blocks, chosen, strict=True)]
-    up_to_size = np.cumsum(np.bincount(sizes, np.concatenate(pairs)))
-    highest = max(int(np.searchsorted(up_to_size, budget, side="right")) - 1, 2)
-    caps = [int(min(option.cap, highest)) for option in chosen]
-    return [
-        Block(*option.keys, max_size=cap if cap < each.sizes.max(initial=0) else None)
-        for option, each, cap in zip(chosen, blocks, caps, strict=True)
+def within_budget(
+    rules: Sequence[Rule], histograms: Sequence[Histogram], budget: int
+) -> tuple[Rule, ...]:
+    """Lower the blocks' caps if the whole tables have more pairs than the sample promised."""
+    blocks = [rule for rule in rules if isinstance(rule, Block)]
+    caps = [rule.max_size or np.inf for rule in blocks]
+    sizes = np.concatenate([each.sizes for each in histograms])
+    pairs = [each.pairs * (each.sizes <= cap) for each, cap in zip(histograms, caps, strict=True)]
+    order = np.argsort(sizes)
+    too_large = sizes[order][np.concatenate(pairs)[order].cumsum() > budget]
+    highest = max(too_large[0] - 1, 2) if len(too_large) else np.inf
+    capped = [
+        Block(*rule.keys, max_size=int(cap) if cap < each.sizes.max(initial=0) else None)
+        for rule, each, cap in zip(blocks, histograms, np.minimum(caps, highest), strict=True)
     ]
+    return (*capped, *rules[len(blocks) :])

@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from shoal._errors import InputError
 from shoal.tasks._jit import frozen
-from shoal.tasks.linkage.blocking.rules import Key
+from shoal.tasks.linkage.blocking.rules import Block, Key, Keyed
 from shoal.tasks.linkage.encoding.cleaning import TEXT, utf8_bytes
 from shoal.tasks.linkage.encoding.factorize import number_integers
-from shoal.tasks.linkage.encoding.tables import Column, Tables
+from shoal.tasks.linkage.encoding.tables import Column, Size, Tables
 from shoal.tasks.linkage.kernels.blocks import blocks_with_pairs, join_key
 
 
@@ -29,6 +29,17 @@ class Blocks(NamedTuple):
     #: The records that have a key at all.
     keyed: int
 
+    def histogram(self) -> "Histogram":
+        pairs = np.bincount(self.sizes, self.pairs)
+        return Histogram(np.flatnonzero(pairs), pairs[pairs > 0])
+
+
+class Histogram(NamedTuple):
+    """The sizes that a rule's blocks have, and the pairs in all blocks of each size."""
+
+    sizes: np.ndarray
+    pairs: np.ndarray
+
 
 def key_column(key: Key, tables: Tables) -> Column:
     """Encode a key."""
@@ -39,7 +50,9 @@ def key_column(key: Key, tables: Tables) -> Column:
 
 def find_blocks(keys: Sequence[Key], tables: Tables) -> Blocks:
     """Group the records that agree on all the keys."""
-    return tables.remember(("blocks", *keys), lambda: _group(keys, tables))
+    return tables.remember(
+        ("blocks", *keys), lambda: group([key_column(key, tables) for key in keys], tables.size)
+    )
 
 
 def ranked(key: Key, tables: Tables) -> Column:
@@ -51,6 +64,11 @@ def ranked(key: Key, tables: Tables) -> Column:
         values = values.cast(pa.float64())
     order = pc.sort_indices(values).to_numpy()
     return Column(*column.looked_up(np.argsort(order)), column.values.take(order))
+
+
+def groups_of(rule: Keyed, tables: Tables) -> Blocks | Column:
+    """Return a rule's blocks, or the ranks of its key."""
+    return find_blocks(rule.keys, tables) if isinstance(rule, Block) else ranked(rule.key, tables)
 
 
 def _cut(column: Column, key: Key) -> Column:
@@ -69,24 +87,22 @@ def _cut(column: Column, key: Key) -> Column:
     return column.rewritten(values)
 
 
-def _group(keys: Sequence[Key], tables: Tables) -> Blocks:
-    columns = [key_column(key, tables) for key in keys]
-    codes = columns[0].pooled() if keys else np.zeros(tables.records, np.int32)
-    span = len(columns[0].values) if keys else 1
-    if len(keys) > 1:
+def group(columns: Sequence[Column], size: Size) -> Blocks:
+    """Group the records that agree on all the encoded keys."""
+    codes = columns[0].pooled() if columns else np.zeros(size.records, np.int32)
+    span = len(columns[0].values) if columns else 1
+    if len(columns) > 1:
         joint = codes.astype(np.int64)
         for column in columns[1:]:
             if span * len(column.values) >= 1 << 62:
-                joint, span = _renumbered(joint).astype(np.int64), tables.records
+                joint, span = _renumbered(joint).astype(np.int64), size.records
             join_key(joint, frozen(column.pooled(), np.int32), len(column.values))
             span *= len(column.values)
         codes = _renumbered(joint)
         span = int(codes.max(initial=0)) + 1
-    rows = len(tables.left)
-    codes, sizes, pairs, keyed = blocks_with_pairs(
-        frozen(codes, np.int32), span, rows, tables.single
-    )
-    left, right = (codes, codes) if tables.single else (codes[:rows], codes[rows:])
+    rows = size.rows[0]
+    codes, sizes, pairs, keyed = blocks_with_pairs(frozen(codes, np.int32), span, rows, size.single)
+    left, right = (codes, codes) if size.single else (codes[:rows], codes[rows:])
     return Blocks(left, right, sizes, pairs, keyed)
 
 

@@ -9,7 +9,7 @@ from shoal import pipeline
 from shoal.tasks.linkage.blocking.groups import key_column
 from shoal.tasks.linkage.blocking.rules import Key, Nearest
 from shoal.tasks.linkage.comparisons.encode import tfidf_of
-from shoal.tasks.linkage.encoding.tables import Tables
+from shoal.tasks.linkage.encoding.tables import Size, Tables
 from shoal.tasks.linkage.encoding.tfidf import as_vectors
 from shoal.tasks.linkage.kernels.vectors import Vectors, overlaps, shortlist
 
@@ -33,29 +33,35 @@ class _Search(NamedTuple):
 
 
 def search(rules: Sequence[Nearest], tables: Tables, first_new: int) -> pipeline.Job:
-    """Return a job of the rules' distinct pairs, sorted, each as `left row << 32 | right row`."""
-    searches = []
-    for rule in rules:
-        key, column = rule.key, key_column(rule.key, tables)
-        is_whole = key == Key(key.column, right=key.right, clean=key.clean)
-        matrix = tfidf_of(column, tables, (key.column, key.right, key.clean) if is_whole else key)
-        vectors = as_vectors(matrix)
-        directions = {"left": column[:2], "right": column[1::-1]}
-        directions = {"either": column[:2]} if tables.single else directions
-        for side, (ours, theirs) in directions.items():
-            rows = np.flatnonzero(theirs >= 0)
-            postings = matrix[theirs[rows]].T.tocsr()
-            index = as_vectors(postings)._replace(width=max(len(theirs), 1))
-            index = index._replace(terms=rows.astype(np.uint32)[postings.indices])
-            searches.append(_Search(vectors, index, ours, theirs, rule.k, side))
-    units = [
+    """Return a job of arrays of the rules' pairs, each as `left row << 32 | right row`."""
+    searches = tuple(each for rule in rules for each in searches_of(rule, tables))
+    units, shared = search_units(len(rules), tables.size, first_new), {"searches": searches}
+    return pipeline.map(find, units, shared=shared, name="linkage_search", releases_gil=True)
+
+
+def searches_of(rule: Nearest, tables: Tables) -> list[_Search]:
+    """Index a rule's key, for a search from each table."""
+    key, column = rule.key, key_column(rule.key, tables)
+    is_whole = key == Key(key.column, right=key.right, clean=key.clean)
+    matrix = tfidf_of(column, tables, (key.column, key.right, key.clean) if is_whole else key)
+    vectors, searches = as_vectors(matrix), []
+    directions = {"left": column[:2], "right": column[1::-1]}
+    for side, (ours, theirs) in ({"either": column[:2]} if tables.single else directions).items():
+        rows = np.flatnonzero(theirs >= 0)
+        postings = matrix[theirs[rows]].T.tocsr()
+        index = as_vectors(postings)._replace(width=max(len(theirs), 1))
+        index = index._replace(terms=rows.astype(np.uint32)[postings.indices])
+        searches.append(_Search(vectors, index, ours, theirs, rule.k, side))
+    return searches
+
+
+def search_units(rules: int, size: Size, first_new: int = 0) -> list[tuple[int, int]]:
+    """Return the number of a search, and the first of a run of its rows, for each unit."""
+    return [
         (number, start)
-        for number, each in enumerate(searches)
-        for start in range(first_new, max(len(each.ours), first_new + 1), _QUERIES_IN_A_UNIT)
+        for number, rows in enumerate(size.rows * rules)
+        for start in range(first_new, max(rows, first_new + 1), _QUERIES_IN_A_UNIT)
     ]
-    shared = {"searches": tuple(searches)}
-    found = pipeline.map(find, units, shared=shared, name="linkage_search", releases_gil=True)
-    return found.then(_distinct)
 
 
 def find(unit: tuple[int, int], *, searches: tuple[_Search, ...]) -> np.ndarray:
@@ -76,8 +82,3 @@ def find(unit: tuple[int, int], *, searches: tuple[_Search, ...]) -> np.ndarray:
     if side == "either":
         return np.maximum(first, second) << 32 | np.minimum(first, second)
     return first << 32 | second if side == "left" else second << 32 | first
-
-
-def _distinct(parts: list[np.ndarray]) -> np.ndarray:
-    pairs = np.sort(np.concatenate(parts))
-    return pairs[np.diff(pairs, prepend=-1) > 0]

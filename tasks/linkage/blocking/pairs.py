@@ -1,6 +1,6 @@
 """The index from which tasks make their own pairs, and its cutting into units of work."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -9,10 +9,10 @@ import numpy as np
 
 from shoal._errors import InputError, whole_number
 from shoal.tasks._jit import frozen
-from shoal.tasks.linkage.blocking.groups import find_blocks, key_column, ranked
+from shoal.tasks.linkage.blocking.groups import Blocks, groups_of, key_column
 from shoal.tasks.linkage.blocking.neighbours import search
-from shoal.tasks.linkage.blocking.rules import Block, Nearest, Rule, SortedNeighbourhood
-from shoal.tasks.linkage.encoding.tables import Tables
+from shoal.tasks.linkage.blocking.rules import Keyed, Rule, SortedNeighbourhood, by_kind
+from shoal.tasks.linkage.encoding.tables import Column, Size, Tables, stripes
 from shoal.tasks.linkage.kernels.pairs import make_pairs
 
 _WORST_KEYS = 3
@@ -27,6 +27,10 @@ class _Runs(NamedTuple):
     firsts: np.ndarray
     counts: np.ndarray
     partners: np.ndarray
+
+    @property
+    def pairs(self) -> int:
+        return int(self.counts.sum(dtype=np.int64))
 
 
 class PairIndex(NamedTuple):
@@ -60,6 +64,14 @@ class PairIndex(NamedTuple):
             left, right = left[left >= self.first_new], right[left >= self.first_new]
         return left, right
 
+    def with_neighbours(self, found: Sequence[np.ndarray]) -> "PairIndex":
+        """Add the last rule, from pairs that have the left row in their upper half."""
+        pairs = np.sort(np.concatenate(found))
+        pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+        counts = np.bincount(pairs >> 32, minlength=len(self.left_keys))
+        parts = (np.arange(len(counts)), np.cumsum(counts) - counts, counts, pairs)
+        return self._replace(runs=(*self.runs, _Runs(*(part.astype(np.int32) for part in parts))))
+
 
 class Candidates(NamedTuple):
     """The pairs to compare, cut into units of work. There is always at least one unit."""
@@ -71,12 +83,15 @@ class Candidates(NamedTuple):
     facts: dict[str, Any]
 
 
-class _Keyed(NamedTuple):
+class IndexedRule(NamedTuple):
+    """A rule with keys: each row's key, how far apart two may be, and the pairs."""
+
     left: np.ndarray
     right: np.ndarray
     reach: int
     runs: _Runs
-    worst: list[tuple[int, str]]
+    #: The pairs of each of its largest blocks, with a left row that is in it.
+    worst: list[tuple[int, int]]
 
 
 def unit_size(pairs: int) -> int:
@@ -88,66 +103,94 @@ def plan_pairs(
     rules: Sequence[Rule], tables: Tables, max_pairs: int | None, first_new: int = 0
 ) -> Candidates:
     """Count the rules' pairs, refuse too many, and cut them into units."""
-    nearest = [rule for rule in rules if isinstance(rule, Nearest)]
-    others = [rule for rule in rules if not isinstance(rule, Nearest)]
+    keyed, nearest = by_kind(rules)
     tables.each(partial(key_column, tables=tables), {key for rule in rules for key in rule.keys})
-    keyed = tables.each(partial(_index_rule, tables=tables, first_new=first_new), others)
+    indexed = tables.each(
+        lambda rule: index_rule(rule, groups_of(rule, tables), tables.single, first_new), keyed
+    )
     searched = sum(rule.k for rule in nearest) * (tables.records - first_new)
-    total = searched + sum(int(rule.runs.counts.sum(dtype=np.int64)) for rule in keyed)
-    worst = sorted((each for rule in keyed for each in rule.worst), reverse=True)
-    worst_keys = [f"{name} ({pairs:,} pairs)" for pairs, name in worst[:_WORST_KEYS]]
-    if max_pairs is not None and total > whole_number("max_pairs", max_pairs):
-        raise InputError(
-            f"Blocking gives {total:,} pairs, over the limit of {max_pairs:,}. The largest blocks: "
-            f"{'; '.join(worst_keys) or 'none'}. Add a key to the rule, set its max_size, or raise "
-            "max_pairs (--max-pairs)."
-        )
-    keys = [_key_table(keyed, side, tables) for side in range(len(tables.frames))]
-    reaches = np.array([rule.reach for rule in keyed], np.int64)
-    runs = tuple(rule.runs for rule in keyed)
-    source: Any = PairIndex(runs, keys[0], keys[-1], reaches, tables.single, first_new)
-    counts = [run.counts for run in runs]
+    total = searched + sum(rule.runs.pairs for rule in indexed)
+    worst = worst_keys(keyed, indexed, tables)
+    check_pairs(total, max_pairs, lambda: worst)
+    source: Any = pair_index(indexed, tables.size, first_new, tables.each)
+    units, costs = cut_pairs(source, total, searched if nearest else None)
     if nearest:
-        source = search(nearest, tables, first_new).then(partial(_with_neighbours, index=source))
-        counts.append(np.full(len(tables.left), searched // max(len(tables.left), 1)))
-    units, costs = _cut(counts, unit_size(total))
-    facts = {"pairs": total, "blocking": [str(rule) for rule in rules], "worst_keys": worst_keys}
+        source = search(nearest, tables, first_new).then(source.with_neighbours)
+    facts = {"pairs": total, "blocking": [str(rule) for rule in rules], "worst_keys": worst}
     return Candidates(source, units, costs, facts)
 
 
-def _index_rule(rule: Block | SortedNeighbourhood, tables: Tables, first_new: int) -> _Keyed:
+def check_pairs(total: int, max_pairs: int | None, worst: Callable[[], list[str]]) -> None:
+    """Refuse too many pairs, naming the largest blocks."""
+    if max_pairs is not None and total > whole_number("max_pairs", max_pairs):
+        raise InputError(
+            f"Blocking gives {total:,} pairs, over the limit of {max_pairs:,}. The largest blocks: "
+            f"{'; '.join(worst()) or 'none'}. Add a key to the rule, set its max_size, or raise "
+            "max_pairs (--max-pairs)."
+        )
+
+
+def index_rule(
+    rule: Keyed, groups: Blocks | Column, single: bool, first_new: int = 0
+) -> IndexedRule:
+    """Find the pairs of a rule, given what `groups_of` gives for it."""
+    left, right = groups[:2]
     if isinstance(rule, SortedNeighbourhood):
-        left, right, values = ranked(rule.key, tables)
-        reach, blocks = min(rule.window // 2, len(values)), len(values)
+        blocks = len(groups[2])
+        reach = min(rule.window // 2, blocks)
     else:
-        left, right, sizes, *_ = find_blocks(rule.keys, tables)
-        reach, blocks = 0, len(sizes)
+        reach, blocks = 0, len(sizes := groups[2])
         if rule.max_size:
             # A capped block's rows lose their key, or later rules would take its pairs as made.
             kept = np.append(np.where(sizes <= rule.max_size, np.arange(blocks), -1), -1)
             left = kept.astype(np.int32).take(left)
-            right = left if tables.single else kept.astype(np.int32).take(right)
+            right = left if single else kept.astype(np.int32).take(right)
     anchors, keys = _rows_by_key(left)
-    partners, their_keys = (anchors, keys) if tables.single else _rows_by_key(right)
+    partners, their_keys = (anchors, keys) if single else _rows_by_key(right)
     before = np.concatenate([[0], np.cumsum(np.bincount(their_keys, minlength=blocks))])
     firsts = before.take(keys - reach, mode="clip")
-    ends = np.arange(len(keys)) if tables.single else before.take(keys + reach + 1, mode="clip")
+    ends = np.arange(len(keys)) if single else before.take(keys + reach + 1, mode="clip")
     counts = ends - firsts
     useful = np.flatnonzero((counts > 0) & (anchors >= (0 if reach else first_new)))
     kept_runs = [part.take(useful).astype(np.int32) for part in (anchors, firsts, counts)]
     runs = _Runs._make([*kept_runs, partners])
-    return _Keyed(left, right, reach, runs, _worst_keys(rule, tables, runs, keys.take(useful)))
+    return IndexedRule(left, right, reach, runs, _largest_blocks(runs, keys.take(useful)))
 
 
-def _key_table(keyed: Sequence[_Keyed], side: int, tables: Tables) -> np.ndarray:
-    table = np.empty((len(tables.frames[side]), len(keyed)), np.int32)
+def pair_index(
+    rules: Sequence[IndexedRule], size: Size, first_new: int = 0, each: Callable[..., Any] = map
+) -> PairIndex:
+    """Join the rules' indexes. `each` may fill the table of keys on several threads."""
 
-    def fill(rows: slice) -> None:
-        for number, rule in enumerate(keyed):
-            table[rows, number] = (rule.left, rule.right)[side][rows]
+    def key_table(side: int) -> np.ndarray:
+        table = np.empty((size.rows[side], len(rules)), np.int32)
 
-    tables.by_stripes(fill, len(table))
-    return table
+        def fill(rows: slice) -> None:
+            for number, rule in enumerate(rules):
+                table[rows, number] = (rule.left, rule.right)[side][rows]
+
+        list(each(fill, stripes(len(table))))
+        return table
+
+    keys = [key_table(side) for side in range(len(size.rows))]
+    runs, reaches = tuple(x.runs for x in rules), np.array([x.reach for x in rules], np.int64)
+    return PairIndex(runs, keys[0], keys[-1], reaches, size.single, first_new)
+
+
+def worst_keys(rules: Sequence[Keyed], indexed: Sequence[IndexedRule], tables: Tables) -> list[str]:
+    """Name the blocks with the most pairs. Those of a sample are scaled to the whole."""
+    worst = []
+    for rule, own in zip(rules, indexed, strict=True):
+        columns = {key: key_column(key, tables) for key in rule.keys}
+        for pairs, row in own.worst:
+            values = {key: x.values[int(x.left[row])].as_py() for key, x in columns.items()}
+            name = " and ".join(f"{key} = {value!r:.40}" for key, value in values.items())
+            worst.append((pairs, name or "all records"))
+    about = "about " * (tables.scale > 1)
+    return [
+        f"{name} ({about}{round(pairs * tables.scale):,} pairs)"
+        for pairs, name in sorted(worst, reverse=True)[:_WORST_KEYS]
+    ]
 
 
 def _rows_by_key(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -157,30 +200,23 @@ def _rows_by_key(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return both.astype(np.int32), both >> 32
 
 
-def _worst_keys(rule: Rule, tables: Tables, runs: _Runs, keys: np.ndarray) -> list[tuple[int, str]]:
-    worst, pairs = [], np.bincount(keys, runs.counts)
-    columns = [key_column(key, tables) for key in rule.keys]
+def _largest_blocks(runs: _Runs, keys: np.ndarray) -> list[tuple[int, int]]:
+    largest, pairs = [], np.bincount(keys, runs.counts)
     for _ in range(min(_WORST_KEYS, int(np.count_nonzero(pairs)))):
         block = pairs.argmax()
-        row = runs.anchors[np.searchsorted(keys, block)]
-        parts = [
-            f"{key} = {column.values[int(column.left[row])].as_py()!r:.40}"
-            for key, column in zip(rule.keys, columns, strict=True)
-        ]
-        worst.append((int(pairs[block]), " and ".join(parts) or "all records"))
+        largest.append((int(pairs[block]), int(runs.anchors[np.searchsorted(keys, block)])))
         pairs[block] = 0
-    return worst
+    return largest
 
 
-def _with_neighbours(pairs: np.ndarray, *, index: PairIndex) -> PairIndex:
-    """Add the last rule, from sorted pairs that have the left row in their upper half."""
-    counts = np.bincount(pairs >> 32, minlength=len(index.left_keys))
-    parts = (np.arange(len(counts)), np.cumsum(counts) - counts, counts, pairs)
-    return index._replace(runs=(*index.runs, _Runs(*(part.astype(np.int32) for part in parts))))
+def cut_pairs(index: PairIndex, total: int, searched: int | None) -> tuple[list[Unit], list[int]]:
+    """Return units and their pairs. They are cut between anchors, and so inside big blocks.
 
-
-def _cut(counts: Sequence[np.ndarray], size: int) -> tuple[list[Unit], list[int]]:
-    """Cut between anchors, and so inside big blocks, about every `size` pairs."""
+    `searched` is the pairs that a search for neighbours will add to the index, if there is one.
+    """
+    counts, rows, size = [x.counts for x in index.runs], len(index.left_keys), unit_size(total)
+    if searched is not None:
+        counts.append(np.full(rows, searched // max(rows, 1)))
     units: list[Unit] = []
     costs = []
     for rule, each in enumerate(counts):

@@ -1,6 +1,6 @@
 """Blocking rules: which pairs of records are worth comparing."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -147,7 +147,15 @@ class Nearest(_OnOneKey):
         return f"the {self.k} nearest by {self.key}"
 
 
-Rule = Block | SortedNeighbourhood | Nearest
+#: A rule that pairs records by their keys alone, with no search.
+Keyed = Block | SortedNeighbourhood
+Rule = Keyed | Nearest
+
+
+def by_kind(rules: Sequence[Rule]) -> tuple[list[Keyed], list[Nearest]]:
+    """Part the rules with keys from the searches."""
+    nearest = [rule for rule in rules if isinstance(rule, Nearest)]
+    return [rule for rule in rules if not isinstance(rule, Nearest)], nearest
 
 
 def as_rules(blocking: Any) -> tuple[Rule, ...]:

@@ -6,6 +6,7 @@ over nine pairs in ten without reading a string, and changes no level.
 
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +15,10 @@ from shoal.tasks.linkage.comparisons import definitions
 from shoal.tasks.linkage.comparisons.encode import bind
 from shoal.tasks.linkage.comparisons.encoded import Field, Grader, Scorer
 from shoal.tasks.linkage.comparisons.measures import Spelling
-from shoal.tasks.linkage.encoding.tables import Tables
+from shoal.tasks.linkage.encoding.tables import Tables, stripes
 from shoal.tasks.linkage.kernels.blocks import look_up
-from shoal.tasks.linkage.kernels.pairs import DIFFERENT, LONGEST_SKETCHED
+from shoal.tasks.linkage.kernels.hashing import number_keys
+from shoal.tasks.linkage.kernels.pairs import DIFFERENT, LONGEST_SKETCHED, screen
 from shoal.tasks.linkage.kernels.strings import sign
 
 # A few rows say little about how common a value is, so frequencies count these other pairs too.
@@ -26,41 +28,76 @@ _ALWAYS, _NEVER = -128, 127
 _SIDE = LONGEST_SKETCHED + 1
 
 
-def make_grader(
-    comparisons: Sequence[definitions.Comparison],
-    tables: Tables,
-    seen: float = 1,
-    usual: Sequence[float] | None = None,
-) -> Grader:
-    """Bind comparisons for grading.
+class Seen(NamedTuple):
+    """For tables that are a `share` of what a model learned from.
 
-    If the tables are a share `seen` of what a model learned from, each value is taken to have its
-    comparison's `usual` frequency in the rest.
+    In the rest, each value is taken to have its comparison's `usual` frequency.
     """
+
+    share: float
+    usual: Sequence[float]
+
+
+class Sketches(NamedTuple):
+    """All that screening needs of one comparison. It holds no text."""
+
+    #: Each row's value.
+    left: np.ndarray
+    right: np.ndarray
+    by_value: np.ndarray
+    needed: np.ndarray
+
+
+def make_grader(
+    comparisons: Sequence[definitions.Comparison], tables: Tables, seen: Seen | None = None
+) -> Grader:
+    """Bind comparisons for grading."""
     sides = tables.frames
     rights = (right for each in comparisons for _, right in definitions.columns_of(each))
     if tables.single and any(right is not None for right in rights):
         sides = sides * 2
 
-    def prepare(number: int) -> tuple[Field, np.ndarray, np.ndarray]:
-        comparison = comparisons[number]
-        field = Field(bind(comparison, tables, for_levels=True), definitions.steps_of(comparison))
-        chances = _chances(field.scorer) * seen + (usual[number] * (1 - seen) if usual else 0)
-        return field, *_sketch(field, chances)
+    def prepare(number: int) -> tuple[Field, Sketches]:
+        return make_field(number, comparisons[number], tables, seen)
 
     def by_row(side: int) -> np.ndarray:
         table = np.empty((len(sides[side]), len(fields), 2), np.int64)
 
         def fill(rows: slice) -> None:
-            for number, field in enumerate(fields):
-                look_up(by_value[number], field.scorer[side][rows], table[rows], number)
+            for number, own in enumerate(sketches):
+                look_up(own.by_value, own[side][rows], table[rows], number)
 
-        tables.by_stripes(fill, len(table))
+        tables.each(fill, stripes(len(table)))
         return table
 
-    fields, by_value, needed = zip(*tables.each(prepare, range(len(comparisons))), strict=True)
-    sketches = [by_row(side) for side in range(len(sides))]
-    return Grader(fields, sketches[0], sketches[-1], np.concatenate(needed))
+    fields, sketches = zip(*tables.each(prepare, range(len(comparisons))), strict=True)
+    rows = [by_row(side) for side in range(len(sides))]
+    return Grader(fields, rows[0], rows[-1], np.concatenate([own.needed for own in sketches]))
+
+
+def make_field(
+    number: int, comparison: definitions.Comparison, tables: Tables, seen: Seen | None
+) -> tuple[Field, Sketches]:
+    """Bind one of the comparisons."""
+    field = Field(bind(comparison, tables, for_levels=True), definitions.steps_of(comparison))
+    chances = _chances(field.scorer)
+    if seen:
+        chances = chances * seen.share + seen.usual[number] * (1 - seen.share)
+    by_value, needed = _sketch(field, chances)
+    return field, Sketches(*field.scorer[:2], frozen(by_value), needed)
+
+
+def screen_rows(sketches: Sequence[Sketches], left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Do as `Grader.screen` does, having looked up only these rows' sketches."""
+    tables, places = [], []
+    for side, rows in enumerate((left, right)):
+        numbers, firsts = number_keys(frozen(rows, np.uint64))
+        rows, table = rows.take(firsts), np.empty((len(firsts), len(sketches), 2), np.int64)
+        for number, own in enumerate(sketches):
+            look_up(own.by_value, frozen(own[side].take(rows)), table, number)
+        tables.append(table)
+        places.append(numbers.view(np.uint32))
+    return screen(*map(frozen, (*tables, np.concatenate([x.needed for x in sketches]), *places)))
 
 
 def _sketch(field: Field, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

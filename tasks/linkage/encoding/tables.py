@@ -53,6 +53,10 @@ class Column(NamedTuple):
         """Return how many records have each value."""
         return np.bincount(self.pooled() + 1, minlength=len(self.values) + 1)[1:]
 
+    def without_text(self) -> "Column":
+        """Return the column with only the number of its values, which is all that blocks need."""
+        return self._replace(values=pa.nulls(len(self.values)))
+
     def rewritten(self, values: pa.LargeStringArray) -> "Column":
         """Return the column with each value replaced. Equal ones merge; blank ones go missing."""
         if values.equals(self.values):
@@ -75,10 +79,36 @@ class Column(NamedTuple):
         return self.rewritten(nulled(self.values, where=found))
 
 
-class Tables:
-    """One table to deduplicate, or two to link."""
+class Size(NamedTuple):
+    """The rows of one table, or of each of two."""
 
-    def __init__(self, left: pd.DataFrame, right: pd.DataFrame | None) -> None:
+    rows: tuple[int, ...]
+
+    @property
+    def single(self) -> bool:
+        return len(self.rows) == 1
+
+    @property
+    def records(self) -> int:
+        return sum(self.rows)
+
+    @property
+    def all_pairs(self) -> int:
+        """The number of pairs without blocking."""
+        return math.comb(self.records, 2) if self.single else math.prod(self.rows)
+
+    def sampled_rows(self) -> list[np.ndarray]:
+        """Return the rows of each table from which settings are chosen."""
+        most = _SAMPLED_ROWS // (1 if self.records <= _SAMPLED_ROWS else len(self.rows))
+        return [spread(rows, most) for rows in self.rows]
+
+
+class Tables:
+    """One table to deduplicate, or two to link. If they are a sample, `whole` is of all rows."""
+
+    def __init__(
+        self, left: pd.DataFrame, right: pd.DataFrame | None = None, *, whole: Size | None = None
+    ) -> None:
         self.single = right is None
         self.left, self.right = left, left if right is None else right
         self.names = ("The table",) * 2 if self.single else ("The left table", "The right table")
@@ -89,6 +119,8 @@ class Tables:
             if frame.columns.has_duplicates:
                 name = frame.columns[frame.columns.duplicated()][0]
                 raise InputError(f"{argument} has two columns named {name!r}. Rename one.")
+        self.size = Size(tuple(map(len, self.frames)))
+        self.whole = whole or self.size
         self._remembered: dict[Hashable, Any] = {}
 
     @property
@@ -99,12 +131,12 @@ class Tables:
     @property
     def records(self) -> int:
         """The number of rows in all."""
-        return sum(map(len, self.frames))
+        return self.size.records
 
     @property
-    def all_pairs(self) -> int:
-        """The number of pairs without blocking."""
-        return math.comb(len(self.left), 2) if self.single else len(self.left) * len(self.right)
+    def scale(self) -> float:
+        """How many pairs of the whole tables each pair of these stands for."""
+        return max(self.whole.all_pairs, 1) / max(self.size.all_pairs, 1)
 
     def sample(self) -> "Tables":
         """Return the tables, or a fixed sample of the rows of large ones."""
@@ -113,19 +145,19 @@ class Tables:
         return self.remember("sample", self._draw)
 
     def _draw(self) -> "Tables":
-        most = _SAMPLED_ROWS // len(self.frames)
-        drawn = [np.zeros(len(frame), bool) for frame in self.frames]
-        for chosen in drawn:  # Arrow filters a column of many chunks far faster than it takes rows.
-            chosen[spread(len(chosen), most)] = True
-        left, *right = map(self._filtered, self.frames, drawn)
-        return Tables(left, right[0] if right else None)
+        drawn = map(self._filtered, self.frames, self.size.sampled_rows())
+        return Tables(*drawn, whole=self.size)
 
-    def _filtered(self, frame: pd.DataFrame, chosen: np.ndarray) -> pd.DataFrame:
+    def _filtered(self, frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
+        """Arrow filters a column of many chunks far faster than it takes rows."""
+        chosen = np.zeros(len(frame), bool)
+        chosen[rows] = True
         columns = self.each(
             lambda column: pd.Series(column.array[chosen], dtype=column.dtype),
             [column for _, column in frame.items()],
         )
-        filtered = pd.DataFrame(dict(enumerate(columns)), range(chosen.sum()))
+        filtered = pd.DataFrame(dict(enumerate(columns)), range(len(rows)))
+        filtered.attrs = frame.attrs
         return filtered.set_axis(frame.columns, axis=1)
 
     def each(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
@@ -134,10 +166,6 @@ class Tables:
             return [function(item) for item in items]
         with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as threads:
             return list(threads.map(function, items))
-
-    def by_stripes(self, fill: Callable[[slice], None], rows: int) -> None:
-        """Fill a table a few rows at a time, which stay in the cache from column to column."""
-        self.each(fill, [slice(at, at + _STRIPE_ROWS) for at in range(0, rows, _STRIPE_ROWS)])
 
     def remember(self, key: Hashable, make: Callable[[], T]) -> T:
         """Return what `make` gives, calling it only the first time."""
@@ -168,6 +196,11 @@ class Tables:
         """Return what `series` does, as floats with NaN for missing values."""
         sides = zip(self.series(column, right), self.names, strict=False)
         return [to_numbers(_bare(side), name) for side, name in sides]
+
+
+def stripes(rows: int) -> list[slice]:
+    """Cut a table into a few rows at a time, which stay in the cache from column to column."""
+    return [slice(at, at + _STRIPE_ROWS) for at in range(0, rows, _STRIPE_ROWS)]
 
 
 def spread(count: int, most: int) -> np.ndarray:
@@ -202,14 +235,14 @@ def encode(sides: list[pd.Series], clean: str | None) -> Column:
 def _encode_side(side: pd.Series, clean: str | None) -> tuple[Column, str]:
     try:
         if isinstance(side.dtype, pd.StringDtype):
-            codes, values = _number(_as_text(side))
+            codes, values = _number(as_text(side))
             column, kind = Column(codes, codes, values), "text" if len(values) else "nothing"
         else:
             codes, distinct = pd.factorize(side)
             distinct = pd.Index(distinct.to_numpy()) if side.dtype == "category" else distinct
             kind = _kind(distinct)
             plain = kind == "text" or pd.api.types.is_integer_dtype(distinct)
-            numbers, values = _number(_as_text(distinct if plain else [*map(_spell, distinct)]))
+            numbers, values = _number(as_text(distinct if plain else [*map(_spell, distinct)]))
             column = Column(*Column(codes, codes, values).looked_up(numbers), values)
     except (TypeError, UnicodeError, pa.ArrowException):
         raise InputError(
@@ -243,7 +276,8 @@ def _check_date_order(sides: list[pd.Series], columns: Sequence[Column]) -> None
         warnings.warn(f"{problem} It is a guess. {advice}", options.ReadingWarning, stacklevel=2)
 
 
-def _as_text(values: Any) -> pa.LargeStringArray:
+def as_text(values: Any) -> pa.LargeStringArray:
+    """Return text or integers as one array of text."""
     texts = pa.array(values).cast(TEXT)
     return texts.combine_chunks() if isinstance(texts, pa.ChunkedArray) else texts
 

@@ -1,0 +1,121 @@
+"""Grading pairs on the workers.
+
+Pairs are screened by their sketches, which hold no text. What that leaves unsettled is scored one
+comparison after another, so that a worker maps only that comparison's values.
+"""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from shoal import pipeline
+from shoal.tasks.linkage._link import train
+from shoal.tasks.linkage._link.labels import Labels
+from shoal.tasks.linkage._link.parts.block import Indexed
+from shoal.tasks.linkage._link.parts.encode import merged, pick
+from shoal.tasks.linkage._score import Scored
+from shoal.tasks.linkage.blocking.pairs import Unit
+from shoal.tasks.linkage.comparisons.definitions import Comparison, steps_of
+from shoal.tasks.linkage.comparisons.prefilter import screen_rows
+from shoal.tasks.linkage.encoding.tables import Size
+from shoal.tasks.linkage.model import em
+from shoal.tasks.linkage.model.fellegi_sunter import Model, Odds
+
+
+class Grading:
+    """The stages that grade the candidates of one `Indexed`."""
+
+    def __init__(
+        self,
+        encoded: pipeline.Job,
+        indexed: pipeline.Job,
+        units: list[Unit],
+        comparisons: Sequence[Comparison],
+    ) -> None:
+        self._indexed, self._units, self._sketches = indexed, units, pick(encoded, "sketches")
+        self._fields = {
+            number: pick(encoded, "fields", number)
+            for number, each in enumerate(comparisons)
+            if steps_of(each)  # The others are equal or not, which screening has settled.
+        }
+
+    def learn(self, labels: Labels, training: em.TrainingSetup, seed: int) -> pipeline.Job:
+        """Return a job of the `Model` that `train.learn` would give."""
+        shared = {"indexed": self._indexed, "sketches": self._sketches, "stride": training.stride}
+        strides = train.strides_of(self._units, training.stride)
+        sampled = pipeline.map(_screen_sample, strides, shared=shared, name="linkage_count")
+        patterns = self._settled(sampled).map(_patterns).reduce(train.merge)
+
+        size = Size(training.sizes)
+        draws, count = train.draws_for(size)
+        given = [*[None] * draws, labels.rows(~labels.match), labels.rows(labels.match)]
+        shared = {"sketches": self._sketches, "size": size, "count": count}
+        others = pipeline.map(
+            _screen_others, given, shared=shared, seed=seed, name="linkage_sample"
+        )
+
+        def fit(patterns: em.Patterns, tallies: list[np.ndarray]) -> Model:
+            return em.fit(patterns, np.sum(tallies[:draws], 0), np.stack(tallies[draws:]), training)
+
+        return patterns.then(fit, self._settled(others).map(_tally))
+
+    def match(self, odds: Odds | pipeline.Job, floor: float, with_grades: bool) -> pipeline.Job:
+        """Return a job of what `find_pairs` would give for each unit."""
+        limit = {"odds": odds, "floor": floor}
+        shared = {"indexed": self._indexed, "sketches": self._sketches, **limit}
+        hopeful = pipeline.map(_screen_unit, self._units, shared=shared, name="linkage_match")
+        shared = {**limit, "with_grades": with_grades}
+        return self._settled(hopeful).map(Scored.reaching, shared=shared)
+
+    def _settled(self, pairs: pipeline.Job) -> pipeline.Job:
+        name = pairs.name
+        for number, field in self._fields.items():
+            # A stage waits for its shared inputs, and so for the end of the one before.
+            ended = pairs.map(_count, name=f"{name} {number} waits").unsaved().reduce(operator.add)
+            shared = {"field": field, "ended": ended}
+            pairs = pairs.map(_settle, shared=shared, name=f"{name} {number}")
+        return pairs
+
+
+def _screened(sketches: list[Any], left: np.ndarray, right: np.ndarray) -> Scored:
+    in_order = [own for _, own in sorted(merged(sketches).items())]
+    return Scored.unweighed(left, right, screen_rows(in_order, left, right))
+
+
+def _screen_sample(
+    units: list[Unit], *, indexed: list[Indexed], sketches: list[Any], stride: int
+) -> Scored:
+    return _screened(sketches, *train.sampled_pairs(units, indexed[0].source, stride))
+
+
+def _screen_others(given: Any, *, sketches: list[Any], size: Size, count: int, rng: Any) -> Scored:
+    return _screened(sketches, *(given or train.random_pairs(size.rows, count, rng)))
+
+
+def _screen_unit(
+    unit: Unit, *, indexed: list[Indexed], sketches: list[Any], odds: Odds, floor: float
+) -> Scored:
+    left, right = indexed[0].source.rows(unit)
+    pipeline.count(pairs=len(left))
+    return _screened(sketches, left, right).reaching(odds, floor)
+
+
+def _settle(pairs: Scored, *, field: list[Any], ended: int) -> Scored:
+    grades = np.array(pairs.grades)
+    for number, own in merged(field).items():
+        own.settle(grades[number], pairs.left, pairs.right)
+    return pairs._replace(grades=grades, weights=np.zeros(0))
+
+
+def _count(pairs: Scored) -> int:
+    return len(pairs.left)
+
+
+def _patterns(pairs: Scored) -> em.Patterns:
+    return train.patterns_of(pairs.grades)
+
+
+def _tally(pairs: Scored) -> np.ndarray:
+    return em.tally(pairs.grades)
