@@ -32,7 +32,7 @@ def generate_people(entities: int, *, seed: int = 0) -> tuple[pd.DataFrame, np.n
     }
     copies = rng.choice([1, 2, 3, 4], entities, p=[0.6, 0.25, 0.1, 0.05])
     truth = rng.permutation(np.repeat(np.arange(entities), copies))
-    columns = {name: _corrupt(values[truth].tolist(), rng) for name, values in people.items()}
+    columns = {name: _corrupt(people.pop(name)[truth].tolist(), rng) for name in list(people)}
     return pd.DataFrame({"record": [f"{n:06}" for n in range(len(truth))], **columns}), truth
 
 
@@ -56,7 +56,7 @@ def run(**options: Any) -> list[DemoResult]:
     ]
 
 
-def _corrupt(values: list[Any], rng: np.random.Generator) -> list[Any]:
+def _corrupt(values: list[Any], rng: np.random.Generator) -> pd.Series:
     """Leave a few values blank, and drop, swap or mistype a character in more of them."""
     for row in np.flatnonzero(rng.random(len(values)) < 0.16):
         text = values[row]
@@ -64,4 +64,4 @@ def _corrupt(values: list[Any], rng: np.random.Generator) -> list[Any]:
         head, pair, tail = text[:at], text[at : at + 2], text[at + 2 :]
         wrong = text[rng.integers(len(text))] + pair[1]
         values[row] = None if slip == 3 else head + (pair[1], pair[::-1], wrong)[slip] + tail
-    return values
+    return pd.Series(values)

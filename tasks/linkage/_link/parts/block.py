@@ -10,6 +10,7 @@ from shoal.tasks.linkage.auto.blocking import within_budget
 from shoal.tasks.linkage.blocking import neighbours
 from shoal.tasks.linkage.blocking.groups import Blocks, group
 from shoal.tasks.linkage.blocking.pairs import (
+    IndexedRule,
     PairIndex,
     Unit,
     cut_pairs,
@@ -39,9 +40,9 @@ def index_pairs(
     if budget is not None:
         histograms = groups.map(Blocks.histogram, name="linkage_block sizes")
         capped = histograms.then(partial(within_budget, rules, budget=budget))
-    keyed = by_kind(rules)[0] if budget is None else capped.then(lambda x: by_kind(x)[0])
-    shared = {"single": size.single}
-    each = pipeline.map(index_rule, keyed, groups, shared=shared, name="linkage_index").unsaved()
+    shared = {"rules": capped, "single": size.single}
+    numbers = range(len(by_kind(rules)[0]))
+    each = pipeline.map(_index, numbers, groups, shared=shared, name="linkage_index").unsaved()
     shared = {"each": each, "rules": capped}
     return pipeline.map(_join, [size], shared=shared, name="linkage_index all").kept()
 
@@ -65,7 +66,11 @@ def _group(rule: Keyed, *, keys: list[Any], size: Size) -> Any:
     )
 
 
-def _join(size: Size, *, each: list[Any], rules: tuple[Rule, ...]) -> Indexed:
+def _index(number: int, groups: Any, *, rules: tuple[Rule, ...], single: bool) -> IndexedRule:
+    return index_rule(by_kind(rules)[0][number], groups, single)
+
+
+def _join(size: Size, *, each: list[IndexedRule], rules: tuple[Rule, ...]) -> Indexed:
     index, nearest = pair_index(each, size), by_kind(rules)[1]
     searched = sum(rule.k for rule in nearest) * size.records
     pairs = searched + sum(runs.pairs for runs in index.runs)
