@@ -31,6 +31,7 @@ from shoal.pipeline.worker.task import LoadedStage, Outcome, run_chunk, with_seg
 TOPIC = "shoal"
 # A driver that was killed cannot say that its run is over.
 _FORGET_SECONDS = 120
+_SWEEP_SECONDS = 5
 
 
 class InputRef(NamedTuple):
@@ -186,16 +187,20 @@ def _heartbeat(worker: Any) -> dict[str, Any]:
 
 @functools.cache
 def _start_sweeping() -> None:
-    threading.Thread(target=_forget_unused, daemon=True).start()
+    threading.Thread(target=_sweep, daemon=True).start()
+
+
+def _sweep() -> None:
+    while True:
+        time.sleep(_SWEEP_SECONDS)
+        _forget_unused()  # Apart, so that no variable holds a cache during the sleep.
 
 
 def _forget_unused() -> None:
-    while True:
-        time.sleep(5)
-        with _lock:
-            for run, found in list(_caches.items()):
-                if not found.busy and time.monotonic() - found.last_used > _FORGET_SECONDS:
-                    close(run)
+    with _lock:
+        for run, found in list(_caches.items()):
+            if not found.busy and time.monotonic() - found.last_used > _FORGET_SECONDS:
+                close(run)
 
 
 Answer = Outcome | Missing | Unseen | NoStore | Declined | Damaged

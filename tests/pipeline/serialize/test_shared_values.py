@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import shoal
+from shoal.pipeline.worker import cache
 from tests.support import dask_cluster, wait_until, worker_pids
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -42,6 +43,7 @@ def test_another_machine_is_sent_one_copy_for_all_its_workers(monkeypatch):
     monkeypatch.setattr(SharedMemory, "address", Address(0, 0))
     job = shoal.map(backing_file, range(50), shared={"table": np.ones(10**7)})
     with dask_cluster(2) as client:
+        client.run(setattr, cache, "_SWEEP_SECONDS", 0.01)  # So that a sweep meets the run.
         pids, inodes, sums = map(set, zip(*job.compute(scheduler=client), strict=True))
         assert len(inodes) == 1 and sums == {10**7}
         assert wait_until(lambda: not any(map(holds_an_input, [*pids, *worker_pids(client)])), 10)
