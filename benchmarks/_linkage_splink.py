@@ -29,11 +29,15 @@ def rules(keys: list[Any]) -> list[Any]:
 
 
 def linker(table: Any, comparisons: list[Any], blocking: list[Any], **settings: Any) -> Any:
+    """`table` is an Arrow table, or a folder of Parquet files."""
     import duckdb
     from splink import DuckDBAPI, Linker, SettingsCreator
 
     connection = duckdb.connect(config={"threads": CORES})
     connection.execute("SET enable_progress_bar = false")
+    if isinstance(table, Path):
+        connection.execute(f"SET temp_directory = '{table}.spill'")
+        connection.read_parquet(f"{table}/*.parquet").to_table(table := "people")
     creator = SettingsCreator(
         link_type="dedupe_only",
         comparisons=comparisons,
@@ -44,8 +48,8 @@ def linker(table: Any, comparisons: list[Any], blocking: list[Any], **settings: 
     return Linker(DuckDBAPI(connection).register(table), creator, log_level="ERROR")
 
 
-def whole_job(
-    folder: Path,
+def clusters_of(
+    table: Any,
     kinds: dict[str, str],
     *,
     blocking: list[Any],
@@ -53,25 +57,29 @@ def whole_job(
     sure: list[Any],
     recall: float,
     threshold: float,
-) -> Callable[[], Any]:
-    """Return the call that trains, predicts and clusters, and gives each row's cluster."""
+) -> Any:
+    """Train, predict and cluster, and return a DuckDB relation of each id and its cluster."""
+    comparisons = [
+        comparison(*column).configure(term_frequency_adjustments=True) for column in kinds.items()
+    ]
+    job = linker(table, comparisons, blocking)
+    job.training.estimate_probability_two_random_records_match(rules(sure), recall=recall)
+    job.training.estimate_u_using_random_sampling(max_pairs=1e6, seed=1)
+    for rule in rules(training):
+        job.training.estimate_parameters_using_expectation_maximisation(
+            rule, estimate_without_term_frequencies=True
+        )
+    pairs = job.inference.predict(threshold_match_probability=threshold)
+    clusters = job.clustering.cluster_pairwise_predictions_at_threshold(pairs, threshold)
+    return clusters.as_duckdbpyrelation().select("unique_id", "cluster_id")
+
+
+def whole_job(folder: Path, kinds: dict[str, str], **settings: Any) -> Callable[[], Any]:
+    """Return the call of `clusters_of` that gives each row's cluster."""
     table = table_of(folder)
 
     def call() -> Any:
-        comparisons = [
-            comparison(*column).configure(term_frequency_adjustments=True)
-            for column in kinds.items()
-        ]
-        job = linker(table, comparisons, blocking)
-        job.training.estimate_probability_two_random_records_match(rules(sure), recall=recall)
-        job.training.estimate_u_using_random_sampling(max_pairs=1e6, seed=1)
-        for rule in rules(training):
-            job.training.estimate_parameters_using_expectation_maximisation(
-                rule, estimate_without_term_frequencies=True
-            )
-        pairs = job.inference.predict(threshold_match_probability=threshold)
-        clusters = job.clustering.cluster_pairwise_predictions_at_threshold(pairs, threshold)
-        found = clusters.as_duckdbpyrelation().select("unique_id", "cluster_id").fetchnumpy()
+        found = clusters_of(table, kinds, **settings).fetchnumpy()
         return found["cluster_id"][found["unique_id"].argsort()]
 
     return call

@@ -14,13 +14,13 @@ from benchmarks.harness import CORES
 from benchmarks.harness.measure import watch
 
 
-def in_new_process(function, *arguments, memory=None):
+def in_new_process(function, *arguments, memory=None, python=sys.executable):
     """Return what a module's function returns, and the most that `memory` measured."""
     with tempfile.TemporaryDirectory() as folder:
         call, out = f"{function.__name__}(*{arguments!r})", Path(folder, "out")
         source = f"from {function.__module__} import *; import json"
         source += f"; open({str(out)!r}, 'w').write(json.dumps({call}))"
-        peak = watch([sys.executable, "-c", source], memory)
+        peak = watch([python, "-c", source], memory)
         return json.loads(out.read_text()), peak
 
 

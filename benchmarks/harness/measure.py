@@ -73,6 +73,12 @@ def tree_memory(pid: int) -> int:
     return total
 
 
+def seldom_tree_memory(pid: int) -> int:
+    """For a long run that is timed too. Looking all the time would take half a core."""
+    time.sleep(0.25)
+    return tree_memory(pid)
+
+
 def watch(
     command: list[Any],
     memory: Callable[[int], int] | None = tree_memory,

@@ -58,10 +58,12 @@ def run(**options: Any) -> list[DemoResult]:
 
 def _corrupt(values: list[Any], rng: np.random.Generator) -> pd.Series:
     """Leave a few values blank, and drop, swap or mistype a character in more of them."""
-    for row in np.flatnonzero(rng.random(len(values)) < 0.16):
+    rows = np.flatnonzero(rng.random(len(values)) < 0.16).tolist()
+    lengths = np.array([len(values[row]) for row in rows], int)
+    draws = rng.integers(np.stack([lengths - 1, np.full_like(lengths, 4), lengths], axis=1))
+    for row, at, slip, other in zip(rows, *draws.T.tolist(), strict=True):
         text = values[row]
-        at, slip = rng.integers(len(text) - 1), rng.integers(4)
         head, pair, tail = text[:at], text[at : at + 2], text[at + 2 :]
-        wrong = text[rng.integers(len(text))] + pair[1]
+        wrong = text[other] + pair[1]
         values[row] = None if slip == 3 else head + (pair[1], pair[::-1], wrong)[slip] + tail
     return pd.Series(values)
