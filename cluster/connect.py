@@ -14,7 +14,7 @@ from shoal._errors import InputError
 from shoal._imported import is_a
 from shoal.cluster.dashboard.address import announce
 from shoal.cluster.schedulers import ClientScheduler, LocalScheduler, Scheduler, default_workers
-from shoal.cluster.targets import for_client, open_target, usable
+from shoal.cluster.targets import for_client, open_target, resolve_profile, usable
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -173,6 +173,25 @@ def current_workers() -> int:
     """Count the items that the current scheduler runs at once."""
     with ExitStack() as cleanup:
         return max(1, Connection(choose_scheduler(None, cleanup), cleanup).workers)
+
+
+def has_gpus() -> bool:
+    """Tell whether the current connection was given GPUs, for a step that can do without one.
+
+    That is by `gpus=`, or by Dask workers that declare some. Nothing is started to find out.
+    """
+    choice = dask.config.get("scheduler", None)
+    if isinstance(choice, str) and choice not in ("distributed", "dask.distributed"):
+        return bool(resolve_profile(choice, {})[1].get("gpus"))
+    with ExitStack() as cleanup:
+        scheduler = choose_scheduler(None, cleanup)
+        if isinstance(scheduler, LocalScheduler):
+            return bool(scheduler.resources.gpus_per_item)
+        if scheduler.planned_worker:
+            return bool(scheduler.planned_worker.gpus_per_item)
+        from shoal.cluster.scheduler_plugin import were_gpus_given
+
+        return scheduler.client.run_on_scheduler(were_gpus_given)
 
 
 def _close_local(scheduler: LocalScheduler) -> None:

@@ -154,6 +154,12 @@ def _resources_of(worker: Any) -> Resources:
     return own._replace(memory=worker.memory_limit or MEMORY_LIMIT)
 
 
+def were_gpus_given(dask_scheduler: Any) -> bool:
+    """Our own workers also list the GPUs that they merely found on their machine."""
+    found = ((RESOURCES_KEY in x.extra, _resources_of(x)) for x in dask_scheduler.workers.values())
+    return any(own.gpus_per_item if is_ours else own.gpu_ids for is_ours, own in found)
+
+
 def bind_to_fitting_workers(key: Any, demand: Demand, dask_scheduler: Any) -> list[Resources]:
     """Keep a task to the workers that can meet its demand. If none can, return what they have."""
     workers = {name: _resources_of(worker) for name, worker in dask_scheduler.workers.items()}

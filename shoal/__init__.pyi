@@ -2,6 +2,7 @@ from . import data as data
 from ._errors import InputError as InputError
 from .cluster.connect import Connection as Connection
 from .cluster.connect import connect as connect
+from .cluster.connect import has_gpus as has_gpus
 from .pipeline.builder import compute as compute
 from .pipeline.builder import map as map
 from .pipeline.builder import map_batches as map_batches

@@ -1,13 +1,18 @@
 """`shoal decode`: a model's emissions, or audio, to text."""
 
+import operator
 import os
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import click
 
 import shoal
+from shoal._garbage import collector_paused
 from shoal.cli.common import RunFlags, runs_work
 from shoal.cli.tables import files_of, reads_tables
 from shoal.tasks import decoding
@@ -19,11 +24,21 @@ _BESIDE_OUT = "\0"
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.option("--vocab", metavar="FILE", help="The emissions' labels, as in a vocab.json.")
 @click.option("--model", metavar="NAME", help="For audio: a Hugging Face CTC or Whisper model.")
+@click.option(
+    "--device",
+    type=click.Choice(["cpu", "cuda"]),
+    help="Where --model runs.  [default: cuda if the cluster was given GPUs, as by -o gpus=1]",
+)
 @click.option("--lm", metavar="FILE", help="A model of words: ARPA, plain or gzipped, or saved.")
 @click.option(
     "--truth", metavar="FILE", help="Lines of 'ID TEXT', a table or a corpus, to score by."
 )
-@click.option("--out", required=True, metavar="HYP.tsv", help="Where to write the best texts.")
+@click.option(
+    "--out",
+    required=True,
+    metavar="HYP.tsv",
+    help="Where to write the best texts. Workers write Parquet to any output that ends in /.",
+)
 @click.option(
     "--beams",
     is_flag=False,
@@ -81,45 +96,64 @@ def decode(
     if (vocab is None) == (model is None):
         raise shoal.InputError("Give either --vocab, to decode emissions, or --model, for audio.")
     if beams == _BESIDE_OUT:
-        beams = re.sub(r"(\.[^./\\]+)?(\.gz)?$", r"-beams\g<0>", out, count=1)
+        beams = re.sub(r"(\.[^./\\]+)?(\.gz)?/*$", r"-beams\g<0>", out, count=1)
     paths = _local_paths(sources)
     lists = [given["hotwords"], given["lexicon"], None if truth and is_corpus(truth) else truth]
     inputs = [*paths, vocab, given["lm"], *files_of(*lists)]
-    flags.check_outputs({"--out": out, "--beams": beams, "--words": words}, inputs)
+    outputs = {"--out": out, "--beams": beams, "--words": words}
+    _check_outputs(flags, outputs, inputs)
     options = _search_options(given, all_beams=beams is not None, word_times=words is not None)
     if tune and (model or not truth or "lm" not in options or {"alpha", "beta"} & set(options)):
         raise shoal.InputError("--tune needs --vocab, --lm and --truth, and no --alpha or --beta.")
+    if vocab and "device" in options:
+        raise shoal.InputError("--device is only for a --model.")
     if vocab and (strays := sorted({"language", "lm_weight"} & set(options))):
         raise shoal.InputError(f"--{strays[0].replace('_', '-')} is only for a Whisper --model.")
 
-    weights: dict[str, float] = {}
-    with warnings.catch_warnings(record=True) as doubts:
-        warnings.simplefilter("always", UserWarning)
+    with _saying_doubts(flags):
         if "lm" in options:
             options["lm"] = as_model(options["lm"])
+        utterances = _corpus_in(paths) if model else _emissions_in(paths)
+        truths = (utterances.truths or None) if model else None
+        if truth is not None:
+            truths = _read_truths(truth, [each.id for each in utterances])
         if model is None:
-            arrays = _emissions_in(paths)
-            truths = None if truth is None else _read_truths(truth, [each.id for each in arrays])
-            job = decoding.ctc(arrays, vocab, **options)  # This checks the options, even to tune.
-            job = _tuned(arrays, vocab, truths, options, weights) if tune else job
-        else:
-            corpus = _corpus_in(paths)
-            ids = [sample.id for sample in corpus]
-            truths = (corpus.truths or None) if truth is None else _read_truths(truth, ids)
-            job = decoding.transcribe(corpus, model, **options)
+            job = decoding.ctc(
+                utterances, vocab, **options
+            )  # This checks the options, even to tune.
+    weights: dict[str, float] = {}
+    with flags.connected() as run:
+        if model is not None:  # Its stages depend on whether the connection has GPUs.
+            with _saying_doubts(flags), collector_paused():
+                job = decoding.transcribe(utterances, model, **options)
+        tables = {"texts": out, "beams": beams, "words": words}
+        write = partial(_written, tables, truths, ignore_punctuation)
+        job = _tuned(utterances, vocab, truths, options, weights, write) if tune else write(job)
+        counts = job.compute(**run)
+    flags.report({"utterances": len(utterances), **_scores(counts), **weights})
+
+
+@contextmanager
+def _saying_doubts(flags: RunFlags) -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as doubts:
+        warnings.simplefilter("always", UserWarning)
+        yield
     for doubt in dict.fromkeys(str(each.message) for each in doubts):
         flags.say(f"Warning: {doubt}")
 
-    transcripts = flags.compute(job)
-    _write(out, ["idx", "hyp"], [(x.id, x.text) for x in transcripts], truths)
-    if beams is not None:
-        ranked = [(x.id, n, beam.text) for x in transcripts for n, beam in enumerate(x.beams)]
-        _write(beams, ["idx", "beam", "hyp"], ranked, truths)
-    if words is not None:
-        timed = [(x.id, *word) for x in transcripts for word in x.words]
-        _write(words, ["idx", "word", "start", "end", "confidence"], timed, None)
-    scores = _scores(truths, transcripts, ignore_punctuation)
-    flags.report({"utterances": len(transcripts), **scores, **weights})
+
+def _check_outputs(flags: RunFlags, outputs: dict[str, str | None], inputs: list[Any]) -> None:
+    """`to_parquet` checks a folder itself, but does not know of the other outputs."""
+    flags.check_outputs({flag: x for flag, x in outputs.items() if not _is_folder(x)}, inputs)
+    uses: dict[str, str] = {}
+    for flag, path in outputs.items():
+        other = uses.setdefault(os.path.realpath(path), flag) if path else flag
+        if other != flag and (_is_folder(path) or _is_folder(outputs[other])):
+            raise shoal.InputError(f"{flag} would overwrite {other}. Name another folder.")
+
+
+def _is_folder(path: str | None) -> bool:
+    return bool(path and path.endswith("/"))
 
 
 def _local_paths(sources: tuple[str, ...]) -> list[str]:
@@ -143,19 +177,24 @@ def _emissions_in(paths: list[str]) -> list[Any]:
 
 
 def _corpus_in(paths: list[str]) -> Any:
+    from shoal.tasks.decoding.speech.audio import require_extra
+
+    require_extra()
     if len(paths) == 1:
         return decoding.read_corpus(paths[0])
     absolute = [os.path.abspath(path) for path in paths]
     return decoding.read_corpus(os.path.commonpath(absolute), absolute)
 
 
-def _tuned(arrays: Any, vocab: Any, truths: Any, options: Any, weights: dict[str, float]) -> Any:
+def _tuned(
+    arrays: Any, vocab: Any, truths: Any, options: Any, weights: dict[str, float], write: Any
+) -> Any:
     """Return one job that finds the best weights, puts them in `weights`, and decodes by them."""
 
     def decode_with(best: decoding.Tuning) -> Any:
         weights.update(alpha=best.alpha, beta=best.beta)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # Shown already.
-            return decoding.ctc(arrays, vocab, **options | weights)
+            return write(decoding.ctc(arrays, vocab, **options | weights))
 
     search = {name: x for name, x in options.items() if name not in ("word_times", "frame_rate")}
     return decoding.tune(arrays, vocab, truths, **search).then(decode_with)
@@ -189,25 +228,53 @@ def _read_truths(path: str, ids: list[Any]) -> dict[Any, str]:
     return read_truths(path, ids)
 
 
-def _write(path: str, columns: list[str], rows: list[Any], truths: Any) -> None:
-    """Write rows that start with an utterance's id, and beside them its truth if that is known."""
+def _written(tables: dict[str, Any], truths: Any, ignore_punctuation: bool, job: Any) -> Any:
+    """Return a job that writes the tables, and gives the errors in words and in characters.
+
+    If all are folders, no transcript comes to the driver.
+    """
+    files = {of: path for of, path in tables.items() if path and not _is_folder(path)}
+    sinks = [
+        decoding.rows(job, of, truths=truths).to_parquet(path)
+        for of, path in tables.items()
+        if _is_folder(path)
+    ]
+    scoring = {"truths": truths, "ignore_punctuation": ignore_punctuation}
+    if files:
+        return job.then(lambda transcripts, *_: _write(files, transcripts, **scoring), *sinks)
+    if truths is None:
+        return sinks[0].then(lambda *_: (), *sinks[1:])
+    errors = job.saved().map(_count_errors, shared=scoring, releases_gil=True).unsaved()
+    return errors.reduce(_added, (decoding.ErrorCounts(),) * 2).then(
+        lambda counts, *_: counts, *sinks
+    )
+
+
+def _write(files: dict[str, str], transcripts: list[Any], truths: Any, **scoring: Any) -> Any:
     import pandas as pd
 
     from shoal.pipeline.io.tables import write_table
+    from shoal.tasks.decoding.table import columns_of, rows_of
 
-    table = pd.DataFrame(rows, columns=columns)
-    if truths is not None:
-        table["truth"] = [truths[row[0]] for row in rows]
-    write_table(table, path)
+    for of, path in files.items():
+        rows = [row for each in transcripts for row in rows_of(each, of, truths)]
+        write_table(pd.DataFrame(rows, columns=columns_of(of, truths)), path)
+    return () if truths is None else _count_errors(transcripts, truths, **scoring)
 
 
-def _scores(truths: Any, transcripts: list[Any], ignore_punctuation: bool) -> dict[str, Any]:
-    if truths is None:
+def _count_errors(transcripts: Any, truths: Any, **options: Any) -> tuple[Any, ...]:
+    count = partial(decoding.count_errors, truths, transcripts, **options)
+    return count(unit="word"), count(unit="character")
+
+
+def _added(left: tuple[Any, ...], right: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(map(operator.add, left, right))
+
+
+def _scores(counts: tuple[Any, ...]) -> dict[str, Any]:
+    if not counts:
         return {"wer": None}
-    words, characters = (
-        decoding.count_errors(truths, transcripts, unit=unit, ignore_punctuation=ignore_punctuation)
-        for unit in ("word", "character")
-    )
+    words, characters = counts
     return {
         "wer": words.rate,
         "cer": characters.rate,

@@ -15,3 +15,4 @@ from .results import Hypothesis as Hypothesis
 from .results import Transcript as Transcript
 from .results import Word as Word
 from .speech.transcribe import transcribe as transcribe
+from .table import rows as rows

@@ -1,19 +1,27 @@
 """Real speech models on real audio. They are downloaded from Hugging Face on first use."""
 
 import json
+import os
 import shutil
+import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import soundfile
 import torch
 import transformers
 from scipy.signal import resample_poly
 
+import shoal
 from shoal import InputError
 from shoal.pipeline.io.tables import read_table
+from shoal.pipeline.plan.fuse import fuse
+from shoal.pipeline.plan.nodes import in_order
 from shoal.tasks import decoding
 from shoal.tasks.decoding.speech import pretrained
+from shoal.tasks.decoding.speech.audio import Recording
+from tests.promises.checkpoints import skip_unless_it_can_resume, unpack_to_read
 
 WAV2VEC2, WHISPER = "facebook/wav2vec2-base-960h", "openai/whisper-tiny"
 RATE = 16_000
@@ -128,8 +136,77 @@ def test_bad_audio_and_bad_models_are_refused_before_the_work(corpus, tmp_path):
         (good, tmp_path / "bert", {}, "no CTC head"),
         (good, WAV2VEC2, {"language": "en"}, "takes no option language"),
         ([tmp_path / "long.wav"], WHISPER, {}, "lasts 31.0 s"),
+        (good, WAV2VEC2, {"device": "gpu"}, "device must be"),
         (good, WHISPER, {"alpha": 1}, "takes no option alpha"),
         (good, WHISPER, {"language": "English"}, "language must be one of"),
     ]:
         with pytest.raises(InputError, match=message):
             decoding.transcribe(audio, model, **options)
+
+
+@pytest.mark.filterwarnings("ignore:A worker has a GPU")
+def test_with_a_gpu_only_the_network_takes_it_and_a_checkpoint_keeps_its_logits(
+    corpus, tmp_path, monkeypatch
+):
+    """PyTorch cannot use the stand-in, so the network falls back to the processor."""
+    chosen, options = corpus[:2], {"word_times": True, "n_best": 3}
+    on_cpu = decoding.transcribe(chosen, WAV2VEC2, **options)
+    expected = on_cpu.compute(scheduler="sync", checkpoint=tmp_path / "cpu")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "a")
+    with shoal.connect("processes", gpus=1):
+        job = decoding.transcribe(chosen, WAV2VEC2, **options)
+        greedy = decoding.transcribe(chosen, WAV2VEC2, beam_width=1)
+        assert demands_of(job) == {"read_audio": 0, "network": 1, "transcribe": 0}
+        assert demands_of(decoding.transcribe(chosen, WAV2VEC2, device="cpu")) == {
+            "transcribe": None
+        }
+    with shoal.connect("sync"):  # Child processes would each take seconds to load PyTorch.
+        with pytest.raises(shoal.CheckpointError, match="Cannot resume 'transcribe'"):
+            job.compute(checkpoint=tmp_path / "cpu")
+
+        table = decoding.rows(job, truths=corpus).to_parquet(tmp_path / "hyp")
+        found, url = shoal.compute(job, table, checkpoint=tmp_path / "gpu")
+        assert found == expected
+        assert list(pd.read_parquet(url)["hyp"]) == [each.text for each in expected]
+
+        run = greedy.submit(checkpoint=tmp_path / "gpu", stale="redo")
+        assert decoding.word_error_rate(expected, run.result()) < 0.1
+        assert run.progress.resumed == len(chosen)
+
+
+def test_whisper_with_a_gpu_and_a_gpu_that_is_missing_or_unusable(corpus, monkeypatch):
+    chosen, options = corpus[:1], {"beam_width": 2, "language": "en"}
+    expected = decoding.transcribe(chosen, WHISPER, **options).compute(scheduler="sync")
+    required = decoding.transcribe(chosen, WHISPER, device="cuda", **options)
+    assert demands_of(required) == {"read_audio": 0, "decode_attention": 1}
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with pytest.raises(InputError, match="no worker has a GPU"):
+        required.compute(scheduler="sync")
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "a")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises((InputError, shoal.ItemError), match="PyTorch cannot use it"):
+        required.compute(scheduler="sync")
+    with shoal.connect("processes", gpus=1):
+        job = decoding.transcribe(chosen, WHISPER, **options)
+    with pytest.warns(UserWarning, match="PyTorch cannot use it"):
+        assert job.compute(scheduler="sync") == expected
+
+
+def demands_of(job):
+    stages = in_order(fuse(job._node))
+    return {stage.name: stage.demand.gpus for stage in stages}
+
+
+@pytest.mark.parametrize("model", [WAV2VEC2, WHISPER])
+def test_a_checkpoint_of_the_first_release_resumes(model, tmp_path, monkeypatch):
+    """It is of a tenth of a second of silence. A relative path keeps the item the same anywhere."""
+    skip_unless_it_can_resume(unpack_to_read("transcribe", tmp_path))
+    monkeypatch.chdir(tmp_path)
+    soundfile.write("silence.wav", np.zeros(1600), RATE)
+    os.utime("silence.wav", (0, 0))
+    module = sys.modules[decoding.transcribe.__module__]
+    monkeypatch.setattr(module, "locate", lambda name, path: Recording(name, path, 0.1, 0))
+    job = decoding.transcribe(["silence.wav"], model, beam_width=2)
+    run = job.submit(scheduler="sync", checkpoint=model.partition("/")[0])
+    assert len(run.result()) == run.progress.resumed == 1

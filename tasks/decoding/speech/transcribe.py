@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from shoal import pipeline
-from shoal._errors import InputError
+from shoal import has_gpus, pipeline
+from shoal._errors import InputError, one_of
 from shoal.tasks.decoding._attention.job import attention
+from shoal.tasks.decoding._attention.search import AttentionSearch
 from shoal.tasks.decoding._ctc.search import Search, check_options
 from shoal.tasks.decoding.io.corpus import Corpus, read_corpus
-from shoal.tasks.decoding.io.emissions import as_frames, check_utterance, make_utterance
 from shoal.tasks.decoding.results import Transcript
-from shoal.tasks.decoding.speech import pretrained
+from shoal.tasks.decoding.speech import pretrained, stages
 from shoal.tasks.decoding.speech.audio import Recording, locate, require_extra
 from shoal.tasks.decoding.vocabulary import make_alphabet
 
@@ -20,10 +20,13 @@ _WHISPER_OPTIONS = ("beam_width", "n_best", "lm", "lm_weight", "min_ratio", "max
 _WHISPER_BEAM, _WHISPER_PROMPT = 5, 4
 
 
-def transcribe(audio: Any, model: str | os.PathLike[str], **options: Any) -> pipeline.Job:
+def transcribe(
+    audio: Any, model: str | os.PathLike[str], *, device: str | None = None, **options: Any
+) -> pipeline.Job:
     """Run a Hugging Face speech model on audio files, and decode its output.
 
-    It needs the `speech` extra. The model runs on the processor, with one thread in each worker.
+    It needs the `speech` extra. With a GPU, reading, the network and the search are stages that
+    overlap, and only the network takes the GPU. Without, each worker does all three, on one thread.
 
     Parameters
     ----------
@@ -33,6 +36,8 @@ def transcribe(audio: Any, model: str | os.PathLike[str], **options: Any) -> pip
     model : str or path
         The name or folder of a model with a CTC head, such as "facebook/wav2vec2-base-960h", or of
         a Whisper model, which takes at most 30 seconds of audio.
+    device : "cpu" or "cuda", optional
+        Where the network runs. By default on a GPU if the current connection was given any.
     **options
         For a CTC model, the search's options, as in `ctc`. Word times are in seconds.
         For Whisper, `language`, such as "en", which is otherwise detected, and `attention`'s
@@ -44,13 +49,17 @@ def transcribe(audio: Any, model: str | os.PathLike[str], **options: Any) -> pip
         Of a list with a `Transcript` for each file, in input order.
     """
     require_extra()
+    if device is not None:
+        one_of("device", device, ("cpu", "cuda"))
     name = pretrained.model_name(model)
     recordings = [locate(*pair) for pair in _named(audio)]
     config = pretrained.load_part("AutoConfig", name)
+    takes_gpu = has_gpus() if device is None else device == "cuda"
+    gpu = stages.OnGpu(recordings, name, is_required=device == "cuda") if takes_gpu else None
     if config.model_type == "whisper":
-        job = _with_whisper(recordings, name, config, options)
+        job = _with_whisper(recordings, name, config, gpu, options)
     elif pretrained.has_ctc_head(config):
-        job = _with_ctc(recordings, name, config, options)
+        job = _with_ctc(recordings, name, config, gpu, options)
     else:
         raise InputError(
             f"The model {name!r} has no CTC head and is not Whisper. Choose one that was trained "
@@ -71,16 +80,20 @@ def _named(audio: Any) -> list[tuple[Any, Any]]:
 
 
 def _with_ctc(
-    recordings: list[Recording], name: str, config: Any, options: dict[str, Any]
+    recordings: list[Recording], name: str, config: Any, gpu: stages.OnGpu | None, options: Any
 ) -> pipeline.Job:
     blank, separator = options.pop("blank", None), options.pop("separator", None)
     check_options("A CTC model", options, ["frame_rate"])
     tokenizer = pretrained.load_part("AutoTokenizer", name)
     alphabet = make_alphabet(tokenizer, blank, separator, config.vocab_size)
+    search = Search(alphabet, **options)
+    if gpu:
+        return gpu.ctc(search)
+    # Steps that all need a core alone gain nothing from stages, whose values would be stored.
     return pipeline.map(
         _hear_and_decode,
         recordings,
-        shared={"search": Search(alphabet, **options)},
+        shared={"search": search},
         setup=partial(_load_ctc, name),
         cost=[recording.seconds for recording in recordings],
         name="transcribe",
@@ -88,20 +101,20 @@ def _with_ctc(
 
 
 def _load_ctc(name: str) -> dict[str, Any]:
-    return {"model": pretrained.CtcModel(name)}
+    return {"extractor": pretrained.Extractor(name), "model": pretrained.CtcModel(name)}
 
 
 def _hear_and_decode(
-    recording: Recording, search: Search, model: pretrained.CtcModel
+    recording: Recording,
+    search: Search,
+    extractor: pretrained.Extractor,
+    model: pretrained.CtcModel,
 ) -> Transcript:
-    logits, frame_rate = model.hear(recording)
-    pipeline.count(audio_seconds=recording.seconds)
-    check_utterance(make_utterance(recording.id, logits), search.alphabet)
-    return search.decode(recording.id, as_frames(logits), frame_rate)
+    return stages.search_logits(stages.hear(extractor.in_windows(recording), model), search)
 
 
 def _with_whisper(
-    recordings: list[Recording], name: str, config: Any, options: dict[str, Any]
+    recordings: list[Recording], name: str, config: Any, gpu: stages.OnGpu | None, options: Any
 ) -> pipeline.Job:
     language = options.pop("language", None)
     if unknown := [option for option in options if option not in _WHISPER_OPTIONS]:
@@ -122,13 +135,15 @@ def _with_whisper(
     labels = pretrained.load_part("AutoTokenizer", name).get_vocab()
     # Older tokenizers do not list the time stamps, which are the last columns.
     labels |= {f"<|{n}|>": n for n in range(max(labels.values()) + 1, config.vocab_size)}
+    options = {"beam_width": _WHISPER_BEAM, **options}
+    options["start"], options["end"] = config.decoder_start_token_id, config.eos_token_id
+    options["max_length"] = config.max_target_positions - _WHISPER_PROMPT
+    if gpu:
+        return gpu.whisper(AttentionSearch(labels, **options), languages.get(language))
     return attention(
         {recording.id: recording for recording in recordings},
         labels,
         partial(pretrained.Whisper, name, languages.get(language)),
-        start=config.decoder_start_token_id,
-        end=config.eos_token_id,
-        max_length=config.max_target_positions - _WHISPER_PROMPT,
         cost=[recording.seconds for recording in recordings],
-        **{"beam_width": _WHISPER_BEAM, **options},
+        **options,
     )

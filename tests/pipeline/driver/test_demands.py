@@ -110,6 +110,7 @@ def test_cpu_steps_feed_a_gpu_step_while_it_works(calls, target, options):
     job = shoal.map(read, range(6)).map(embed, resources={"gpus": 1, "cores": 1})
     with dask.config.set(num_workers=4), shoal.connect(target, quiet=True, **options):
         before, after = zip(*job.compute(), strict=True)
+        assert shoal.has_gpus() == bool(options)
     assert set(before) == {("", "1")}
     for gpu in (used := {gpu for gpu, _, _ in after}):
         assert most_at_once([own for name, _, own in after if name == gpu]) == 1
@@ -179,7 +180,9 @@ def test_a_gpu_step_goes_to_the_worker_that_declares_one(how):
             return os.getpid()
 
         job = shoal.map(lambda _: (os.getppid(), seen()[0]), range(6), resources={"gpus": 1})
+        assert not shoal.has_gpus()
         pid = client.run(declare, workers=[chosen])[chosen]
+        assert shoal.has_gpus()
         assert set(computed(job, how)) == {(pid, "a")}
 
 

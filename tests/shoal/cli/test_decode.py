@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from shoal.pipeline.io.tables import read_table
@@ -136,6 +137,8 @@ def refusal(cli, *arguments):
         (["--words", "vocab.json"], "would overwrite"),
         (["--beams", "absent/all.tsv"], "does not exist"),
         (["--n-best", 3], "needs --beams"),
+        (["--beams", "all/", "--words", "./all/"], "--words would overwrite --beams"),
+        (["--device", "cpu"], "only for a --model"),
         (["--tune", "--lm", "words.arpa"], "--tune needs"),
         (["--language", "en"], "only for a Whisper"),
         (["--hotword", "R2D2"], "cannot spell the hotword 'R2D2'"),
@@ -206,3 +209,23 @@ def test_sources_may_be_patterns(cli, speech):
     assert read_table("hyp.tsv")["idx"].tolist() == names[:6]
     refused = cli("decode", "*.npz", *COMMAND[2:])
     assert refused.exit_code == 2 and "part1.npz and speech.npz both hold" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [[], ["--truth", "truth.txt"], ["--truth", "truth.txt", "--tune", "--lm", "words.arpa"]],
+)
+def test_workers_write_to_folders_what_files_get(flags, cli):
+    def summary(out, words):
+        common = [*flags, "--json", "--beams", "--n-best", 2, "--checkpoint", "run"]
+        result = cli(*COMMAND, *common, "--out", out, "--words", words)
+        assert result.exit_code == 0, result.stderr
+        return json.loads(result.stdout)
+
+    assert summary("hyp/", "words/") == summary("hyp.parquet", "words.parquet")
+    assert summary("hyp.parquet", "mixed/") == summary("hyp/", "words/")
+    pairs = {"hyp": "hyp", "hyp-beams": "hyp-beams", "words": "words", "mixed": "words"}
+    for folder, file in pairs.items():
+        table = pd.read_parquet(folder)
+        assert len(table) >= 12
+        pd.testing.assert_frame_equal(table, pd.read_parquet(f"{file}.parquet"))
