@@ -12,10 +12,10 @@ from typing import Any
 import numba
 import numpy as np
 
-from shoal.tasks._jit.dispatch import Kernel
+from shoal.tasks._jit.dispatch import Kernel, as_callee
 from shoal.tasks._jit.warm_ups import prepare, warm_up
 
-__all__ = ["aligned", "frozen", "kernel", "prepare", "warm_up"]
+__all__ = ["aligned", "as_callee", "frozen", "kernel", "prepare", "warm_up"]
 
 # Reordering and fusing allow SIMD sums. The "no NaN" and "no infinity" flags stay off, so that
 # checks for them are not compiled away.
@@ -34,6 +34,8 @@ def kernel(
     With `fastmath`, a loop that writes to an array must not also add up floats or divide them. Such
     a loop runs as SIMD or not by how near its arrays lie in memory, and the two would round apart.
 
+    With `inline`, LLVM puts the kernel's code into its callers however large it is.
+
     With `allocates=False` the kernel cannot make an array, and Numba counts no references to those
     that it hands to other kernels, which can take as long as the work itself.
     """
@@ -43,7 +45,7 @@ def kernel(
         "nogil": True,
         "error_model": "numpy",
         "fastmath": _REORDERING if fastmath else False,
-        "inline": "always" if inline else "never",
+        "forceinline": inline,
         **({} if allocates else {"_nrt": False}),
     }
     return function if numba.config.DISABLE_JIT else Kernel(function, options)

@@ -10,6 +10,7 @@ import pickle
 import stat
 import sys
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
@@ -21,6 +22,7 @@ import llvmlite
 import numba
 import numpy as np
 from numba.core.dispatcher import Dispatcher
+from numba.core.extending import _Intrinsic
 from numba.core.registry import cpu_target
 from numba.core.serialize import dumps
 
@@ -31,6 +33,8 @@ from shoal._locks import FileLock
 _PACKAGE = "shoal.tasks."
 # Longer than any kernel compiles, so that only a suspended process is given up on.
 _MOST_WAIT_SECONDS = 120
+_CHECKSUM_BYTES = 4
+_SETTINGS = "BOUNDSCHECK OPT DEBUGINFO_DEFAULT LOOP_VECTORIZE SLP_VECTORIZE USING_SVML"
 
 
 class Slot:
@@ -46,8 +50,12 @@ class Slot:
 
     def load(self) -> Any:
         for folder in self._readable:
-            with suppress(OSError, EOFError, pickle.UnpicklingError):
-                return pickle.loads((folder / self._name).read_bytes())
+            # Another version of shoal may have written it, with classes that this one lacks.
+            with suppress(OSError, ImportError, AttributeError):
+                content = (folder / self._name).read_bytes()
+                # After a power cut a file may have holes, and still be a pickle.
+                if content[:_CHECKSUM_BYTES] == _checksum(content[_CHECKSUM_BYTES:]):
+                    return pickle.loads(content[_CHECKSUM_BYTES:])
         return None
 
     def locked(self) -> AbstractContextManager[Any]:
@@ -71,7 +79,8 @@ class Slot:
                 for older in self._home.glob(f"{self._stem}-*.nbc"):
                     older.unlink(missing_ok=True)
             with replacing(self._home / self._name, sync=False) as file:
-                file.write(dumps(code))
+                content = dumps(code)
+                file.write(_checksum(content) + content)
         except OSError as error:
             _announce(f"They cannot be kept in {self._home}: {reason_of(error)}.")
 
@@ -124,20 +133,27 @@ def _announce(outlook: str) -> None:
 @cache
 def _machine() -> str:
     versions = [library.__version__ for library in (numba, llvmlite, np)]
-    settings = [getattr(numba.config, x) for x in ("BOUNDSCHECK", "OPT", "DEBUGINFO_DEFAULT")]
+    settings = [getattr(numba.config, name, None) for name in _SETTINGS.split()]
     processor = cpu_target.target_context.codegen().magic_tuple()
     return f"{sys.implementation.cache_tag}{sys.abiflags} {versions} {settings} {processor}"
 
 
 @cache
 def _sources_digest(module: str) -> str:
-    """Digest the modules of the kernels and intrinsics that a module's kernels can reach."""
-    reached = [module, f"{__package__}.code"]
+    """Digest the modules that a module's kernels can reach, and the constants that those import."""
+    reached, constants = [module, f"{__package__}.code"], []
     for name in reached:
-        for value in list(vars(sys.modules[name]).values()) if name in sys.modules else ():
-            if (home := _home_of(value)).startswith(_PACKAGE) and home not in reached:
+        names = dict(vars(sys.modules[name])) if name in sys.modules else {}
+        if "__path__" in names:  # What a package holds depends on what has been imported.
+            continue
+        # A kernel cannot call plain Python, but an intrinsic can, to emit its code.
+        emits = any(isinstance(x, _Intrinsic) and x.__module__ == name for x in names.values())
+        for key, value in names.items():
+            if (home := _home_of(value, emits)).startswith(_PACKAGE) and home not in reached:
                 reached.append(home)
-    return _digest(b"".join(map(source_of, sorted(reached))))
+            if key[0] != "_" and (spelling := _spelling(value)):
+                constants.append(f"{name} {key} {spelling}".encode())
+    return _digest(b"".join([*map(source_of, sorted(reached)), *sorted(constants)]))
 
 
 @cache
@@ -148,11 +164,25 @@ def source_of(module: str) -> bytes:
     return os.urandom(16)  # Code of an unknown source is never used again.
 
 
-def _home_of(value: Any) -> str:
-    if isinstance(value, ModuleType):  # What a package holds depends on what has been imported.
+def _home_of(value: Any, plain_too: bool) -> str:
+    if isinstance(value, ModuleType):
         return "" if "__path__" in vars(value) else value.__name__
-    is_compiled = isinstance(value, Dispatcher) or type(value).__module__.startswith("numba.")
-    return getattr(value, "__module__", "") if is_compiled else ""
+    is_code = isinstance(value, Dispatcher | _Intrinsic) or (plain_too and callable(value))
+    return (getattr(value, "__module__", None) or "") if is_code else ""
+
+
+def _spelling(value: Any) -> str:
+    """Spell a value that a kernel can take as a constant, alike in every process."""
+    if isinstance(value, tuple):
+        return str([_spelling(part) for part in value])
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return f"{value.dtype} {value.shape} {_digest(value.tobytes())}"
+    is_plain = isinstance(value, int | float | complex | str | bytes | np.generic | np.dtype)
+    return repr(value) if is_plain else ""
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(_CHECKSUM_BYTES)
 
 
 def _digest(content: bytes) -> str:

@@ -49,13 +49,14 @@ class Body(NamedTuple):
     is_bound: bool
 
     @classmethod
-    def of(cls, compiled: Any) -> "Body":
+    def of(cls, compiled: Any, inline: bool) -> "Body":
         """Take it from what a `BodyCompiler` returns."""
         library, description = compiled.library, compiled.fndesc
         description.typemap = description.calltypes = None
         module, callees = library._get_module_for_linking(), library.bodies
         inlinable, apart = module.as_bitcode(), [x for callee in callees for x in callee.apart]
-        if str(module.get_function(description.mangled_name)).count("\n") > _MOST_LINES_INLINED:
+        lines = str(module.get_function(description.mangled_name)).count("\n")
+        if lines > _MOST_LINES_INLINED and not inline:
             inlinable, apart = b"", [inlinable, *apart]
         addresses = (x.name.startswith("numba.dynamic.globals") for x in module.global_variables)
         return cls(

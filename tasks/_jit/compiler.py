@@ -3,6 +3,7 @@
 Its argument is the pipe by which it dies with its parent.
 """
 
+import gc
 import pkgutil
 import sys
 
@@ -12,6 +13,8 @@ DONE = "warmed up"
 
 if __name__ == "__main__":
     die_with_parent(int(sys.argv[1]))
+    gc.disable()  # Looking for garbage would take a fifth of the imports' time.
     for name in sys.stdin:
         pkgutil.resolve_name(name.strip())()
         print(DONE, flush=True)
+        gc.collect()

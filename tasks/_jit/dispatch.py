@@ -2,11 +2,13 @@
 
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
+from numba import typeof, types
 from numba.core import compiler, sigutils, typing
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
@@ -16,7 +18,15 @@ from shoal.tasks._jit.cache import Slot, describe, source_of
 from shoal.tasks._jit.code import Body, BodyCompiler, Callee, Entry
 
 Code = TypeVar("Code", Body, Entry)
-_this_thread = threading.local()
+#: Warm-ups that no thread or process has begun, in the order in which they will be needed.
+waiting: deque[Callable[[], object]] = deque()
+
+
+class _Thread(threading.local):
+    only_loads = warms_up = False
+
+
+_this_thread = _Thread()
 
 
 class NotOnDisk(Exception):
@@ -33,6 +43,28 @@ def only_loading() -> Iterator[None]:
         _this_thread.only_loads = False
 
 
+def as_callee(kernel: Any, *arguments: Any) -> None:
+    """In a warm-up, compile a kernel for other kernels to call with such arguments.
+
+    So the parts of one large kernel can be compiled side by side. Nothing is run.
+    """
+    if isinstance(kernel, Kernel):
+        with global_compiler_lock:
+            kernel._body(tuple(map(typeof, arguments)))
+
+
+def _run_next_warm_up() -> None:
+    try:
+        call = waiting.popleft()
+    except IndexError:
+        return
+    _this_thread.warms_up = True
+    try:
+        call()
+    finally:
+        _this_thread.warms_up = False
+
+
 class Kernel(CPUDispatcher):
     """Numba's dispatcher, with an `Entry` for each call from Python, and a `Body` for the rest."""
 
@@ -43,6 +75,14 @@ class Kernel(CPUDispatcher):
 
     def compile(self, signature: Any) -> Any:
         kinds = tuple(sigutils.normalize_signature(signature)[0])
+        # Rather than wait for the process that has this kernel in hand, take work off it.
+        while waiting and not (_this_thread.only_loads or _this_thread.warms_up):
+            with suppress(NotOnDisk), only_loading():
+                return self._entry_point(kinds)
+            _run_next_warm_up()
+        return self._entry_point(kinds)
+
+    def _entry_point(self, kinds: tuple[Any, ...]) -> Any:
         with global_compiler_lock:
             if kinds not in self.overloads:
                 allocates = self.targetoptions.get("_nrt", True)
@@ -83,7 +123,8 @@ class Kernel(CPUDispatcher):
         def make() -> Body:
             self._cache_misses[kinds] += 1
             with self._compiling_counter:
-                return Body.of(self._compiler.compile(kinds, None))
+                compiled = self._compiler.compile(kinds, None)
+                return Body.of(compiled, self.targetoptions["forceinline"])
 
         if kinds not in self._bodies:
             self._bodies[kinds] = self._kept(Body, kinds, make)
@@ -91,7 +132,7 @@ class Kernel(CPUDispatcher):
 
     def _kept(self, form: type[Code], kinds: tuple[Any, ...], make: Callable[[], Code]) -> Code:
         """Load code, or make it. One process does so, while the others wait and then load it."""
-        slot = Slot(self.py_func, f"{form.__name__} {self.description} {kinds}")
+        slot = Slot(self.py_func, f"{form.__name__} {self.description} {kinds} {_fields(kinds)}")
 
         def load() -> Code | None:
             found = slot.load()
@@ -100,7 +141,7 @@ class Kernel(CPUDispatcher):
 
         if code := load():
             return code
-        if getattr(_this_thread, "only_loads", False):
+        if _this_thread.only_loads:
             raise NotOnDisk
         # Kernels are locked callers first, so two processes cannot wait for each other.
         with slot.locked(), collector_paused():
@@ -110,3 +151,9 @@ class Kernel(CPUDispatcher):
             if not (made := make()).is_bound:
                 slot.save(made)
             return made
+
+
+def _fields(kinds: Any) -> list[Any]:
+    """Return the names in named tuples, whose types give only their order."""
+    tuples = [kind for kind in kinds if isinstance(kind, types.BaseTuple)]
+    return [(getattr(kind, "fields", ()), _fields(kind)) for kind in tuples]

@@ -75,6 +75,29 @@ def prefetch(builder: Any, array: Operand, index: Operand) -> None:
     builder.call(function, [address, word(0), word(3), word(1)])  # Read, keep, data.
 
 
+def _array_of(shape: Any, dtype: Any) -> Any:
+    return types.Array(dtype.dtype, getattr(shape, "count", 1), "C")
+
+
+@instruction(_array_of)
+def empty(builder: Any, shape: Operand, dtype: Operand) -> Any:
+    """Do as `np.empty`, which takes 0.1 s to compile for each dtype. The shape is not checked."""
+    context, kind = shape.context, _array_of(shape.kind, dtype.kind)
+    if isinstance(shape.kind, types.Integer):
+        sizes = [shape.cast()]
+    else:
+        sizes = cgutils.unpack_tuple(builder, shape.cast(types.UniTuple(types.intp, kind.ndim)))
+    strides = [cgutils.intp_t(context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
+    for size in reversed(sizes):
+        strides.insert(0, builder.mul(strides[0], size))
+    memory = context.nrt.meminfo_alloc_aligned(builder, strides[0], 32)
+    array = context.make_array(kind)(context, builder)
+    data = builder.bitcast(context.nrt.meminfo_data(builder, memory), array.data.type)
+    layout = {"shape": sizes, "strides": strides[1:], "itemsize": strides[-1]}
+    context.populate_array(array, data=data, meminfo=memory, **layout)
+    return array._getvalue()
+
+
 @instruction(lambda word: types.int64)
 def popcount(builder: Any, word: Operand) -> Any:
     """Count the set bits of an integer."""

@@ -17,7 +17,7 @@ from shoal._errors import InputError
 from shoal.cluster import machine
 from shoal.cluster.parent_death import ParentDeathPipe
 from shoal.tasks._jit import compiler
-from shoal.tasks._jit.dispatch import NotOnDisk, only_loading
+from shoal.tasks._jit.dispatch import NotOnDisk, only_loading, waiting
 
 WarmUp = Callable[[], object]
 
@@ -38,11 +38,12 @@ def warm_up(call: WarmUp) -> WarmUp:
 def prepare(*calls: WarmUp) -> None:
     """Start to get kernels ready, given in the order in which they will be needed, and return.
 
-    A thread loads those that are on disk. The caller will compile the rest as it comes to them,
-    while a process on each other core works from the last towards it.
+    A thread loads those that are on disk. The caller will compile the rest in order, as far as it
+    needs them, while a process on each other core works from the last towards it.
     """
     if new := [call for call in calls if call not in _begun and not config.DISABLE_JIT]:
         _begun.update(new)
+        waiting.extend(new)
         _loaders.append(loader := threading.Thread(target=_load, args=(new,), name="shoal-kernels"))
         loader.start()
 
@@ -67,11 +68,11 @@ def is_on_disk(call: WarmUp) -> bool:
     return False
 
 
-def compile_elsewhere(waiting: deque[WarmUp]) -> None:
-    """Run warm-ups in one new process, last first, until none waits. Threads may share them."""
+def compile_elsewhere(calls: deque[WarmUp]) -> None:
+    """Run warm-ups in one new process, last first, until none is left. Threads may share them."""
     with _compiler() as process:
         assert process.stdin and process.stdout
-        for call in _taken(waiting):
+        for call in _taken(calls):
             with suppress(BrokenPipeError):
                 process.stdin.write(f"{call.__module__}:{call.__name__}\n".encode())
             said = []
@@ -84,20 +85,22 @@ def compile_elsewhere(waiting: deque[WarmUp]) -> None:
 
 
 def _load(calls: Iterable[WarmUp]) -> None:
-    waiting = deque(call for call in calls if not is_on_disk(call))
+    for call in filter(is_on_disk, calls):
+        with suppress(ValueError):  # The caller has taken it.
+            waiting.remove(call)
     for _ in range(min(len(waiting), machine.cores() - 1)):
-        threading.Thread(target=_help, args=(waiting,), name="shoal-compiler", daemon=True).start()
+        threading.Thread(target=_help, name="shoal-compiler", daemon=True).start()
 
 
-def _help(waiting: deque[WarmUp]) -> None:
+def _help() -> None:
     with suppress(OSError):  # What is left is compiled when it is called.
         compile_elsewhere(waiting)
 
 
-def _taken(waiting: deque[WarmUp]) -> Iterator[WarmUp]:
+def _taken(calls: deque[WarmUp]) -> Iterator[WarmUp]:
     with suppress(IndexError):
         while True:
-            yield waiting.pop()
+            yield calls.pop()
 
 
 @contextmanager

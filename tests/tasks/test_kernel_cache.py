@@ -7,15 +7,16 @@ import numba
 import numpy as np
 import pytest
 
-from shoal.tasks._jit import cache, kernel
+from shoal.tasks._jit import cache, intrinsics, kernel
 from tests.support import run_script, start_script
 
 CALLEE = """
 from shoal.tasks._jit import kernel
+from shoal.tasks.constants import FACTOR
 
 @kernel
 def step(x):
-    return x + {}
+    return x + {} * FACTOR
 """
 CALLER = """
 from shoal.tasks._jit import kernel
@@ -40,6 +41,7 @@ assert twice.stats.cache_misses or not {"scipy.linalg", "numba.np.arrayobj"} & s
 def workload(tmp_path, monkeypatch):
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
     (folder := tmp_path / "workload").mkdir()
+    (folder / "constants.py").write_text("FACTOR = 1")
     (folder / "callee.py").write_text(CALLEE.format(1))
     (folder / "caller.py").write_text(CALLER)
     return folder
@@ -50,7 +52,7 @@ def answer(folder):
 
 
 @pytest.mark.slow
-def test_one_process_compiles_and_an_edited_callee_or_a_damaged_cache_compiles_again(workload):
+def test_one_process_compiles_and_an_edited_callee_or_constant_compiles_again(workload):
     processes = [start_script(workload.parent, SCRIPT, name=f"{n}.py", stdin=PIPE) for n in "abc"]
     assert [process.stdout.readline() for process in processes] == ["ready\n"] * 3
     for process in processes:
@@ -61,9 +63,31 @@ def test_one_process_compiles_and_an_edited_callee_or_a_damaged_cache_compiles_a
     (workload / "callee.py").write_text(CALLEE.format(10))
     assert answer(workload) == "20 1"
 
-    for file in (workload / "__pycache__").glob("*.nbc"):
-        file.write_bytes(file.read_bytes()[:20])
-    assert answer(workload) == "20 1"
+    (workload / "constants.py").write_text("FACTOR = 100")
+    assert answer(workload) == "2000 1"
+
+
+@pytest.mark.parametrize("damage", [lambda x: x[:20], lambda x: x.replace(b"ccc", bytes(3))])
+def test_a_file_that_is_cut_short_or_has_a_hole_is_not_loaded(damage, tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    (slot := cache.Slot(points.py_func, "made up")).save(b"c" * 99)
+    assert slot.load() == b"c" * 99
+    (file,) = tmp_path.rglob("*.nbc")
+    file.write_bytes(damage(file.read_bytes()))
+    assert slot.load() is None
+
+
+def test_code_for_another_processor_is_not_loaded(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("NUMBA_CPU_NAME", "generic")
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    script = """
+        from shoal.tasks._jit import cache, intrinsics
+        cache.Slot(intrinsics.instruction, "made up").save("code")
+    """
+    run_script(tmp_path, script)
+    assert list(tmp_path.rglob("*.nbc"))
+    assert cache.Slot(intrinsics.instruction, "made up").load() is None
 
 
 POINT = np.dtype([("x", "f8"), ("count", "i4")])
@@ -101,6 +125,21 @@ def test_what_is_loaded_returns_records_raises_prints_recurses_and_hashes(tmp_pa
     """
     mixed(0, "")
     assert run_script(tmp_path, script)[0] == "made 4\n"
+
+
+def test_empty_makes_arrays_as_numpy_does():
+    @kernel
+    def make(count):
+        return intrinsics.empty(count, POINT), intrinsics.empty((count, 3), np.int32)
+
+    for made, wanted in zip(make(5), (np.empty(5, POINT), np.empty((5, 3), np.int32)), strict=True):
+        assert (made.shape, made.strides, made.dtype) == (
+            wanted.shape,
+            wanted.strides,
+            wanted.dtype,
+        )
+    with pytest.raises(MemoryError):
+        make(2**55)
 
 
 def test_a_plain_numba_function_can_call_a_kernel():
