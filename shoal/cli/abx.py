@@ -65,7 +65,7 @@ def abx(
     on, by, across = checked_roles(table, on, names(*by), names(*across))
     levels = [names(level) for level in average]
     columns_of(levels, by, across, weighted)
-    frames = open_features(flags, features, items, {"--out": out}, given)
+    frames = open_features(flags, features, items, {"--out": out}, given, triplets=True)
     with flags.saying_warnings():
         job = distances.abx(table, frames, on=on, by=by, across=across, **given)
     score = flags.compute(job)

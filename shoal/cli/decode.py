@@ -95,6 +95,8 @@ def decode(
 
     if (vocab is None) == (model is None):
         raise shoal.InputError("Give either --vocab, to decode emissions, or --model, for audio.")
+    if vocab:
+        _prepare_search(given, word_times=words is not None)
     if beams == _BESIDE_OUT:
         beams = re.sub(r"(\.[^./\\]+)?(\.gz)?/*$", r"-beams\g<0>", out, count=1)
     paths = _local_paths(sources)
@@ -154,6 +156,15 @@ def _check_outputs(flags: RunFlags, outputs: dict[str, str | None], inputs: list
 
 def _is_folder(path: str | None) -> bool:
     return bool(path and path.endswith("/"))
+
+
+def _prepare_search(given: dict[str, Any], word_times: bool) -> None:
+    from shoal.tasks.decoding.lm.saved import is_saved
+    from shoal.tasks.decoding.warm_ups import prepare_ctc
+
+    guided = any(given[name] for name in ("lm", "lexicon", "hotword", "hotwords"))
+    arpa = bool(given["lm"]) and not is_saved(given["lm"])
+    prepare_ctc(given["beam_width"] == 1 and not guided, arpa, word_times)
 
 
 def _local_paths(sources: tuple[str, ...]) -> list[str]:

@@ -64,6 +64,8 @@ def detect(
     """
     from shoal.pipeline.io.tables import write_table
     from shoal.tasks import detection
+    from shoal.tasks._jit import prepare
+    from shoal.tasks.detection.warm_ups import warm_matching, warm_nearest
 
     outputs = {"--chart": chart, "--out": out, "--matches": matches}
     flags.check_outputs(outputs, files_of(truth, predictions, ambiguous))
@@ -73,6 +75,7 @@ def detect(
         options |= {"protocol": protocol, "ambiguous": ambiguous}
     elif protocol == "thumos" or ambiguous:
         raise shoal.InputError("--diagnose and --chart go by the activitynet protocol alone.")
+    prepare(warm_matching, *[warm_nearest] * bool(diagnose or chart or ambiguous))
     table = truth if subset is None else detection.read(truth, subset=subset)
     with flags.saying_warnings():
         job = build(table, predictions, thresholds or None, **options)

@@ -40,10 +40,16 @@ measures_features = together(
 
 
 def open_features(
-    flags: RunFlags, patterns: Sequence[str], task: str, outputs: dict[str, Any], given: Any
+    flags: RunFlags,
+    patterns: Sequence[str],
+    task: str,
+    outputs: dict[str, Any],
+    given: Any,
+    triplets: bool = False,
 ) -> Any:
     """Check the outputs and open the features. `given` is left with the library's own options."""
     from shoal.tasks.distances import Features
+    from shoal.tasks.distances.warm_ups import prepare_measures
 
     paths = [path for pattern in patterns for path in _matches(pattern)]
     flags.check_outputs(outputs, [*paths, *files_of(task), given["times"]])
@@ -52,7 +58,10 @@ def open_features(
             raise shoal.InputError(f"{path} may hold features, and would be overwritten.")
     if ":" in given["metric"]:
         given["metric"] = find_function(given["metric"])
-    return Features(paths, **{name: given.pop(name) for name in ("rate", "times", "group")})
+    features = Features(paths, **{name: given.pop(name) for name in ("rate", "times", "group")})
+    if not callable(given["metric"]):
+        prepare_measures(features, given["dtype"], triplets)
+    return features
 
 
 def _matches(pattern: str) -> list[str]:

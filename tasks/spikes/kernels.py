@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shoal.tasks._jit import kernel
+from shoal.tasks._jit import frozen, kernel, warm_up
 
 
 @kernel
@@ -26,3 +26,9 @@ def count_matches(
                 last_taken[unit], last_taker[unit] = other, spike
                 counts[unit] += 1
     return counts
+
+
+@warm_up
+def warm_matching() -> None:
+    frames = np.zeros(1, np.int64)
+    count_matches(frames, frames, frozen(frames), frozen(frames, np.int32), 1)

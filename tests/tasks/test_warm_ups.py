@@ -1,9 +1,12 @@
-"""Warm-ups of a made-up workload."""
+"""Warm-ups of a made-up workload, and of the real ones."""
 
+import ast
 import json
 import os
+import sys
 from pathlib import Path
 
+import numba
 import pytest
 from click.testing import CliRunner
 
@@ -11,12 +14,17 @@ import shoal.tasks
 from shoal.cli import main
 from shoal.cluster import machine
 from shoal.tasks._jit import prepare, warm_ups
-from tests.support import wait_until
+from shoal.tasks._jit.dispatch import Kernel
+from tests.support import run_script, wait_until
 
+TASKS = Path(shoal.tasks.__file__).parent
+WITH_KERNELS = sorted(
+    {x.relative_to(TASKS).parts[0] for x in TASKS.rglob("*.py") if "\n@kernel" in x.read_text()}
+)
 WORKLOAD = """
 import os
 from pathlib import Path
-from shoal.tasks._jit import kernel, warm_up
+from shoal.tasks._jit import as_callee, kernel, warm_up
 
 @kernel
 def double(x):
@@ -59,6 +67,65 @@ def test_prepare_compiles_in_another_process_and_the_caller_only_loads(folder, m
     assert not Path(folder, f"ran-in-{os.getpid()}").exists()
     square = calls[1].__globals__["square"]
     assert square(3) == 9 and not square.stats.cache_misses
+
+
+def test_a_caller_takes_the_warm_ups_in_order_as_far_as_it_needs(folder, monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 1)
+    parts = """
+@kernel
+def quadruple(x):
+    return double(double(x))
+
+@warm_up
+def warm_part():
+    as_callee(double, 1.0)
+
+@warm_up
+def warm_whole():
+    quadruple(1.0)
+"""
+    (folder / "kernels.py").write_text(WORKLOAD + parts)
+    first, last, part, whole = warm_ups.warm_ups_of([folder.name])
+    prepare(part, first, whole, last)
+    double, quadruple = (first.__globals__[name] for name in ("double", "quadruple"))
+    assert quadruple(2.0) == 8
+    assert list(double.stats.cache_misses) == [(numba.float64,), (numba.int64,)]
+    assert double.signatures == [(numba.int64,)]
+    assert warm_ups.waiting.pop() is last
+
+
+def called_from_python(prefix):
+    """Yield the kernels that plain functions in a workload's modules call by name."""
+
+    def calls(node):
+        marks = " ".join(map(ast.unparse, getattr(node, "decorator_list", ())))
+        if not marks.startswith("kernel"):
+            if isinstance(node, ast.Call):
+                yield ast.unparse(node.func).split(".")
+            for child in ast.iter_child_nodes(node):
+                yield from calls(child)
+
+    for name in [name for name in sys.modules if name.startswith(prefix)]:
+        for path in calls(ast.parse(Path(sys.modules[name].__file__).read_text())):
+            found = sys.modules[name]
+            for part in path:
+                found = getattr(found, "__dict__", {}).get(part)
+            if isinstance(found, Kernel):
+                yield found
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workload", WITH_KERNELS)
+def test_warm_ups_reach_every_kernel_that_python_calls(workload, tmp_path):
+    script = f"""
+        from shoal.tasks._jit.warm_ups import warm_ups_of
+        from tests.tasks.test_warm_ups import called_from_python
+        for call in warm_ups_of([{workload!r}]):
+            call()
+        assert (kernels := set(called_from_python("shoal.tasks.{workload}.")))
+        print(sorted(each.__name__ for each in kernels if not each.signatures))
+    """
+    assert run_script(tmp_path, script)[0] == "[]\n"
 
 
 def test_compile_leaves_nothing_missing_and_shows_a_failure(folder):

@@ -49,7 +49,11 @@ def read_arpa(path: str | os.PathLike[str]) -> tuple[Tables, tuple[int, ...], np
     content = read_bytes(path)
     if content.startswith(b"mmap lm "):
         raise InputError(f"{path} is in KenLM's binary format. Give the ARPA file it came from.")
-    content = to_utf8(content, path)
+    return parse_arpa(to_utf8(content, path), path)
+
+
+def parse_arpa(content: bytes, path: object) -> tuple[Tables, tuple[int, ...], np.ndarray]:
+    """Do as `read_arpa` does, for a file's content in UTF-8."""
     sections = _sections(content, path)
     counts = tuple(section.declared for section in sections)
     words = _words(content, sections[0], path)

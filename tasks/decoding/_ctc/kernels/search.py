@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from shoal.tasks._jit import kernel
+from shoal.tasks._jit.intrinsics import empty
 from shoal.tasks.decoding._ctc.kernels.beam import BAD_FRAME, NEEDS_ROOM, PROGRESS, advance
 from shoal.tasks.decoding._ctc.kernels.frames import survey
 from shoal.tasks.decoding._ctc.kernels.hotwords import SPACE
@@ -106,6 +107,57 @@ def spell_out(
     return stop
 
 
+@kernel(allocates=False)
+def conclude(
+    nodes: Any, state: Any, beam: Any, scorer: Any, n_best: int, table: np.ndarray, endings: Any
+) -> tuple[int, int, int]:
+    """Put the best texts first in `endings`. Return their count, their labels and most bytes."""
+    count = np.int64(0)
+    for attempt in range(2):  # The audio may stop inside a word of the lexicon.
+        count = count or _end_beam(nodes, state, beam, scorer, attempt > 0, table, endings)
+    wanted = min(count, n_best)
+    _rank(endings, count, wanted)
+    size: Any = 0
+    steps = 0
+    for rank in range(wanted):
+        node = endings[rank].node
+        while node:
+            label = scorer.labels[nodes[node].label]
+            steps, size = steps + 1, size + 1 + np.int32(label.middle - label.start)
+            node = np.int64(nodes[node].parent)
+        endings[rank].path_stop = steps
+    return wanted, steps, size
+
+
+@kernel(allocates=False)
+def trace_back(
+    nodes: Any, endings: Any, labels: Any, letters: np.ndarray, paths: np.ndarray, text: np.ndarray
+) -> None:
+    """Write the endings' paths and texts, one after another."""
+    size = np.int64(0)
+    for rank in range(len(endings)):
+        ending = endings[rank]
+        node, step = ending.node, ending.path_stop
+        while node:
+            step -= 1
+            paths[step, 0], paths[step, 1] = nodes[node].label, nodes[node].frame
+            node = np.int64(nodes[node].parent)
+        size = ending.text_stop = spell_out(
+            paths[step : ending.path_stop], labels, letters, text, size
+        )
+
+
+@kernel(allocates=False)
+def begin(state: Any, nodes: Any, beam: Any, scorer: Any, tried: np.ndarray) -> None:
+    """Make the empty prefix the only hypothesis."""
+    for column in range(len(tried)):
+        tried[column] = 0.0
+    plant(nodes[0], scorer)
+    first = beam[0]
+    first.node, first.label, first.blank, first.voiced = 0, len(tried) - 1, 1.0, 0.0
+    state.frame, state.nodes, state.size, state.unmerged, state.log_scale = 0, 1, 1, 0, 0.0
+
+
 @kernel
 def beam_search(frames: np.ndarray, scorer: Any, pruning: Any, room: int) -> tuple[Any, ...]:
     """Return (a bad frame or -1, the best ENDINGs, their paths, their texts in UTF-8).
@@ -113,19 +165,15 @@ def beam_search(frames: np.ndarray, scorer: Any, pruning: Any, room: int) -> tup
     A path has a row of (label, earliest frame) for each label. `room` is the number of nodes to
     start with, at least 2.
     """
-    labels, width = scorer.labels, frames.shape[1]
+    width = frames.shape[1]
     length, linear = survey(frames)
-    nodes, beam = np.empty(room, NODE), np.empty(1 + room // 8, HYPOTHESIS)
-    chances, columns = np.empty(width, np.float32), np.empty(width, np.uint32)
-    tried, progress = np.empty(width + 1), np.empty(1, PROGRESS)
-    for column in range(width + 1):
-        tried[column] = 0.0
-    plant(nodes[0], scorer)
-    beam[0].node, beam[0].label, beam[0].blank, beam[0].voiced = 0, width, 1.0, 0.0
+    nodes, beam = empty(room, NODE), empty(1 + room // 8, HYPOTHESIS)
+    chances, columns = empty(width, np.float32), empty(width, np.uint32)
+    tried, progress = empty(width + 1, np.float64), empty(1, PROGRESS)
     state = progress[0]
-    state.frame, state.nodes, state.size, state.unmerged, state.log_scale = 0, 1, 1, 0, 0.0
+    begin(state, nodes, beam, scorer, tried)
     while True:
-        masses, table = np.empty(len(beam)), np.empty(2 * len(beam), np.int32)
+        masses, table = empty(len(beam), np.float64), empty(2 * len(beam), np.int32)
         outcome = advance(
             frames[:length],
             linear,
@@ -143,41 +191,20 @@ def beam_search(frames: np.ndarray, scorer: Any, pruning: Any, room: int) -> tup
         if outcome != NEEDS_ROOM:
             break
         if state.size + state.wanted > len(beam):
-            wider = np.empty(2 * (state.size + state.wanted), HYPOTHESIS)
+            wider = empty(2 * (state.size + state.wanted), HYPOTHESIS)
             _copy(beam, wider, state.size)
             beam = wider
         if state.nodes + state.wanted > len(nodes):
             state.nodes = compact(nodes, state.nodes, beam, state.size)
             # With half the array free, compacting takes constant time for each node made.
             if 2 * (state.nodes + state.wanted) > len(nodes):
-                more = np.empty(3 * (state.nodes + state.wanted), NODE)
+                more = empty(3 * (state.nodes + state.wanted), NODE)
                 _copy(nodes, more, state.nodes)
                 nodes = more
 
-    endings, count = np.empty(state.size + 1, ENDING), np.int64(0)
-    for attempt in range(2):  # The audio may stop inside a word of the lexicon.
-        count = count or _end_beam(nodes, state, beam, scorer, attempt > 0, table, endings)
-    wanted = min(count, pruning.n_best)
-    _rank(endings, count, wanted)
-
-    size: Any = 0
-    steps = 0
-    for rank in range(wanted):
-        node = endings[rank].node
-        while node:
-            label = labels[nodes[node].label]
-            steps, size = steps + 1, size + 1 + np.int32(label.middle - label.start)
-            node = np.int64(nodes[node].parent)
-        endings[rank].path_stop = steps
-    paths, text, size = np.empty((steps, 2), np.int32), np.empty(size, np.uint8), 0
-    for rank in range(wanted):
-        ending = endings[rank]
-        node, step = ending.node, ending.path_stop
-        while node:
-            step -= 1
-            paths[step, 0], paths[step, 1] = nodes[node].label, nodes[node].frame
-            node = np.int64(nodes[node].parent)
-        size = spell_out(paths[step : ending.path_stop], labels, scorer.text, text, np.int64(size))
-        ending.text_stop = size
+    endings = empty(state.size + 1, ENDING)
+    wanted, steps, size = conclude(nodes, state, beam, scorer, pruning.n_best, table, endings)
+    endings, paths, text = endings[:wanted], empty((steps, 2), np.int32), empty(size, np.uint8)
+    trace_back(nodes, endings, scorer.labels, scorer.text, paths, text)
     # A record holds no reference, so `state` is alive only until this last use of its array.
-    return progress["frame"][0] if outcome == BAD_FRAME else -1, endings[:wanted], paths, text
+    return progress["frame"][0] if outcome == BAD_FRAME else -1, endings, paths, text

@@ -1,0 +1,85 @@
+"""The decoders' kernels in groups, to be loaded or compiled while a command reads its input."""
+
+import numpy as np
+
+from shoal.tasks._jit import as_callee, frozen, prepare, warm_up
+from shoal.tasks.decoding._attention.scorers import CtcPrefixes, LabelModel, WordModel
+from shoal.tasks.decoding._ctc.kernels.beam import PROGRESS
+from shoal.tasks.decoding._ctc.kernels.prefixes import NODE, compact
+from shoal.tasks.decoding._ctc.kernels.pruning import HYPOTHESIS, merge_histories, prune
+from shoal.tasks.decoding._ctc.kernels.search import ENDING, conclude, trace_back
+from shoal.tasks.decoding._ctc.search import Search
+from shoal.tasks.decoding.error_rate import count_errors
+from shoal.tasks.decoding.lm.arpa import parse_arpa
+from shoal.tasks.decoding.lm.kernels import are_sound
+from shoal.tasks.decoding.lm.model import NgramModel
+from shoal.tasks.decoding.vocabulary import Alphabet
+
+_ALPHABET = Alphabet(("<pad>", "|", "a"), ("", " ", "a"), 0, False)
+_FRAMES = frozen(np.eye(3)[[2, 0]], np.float32)
+_ARPA = b"\\data\\\nngram 1=1\n\\1-grams:\n-1 a\n\\end\\\n"
+
+
+def prepare_ctc(greedy: bool, arpa: bool, word_times: bool) -> None:
+    # The search is last, since another process starts there, and its parts are needed before it.
+    parts = [] if greedy else [warm_pruning, warm_endings]
+    extras = [warm_arpa] * arpa + [warm_word_times] * word_times
+    prepare(*parts, *extras, warm_greedy if greedy else warm_beam_search)
+
+
+@warm_up
+def warm_pruning() -> None:
+    nodes, beam = np.empty(1, NODE), np.empty(1, HYPOTHESIS)
+    as_callee(prune, nodes, beam, 0, 0.0, Search(_ALPHABET).pruning, np.empty(1))
+    as_callee(merge_histories, nodes, beam, 0, 0, np.empty(1, np.int32))
+
+
+@warm_up
+def warm_endings() -> None:
+    nodes, beam, endings = np.empty(1, NODE), np.empty(1, HYPOTHESIS), np.empty(1, ENDING)
+    scorer, state = Search(_ALPHABET)._scorer, np.empty(1, PROGRESS)[0]
+    as_callee(compact, nodes, 0, beam, 0)
+    as_callee(conclude, nodes, state, beam, scorer, 0, np.empty(1, np.int32), endings)
+    paths, text = np.empty((1, 2), np.int32), np.empty(1, np.uint8)
+    as_callee(trace_back, nodes, endings, scorer.labels, scorer.text, paths, text)
+
+
+@warm_up
+def warm_arpa() -> None:
+    parse_arpa(_ARPA, "")
+
+
+@warm_up
+def warm_model() -> None:
+    model = NgramModel(*parse_arpa(_ARPA, ""))
+    model.score("a")
+    are_sound(model._tables)
+
+
+@warm_up
+def warm_greedy() -> None:
+    Search(_ALPHABET, beam_width=1).decode("", _FRAMES)
+
+
+@warm_up
+def warm_word_times() -> None:
+    Search(_ALPHABET, word_times=True)._words(_FRAMES, np.array([[2, 0]], np.int32), None)
+
+
+@warm_up
+def warm_error_rate() -> None:
+    count_errors(["a"], ["a"])
+
+
+@warm_up
+def warm_attention() -> None:
+    scorer, first = Search(_ALPHABET)._scorer, np.zeros(1, np.int64)
+    labels = LabelModel(scorer.model, np.zeros(3, np.int64))
+    for part in CtcPrefixes("", _FRAMES, 0, 1), WordModel(scorer, 1), labels:
+        part.gains(np.array([[2, 1]]))
+        part.keep(first, first)
+
+
+@warm_up
+def warm_beam_search() -> None:
+    Search(_ALPHABET).decode("", _FRAMES)
