@@ -58,6 +58,11 @@ class Value:
     def at_most(self, bound: Value | float) -> Value:
         return (self < bound).choose(self, self.like(bound))
 
+    def smaller(self, other: Value) -> Value:
+        """As `at_most`, for integers."""
+        is_less = self.builder.icmp_signed("<", self.value, other.value)
+        return self._new(is_less).choose(self, other)
+
     def at_least(self, bound: Value | float) -> Value:
         return (self.like(bound) < self).choose(self, self.like(bound))
 

@@ -11,7 +11,16 @@ from typing import Any
 
 from numba.extending import intrinsic
 
-from shoal.tasks.distances._dtw.kernels.simd import Memory, Value, Variable, loop, procedure, when
+from shoal.tasks._jit.vectors import register_bytes
+from shoal.tasks.distances._dtw.kernels.simd import (
+    LANE_BYTES,
+    Memory,
+    Value,
+    Variable,
+    loop,
+    procedure,
+    when,
+)
 
 #: What is summed over a frame's dimensions.
 PRODUCT, SQUARE, KULLBACK_LEIBLER, JENSEN_SHANNON = range(4)
@@ -21,6 +30,8 @@ AS_IT_IS, ANGLE, ROOT, UNEQUAL = range(4)
 AS_GIVEN, MIRRORED = 1, 2
 #: Columns are filled in sixes: their sums, in two registers each, just fit AVX2's sixteen.
 TOGETHER = 6
+#: AVX-512 has room for so many rows of those, which keeps its multipliers from waiting.
+_WIDE_ROWS = 2
 
 # Fits of arccos(c) / (pi * sqrt(1 - c)) on [0, 1], exact at 0. The angle is within 4e-8 and 2e-16.
 _ARCCOS = {
@@ -125,23 +136,30 @@ def _sum_terms(
 ) -> None:
     lanes = panel.lanes
 
-    def emit(add: Any, numbers: int, together: int, read: Callable[[Memory, Value], Value]) -> None:
-        with loop(0, rows) as row, loop(0, columns, together) as column:
-            own = panel + (first_row + row) * dim * lanes
-            others = [source + offsets.number(column + n) for n in range(together)]
-            totals = [Variable(cost.constant(0)) for _ in others]
+    def emit(add: Any, numbers: int, tile: tuple[int, int], read: Callable[..., Value]) -> None:
+        height, width = tile
+        with loop(0, rows, height) as top, loop(0, columns, width) as column:
+            # Past the last row, a tile repeats it.
+            own_rows = [(top + n).smaller(rows - 1) if n else top for n in range(height)]
+            owns = [panel + (first_row + row) * dim * lanes for row in own_rows]
+            others = [source + offsets.number(column + n) for n in range(width)]
+            totals = [[Variable(cost.constant(0)) for _ in owns] for _ in others]
             with loop(0, dim, numbers) as k:
-                a = [own[(k + n) * lanes] for n in range(numbers)]
-                for other, total in zip(others, totals, strict=True):
-                    total.set(add(a, [read(other, k + n) for n in range(numbers)], total.get()))
-            for n, total in enumerate(totals):
-                cost[((column + n) * rows + row) * lanes] = total.get()
+                lefts = [[own[(k + n) * lanes] for n in range(numbers)] for own in owns]
+                for other, of_column in zip(others, totals, strict=True):
+                    x = [read(other, k + n) for n in range(numbers)]
+                    for a, total in zip(lefts, of_column, strict=True):
+                        total.set(add(a, x, total.get()))
+            for n, of_column in enumerate(totals):
+                for row, total in zip(own_rows, of_column, strict=True):
+                    cost[((column + n) * rows + row) * lanes] = total.get()
 
     for code, (add, numbers, together) in _TERMS.items():
+        height = _WIDE_ROWS if together == TOGETHER and register_bytes() == LANE_BYTES else 1
         with when(term, code), when(paired, 0):
-            emit(add, numbers, together, Memory.everywhere)
+            emit(add, numbers, (height, together), Memory.everywhere)
         with when(term, code), when(paired, 1):
-            emit(add, numbers, min(together, 3), lambda other, k: other[k * lanes])
+            emit(add, numbers, (1, min(together, 3)), lambda other, k: other[k * lanes])
 
 
 @intrinsic
