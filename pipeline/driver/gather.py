@@ -13,7 +13,7 @@ from shoal.pipeline.store.segments import Damaged
 
 
 class GatherRun(StageRun):
-    """Its one unit is all the results. If the driver has them anyway, there is no task."""
+    """Its one unit is all the results. There is no task if they are together already."""
 
     def __init__(self, run: RunContext, start: StageStart, node: Gathered) -> None:
         assert isinstance(start.source, WholeResult)
@@ -32,15 +32,19 @@ class GatherRun(StageRun):
         return self._has_looked and super().advance()
 
     def _look(self) -> None:
-        whole = self._whole
+        whole, source = self._whole, self._node.source
         self._result.take_digests(self._run, whole, self._node)
         if all(piece.is_here for piece in set(whole.columns[0].pieces.values())):
             value = self.stage.functions.steps[0].fn(whole.item(0))
-            list(whole.arrivals())
-            self._input.admitted = 1
-            self._hand_on(
-                self._output.opened(StoredPiece(range(1), [value], range(1), 0)), resumed=True
-            )
+            self._skip_task(StoredPiece(range(1), [value], range(1), 0), None)
+        elif source.gives == "items" and not source.has_gaps and (found := whole.as_one_list()):
+            piece, lease = found
+            self._skip_task(StoredPiece(range(1), piece.content, range(1), piece.nbytes), lease)
+
+    def _skip_task(self, piece: StoredPiece, lease: Any) -> None:
+        list(self._whole.arrivals())
+        self._input.admitted = 1
+        self._hand_on(self._output.opened(piece)._replace(lease=lease), resumed=True)
 
     def finish(self) -> Any:
         super().finish()

@@ -149,6 +149,9 @@ class Column:
             if piece:
                 self._hold(piece, -len(list(group)), None)
 
+    def lease_of(self, piece: StoredPiece) -> Any:
+        return self._held[piece][1]
+
     def runs(self, positions: Sequence[int]) -> Iterator[tuple[StoredPiece, Sequence[int]]]:
         """Yield the positions in order, as many at a time as are in one piece."""
         start = 0
@@ -332,6 +335,15 @@ class WholeResult(StoredUnits):
     def is_complete(self) -> bool:
         self._is_due |= bool(list(self._column.arrivals()))
         return len(self._column.pieces) == self._column.length
+
+    def as_one_list(self) -> tuple[StoredPiece, Any] | None:
+        """Return a piece and its lease, if its segment begins with a list of just these results."""
+        piece = self._column.pieces[0]
+        is_fresh = piece.row is None and piece.slices is None  # A saved list may hold others too.
+        begins = isinstance(piece.content, Receipt) and piece.content.offset == 0
+        if is_fresh and begins and piece.positions == piece.offsets == self.positions:
+            return piece, self._column.lease_of(piece)
+        return None
 
     def arrivals(self) -> Iterator[Sequence[int]]:
         if self.is_complete() and self._is_due:

@@ -7,6 +7,9 @@ from shoal.pipeline.serialize.pickles import Pickled, unpickled
 from shoal.pipeline.store import values
 from shoal.pipeline.store.segments import Damaged, Receipt
 
+# Each map holds a descriptor, so an item that is made of very many results has them copied.
+_MOST_MAPS = 128
+
 
 class Excerpt(NamedTuple):
     """Some of the results that a receipt stands for."""
@@ -63,9 +66,10 @@ class StoredItems(NamedTuple):
 
     def load(self) -> list[Any]:
         _code = unpickled(self.code)  # Held until the values are there.
+        are_few = sum(map(len, self.columns)) <= _MOST_MAPS
         if select := self.select:
-            return [_all_selected(excerpts, select) for excerpts in self.columns]
-        columns = _loaded(self.columns, mapped=not self.is_whole)
+            return [_all_selected(excerpts, select, are_few) for excerpts in self.columns]
+        columns = _loaded(self.columns, mapped=are_few or not self.is_whole)
         if self.is_whole:
             return columns
         return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
@@ -74,13 +78,13 @@ class StoredItems(NamedTuple):
         return _loaded([self.earlier[offset]], mapped=True)[0] if offset in self.earlier else None
 
 
-def _all_selected(excerpts: Any, select: Callable[[Any, Any], Any]) -> list[Any]:
-    return list(_for_each(lambda n: _selected(excerpts[n], select), range(len(excerpts))).values())
+def _all_selected(excerpts: Any, select: Callable[[Any, Any], Any], mapped: bool) -> list[Any]:
+    def selected(number: int) -> Any:
+        receipt, offsets = excerpts[number]
+        value = values.load(receipt, mapped=mapped)
+        return select(value, offsets) if offsets else value
 
-
-def _selected(excerpt: Excerpt, select: Callable[[Any, Any], Any]) -> Any:
-    value = values.load(excerpt.receipt)
-    return select(value, excerpt.offsets) if excerpt.offsets else value
+    return list(_for_each(selected, range(len(excerpts))).values())
 
 
 def _loaded(columns: list[Any], *, mapped: bool) -> list[list[Any]]:

@@ -9,7 +9,7 @@ from shoal.pipeline.store.segments import Receipt
 
 
 class StoredValue(SharedValue):
-    """Its receipt is for a whole segment, and for one value that is not in a list."""
+    """Its receipt is for the start of a segment, which holds just this value."""
 
     is_large = True
 

@@ -12,7 +12,7 @@ from shoal.tasks._jit import frozen
 from shoal.tasks.linkage.blocking.groups import Blocks, groups_of, key_column
 from shoal.tasks.linkage.blocking.neighbours import search
 from shoal.tasks.linkage.blocking.rules import Keyed, Rule, SortedNeighbourhood, by_kind
-from shoal.tasks.linkage.encoding.tables import Column, Size, Tables, stripes
+from shoal.tasks.linkage.encoding.tables import Column, Size, Tables, side_by_side
 from shoal.tasks.linkage.kernels.pairs import make_pairs
 
 _WORST_KEYS = 3
@@ -161,18 +161,8 @@ def pair_index(
     rules: Sequence[IndexedRule], size: Size, first_new: int = 0, each: Callable[..., Any] = map
 ) -> PairIndex:
     """Join the rules' indexes. `each` may fill the table of keys on several threads."""
-
-    def key_table(side: int) -> np.ndarray:
-        table = np.empty((size.rows[side], len(rules)), np.int32)
-
-        def fill(rows: slice) -> None:
-            for number, rule in enumerate(rules):
-                table[rows, number] = (rule.left, rule.right)[side][rows]
-
-        list(each(fill, stripes(len(table))))
-        return table
-
-    keys = [key_table(side) for side in range(len(size.rows))]
+    sides = zip(([x.left for x in rules], [x.right for x in rules]), size.rows, strict=False)
+    keys = [side_by_side(columns, rows, each) for columns, rows in sides]
     runs, reaches = tuple(x.runs for x in rules), np.array([x.reach for x in rules], np.int64)
     return PairIndex(runs, keys[0], keys[-1], reaches, size.single, first_new)
 

@@ -15,9 +15,9 @@ from shoal.tasks.linkage.comparisons import definitions
 from shoal.tasks.linkage.comparisons.encode import bind
 from shoal.tasks.linkage.comparisons.encoded import Field, Grader, Scorer
 from shoal.tasks.linkage.comparisons.measures import Spelling
-from shoal.tasks.linkage.encoding.tables import Tables, stripes
+from shoal.tasks.linkage.encoding.factorize import number_hashes
+from shoal.tasks.linkage.encoding.tables import Tables, side_by_side, stripes
 from shoal.tasks.linkage.kernels.blocks import look_up
-from shoal.tasks.linkage.kernels.hashing import number_keys
 from shoal.tasks.linkage.kernels.pairs import DIFFERENT, LONGEST_SKETCHED, screen
 from shoal.tasks.linkage.kernels.strings import sign
 
@@ -46,6 +46,42 @@ class Sketches(NamedTuple):
     right: np.ndarray
     by_value: np.ndarray
     needed: np.ndarray
+
+
+class Screener(NamedTuple):
+    """The `Sketches` of all comparisons, in a quarter of the room that a `Grader` gives a row."""
+
+    #: (rows, comparisons) values, so that one fetch brings a whole row's.
+    left: np.ndarray
+    right: np.ndarray
+    by_value: tuple[np.ndarray, ...]
+    needed: np.ndarray
+
+    @classmethod
+    def of(cls, sketches: Sequence[Sketches]) -> "Screener":
+        left = right = side_by_side([own.left for own in sketches], len(sketches[0].left))
+        if any(own.right is not own.left for own in sketches):
+            right = side_by_side([own.right for own in sketches], len(sketches[0].right))
+        needed = np.concatenate([own.needed for own in sketches])
+        return cls(left, right, tuple(own.by_value for own in sketches), needed)
+
+    def screen(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Do as `Grader.screen` does, having looked up only these rows' sketches."""
+        if self.left is self.right:  # A block's rows are on both sides.
+            ours, places = self._looked_up(self.left, np.concatenate([left, right]))
+            theirs, left, right = ours, places[: len(left)], places[len(left) :]
+        else:
+            ours, left = self._looked_up(self.left, left)
+            theirs, right = self._looked_up(self.right, right)
+        return screen(*map(frozen, (ours, theirs, self.needed, left, right)))
+
+    def _looked_up(self, values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        places, firsts = number_hashes(rows)
+        values = values.take(rows.take(firsts), axis=0)
+        table = np.empty((*values.shape, 2), np.int64)
+        for number, own in enumerate(self.by_value):
+            look_up(own, frozen(values[:, number]), table, number)
+        return table, places.view(np.uint32)
 
 
 def make_grader(
@@ -85,19 +121,6 @@ def make_field(
         chances = chances * seen.share + seen.usual[number] * (1 - seen.share)
     by_value, needed = _sketch(field, chances)
     return field, Sketches(*field.scorer[:2], frozen(by_value), needed)
-
-
-def screen_rows(sketches: Sequence[Sketches], left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Do as `Grader.screen` does, having looked up only these rows' sketches."""
-    tables, places = [], []
-    for side, rows in enumerate((left, right)):
-        numbers, firsts = number_keys(frozen(rows, np.uint64))
-        rows, table = rows.take(firsts), np.empty((len(firsts), len(sketches), 2), np.int64)
-        for number, own in enumerate(sketches):
-            look_up(own.by_value, frozen(own[side].take(rows)), table, number)
-        tables.append(table)
-        places.append(numbers.view(np.uint32))
-    return screen(*map(frozen, (*tables, np.concatenate([x.needed for x in sketches]), *places)))
 
 
 def _sketch(field: Field, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -17,11 +17,20 @@ from shoal.tasks.linkage.kernels.hashing import all_equal_their_firsts, hash_tex
 _LONG = 100_000
 
 
+def number_hashes(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each unsigned key's number, and where each number first stands."""
+    # NumPy asks for huge pages, which halve the cost of a random access. Numba does not.
+    slots = np.zeros(2 << (len(keys) * 3 // 4).bit_length(), np.uint32)
+    numbers, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int32)
+    distinct = np.empty(len(keys) + 1, np.uint64)
+    return numbers, firsts[: number_keys(frozen(keys, np.uint64), slots, distinct, numbers, firsts)]
+
+
 def number_integers(keys: np.ndarray) -> np.ndarray:
     """Return each int64 key's number."""
     if len(keys) < _LONG:
         return pd.factorize(keys, size_hint=len(keys))[0]
-    return number_keys(frozen(keys.view(np.uint64)))[0]
+    return number_hashes(keys.view(np.uint64))[0]
 
 
 def number_texts(values: pa.LargeStringArray) -> tuple[np.ndarray, pa.LargeStringArray]:
@@ -30,7 +39,7 @@ def number_texts(values: pa.LargeStringArray) -> tuple[np.ndarray, pa.LargeStrin
         values = _with_empty_for_null(values)
     if len(values) >= _LONG:
         data, starts = utf8_bytes(values)
-        numbers, firsts = number_keys(frozen(hash_texts(data, starts)))
+        numbers, firsts = number_hashes(hash_texts(data, starts))
         if all_equal_their_firsts(data, starts, numbers, firsts):  # No two shared a hash.
             return numbers, values.take(firsts)
     encoded = values.dictionary_encode()

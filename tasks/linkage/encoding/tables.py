@@ -203,6 +203,18 @@ def stripes(rows: int) -> list[slice]:
     return [slice(at, at + _STRIPE_ROWS) for at in range(0, rows, _STRIPE_ROWS)]
 
 
+def side_by_side(columns: Sequence[np.ndarray], rows: int, each: Any = map) -> np.ndarray:
+    """Return int32 columns as one table of rows. `each` may fill it on several threads."""
+    table = np.empty((rows, len(columns)), np.int32)
+
+    def fill(stripe: slice) -> None:
+        for number, column in enumerate(columns):
+            table[stripe, number] = column[stripe]
+
+    list(each(fill, stripes(rows)))
+    return table
+
+
 def spread(count: int, most: int) -> np.ndarray:
     """Return up to `most` positions below `count`, the same on every call."""
     if count <= most:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from shoal.tasks._jit import kernel
-from shoal.tasks._jit.intrinsics import prefetch
+from shoal.tasks._jit.intrinsics import popcount, prefetch
 from shoal.tasks.linkage.kernels.simd import load_word
 
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -24,16 +24,20 @@ def hash_texts(data: np.ndarray, starts: np.ndarray) -> np.ndarray:
     return hashes
 
 
-@kernel
-def number_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each key's number, and where each number first stands."""
-    bits = 1
-    while 1 << bits < len(keys) * 3 // 2:
-        bits += 1
-    shift, last = np.uint64(64 - bits), np.uint64((1 << bits) - 1)
-    slots = np.zeros(1 << bits, np.uint32)  # A key's number, counting from 1.
-    distinct = np.empty(len(keys) + 1, np.uint64)
-    numbers, firsts = np.empty(len(keys), np.int32), np.empty(len(keys), np.int32)
+@kernel(allocates=False)
+def number_keys(
+    keys: np.ndarray,
+    slots: np.ndarray,
+    distinct: np.ndarray,
+    numbers: np.ndarray,
+    firsts: np.ndarray,
+) -> int:
+    """Fill in each key's number, and where each number first stands. Return how many there are.
+
+    `slots` are zeros, a power of two of them, and come to hold numbers that count from 1.
+    """
+    last = np.uint64(len(slots) - 1)
+    shift = np.uint64(64 - popcount(np.int64(last)))
     count = 0
     for at in range(len(keys)):
         if at + 2 * _AHEAD < len(keys):
@@ -47,7 +51,7 @@ def number_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             count += 1
             slots[slot], distinct[count] = count, keys[at]
         numbers[at] = slots[slot] - 1
-    return numbers, firsts[:count]
+    return count
 
 
 @kernel(allocates=False)

@@ -42,7 +42,7 @@ def warm_encoding() -> None:
 @warm_up
 def warm_hashing() -> None:
     hashing.hash_texts(_given(np.uint8), _STARTS)
-    hashing.number_keys(_given(np.uint64))
+    hashing.number_keys(_given(np.uint64), _own(np.uint32), _own(np.uint64), _VALUES, _VALUES)
     hashing.all_equal_their_firsts(_given(np.uint8), _STARTS, _VALUES, _VALUES)
 
 

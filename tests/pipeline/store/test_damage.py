@@ -172,6 +172,20 @@ def test_a_gathered_shared_input_that_is_damaged(scheduler, option, calls, tmp_p
     assert set(calls.take()[4:]) == set(lost) == {"a3"}
 
 
+@pytest.mark.parametrize("how", [None, "flip", "remove"])
+def test_a_lone_result_is_shared_from_where_it_is_stored(how, calls, tmp_path):
+    def look(_):
+        copies.append(sum(b"<a0" in x.read_bytes() for x in tmp_path.rglob("*.segment")))
+        return how and spoil(tmp_path, "a0", how)
+
+    copies, first = [], shoal.map(maker(calls, "a"), [0])
+    gate = shoal.map(lambda _, whole: 0, [], shared={"whole": first}).then(look)
+    shared = {"whole": first, "gate": gate}
+    second = shoal.map(lambda _, whole, gate: whole == [block(0)], range(3), shared=shared)
+    assert second.compute(scheduler="processes", store=tmp_path) == [True] * 3
+    assert copies == [1] and calls.take() == ["a0"] * (2 if how else 1)
+
+
 def refuse():
     raise ValueError("it will not open")
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from shoal import pipeline
-from shoal.tasks.linkage._link.parts.encode import merged, pick
+from shoal.tasks.linkage._link.parts.encode import merged, pick, together
 from shoal.tasks.linkage.auto.blocking import within_budget
 from shoal.tasks.linkage.blocking import neighbours
 from shoal.tasks.linkage.blocking.groups import Blocks, group
@@ -43,8 +43,8 @@ def index_pairs(
     shared = {"rules": capped, "single": size.single}
     numbers = range(len(by_kind(rules)[0]))
     each = pipeline.map(_index, numbers, groups, shared=shared, name="linkage_index").unsaved()
-    shared = {"each": each, "rules": capped}
-    return pipeline.map(_join, [size], shared=shared, name="linkage_index all").kept()
+    shared = {"size": size, "rules": capped}
+    return together(each, _join, shared=shared, name="linkage_index all").kept()
 
 
 def with_neighbours(
@@ -70,7 +70,7 @@ def _index(number: int, groups: Any, *, rules: tuple[Rule, ...], single: bool) -
     return index_rule(by_kind(rules)[0][number], groups, single)
 
 
-def _join(size: Size, *, each: list[IndexedRule], rules: tuple[Rule, ...]) -> Indexed:
+def _join(each: list[IndexedRule], *, size: Size, rules: tuple[Rule, ...]) -> Indexed:
     index, nearest = pair_index(each, size), by_kind(rules)[1]
     searched = sum(rule.k for rule in nearest) * size.records
     pairs = searched + sum(runs.pairs for runs in index.runs)

@@ -1,7 +1,7 @@
 """Encoding each column in a task of its own, for all the comparisons and rules that read it."""
 
 from collections import ChainMap, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -62,6 +62,15 @@ def pick(encoded: pipeline.Job, kind: str, only: Any = None) -> pipeline.Job:
     """Return a job of one kind of thing from each column, for a shared input. See `merged`."""
     name = f"linkage_{kind}" if only is None else f"linkage_{kind} {only}"
     return encoded.map(_pick, shared={"kind": kind, "only": only}, name=name).unsaved()
+
+
+def together(job: pipeline.Job, fn: Callable[..., Any], **options: Any) -> pipeline.Job:
+    """Return a job of one item, which a worker makes by `fn` of a list of all of a job's items."""
+    return job.map(_alone).transposed(1, fn, **options)
+
+
+def _alone(item: Any) -> list[Any]:
+    return [item]
 
 
 def merged(picked: list[dict[Any, Any]]) -> Mapping[Any, Any]:

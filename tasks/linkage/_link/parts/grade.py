@@ -14,11 +14,11 @@ from shoal import pipeline
 from shoal.tasks.linkage._link import train
 from shoal.tasks.linkage._link.labels import Labels
 from shoal.tasks.linkage._link.parts.block import Indexed
-from shoal.tasks.linkage._link.parts.encode import merged, pick
+from shoal.tasks.linkage._link.parts.encode import merged, pick, together
 from shoal.tasks.linkage._score import Scored
 from shoal.tasks.linkage.blocking.pairs import Unit
 from shoal.tasks.linkage.comparisons.definitions import Comparison, steps_of
-from shoal.tasks.linkage.comparisons.prefilter import screen_rows
+from shoal.tasks.linkage.comparisons.prefilter import Screener
 from shoal.tasks.linkage.encoding.tables import Size
 from shoal.tasks.linkage.model import em
 from shoal.tasks.linkage.model.fellegi_sunter import Model, Odds
@@ -34,7 +34,8 @@ class Grading:
         units: list[Unit],
         comparisons: Sequence[Comparison],
     ) -> None:
-        self._indexed, self._units, self._sketches = indexed, units, pick(encoded, "sketches")
+        self._indexed, self._units = indexed, units
+        self._screener = together(pick(encoded, "sketches"), _screener).unsaved()
         self._fields = {
             number: pick(encoded, "fields", number)
             for number, each in enumerate(comparisons)
@@ -43,7 +44,7 @@ class Grading:
 
     def learn(self, labels: Labels, training: em.TrainingSetup, seed: int) -> pipeline.Job:
         """Return a job of the `Model` that `train.learn` would give."""
-        shared = {"indexed": self._indexed, "sketches": self._sketches, "stride": training.stride}
+        shared = {"indexed": self._indexed, "screener": self._screener, "stride": training.stride}
         strides = train.strides_of(self._units, training.stride)
         sampled = pipeline.map(_screen_sample, strides, shared=shared, name="linkage_count")
         patterns = self._settled(sampled).map(_patterns).reduce(train.merge)
@@ -51,7 +52,7 @@ class Grading:
         size = Size(training.sizes)
         draws, count = train.draws_for(size)
         given = [*[None] * draws, labels.rows(~labels.match), labels.rows(labels.match)]
-        shared = {"sketches": self._sketches, "size": size, "count": count}
+        shared = {"screener": self._screener, "size": size, "count": count}
         others = pipeline.map(
             _screen_others, given, shared=shared, seed=seed, name="linkage_sample"
         )
@@ -64,7 +65,7 @@ class Grading:
     def match(self, odds: Odds | pipeline.Job, floor: float, with_grades: bool) -> pipeline.Job:
         """Return a job of what `find_pairs` would give for each unit."""
         limit = {"odds": odds, "floor": floor}
-        shared = {"indexed": self._indexed, "sketches": self._sketches, **limit}
+        shared = {"indexed": self._indexed, "screener": self._screener, **limit}
         hopeful = pipeline.map(_screen_unit, self._units, shared=shared, name="linkage_match")
         shared = {**limit, "with_grades": with_grades}
         return self._settled(hopeful).map(Scored.reaching, shared=shared)
@@ -79,27 +80,32 @@ class Grading:
         return pairs
 
 
-def _screened(sketches: list[Any], left: np.ndarray, right: np.ndarray) -> Scored:
-    in_order = [own for _, own in sorted(merged(sketches).items())]
-    return Scored.unweighed(left, right, screen_rows(in_order, left, right))
+def _screener(picked: list[Any]) -> Screener:
+    return Screener.of([own for _, own in sorted(merged(picked).items())])
+
+
+def _screened(screener: list[Screener], left: np.ndarray, right: np.ndarray) -> Scored:
+    return Scored.unweighed(left, right, screener[0].screen(left, right))
 
 
 def _screen_sample(
-    units: list[Unit], *, indexed: list[Indexed], sketches: list[Any], stride: int
+    units: list[Unit], *, indexed: list[Indexed], screener: list[Screener], stride: int
 ) -> Scored:
-    return _screened(sketches, *train.sampled_pairs(units, indexed[0].source, stride))
+    return _screened(screener, *train.sampled_pairs(units, indexed[0].source, stride))
 
 
-def _screen_others(given: Any, *, sketches: list[Any], size: Size, count: int, rng: Any) -> Scored:
-    return _screened(sketches, *(given or train.random_pairs(size.rows, count, rng)))
+def _screen_others(
+    given: Any, *, screener: list[Screener], size: Size, count: int, rng: Any
+) -> Scored:
+    return _screened(screener, *(given or train.random_pairs(size.rows, count, rng)))
 
 
 def _screen_unit(
-    unit: Unit, *, indexed: list[Indexed], sketches: list[Any], odds: Odds, floor: float
+    unit: Unit, *, indexed: list[Indexed], screener: list[Screener], odds: Odds, floor: float
 ) -> Scored:
     left, right = indexed[0].source.rows(unit)
     pipeline.count(pairs=len(left))
-    return _screened(sketches, left, right).reaching(odds, floor)
+    return _screened(screener, left, right).reaching(odds, floor)
 
 
 def _settle(pairs: Scored, *, field: list[Any], ended: int) -> Scored:

@@ -30,13 +30,16 @@ class _Piece(NamedTuple):
     rows: int
     content: Part | pd.DataFrame
 
-    def read(self, id: Hashable, columns: list[Hashable] | None = None) -> pd.DataFrame:
-        """Return the rows as `files.open_tables` would have them."""
+    def read(
+        self, id: Hashable, columns: list[Hashable] | None = None, rows: Any = slice(None)
+    ) -> pd.DataFrame:
+        """Return all of the rows or some, as `files.open_tables` would have them."""
         if isinstance(self.content, pd.DataFrame):
-            return self.content if columns is None else self.content[columns]
-        frame = self.content.frame(None if columns is None else map(str, columns))
-        frame = files.as_evidence(*files.without_index(frame), id)
-        return frame.set_axis(range(self.start + 1, self.start + 1 + self.rows))
+            return (self.content if columns is None else self.content[columns]).iloc[rows]
+        names = None if columns is None else map(str, columns)
+        frame, labels = files.without_index(self.content.frame(names))
+        frame = frame.set_axis(range(self.start + 1, self.start + 1 + self.rows))
+        return files.as_evidence(frame.iloc[rows], labels, id)
 
 
 class _Form(NamedTuple):
@@ -137,7 +140,7 @@ def _labels(uses: Sequence[Use], sample: Tables) -> list[list[Hashable]]:
 
 
 def _draw(piece: _Piece, rows: np.ndarray, *, id: Hashable) -> tuple[int, pd.DataFrame]:
-    return piece.side, piece.read(id).take(rows)
+    return piece.side, piece.read(id, rows=rows)
 
 
 def _split(piece: _Piece, *, id: Hashable, labels: list[list[list[Hashable]]]) -> list[Any]:
