@@ -107,7 +107,7 @@ class _Planner:
         head, has_own_name = stage.inputs[0], node.name != node.inputs[0].name
         if not self._can_join(head, node):
             is_named = has_own_name or not node.streams or node.internal
-            return stage if is_named else replace(stage, name=name_of(stage.functions.fns[0]))
+            return stage if is_named else replace(stage, name=name_of(stage.functions.fns[-1]))
         name = f"{head.name} + {node.name}" if has_own_name else head.name
         return _joined(head, stage, name, blamed_as="" if node.streams else node.name)
 

@@ -404,3 +404,11 @@ def test_absurd_sizes_are_refused_at_once(tmp_path):
     }
     messages = capped(tmp_path, "from shoal.cli.items import given_items", *statements)
     assert all(part in text for part, text in zip(statements.values(), messages, strict=True))
+
+
+def test_a_fact_that_is_a_job_is_computed_by_the_plan_alone(calls):
+    total = shoal.map(lambda n: calls.note(n) and n, [2, 3]).then(sum)
+    job = shoal.map(abs, [-1]).with_facts(total=total, kind="small")
+    assert job.compute(scheduler="sync") == [1] and "small" in job._repr_html_()
+    assert not calls.take()
+    assert job.plan().facts == {"total": 5, "kind": "small"}

@@ -145,15 +145,21 @@ def test_the_command_estimates_the_pairs_and_then_writes_the_tables(tmp_path, cl
 
 
 @pytest.mark.slow
-def test_a_cluster_gives_the_same_and_a_resumed_run_scores_nothing_again(tmp_path, cluster):
-    source, tables = in_parts(PEOPLE, tmp_path / "in", "csv"), []
-    options = {"id": "record", "ignore": ["street", "town"]}
+def test_a_cluster_gives_the_same_and_a_resumed_run_scores_nothing_again(tmp_path, cluster, calls):
+    def same_start(a, b):
+        if a[:3] == b[:3]:
+            calls.note("scored")
+        return float(a[:3] == b[:3])
+
+    source = in_parts(PEOPLE[:400], tmp_path / "in", "csv")
+    comparisons = [linkage.Custom("street", same_start), *map(linkage.Exact, ["family", "phone"])]
+    options = {"id": "record", "comparisons": comparisons, "blocking": ["born", "town"]}
     whole = linkage.link(source, **options).compute(scheduler="sync")
-    for _ in range(2):
+    assert calls.take() and len(whole.pairs) > 10
+    for is_fresh in (True, False):
         job = linkage.link(source, **options, out=tmp_path / "out")
-        run = job.submit(scheduler=cluster, checkpoint=tmp_path / "run")
-        tables.append([pd.read_parquet(getattr(run.result(), x)) for x in write.TABLES])
+        found = job.compute(scheduler=cluster, checkpoint=tmp_path / "run")
         assert all(
-            map(pd.DataFrame.equals, tables[-1], [whole.pairs, whole.near_misses, whole.clusters])
+            pd.read_parquet(getattr(found, x)).equals(getattr(whole, x)) for x in write.TABLES
         )
-        print(run.progress)
+        assert bool(calls.take()) == is_fresh

@@ -35,7 +35,7 @@ class Grading:
         comparisons: Sequence[Comparison],
     ) -> None:
         self._indexed, self._units = indexed, units
-        self._screener = together(pick(encoded, "sketches"), _screener).unsaved()
+        self._screener = together(pick(encoded, "sketches"), _screener, name="linkage_screener")
         self._fields = {
             number: pick(encoded, "fields", number)
             for number, each in enumerate(comparisons)
