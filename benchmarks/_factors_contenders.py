@@ -3,6 +3,7 @@
 Usage: python -m benchmarks._factors_contenders FOLDER LIBRARY WORK ITERATIONS CORES REPEATS
 """
 
+import itertools
 import os
 import pickle
 import statistics
@@ -59,23 +60,32 @@ def irspack_fit(surplus, solver, iterations, cores):
     return model.get_user_embedding().copy(), model.get_item_embedding().copy()
 
 
-def shoal_ranker(folder, matrix, cores):
+def shoal_queries(folder, cores):
+    """Each takes a user or an item, or many users, and their rows of the matrix."""
     from shoal.tasks.factors import ALS
 
     model = ALS.load(folder / "model.npz")
-    return lambda users: model.recommend(users, n=10).scores
+    return {
+        "user": lambda users, _: model.recommend(users, n=10).scores,
+        "history": lambda _, row: model.recommend(0, n=10, history=row).scores,
+        "similar": lambda item, _: model.similar_items(item, n=10).similarities,
+    }
 
 
-def implicit_ranker(folder, matrix, cores):
+def implicit_queries(folder, cores):
     import numpy as np
     from implicit.cpu.als import AlternatingLeastSquares
     from threadpoolctl import threadpool_limits
 
     with threadpool_limits(1, "blas"):  # It warns otherwise. Its scoring then gets every core.
-        model = AlternatingLeastSquares(FACTORS, num_threads=cores)
+        model = AlternatingLeastSquares(FACTORS, regularization=REGULARIZATION, num_threads=cores)
     with np.load(folder / "model.npz") as saved:
         model.user_factors, model.item_factors = saved["user_factors"], saved["item_factors"]
-    return lambda users: model.recommend(users, matrix[users], N=10)[1]
+    return {
+        "user": lambda users, rows: model.recommend(users, rows, N=10)[1],
+        "history": lambda _, row: model.recommend(0, row, N=10, recalculate_user=True)[1],
+        "similar": lambda item, _: model.similar_items(item, N=11)[1][1:],  # It is its own first.
+    }
 
 
 def calls(folder, library, work, iterations, cores):
@@ -84,9 +94,13 @@ def calls(folder, library, work, iterations, cores):
     from scipy import sparse
 
     matrix = sparse.load_npz(folder / "confidence.npz")
-    if work == "top":
-        rank = {"shoal": shoal_ranker, "implicit": implicit_ranker}[library](folder, matrix, cores)
-        return lambda: rank(np.arange(1100)), lambda: rank(np.arange(matrix.shape[0]))
+    if work not in ("cg", "exact"):
+        queries = {"shoal": shoal_queries, "implicit": implicit_queries}[library](folder, cores)
+        if work == "top":
+            rank, users = queries["user"], np.arange(matrix.shape[0])
+            return lambda: rank(users[:1100], matrix[:1100]), lambda: rank(users, matrix)
+        asked = itertools.cycle([(number, matrix[number]) for number in range(256)])
+        return (lambda: queries[work](*next(asked)),) * 2
     fit = {"shoal": shoal_fit, "implicit": implicit_fit, "irspack": irspack_fit}[library]
     matrix.data -= library == "irspack"  # It adds alpha0 to each value.
     corner = matrix[:1000, :1000]
@@ -110,13 +124,13 @@ def main(folder, contender, work, iterations, cores, repeats):
             stack.enter_context(shoal.connect(cluster, quiet=True))
         warm_up, call = calls(Path(folder), library, work, int(iterations), int(cores))
         warm_up()
-        before, seconds, peaks = megabytes("VmRSS"), [], []
+        before, seconds, peak = megabytes("VmRSS"), [], 0
         for _ in range(int(repeats)):
             start = time.perf_counter()
             answer = call()
             seconds.append(time.perf_counter() - start)
-            peaks.append(megabytes("VmHWM"))
-    outcome = statistics.median(seconds), peaks[0], peaks[0] - before, answer
+            peak = peak or megabytes("VmHWM")
+    outcome = statistics.median(seconds), peak, peak - before, answer
     Path(folder, "outcome.pickle").write_bytes(pickle.dumps(outcome))
 
 

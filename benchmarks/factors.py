@@ -1,4 +1,4 @@
-"""Whole ALS fits and top-10 lists, against implicit and irspack, on one core and on all.
+"""Whole ALS fits, top-10 lists and single calls, against implicit and irspack.
 
 A peer's call takes up to a minute, so it is timed once. Ours is the median of three.
 """
@@ -24,6 +24,12 @@ SIZE = (100_000, 30_000, 5_000_000)
 #: Fewer than a fit's usual 15, to keep the peers' runs short. That counts against us, since our
 #: checks and transposing are then a larger share.
 ITERATIONS = {"cg": 8, "exact": 2}
+OTHER_ITERATIONS = (4, 15)
+SINGLE_CALLS = {
+    "user": "`recommend` for one user",
+    "history": "`recommend` from a history",
+    "similar": "`similar_items`",
+}
 CORE_COUNTS = sorted({1, CORES})
 
 
@@ -47,9 +53,12 @@ def prepared(size: tuple[int, int, int]) -> Iterator[tuple[Path, sparse.csr_matr
         yield Path(name), matrix
 
 
-def run(folder: Path, contender: str, work: str, iterations: int, cores: int) -> Outcome:
+def run(
+    folder: Path, contender: str, work: str, iterations: int, cores: int, repeats: int = 0
+) -> Outcome:
     python = sys.executable if contender.startswith("shoal") else peer_python(contender)
-    arguments = [folder, contender, work, iterations, cores, 3 if contender == "shoal" else 1]
+    repeats = repeats or (3 if contender.startswith("shoal") else 1)
+    arguments = [folder, contender, work, iterations, cores, repeats]
     watch([python, "-m", "benchmarks._factors_contenders", *arguments], memory=None)
     return Outcome(*pickle.loads((folder / "outcome.pickle").read_bytes()))
 
@@ -59,14 +68,17 @@ def describe(matrix: sparse.csr_matrix) -> str:
     return f"{users:,} users, {items:,} items, {matrix.nnz:,} generated entries, {FACTORS} factors"
 
 
-def loss(matrix: sparse.csr_matrix, users: np.ndarray, items: np.ndarray) -> float:
+def loss(
+    matrix: sparse.csr_matrix, users: np.ndarray, items: np.ndarray, share: float = 1
+) -> float:
+    """These users are that `share` of all, and bear as much of the items' penalty."""
     users, items = users.astype(np.float64), items.astype(np.float64)
     total = np.sum((users.T @ users) * (items.T @ items))
     for row, x in enumerate(users):
         entries = slice(*matrix.indptr[row : row + 2])
         scores = items[matrix.indices[entries]] @ x
         total += matrix.data[entries] @ (1 - scores) ** 2 - scores @ scores
-    return total + REGULARIZATION * (np.sum(users**2) + np.sum(items**2))
+    return total + REGULARIZATION * (np.sum(users**2) + share * np.sum(items**2))
 
 
 def race(folder: Path, work: str, peers: list[str]) -> dict[tuple[str, int], Outcome]:
@@ -109,13 +121,32 @@ def fits(folder: Path, matrix: sparse.csr_matrix, solver: str, title: str) -> No
         print(f"Computed from the factors, our loss is {ratio:.4f} of {peer}'s.", flush=True)
 
 
-def top_ten(folder: Path, matrix: sparse.csr_matrix) -> None:
-    from shoal.tasks.factors import ALS
+def other_lengths(folder: Path, matrix: sparse.csr_matrix) -> None:
+    print("\n## ALS fits of other lengths\n\nBy conjugate gradients, as above, on all cores.\n")
+    print('| Iterations | implicit, s | shoal, s | speed against implicit | "local" over shoal |')
+    print("|---|---|---|---|---|")
+    for count in OTHER_ITERATIONS:
+        theirs, ours, local = (
+            run(folder, name, "cg", count, CORES) for name in ("implicit", "shoal", "shoal:local")
+        )
+        ratio = loss(matrix, *ours.answer) / loss(matrix, *theirs.answer)
+        assert 0.9 < ratio < 1.01, f"our loss is {ratio:.4f} of implicit's"
+        ratios = f"{theirs.seconds / ours.seconds:.1f}x | {ours.seconds / local.seconds:.2f}"
+        print(f"| {count} | {theirs.seconds:.2f} | {ours.seconds:.2f} | {ratios} |", flush=True)
 
+
+def single_calls(folder: Path) -> None:
+    print("\n## Single calls\n\nThe median of 200 calls for a top 10, from the same model.\n")
+    print("| Call | implicit, ms | shoal, ms | speed against implicit |\n|---|---|---|---|")
+    for work, title in SINGLE_CALLS.items():
+        theirs, ours = (run(folder, name, work, 0, CORES, 200) for name in ("implicit", "shoal"))
+        np.testing.assert_allclose(ours.answer, theirs.answer, 1e-3, 1e-4)
+        cells = f"{theirs.seconds * 1e3:.3f} | {ours.seconds * 1e3:.3f}"
+        print(f"| {title} | {cells} | {theirs.seconds / ours.seconds:.1f}x |", flush=True)
+
+
+def top_ten(folder: Path, matrix: sparse.csr_matrix, model: Any) -> None:
     print(f"\n## Top 10 unseen items for every user\n\n{describe(matrix)}, from one fit.\n")
-    model = ALS(FACTORS, regularization=REGULARIZATION).fit(matrix, progress=False)
-    model.recommend(0)
-    model.save(folder / "model.npz")
     outcomes = race(folder, "top", ["implicit"])
     theirs = outcomes["implicit", CORES]
     np.testing.assert_allclose(outcomes["shoal", CORES].answer, theirs.answer, 1e-4, 1e-5)
@@ -132,10 +163,17 @@ def top_ten(folder: Path, matrix: sparse.csr_matrix) -> None:
 
 
 def main() -> None:
+    from shoal.tasks.factors import ALS
+
     with prepared(SIZE) as (folder, matrix):
         fits(folder, matrix, "cg", "conjugate gradients")
+        other_lengths(folder, matrix)
         fits(folder, matrix, "exact", "exact")
-        top_ten(folder, matrix)
+        model = ALS(FACTORS, regularization=REGULARIZATION).fit(matrix, progress=False)
+        model.recommend(range(100))  # Compiles, outside any measured memory.
+        model.save(folder / "model.npz")
+        single_calls(folder)
+        top_ten(folder, matrix, model)
 
 
 BENCHMARKS = [main]
