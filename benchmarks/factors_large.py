@@ -73,7 +73,9 @@ def main(scale: float = 1) -> None:
     from shoal.tasks.factors import ALS
 
     users, items, rows, files = size = [round(count * scale) for count in SIZE]
-    print(f'\n## ALS from Parquet, on "local"\n\n{users:,} users, {items:,} items, {rows:,} rows in')
+    print(
+        f'\n## ALS from Parquet, on "local"\n\n{users:,} users, {items:,} items, {rows:,} rows in'
+    )
     print(f"{files} files, {FACTORS} factors, {ITERATIONS} iterations.\n", flush=True)
     with tempfile.TemporaryDirectory(dir=".") as name:  # /tmp may not be a disk.
         checked = write(folder := Path(name).resolve(), size)

@@ -118,6 +118,24 @@ def multiply_add(builder: Any, left: Operand, right: Operand, addend: Operand) -
     return _multiply_add(builder, left.value, right.value, addend.value)
 
 
+@instruction(
+    lambda left, right, lanes: Vector(left.dtype, _count(lanes)) if left == right else None
+)
+def partial_dots(builder: Any, left: Operand, right: Operand, lanes: Operand) -> Any:
+    """Return a shorter vector, whose length divides theirs, that sums to their dot product."""
+    count, sums = _count(lanes.kind), None
+    for at in range(0, left.kind.count, count):
+        pair = [shuffle(builder, x.value, x.value, range(at, at + count)) for x in (left, right)]
+        sums = builder.fmul(*pair) if sums is None else _multiply_add(builder, *pair, sums)
+    return sums
+
+
+@instruction(lambda vector, index: vector.dtype)
+def lane(builder: Any, vector: Operand, index: Operand) -> Any:
+    """Return one of a vector's elements."""
+    return builder.extract_element(vector.value, index.value)
+
+
 @instruction(lambda vector: vector.dtype if vector.count.bit_count() == 1 else None)
 def total(builder: Any, vector: Operand) -> Any:
     """Return the sum of a vector whose length is a power of two."""
@@ -136,8 +154,8 @@ def four_sums(builder: Any, a: Operand, b: Operand, c: Operand, d: Operand) -> A
     def add_neighbours(left: Any, right: Any) -> Any:
         # Within each four lanes, where shuffles are cheapest.
         count = left.type.count
-        even = [at + lane for at in range(0, count, 4) for lane in (0, 2, count, count + 2)]
-        picks = ([lane + odd for lane in even] for odd in (0, 1))
+        even = [at + own for at in range(0, count, 4) for own in (0, 2, count, count + 2)]
+        picks = ([own + odd for own in even] for odd in (0, 1))
         return builder.fadd(*(shuffle(builder, left, right, pick) for pick in picks))
 
     lanes = max(4, min(a.kind.count, register_bytes() * 8 // a.kind.dtype.bitwidth))

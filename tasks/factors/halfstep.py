@@ -214,15 +214,14 @@ def _improve(
     loss = cg.improve_rows(
         *inputs,
         frozen(fixed.inverse),
-        np.arange(width, dtype=np.int64) * width,
         residuals,
         solved,
         aligned((4, width), precision),
         np.zeros(longest, np.int64),
-        aligned((3, longest), precision),
+        aligned((2, longest), precision),
         steps,
         float(np.finfo(precision).eps),
-        (lanes_of(width), lanes_of(64 // precision.itemsize)),
+        cg.sizes_of(width, precision.itemsize),
     )
     return float(loss - pulled)
 
