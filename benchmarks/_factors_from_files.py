@@ -1,4 +1,4 @@
-"""Fit Parquet files of plays with one library, in a process of its own. The peer's Python runs this.
+"""Fit Parquet files of plays with one library, in a process of its own.
 
 Usage: python -m benchmarks._factors_from_files FOLDER LIBRARY ITERATIONS
 """

@@ -1,12 +1,11 @@
 """A fit of 100 million plays from Parquet files on "local", beside implicit from the same files.
 
-Each side runs once. Its memory is read twice a second meanwhile, which costs it little.
+Each side runs once. Its memory is read four times a second meanwhile, which costs it little.
 `python -m benchmarks.factors_large 0.05` tries a twentieth of the size.
 """
 
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +17,12 @@ from scipy import sparse
 from benchmarks import factors
 from benchmarks._factors_contenders import FACTORS
 from benchmarks._factors_data import plays
-from benchmarks.harness.measure import peer_python, tree_memory, watch
+from benchmarks.harness.measure import peer_python, seldom_tree_memory, watch
 
-#: Users, items, rows and files. The users and rows are about those of the Netflix Prize.
-SIZE = (500_000, 50_000, 100_000_000, 100)
-ITERATIONS = 8
+#: Users, items, rows and files. The first three are the shape of the Netflix Prize.
+SIZE = (480_189, 17_770, 100_000_000, 100)
+#: The default of both libraries.
+ITERATIONS = 15
 #: The loss is computed for the users whose ids are multiples of this, a power of two.
 _EVERY = 32
 
@@ -53,16 +53,11 @@ def loss(checked: pa.Table, answer: list[np.ndarray]) -> float:
     return factors.loss(matrix, users[own], items, len(own) / len(users))
 
 
-def _memory(pid: int) -> int:
-    time.sleep(0.5)
-    return tree_memory(pid)
-
-
 def run(folder: Path, library: str, checked: pa.Table) -> tuple[float, float, float, float]:
     """Return the seconds, the megabytes of the first process and of all, and the loss."""
     python = sys.executable if library == "shoal" else peer_python("implicit-pyarrow")
     command = [python, "-m", "benchmarks._factors_from_files", folder, library, ITERATIONS]
-    total = watch(command, _memory) / 1e6
+    total = watch(command, seldom_tree_memory) / 1e6
     with np.load(folder / f"{library}.npz") as saved:
         answer = [saved[f"arr_{number}"] for number in range(4)]
         seconds, peak = float(saved["seconds"]), float(saved["peak"])
@@ -73,10 +68,8 @@ def main(scale: float = 1) -> None:
     from shoal.tasks.factors import ALS
 
     users, items, rows, files = size = [round(count * scale) for count in SIZE]
-    print(
-        f'\n## ALS from Parquet, on "local"\n\n{users:,} users, {items:,} items, {rows:,} rows in'
-    )
-    print(f"{files} files, {FACTORS} factors, {ITERATIONS} iterations.\n", flush=True)
+    print(f'\n## ALS from Parquet, on "local"\n\n{users:,} users, {items:,} items, {rows:,} rows')
+    print(f"in {files} files, {FACTORS} factors, {ITERATIONS} iterations.\n", flush=True)
     with tempfile.TemporaryDirectory(dir=".") as name:  # /tmp may not be a disk.
         checked = write(folder := Path(name).resolve(), size)
         # Fills the cache of compiled kernels, outside any measured memory.

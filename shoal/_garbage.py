@@ -1,4 +1,4 @@
-"""Keeping Python's garbage collector from walking millions of objects while we make them."""
+"""Pausing Python's garbage collector while we make many objects, and handing back free memory."""
 
 import gc
 import os
@@ -21,6 +21,14 @@ def collector_paused() -> Iterator[None]:
     finally:
         gc.enable()
         _owner.release()
+
+
+def release_freed() -> None:
+    """Hand freed memory back after a large step: glibc keeps it, thread by thread."""
+    import ctypes
+
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _resume_in_child() -> None:

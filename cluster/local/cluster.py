@@ -127,7 +127,9 @@ def running(
                 local_directory=str(scratch),
             )
         with closing(cluster):
-            _wait_for_workers(cluster)
+            # Each worker's stream would keep its last thousand tasks in the driver's memory.
+            with dask.config.set({"distributed.admin.low-level-log-length": 0}):
+                _wait_for_workers(cluster)
             with client_of(cluster) as client:
                 yield client
 

@@ -1,15 +1,17 @@
 """A running stage. Dask runs its tasks; this decides what is let in, and what a failure means."""
 
 import math
+import weakref
 from collections.abc import Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 from shoal._errors import InputError
 from shoal.pipeline.driver.backends.base import WorkerLost
 from shoal.pipeline.driver.chunk_inputs import Unsendable
 from shoal.pipeline.driver.context import Notices, RunContext, Running
-from shoal.pipeline.driver.pending import Chunk
+from shoal.pipeline.driver.pending import Chunk, PendingUnits
 from shoal.pipeline.driver.stage_dispatch import ChunkCutter, ChunkStarter
 from shoal.pipeline.driver.stage_failures import StageFailures
 from shoal.pipeline.driver.stage_input import StageInput
@@ -19,6 +21,7 @@ from shoal.pipeline.driver.start_stage import StageStart
 from shoal.pipeline.monitor import events
 from shoal.pipeline.plan.nodes import Sink
 from shoal.pipeline.plan.stored_units import StoredPiece, StoredUnits
+from shoal.pipeline.plan.units import Units
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.serialize.pickles import unpickled
 from shoal.pipeline.store.segments import Damaged, Receipt
@@ -50,9 +53,10 @@ class StageRun(Running):
         self._output = start.output(readers, self._checkpoint, self._failures.lineage)
         self._in_flight = self._busy = 0
         self._notices = Notices(run)
+        self._release = partial(_release, source, self._starter, self._pending)
         self._recovery = Recovery(
             run,
-            self,
+            weakref.ref(self),
             self._number,
             stage,
             self._input,
@@ -347,11 +351,6 @@ class StageRun(Running):
             self._output.deliver(arrival)  # Otherwise some of its records may not have been tried.
         self._release(piece.positions)
 
-    def _release(self, positions: Sequence[int]) -> None:
-        self._source.release(positions)
-        self._starter.inputs.release(positions)
-        self._pending.forget(positions)
-
     # The end.
 
     def abandon(self) -> None:
@@ -382,3 +381,11 @@ class StageRun(Running):
             self._failures.raise_if_incomplete(on_driver=not is_gathered)
         self._output.end(self._input.admitted, self._source.error)
         return self._output.take_whole() if readers.want_whole else None
+
+
+def _release(
+    source: Units, starter: ChunkStarter, pending: PendingUnits, positions: Sequence[int]
+) -> None:
+    source.release(positions)
+    starter.inputs.release(positions)
+    pending.forget(positions)

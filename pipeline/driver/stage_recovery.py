@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from shoal.pipeline.checkpoint.stage import StageCheckpoint
-from shoal.pipeline.driver.context import Notices, RunContext, Running
+from shoal.pipeline.driver.context import Notices, RunContext
 from shoal.pipeline.driver.pending import Chunk, Retries
 from shoal.pipeline.driver.stage_failures import StageFailures
 from shoal.pipeline.driver.stage_input import StageInput
@@ -26,7 +27,8 @@ _MOST_LOSSES = 5
 @dataclass
 class Recovery:
     run: RunContext
-    running: Running
+    #: Weak, so that a stage's shared inputs go as it ends, and not at the next garbage collection.
+    running: Callable[[], Any]
     number: int
     stage: Stage
     input: StageInput
@@ -93,7 +95,7 @@ class Recovery:
             self.later.add(Chunk([position]), delay)
         else:
             failure = self.failures.failure_at(position, fault)
-            self.run.record(failure, self.running, self.number, is_dropped=stage.may_fail)
+            self.run.record(failure, self.running(), self.number, is_dropped=stage.may_fail)
             self.deliver_failure(position, failure, fault.step[0] if fault.step else stage.name)
 
     def record_failed(self, position: int, record: RecordFault) -> None:
@@ -101,7 +103,7 @@ class Recovery:
             self.checkpoint.hear_of_failed_record(position)
         if failure := self.failures.add_record(position, record):
             self.run.emit(WorkFound(1))  # It is counted beside its partition.
-            self.run.record(failure, self.running, self.number, is_dropped=self.stage.may_fail)
+            self.run.record(failure, self.running(), self.number, is_dropped=self.stage.may_fail)
 
     def deliver_failure(self, position: int, failure: Failure, name: str) -> None:
         self.failures.add(failure, name)

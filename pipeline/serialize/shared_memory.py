@@ -14,6 +14,7 @@ from typing import NamedTuple
 from shoal.pipeline.serialize.pickles import Pickled
 
 ALIGNMENT = 64
+_COMPARED_BYTES = 1 << 16
 
 
 def nameless_file(label: str) -> int:
@@ -101,6 +102,17 @@ class SharedMemory:
     @property
     def address(self) -> Address:
         return Address(os.getpid(), self.descriptor)
+
+    def holds(self, pickled: Pickled) -> bool:
+        """Compare by reading, since pages that were mapped would count as this process's own."""
+        offset = 0
+        for piece in map(memoryview, framed(pickled)):
+            for start in range(0, len(piece), _COMPARED_BYTES):
+                some = bytes(piece[start : start + _COMPARED_BYTES])
+                if some != os.pread(self.descriptor, len(some), offset + start):
+                    return False
+            offset += len(piece)
+        return True
 
     def view(self) -> memoryview:
         return memoryview(mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ))

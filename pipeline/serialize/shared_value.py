@@ -70,7 +70,7 @@ class SharedValue:
     def is_current(self) -> bool:
         """Tell whether what has been sent is known to be what the value now holds."""
         with suppress(Exception):  # It may have come to hold what cannot be pickled.
-            return self._memory is not None and pickle_of(self._value).equals(self.pickled())
+            return self._memory is not None and self._memory.holds(pickle_of(self._value))
         return False
 
     @property

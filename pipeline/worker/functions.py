@@ -78,9 +78,8 @@ class Safeguards(NamedTuple):
     @classmethod
     def of(cls, functions: StageFunctions, releases_gil: bool) -> "Safeguards":
         """Our own kernels need none: the contract suite holds them to the same promises."""
-        wanted = not releases_gil or any(
-            is_users_function(x) or x is unchanged for x in functions.fns
-        )
+        fns = functions.fns
+        wanted = not releases_gil or fns[0] is unchanged or any(map(is_users_function, fns))
         return cls(follows_driver=wanted, copies=wanted, own_draws=wanted)
 
 

@@ -1,11 +1,10 @@
 """The compressed rows that every kernel reads, and how they are built from edges."""
 
-import ctypes
-import platform
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from shoal._garbage import release_freed
 from shoal.tasks._jit import frozen, kernel, warm_up
 from shoal.tasks._jit.intrinsics import prefetch
 
@@ -120,9 +119,9 @@ def from_pairs(
 
 
 def release_scratch(adjacency: Adjacency) -> None:
-    """Hand freed memory back after a step on a large graph: glibc keeps it, thread by thread."""
-    if len(adjacency.neighbours) >= _LARGE_ARCS and platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+    """Hand freed memory back after a step, if the graph is large."""
+    if len(adjacency.neighbours) >= _LARGE_ARCS:
+        release_freed()
 
 
 def reversed_arcs(

@@ -1,7 +1,7 @@
 """A table that the workers read, and what they make of each part: its own ids, and numbers."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -45,18 +45,28 @@ class Counted(NamedTuple):
     ids: pd.Index
     counts: np.ndarray
 
-    def join(self, later: "Counted") -> "Counted":
-        if not (len(self.ids) and len(later.ids)):
-            return self if len(self.ids) else later
-        if self.ids.name != later.ids.name:
+    @classmethod
+    def joined(cls, several: Sequence["Counted"]) -> "Counted":
+        if len(filled := [each for each in several if len(each.ids)]) < 2:
+            return (filled or several)[0]
+        first, *others = dict.fromkeys(each.ids.name for each in filled)
+        if others:
             raise InputError(
-                f"Some parts have their ids in column {self.ids.name!r}, and others in "
-                f"{later.ids.name!r}. Give them the same columns."
+                f"Some parts have their ids in column {first!r}, and others in {others[0]!r}. "
+                "Give them the same columns."
             )
-        both = pd.Series(exact.append([self.ids, later.ids], objects=True))
-        codes, ids = numbered(both, "The table", is_text=False)
-        counts = np.bincount(codes, np.concatenate([self.counts, later.counts]), len(ids))
-        return Counted(ids, counts.astype(np.int64))
+        pooled = pd.Series(exact.append([each.ids for each in filled], objects=True))
+        codes, ids = numbered(pooled, "The table", is_text=False)
+        counts = np.bincount(codes, np.concatenate([each.counts for each in filled]), len(ids))
+        return cls(ids, counts.astype(np.int64))
+
+    def split(self, count: int) -> list["Counted"]:
+        """Deal the ids to at most 256 pieces, each always to the same one."""
+        hashes = pd.util.hash_array(self.ids.to_numpy(), categorize=False)
+        owners = (hashes % np.uint64(count)).astype(np.uint8)
+        ends = np.cumsum(np.bincount(owners, minlength=count))
+        pieces = np.split(np.argsort(owners, kind="stable"), ends[:-1])
+        return [Counted(self.ids[own], self.counts[own]) for own in pieces]
 
 
 class Tally(NamedTuple):
@@ -67,9 +77,14 @@ class Tally(NamedTuple):
     #: Whether float32 holds every value.
     are_singles: bool
 
-    def join(self, later: "Tally") -> "Tally":
-        users, items = self.users.join(later.users), self.items.join(later.items)
-        return Tally(users, items, self.are_singles and later.are_singles)
+    @classmethod
+    def joined(cls, several: Sequence["Tally"]) -> "Tally":
+        users, items, are_singles = zip(*several, strict=True)
+        return cls(Counted.joined(users), Counted.joined(items), all(are_singles))
+
+    def split(self, count: int) -> list["Tally"]:
+        sides = zip(self.users.split(count), self.items.split(count), strict=True)
+        return [Tally(users, items, self.are_singles) for users, items in sides]
 
 
 class Encoded(NamedTuple):

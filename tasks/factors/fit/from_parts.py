@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from shoal._errors import InputError
+from shoal._garbage import release_freed
 from shoal.pipeline import Job
 from shoal.tasks.factors import limits
 from shoal.tasks.factors.data import checks
@@ -18,6 +19,9 @@ from shoal.tasks.factors.halfstep import RowBlock
 from shoal.tasks.factors.kernels import sorting
 from shoal.tasks.factors.kernels.arrays import Rows
 from shoal.tasks.factors.settings import Settings
+
+#: Workers pool the parts' ids in so many shares, so that each id reaches the driver only once.
+_ID_SHARES = 32
 
 
 class Numbering(NamedTuple):
@@ -33,16 +37,18 @@ class Numbering(NamedTuple):
 def matrix_of(parts: Parts, settings: Settings) -> Job:
     """Return a job that gives a `Matrix`, whose blocks last as long as the run."""
     encoded = parts.encoded.kept()
-    tallies = encoded.map(_tally_of, name="factors_ids", releases_gil=True).unsaved()
-    return tallies.reduce(_joined, None).then(partial(_by_user, parts, encoded, settings))
+    pieces = encoded.map(_tallies_of, name="factors_ids", releases_gil=True).unsaved()
+    tallies = pieces.transposed(_ID_SHARES, _joined).unsaved()
+    return tallies.then(_joined).then(partial(_by_user, parts, encoded, settings))
 
 
-def _tally_of(part: Encoded) -> Tally:
-    return part.tally
+def _tallies_of(part: Encoded) -> list[Tally]:
+    return part.tally.split(_ID_SHARES)
 
 
-def _joined(earlier: Tally | None, later: Tally) -> Tally:
-    return later if earlier is None else earlier.join(later)
+def _joined(tallies: list[Tally | None]) -> Tally | None:
+    """None stands for no parts."""
+    return Tally.joined(found) if (found := list(filter(None, tallies))) else None
 
 
 def _by_user(parts: Parts, encoded: Job, settings: Settings, tally: Tally | None) -> Job:
@@ -64,8 +70,9 @@ def _by_user(parts: Parts, encoded: Job, settings: Settings, tally: Tally | None
     entries = encoded.map(_entries, shared=shared, name="factors_number", releases_gil=True)
     rows = np.bincount(user_rows, tally.users.counts).astype(np.int64)
     terms = {"item_count": len(items), "settings": settings}
-    by_user = dealt_to(ranges_of(rows, settings), entries, _confidences, terms)
+    by_user = dealt_to(ranges_of(rows, settings), entries, shared["dtype"], _confidences, terms)
     seen = _Seen(rows, len(items), settings.dtype)
+    release_freed()
     return (
         by_user.job()
         .then_each(seen.take)
@@ -126,7 +133,7 @@ def _both_sides(
 ) -> Matrix:
     by_item = by_user.turned(seen.counts[1], settings)
     # They were cut by the table's rows, which are more than the pairs if some are repeated.
-    if by_user.ranges != ranges_of(seen.counts[0], settings):
-        by_user = by_item.turned(seen.counts[0], settings)
+    by_user = by_user.recut(ranges_of(seen.counts[0], settings))
     shape = len(ids[0]), len(ids[1])
+    release_freed()  # The factors come next.
     return Matrix(shape, (by_user, by_item), seen.rows(spans), seen.extremes, ids)

@@ -5,6 +5,7 @@ Blocks follow from the matrix alone, so a fit has the same bits however its inpu
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,7 +47,16 @@ class Blocks(NamedTuple):
     def turned(self, counts: np.ndarray, settings: Settings) -> "Blocks":
         """Return the other side's rows, which have these counts of entries."""
         ranges = ranges_of(counts, settings)
-        return dealt_to(ranges, self.map(_turned, "factors_turn"), _by_row, {})
+        return dealt_to(ranges, self.map(_turned, "factors_turn"), settings.dtype, _by_row, {})
+
+    def recut(self, ranges: list[Block]) -> "Blocks":
+        """Return the same rows in these blocks."""
+        if ranges == self.ranges:
+            return self
+        pieces = self.map(_overlaps, "factors_recut", ranges=ranges).unsaved()
+        return Blocks.of_job(
+            pieces.transposed(len(ranges), _stacked, name="factors_blocks"), ranges
+        )
 
 
 class Matrix(NamedTuple):
@@ -72,14 +82,15 @@ def ranges_of(counts: np.ndarray, settings: Settings) -> list[Block]:
     return halfstep.solving_blocks(counts, settings.factors, is_exact=settings.solver == "exact")
 
 
-def dealt_to(ranges: list[Block], entries: Job, build: Any, shared: dict[str, Any]) -> Blocks:
-    """Send a job's entries to the blocks of their rows, each of which is `build` of its own."""
+def dealt_to(
+    ranges: list[Block], entries: Job, dtype: Any, build: Any, shared: dict[str, Any]
+) -> Blocks:
+    """Send entries, with values of `dtype`, to their rows' blocks. Each is `build` of its own."""
     sizes = [stop - first for first, stop in ranges]
     owners = np.repeat(np.arange(len(ranges), dtype=np.int32), sizes)
-    pieces = entries.map(_deal, shared={"owners": owners, "ranges": ranges}).unsaved()
-    blocks = pieces.transposed(
-        len(ranges), _gather, shared={"build": build, **shared}, name="factors_blocks"
-    )
+    pieces = entries.map(_deal, shared={"owners": owners, "count": len(ranges)}).unsaved()
+    shared = {"ranges": ranges, "dtype": dtype, "build": build, **shared}
+    blocks = pieces.transposed(len(ranges), _gather, shared=shared, name="factors_blocks")
     return Blocks.of_job(blocks, ranges)
 
 
@@ -93,15 +104,37 @@ def _turned(block: RowBlock) -> np.ndarray:
     return sorting.entries_of(columns, rows, values, values.dtype)
 
 
-def _deal(entries: np.ndarray, *, owners: np.ndarray, ranges: list[Block]) -> list[Any]:
-    ordered, starts = sorting.sorted_by(entries, owners.take(entries["row"]), len(ranges))
-    return [(n, *own, ordered[starts[n] : starts[n + 1]]) for n, own in enumerate(ranges)]
+def _deal(entries: np.ndarray, *, owners: np.ndarray, count: int) -> list[tuple[int, bytes]]:
+    """As bytes, since the pieces are many, and an array of records is slow to pickle."""
+    ordered, starts = sorting.sorted_by(entries, owners.take(entries["row"]), count)
+    spans = enumerate(pairwise(starts.tolist()))
+    return [(number, ordered[start:stop].tobytes()) for number, (start, stop) in spans]
 
 
-def _gather(pieces: list[Any], *, build: Callable[..., Rows], **shared: Any) -> RowBlock:
-    number, first, stop, _ = pieces[0]
-    entries = sorting.joined([piece[-1] for piece in pieces])
+def _gather(
+    pieces: list[tuple[int, bytes]], *, ranges: list[Block], dtype: Any, build: Any, **shared: Any
+) -> RowBlock:
+    first, stop = ranges[number := pieces[0][0]]
+    entries = sorting.joined([content for _, content in pieces], dtype)
     return RowBlock(number, first, build(entries, first, stop - first, **shared))
+
+
+def _overlaps(block: RowBlock, *, ranges: list[Block]) -> list[RowBlock | None]:
+    def overlap(number: int, first: int, stop: int) -> RowBlock | None:
+        first, stop = max(first, block.first), min(stop, block.stop)
+        if first >= stop:
+            return None
+        return RowBlock(number, first, block.rows.between(first - block.first, stop - block.first))
+
+    return [overlap(number, *own) for number, own in enumerate(ranges)]
+
+
+def _stacked(pieces: list[RowBlock | None]) -> RowBlock:
+    blocks = [piece for piece in pieces if piece is not None]
+    starts, columns, values = zip(*(block.rows for block in blocks), strict=True)
+    ends = np.cumsum(np.concatenate([np.diff(own) for own in starts]))
+    rows = Rows(np.append(0, ends), np.concatenate(columns), np.concatenate(values))
+    return blocks[0]._replace(rows=rows)
 
 
 def _by_row(entries: np.ndarray, first: int, count: int) -> Rows:

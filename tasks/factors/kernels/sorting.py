@@ -13,14 +13,18 @@ _DIGIT_BITS = 16
 
 def entries_of(rows: np.ndarray, columns: np.ndarray, values: Any, dtype: Any) -> np.ndarray:
     """Return an array of records, which moves and is stored as one piece."""
-    entries = np.empty(len(rows), [("row", np.int32), ("column", np.int32), ("value", dtype)])
+    entries = np.empty(len(rows), _record(dtype))
     entries["row"], entries["column"], entries["value"] = rows, columns, values
     return entries
 
 
-def joined(pieces: list[np.ndarray]) -> np.ndarray:
-    """As bytes, since NumPy would join records field by field."""
-    return np.frombuffer(bytearray().join(piece.data for piece in pieces), pieces[0].dtype)
+def joined(pieces: list[bytes], dtype: Any) -> np.ndarray:
+    """Return the entries that these are the bytes of."""
+    return np.frombuffer(bytearray().join(pieces), _record(dtype))
+
+
+def _record(dtype: Any) -> np.dtype:
+    return np.dtype([("row", np.int32), ("column", np.int32), ("value", dtype)])
 
 
 def sorted_by(entries: np.ndarray, keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -6,17 +6,20 @@ import signal
 import subprocess
 import sys
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
 
 import shoal
+from shoal._garbage import collector_paused
 from shoal.pipeline.checkpoint import loop_states
 from shoal.pipeline.serialize.shared_memory import SharedMemory
 from shoal.tasks.factors import ALS
 from shoal.tasks.factors.fit import resume
 from tests.support import ROOT
 from tests.tasks.factors import oracle
+from tests.tasks.factors.fit.test_from_parts import plays
 
 CONFIDENCE = oracle.random_confidence(1000, 300, 0.3)
 FEATURES = {"item_features": np.random.default_rng(0).normal(size=(300, 3))}
@@ -71,21 +74,25 @@ def test_a_stopped_fit_repeats_no_half_step_and_ends_the_same(tmp_path, saves, l
 
 
 @pytest.mark.slow
-def test_a_fit_that_is_killed_as_it_writes_resumes_on_a_cluster(tmp_path, saves, cluster):
+def test_a_fit_from_parts_that_is_killed_as_it_writes_resumes_on_a_cluster(
+    tmp_path, saves, cluster
+):
+    (table := plays()).to_parquet(path := tmp_path / "plays", row_group_size=20_000)
     script = """
 import os, signal, sys
+from shoal import read_table
 from shoal.tasks.factors import ALS
-from tests.tasks.factors.oracle import random_confidence
 from shoal.pipeline.checkpoint.index import Checkpoint
 writes = iter([Checkpoint.save] * 3 + [lambda *_: os.kill(os.getpid(), signal.SIGKILL)])
 Checkpoint.save = lambda *arguments: next(writes)(*arguments)
-ALS(5, iterations=3).fit(random_confidence(1000, 300, 0.3), checkpoint=sys.argv[1])
+ALS(5, iterations=3).fit(read_table(sys.argv[1], batch_bytes="200kB"), checkpoint=sys.argv[2])
 """
-    killed = subprocess.run([sys.executable, "-c", script, tmp_path], cwd=ROOT)
+    killed = subprocess.run([sys.executable, "-c", script, path, tmp_path / "run"], cwd=ROOT)
     assert killed.returncode == -signal.SIGKILL
-    resumed = ALS(5, iterations=3).fit(CONFIDENCE, checkpoint=tmp_path, scheduler=cluster)
+    options = {"checkpoint": tmp_path / "run", "scheduler": cluster}
+    resumed = ALS(5, iterations=3).fit(shoal.read_table(path), **options)
     assert saves == [4, 5, 6]
-    assert_same(resumed, ALS(5, iterations=3).fit(CONFIDENCE))
+    assert_same(resumed, ALS(5, iterations=3).fit(table))
 
 
 def test_the_checkpoint_does_not_grow_and_allows_more_iterations(tmp_path, saves, in_segments):
@@ -142,17 +149,21 @@ def test_a_damaged_checkpoint_means_starting_over(tmp_path, damage, in_segments,
 
 
 def test_interactions_travel_once_and_each_half_steps_factors_once(cluster, monkeypatch):
-    real, sent = SharedMemory.of, []
+    real, sent, held, alive = SharedMemory.of, [], [], weakref.WeakSet()
 
     def counted(packed, token):
         sent.append(packed.nbytes)
-        return real(packed, token)
+        held.append(len(alive))
+        alive.add(memory := real(packed, token))
+        return memory
 
     monkeypatch.setattr(SharedMemory, "of", counted)
     confidence = oracle.random_confidence(5000, 4500, 0.01)
-    ALS(16, iterations=4).fit(confidence, scheduler=cluster)
+    with collector_paused():
+        ALS(16, iterations=6).fit(confidence, scheduler=cluster)
+    assert max(held) <= 8  # Old factors do not wait for the garbage collector.
     assert sum(size > confidence.nnz * 8 for size in sent) == 2
-    assert len(sent) <= 2 + 8 + 2  # The last two are the starting factors.
+    assert len(sent) <= 2 + 12 + 2  # The last two are the starting factors.
 
 
 def test_a_fit_holds_two_copies_of_the_factors_however_long_it_runs():
