@@ -45,7 +45,9 @@ def tally(column: pd.Series) -> Tally:
         column = pd.Series(column.to_numpy(np.float64, na_value=np.nan))
     present = column.dropna()
     try:
-        values = pd.Series(present.unique(), dtype=present.dtype)
+        # Sorting floats is several times as quick as hashing them.
+        distinct = np.unique(present) if present.dtype == np.float64 else present.unique()
+        values = pd.Series(distinct, dtype=present.dtype)
     except (TypeError, NotImplementedError):  # Cells that hold lists or dicts.
         values = pd.Series(list(dict.fromkeys(map(_frozen, present))), dtype=object)
     if categorical:  # Each partition may have categories of its own.

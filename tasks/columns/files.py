@@ -9,11 +9,14 @@ import pyarrow.compute as pc
 
 from shoal._errors import InputError
 from shoal.pipeline.io.tables.dates import is_date, to_iso, to_moments
-from shoal.pipeline.io.tables.numbers import matches, present_text, to_numbers
+from shoal.pipeline.io.tables.numbers import matches, plain_numbers, present_text, to_numbers
 
 # Leading zeros, or more digits than a float holds, make a code and not a quantity.
 _CODE = r"0\d+|[+-]?\d{16,}"
 _THOUSANDS = r"[+-]?\d{1,3}(?:[.,]\d{3})*"
+# It has a letter that no number has, nor "infinity".
+_WORD = r"(?is).*[a-dghj-mo-su-xz].*"
+_SAMPLE_CELLS = 100
 
 
 def typed(cells: pd.DataFrame) -> pd.DataFrame:
@@ -23,13 +26,27 @@ def typed(cells: pd.DataFrame) -> pd.DataFrame:
 
 def _typed(column: pd.Series) -> Any:
     # By Arrow's functions, since pandas spends milliseconds on each of a wide table's columns.
+    if (numbers := plain_numbers(column)) is not None:
+        whole = pa.array(column.array[numbers == numbers.round()].astype("string[pyarrow]"))
+        return _as_pandas(present_text(column)) if _has_codes(whole) else _narrowed(numbers)
     text = present_text(column)
-    if pc.any(matches(text, _CODE)).as_py():
+    if _has_codes(text):
         return _as_pandas(text)
+    if pc.any(matches(text[:_SAMPLE_CELLS], _WORD)).as_py():
+        return _times_or_text(text)
     try:
-        numbers = _numbers(column, text)
+        return _narrowed(_numbers(column, text))
     except InputError:
         return _times_or_text(text)
+
+
+def _has_codes(text: Any) -> bool:
+    # Few cells pass the quick tests, and the pattern is slow.
+    may_be = pc.or_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 15))
+    return bool(pc.any(matches(text.filter(may_be), _CODE)).as_py())
+
+
+def _narrowed(numbers: np.ndarray) -> np.ndarray:
     is_whole = (numbers == numbers.round()) & (abs(numbers) < 2**53)
     return numbers.astype(np.int64) if is_whole.all() else numbers
 

@@ -276,4 +276,13 @@ def _gather(
         )
         slices = np.arange(1, rules.slices + 1)
         coordinates.update(outcome=list(OUTCOMES), error=list(ERRORS), slice=slices)
-    return xr.Dataset(variables, coordinates, dict(facts))
+    return xr.Dataset(
+        {name: _variable(*parts) for name, parts in variables.items()},
+        {name: _variable(name, values) for name, values in coordinates.items()},
+        dict(facts),
+    )
+
+
+def _variable(dims: Any, values: Any) -> xr.Variable:
+    # xarray's own look at the values imports dask.array and much of SciPy, in half a second.
+    return xr.Variable(dims, np.asarray(values), fastpath=True)

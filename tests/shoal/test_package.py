@@ -10,6 +10,7 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import shoal
@@ -41,6 +42,35 @@ def test_importing_loads_nothing_heavy(tmp_path):
 
 def test_a_plain_map_loads_only_dask(tmp_path):
     assert HEAVY & loaded_by(tmp_path, "import shoal; shoal.map(abs, [1]).compute()") == {"dask"}
+
+
+TABLES = {"dask", "numpy", "pandas", "pyarrow"}
+#: Numba imports the top of SciPy, to check its version.
+KERNELS = {*TABLES, "numba", "scipy"}
+
+
+@pytest.mark.parametrize(
+    ("line", "wanted"),
+    [
+        ("map builtins:len a", {"dask"}),
+        ("exec true a", {"dask"}),
+        ("columns spans.csv", TABLES),
+        ("detect spans.csv spans.csv", {*KERNELS, "xarray"}),
+        ("decode frames.npz --vocab labels.json --beam-width 1 --out texts.tsv", KERNELS),
+        ("abx frames.item frames.npz --rate 1 --on kind", KERNELS),
+    ],
+    ids=lambda value: value.split()[0] if isinstance(value, str) else "",
+)
+def test_a_command_imports_only_what_it_uses(line, wanted, tmp_path):
+    (tmp_path / "spans.csv").write_text("video,start,end,label,score\nv,0,1,a,1\n")
+    (tmp_path / "labels.json").write_text('["<pad>", "|", "a"]')
+    (tmp_path / "frames.item").write_text("#file onset offset #kind\nf 0 1 a\nf 1 2 a\nf 2 3 b\n")
+    np.savez(tmp_path / "frames.npz", f=np.eye(3, dtype=np.float32))
+    command = f"from shoal.cli import main; main({line.split()!r}, standalone_mode=False)"
+    if "numba.np.arrayobj" in (loaded := loaded_by(tmp_path, command)):  # It had to compile.
+        loaded = loaded_by(tmp_path, command)
+    parts = {"dask.array", "dask.dataframe", "scipy.linalg", "scipy.sparse", "scipy.special"}
+    assert (HEAVY | parts) & loaded == wanted
 
 
 def test_every_public_name_is_there():

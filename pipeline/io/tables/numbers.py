@@ -46,6 +46,8 @@ def to_numbers(column: pd.Series, source: object) -> np.ndarray:
     """
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(np.float64, na_value=np.nan)
+    if (numbers := plain_numbers(column)) is not None:
+        return numbers
     text, hint = present_text(column), column.attrs.get(DECIMAL_HINT)
     if options.decimal() == "," or hint or not _all(matches(text, NUMBER)):
         text = without_gaps(text)
@@ -55,6 +57,20 @@ def to_numbers(column: pd.Series, source: object) -> np.ndarray:
         if not _all(right := matches(text, NUMBER)):
             raise _refusal(column, source, pc.invert(right), "is not a number")
     return np.array(text.cast(pa.float64()).to_numpy(zero_copy_only=False))
+
+
+def plain_numbers(column: pd.Series) -> np.ndarray | None:
+    """Do as `to_numbers` does, but quickly, or return None if the text needs a closer look."""
+    if options.decimal() == "," or column.attrs.get(DECIMAL_HINT):
+        return None
+    text = pa.array(column.astype("string[pyarrow]"))
+    try:
+        text[:_SAMPLE_CELLS].cast(pa.float64())  # A cast that fails is slow.
+        numbers = text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    # Beside what fits `NUMBER`, Arrow reads only the words for infinity and NaN.
+    return np.array(numbers.to_numpy(zero_copy_only=False)) if _all(pc.is_finite(numbers)) else None
 
 
 def without_gaps(text: Any) -> Any:

@@ -14,6 +14,7 @@ from sklearn.utils import estimator_checks
 import shoal
 from shoal.tasks import columns
 from shoal.tasks.columns import counting
+from shoal.tasks.columns.files import typed
 
 ROWS = 60
 
@@ -154,3 +155,15 @@ def test_a_folder_is_screened_as_one_table(tmp_path):
         (tmp_path / f"{name}.csv").write_text(f"site,part\nA,{name}\nA,{name}\n")
     report = columns.screen(tmp_path).compute(scheduler="sync")
     assert report["distinct"].to_dict() == {"site": 1, "part": 2}
+
+
+@pytest.mark.parametrize(
+    ("cell", "wanted"),
+    [
+        *[("1e3", 1000), ("0.5", 0.5), ("00.5", 0.5), ("-007", -7), (" 2", 2), ("inf", np.inf)],
+        *[(code, code) for code in ("007", "-1234567890123456", "0x10", "nan(1)", "5 kg")],
+    ],
+)
+def test_one_late_cell_decides_whether_a_column_is_numbers(cell, wanted):
+    column = typed(pd.DataFrame({"a": ["1"] * 600 + [cell]}))["a"]
+    assert column.tolist()[-2:] == ["1" if isinstance(wanted, str) else 1, wanted]
