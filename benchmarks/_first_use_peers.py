@@ -108,6 +108,16 @@ def lengths():
     return len(found)
 
 
+def echoes():
+    import subprocess
+
+    from joblib import Parallel, delayed
+
+    run = delayed(subprocess.run)
+    calls = (run(["echo", str(n)], capture_output=True, text=True) for n in range(1000))
+    return "".join(done.stdout for done in Parallel(n_jobs=CORES, prefer="threads")(calls))
+
+
 if __name__ == "__main__":
     os.chdir(sys.argv[2])
     print(globals()[sys.argv[1]]())

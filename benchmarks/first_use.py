@@ -162,13 +162,21 @@ def first_use(chosen: list[str] | None = None) -> None:
             assert command.agree(json.loads(report), number, folder), (report, number)
             name = " ".join(ours[1 : 3 if ours[1] in ("factors", "graph") else 2])
             _row(f"`{name}`: {command.work}", cold, warm, command.peer, theirs)
-        numbers = [str(number) for number in range(1000)]
-        xargs = ["sh", "-c", f"seq 0 999 | xargs -P {CORES} -n 1 echo"]
-        theirs, printed = timed(xargs, folder, 3)
-        cold, _ = timed([SHOAL, "exec", "echo", *numbers], folder, 1)
-        warm, report = timed([SHOAL, "exec", "echo", *numbers], folder, 3)
+        if not chosen or "echoes" in chosen:
+            _echoes(folder)
+
+
+def _echoes(folder: Path) -> None:
+    """Time `exec` beside a script that also keeps outputs whole and in order, and bare xargs."""
+    ours = [SHOAL, "exec", "echo", *map(str, range(1000))]
+    cold, _ = timed(ours, folder, 1)
+    warm, report = timed(ours, folder, 5)
+    script = [peer_python("joblib"), "-m", "benchmarks._first_use_peers", "echoes", folder]
+    xargs = ["sh", "-c", f"seq 0 999 | xargs -P {CORES} -n 1 echo"]
+    for peer, words in ("joblib", script), ("xargs", xargs):
+        theirs, printed = timed(words, folder, 5)
         assert report.split() == sorted(printed.split(), key=int)
-        _row("`exec`: 1,000 echoes", cold, warm, "xargs", theirs)
+        _row("`exec`: 1,000 echoes", cold, warm, peer, theirs)
 
 
 BENCHMARKS = [first_use]
