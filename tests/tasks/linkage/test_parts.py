@@ -8,7 +8,7 @@ import pytest
 
 import shoal
 from shoal.tasks import linkage
-from shoal.tasks.linkage._link.parts import write
+from shoal.tasks.linkage._link.parts import grade, write
 from shoal.tasks.linkage.demo import generate_people, pair_f1
 from shoal.tasks.linkage.encoding import tables
 
@@ -19,6 +19,7 @@ PEOPLE, TRUTH = generate_people(1500, seed=5)
 def as_if_large(monkeypatch):
     monkeypatch.setattr(tables, "_SAMPLED_ROWS", 1500)
     monkeypatch.setattr(write, "_FILE_ROWS", 1000)
+    monkeypatch.setattr(grade, "_VALUES_AT_ONCE", 2500)
 
 
 def in_parts(table, folder, suffix="parquet", **options):

@@ -2,7 +2,7 @@
 
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from shoal import pipeline
@@ -23,10 +23,10 @@ from shoal.tasks.linkage.settings import Settings
 class _Readers:
     """What reads one column, or the two of a place."""
 
-    comparisons: dict[int, Comparison] = field(default_factory=dict)
-    seen: Seen | None = None
+    comparisons: dict[int, Comparison]
     #: A block stands here once for each of its keys.
-    rules: list[Rule] = field(default_factory=list)
+    rules: list[Rule]
+    seen: Seen | None = None
     #: If these are the ids.
     request: Request | None = None
 
@@ -39,12 +39,13 @@ def encode(
     | Kind | By | Holds |
     |---|---|---|
     | "fields", "sketches" | a comparison's number | what `make_field` gives |
+    | "values" | a comparison's number | how many distinct values it has |
     | "keys" | a key, or a sorted neighbourhood | its column, without text |
     | "searches" | a search's rule | what `searches_of` gives |
     | "ids", "labels" | 0 | each table's ids, and the reviewed pairs |
     """
     seen = checks.seen_by(request.model, tables.size.records) if request.model else None
-    by_uses: dict[tuple[Use, ...], _Readers] = defaultdict(_Readers)
+    by_uses: dict[tuple[Use, ...], _Readers] = defaultdict(lambda: _Readers({}, []))
     for number, comparison in enumerate(settings.comparisons):
         readers = by_uses[tuple(columns_of(comparison))]
         readers.comparisons[number] = comparison
@@ -58,9 +59,9 @@ def encode(
     return tables.by_columns(_encode, tasks, list(by_uses), sample, "linkage_encode").kept()
 
 
-def pick(encoded: pipeline.Job, kind: str, only: Any = None) -> pipeline.Job:
+def pick(encoded: pipeline.Job, kind: str, only: tuple[int, ...] = ()) -> pipeline.Job:
     """Return a job of one kind of thing from each column, for a shared input. See `merged`."""
-    name = f"linkage_{kind}" if only is None else f"linkage_{kind} {only}"
+    name = " ".join([f"linkage_{kind}", *map(str, only)])
     return encoded.map(_pick, shared={"kind": kind, "only": only}, name=name).unsaved()
 
 
@@ -78,17 +79,18 @@ def merged(picked: list[dict[Any, Any]]) -> Mapping[Any, Any]:
     return ChainMap(*picked)
 
 
-def _pick(encoded: dict[str, Any] | InputError, *, kind: str, only: Any) -> Any:
+def _pick(encoded: dict[str, Any] | InputError, *, kind: str, only: tuple[int, ...]) -> Any:
     if isinstance(encoded, InputError):
         return encoded
-    return {key: value for key, value in encoded.get(kind, {}).items() if only in (None, key)}
+    return {key: value for key, value in encoded.get(kind, {}).items() if key in only or not only}
 
 
 def _encode(readers: _Readers, tables: Tables) -> dict[str, Any]:
     made: dict[str, Any] = defaultdict(dict)
     for number, comparison in readers.comparisons.items():
-        both = make_field(number, comparison, tables, readers.seen)
-        made["fields"][number], made["sketches"][number] = both
+        field, sketches = make_field(number, comparison, tables, readers.seen)
+        made["fields"][number], made["sketches"][number] = field, sketches
+        made["values"][number] = len(sketches.by_value)
     for rule in dict.fromkeys(readers.rules):
         (key,) = rule.keys
         if isinstance(rule, Nearest):

@@ -1,11 +1,11 @@
 """Grading pairs on the workers.
 
-Pairs are screened by their sketches, which hold no text. What that leaves unsettled is scored one
-comparison after another, so that a worker maps only that comparison's values.
+Pairs are screened by their sketches, which hold no text. What that leaves unsettled is scored in
+turns of a few comparisons, so that a worker maps only their values.
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,20 @@ from shoal.tasks.linkage.encoding.tables import Size
 from shoal.tasks.linkage.model import em
 from shoal.tasks.linkage.model.fellegi_sunter import Model, Odds
 
+# The distinct values whose text a worker maps at once, unless one comparison alone has more.
+_VALUES_AT_ONCE = 4_000_000
+
+
+def in_turns(comparisons: Sequence[Comparison], values: Mapping[int, int]) -> list[tuple[int, ...]]:
+    """Group the numbers of the comparisons that score text, those with the fewest values first."""
+    turns: list[tuple[int, ...]] = []
+    # The others are equal or not, which screening settles.
+    scoring = [number for number, each in enumerate(comparisons) if steps_of(each)]
+    for number in sorted(scoring, key=values.__getitem__):
+        fits = turns and sum(values[x] for x in (*turns[-1], number)) <= _VALUES_AT_ONCE
+        turns.append((*turns.pop(), number) if fits else (number,))
+    return turns
+
 
 class Grading:
     """The stages that grade the candidates of one `Indexed`."""
@@ -32,15 +46,11 @@ class Grading:
         encoded: pipeline.Job,
         indexed: pipeline.Job,
         units: list[Unit],
-        comparisons: Sequence[Comparison],
+        turns: list[tuple[int, ...]],
     ) -> None:
         self._indexed, self._units = indexed, units
         self._screener = together(pick(encoded, "sketches"), _screener, name="linkage_screener")
-        self._fields = {
-            number: pick(encoded, "fields", number)
-            for number, each in enumerate(comparisons)
-            if steps_of(each)  # The others are equal or not, which screening has settled.
-        }
+        self._fields = [pick(encoded, "fields", numbers) for numbers in turns]
 
     def learn(self, labels: Labels, training: em.TrainingSetup, seed: int) -> pipeline.Job:
         """Return a job of the `Model` that `train.learn` would give."""
@@ -72,11 +82,11 @@ class Grading:
 
     def _settled(self, pairs: pipeline.Job) -> pipeline.Job:
         name = pairs.name
-        for number, field in self._fields.items():
-            # A stage waits for its shared inputs, and so for the end of the one before.
-            ended = pairs.map(_count, name=f"{name} {number} waits").unsaved().reduce(operator.add)
-            shared = {"field": field, "ended": ended}
-            pairs = pairs.map(_settle, shared=shared, name=f"{name} {number}")
+        for turn, fields in enumerate(self._fields):
+            # A stage waits for its shared inputs, and so for the end of the turn before.
+            counts = pairs.map(_count, name=f"{name} {turn} waits").unsaved()
+            shared = {"fields": fields, "ended": counts.reduce(operator.add) if turn else 0}
+            pairs = pairs.map(_settle, shared=shared, name=f"{name} {turn}" if turn else name)
         return pairs
 
 
@@ -108,9 +118,9 @@ def _screen_unit(
     return _screened(screener, left, right).reaching(odds, floor)
 
 
-def _settle(pairs: Scored, *, field: list[Any], ended: int) -> Scored:
+def _settle(pairs: Scored, *, fields: list[Any], ended: int) -> Scored:
     grades = np.array(pairs.grades)
-    for number, own in merged(field).items():
+    for number, own in merged(fields).items():
         own.settle(grades[number], pairs.left, pairs.right)
     return pairs._replace(grades=grades, weights=np.zeros(0))
 

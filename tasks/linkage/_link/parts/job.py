@@ -18,7 +18,7 @@ from shoal.tasks.linkage._link.decide import Decision, MatchRules, decide
 from shoal.tasks.linkage._link.labels import Labels
 from shoal.tasks.linkage._link.parts import block, write
 from shoal.tasks.linkage._link.parts.encode import encode, merged, pick
-from shoal.tasks.linkage._link.parts.grade import Grading
+from shoal.tasks.linkage._link.parts.grade import Grading, in_turns
 from shoal.tasks.linkage._link.parts.tables import PartedTables, unless_refused
 from shoal.tasks.linkage._link.request import Request
 from shoal.tasks.linkage._score import Scored, check_kept
@@ -101,18 +101,21 @@ class _Linking:
 
     def encode(self, choice: _Choice) -> pipeline.Job:
         encoded = encode(choice.tables, choice.sample, choice.settings, self._request)
-        return pick(encoded, "labels").then(partial(self._block, choice, encoded))
+        labels, values = pick(encoded, "labels"), pick(encoded, "values")
+        return labels.then(partial(self._block, choice, encoded), values)
 
-    def _block(self, choice: _Choice, encoded: pipeline.Job, picked: list[Any]) -> pipeline.Job:
-        labels, rules = merged(unless_refused(picked))[0], choice.settings.blocking
+    def _block(self, choice: _Choice, encoded: pipeline.Job, *picked: list[Any]) -> pipeline.Job:
+        labels, values = (merged(unless_refused(each)) for each in picked)
+        rules, turns = choice.settings.blocking, in_turns(choice.settings.comparisons, values)
         indexed = block.index_pairs(encoded, rules, choice.budget, choice.tables.size)
         cut = indexed.map(itemgetter(slice(1, None)), name="linkage_units")
-        return cut.then(partial(self._match, choice, labels, encoded, indexed))
+        return cut.then(partial(self._match, choice, labels[0], turns, encoded, indexed))
 
     def _match(
         self,
         choice: _Choice,
         labels: Labels,
+        turns: list[tuple[int, ...]],
         encoded: pipeline.Job,
         indexed: pipeline.Job,
         cut: list[Any],
@@ -122,7 +125,7 @@ class _Linking:
         check_kept(pairs, request.threshold)
         settings = replace(choice.settings, blocking=rules)
         indexed = block.with_neighbours(indexed, encoded, rules, size)
-        grading = Grading(encoded, indexed, units, settings.comparisons)
+        grading = Grading(encoded, indexed, units, turns)
         if request.model:
             model: Any = replace(request.model, settings=settings)
             training = None
