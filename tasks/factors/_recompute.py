@@ -12,13 +12,13 @@ from shoal.pipeline import Job
 from shoal.tasks._jit import frozen, warm_up
 from shoal.tasks.factors import halfstep, limits
 from shoal.tasks.factors.data import checks
-from shoal.tasks.factors.halfstep import Block, Fixed, Problem, Solved
+from shoal.tasks.factors.halfstep import Base, Block, Fixed, Problem, Solved
 from shoal.tasks.factors.kernels import one
 from shoal.tasks.factors.kernels.arrays import Rows, padded, padded_width
 from shoal.tasks.factors.settings import SOLVERS
 
-_MOST_GRAMS = 8
-_grams: dict[Any, np.ndarray] = {}
+_MOST_BASES = 8
+_bases: dict[Any, Base] = {}
 
 
 def recompute(
@@ -105,23 +105,23 @@ def solve_here(
             rows._replace(columns=np.arange(matrix.nnz, dtype=np.int32)),
             fixed[rows.columns],
         )
-    held = halfstep.hold_fixed(padded(used, fixed.dtype), _latest_gram(fixed), problem)
+    held = halfstep.hold_fixed(padded(used, fixed.dtype), _latest_base(fixed, problem), problem)
     block = 0, matrix.shape[0]
     return halfstep.solve_block(block, rows=rows, fixed=held, problem=problem, prior=prior)
 
 
-def _latest_gram(factors: np.ndarray) -> np.ndarray:
+def _latest_base(factors: np.ndarray, problem: Problem) -> Base:
     """Remember a few by the factors' content, which anyone may change between two calls."""
     content = frozen(factors).reshape(-1).view(np.uint8)
     words, rest = content[: len(content) & -8].view(np.uint64), content[len(content) & -8 :]
-    key = factors.shape, factors.dtype, one.checksum(words), rest.tobytes()
-    if (gram := _grams.get(key)) is None:
+    key = factors.shape, factors.dtype, problem.regularization, one.checksum(words), rest.tobytes()
+    if (base := _bases.get(key)) is None:
         job = gram_of(padded(checks.dense_matrix("The factors", factors), factors.dtype))
-        gram = job.compute(scheduler="sync", progress=False).gram
-        if len(_grams) >= _MOST_GRAMS:
-            _grams.clear()
-        _grams[key] = gram
-    return gram
+        base = halfstep.base_of(job.compute(scheduler="sync", progress=False).gram, problem)
+        if len(_bases) >= _MOST_BASES:
+            _bases.clear()
+        _bases[key] = base
+    return base
 
 
 @warm_up
@@ -142,4 +142,4 @@ def gram_of(factors: np.ndarray, blocks: list[Block] | None = None) -> Job:
 
 
 def _held(measured: Solved, *, factors: np.ndarray, problem: Problem) -> Fixed:
-    return halfstep.hold_fixed(factors, measured.gram, problem)
+    return halfstep.hold_fixed(factors, halfstep.base_of(measured.gram, problem), problem)

@@ -45,6 +45,15 @@ class Problem(NamedTuple):
     most_confidence: float
 
 
+class Base(NamedTuple):
+    """The part of the system that all rows share, and its extreme eigenvalues."""
+
+    matrix: np.ndarray
+    inverse: np.ndarray
+    lowest: float
+    highest: float
+
+
 class Fixed(NamedTuple):
     """One side's factors, padded with zeros, and ready for the other side to be solved for."""
 
@@ -112,9 +121,9 @@ def solve_and_measure(block: RowBlock, **inputs: Any) -> tuple[int, Solved]:
     return block.number, Solved([solved], _gram(solved), loss)
 
 
-def hold_fixed(factors: np.ndarray, gram: np.ndarray, problem: Problem) -> Fixed:
-    """Prepare padded factors, whose Gram matrix is known, for the other side's `problem`."""
-    count, dtype = problem.factors, factors.dtype
+def base_of(gram: np.ndarray, problem: Problem) -> Base:
+    """Return what a Gram matrix gives under this problem's number of factors and regularization."""
+    count = problem.factors
     if gram.shape != (padded_width(count),) * 2:  # Kernels trust the width.
         raise InputError('The checkpoint holds another number of factors. Use stale="redo".')
     if not np.isfinite(gram).all():
@@ -126,14 +135,20 @@ def hold_fixed(factors: np.ndarray, gram: np.ndarray, problem: Problem) -> Fixed
             f"With regularization={problem.regularization:g} the system is singular: the fixed "
             f"side has fewer than {count} independent rows. Raise regularization."
         )
+    return Base(base, np.linalg.inv(base), spectrum[0], spectrum[-1])
+
+
+def hold_fixed(factors: np.ndarray, base: Base, problem: Problem) -> Fixed:
+    """Prepare padded factors, whose base is known, for the other side's `problem`."""
+    dtype = factors.dtype
     # No row's matrix has an eigenvalue outside these bounds.
-    lowest = max(spectrum[0] * problem.least_confidence, problem.regularization)
-    highest = spectrum[-1] * problem.most_confidence
+    lowest = max(base.lowest * problem.least_confidence, problem.regularization)
+    highest = base.highest * problem.most_confidence
     in_range = lowest > 1e-15 and highest < 1e15  # Squares of these must fit in a float32.
     if dtype == np.float32 and (highest > lowest * _FLOAT32_CONDITION or not in_range):
         factors = padded(factors, np.float64)
-    inverse = np.linalg.inv(base)
-    return Fixed(factors, _square(base, factors.dtype), _square(inverse, factors.dtype), dtype)
+    matrix, inverse = (_square(x, factors.dtype) for x in (base.matrix, base.inverse))
+    return Fixed(factors, matrix, inverse, dtype)
 
 
 def warm_ups_for(settings: Settings) -> list[Callable[[], object]]:

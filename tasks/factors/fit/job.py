@@ -132,7 +132,8 @@ class _Training:
         """Prepare the side that was solved for last, and has this Gram matrix, to be held fixed."""
         coming, latest = self._done % 2, (self._done - 1) % 2
         self._squares[latest] = float(np.trace(gram))
-        fixed = halfstep.hold_fixed(self._padded[latest], gram, self._sides[coming].problem)
+        problem = self._sides[coming].problem
+        fixed = halfstep.hold_fixed(self._padded[latest], halfstep.base_of(gram, problem), problem)
         self._held = [self._held[-1], fixed._replace(weights=self._weights[coming])]
         return self._held[-1]
 

@@ -219,6 +219,6 @@ def test_a_row_beyond_two_to_the_31_elements_is_addressed_in_64_bits():
     rows = Rows(np.array([0, 1]), np.int32([count - 1]), np.float32([3]))
     for steps in (None, 20):
         problem = halfstep.Problem(width, 0.5, steps, 1, 3)
-        fixed = halfstep.hold_fixed(factors, last.T @ last, problem)
+        fixed = halfstep.hold_fixed(factors, halfstep.base_of(last.T @ last, problem), problem)
         found = halfstep.solve_block((0, 1), rows=rows, fixed=fixed, problem=problem)
         oracle.assert_close(found, oracle.half_step(last, np.array([[3]]), 0.5), 1e-4)
