@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from shoal.tasks.factors.data.ids import labelled
 from shoal.tasks.factors.kernels.arrays import Rows
@@ -51,5 +50,5 @@ class Model(NamedTuple):
     def shape(self) -> tuple[int, int]:
         return len(self.users.factors), len(self.items.factors)
 
-    def seen_matrix(self) -> sparse.csr_array:
+    def seen_matrix(self) -> Any:
         return self.seen.matrix(len(self.items.factors))

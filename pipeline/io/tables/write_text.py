@@ -9,6 +9,8 @@ from typing import IO, Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from shoal.pipeline.exact.plain import json_text, jsonable
 from shoal.pipeline.io.tables.escapes import escaped
@@ -31,6 +33,13 @@ class CsvWriter:
 
     def write_frame(self, names: Names, frame: pd.DataFrame) -> None:
         self._start(names, frame.shape[1])
+        if len(frame) > _FEW_ROWS and frame.shape[1] > 1 and all(map(_is_number, frame.dtypes)):
+            cells = [_digits(column.to_numpy(), self._field) for _, column in frame.items()]
+            delimiter, end = (pa.scalar(x, pa.large_string()) for x in (self._delimiter, "\n"))
+            lines = pc.binary_join_element_wise(*cells, delimiter)
+            whole = pa.LargeListArray.from_arrays([0, len(lines)], lines)
+            self._text.write(pc.binary_join(whole, end)[0].as_py() + "\n")
+            return
         columns = [_spelled(column, self._field) for _, column in frame.items()]
         self._write_lines(zip(*columns, strict=True))
 
@@ -108,6 +117,28 @@ def _spelled(column: pd.Series, spell: Callable[[Any], str]) -> Iterable[str]:
         return np.array([spell(False), spell(True)], object)[values.astype(np.intp)].tolist()
     if dtype.kind == "M":
         return _spelled_times(values, spell)
+    if len(values) > _FEW_ROWS and _is_number(dtype):
+        return _digits(values, spell).to_numpy(zero_copy_only=False).tolist()  # type: ignore[no-any-return]
+    return _one_by_one(values, spell)
+
+
+def _is_number(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.isnative and dtype.char in "bhilqBHILQfd"
+
+
+def _digits(values: np.ndarray, spell: Callable[[Any], str]) -> pa.Array:
+    """Return `_one_by_one`, by Arrow. Its digits are the same, but not its points and exponents."""
+    texts = pa.array(values).cast(pa.large_string())
+    if values.dtype.kind != "f":
+        return texts
+    with np.errstate(invalid="ignore"):
+        is_odd = ~((abs(values) > 2e-4) & (abs(values) < 1e6) & (values != np.floor(values)))
+    others = pa.array(_one_by_one(values[is_odd], spell), texts.type)
+    return pc.replace_with_mask(texts, is_odd, others)
+
+
+def _one_by_one(values: np.ndarray, spell: Callable[[Any], str]) -> list[str]:
+    dtype = values.dtype
     # As Python's floats, narrower ones would be written with digits that they never had.
     texts = list(map(str, values if dtype.kind == "f" and dtype != np.float64 else values.tolist()))
     for row in np.flatnonzero(~np.isfinite(values)):

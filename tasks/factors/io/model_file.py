@@ -102,7 +102,7 @@ def _model(header: dict[str, Any], archive: Any) -> Model:
         and np.all(seen.starts[:-1] <= seen.starts[1:])
         and np.all((seen.columns >= 0) & (seen.columns < len(items.factors)))
         and np.isfinite(seen.values).all()
-        and seen.matrix(len(items.factors)).has_canonical_format
+        and seen.is_ascending()
     ):
         raise ValueError("its seen items do not fit its factors")
     losses = tuple(map(float, header["losses"]))

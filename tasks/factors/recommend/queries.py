@@ -7,7 +7,7 @@ import pandas as pd
 
 from shoal._errors import InputError, whole_number
 from shoal.pipeline import Job
-from shoal.tasks.factors import fold_in, limits
+from shoal.tasks.factors import limits
 from shoal.tasks.factors.data.ids import labelled, locate
 from shoal.tasks.factors.kernels.arrays import Rows
 from shoal.tasks.factors.model import Model, Side
@@ -47,6 +47,8 @@ def recommend(
 ) -> Recommendations:
     n, allowed = whole_number("n", n, 1), allowed_of(model.items, exclude, among)
     if history is not None:
+        from shoal.tasks.factors import fold_in  # With SciPy and the table readers.
+
         matrix, ids = fold_in.histories(model, "user", history)
         # A checkpoint holds one job, and ranking is the longer.
         solving = {name: value for name, value in options.items() if name != "checkpoint"}

@@ -409,3 +409,14 @@ def test_an_output_that_cannot_be_written_is_found_first(tmp_path):
     for path, message in [(tmp_path, "is a folder"), (tmp_path / "no" / "out", "does not exist")]:
         with pytest.raises(InputError, match=message):
             check_writable(path)
+
+
+@pytest.mark.parametrize("label", [None, "x"])
+def test_many_numbers_are_written_as_python_spells_each(tmp_path, label):
+    rng = np.random.default_rng(0)
+    values = np.append(rng.normal(size=500) * 10.0 ** rng.integers(-8, 18, 500), [3, -0.0, np.nan])
+    columns = [values, values.astype(np.float32), rng.integers(-(2**63), 2**63, len(values))]
+    columns += [np.full(len(values), label)] * bool(label)
+    write_table(pd.DataFrame(dict(zip("abcd", columns, strict=False))), tmp_path / "out.csv")
+    expected = [",".join(map(str, row)).replace("nan", "") for row in zip(*columns, strict=True)]
+    assert (tmp_path / "out.csv").read_text().splitlines()[1:] == expected
