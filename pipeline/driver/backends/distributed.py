@@ -59,14 +59,14 @@ class ClientBackend(Backend):
         self._restarts, self._may_have_tasks = 0, False
         self._begin_session()
         self.elsewhere = not scheduler.on_this_machine
-        self.may_be_here = get_address_host(self._link.session.address) in _LOOPBACK
         self.maps = "by file" if self.may_be_here else "read-only"
         self._fit_window(0)
         _backends[run] = self
 
     def _begin_session(self) -> None:
         self._link = link = SchedulerLink(self._sessions.current(), self._run)
-        self._chunks = RemoteChunks(link, self._refs)
+        self.may_be_here = get_address_host(link.session.address) in _LOOPBACK
+        self._chunks = RemoteChunks(link, self._refs, may_be_here=self.may_be_here)
         self._fetches: set[asyncio.Future[Any]] = set()
         self._refreshed, self._had_workers, self._heard = 0.0, time.monotonic(), -1
 

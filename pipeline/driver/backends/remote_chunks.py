@@ -17,9 +17,10 @@ from shoal.pipeline.driver.backends.link import SchedulerLink, fetching
 from shoal.pipeline.driver.backends.room import WorkerRoom
 from shoal.pipeline.driver.backends.stage_refs import StageRefs
 from shoal.pipeline.plan.from_dask import dict_task
+from shoal.pipeline.serialize.pickles import Pickled
 from shoal.pipeline.store.items import StoredItems
 from shoal.pipeline.store.segments import Damaged, Receipt
-from shoal.pipeline.worker import cache, held_segments
+from shoal.pipeline.worker import by_memory, cache, held_segments
 from shoal.pipeline.worker.parts import ChunkRequest
 from shoal.pipeline.worker.task import LoadedStage, Outcome
 
@@ -27,7 +28,7 @@ _PIECE_BYTES = 32 << 20
 
 
 class RemoteChunks:
-    def __init__(self, link: SchedulerLink, refs: StageRefs) -> None:
+    def __init__(self, link: SchedulerLink, refs: StageRefs, *, may_be_here: bool) -> None:
         self._link, self._client, self._run, self._refs = link, link.client, link.run, refs
         self.room = WorkerRoom()
         #: The segments that Dask has.
@@ -35,6 +36,8 @@ class RemoteChunks:
         #: Whether any unit has been finished.
         self.has_progressed = False
         self._sending = asyncio.Lock()
+        #: None once a worker is known not to share this machine's memory.
+        self._probe = by_memory.Parcel.of(Pickled(b"")) if may_be_here else None
 
     async def see_through(
         self,
@@ -53,15 +56,21 @@ class RemoteChunks:
             name = (*key, attempt) if attempt else key
             receipts = items.receipts() if isinstance(items, StoredItems) else ()
             async with self.room.placing(request) as workers:
-                arguments = items, self._refs.with_latest(ref, loaded), request, isolate
+                run: Any = cache.run_remote_chunk
+                arguments: Any = items, self._refs.with_latest(ref, loaded), request, isolate
+                if self._probe:
+                    run = by_memory.run_chunk
+                    arguments = by_memory.packed(items), self._probe, *arguments[1:]
                 answer = await self._run_task(
-                    name, cache.run_remote_chunk, receipts, arguments, workers, request.depth
+                    name, run, receipts, arguments, workers, request.depth
                 )
             if isinstance(answer, Outcome):
                 self.held.update(filter(None, [answer.held]))
                 self.has_progressed |= bool(answer.parts)
                 break
-            if isinstance(answer, cache.Declined):
+            if isinstance(answer, by_memory.Unreachable):
+                self._probe = None
+            elif isinstance(answer, cache.Declined):
                 self.room.deadlines.declined(answer.worker)
             elif isinstance(answer, cache.Unseen):
                 self._refs.refuse_or_forget(answer, loaded)
@@ -112,7 +121,7 @@ class RemoteChunks:
             while workers and not (await asyncio.wait([waiting], timeout=1))[0]:
                 if not self.room.deadlines.has_any(workers):
                     raise WorkerLost(excused=True)
-            return await asyncio.shield(waiting)
+            return by_memory.unpacked(await asyncio.shield(waiting))
         except KilledWorker as error:
             excused = await ask_plugin(self._client, "excuses", worker=error.last_worker.address)
             raise WorkerLost(excused) from error

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import shoal
+from shoal.pipeline.serialize.shared_memory import Address, SharedMemory
 from shoal.pipeline.worker import cache
 from tests.support import dask_cluster, wait_until, worker_pids
 
@@ -37,8 +38,6 @@ def test_every_process_maps_the_same_copy_and_lets_go_of_it(isolating):
 
 @pytest.mark.slow
 def test_another_machine_is_sent_one_copy_for_all_its_workers(monkeypatch):
-    from shoal.pipeline.serialize.shared_memory import Address, SharedMemory
-
     # Workers elsewhere cannot open the driver's copy.
     monkeypatch.setattr(SharedMemory, "address", Address(0, 0))
     job = shoal.map(backing_file, range(50), shared={"table": np.ones(10**7)})
@@ -65,3 +64,35 @@ def test_a_mapped_file_is_not_copied(tmp_path):
         lambda _, table: (*backing_file(0, table)[1:], table[5, 0]), [0], shared={"table": table}
     )
     assert job.compute() == [((tmp_path / "table.npy").stat().st_ino, 1000, 1)]
+
+
+@pytest.mark.parametrize("unreachable", ["neither", "driver", "worker"])
+def test_large_items_and_results_go_by_memory_where_they_can(
+    cluster, unreachable, monkeypatch, calls
+):
+    real, opened = SharedMemory.find, []
+
+    def find(token, addresses):
+        opened.append(token)
+        return None if unreachable == "worker" else real(token, addresses)
+
+    def doubled(row):
+        calls.note(row[0])
+        row *= 2
+        return row
+
+    monkeypatch.setattr(SharedMemory, "find", find)
+    if unreachable == "driver":
+        monkeypatch.setattr(SharedMemory, "address", Address(0, 0))
+    rows = [np.full(10**5, n) for n in range(6)]
+    found = shoal.map(doubled, rows).compute(scheduler=cluster)
+    assert np.array_equal(found, np.multiply(rows, 2)) and rows[1][0] == 1
+    assert all(row.flags.writeable for row in found)
+    assert bool(opened) == (unreachable != "driver")
+    assert unreachable == "worker" or len(calls.all()) == len(rows)
+    everyone = os.getpid(), *worker_pids(cluster)
+    assert wait_until(lambda: not any(has_open(pid, x) for pid in everyone for x in opened), 10)
+
+
+def has_open(pid, token):
+    return any(token in os.path.realpath(link) for link in Path(f"/proc/{pid}/fd").iterdir())
