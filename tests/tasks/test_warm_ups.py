@@ -4,6 +4,7 @@ import ast
 import json
 import os
 import sys
+from collections import deque
 from pathlib import Path
 
 import numba
@@ -13,8 +14,7 @@ from click.testing import CliRunner
 import shoal.tasks
 from shoal.cli import main
 from shoal.cluster import machine
-from shoal.tasks._jit import prepare, warm_ups
-from shoal.tasks._jit.dispatch import Kernel
+from shoal.tasks._jit import dispatch, prepare, warm_ups
 from tests.support import run_script, wait_until
 
 TASKS = Path(shoal.tasks.__file__).parent
@@ -56,6 +56,9 @@ def folder(tmp_path, monkeypatch):
     )
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(shoal.tasks, "__path__", [*shoal.tasks.__path__, str(tmp_path)])
+    waiting = deque()  # An earlier test's process may still be taking from the usual one.
+    for module in dispatch, warm_ups:
+        monkeypatch.setattr(module, "waiting", waiting)
     return package
 
 
@@ -110,7 +113,7 @@ def called_from_python(prefix):
             found = sys.modules[name]
             for part in path:
                 found = getattr(found, "__dict__", {}).get(part)
-            if isinstance(found, Kernel):
+            if isinstance(found, dispatch.Kernel):
                 yield found
 
 
