@@ -115,7 +115,7 @@ def decode(
     with _saying_doubts(flags):
         if "lm" in options:
             options["lm"] = as_model(options["lm"])
-        utterances = _corpus_in(paths) if model else _emissions_in(paths)
+        utterances: Any = _corpus_in(paths) if model else _emissions_in(paths)
         truths = (utterances.truths or None) if model else None
         if truth is not None:
             truths = _read_truths(truth, [each.id for each in utterances])

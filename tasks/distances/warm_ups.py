@@ -47,6 +47,5 @@ def warm_float32() -> None:
 def _pair(dtype: type, paths: bool) -> tuple[Block, Segments, Method]:
     segments = Segments.whole([np.ones((1, 1), dtype)] * 2, "ab")
     method = Method.checked("angular", True, None, paths, None, 1, np.dtype(dtype))
-    pair = np.array([[0], [1]], np.int32)
-    blocks, _ = cut_pairs(*pair, segments.lengths, method)
+    blocks, _ = cut_pairs(np.array([0]), np.array([1]), segments.lengths, method)
     return blocks[0], segments, method

@@ -112,7 +112,7 @@ def conclude(
     nodes: Any, state: Any, beam: Any, scorer: Any, n_best: int, table: np.ndarray, endings: Any
 ) -> tuple[int, int, int]:
     """Put the best texts first in `endings`. Return their count, their labels and most bytes."""
-    count = np.int64(0)
+    count: Any = np.int64(0)
     for attempt in range(2):  # The audio may stop inside a word of the lexicon.
         count = count or _end_beam(nodes, state, beam, scorer, attempt > 0, table, endings)
     wanted = min(count, n_best)
