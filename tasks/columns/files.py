@@ -1,5 +1,7 @@
 """The types of a text file's columns, which the table reader leaves as text."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
@@ -17,11 +19,18 @@ _THOUSANDS = r"[+-]?\d{1,3}(?:[.,]\d{3})*"
 # It has a letter that no number has, nor "infinity".
 _WORD = r"(?is).*[a-dghj-mo-su-xz].*"
 _SAMPLE_CELLS = 100
+# A shorter column spends its time in Python, where threads only get in each other's way.
+_ROWS_FOR_THREADS = 50_000
 
 
 def typed(cells: pd.DataFrame) -> pd.DataFrame:
     """Return the table with missing words as missing, and with its numbers and dates read."""
-    return pd.DataFrame({name: _typed(column) for name, column in cells.items()})
+    if len(cells) < _ROWS_FOR_THREADS:
+        return pd.DataFrame({name: _typed(column) for name, column in cells.items()})
+    with ThreadPoolExecutor(min(pa.cpu_count(), 8)) as threads:
+        # The context may hold the reader's settings.
+        begun = {name: threads.submit(copy_context().run, _typed, x) for name, x in cells.items()}
+    return pd.DataFrame({name: each.result() for name, each in begun.items()}, copy=False)
 
 
 def _typed(column: pd.Series) -> Any:

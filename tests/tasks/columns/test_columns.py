@@ -167,3 +167,9 @@ def test_a_folder_is_screened_as_one_table(tmp_path):
 def test_one_late_cell_decides_whether_a_column_is_numbers(cell, wanted):
     column = typed(pd.DataFrame({"a": ["1"] * 600 + [cell]}))["a"]
     assert column.tolist()[-2:] == ["1" if isinstance(wanted, str) else 1, wanted]
+
+
+def test_a_long_table_is_read_back_from_its_text():
+    rng, rows = np.random.default_rng(0), 60_000
+    table = pd.DataFrame({"n": np.arange(rows), "x": rng.random(rows), "word": "a"})
+    pd.testing.assert_frame_equal(typed(table.astype(str)), table, check_dtype=False, rtol=0)
