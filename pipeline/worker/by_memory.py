@@ -29,7 +29,7 @@ class Parcel:
     def open(self) -> Pickled | None:
         """Return None if the sender has gone, or is another machine's or user's."""
         memory = SharedMemory.find(self._token, [self._address])
-        return memory and memory.pickled()
+        return None if memory is None else memory.pickled()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Parcel, (self._token, self._address)

@@ -27,7 +27,7 @@ _BESIDE_OUT = "\0"
 @click.option(
     "--device",
     type=click.Choice(["cpu", "cuda"]),
-    help="Where --model runs.  [default: cuda if the cluster was given GPUs, as by -o gpus=1]",
+    help="Where --model runs.  [default: cuda if the cluster was given GPUs]",
 )
 @click.option("--lm", metavar="FILE", help="A model of words: ARPA, plain or gzipped, or saved.")
 @click.option(
