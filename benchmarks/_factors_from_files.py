@@ -19,7 +19,7 @@ def by_shoal(files, iterations):
 
     model = ALS(FACTORS, regularization=REGULARIZATION, iterations=iterations).fit(files)
     users, items = model.user_factors_, model.item_factors_
-    return users.user.values, users.values, items.item.values, items.values
+    return users["user"].values, users.values, items["item"].values, items.values
 
 
 def _confidences(files):

@@ -139,7 +139,10 @@ def single_calls(folder: Path) -> None:
     print("\n## Single calls\n\nThe median of 200 calls for a top 10, from the same model.\n")
     print("| Call | implicit, ms | shoal, ms | speed against implicit |\n|---|---|---|---|")
     for work, title in SINGLE_CALLS.items():
-        theirs, ours = (run(folder, name, work, 0, CORES, 200) for name in ("implicit", "shoal"))
+        ours = run(folder, "shoal", work, 0, CORES, 200)
+        # Threads help implicit's scoring, and slow its solving. The better count is taken.
+        tries = [run(folder, "implicit", work, 0, cores, 200) for cores in CORE_COUNTS]
+        theirs = min(tries, key=lambda outcome: outcome.seconds)
         np.testing.assert_allclose(ours.answer, theirs.answer, 1e-3, 1e-4)
         cells = f"{theirs.seconds * 1e3:.3f} | {ours.seconds * 1e3:.3f}"
         print(f"| {title} | {cells} | {theirs.seconds / ours.seconds:.1f}x |", flush=True)

@@ -1,7 +1,7 @@
 """A fit of 100 million plays from Parquet files on "local", beside implicit from the same files.
 
 Each side runs once. Its memory is read four times a second meanwhile, which costs it little.
-`python -m benchmarks.factors_large 0.05` tries a twentieth of the size.
+`python -m benchmarks.factors_large 0.1` tries a tenth of the size.
 """
 
 import sys
@@ -65,6 +65,7 @@ def run(folder: Path, library: str, checked: pa.Table) -> tuple[float, float, fl
 
 
 def main(scale: float = 1) -> None:
+    from shoal import read_table
     from shoal.tasks.factors import ALS
 
     users, items, rows, files = size = [round(count * scale) for count in SIZE]
@@ -73,7 +74,7 @@ def main(scale: float = 1) -> None:
     with tempfile.TemporaryDirectory(dir=".") as name:  # /tmp may not be a disk.
         checked = write(folder := Path(name).resolve(), size)
         # Fills the cache of compiled kernels, outside any measured memory.
-        ALS(FACTORS, iterations=1).fit(folder / "few", progress=False)
+        ALS(FACTORS, iterations=1).fit(read_table(folder / "few"), progress=False)
         ours, theirs = (run(folder, library, checked) for library in ("shoal", "implicit"))
     print("| | seconds | driver MB | MB in all |\n|---|---|---|---|")
     print(f"| implicit | {theirs[0]:.1f} | | {theirs[2]:.0f} |")

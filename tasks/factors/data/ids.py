@@ -151,8 +151,8 @@ def locate(wanted: Any, known: pd.Index, kind: str, *, skip_unknown: bool = Fals
 
 
 def labelled(name: str, values: np.ndarray, labels: Mapping[str, Any]) -> Any:
-    """Return an `xarray.DataArray` with a dimension for each of `labels`."""
+    """Return an `xarray.DataArray` with a dimension for each of `labels` that is not a scalar."""
     import xarray as xr  # Those who fit bare matrices are spared its memory.
 
     coordinates = {dimension: np.asarray(index) for dimension, index in labels.items()}
-    return xr.DataArray(values, coordinates, list(labels), name)
+    return xr.DataArray(values, coordinates, [x for x in labels if coordinates[x].ndim], name)

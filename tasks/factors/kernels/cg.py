@@ -27,8 +27,8 @@ from shoal.tasks._jit.vectors import (
     zeros,
 )
 
-#: How many entries ahead factors are fetched.
-AHEAD = 16
+#: How many entries ahead factors are fetched, at a width of up to 64. Wider rows need fewer.
+AHEAD = 48
 #: While a row is worked on, up to so many elements of the next rows' factors are fetched.
 _REACH = 1 << 15
 #: A row with more entries than this pushes its own factors out of the cache between passes.
@@ -142,11 +142,12 @@ def _sweep(
     columns, fetched, reach = coming
     width, line, held = lane_count(sizes[0]), sizes[1], sizes[2]
     terms, start, sums = zeros(matrix, _FOUR), load(vector, 0, held), load(result, 0, held)
+    lead = max(AHEAD * 64 // max(width, 64), 4)
     for at in range(0, stop, 4):
         i, j, k, m = _four(offsets, at)
         for column in range(0, width, lane_count(line)):
             if uncached:
-                for ahead in range(AHEAD, AHEAD + 4):
+                for ahead in range(lead, lead + 4):
                     prefetch(matrix, element(offsets, at + ahead) + column)
             else:
                 for ahead in range(2):

@@ -150,10 +150,18 @@ def allowed_of(side: Side, exclude: Any, among: Any) -> np.ndarray | None:
 def _shown(
     found: tuple[Any, Any], rows: np.ndarray, asking: Side, chosen: Side, names: tuple[str, str]
 ) -> tuple[Any, Any]:
-    positions, scores = found
-    if asking.ids is not None and chosen.ids is not None:
-        ids = chosen.ids[positions.ravel()].to_numpy(object, copy=True).reshape(positions.shape)
-        ids[positions == job.NO_ITEM] = np.nan
-        labels = {asking.kind: asking.ids[rows.reshape(-1)], "rank": np.arange(ids.shape[1]) + 1}
-        positions, scores = labelled(names[0], ids, labels), labelled(names[1], scores, labels)
-    return (positions[0], scores[0]) if rows.ndim == 0 else (positions, scores)
+    positions, scores = (found[0][0], found[1][0]) if rows.ndim == 0 else found
+    if asking.ids is None or chosen.ids is None:
+        return positions, scores
+    ids = _ids_at(chosen.ids, positions).astype(object)
+    ids[positions == job.NO_ITEM] = np.nan
+    own = _ids_at(asking.ids, rows)[()]
+    labels = {asking.kind: own, "rank": np.arange(1, ids.shape[-1] + 1)}
+    shown = labelled(names[0], ids, labels)
+    beside = shown.copy(deep=False, data=scores)  # A fraction of the time of labelling again.
+    beside.name = names[1]
+    return shown, beside
+
+
+def _ids_at(ids: pd.Index, positions: np.ndarray) -> np.ndarray:
+    return np.asarray(ids.values[positions.ravel()]).reshape(positions.shape)
