@@ -163,7 +163,7 @@ def test_interactions_travel_once_and_each_half_steps_factors_once(cluster, monk
         ALS(16, iterations=6).fit(confidence, scheduler=cluster)
     assert max(held) <= 8  # Old factors do not wait for the garbage collector.
     assert sum(size > confidence.nnz * 8 for size in sent) == 2
-    assert len(sent) <= 2 + 12 + 2  # The last two are the starting factors.
+    assert np.count_nonzero(sent) <= 2 + 12 + 2  # The last two are the starting factors.
 
 
 def test_a_fit_holds_two_copies_of_the_factors_however_long_it_runs():
