@@ -106,7 +106,7 @@ class SharedMemory:
     def holds(self, pickled: Pickled) -> bool:
         """Compare by reading, since pages that were mapped would count as this process's own."""
         offset = 0
-        for piece in map(memoryview, framed(pickled)):
+        for piece in framed(pickled):
             for start in range(0, len(piece), _COMPARED_BYTES):
                 some = bytes(piece[start : start + _COMPARED_BYTES])
                 if some != os.pread(self.descriptor, len(some), offset + start):

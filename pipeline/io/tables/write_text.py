@@ -118,7 +118,7 @@ def _spelled(column: pd.Series, spell: Callable[[Any], str]) -> Iterable[str]:
     if dtype.kind == "M":
         return _spelled_times(values, spell)
     if len(values) > _FEW_ROWS and _is_number(dtype):
-        return _digits(values, spell).to_numpy(zero_copy_only=False).tolist()  # type: ignore[no-any-return]
+        return _digits(values, spell).to_numpy(zero_copy_only=False).tolist()
     return _one_by_one(values, spell)
 
 

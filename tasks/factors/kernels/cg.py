@@ -75,7 +75,7 @@ def improve_rows(
     descent, direction, shared_product, change = vectors[0], vectors[1], vectors[2], vectors[3]
     surplus, target = per_entry[0], per_entry[1]
     always = np.bool_(True)  # As a literal, it would have `_sweep` compiled once more.
-    nothing, loss, fetched = zeros(fixed, _FOUR), 0.0, np.intp(0)
+    nothing, loss, fetched = zeros(fixed, _FOUR), 0.0, starts[0]
     for row in range(len(solved)):
         first, count = starts[row], starts[row + 1] - starts[row]
         stop = (count + 3) & -4  # The last four are filled up with entries of no weight.
