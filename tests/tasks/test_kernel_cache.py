@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from shoal.tasks._jit import cache, intrinsics, kernel
-from tests.support import run_script, start_script
+from tests.support import ROOT, run_script, start_script
 
 CALLEE = """
 from shoal.tasks._jit import kernel
@@ -124,7 +124,7 @@ def test_what_is_loaded_returns_records_raises_prints_recurses_and_hashes(tmp_pa
         assert not mixed.stats.cache_misses
     """
     mixed(0, "")
-    assert run_script(tmp_path, script)[0] == "made 4\n"
+    assert run_script(tmp_path, script, PYTHONPATH=str(ROOT))[0] == "made 4\n"
 
 
 def test_empty_makes_arrays_as_numpy_does():

@@ -15,7 +15,7 @@ import shoal.tasks
 from shoal.cli import main
 from shoal.cluster import machine
 from shoal.tasks._jit import dispatch, prepare, warm_ups
-from tests.support import run_script, wait_until
+from tests.support import ROOT, run_script, wait_until
 
 TASKS = Path(shoal.tasks.__file__).parent
 WITH_KERNELS = sorted(
@@ -128,7 +128,7 @@ def test_warm_ups_reach_every_kernel_that_python_calls(workload, tmp_path):
         assert (kernels := set(called_from_python("shoal.tasks.{workload}.")))
         print(sorted(each.__name__ for each in kernels if not each.signatures))
     """
-    assert run_script(tmp_path, script)[0] == "[]\n"
+    assert run_script(tmp_path, script, PYTHONPATH=str(ROOT))[0] == "[]\n"
 
 
 def test_compile_leaves_nothing_missing_and_shows_a_failure(folder):
