@@ -1,6 +1,6 @@
 """A fit of 100 million plays from Parquet files on "local", beside implicit from the same files.
 
-Each side runs once. Its memory is read four times a second meanwhile, which costs it little.
+Each side runs once. The memory of shoal's processes is read once a second meanwhile.
 `python -m benchmarks.factors_large 0.1` tries a tenth of the size.
 """
 
@@ -57,7 +57,8 @@ def run(folder: Path, library: str, checked: pa.Table) -> tuple[float, float, fl
     """Return the seconds, the megabytes of the first process and of all, and the loss."""
     python = sys.executable if library == "shoal" else peer_python("implicit-pyarrow")
     command = [python, "-m", "benchmarks._factors_from_files", folder, library, ITERATIONS]
-    total = watch(command, seldom_tree_memory) / 1e6
+    # Watching would slow implicit, which is one process and can tell its own peak.
+    total = watch(command, seldom_tree_memory if library == "shoal" else None) / 1e6
     with np.load(folder / f"{library}.npz") as saved:
         answer = [saved[f"arr_{number}"] for number in range(4)]
         seconds, peak = float(saved["seconds"]), float(saved["peak"])

@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks import _linkage_data as data
 from benchmarks import _linkage_splink as splink
-from benchmarks.harness import Benchmark
+from benchmarks.harness import Benchmark, own_peak
 from benchmarks.linkage import check_clusters, link_ours
 
 PEOPLE_IN_MEMORY = 1_250_000
@@ -60,7 +60,6 @@ def write_people(folder: str, people: int) -> int:
 
 def files_ours(folder: str) -> tuple[float, int]:
     import shoal
-    from benchmarks.harness.driver import own_peak
     from shoal.tasks import linkage
 
     with shoal.connect("local", quiet=True):
@@ -69,11 +68,11 @@ def files_ours(folder: str) -> tuple[float, int]:
         return time.perf_counter() - start, own_peak()
 
 
-def files_theirs(folder: str) -> float:
+def files_theirs(folder: str) -> tuple[float, int]:
     start = time.perf_counter()
     clusters = splink.clusters_of(Path(folder, "people"), KINDS, **SETTINGS)
     clusters.to_parquet(f"{folder}/theirs.parquet")
-    return time.perf_counter() - start
+    return time.perf_counter() - start, own_peak()
 
 
 def f1_of(folder: str, table: str, id: str, cluster: str) -> float:
@@ -94,9 +93,8 @@ def files_to_clusters() -> None:
         records, _ = in_new_process(write_people, folder, PEOPLE_IN_FILES)
         print(f'\n## {records:,} records from Parquet to clusters, on "local"\n', flush=True)
         (ours, driver), our_peak = in_new_process(files_ours, folder, memory=seldom_tree_memory)
-        theirs, their_peak = in_new_process(
-            files_theirs, folder, memory=seldom_tree_memory, python=peer_python("splink")
-        )
+        # Watching would slow Splink, which is one process and can tell its own peak.
+        (theirs, their_peak), _ = in_new_process(files_theirs, folder, python=peer_python("splink"))
         our_f1 = f1_of(folder, "ours/clusters", "id", "cluster")
         their_f1 = f1_of(folder, "theirs.parquet", "unique_id", "cluster_id")
     assert our_f1 >= their_f1, (our_f1, their_f1)

@@ -16,8 +16,8 @@ import psutil
 
 import shoal
 from benchmarks._verbs_work import WORK
-from benchmarks.harness import CORES
-from benchmarks.harness.driver import in_new_process, own_peak, plain_cluster
+from benchmarks.harness import CORES, own_peak
+from benchmarks.harness.driver import in_new_process, plain_cluster
 from benchmarks.harness.measure import tree_memory
 from benchmarks.loops import spin
 

@@ -1,6 +1,7 @@
 """How a benchmark is described. Peers' environments import this, so it needs only Python."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,3 +47,8 @@ def public_data() -> Path | None:
     """Return the folder of public data sets, if there is one."""
     folder = Path(os.environ.get("SHOAL_DATA") or os.devnull)
     return folder.resolve() if folder.is_dir() else None
+
+
+def own_peak() -> int:
+    """Return this process's peak bytes. `getrusage` would count what its parent held."""
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])

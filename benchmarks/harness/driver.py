@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import statistics
 import sys
 import tempfile
@@ -10,7 +9,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.harness import CORES
+from benchmarks.harness import CORES, own_peak
 from benchmarks.harness.measure import watch
 
 
@@ -33,11 +32,6 @@ def timed(call, repeats=3):
             answer = list(call(os.path.abspath(folder)))
             seconds.append(time.perf_counter() - start)
     return statistics.median(seconds[1:]), answer, own_peak()
-
-
-def own_peak():
-    """`getrusage` would count what the parent held when it started this process."""
-    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 @contextmanager

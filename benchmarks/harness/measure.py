@@ -75,7 +75,7 @@ def tree_memory(pid: int) -> int:
 
 def seldom_tree_memory(pid: int) -> int:
     """For a long run that is timed too. Looking all the time would take half a core."""
-    time.sleep(0.25)
+    time.sleep(1)
     return tree_memory(pid)
 
 
