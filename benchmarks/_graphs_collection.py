@@ -55,8 +55,8 @@ def race() -> None:
     with_joblib(items[:1000], CORES), with_shoal(packed)  # Starts processes, and compiles.
     calls = {
         f"joblib, {CORES} processes": (lambda: with_joblib(items, CORES), 1),
-        "joblib, n_jobs=1": (lambda: with_joblib(items, 1), 1),
-        "shoal, packing the list first": (lambda: with_shoal(items), 1),
+        "joblib, n_jobs=1": (lambda: with_joblib(items, 1), 5),
+        "shoal, packing the list first": (lambda: with_shoal(items), 5),
         "shoal, already packed": (lambda: with_shoal(packed), 9),
     }
     seconds, expected = {}, None
