@@ -1,5 +1,12 @@
 """The public data sets, each with the settings that a user might write for it."""
 
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
 from shoal.pipeline.io.tables import read_table
 from shoal.tasks.linkage import Exact, Key, Nearest, String, evaluate, link
 
@@ -21,6 +28,11 @@ def labelled(folder, path, truth, *leaks):
 def mapped(folder, *paths):
     *tables, truth = (read_table(folder / path) for path in paths)
     return [t.set_index("id") for t in tables], truth.set_axis(["left", "right"], axis="columns")
+
+
+def discs(folder):
+    table, truth = (read_table(folder / "cddb" / name) for name in ("cddb.csv", "gt.csv"))
+    return [table.set_index("id")], truth.set_axis(["left", "right"], axis="columns")
 
 
 def patents(folder):
@@ -51,6 +63,16 @@ SETS = {
         "abt_buy/buy.csv",
         "abt_buy/abt_buy_perfect_mapping.csv",
     ),
+    "Walmart-Amazon": (
+        mapped,
+        *(f"walmart_amazon/{name}.csv" for name in ("walmart", "amazon", "gt")),
+    ),
+    "IMDb-TMDB": (mapped, *(f"imdb_tmdb/{name}.csv" for name in ("imdb", "tmdb", "gt"))),
+    "OAEI restaurants": (
+        mapped,
+        *(f"oaei_restaurants/{name}.csv" for name in ("rest1", "rest2", "gt")),
+    ),
+    "CDDB": (discs,),
     "patents": (patents,),
     "FEBRL 1": (febrl, "1"),
     "FEBRL 2": (febrl, "2"),
@@ -87,12 +109,52 @@ SETTINGS = {
 }
 
 
-def f1(data, name, configured, **options):
-    """Return the F1 of clusters, or for two tables of one-to-one links."""
-    load, *arguments = SETS[name]
-    tables, truth = load(data / "linkage", *arguments)
-    comparisons, blocking = SETTINGS[name] if configured else (None, None)
-    job = link(
-        *tables, comparisons=comparisons, blocking=blocking, one_to_one=len(tables) == 2, **options
-    )
-    return evaluate(job.compute(scheduler="sync", progress=False), truth).loc["clusters", "f1"]
+class Task(NamedTuple):
+    """Tables whose rows are numbered from 0, and each record's entity."""
+
+    tables: list[pd.DataFrame]
+    entities: list[np.ndarray]
+
+    def linked(self, **options):
+        return link(*self.tables, **options).compute(scheduler="sync", progress=False)
+
+    def is_true(self, pairs):
+        left, right = (pairs[side].to_numpy(int) for side in ("left", "right"))
+        return self.entities[0][left] == self.entities[-1][right]
+
+    def f1(self, found):
+        """Of all pairs that share a cluster, or for a frame of just its pairs."""
+        if isinstance(found, pd.DataFrame):
+            return 2 * self.is_true(found).sum() / (len(found) + self._true_pairs())
+        return evaluate(found, [*map(pd.Series, self.entities)]).loc["clusters", "f1"]
+
+    def surest(self, found):
+        """The share of true pairs among those at 0.99 or more."""
+        return self.is_true(found.pairs[found.pairs["probability"] >= 0.99]).mean()
+
+    def _true_pairs(self):
+        ours, theirs = (pd.Series(each).value_counts() for each in (self.entities * 2)[:2])
+        return (ours * theirs).sum() if len(self.tables) == 2 else (ours * (ours - 1)).sum() / 2
+
+
+def load(data, name):
+    """Return a data set as a `Task`. Where its truth is pairs, they are joined into entities."""
+    read, *arguments = SETS[name]
+    tables, truth = read(data / "linkage", *arguments)
+    if isinstance(truth, pd.DataFrame):
+        left = tables[0].index.get_indexer(truth["left"])
+        right = tables[-1].index.get_indexer(truth["right"]) + sum(map(len, tables[:-1]))
+        records = sum(map(len, tables))
+        links = coo_array((np.ones(len(left)), (left, right)), (records, records))
+        entities = connected_components(links, directed=False)[1]
+    else:
+        sides = zip(tables, truth if isinstance(truth, list) else [truth], strict=True)
+        entities = pd.concat([own.loc[table.index] for table, own in sides]).factorize()[0]
+    tables = [table.reset_index(drop=True) for table in tables]
+    return Task(tables, np.split(entities, [len(table) for table in tables[:-1]]))
+
+
+def configured(task, name):
+    """Link with the settings that a user might write, and two tables one to one."""
+    comparisons, blocking = SETTINGS[name]
+    return task.linked(comparisons=comparisons, blocking=blocking, one_to_one=len(task.tables) == 2)

@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks import _linkage_data as data
 from benchmarks import _linkage_splink as splink
-from benchmarks.harness import CORES, Benchmark, public_data
+from benchmarks.harness import CORES, Benchmark
 
 KINDS = dict.fromkeys(data.NAMES, "name") | dict.fromkeys(data.CODES, "code") | {"occupation": ""}
 BLOCKING = ["surname", "dob", "postcode_fake", ("first_name", "birth_place")]
@@ -183,19 +183,6 @@ def many_pairs() -> None:
     print(f"{seconds:.1f} s, with a peak of {peak / 1e6:.0f} MB. Cluster F1: {f1:.4f}.", flush=True)
 
 
-def accuracy() -> None:
-    """Print the F1 of each public data set, with settings and without."""
-    from benchmarks._linkage_sets import SETS, SETTINGS, f1
-
-    if not (folder := public_data()):
-        return
-    print("\n## Accuracy\n\n| | configured | automatic | by components |\n|---|---|---|---|")
-    for name in SETS:
-        configured = f"{f1(folder, name, True):.3f}" if name in SETTINGS else ""
-        dense, loose = (f1(folder, name, False, clustering=c) for c in ("dense", "components"))
-        print(f"| {name} | {configured} | {dense:.3f} | {loose:.3f} |", flush=True)
-
-
 _SCORING: Any = {"repeats": 3, "ours": score_ours, "theirs": score_theirs, "check": check_scored}
 _WHOLE: Any = {
     "repeats": 2,
@@ -220,5 +207,4 @@ BENCHMARKS = [
         check_scores,
     ),
     many_pairs,
-    accuracy,
 ]

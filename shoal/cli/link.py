@@ -10,7 +10,7 @@ import shoal
 from shoal.cli.common import RunFlags, runs_work
 from shoal.cli.tables import files_of, reads_tables
 
-_OUTPUTS = ("out", "clusters", "deduplicated", "summary", "save_config", "save_model")
+_OUTPUTS = ("out", "clusters", "deduplicated", "summary", "review", "save_config", "save_model")
 
 
 def _file(name: str, text: str) -> Any:
@@ -29,7 +29,12 @@ def _file(name: str, text: str) -> Any:
 @click.option("--ignore", metavar="COL", multiple=True, help="A column that is not evidence.")
 @_file("--config", "Comparisons and blocking rules, in place of the automatic choice.")
 @_file("--model", "A saved model to apply, in place of learning one.")
-@_file("--labels", "Reviewed pairs: left, right, and match as yes or no.")
+@click.option(
+    "--labels",
+    metavar="FILE",
+    multiple=True,
+    help="Reviewed pairs: left, right, and match as yes or no. Repeat it for several files.",
+)
 @click.option("--threshold", default=0.5, show_default=True, help="A match's lowest probability.")
 @click.option("--one-to-one", is_flag=True, help="Match each record of two tables at most once.")
 @click.option(
@@ -50,6 +55,10 @@ def _file(name: str, text: str) -> Any:
 )
 @_file("--deduplicated", "Write one row for each entity.")
 @_file("--summary", "Write an HTML summary.")
+@_file("--review", "Write the pairs most worth a look, to be marked and passed to --labels.")
+@click.option(
+    "--review-pairs", type=click.IntRange(1), default=200, show_default=True, help="How many."
+)
 @_file("--save-config", "Write the settings.  [default: beside --out, if they were chosen]")
 @_file("--save-model", "Write the learned model as JSON.")
 @reads_tables
@@ -62,7 +71,7 @@ def link(
     ignore: tuple[str, ...],
     config: str | None,
     model: str | None,
-    labels: str | None,
+    labels: tuple[str, ...],
     plan: bool,
     out_folder: str | None,
     **options: Any,
@@ -77,23 +86,27 @@ def link(
     Example:
       shoal link customers.csv --id customer_id --out duplicates.csv
       shoal link customers.csv --deduplicated clean.csv --summary clean.html
-      shoal link ours.csv theirs.csv --id id --one-to-one --out matches.csv
+      shoal link ours.csv theirs.csv --id id --out matches.csv --review review.csv
+      shoal link ours.csv theirs.csv --id id --out matches.csv --labels review.csv
       shoal link people/ --id id --out-folder linked
     """
     from shoal.tasks._jit import prepare
     from shoal.tasks.linkage.kernels.warm_ups import OF_LINK
 
     prepare(*OF_LINK)
-    from shoal.pipeline.io.tables import read_table
     from shoal.tasks import linkage
+    from shoal.tasks.linkage._link.labels import check_unmarked, read_label_files
 
+    review_pairs = options.pop("review_pairs")
     outputs = {name: path for name in _OUTPUTS if (path := options.pop(name))}
     if not (plan or outputs or out_folder):
         raise shoal.InputError("Say what to write, such as --out pairs.csv, or ask for --plan.")
     by_flag = {f"--{name.replace('_', '-')}": path for name, path in outputs.items()}
     if out_folder and (whole := [flag for flag in by_flag if not flag.startswith("--save-")]):
         raise shoal.InputError(f"{whole[0]} needs the whole result here, so not --out-folder.")
-    flags.check_outputs(by_flag, [config, model, *files_of(left, right, labels)])
+    flags.check_outputs(by_flag, [config, model, *files_of(left, right, *labels)])
+    if "review" in outputs:
+        check_unmarked(outputs["review"])
     if config and model:
         raise shoal.InputError("A model has its own settings. Pass --config or --model, not both.")
     if config:
@@ -102,13 +115,13 @@ def link(
     if model:
         options["model"] = linkage.Model.load(model)
     if labels:
-        options["labels"] = read_table(labels)
+        options["labels"] = read_label_files(labels)
     paths = [path for path in (left, right) if path is not None]
     if out_folder:
         job = linkage.link(*paths, id=id_column, ignore=ignore, out=out_folder, **options)
         _in_parts(flags, job, outputs, plan)
     else:
-        _in_memory(flags, paths, outputs, plan, id_column, ignore, options)
+        _in_memory(flags, paths, outputs, plan, id_column, ignore, review_pairs, options)
 
 
 def _in_memory(
@@ -118,6 +131,7 @@ def _in_memory(
     plan: bool,
     id: str | None,
     ignore: tuple[str, ...],
+    review_pairs: int,
     options: dict[str, Any],
 ) -> None:
     from shoal.tasks import linkage
@@ -136,7 +150,7 @@ def _in_memory(
         _save_choice(flags, str(facts["settings"]), outputs)
     if not plan:
         found = flags.compute(job)
-        _write(found, tables, written, outputs)
+        _write(found, tables, written, outputs, review_pairs)
         sizes = found.clusters["cluster"].value_counts()
         counts = len(found.clusters), len(found.pairs), len(sizes), max(sizes, default=0)
         _summarise(flags, found, *counts)
@@ -197,7 +211,9 @@ def _save_choice(flags: RunFlags, settings: str, outputs: dict[str, str]) -> Non
     flags.say(f"Saved this choice as {path}. Edit it, and pass it to --config.")
 
 
-def _write(found: Any, tables: list[Any], written: list[Any], outputs: dict[str, str]) -> None:
+def _write(
+    found: Any, tables: list[Any], written: list[Any], outputs: dict[str, str], review_pairs: int
+) -> None:
     from shoal.pipeline.io.tables import write_table
     from shoal.tasks.linkage.files import entities
 
@@ -209,6 +225,8 @@ def _write(found: Any, tables: list[Any], written: list[Any], outputs: dict[str,
         write_table(entities(found, tables, written), outputs["deduplicated"])
     if "save_model" in outputs:
         found.model.save(outputs["save_model"])
+    if "review" in outputs:
+        write_table(found.review(*tables, count=review_pairs), outputs["review"])
     if "summary" in outputs:
         found.write_summary(outputs["summary"], *tables)
 
@@ -216,8 +234,8 @@ def _write(found: Any, tables: list[Any], written: list[Any], outputs: dict[str,
 def _summarise(
     flags: RunFlags, found: Any, records: int, matches: int, clusters: int, largest: int
 ) -> None:
-    for note in found.notes:
-        flags.say(note)
+    for line in filter(None, [found.model.shape, *found.notes]):
+        flags.say(str(line))
     flags.report(
         {
             "records": records,

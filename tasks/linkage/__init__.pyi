@@ -1,8 +1,8 @@
 from ._compare import compare as compare
 from ._evaluate import evaluate as evaluate
+from ._explain import explain as explain
 from ._link.job import extend as extend
 from ._link.job import link as link
-from ._score import explain as explain
 from ._score import score as score
 from .blocking.rules import Block as Block
 from .blocking.rules import Key as Key

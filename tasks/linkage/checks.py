@@ -62,7 +62,7 @@ def check_evidence(settings: Settings, tables: Tables, excluded: Iterable[Hashab
     uses = [(each, use) for each in settings.comparisons for use in columns_of(each)]
     uses += [(key, (key.column, key.right)) for rule in settings.blocking for key in rule.keys]
     for reader, use in uses:
-        if any(side.name in excluded for side in tables.series(*use)):
+        if any(label in excluded for own in tables.labels(*use) for label in own):
             raise InputError(f"{reader!r} reads the id or an ignored column, never evidence.")
 
 

@@ -81,11 +81,11 @@ def read_document(path: str | os.PathLike[str], what: str, *, only_json: bool = 
 
 
 def check_version(found: object, known: int, path: object) -> None:
-    """Refuse a file that another release wrote in another format."""
-    if found not in (known, str(known)):
+    """Refuse a file that a later release wrote in another format."""
+    if not any(found in (version, str(version)) for version in range(1, known + 1)):
         advice = " Upgrade shoal." if isinstance(found, int) and found > known else ""
         raise InputError(
-            f"{path} has version {found!r:.40}, but this shoal reads only {known}.{advice}"
+            f"{path} has version {found!r:.40}, but this shoal reads none above {known}.{advice}"
         )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from shoal._atomic import atomic_write
-from shoal.tasks.linkage.comparisons.definitions import columns_of
+from shoal.tasks.linkage.comparisons.roles import columns_to_show
 from shoal.tasks.linkage.encoding.tables import Tables
 from shoal.tasks.linkage.entities import positions
 
@@ -50,6 +50,7 @@ def write_page(found: Any, tables: Tables, path: str | os.PathLike[str]) -> None
         f"<p>{len(found.clusters):,} records form {found.clusters['cluster'].nunique():,} clusters."
         f" Of {found.compared:,} compared pairs, {len(found.pairs):,} match, at a threshold of "
         f"{found.threshold:g}.</p>",
+        f"<p>{found.model.shape}</p>" * bool(found.model.shape),
         *(f'<p class="note">{escape(note)}</p>' for note in found.notes),
         *(f"<h2>{title}</h2>\n{body}" for title, body in sections.items()),
     ]
@@ -61,7 +62,7 @@ class _Records:
     """The compared values of each record, by its position among those of both tables."""
 
     def __init__(self, found: Any, tables: Tables) -> None:
-        uses = dict.fromkeys(use for each in found.settings.comparisons for use in columns_of(each))
+        uses = columns_to_show(found.settings.comparisons)
         self.header = ["id", *(column for column, _ in uses)]
         self._columns = [tables.series(*use) for use in uses]
         self._ids, self._first_right = pd.Index(found.clusters["id"]), len(tables.left)

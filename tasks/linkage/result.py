@@ -7,12 +7,14 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from shoal._errors import InputError
+from shoal._errors import InputError, whole_number
 from shoal.pipeline import exact
-from shoal.tasks.linkage.comparisons.definitions import columns_of
+from shoal.tasks.linkage.comparisons.roles import columns_to_show
 from shoal.tasks.linkage.encoding.tables import Tables
+from shoal.tasks.linkage.entities import positions
 from shoal.tasks.linkage.model.fellegi_sunter import Model
 from shoal.tasks.linkage.report import write_page
+from shoal.tasks.linkage.review import choose, side_by_side
 from shoal.tasks.linkage.settings import Settings
 
 
@@ -64,10 +66,13 @@ class Linkage:
         It is the cluster's fullest record, with its gaps filled from the next fullest.
         """
         tables = self._tables(left, right)
-        compared = [
-            tables.series(*use) for each in self.settings.comparisons for use in columns_of(each)
-        ]
-        names = {sides[-1].name: sides[0].name for sides in compared}
+        compared = [tables.labels(*use) for use in columns_to_show(self.settings.comparisons)]
+        names = {
+            old: new
+            for ours, theirs in compared
+            if len(ours) == len(theirs)
+            for new, old in zip(ours, theirs, strict=True)
+        }
         names = {old: new for old, new in names.items() if new not in tables.right.columns}
         others = [frame.rename(columns=names) for frame in tables.frames[1:]]
         rows = exact.concat([left, *others], objects=True, ignore_index=True)
@@ -79,6 +84,30 @@ class Linkage:
         order = np.argsort(rows.isna().sum(axis=1).to_numpy(), kind="stable")
         clusters = pd.Index(self.clusters["cluster"]).take(order)
         return rows.take(order).groupby(clusters).first()
+
+    def review(
+        self, left: pd.DataFrame, right: pd.DataFrame | None = None, *, count: int = 200
+    ) -> pd.DataFrame:
+        """Return the `count` pairs that are most worth a look, from the tables that were linked.
+
+        The rows have both records' values, and a blank `match`. Fill that in with yes or no, and
+        pass the rows to `link` as `labels`.
+        """
+        tables, count = self._tables(left, right), whole_number("count", count, 1)
+        pairs = exact.concat([self.pairs, self.near_misses], objects=True, ignore_index=True)
+        pairs = pairs[pairs["probability"] < 1]  # The rest are labelled, or beyond doubt.
+        ids, first_right = pd.Index(self.clusters["id"]), tables.records - len(tables.right)
+        rows = np.stack(
+            [
+                positions(pd.Index(pairs["left"]), ids[: len(tables.left)], "pairs", "clusters"),
+                positions(pd.Index(pairs["right"]), ids[first_right:], "pairs", "clusters"),
+            ]
+        )
+        clusters = self.clusters["cluster"].to_numpy()[rows + np.array([[0], [first_right]])]
+        chosen = choose(pairs["probability"].to_numpy(), clusters, count)
+        asked = pairs.iloc[chosen].reset_index(drop=True)
+        asked.insert(2, "match", pd.Series(None, asked.index, object))
+        return asked.join(side_by_side(rows[:, chosen], tables, self.settings.comparisons))
 
     def write_summary(
         self, path: str | os.PathLike[str], left: pd.DataFrame, right: pd.DataFrame | None = None
@@ -152,7 +181,8 @@ def _described(found: Linkage | WrittenLinkage, matches: int, records: int, enti
         f"{type(found).__name__}: {matches:,} matches among {found.compared:,} compared pairs; "
         f"{records:,} records in {entities:,} clusters"
     )
-    return "\n".join([counts, *found.notes])
+    shape = [str(found.model.shape)] if found.model.shape else []
+    return "\n".join([counts, *shape, *found.notes])
 
 
 def _is_reordered(table: pd.DataFrame, ids: pd.Index) -> bool:

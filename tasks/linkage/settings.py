@@ -104,7 +104,7 @@ def from_plain(plain: dict[str, Any], source: object, functions: Functions) -> S
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Key):
-        return _plain(value.column if value == Key(value.column) else arguments(value))
+        return _plain(value.column if value.is_a_name else arguments(value))
     if dataclasses.is_dataclass(value):
         return _plain({"type": _NAMES[type(value)], **arguments(value)})
     if isinstance(value, dict):

@@ -66,6 +66,6 @@ def test_a_model_and_what_it_says_of_pairs():
 )
 def test_a_later_version_is_refused(tmp_path, kind, name, mark):
     text = (STORED / name).read_text("utf-8")
-    (tmp_path / name).write_text(text.replace(f"{mark}1", f"{mark}2"), "utf-8")
-    with pytest.raises(InputError, match=r"has version 2.*Upgrade shoal"):
+    (tmp_path / name).write_text(text.replace(f"{mark}1", f"{mark}9"), "utf-8")
+    with pytest.raises(InputError, match=r"has version 9.*Upgrade shoal"):
         kind.load(tmp_path / name, functions=FUNCTIONS)

@@ -16,12 +16,10 @@ from shoal import pipeline
 from shoal._errors import InputError, one_of
 from shoal.pipeline import exact
 from shoal.tasks.linkage import checks
-from shoal.tasks.linkage._compare import is_compiled
 from shoal.tasks.linkage._link import train
 from shoal.tasks.linkage._link.decide import MatchRules, decide
 from shoal.tasks.linkage._link.labels import read_labels
 from shoal.tasks.linkage._link.request import Request
-from shoal.tasks.linkage._score import MOST_PAIRS, Scored, check_kept, find_pairs
 from shoal.tasks.linkage.auto.blocking import within_budget
 from shoal.tasks.linkage.auto.census import take_census
 from shoal.tasks.linkage.blocking.groups import find_blocks, key_column
@@ -30,11 +28,13 @@ from shoal.tasks.linkage.blocking.rules import by_kind
 from shoal.tasks.linkage.comparisons.definitions import Comparison, columns_of
 from shoal.tasks.linkage.comparisons.encoded import Grader
 from shoal.tasks.linkage.comparisons.prefilter import make_grader
+from shoal.tasks.linkage.encoding.joined import Joined
 from shoal.tasks.linkage.encoding.tables import Tables
 from shoal.tasks.linkage.entities import CLUSTERINGS, positions
 from shoal.tasks.linkage.files import Table, open_tables
 from shoal.tasks.linkage.model.fellegi_sunter import Model
 from shoal.tasks.linkage.result import Linkage
+from shoal.tasks.linkage.scoring import MOST_PAIRS, Scored, check_kept, scoring
 from shoal.tasks.linkage.settings import Settings
 
 
@@ -118,11 +118,10 @@ def link(
     candidates = plan_pairs(settings.blocking, tables, max_pairs)
     if model:
         learned: Model | pipeline.Job = replace(model, settings=settings)
-        training = None
     else:
         training = request.training(settings, tables, candidates.facts["pairs"])
         learned = train.learn(candidates, grader, reviewed, training, request.seed)
-    match_rules = request.match_rules(tables, reviewed, training)
+    match_rules = request.match_rules(tables, reviewed)
     return _match(candidates, grader, learned, settings, match_rules, ids)
 
 
@@ -176,7 +175,8 @@ def extend(
     settings = model.settings
     names = [name for each in settings.comparisons for use in columns_of(each) for name in use]
     names += [key.column for rule in settings.blocking for key in rule.keys]
-    columns = {name: apart.stacked(name) for name in dict.fromkeys(names) if name is not None}
+    names = [part for name in names if name is not None for part in Joined.parts(name)]
+    columns = {name: apart.stacked(name) for name in dict.fromkeys(names)}
     tables = Tables(pd.DataFrame(columns))
     no_labels = read_labels(None, ids)
     match_rules = MatchRules(tables.size, threshold, clustering, None, no_labels, known=known)
@@ -206,29 +206,16 @@ def _match(
     ids: list[pd.Index],
 ) -> pipeline.Job:
     check_kept(candidates.facts["pairs"], match_rules.threshold)
-    odds = match_rules.odds(model) if isinstance(model, Model) else model.then(match_rules.odds)
-    scored = pipeline.map(
-        find_pairs,
-        candidates.units,
-        shared={
-            "source": candidates.source,
-            "grader": grader,
-            "odds": odds,
-            "floor": match_rules.floor,
-            "with_grades": match_rules.training is not None,
-        },
-        cost=candidates.costs,
-        name="linkage_match",
-        releases_gil=is_compiled(settings.comparisons),
-    )
+    sieve = match_rules.sieve(model) if isinstance(model, Model) else model.then(match_rules.sieve)
+    scored = scoring(candidates, grader, sieve, settings.comparisons)
     conclude = partial(_conclude, match_rules=match_rules, ids=ids)
     if isinstance(model, Model):
-        job = scored.then(partial(conclude, model=model))
+        job = scored.then(partial(conclude, learned=model))
     else:
         job = scored.then(conclude, model)
     facts = {name: candidates.facts[name] for name in ("pairs", "worst_keys")}
     return job.with_facts(records=match_rules.size.records, **facts, settings=settings)
 
 
-def _conclude(parts: list[Scored], model: Model, *, match_rules: MatchRules, ids: Any) -> Linkage:
-    return decide(parts, model, match_rules=match_rules).named(ids)
+def _conclude(parts: list[Scored], learned: Any, *, match_rules: MatchRules, ids: Any) -> Linkage:
+    return decide(parts, learned, match_rules=match_rules).named(ids)

@@ -1,12 +1,16 @@
 """Pairs that someone has reviewed."""
 
+import os
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from shoal._errors import InputError
-from shoal.pipeline.io.tables import MISSING_WORDS, find_column
+from shoal.pipeline import exact
+from shoal.pipeline.io.tables import MISSING_WORDS, find_column, read_table
 from shoal.tasks.linkage.entities import as_pairs, number_clusters, positions
 
 _VERDICTS = {
@@ -22,9 +26,14 @@ class Labels(NamedTuple):
     right: np.ndarray
     match: np.ndarray
 
-    def rows(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return some of the pairs as the kernels take them."""
-        return self.left[chosen].astype(np.uint32), self.right[chosen].astype(np.uint32)
+    @property
+    def rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """The pairs as the kernels take them."""
+        return self.left.astype(np.uint32), self.right.astype(np.uint32)
+
+    def has(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """Mark the pairs of rows that have a label."""
+        return np.isin(left.astype(np.int64) << 32 | right, self.left << 32 | self.right)
 
 
 def read_labels(labels: Any, ids: list[pd.Index], one_to_one: bool = False) -> Labels:
@@ -33,15 +42,8 @@ def read_labels(labels: Any, ids: list[pd.Index], one_to_one: bool = False) -> L
         return Labels(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, bool))
     if not isinstance(labels, pd.DataFrame):
         raise InputError("labels must be a DataFrame with the columns left, right and match.")
-    names = ["left", "right", "match"]
-    frame = pd.DataFrame({name: labels[find_column(labels, name, "labels")] for name in names})
-    words = frame.pop("match").astype("string").str.strip()
-    words = words.mask(words.isin(MISSING_WORDS)).str.lower().fillna("")
-    if (unknown := ~words.isin([*_VERDICTS, ""]).to_numpy()).any():
-        raise InputError(
-            f"labels, row {unknown.argmax() + 1}: match is {words.iloc[unknown.argmax()]!r}. Write "
-            "yes or no, 1 or 0, true or false, or leave it blank."
-        )
+    frame = _checked(labels, "labels")
+    words = frame.pop("match")
     judged = (words != "").to_numpy(bool)
     first, second, _ = as_pairs(frame[judged], "labels")
     tables = ["the table"] * 2 if len(ids) == 1 else ["the left table", "the right table"]
@@ -62,3 +64,35 @@ def read_labels(labels: Any, ids: list[pd.Index], one_to_one: bool = False) -> L
             name = side[kept & match][twice].tolist()[0]
             raise InputError(f"labels match {name!r} with two records, which one_to_one forbids.")
     return Labels(left[kept], right[kept], match[kept])
+
+
+def read_label_files(paths: Sequence[str]) -> pd.DataFrame:
+    """Return the labels of several files as one table."""
+    tables = [_checked(read_table(path), path) for path in paths]
+    return exact.concat(tables, objects=True, ignore_index=True)
+
+
+def check_unmarked(path: str) -> None:
+    """Refuse to write over a file in which someone may have marked pairs."""
+    if not os.path.isfile(path) or not os.path.getsize(path):
+        return
+    with suppress(InputError):
+        if _checked(read_table(path), path)["match"].eq("").all():
+            return
+    raise InputError(
+        f"--review would overwrite {path}, which may hold your marks. Name another file."
+    )
+
+
+def _checked(labels: pd.DataFrame, source: str) -> pd.DataFrame:
+    """Return `left`, `right`, and `match` as a known word in lower case, or blank."""
+    names = ["left", "right", "match"]
+    frame = pd.DataFrame({name: labels[find_column(labels, name, source)] for name in names})
+    words = frame["match"].astype("string").str.strip()
+    words = words.mask(words.isin(MISSING_WORDS)).str.lower().fillna("")
+    if (unknown := ~words.isin([*_VERDICTS, ""]).to_numpy()).any():
+        raise InputError(
+            f"{source}, row {unknown.argmax() + 1}: match is {words.iloc[unknown.argmax()]!r}. "
+            "Write yes or no, 1 or 0, true or false, or leave it blank."
+        )
+    return frame.assign(match=words)

@@ -9,7 +9,7 @@ import pandas as pd
 from shoal._errors import InputError, one_of, whole_number
 from shoal.pipeline.io.tables import find_column
 from shoal.tasks.linkage import checks
-from shoal.tasks.linkage._link.decide import MatchRules
+from shoal.tasks.linkage._link.decide import MatchRules, floor_for
 from shoal.tasks.linkage._link.labels import Labels, read_labels
 from shoal.tasks.linkage._link.train import stride_for
 from shoal.tasks.linkage.auto.blocking import choose_blocking
@@ -17,11 +17,11 @@ from shoal.tasks.linkage.auto.census import Census
 from shoal.tasks.linkage.auto.comparisons import Draft, choose_comparisons, draft_comparisons
 from shoal.tasks.linkage.blocking.rules import Block, Key, Rule, as_rules
 from shoal.tasks.linkage.comparisons.definitions import Comparison, Date, labelled
+from shoal.tasks.linkage.comparisons.kinds import kinds_of
 from shoal.tasks.linkage.encoding.tables import Tables
 from shoal.tasks.linkage.entities import CLUSTERINGS, MATCHINGS
 from shoal.tasks.linkage.model import em
 from shoal.tasks.linkage.model.fellegi_sunter import Model
-from shoal.tasks.linkage.model.relatives import kinds_of
 from shoal.tasks.linkage.settings import Settings
 
 
@@ -87,7 +87,7 @@ class Request:
     def draft(self, tables: Tables) -> Draft:
         """Return what comparisons can be chosen from, which is nothing if they are given."""
         if self.comparisons is not None:
-            return Draft([], [], {}, [])
+            return Draft([], [], {}, [], [])
         return draft_comparisons(tables.sample(), self._excluded(tables))
 
     def settings(
@@ -108,20 +108,22 @@ class Request:
     def training(self, settings: Settings, tables: Tables, pairs: int) -> em.TrainingSetup:
         """Say how a model is to be learned from so many candidate pairs."""
         size, kinds = tables.whole, kinds_of(settings.comparisons, tables.sample())
-        rounds, from_labels = self.max_iterations, self.learn == "labels"
         return em.TrainingSetup(
-            settings, size.rows, size.all_pairs, stride_for(pairs), rounds, from_labels, kinds
+            settings,
+            size.rows,
+            size.all_pairs,
+            stride_for(pairs),
+            self.max_iterations,
+            from_labels=self.learn == "labels",
+            one_to_one=bool(self.one_to_one),
+            floor=floor_for(self.threshold),
+            kinds=kinds,
         )
 
-    def match_rules(
-        self, tables: Tables, reviewed: Labels, training: em.TrainingSetup | None
-    ) -> MatchRules:
-        """Say how pairs become entities. `training` is None for a model that is given."""
+    def match_rules(self, tables: Tables, reviewed: Labels) -> MatchRules:
+        """Say how pairs become entities."""
         matching: Any = "optimal" if self.one_to_one == 1 else self.one_to_one or None
-        training = training if matching else None
-        return MatchRules(
-            tables.whole, self.threshold, self.clustering, matching, reviewed, training
-        )
+        return MatchRules(tables.whole, self.threshold, self.clustering, matching, reviewed)
 
     def _excluded(self, tables: Tables) -> list[Hashable]:
         """Return the tables' own labels of the id column and the ignored ones."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from shoal import pipeline
 from shoal.tasks.linkage._compare import is_compiled
+from shoal.tasks.linkage._link import refine
 from shoal.tasks.linkage._link.labels import Labels
 from shoal.tasks.linkage.blocking.pairs import Candidates, PairIndex, Unit
 from shoal.tasks.linkage.comparisons.encoded import Grader
@@ -29,7 +30,7 @@ def stride_for(pairs: int) -> int:
 def learn(
     candidates: Candidates, grader: Grader, labels: Labels, training: em.TrainingSetup, seed: int
 ) -> pipeline.Job:
-    """Return a job of the `Model`."""
+    """Return a job of the `Fitted`."""
     stage = partial(pipeline.map, releases_gil=is_compiled(training.settings.comparisons))
     patterns = stage(
         count_candidates,
@@ -39,15 +40,18 @@ def learn(
     )
     draws, size = draws_for(Size(training.sizes))
     tallies = stage(
-        tally_other_pairs,
+        tally_random_pairs,
         range(draws),
-        shared={"grader": grader, "sizes": training.sizes, "size": size, "labels": labels},
+        shared={"grader": grader, "sizes": training.sizes, "size": size},
         seed=seed,
         name="linkage_sample",
     )
-    return patterns.reduce(merge).then(
-        partial(_fit, training=training), tallies.reduce(operator.add)
-    )
+    fit = partial(refine.prepare, labels=labels, training=training)
+    if not len(labels.match):
+        fit = partial(fit, labelled=np.zeros((len(grader.fields), 0), np.uint8))
+        return patterns.reduce(merge).then(fit, tallies.reduce(operator.add))
+    labelled = stage(_grade, [labels.rows], shared={"grader": grader}, name="linkage_labelled")
+    return patterns.reduce(merge).then(fit, tallies.reduce(operator.add), labelled.then(np.hstack))
 
 
 def strides_of(units: list[Unit], stride: int) -> list[list[Unit]]:
@@ -85,13 +89,9 @@ def merge(first: em.Patterns, second: em.Patterns) -> em.Patterns:
     return em.Patterns(*both).merged()
 
 
-def tally_other_pairs(
-    unit: int, *, grader: Grader, sizes: Any, size: int, labels: Labels, rng: Any
-) -> np.ndarray:
-    """Tally random pairs, and in the first unit the reviewed non-matches and matches too."""
-    reviewed = [labels.rows((labels.match == match) & (unit == 0)) for match in (False, True)]
-    groups = [random_pairs(sizes, size, rng), *reviewed]
-    return np.stack([em.tally(grader.grade(*group)) for group in groups])
+def tally_random_pairs(_: int, *, grader: Grader, sizes: Any, size: int, rng: Any) -> np.ndarray:
+    """Tally the grades of one draw of random pairs."""
+    return em.tally(grader.grade(*random_pairs(sizes, size, rng)))
 
 
 def random_pairs(sizes: tuple[int, ...], count: int, rng: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -103,5 +103,5 @@ def random_pairs(sizes: tuple[int, ...], count: int, rng: Any) -> tuple[np.ndarr
     return np.maximum(left, right)[left != right], np.minimum(left, right)[left != right]
 
 
-def _fit(patterns: em.Patterns, tallies: np.ndarray, *, training: em.TrainingSetup) -> Any:
-    return em.fit(patterns, tallies[0], tallies[1:], training)
+def _grade(rows: tuple[np.ndarray, np.ndarray], *, grader: Grader) -> np.ndarray:
+    return grader.grade(*rows)

@@ -14,15 +14,17 @@ from typing import NamedTuple
 import numpy as np
 
 from shoal._errors import InputError
-from shoal.tasks.linkage.auto.columns import holds_containers
+from shoal.tasks.linkage.auto.columns import LONG_TEXT, holds_containers
 from shoal.tasks.linkage.auto.profiles import Profile
 from shoal.tasks.linkage.blocking.groups import Histogram, find_blocks, key_column
 from shoal.tasks.linkage.blocking.rules import Block, Key, Nearest, Rule
 from shoal.tasks.linkage.comparisons.definitions import Comparison, Date, Geo
+from shoal.tasks.linkage.comparisons.roles import secondary
+from shoal.tasks.linkage.encoding.joined import Joined
 from shoal.tasks.linkage.encoding.tables import Tables
 
 _PAIRS_PER_RECORD, _SMALLEST_BUDGET = 40, 500_000
-_MOST_RULES, _MOST_COLUMNS, _MOST_SEARCHES = 16, 7, 2
+_MOST_RULES, _MOST_COLUMNS, _MOST_SEARCHES = 16, 7, 3
 _CAPS = (8, 30, 100, 300, np.inf)
 _SIMULATED = 4_000
 # Indexing a rule costs as much as this many pairs a record. A rule is worth its cost if it finds
@@ -56,21 +58,26 @@ def choose_blocking(
     if size.all_pairs <= budget:
         return (Block(),), None
     usable = [
-        each
-        for each in comparisons
+        (each, again)
+        for each, again in zip(comparisons, secondary(comparisons), strict=True)
         if not (size.single and each.right is not None)
-        and not any(map(holds_containers, sample.series(each.column, each.right)))
     ]
+    keys = [key for each, again in usable if not again for key in _parts(_whole_key(each))]
+    texts = [_whole_key(x) for x, again in usable if _is_searched(x, again)]
     profiles = {
-        key: Profile(key.column, key_column(key, sample)) for key in map(_whole_key, usable)
+        key: Profile(key.column, key_column(key, sample))
+        for key in keys + texts
+        if key in texts or not any(map(holds_containers, sample.series(key.column, key.right)))
     }
     if not profiles:
         raise InputError("Blocking cannot be chosen from these comparisons. Pass blocking=.")
     best = sorted(
         profiles, key=lambda key: profiles[key].filled * np.log(profiles[key].chance + 1e-9)
     )
-    texts = [_whole_key(each) for each in usable if getattr(each, "method", None) == "tfidf"]
     texts = [key for key in best if key in texts and profiles[key].mean_repeats < _NEIGHBOURS]
+    # Whole records come first, and descriptions last.
+    texts.sort(key=lambda key: 0 if key not in keys else 1 + (profiles[key].length > LONG_TEXT))
+    best = [key for key in best if key in keys]
     neighbours = min(_NEIGHBOURS, budget // (2 * _MOST_SEARCHES * size.records))
     searches = [Nearest(key, neighbours) for key in texts[:_MOST_SEARCHES] if neighbours]
     budget -= len(searches) * neighbours * size.records
@@ -84,6 +91,20 @@ def _whole_key(comparison: Comparison) -> Key:
     clean = "date" if isinstance(comparison, Date) else getattr(comparison, "clean", "text")
     first = 5 if isinstance(comparison, Geo) else None
     return Key(comparison.column, right=comparison.right, clean=clean, first=first)
+
+
+def _parts(key: Key) -> list[Key]:
+    """Return a key for each column of one that reads several."""
+    ours, theirs = Joined.parts(key.column), Joined.parts(key.right)
+    rights = theirs if len(theirs) == len(ours) else [None] * len(ours)
+    return [replace(key, column=x, right=y) for x, y in zip(ours, rights, strict=True)]
+
+
+def _is_searched(comparison: Comparison, is_secondary: bool) -> bool:
+    is_phrase = getattr(comparison, "method", None) == "tfidf"
+    if isinstance(comparison.column, Joined):
+        return is_phrase or not is_secondary
+    return is_phrase and not is_secondary
 
 
 def _keys_of(whole: Key, profile: Profile) -> list[Key]:

@@ -1,33 +1,30 @@
-"""Which columns the tables have in common, and what kind of value each holds."""
+"""What kind of value each column holds."""
 
 import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Hashable
 from dataclasses import replace
-from difflib import SequenceMatcher
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from shoal._errors import InputError
 from shoal.pipeline.io.options import ReadingWarning
-from shoal.pipeline.io.tables import MISSING_WORDS, find_column
+from shoal.pipeline.io.tables import MISSING_WORDS
 from shoal.pipeline.io.tables.dates import is_date
 from shoal.tasks.linkage.auto.profiles import Profile
 from shoal.tasks.linkage.comparisons.encode import CONTAINERS
-from shoal.tasks.linkage.encoding.cleaning import TEXT
-from shoal.tasks.linkage.encoding.tables import Column, Tables, encode, spread
-from shoal.tasks.linkage.encoding.tfidf import tfidf
+from shoal.tasks.linkage.encoding.cleaning import is_garbled
+from shoal.tasks.linkage.encoding.tables import Tables, spread
 
 #: With fewer records, constant, unique or dependent columns may be so by chance.
 ENOUGH_RECORDS = 50
+#: The mean number of characters above which text describes, and no longer names.
+LONG_TEXT = 150
 
 _WRITTEN_VALUES = 200
-_JOINED = 2000
-_WIDEST, _MOST_UNNAMED_PAIRS = 1_000, 10_000
-_LEAST_LIKENESS = 0.5
+_WIDEST = 1_000
 _EMAIL = re.compile(r"[^@]+@[^@\s]{1,255}\.[^@\s]{1,255}")
 _TIME_OF_DAY = re.compile(r"[1-9]\d?:\d\d|:\d?[1-9]")
 _PHONE = re.compile(r"\+?(?:[\s()./-]*\d){9,15}")
@@ -43,28 +40,6 @@ def check_width(tables: Tables, excluded: Collection[Hashable]) -> None:
                 f"{name} has {width:,} columns, and comparisons are chosen among at most "
                 f"{_WIDEST:,}. Give it a row for each record, or pass comparisons (--config)."
             )
-
-
-def pair_columns(
-    tables: Tables, excluded: Collection[Hashable]
-) -> tuple[list[Names], dict[Hashable, str]]:
-    """Pair columns by name, and the rest by their values. Return the reasons for the others too."""
-    pairs: list[Names] = []
-    ours, theirs = [], [name for name in tables.right.columns if name not in excluded]
-    for name in tables.left.columns:
-        if name not in excluded:
-            try:
-                theirs.remove(find_column(tables.right, name, "right"))
-                pairs.append((name, None))
-            except ValueError:
-                ours.append(name)
-    for name, right in _alike(ours, theirs, tables):
-        pairs.append((name, right))
-        ours.remove(name)
-        theirs.remove(right)
-    pairs.sort(key=lambda names: tables.left.columns.get_loc(names[0]))
-    reasons = dict.fromkeys(ours, "only in the left table")
-    return pairs, reasons | dict.fromkeys(theirs, "only in the right table")
 
 
 def holds_containers(side: pd.Series) -> bool:
@@ -90,7 +65,7 @@ def profile_of(names: Names, tables: Tables) -> Profile:
     """Clean a column as its values suggest, and blank a value such as "unknown"."""
     drawn = [some_values(side) for side in tables.series(*names)]
     written = tuple(text for texts in drawn for text in texts)
-    clean = _cleaner(written)
+    clean = cleaner_for(written)
     if clean == "date" and _dates_are_better_as_written(drawn):
         clean = "text"
     if len(drawn) == 2:
@@ -106,7 +81,7 @@ def profile_of(names: Names, tables: Tables) -> Profile:
     return profile
 
 
-def _cleaner(written: tuple[str, ...], *, always: bool = False) -> str:
+def cleaner_for(written: tuple[str, ...], *, always: bool = False) -> str:
     """Choose the cleaner for a kind of value. Phones of plain digits get it only if `always`."""
     most = 0.7 * len(written)
     if sum(map(is_date, written)) > most:
@@ -118,7 +93,7 @@ def _cleaner(written: tuple[str, ...], *, always: bool = False) -> str:
     is_punctuated = sum(not text.isdigit() for text in phones) > most / 20
     if len(phones) > most and not is_decimal and (always or is_punctuated):
         return "phone"
-    return "text"
+    return "legible" if any(map(is_garbled, written)) else "text"
 
 
 def _dates_are_better_as_written(drawn: list[list[str]]) -> bool:
@@ -140,55 +115,10 @@ def _dates_are_better_as_written(drawn: list[list[str]]) -> bool:
 
 def _warn_of_lone_dates(name: Hashable, left: list[str], right: list[str]) -> None:
     for dates, others in [(left, right), (right, left)]:
-        if others and not any(map(is_date, others)) and _cleaner(tuple(dates)) == "date":
+        if others and not any(map(is_date, others)) and cleaner_for(tuple(dates)) == "date":
             warnings.warn(
                 f"Column {name!r} has dates in one table, and values such as {others[0]!r:.40} in "
                 "the other, so they cannot agree. Save both as dates.",
                 ReadingWarning,
                 stacklevel=2,
             )
-
-
-def _alike(ours: list[Hashable], theirs: list[Hashable], tables: Tables) -> list[Names]:
-    """Pair columns whose values are made of the same letter triples, the most alike first."""
-    if not ours or not theirs:
-        return []
-    if len(ours) * len(theirs) > _MOST_UNNAMED_PAIRS:
-        raise InputError(
-            f"{len(ours):,} columns of the left table and {len(theirs):,} of the right have no "
-            f"namesake: over the limit of {_MOST_UNNAMED_PAIRS:,} ways to pair them. Give them the "
-            "same names, or pass comparisons (--config)."
-        )
-    sides = [*(tables.left[name] for name in ours), *(tables.right[name] for name in theirs)]
-    values = [_distinct_values(side) for side in sides]
-    codes = np.arange(len(sides))
-    vectors = tfidf(
-        Column(codes, codes, pa.array([" ".join(each[:_JOINED]) for each in values], TEXT))
-    )
-    likeness = (vectors[: len(ours)] @ vectors[len(ours) :].T).toarray()
-    sets = [set(each) for each in values]
-    lengths = [np.mean([*map(len, each)] or [1]) for each in values]
-    for (i, j), cosine in np.ndenumerate(likeness.copy()):
-        first, second = values[i], values[len(ours) + j]
-        shared = len(sets[i] & sets[len(ours) + j]) / max(min(len(first), len(second)), 1)
-        shared **= 0.5 if lengths[i] > 5 else 1  # Long values are seldom shared by chance.
-        shorter, longer = sorted([lengths[i], lengths[len(ours) + j]])
-        # Any two columns of numbers are made of the same triples, so they must share values.
-        is_words = sum(map(str.isalpha, "".join(first[:50]))) > len(first[:50]) * lengths[i] / 3
-        labels = SequenceMatcher(None, str(ours[i]).casefold(), str(theirs[j]).casefold()).ratio()
-        likeness[i, j] = (cosine * (1 if is_words else 0.4) + shared) * (shorter / longer) ** 0.5
-        likeness[i, j] += 0.2 * labels
-    pairs = []
-    while likeness.max() >= _LEAST_LIKENESS:
-        i, j = np.unravel_index(likeness.argmax(), likeness.shape)
-        pairs.append((ours[i], theirs[j]))
-        likeness[i, :] = likeness[:, j] = 0
-    return pairs
-
-
-def _distinct_values(side: pd.Series) -> list[str]:
-    try:
-        written = tuple(some_values(side))
-        return encode([side], _cleaner(written, always=True)).values.to_pylist()
-    except InputError:
-        return []

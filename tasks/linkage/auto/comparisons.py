@@ -1,6 +1,6 @@
 """Choosing comparisons from the values in the columns. A column's name plays no part."""
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from itertools import pairwise
 from statistics import median
 from typing import Any, NamedTuple
@@ -13,16 +13,32 @@ import pyarrow.compute as pc
 from shoal._errors import InputError
 from shoal.tasks.linkage.auto import columns
 from shoal.tasks.linkage.auto.census import Census, Doubt, doubt_about
-from shoal.tasks.linkage.auto.columns import ENOUGH_RECORDS
+from shoal.tasks.linkage.auto.columns import ENOUGH_RECORDS, LONG_TEXT
+from shoal.tasks.linkage.auto.moved import as_one, find_swapped
+from shoal.tasks.linkage.auto.pairing import pair_columns
 from shoal.tasks.linkage.auto.profiles import Profile
-from shoal.tasks.linkage.comparisons.definitions import Comparison, Exact, Geo, Numeric, Set, String
+from shoal.tasks.linkage.auto.whole_records import unpaired_text, whole_records
+from shoal.tasks.linkage.comparisons.definitions import (
+    Comparison,
+    Date,
+    Exact,
+    Geo,
+    Numeric,
+    Set,
+    String,
+    columns_of,
+)
+from shoal.tasks.linkage.comparisons.roles import is_about_phrases
+from shoal.tasks.linkage.encoding.joined import Joined
 from shoal.tasks.linkage.encoding.tables import Size, Tables
 
 _MOST_COLUMNS = 24
 # Finding the columns that follow from others takes the square of their number.
 _MOST_RIVALS = 3 * _MOST_COLUMNS
-_LONGEST_TEXT = 150
 _MANY_RECORDS = 200_000
+# The vectors of long text take about ten bytes a character.
+_MOST_CHARACTERS = 50_000_000
+_LEAST_VALID_DATES = 0.99
 
 
 class Draft(NamedTuple):
@@ -32,6 +48,8 @@ class Draft(NamedTuple):
     sets: list[Comparison]
     left_out: dict[Hashable, str]
     doubts: list[Doubt]
+    #: Each table's columns of text that the other lacks.
+    unpaired: list[list[Profile]]
 
 
 class _Whole(NamedTuple):
@@ -44,10 +62,14 @@ class _Whole(NamedTuple):
         return self.censuses.get(column, Census())
 
 
+_Fault = Callable[[Profile, list[Profile], _Whole], str | None]
+
+
 def draft_comparisons(sample: Tables, excluded: Collection[Hashable]) -> Draft:
     """Profile the columns. `excluded` has labels of either table that must not be evidence."""
     columns.check_width(sample, excluded)
-    pairs, left_out = columns.pair_columns(sample, excluded)
+    pairs, left_out = pair_columns(sample, excluded)
+    unpaired = unpaired_text(sample, list(left_out))
     sets: list[Comparison] = []
     for name, right in list(pairs):
         sides = sample.series(name, right)
@@ -62,7 +84,7 @@ def draft_comparisons(sample: Tables, excluded: Collection[Hashable]) -> Draft:
         profiles.remove(profile)
         left_out[profile.name] = "numbers the rows"
     doubts = [doubt for profile in profiles if (doubt := doubt_about(profile, sample))]
-    return Draft(profiles, sets, left_out, doubts)
+    return Draft(profiles, sets, left_out, doubts, unpaired)
 
 
 def choose_comparisons(
@@ -75,20 +97,50 @@ def choose_comparisons(
     profiles, left_out = list(draft.profiles), dict(draft.left_out)
     whole = _Whole(size, dict(zip((x.column for x in draft.doubts), censuses, strict=True)))
     # The model adds up the columns' evidence, so columns that say the same thing would count twice.
-    for find_fault in (_uninformative, _repeats_others, _follows_another):
-        if find_fault is not _uninformative:
-            left_out |= _drop_weakest(profiles, _MOST_RIVALS)
-        for profile in sorted(profiles, key=lambda profile: (-profile.chance, profile.filled)):
-            others = [other for other in profiles if other is not profile]
-            if reason := find_fault(profile, others, whole):
-                profiles.remove(profile)
-                left_out[profile.name] = reason
+    left_out |= _drop(profiles, _uninformative, whole)
+    left_out |= _drop_weakest(profiles, _MOST_RIVALS)
+    left_out |= _drop(profiles, _repeats_others, whole)
+    texts = [each for each in profiles if _is_short_text(each, whole)]
+    followers = _drop(profiles, _follows_another, whole)
+    left_out |= followers
     left_out |= _drop_weakest(profiles, _MOST_COLUMNS)
     if not profiles and not draft.sets:
         reasons = "; ".join(f"{name!r}: {why}" for name, why in list(left_out.items())[:6])
         raise InputError(f"There is no column to compare ({reasons or 'the table has no other'}).")
     chosen = [_comparison(profile, profiles, whole) for profile in profiles]
-    return [*_with_places(chosen, whole), *draft.sets], left_out
+    has_phrases = is_about_phrases(chosen, [profile.chance for profile in profiles], size.records)
+    has_phrases |= not size.single and any(_is_lone_phrase(x, profiles) for x in profiles)
+    is_worth_it = has_phrases and size.records >= ENOUGH_RECORDS
+    records = whole_records(texts, draft.unpaired) if is_worth_it else []
+    if not records and size.records <= _MANY_RECORDS and (swapped := find_swapped(profiles)):
+        chosen = [x for x, profile in zip(chosen, profiles, strict=True) if profile not in swapped]
+        chosen.insert(0, as_one(*swapped))
+    read = {name for each in records for use in columns_of(each)[0] for name in Joined.parts(use)}
+    # After those of whole records a comparison is secondary, so a follower cannot count twice.
+    records += [_comparison(x, texts, whole) for x in texts if x.name in followers.keys() & read]
+    left_out = {name: why for name, why in left_out.items() if name not in read}
+    return [*_with_places(chosen, whole), *draft.sets, *records], left_out
+
+
+def _drop(profiles: list[Profile], find_fault: _Fault, whole: _Whole) -> dict[Hashable, str]:
+    reasons = {}
+    for profile in sorted(profiles, key=lambda profile: (-profile.chance, profile.filled)):
+        if reason := find_fault(profile, [x for x in profiles if x is not profile], whole):
+            profiles.remove(profile)
+            reasons[profile.name] = reason
+    return reasons
+
+
+def _is_lone_phrase(profile: Profile, chosen: list[Profile]) -> bool:
+    """Tell a column of several words that is all that its rows have."""
+    return profile.words >= 1.8 and not any(
+        profile.stands_beside(x) for x in chosen if x is not profile
+    )
+
+
+def _is_short_text(profile: Profile, whole: _Whole) -> bool:
+    is_measured = profile.clean == "date" or whole.of(profile.name).numeric
+    return not is_measured and profile.length <= LONG_TEXT
 
 
 def _drop_weakest(profiles: list[Profile], most: int) -> dict[Hashable, str]:
@@ -103,14 +155,16 @@ def _uninformative(profile: Profile, others: list[Profile], whole: _Whole) -> st
         return "empty"
     if whole.size.records < ENOUGH_RECORDS or not others:
         return None
-    if profile.filled < 0.25 * max(other.filled for other in others):
+    # Rows of another kind may fill only this column, and not the fuller ones.
+    if any(profile.filled < 0.25 * x.filled and profile.stands_beside(x) for x in others):
         return "mostly empty"
     if len(profile.column.values) == 1:
         return "has one value"
     if whole.of(profile.name).is_unique:
         return "a code that no two records share"
-    if profile.length > _LONGEST_TEXT >= min(other.length for other in others):
-        return "long text"
+    is_long = profile.length > LONG_TEXT >= min(other.length for other in others)
+    if is_long and profile.length * whole.size.records > _MOST_CHARACTERS:
+        return "too much long text"
     return None
 
 
@@ -166,15 +220,17 @@ def _comparison(profile: Profile, chosen: list[Profile], whole: _Whole) -> Compa
     text: Any = {option: getattr(profile, option) for option in ("right", "clean", "placeholders")}
     if len(chosen) == 1 and profile.digits > 0.4:  # Nothing else can confirm a near miss.
         return Exact(name, **text)
-    may_be_number = profile.digits > 0.5 and profile.clean == "text"
-    if may_be_number and (numeric := whole.of(name).numeric):
+    if numeric := whole.of(name).numeric:
         return numeric
     is_category = len(profile.column.values) <= 12 and whole.size.records >= ENOUGH_RECORDS
     if length < (3.5 if profile.digits > 0.5 else 2) or is_category:
         return Exact(name, **text)
     if profile.is_handle and any(map(profile.borrows_from, chosen)):
         return Exact(name, **text)  # Namesakes have similar e-mail addresses.
-    # A code or a date: one typing slip, or two.
+    if profile.clean == "date" and profile.valid_dates >= _LEAST_VALID_DATES:
+        del text["clean"]
+        return Date(name, days=15, typos=True, cuts=(0.9, 0.5, 0.25), **text)
+    # A code, or a date that is often mistyped: one typing slip, or two.
     if profile.digits > (0.25 if length < 10 else 0.4) and length < 25:
         return String(name, edits=(1, 2) if length > 5.5 else (1,), **text)
     if profile.words < 1.8 and length < 15:

@@ -1,7 +1,7 @@
 """What a column's values look like, and how columns bear on one another."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shoal.tasks.linkage.encoding.cleaning import cleaned_dates
 from shoal.tasks.linkage.encoding.tables import Column, spread
 
 _SAMPLE_VALUES = 1_000
@@ -34,10 +35,20 @@ class Profile:
     #: Some of the values as they were written.
     written: tuple[str, ...] = ()
 
+    @property
+    def right_name(self) -> Hashable:
+        """Its name in the right table."""
+        return self.name if self.right is None else self.right
+
     @cached_property
     def codes(self) -> np.ndarray:
         """The value numbers of all records."""
         return self.column.pooled()
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """The records that have each value."""
+        return self.column.counts()
 
     @cached_property
     def sample(self) -> pa.Array:
@@ -87,6 +98,21 @@ class Profile:
     def chance(self) -> float:
         """The chance that two records with a value have the same one."""
         return self.mean_repeats / max(int((self.codes >= 0).sum()) - 1, 1)
+
+    @cached_property
+    def valid_dates(self) -> float:
+        """The share of values that are real dates, in a column that is cleaned as dates."""
+        return float(np.mean(~cleaned_dates(self.sample.drop_null()).isna()))
+
+    def of_side(self, side: int) -> "Profile":
+        """Return the profile of the left table's values, or with 1 of the right one's."""
+        codes = self.column.right if side else self.column.left
+        return replace(self, column=Column(codes, codes, self.column.values))
+
+    def stands_beside(self, other: "Profile") -> bool:
+        """Say whether most records with a value here have one in `other` too."""
+        here = self.codes >= 0
+        return 2 * int((other.codes[here] >= 0).sum()) >= int(here.sum())
 
     def predicts(self, other: "Profile") -> float:
         """Say how far agreeing here brings agreement on `other`: 0 is chance, and 1 always."""

@@ -7,6 +7,7 @@ from typing import Any
 from shoal._errors import InputError, one_of, whole_number
 from shoal.tasks.linkage.comparisons.definitions import as_call, check_count
 from shoal.tasks.linkage.encoding.cleaning import CLEANERS
+from shoal.tasks.linkage.encoding.joined import Joined, join_lists
 
 
 @dataclass(frozen=True, repr=False)
@@ -16,7 +17,7 @@ class Key:
     Parameters
     ----------
     column
-        The column that holds the key.
+        The column that holds the key, or a list of columns that are read as one text.
     right
         Its name in the right table, if that differs.
     clean
@@ -36,6 +37,7 @@ class Key:
     last: int | None = None
 
     def __post_init__(self) -> None:
+        join_lists(self)
         if not isinstance(self.column, Hashable) or not isinstance(self.right, Hashable):
             raise InputError(f"A blocking key takes one column's name, not {self.column!r:.60}.")
         one_of("clean", self.clean, [None, *CLEANERS])
@@ -47,6 +49,11 @@ class Key:
 
     def __repr__(self) -> str:
         return as_call(self)
+
+    @property
+    def is_a_name(self) -> bool:
+        """Whether the name of its column says all."""
+        return self == Key(self.column) and not isinstance(self.column, Joined)
 
     def __str__(self) -> str:
         text = f"sound of {self.column}" if self.clean == "soundex" else str(self.column)
@@ -80,7 +87,7 @@ class Block:
             object.__setattr__(self, "max_size", whole_number("max_size", max_size, 2))
 
     def __repr__(self) -> str:
-        keys = [repr(key.column if key == Key(key.column) else key) for key in self.keys]
+        keys = [repr(key.column if key.is_a_name else key) for key in self.keys]
         return f"Block({', '.join(keys + [f'max_size={self.max_size}'] * bool(self.max_size))})"
 
     def __str__(self) -> str:

@@ -8,13 +8,17 @@ from typing import Any, ClassVar
 
 from shoal._errors import InputError, as_list, one_of, real_number, whole_number
 from shoal.tasks.linkage.encoding.cleaning import CLEANERS
+from shoal.tasks.linkage.encoding.joined import Joined, join_lists
 
 EDIT_METHODS = ("levenshtein", "damerau_levenshtein")
 _STRING_CUTS = {
     "jaro": (0.92, 0.8),
     "jaro_winkler": (0.92, 0.8),
     **dict.fromkeys([*EDIT_METHODS, "qgram", "cosine", "smith_waterman", "lcs"], (0.8, 0.6)),
-    "tfidf": (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2),
+    **dict.fromkeys(["tfidf", "containment"], (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2)),
+    "codes": (0.8, 0.6, 0.45, 0.3, 0.2, 0.1, 0.03),
+    "rarest_code": (1.0, 0.6, 0.45, 0.3, 0.2, 0.1, 0.05, 0.02, 0.005),
+    "rarest_word": (0.6, 0.3, 0.12, 0.04, 0.01),
 }
 _DECAYS = ("step", "linear", "squared", "exp", "gauss")
 _MOST_CUTS, _MOST_ENTRIES = 32, 500
@@ -112,14 +116,14 @@ class String(Comparison):
     Parameters
     ----------
     column, right, label, missing_value, placeholders, clean
-        As for `Exact`.
+        As for `Exact`. A list of columns, as `column` or `right`, is read as one text.
     method
         "levenshtein", "damerau_levenshtein", "jaro", "jaro_winkler", "qgram", "cosine",
         "smith_waterman" or "lcs", as in recordlinkage. Or "tfidf", for names and titles whose words
-        are reordered, added or dropped.
+        are reordered, added or dropped. Or "codes", for the model numbers and sizes in text.
     cuts
         The scores at which a level starts. By default (0.92, 0.8) for both Jaro methods, every
-        tenth from 0.9 to 0.2 for "tfidf", and otherwise (0.8, 0.6).
+        tenth from 0.9 to 0.2 for "tfidf", seven from 0.8 to 0.03 for "codes", and else (0.8, 0.6).
     edits
         For the two edit distances, levels by the most edits, such as (1, 2), in place of `cuts`.
     """
@@ -131,6 +135,7 @@ class String(Comparison):
     edits: Sequence[int] | None = None
 
     def __post_init__(self) -> None:
+        join_lists(self)
         super().__post_init__()
         one_of("method", self.method, _STRING_CUTS)
         if self.edits is None:
@@ -150,7 +155,8 @@ class Numeric(Comparison):
     Parameters
     ----------
     column, right, label, missing_value, placeholders
-        As for `Exact`. Text is read as numbers, with or without a currency sign.
+        As for `Exact`. Text is read as numbers, with or without a currency or a unit. Amounts in
+        other units are converted to the commonest.
     method
         "step": 1 if x is 0. "linear": 1 - x / 2. "squared": 1 - x**2 / 2. "exp": 2**-x.
         "gauss": 2**-x**2. No score is under 0.
@@ -158,6 +164,8 @@ class Numeric(Comparison):
         The difference that still scores 1, the further one that scores 0.5, and the expected one.
     relative
         Divide right - left by the larger of the two, so that `scale=0.1` means a tenth.
+    lenient
+        Take text that is no number as missing, and do not refuse it.
     cuts
         The scores at which a level starts. By default (0.9, 0.5).
     """
@@ -168,6 +176,7 @@ class Numeric(Comparison):
     scale: float = 1.0
     origin: float = 0.0
     relative: bool = False
+    lenient: bool = False
     cuts: Sequence[float] | None = None
 
     _usual_cuts = (0.9, 0.5)
@@ -177,6 +186,7 @@ class Numeric(Comparison):
         _check_decay(self)
         real_number("origin", self.origin)
         one_of("relative", self.relative, [False, True])
+        one_of("lenient", self.lenient, [False, True])
 
 
 @dataclass(frozen=True, repr=False)
@@ -224,6 +234,8 @@ class Date(Comparison):
         Also score nearness: 0.5 at this many days apart, and 0 at twice as many.
     format
         How text is written, such as "%d/%m/%y", if that cannot be told from the values.
+    typos
+        Also score 0.5 for one wrong character and 0.25 for two, even if that leaves no date.
     cuts
         The scores at which a level starts. By default (0.5,).
     """
@@ -231,6 +243,7 @@ class Date(Comparison):
     _: KW_ONLY
     days: float | None = None
     format: str | None = None
+    typos: bool = False
     cuts: Sequence[float] | None = None
 
     _usual_cuts = (0.5,)
@@ -239,6 +252,9 @@ class Date(Comparison):
         super().__post_init__()
         if self.days is not None:
             real_number("days", self.days, 0, exclusive=True)
+        one_of("typos", self.typos, [False, True])
+        if self.typos and self.format is not None:
+            raise InputError("typos=True reads dates as clean='date' does, so it takes no format.")
         if not isinstance(self.format, str | None):
             raise InputError(f"format must be text such as '%d/%m/%Y', not {self.format!r}.")
 
@@ -333,6 +349,7 @@ def labelled(comparisons: Comparison | Iterable[Comparison]) -> dict[Hashable, C
     by_label = {}
     for comparison in given:
         label = comparison.column if comparison.label is None else comparison.label
+        label = str(label) if isinstance(label, Joined) else label
         if comparison.label is None and uses[label] > 1:
             kind = type(comparison).__name__.lower()
             label = f"{label}_{comparison.method if isinstance(comparison, String) else kind}"

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
 from shoal._errors import InputError
@@ -26,6 +27,7 @@ from shoal.tasks.linkage.comparisons.definitions import (
 )
 from shoal.tasks.linkage.comparisons.encoded import Scorer
 from shoal.tasks.linkage.encoding import tfidf
+from shoal.tasks.linkage.encoding.cleaning import cleaned_dates
 from shoal.tasks.linkage.encoding.strings import to_texts
 from shoal.tasks.linkage.encoding.tables import Column, Tables, encode
 
@@ -37,6 +39,7 @@ _LONGEST = {
     "smith_waterman": 10_000,
     "lcs": 2_000,
 }
+_LONGEST_DATE = 60
 CONTAINERS = (list, tuple, set, frozenset, np.ndarray)
 
 
@@ -47,7 +50,7 @@ def bind(comparison: Comparison, tables: Tables, *, for_levels: bool = False) ->
     elif isinstance(comparison, Geo):
         found = _places(comparison, tables)
     elif isinstance(comparison, Date):
-        found = _dates(comparison, tables)
+        found = (_typed_dates if comparison.typos else _dates)(comparison, tables)
     elif isinstance(comparison, Set):
         found = _sets(comparison, tables)
     elif isinstance(comparison, Custom):
@@ -70,8 +73,13 @@ def _strings(comparison: Any, tables: Tables, for_levels: bool) -> Scorer:
     measure: measures.Measure
     if not isinstance(comparison, String):
         measure = measures.Equality()
-    elif comparison.method == "tfidf":
-        measure = _overlap(tfidf_of(column, tables, (*source, *comparison.placeholders)), "cosine")
+    elif comparison.method in ("tfidf", "containment"):
+        matrix = tfidf_of(column, tables, (*source, *comparison.placeholders))
+        measure = _overlap(matrix, "cosine")
+        if comparison.method == "containment":
+            measure = measures.Containment(measure.vectors)
+    elif comparison.method in ("codes", "rarest_code", "rarest_word"):
+        return _terms(column, comparison, tables)
     elif comparison.method in ("qgram", "cosine"):
         measure = _overlap(tfidf.bigram_counts(column.values), comparison.method)
     else:
@@ -100,6 +108,20 @@ def _check_lengths(comparison: String, column: Column, widths: np.ndarray, table
 def _overlap(matrix: csr_array, method: str) -> measures.Overlap:
     sizes = np.sqrt((matrix * matrix).sum(axis=1)) if method == "cosine" else matrix.sum(axis=1)
     return measures.Overlap(tfidf.as_vectors(matrix), method, sizes)
+
+
+def _terms(column: Column, comparison: String, tables: Tables) -> Scorer:
+    """Compare the words or the codes in text, which is missing if it has none."""
+    find = tfidf.words if comparison.method == "rarest_word" else tfidf.codes
+    key = find, comparison.column, comparison.right, comparison.clean, *comparison.placeholders
+    matrix = tables.remember(key, lambda: find(column))
+    has_any = np.diff(matrix.indptr) > 0
+    numbers, counts = np.where(has_any, np.cumsum(has_any) - 1, -1), column.counts()[has_any]
+    matrix = matrix[np.flatnonzero(has_any)]
+    if comparison.method == "codes":
+        return Scorer(*column.looked_up(numbers), _overlap(matrix, "cosine"))
+    rarest = measures.Rarest(tfidf.as_vectors(matrix), tfidf.holders(matrix, counts))
+    return Scorer(*column.looked_up(numbers), rarest)
 
 
 def _sets(comparison: Set, tables: Tables) -> Scorer:
@@ -140,7 +162,7 @@ def _decay(comparison: Numeric | Geo) -> measures.Decay:
 
 
 def _numbers(comparison: Numeric, tables: Tables) -> Scorer:
-    sides = tables.numbers(comparison.column, comparison.right)
+    sides = tables.numbers(comparison.column, comparison.right, comparison.lenient)
     numbers = np.concatenate(sides)
     numbers[np.isin(numbers, comparison.placeholders)] = np.nan
     codes, values = pd.factorize(numbers)
@@ -174,10 +196,21 @@ def _places(comparison: Geo, tables: Tables) -> Scorer:
 def _dates(comparison: Date, tables: Tables) -> Scorer:
     sides = tables.series(comparison.column, comparison.right)
     codes, moments = pd.factorize(np.concatenate([_moments(side, comparison) for side in sides]))
-    dates = pd.DatetimeIndex(moments)
+    return Scorer(*_sides(codes, sides), _calendar(pd.DatetimeIndex(moments), comparison))
+
+
+def _typed_dates(comparison: Date, tables: Tables) -> Scorer:
+    source = comparison.column, comparison.right, "date"
+    column = tables.column(*source).without(comparison.placeholders, "date")
+    calendar = _calendar(cleaned_dates(column.values), comparison)
+    spelled = pc.utf8_slice_codeunits(column.values, 0, _LONGEST_DATE)
+    return Scorer(column.left, column.right, calendar._replace(texts=to_texts(spelled)[0]))
+
+
+def _calendar(dates: pd.DatetimeIndex, comparison: Date) -> measures.Calendar:
     days = np.asarray((dates - pd.Timestamp(0).as_unit("us")) / pd.Timedelta(1, "D").as_unit("us"))
-    parts = np.array([dates.year, dates.month, dates.day], np.int16)
-    return Scorer(*_sides(codes, sides), measures.Calendar(days, parts, comparison.days))
+    parts = np.nan_to_num([dates.year, dates.month, dates.day]).astype(np.int16)
+    return measures.Calendar(days, parts, comparison.days)
 
 
 def _moments(side: pd.Series, comparison: Date) -> np.ndarray:

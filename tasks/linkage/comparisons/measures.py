@@ -8,7 +8,7 @@ import numpy as np
 from shoal.tasks.linkage.kernels import alignment, strings
 from shoal.tasks.linkage.kernels.jaro import short_jaro
 from shoal.tasks.linkage.kernels.strings import Texts
-from shoal.tasks.linkage.kernels.vectors import Vectors, overlaps
+from shoal.tasks.linkage.kernels.vectors import Vectors, overlaps, shared_terms
 
 _EARTH_RADIUS_KM = 6371
 
@@ -69,6 +69,24 @@ class Overlap(NamedTuple):
             return np.minimum(shared / whole, 1)
 
 
+class Containment(NamedTuple):
+    #: Of unit length.
+    vectors: Vectors
+
+    def __call__(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return np.minimum(shared_terms(self.vectors, left, right)[1], 1)
+
+
+class Rarest(NamedTuple):
+    vectors: Vectors
+    #: The records that have each term.
+    holders: np.ndarray
+
+    def __call__(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        rarest = shared_terms(self.vectors, left, right)[0]
+        return np.where(rarest < 0, 0, 2 / np.maximum(self.holders.take(rarest), 2))
+
+
 class Decay(NamedTuple):
     """Turns a distance into a score."""
 
@@ -118,6 +136,8 @@ class Calendar(NamedTuple):
     moments: np.ndarray
     parts: np.ndarray
     days: float | None
+    #: Their spellings, if typing slips count. One that is no date has NaN days, and parts of 0.
+    texts: Texts | None = None
 
     def __call__(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         year, month, day = self.parts.take(left, axis=1)
@@ -128,10 +148,13 @@ class Calendar(NamedTuple):
         scores = np.where(
             left == right, 1, 0.5 * (slip & (year == other_year) & (month != other_month))
         )
+        if self.texts is not None:
+            edits = strings.levenshtein(self.texts, left, right)
+            scores = np.maximum(scores, np.where(edits <= 2, 0.5 / np.maximum(edits, 1), 0))
         if self.days is None:
             return scores
         apart = np.abs(self.moments.take(right) - self.moments.take(left))
-        return np.maximum(scores, Decay("linear", 0, self.days)(apart))
+        return np.fmax(scores, Decay("linear", 0, self.days)(apart))
 
 
 class Function(NamedTuple):
@@ -144,4 +167,14 @@ class Function(NamedTuple):
         return np.array([*map(self.function, ours, theirs)], float)[inverse]
 
 
-Measure = Equality | Spelling | Overlap | Difference | Distance | Calendar | Function
+Measure = (
+    Equality
+    | Spelling
+    | Overlap
+    | Containment
+    | Rarest
+    | Difference
+    | Distance
+    | Calendar
+    | Function
+)

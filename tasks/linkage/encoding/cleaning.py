@@ -4,14 +4,16 @@ import html
 import re
 import unicodedata
 from collections.abc import Callable
+from hashlib import blake2s
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shoal.pipeline.io.tables import MISSING_WORDS
-from shoal.pipeline.io.tables.dates import to_iso
+from shoal.pipeline.io.tables.dates import to_iso, to_moments
 from shoal.tasks._jit import frozen
 from shoal.tasks.linkage.kernels.strings import squeeze
 
@@ -24,6 +26,7 @@ _STROKED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ħ": "h", "ı": "i",
 _ACCENTS = re.compile(
     "(?<=[a-zA-Z\u0370-\u03ff])[\u0300-\u036f]+|[\u0591-\u05bd\u05c1\u05c2\u064b-\u0652]"
 )
+_DEBRIS = re.compile(f"[\x80-\xff{bytes(range(0x80, 0xA0)).decode('cp1252', 'ignore')}]")
 _ENTITY = r"&(?:#\d+|#x[0-9a-fA-F]+|[a-zA-Z]+);"
 _NO_CHARACTER = re.compile(r"&#[0-9]{10,}")  # `html.unescape` fails on very long numbers.
 _SOUNDS = str.maketrans("bfpvcgjkqsxzdtlmnraeiouy", "111122222222334556000000", "hw")
@@ -75,6 +78,17 @@ def clean_text(values: pa.LargeStringArray) -> pa.LargeStringArray:
     return pa.LargeStringArray.from_buffers(len(values), pa.py_buffer(starts), pa.py_buffer(data))
 
 
+def clean_legible(values: pa.LargeStringArray) -> pa.LargeStringArray:
+    """Clean as text, but make garbled values unlike all others. They are made of few symbols."""
+    return clean_text(rewrite(values, _unless_garbled))
+
+
+def is_garbled(text: str) -> bool:
+    """Say whether text is mostly what is left of other scripts after reading them as Latin-1."""
+    debris = len(_DEBRIS.findall(text))
+    return debris > max(len(text) - text.count(" ") - debris, 2)
+
+
 def clean_phone(values: pa.LargeStringArray) -> pa.LargeStringArray:
     """Keep the last nine digits, which a country code or a trunk prefix does not change."""
     values = rewrite(values, lambda text: re.sub(r"\d", lambda d: str(int(d[0])), text))
@@ -94,6 +108,12 @@ def clean_date(values: pa.LargeStringArray) -> pa.LargeStringArray:
     return clean_text(pc.coalesce(to_iso(values)[0], values))
 
 
+def cleaned_dates(values: pa.LargeStringArray) -> pd.DatetimeIndex:
+    """Read the days that `clean_date` has spelled, with NaT for other text."""
+    days = pc.utf8_slice_codeunits(values, 0, len("2020 01 31"))
+    return to_moments(pc.replace_substring(days, " ", "-")).tz_localize(None).as_unit("us")
+
+
 def soundex(values: pa.LargeStringArray) -> pa.LargeStringArray:
     """Give names that sound alike in English one code. Other scripts are only cleaned as text."""
     values = clean_text(values)
@@ -102,6 +122,7 @@ def soundex(values: pa.LargeStringArray) -> pa.LargeStringArray:
 
 CLEANERS = {
     "text": clean_text,
+    "legible": clean_legible,
     "case": clean_case,
     "accents": clean_accents,
     "phone": clean_phone,
@@ -114,6 +135,12 @@ CLEANERS = {
 def _without_missing_words(values: pa.LargeStringArray) -> pa.LargeStringArray:
     missing = pc.is_in(values, pa.array(MISSING_WORDS, TEXT))
     return pc.if_else(missing, pa.scalar("", TEXT), values) if missing.true_count else values
+
+
+def _unless_garbled(text: str) -> str:
+    if not is_garbled(text):
+        return text
+    return "".join(chr(ord("a") + byte % 26) for byte in blake2s(text.encode()).digest()[:12])
 
 
 def _unescape(text: str) -> str:

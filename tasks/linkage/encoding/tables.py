@@ -17,18 +17,19 @@ import pyarrow.compute as pc
 from shoal._errors import InputError
 from shoal.pipeline import exact
 from shoal.pipeline.io import options
-from shoal.pipeline.io.tables import find_column, to_numbers
+from shoal.pipeline.io.tables import MISSING_WORDS, find_column
 from shoal.pipeline.io.tables.dates import to_iso
 from shoal.pipeline.io.tables.numbers import nulled
+from shoal.tasks.linkage.encoding.amounts import to_amounts
 from shoal.tasks.linkage.encoding.cleaning import CLEANERS, TEXT
 from shoal.tasks.linkage.encoding.factorize import number_texts
+from shoal.tasks.linkage.encoding.joined import Joined
 
 _KINDS = {
     "text": ("string",),
     "numbers": ("integer", "floating", "mixed-integer-float", "decimal", "boolean"),
     "dates": ("datetime64", "datetime", "date"),
 }
-_CURRENCY = r"[$£€¥₹\s]"
 _DAY_AND_MONTH_FIRST = r"^\s*\d\d?\D+\d\d?\D+\d"
 _JUDGED_DATES = 2000
 _WORTH_THREADS = 20_000
@@ -173,11 +174,21 @@ class Tables:
             self._remembered[key] = make()
         return self._remembered[key]
 
+    def labels(self, column: Hashable, right: Hashable = None) -> list[list[Hashable]]:
+        """Return the left table's own labels of what a name stands for, and the right one's."""
+        names = column, column if right is None else right
+        return [
+            [find_column(frame, each, table) for each in Joined.parts(name)]
+            for frame, name, table in zip((self.left, self.right), names, self.names, strict=True)
+        ]
+
     def series(self, column: Hashable, right: Hashable = None) -> list[pd.Series]:
         """Return a column of both tables, or one series where the two are the same."""
-        first = self.left[find_column(self.left, column, self.names[0])]
-        name = find_column(self.right, column if right is None else right, self.names[1])
-        return [first] if self.single and name == first.name else [first, self.right[name]]
+        ours, theirs = self.labels(column, right)
+        sides = [(self.left, ours), (self.right, theirs)][: 2 - (self.single and ours == theirs)]
+        if not isinstance(column, Joined) and not isinstance(right, Joined):
+            return [frame[label] for frame, (label,) in sides]
+        return [_joined([frame[x] for x in own]).rename(str(Joined(own))) for frame, own in sides]
 
     def column(self, column: Hashable, right: Hashable = None, clean: str | None = None) -> Column:
         """Encode a column as text. Numbers and dates are spelled so that equal ones agree."""
@@ -192,10 +203,11 @@ class Tables:
             encode(sides, "case")
         return exact.concat(sides, objects=True, ignore_index=True)
 
-    def numbers(self, column: Hashable, right: Hashable = None) -> list[np.ndarray]:
-        """Return what `series` does, as floats with NaN for missing values."""
-        sides = zip(self.series(column, right), self.names, strict=False)
-        return [to_numbers(_bare(side), name) for side, name in sides]
+    def numbers(
+        self, column: Hashable, right: Hashable = None, lenient: bool = False
+    ) -> list[np.ndarray]:
+        """Return what `series` does, as `to_amounts` reads it."""
+        return to_amounts(self.series(column, right), self.names, lenient)
 
 
 def stripes(rows: int) -> list[slice]:
@@ -305,14 +317,13 @@ def _number(values: pa.LargeStringArray) -> tuple[np.ndarray, pa.LargeStringArra
     return lookup.take(numbers), distinct.filter(pc.invert(blank))
 
 
-def _bare(side: pd.Series) -> pd.Series:
-    """Take spaces and currency signs off numbers that are written as text."""
-    if pd.api.types.is_numeric_dtype(side):
-        return side
-    text = side.astype("string").str.replace(_CURRENCY, "", regex=True)
-    text = text.mask(text.eq("").fillna(False))
-    text.attrs = side.attrs  # They hold what the file says of its decimal mark.
-    return text
+def _joined(columns: list[pd.Series]) -> pd.Series:
+    texts = []
+    for column in columns:
+        codes, _, values = _encode_side(column, "text")[0].without(MISSING_WORDS, None)
+        texts.append(values.take(pa.array(codes, mask=codes < 0)).fill_null(""))
+    joined = pc.utf8_trim_whitespace(pc.binary_join_element_wise(*texts, pa.scalar(" ", TEXT)))
+    return pd.Series(pd.array(joined, "string[pyarrow]"), columns[0].index)
 
 
 def _kind(distinct: pd.Index) -> str:

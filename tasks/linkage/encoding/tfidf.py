@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 
 from shoal.tasks._jit import frozen
 from shoal.tasks.linkage.encoding.cleaning import CLEANERS, TEXT, clean_text, rewrite
+from shoal.tasks.linkage.encoding.codes import code_counts
 from shoal.tasks.linkage.encoding.strings import to_texts
 from shoal.tasks.linkage.encoding.tables import Column
 from shoal.tasks.linkage.kernels.vectors import Vectors
@@ -36,17 +37,37 @@ def bigram_counts(values: pa.LargeStringArray) -> csr_array:
 def tfidf(column: Column) -> csr_array:
     """Weigh the character triples of each value by their rarity among the records.
 
-    Spaces and punctuation are dropped first, since codes and names are split up in many ways. Rows
-    have unit length, and the terms are numbered from the rarest.
+    Spaces and punctuation are dropped first, since codes and names are split up in many ways.
     """
-    matrix = _gram_counts(pc.replace_substring(clean_text(column.values), " ", ""), 3)
+    return _by_rarity(
+        _gram_counts(pc.replace_substring(clean_text(column.values), " ", ""), 3), column
+    )
+
+
+def codes(column: Column) -> csr_array:
+    """Weigh the codes in each value by their rarity among the records."""
+    return _by_rarity(code_counts(clean_text(column.values)), column)
+
+
+def words(column: Column) -> csr_array:
+    """Weigh the words of each value by their rarity among the records."""
+    return _by_rarity(members(column.values, None, "text"), column)
+
+
+def holders(matrix: csr_array, counts: np.ndarray) -> np.ndarray:
+    """Count the records with each term, given how many have each row."""
+    return np.bincount(matrix.indices, np.repeat(counts, np.diff(matrix.indptr)), matrix.shape[1])
+
+
+def _by_rarity(matrix: csr_array, column: Column) -> csr_array:
+    """Return rows of unit length, with the terms numbered from the rarest."""
     counts, sizes = column.counts(), np.diff(matrix.indptr)
-    holders = np.bincount(matrix.indices, np.repeat(counts, sizes), matrix.shape[1])
-    rarity = np.log((1 + counts.sum()) / (1 + holders)) + 1
+    held = holders(matrix, counts)
+    rarity = np.log((1 + counts.sum()) / (1 + held)) + 1
     weights = (1 + np.log(matrix.data)) * rarity[matrix.indices]
     rows = np.repeat(np.arange(len(sizes)), sizes)
     weights /= np.sqrt(np.bincount(rows, weights**2, len(sizes)))[rows]
-    rank = np.argsort(np.argsort(holders, kind="stable")).astype(matrix.indices.dtype)
+    rank = np.argsort(np.argsort(held, kind="stable")).astype(matrix.indices.dtype)
     matrix = csr_array((weights, rank[matrix.indices], matrix.indptr), matrix.shape)
     matrix.sort_indices()
     return matrix

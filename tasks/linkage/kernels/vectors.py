@@ -40,6 +40,34 @@ def overlaps(vectors: Vectors, left: np.ndarray, right: np.ndarray, least: bool)
 
 
 @kernel
+def shared_terms(
+    vectors: Vectors, left: np.ndarray, right: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first term that each pair of rows shares, or -1, and how much they share.
+
+    That is the sum of the squared weights of the shared terms, in the row where it is larger.
+    """
+    starts, terms, weights, width = vectors
+    spread, firsts, shares = np.zeros(width), np.empty(len(left), np.int64), np.empty(len(left))
+    for pair in range(len(left)):
+        row, other = left[pair], right[pair]
+        if pair == 0 or left[pair - 1] != row:
+            for at in range(starts[row], starts[row + 1]):
+                spread[terms[_at(at)]] = weights[_at(at)]
+        first, our_share, their_share = width, 0.0, 0.0
+        for at in range(starts[other], starts[other + 1]):
+            ours, theirs = spread[terms[_at(at)]], weights[_at(at)]
+            first = min(first, int(terms[_at(at)]) if ours else width)
+            our_share += ours * ours
+            their_share += theirs * theirs * (ours != 0)
+        firsts[pair], shares[pair] = first if first < width else -1, max(our_share, their_share)
+        if pair + 1 < len(left) and left[pair + 1] != row:
+            for at in range(starts[row], starts[row + 1]):
+                spread[terms[_at(at)]] = 0.0
+    return firsts, shares
+
+
+@kernel
 def shortlist(
     vectors: Vectors, postings: Vectors, queries: np.ndarray, size: int, budget: int
 ) -> np.ndarray:

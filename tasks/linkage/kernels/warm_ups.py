@@ -84,6 +84,7 @@ def warm_clustering() -> None:
 @warm_up
 def warm_tfidf() -> None:
     vectors.overlaps(_VECTORS, _VALUES, _VALUES, False)
+    vectors.shared_terms(_VECTORS, _VALUES, _VALUES)
     vectors.shortlist(_VECTORS, _VECTORS, _VALUES, 1, 1)
 
 

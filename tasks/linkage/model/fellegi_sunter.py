@@ -3,12 +3,13 @@
 For each level of each comparison, m is its chance among matches, and u its chance among other
 pairs. A pair's log2 odds of matching are the prior's plus the sum of its levels' log2(m / u).
 Equal values use their own frequency as u, so a rare name counts for more than a common one.
+Look-alikes and labels can adjust the weights.
 """
 
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,9 +22,10 @@ from shoal.tasks._jit import frozen
 from shoal.tasks.linkage.comparisons.definitions import labelled
 from shoal.tasks.linkage.documents import check_version, read_document
 from shoal.tasks.linkage.kernels.pairs import DIFFERENT, GRADES, UNSETTLED, add_weights
+from shoal.tasks.linkage.model.shape import Shape
 from shoal.tasks.linkage.settings import Functions, Settings, from_plain, to_plain
 
-_FORMAT, _VERSION = "shoal.linkage.model", 1
+_FORMAT, _VERSION = "shoal.linkage.model", 2
 _PLAIN = ("lifts", "prior", "records", "converged", "iterations", "one_to_one")
 
 
@@ -76,8 +78,8 @@ class Model:
         For each comparison, the weight added to that which an equal value has from its frequency.
         None if frequencies play no part.
     prior
-        The chance that two records taken at random match. If `one_to_one`, two records that have
-        no other match.
+        The chance that two records taken at random match. With `one_to_one` or a `shape`, two
+        records that have no other match.
     records
         How many records it learned from.
     converged
@@ -89,6 +91,13 @@ class Model:
     relatives
         If many pairs share much and are still two people: the positions of the comparisons that
         tell them `apart`, and the `prior` log2 odds of a match against such a pair.
+    shape
+        If pairs that share a record are rivals: for each table, the share of records that are
+        `partnered`, and what a first match multiplies the odds of `repeats` by, up to 1.
+    adjustments
+        For each comparison, what look-alikes or labels have added to the weight of each level.
+    slopes
+        For each comparison, how much of its `lifts` and frequencies counts. None means all.
     """
 
     settings: Settings = field(repr=False)
@@ -101,25 +110,40 @@ class Model:
     iterations: int
     one_to_one: bool = False
     relatives: Relatives | None = None
+    shape: Shape | None = None
+    adjustments: Sequence[np.ndarray] | None = field(default=None, repr=False)
+    slopes: Sequence[float] | None = field(default=None, repr=False)
+
+    @property
+    def level_weights(self) -> list[np.ndarray]:
+        """For each comparison, the weight of each level, from "different" up to "equal"."""
+        added = self.adjustments or [np.zeros(len(m)) for m in self.m]
+        return [np.log2(m / u) + more for m, u, more in zip(self.m, self.u, added, strict=True)]
 
     @property
     def weights(self) -> pd.DataFrame:
-        """A row for each `comparison` and `level`, with `m`, `u` and `weight`: log2(m / u).
+        """A row for each `comparison` and `level`: `m`, `u` and `weight`.
 
-        The "equal" row is an average, since each value has a u of its own.
+        A weight is log2(m / u) and any adjustment. The "equal" row is an average, since each value
+        has a u of its own.
         """
-        named = zip(labelled(self.settings.comparisons).items(), self.m, self.u, strict=True)
+        numbers = zip(self.m, self.u, self.level_weights, strict=True)
         rows = [
             (label, *level)
-            for (label, comparison), m, u in named
-            for level in zip(comparison.levels, m[::-1], u[::-1], np.log2(m / u)[::-1], strict=True)
+            for (label, each), own in zip(
+                labelled(self.settings.comparisons).items(), numbers, strict=True
+            )
+            for level in zip(each.levels, *(column[::-1] for column in own), strict=True)
         ]
         return pd.DataFrame(rows, columns=["comparison", "level", "m", "u", "weight"])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON."""
         weights = self.weights
-        levels = weights[["level", "m", "u"]].to_dict("records")
+        weights = weights[["level", "m", "u"]]
+        if self.adjustments:
+            weights["adjustment"] = np.concatenate([each[::-1] for each in self.adjustments])
+        levels = weights.to_dict("records")
         ends = np.cumsum([len(m) for m in self.m])
         plain = {
             "format": _FORMAT,
@@ -128,6 +152,8 @@ class Model:
             "levels": [levels[end - len(m) : end] for end, m in zip(ends, self.m, strict=True)],
             **{name: getattr(self, name) for name in _PLAIN},
             "relatives": self.relatives and self.relatives._asdict(),
+            "shape": self.shape and self.shape._asdict(),
+            "slopes": self.slopes,
         }
         with atomic_write(path) as file:
             file.write(json.dumps(plain, indent=1, ensure_ascii=False).encode() + b"\n")
@@ -154,6 +180,9 @@ class Model:
             m, u = (_chances(plain["levels"], name, settings) for name in "mu")
             relatives = _relatives(plain["relatives"], len(m))
             model = cls(settings, m, u, relatives=relatives, **{x: plain[x] for x in _PLAIN})
+            model = replace(model, shape=_shape(plain.get("shape")), slopes=plain.get("slopes"))
+            if "adjustment" in plain["levels"][0][0]:
+                model = replace(model, adjustments=_by_level(plain["levels"], "adjustment"))
             _check_numbers(model)
         except (KeyError, TypeError, ValueError) as error:
             problem = f"it lacks {error}." if isinstance(error, KeyError) else error
@@ -163,7 +192,20 @@ class Model:
 
 def odds_of(model: Model) -> Odds:
     """Return a model's weights for every grade."""
-    return Odds(to_weight(model.prior), weigh(model.m, model.u, model.lifts), model.relatives)
+    weights = weigh(model.m, model.u, model.lifts)
+    if model.slopes is not None:
+        averages = weigh(model.m, model.u, None)
+        weights = averages + np.array(model.slopes)[:, None] * (weights - averages)
+    for row, added in zip(weights, model.adjustments or [], strict=False):
+        row[DIFFERENT:] += added.take(np.arange(GRADES - DIFFERENT), mode="clip")
+        row[UNSETTLED] = row[: len(added)].max()
+    return Odds(to_weight(model.prior), weights, model.relatives)
+
+
+def with_weights(model: Model, weights: Sequence[np.ndarray]) -> Model:
+    """Return a model whose levels have these weights."""
+    levels = zip(weights, model.m, model.u, strict=True)
+    return replace(model, adjustments=[own - np.log2(m / u) for own, m, u in levels])
 
 
 def weigh(
@@ -198,10 +240,21 @@ def _check_numbers(model: Model) -> None:
         one_of(name, getattr(model, name), [False, True])
     if real_number("prior", model.prior, 0, exclusive=True) >= 1:
         raise InputError("its prior must be under 1.")
-    if model.lifts is not None:
-        lifts = [real_number("A lift", lift) for lift in model.lifts]
-        if len(lifts) != len(model.m):
-            raise InputError("it needs one lift for each comparison.")
+    for name, numbers in [("lift", model.lifts), ("slope", model.slopes)]:
+        if numbers is not None and len([real_number(f"A {name}", x) for x in numbers]) != len(
+            model.m
+        ):
+            raise InputError(f"it needs one {name} for each comparison.")
+
+
+def _shape(plain: Any) -> Shape | None:
+    if plain is None:
+        return None
+    shares = [tuple(real_number(name, x, 0) for x in plain[name]) for name in Shape._fields]
+    shape = Shape(*shares)
+    if len(shape.repeats) not in (1, 2) or not all(0 < x <= 1 for x in shape.repeats):
+        raise InputError("its shape needs repeats over 0, and at most 1, for one table or two.")
+    return shape
 
 
 def _relatives(plain: Any, comparisons: int) -> Relatives | None:
@@ -213,8 +266,12 @@ def _relatives(plain: Any, comparisons: int) -> Relatives | None:
     return Relatives(apart, real_number("The relatives' prior", plain["prior"]))
 
 
+def _by_level(levels: Any, name: str) -> list[np.ndarray]:
+    return [np.array([real_number(name, x[name]) for x in reversed(each)]) for each in levels]
+
+
 def _chances(levels: Any, name: str, settings: Settings) -> list[np.ndarray]:
-    found = [np.array([real_number(name, x[name]) for x in reversed(each)]) for each in levels]
+    found = _by_level(levels, name)
     if [len(each) for each in found] != [len(each.levels) for each in settings.comparisons]:
         raise InputError("its levels are not those of its comparisons.")
     if not all(((each >= 1e-300) & (each <= 1)).all() for each in found):

@@ -9,23 +9,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shoal.pipeline.io.tables import MISSING_WORDS
-from shoal.pipeline.io.tables.dates import is_date
-from shoal.tasks.linkage.comparisons.definitions import Comparison, Date, columns_of
-from shoal.tasks.linkage.encoding.tables import Tables
+from shoal.tasks.linkage.comparisons.kinds import DATE, WORDS
 from shoal.tasks.linkage.kernels.pairs import DIFFERENT, MISSING
 
-DATE, WORDS, OTHER = "date", "words", "other"
-
-_FIRST_ROWS, _SAMPLED_VALUES = 2000, 60
 _FEWEST_PAIRS, _LEAST_SHARE = 30, 0.02
 # Two records agree by chance at least this often in a column of two values.
 _TWO_VALUED = 0.4
-
-
-def kinds_of(comparisons: Sequence[Comparison], tables: Tables) -> tuple[str, ...]:
-    """Say whether each comparison reads dates, words or something else."""
-    return tuple(_kind(comparison, tables) for comparison in comparisons)
 
 
 def telling_apart(
@@ -57,15 +46,3 @@ def _above_chance(grades: np.ndarray, pairs: np.ndarray, u: np.ndarray) -> float
     """Return how often the pairs are at least similar: 0 is as by chance, and 1 is always."""
     different = pairs[grades == DIFFERENT].sum() / max(pairs[grades != MISSING].sum(), 1e-9)
     return float(1 - different / u[0])
-
-
-def _kind(comparison: Comparison, tables: Tables) -> str:
-    if isinstance(comparison, Date):
-        return DATE
-    values = tables.series(*columns_of(comparison)[0])[0].iloc[:_FIRST_ROWS].dropna()
-    texts = [str(value).strip() for value in values.iloc[:_SAMPLED_VALUES].tolist()]
-    texts = [text for text in texts if text not in MISSING_WORDS]
-    if values.dtype.kind == "M" or sum(map(is_date, texts)) > 0.7 * len(texts):
-        return DATE
-    without_digits = sum(not any(map(str.isdigit, text)) for text in texts)
-    return WORDS if without_digits > 0.9 * len(texts) else OTHER

@@ -124,6 +124,24 @@ def test_clusters_entities_labels_a_summary_and_a_model(cli, people, tmp_path, m
         assert len(written(tmp_path / "p.csv")) == count
 
 
+def test_a_review_is_marked_passed_back_and_never_overwritten(cli, people, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    asking = [people, "--id", "id", "--review", "review.csv", "--review-pairs", 1]
+    link(cli, *asking)
+    link(cli, *asking)  # Nothing is marked yet.
+    review = tmp_path / "review.csv"
+    header, row = review.read_text().splitlines()
+    assert header.startswith("left,right,match,probability,name (left),name (right)")
+    review.write_text(f"{header}\n{row.replace(',,', ',no,', 1)}\n")
+    (tmp_path / "more.csv").write_text("Left;Right;Match\nnull;007;yes\n")
+    link(cli, people, "--id", "id", "--labels", review, "--labels", "more.csv", "--out", "p.csv")
+    pairs = written(tmp_path / "p.csv")
+    assert row.split(",")[:2] not in pairs and ["007", "null"] in pairs
+    refused = cli("link", *asking)
+    assert refused.exit_code and "may hold your marks" in refused.output
+    assert ",no," in review.read_text()
+
+
 def test_one_to_one(cli, people, tmp_path):
     other, out = tmp_path / "other.csv", tmp_path / "pairs.csv"
     other.write_text("id,name,town,born\nx,Anne Lee,York,1980-02-03\ny,Dan Fox,Ely,2001-01-09\n")

@@ -54,7 +54,8 @@ def test_em_recovers_the_chances_that_made_the_data():
     equal = model.weights.query("level == 'equal'")
     assert equal["m"].tolist() == pytest.approx(list(agreement.values()), abs=0.03)
     assert equal["u"].tolist() == pytest.approx([1 / 200] * 5, rel=0.15)
-    assert model.prior == pytest.approx(size / 2 / size**2, rel=0.05)
+    assert model.shape.partnered == pytest.approx([0.5, 0.5], abs=0.02)
+    assert model.prior == pytest.approx(size / 2 / (size / 2) ** 2, rel=0.05)
 
 
 def test_a_rare_value_counts_for_more_than_a_common_one(people):

@@ -47,7 +47,9 @@ def test_a_model_works_on_a_few_records(people, found):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "has version 2"),
+        ({"version": 3}, "has version 3"),
+        ({"slopes": [1]}, "one slope"),
+        ({"shape": {"partnered": [1], "repeats": [0]}}, "its shape needs"),
         ({"format": None}, "not a linkage model"),
         ({"prior": 1.5}, "damaged"),
         ({"levels": []}, "not those of its comparisons"),

@@ -11,6 +11,7 @@ from shoal.tasks import linkage
 from shoal.tasks.linkage._link.parts import grade, write
 from shoal.tasks.linkage.demo import generate_people, pair_f1
 from shoal.tasks.linkage.encoding import tables
+from tests.tasks.linkage.catalogue import shops
 
 PEOPLE, TRUTH = generate_people(1500, seed=5)
 
@@ -54,9 +55,9 @@ def test_the_automatic_choice_asks_all_rows_what_a_sample_cannot_tell(tmp_path):
     whole = linked_both_ways(
         tmp_path, in_parts(table, tmp_path / "in", "csv", sep=";"), id="record"
     )
-    kinds = {each.column: type(each) for each in whole.settings.comparisons}
+    kinds = {each.column: each for each in whole.settings.comparisons}
     assert whole.settings.left_out == {"lone": "a code that no two records share"}
-    assert (kinds["price"], kinds["text"]) == (linkage.Numeric, linkage.String)
+    assert (kinds["price"].lenient, kinds["text"].lenient) == (False, True)
     assert pair_f1(*whole.pairs[["left", "right"]].astype(int).T.to_numpy(), TRUTH) > 0.98
 
 
@@ -96,6 +97,14 @@ def test_every_kind_of_comparison_and_rule_between_parquet_and_text(tmp_path):
         one_to_one=True,
     )
     assert len(whole.pairs) > 350
+
+
+def test_look_alikes_are_learned_with_labels(tmp_path):
+    both, (ours, theirs) = shops()
+    same = ours.reset_index().merge(theirs.reset_index(), on=0)[:5] + 1
+    labels = pd.DataFrame({"left": same["index_x"], "right": same["index_y"], "match": "yes"})
+    sources = (in_parts(x, tmp_path / name, "csv") for x, name in zip(both, "ab", strict=True))
+    assert linked_both_ways(tmp_path, *sources, labels=labels).model.adjustments
 
 
 def test_a_model_is_applied_to_a_dataframe_and_a_file_without_ids(tmp_path):

@@ -11,17 +11,16 @@ from typing import Any
 import numpy as np
 
 from shoal import pipeline
-from shoal.tasks.linkage._link import train
+from shoal.tasks.linkage._link import refine, train
 from shoal.tasks.linkage._link.labels import Labels
 from shoal.tasks.linkage._link.parts.block import Indexed
 from shoal.tasks.linkage._link.parts.encode import merged, pick, together
-from shoal.tasks.linkage._score import Scored
 from shoal.tasks.linkage.blocking.pairs import Unit
 from shoal.tasks.linkage.comparisons.definitions import Comparison, steps_of
 from shoal.tasks.linkage.comparisons.prefilter import Screener
 from shoal.tasks.linkage.encoding.tables import Size
 from shoal.tasks.linkage.model import em
-from shoal.tasks.linkage.model.fellegi_sunter import Model, Odds
+from shoal.tasks.linkage.scoring import Scored, Sieve
 
 # The distinct values whose text a worker maps at once, unless one comparison alone has more.
 _VALUES_AT_ONCE = 4_000_000
@@ -53,7 +52,7 @@ class Grading:
         self._fields = [pick(encoded, "fields", numbers) for numbers in turns]
 
     def learn(self, labels: Labels, training: em.TrainingSetup, seed: int) -> pipeline.Job:
-        """Return a job of the `Model` that `train.learn` would give."""
+        """Return a job of the `Fitted` that `train.learn` would give."""
         shared = {"indexed": self._indexed, "screener": self._screener, "stride": training.stride}
         strides = train.strides_of(self._units, training.stride)
         sampled = pipeline.map(_screen_sample, strides, shared=shared, name="linkage_count")
@@ -61,24 +60,23 @@ class Grading:
 
         size = Size(training.sizes)
         draws, count = train.draws_for(size)
-        given = [*[None] * draws, labels.rows(~labels.match), labels.rows(labels.match)]
+        given = [*[None] * draws, labels.rows]
         shared = {"screener": self._screener, "size": size, "count": count}
         others = pipeline.map(
             _screen_others, given, shared=shared, seed=seed, name="linkage_sample"
         )
 
-        def fit(patterns: em.Patterns, tallies: list[np.ndarray]) -> Model:
-            return em.fit(patterns, np.sum(tallies[:draws], 0), np.stack(tallies[draws:]), training)
+        def fit(patterns: em.Patterns, grades: list[np.ndarray]) -> refine.Fitted:
+            at_random = np.sum([*map(em.tally, grades[:draws])], axis=0)
+            return refine.prepare(patterns, at_random, grades[draws], labels, training)
 
-        return patterns.then(fit, self._settled(others).map(_tally))
+        return patterns.then(fit, self._settled(others).map(_grades))
 
-    def match(self, odds: Odds | pipeline.Job, floor: float, with_grades: bool) -> pipeline.Job:
+    def match(self, sieve: Sieve | pipeline.Job) -> pipeline.Job:
         """Return a job of what `find_pairs` would give for each unit."""
-        limit = {"odds": odds, "floor": floor}
-        shared = {"indexed": self._indexed, "screener": self._screener, **limit}
+        shared = {"indexed": self._indexed, "screener": self._screener, "sieve": sieve}
         hopeful = pipeline.map(_screen_unit, self._units, shared=shared, name="linkage_match")
-        shared = {**limit, "with_grades": with_grades}
-        return self._settled(hopeful).map(Scored.reaching, shared=shared)
+        return self._settled(hopeful).map(Scored.sifted, shared={"sieve": sieve})
 
     def _settled(self, pairs: pipeline.Job) -> pipeline.Job:
         name = pairs.name
@@ -111,11 +109,11 @@ def _screen_others(
 
 
 def _screen_unit(
-    unit: Unit, *, indexed: list[Indexed], screener: list[Screener], odds: Odds, floor: float
+    unit: Unit, *, indexed: list[Indexed], screener: list[Screener], sieve: Sieve
 ) -> Scored:
     left, right = indexed[0].source.rows(unit)
     pipeline.count(pairs=len(left))
-    return _screened(screener, left, right).reaching(odds, floor)
+    return _screened(screener, left, right).sifted(sieve._replace(with_grades=True))
 
 
 def _settle(pairs: Scored, *, fields: list[Any], ended: int) -> Scored:
@@ -133,5 +131,5 @@ def _patterns(pairs: Scored) -> em.Patterns:
     return train.patterns_of(pairs.grades)
 
 
-def _tally(pairs: Scored) -> np.ndarray:
-    return em.tally(pairs.grades)
+def _grades(pairs: Scored) -> np.ndarray:
+    return pairs.grades

@@ -21,13 +21,12 @@ from shoal.tasks.linkage._link.parts.encode import encode, merged, pick
 from shoal.tasks.linkage._link.parts.grade import Grading, in_turns
 from shoal.tasks.linkage._link.parts.tables import PartedTables, unless_refused
 from shoal.tasks.linkage._link.request import Request
-from shoal.tasks.linkage._score import Scored, check_kept
 from shoal.tasks.linkage.auto.census import take_census
 from shoal.tasks.linkage.blocking.estimate import estimate_pairs
 from shoal.tasks.linkage.blocking.pairs import check_pairs
 from shoal.tasks.linkage.encoding.tables import Tables
 from shoal.tasks.linkage.files import Table, is_path
-from shoal.tasks.linkage.model.fellegi_sunter import Model
+from shoal.tasks.linkage.scoring import Scored, check_kept
 from shoal.tasks.linkage.settings import Settings
 
 _FACTS = ("records", "pairs", "worst_keys", "settings")
@@ -128,17 +127,17 @@ class _Linking:
         grading = Grading(encoded, indexed, units, turns)
         if request.model:
             model: Any = replace(request.model, settings=settings)
-            training = None
         else:
             training = request.training(settings, choice.sample, pairs)
             model = grading.learn(labels, training, request.seed)
-        match_rules = request.match_rules(choice.sample, labels, training)
-        odds = match_rules.odds(model) if request.model else model.then(match_rules.odds)
-        scored = grading.match(odds, match_rules.floor, match_rules.training is not None)
+        match_rules = request.match_rules(choice.sample, labels)
+        scored = grading.match(
+            match_rules.sieve(model) if request.model else model.then(match_rules.sieve)
+        )
         shared = {"scored": scored, "model": model}
         decided = pipeline.map(_decide, [match_rules], shared=shared, name="linkage_cluster").kept()
         return write.write(decided, pick(encoded, "ids"), size, self._out)
 
 
-def _decide(match_rules: MatchRules, *, scored: list[Scored], model: Model) -> Decision:
+def _decide(match_rules: MatchRules, *, scored: list[Scored], model: Any) -> Decision:
     return decide(scored, model, match_rules=match_rules)

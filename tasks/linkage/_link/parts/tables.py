@@ -134,8 +134,8 @@ def _slices(frame: pd.DataFrame) -> list[pd.DataFrame]:
 
 def _labels(uses: Sequence[Use], sample: Tables) -> list[list[Hashable]]:
     """Return each table's own labels of some columns."""
-    found = [sample.series(*use) for use in uses]
-    left, right = ([sides[at].name for sides in found] for at in (0, -1))
+    found = [sample.labels(*use) for use in uses]
+    left, right = ([label for sides in found for label in sides[at]] for at in (0, 1))
     return [list(dict.fromkeys(x)) for x in ([left + right] if sample.single else [left, right])]
 
 
