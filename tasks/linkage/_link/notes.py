@@ -38,7 +38,7 @@ def notes_on(
             "Many pairs have only one column to compare, which is too little to learn from. "
             f"Equal and very similar values of {names} match, with fixed probabilities."
         )
-    elif not model.converged and not lone:
+    elif model.iterations and not model.converged:
         yield f"EM had not converged after {model.iterations} iterations."
     if model.relatives:
         names = ", ".join(repr(comparisons[number].column) for number in model.relatives.apart)
@@ -51,7 +51,10 @@ def notes_on(
     missed = 0 if model.one_to_one else near_misses.probability.sum()
     is_shaky = matches >= _FEW_MATCHES and (pairs.probability >= 0.99).mean() < _LEAST_SURE
     if not is_fixed and matches < _FEW_MATCHES and model.records <= len(clusters):
-        yield "There were few matches to learn from, so the probabilities are rough."
+        yield (
+            "There were few matches to learn from, so the probabilities are rough. If the rows are "
+            "events, such as orders, and you seek who is behind them, ignore the events' columns."
+        )
     elif not is_fixed and (is_shaky or wrong + missed > _MANY_ERRORS * max(matches, _FEW_MATCHES)):
         yield (
             f"Do not trust this result unchecked. By its own probabilities, {wrong:,.0f} of the "

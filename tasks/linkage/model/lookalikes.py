@@ -15,6 +15,7 @@ import numpy as np
 from shoal.tasks.linkage.comparisons.kinds import STREET
 from shoal.tasks.linkage.comparisons.roles import secondary
 from shoal.tasks.linkage.encoding.joined import Joined
+from shoal.tasks.linkage.encoding.tables import spread
 from shoal.tasks.linkage.kernels.pairs import DIFFERENT, MISSING
 from shoal.tasks.linkage.model import em
 from shoal.tasks.linkage.model.fellegi_sunter import Model, odds_of, to_probability, with_weights
@@ -22,7 +23,8 @@ from shoal.tasks.linkage.model.regression import Leeway, Regression
 from shoal.tasks.linkage.model.rivals import Graph, against_rivals
 from shoal.tasks.linkage.model.shape import partner_rates, shape_of
 
-_CLOSE_PAIRS = 6
+# Each record keeps this many of its closest pairs, and the regression sees a sample of those.
+_CLOSE_PAIRS, _MOST_FITTED = 6, 300_000
 # Duplicates are counted only once the weights can tell them from look-alikes.
 _ROUNDS, _ROUNDS_WITHOUT_DUPLICATES, _FIRST_STEPS = 9, 3, 5
 # Duplicates are allowed for from the start if one table alone shows this rate of partners.
@@ -79,15 +81,17 @@ def learn(
         least = [rate * (rate > max(_MANY_PARTNERS, 3 * min(rates))) for rate in rates]
     matches = may_match * _clear_leaders(graph, weights, least)
     middle = (weights * matches).sum() / (matches.sum() + 1e-9)
-    fit = Regression(replace(model, prior=float(to_probability(-middle))), grades, _LEEWAY)
-    rates = least
+    some = spread(len(weights), _MOST_FITTED)
+    fit = Regression(replace(model, prior=float(to_probability(-middle))), grades[:, some], _LEEWAY)
+    rates, alone = least, weights
     for number in range(_ROUNDS):
         if number >= _ROUNDS_WITHOUT_DUPLICATES and not training.one_to_one:
-            rates = [*map(max, least, partner_rates(graph, fit.weights, matches))]
+            rates = [*map(max, least, partner_rates(graph, alone, matches))]
         shape, gain = shape_of(graph, matches, rates)
         for _ in range(1 if number else _FIRST_STEPS):
-            fit.step(matches, _WORTH / max(matches.sum(), _WORTH))
-        weights = fit.weights + gain + _FAMILIES
+            fit.step(matches[some], _WORTH / max(matches[some].sum(), _WORTH))
+        alone = odds_of(fit.model()).of(grades)
+        weights = alone + gain + _FAMILIES
         weights += against_rivals(graph, weights, shape.repeats, rounds=8)
         matches = may_match * to_probability(_SHARPENING * weights)
     learned = fit.model(gain)

@@ -11,8 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import block_diag, cholesky, solve_triangular
-from scipy.optimize import nnls
 
 from shoal.tasks.linkage.kernels.pairs import DIFFERENT, GRADES
 from shoal.tasks.linkage.model.fellegi_sunter import (
@@ -50,7 +48,8 @@ class Regression:
     def __init__(self, model: Model, grades: np.ndarray, leeway: Leeway) -> None:
         self._model = model
         bases = [_basis(*each) for each in zip(model.m, _rarities(model), strict=True)]
-        self._basis = sparse.csr_array(block_diag(1, *bases))
+        self._basis = sparse.csr_array(sparse.block_diag([np.ones((1, 1)), *bases]))
+        self._basis.eliminate_zeros()
         columns = 1 + grades + GRADES * np.arange(len(grades))[:, None]
         columns = np.vstack([np.zeros(grades.shape[1], int), columns]).T
         starts = np.arange(0, columns.size + 1, columns.shape[1])
@@ -77,6 +76,7 @@ class Regression:
 
         A pair counts as `worth` observations, and `offsets` are added to the log2 odds.
         """
+        from scipy.optimize import nnls  # It is slow to import, and most runs do without it.
 
         def loss(unknowns: np.ndarray) -> float:
             odds = _LN2 * (self._pairs @ (self._basis @ unknowns) + offsets)
@@ -90,8 +90,8 @@ class Regression:
         bends = worth * chances * (1 - chances)
         bent = self._pairs[np.flatnonzero(bends > _FLAT)]
         curvature = self._basis.T @ (bent.T @ (bent * bends[bends > _FLAT, None])) @ self._basis
-        root = cholesky(curvature.toarray() * _LN2**2 + self._stiffness)
-        aim = root @ (self._now - self._lowest) + solve_triangular(root, slope, trans="T")
+        root = np.linalg.cholesky(curvature.toarray() * _LN2**2 + self._stiffness).T
+        aim = root @ (self._now - self._lowest) + np.linalg.solve(root.T, slope)
         found = nnls(root, aim, maxiter=50 * len(aim))[0] + self._lowest
         start = np.maximum(self._now, self._lowest)
         before = loss(start)
@@ -129,4 +129,5 @@ def _covariance(first: np.ndarray, parts: Sequence[np.ndarray], leeway: Leeway) 
     for own in parts:
         spread = np.array([leeway.lowest, *[leeway.step] * (len(own) - 2), leeway.slope])
         blocks.append(np.diag(spread**2) + leeway.scale**2 * np.outer(own, own))
-    return block_diag(leeway.prior**2, *blocks) + leeway.scale**2 * np.outer(first, first)
+    apart = sparse.block_diag([[[leeway.prior**2]], *blocks]).toarray()
+    return apart + leeway.scale**2 * np.outer(first, first)

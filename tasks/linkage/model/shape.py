@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import exprel
+from scipy.special import exprel, lambertw
 
 from shoal.tasks.linkage.model.rivals import NEVER, Graph
 
@@ -92,4 +91,7 @@ def shape_of(graph: Graph, chances: np.ndarray, rates: Sequence[float]) -> tuple
 
 def _rate(single: float) -> float:
     """Return the Poisson rate at which this share of the counts above 0 are 1."""
-    return brentq(lambda rate: exprel(rate) * max(single, 1e-3) - 1, 0, _MOST_PARTNERS)
+    if single > 0.999:  # Near its branch point, Lambert's function is less exact than this line.
+        return 2 * (1 - single)
+    single = max(single, 1e-3)
+    return -single - float(lambertw(-single * np.exp(-single), -1).real)
