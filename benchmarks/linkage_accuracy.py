@@ -35,8 +35,8 @@ def baseline(task):
     return pairs[cosines.argmax(axis=0)[pairs["right"]] == pairs["left"]]
 
 
-def forests(task, found, labels):
-    """Return the F1 of a forest on these labels, and of one that chooses as many for itself.
+def forest(task, found, labels):
+    """Return the better F1 of a forest on these labels, and one that chooses as many itself.
 
     The second starts with 20 matches and 20 other pairs, and asks four times about its 40 most
     doubtful ones. Each takes the better of its pairs and their clusters.
@@ -53,8 +53,8 @@ def forests(task, found, labels):
     truth, rng = task.is_true(pairs), np.random.default_rng(0)
 
     def chances(asked):
-        forest = RandomForestClassifier(random_state=0, n_jobs=-1).fit(scores[asked], truth[asked])
-        predicted = forest.predict_proba(scores)[:, -1]
+        trees = RandomForestClassifier(random_state=0, n_jobs=-1).fit(scores[asked], truth[asked])
+        predicted = trees.predict_proba(scores)[:, -1]
         predicted[asked] = truth[asked]
         return predicted
 
@@ -69,7 +69,8 @@ def forests(task, found, labels):
     asked = np.concatenate([rng.choice(np.flatnonzero(truth == x), 20, False) for x in (0, 1)])
     while len(asked) < REVIEWED:
         asked = np.append(asked, np.argsort(np.abs(chances(asked) - 0.5), kind="stable")[:40])
-    return f1(index.get_indexer(pd.MultiIndex.from_frame(labels[["left", "right"]]))), f1(asked)
+    given = index.get_indexer(pd.MultiIndex.from_frame(labels[["left", "right"]]))
+    return max(f1(given), f1(asked))
 
 
 def reviewed(task, found):
@@ -97,19 +98,11 @@ def public_sets() -> None:
         return name, [
             *unsupervised,
             task.f1(task.linked(labels=labels)),
-            *forests(task, found, labels),
+            forest(task, found, labels),
         ]
 
     if public_data():
-        header = (
-            "baseline",
-            "no option",
-            "true at 0.99",
-            "configured",
-            "reviewed",
-            "forest",
-            "active",
-        )
+        header = "baseline", "no option", "true at 0.99", "configured", "reviewed", "forest"
         _table("Public data", header, map(row, SETS))
 
 

@@ -49,6 +49,8 @@ class Linkage:
     threshold: float
     model: Model
     notes: tuple[str, ...]
+    #: The best of the pairs under 0.05 that were kept, in which a review looks for missed matches.
+    _long_shots: pd.DataFrame
 
     @property
     def settings(self) -> Settings:
@@ -94,7 +96,8 @@ class Linkage:
         pass the rows to `link` as `labels`.
         """
         tables, count = self._tables(left, right), whole_number("count", count, 1)
-        pairs = exact.concat([self.pairs, self.near_misses], objects=True, ignore_index=True)
+        scored = [self.pairs, self.near_misses, self._long_shots]
+        pairs = exact.concat(scored, objects=True, ignore_index=True)
         pairs = pairs[pairs["probability"] < 1]  # The rest are labelled, or beyond doubt.
         ids, first_right = pd.Index(self.clusters["id"]), tables.records - len(tables.right)
         rows = np.stack(

@@ -18,6 +18,7 @@ from shoal.tasks.linkage.scoring import Pairs, Scored, Sieve, among_rivals, gath
 SIDES = ("left", "right")
 
 _NEAR_MISS = 0.05
+_LONG_SHOTS = 200
 
 
 class MatchRules(NamedTuple):
@@ -56,12 +57,14 @@ class Decision(NamedTuple):
     threshold: float
     model: Model
     notes: tuple[str, ...]
+    long_shots: Pairs
 
     def named(self, ids: list[pd.Index]) -> Linkage:
         clusters = pd.DataFrame({"id": exact.append(ids, objects=True), "cluster": self.clusters})
         if len(ids) == 2:
             clusters["table"] = np.repeat(SIDES, [len(side) for side in ids])
-        return Linkage(self.pairs.named(ids), self.near_misses.named(ids), clusters, *self[3:])
+        pairs, near_misses = self.pairs.named(ids), self.near_misses.named(ids)
+        return Linkage(pairs, near_misses, clusters, *self[3:-1], self.long_shots.named(ids))
 
 
 def decide(parts: list[Scored], learned: Model | Fitted, *, match_rules: MatchRules) -> Decision:
@@ -84,11 +87,16 @@ def decide(parts: list[Scored], learned: Model | Fitted, *, match_rules: MatchRu
         matched = _one_each(left, right, weights, matched, match_rules.matching)
     near = np.flatnonzero(~matched & (weights >= to_weight(_NEAR_MISS)))
     near_misses = Pairs.of(left[near], right[near], weights[near], size.single)
+    far = np.flatnonzero(~matched & (weights < to_weight(_NEAR_MISS)))
+    far = far[np.argsort(-weights[far], kind="stable")[:_LONG_SHOTS]]
+    long_shots = Pairs.of(left[far], right[far], weights[far], size.single)
     left, right, weights = left[matched], right[matched], weights[matched]
     clusters = _clusters(left, right, weights, match_rules)
     pairs = Pairs.of(left, right, weights, size.single)
     notes = tuple(notes_on(model, compared, pairs, near_misses, clusters, bool(len(labels.match))))
-    return Decision(pairs, near_misses, clusters, compared, match_rules.threshold, model, notes)
+    return Decision(
+        pairs, near_misses, clusters, compared, match_rules.threshold, model, notes, long_shots
+    )
 
 
 def _one_each(

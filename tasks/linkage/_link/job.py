@@ -1,7 +1,8 @@
 """`link` and `extend`: from tables to entities, in one job.
 
 Candidate pairs are never stored. One pass counts the patterns of agreement in a sample of them, EM
-learns from the counts, and a second pass keeps the pairs that come near the threshold.
+learns from the counts, and a second pass keeps the pairs that come near the threshold. Rivals,
+look-alikes and labels are learned from those.
 """
 
 import os
@@ -74,7 +75,7 @@ def link(
         One that was learned before. It brings its own comparisons, and blocking unless given.
     labels
         Reviewed pairs: `left` and `right` ids, and `match`. They are linked or kept apart as they
-        say, and the model learns from them.
+        say, and the model learns from them. `Linkage.review` chooses some.
     learn
         "em" learns how matches agree from all candidates, and "labels" from the labels alone.
     threshold
@@ -83,6 +84,7 @@ def link(
         "dense" or "components", as for `cluster`.
     one_to_one
         Give each record of two tables at most one match: "greedy", or "optimal", which True means.
+        By default, how often a record has more is learned from the data.
     max_pairs
         Refuse rules that give more pairs than this. Chosen rules keep within it.
     max_iterations

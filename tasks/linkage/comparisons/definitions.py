@@ -101,8 +101,8 @@ class Exact(Comparison):
     placeholders
         Values that stand for a missing one, such as "unknown" or 0.
     clean
-        "text", "case", "accents", "phone", "email", "date" or "soundex". With "text", case,
-        punctuation and accents are ignored, and words such as "N/A" are missing.
+        "text", "legible", "case", "accents", "phone", "email", "date" or "soundex". With "text",
+        case, punctuation and accents are ignored, and words such as "N/A" are missing.
     """
 
     _: KW_ONLY
@@ -120,10 +120,13 @@ class String(Comparison):
     method
         "levenshtein", "damerau_levenshtein", "jaro", "jaro_winkler", "qgram", "cosine",
         "smith_waterman" or "lcs", as in recordlinkage. Or "tfidf", for names and titles whose words
-        are reordered, added or dropped. Or "codes", for the model numbers and sizes in text.
+        are reordered, added or dropped. "containment" also forgives what a longer text adds.
+        "codes" compares the model numbers and sizes in text. "rarest_code" and "rarest_word" give
+        2 over the records that have the rarest one that both have.
     cuts
         The scores at which a level starts. By default (0.92, 0.8) for both Jaro methods, every
-        tenth from 0.9 to 0.2 for "tfidf", seven from 0.8 to 0.03 for "codes", and else (0.8, 0.6).
+        tenth from 0.9 to 0.2 for "tfidf" and "containment", several over a wide range for codes and
+        the rarest terms, and otherwise (0.8, 0.6).
     edits
         For the two edit distances, levels by the most edits, such as (1, 2), in place of `cuts`.
     """
