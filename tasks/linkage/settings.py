@@ -11,7 +11,14 @@ import numpy as np
 
 from shoal._atomic import atomic_write
 from shoal._errors import InputError, one_of
-from shoal.tasks.linkage.blocking.rules import Block, Key, Nearest, Rule, SortedNeighbourhood
+from shoal.tasks.linkage.blocking.rules import (
+    Block,
+    Key,
+    Nearest,
+    Rule,
+    SortedNeighbourhood,
+    is_a_name,
+)
 from shoal.tasks.linkage.comparisons import definitions as kinds
 from shoal.tasks.linkage.comparisons.definitions import Comparison, arguments, check_count, labelled
 from shoal.tasks.linkage.documents import check_version, one_line, read_document
@@ -104,7 +111,7 @@ def from_plain(plain: dict[str, Any], source: object, functions: Functions) -> S
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Key):
-        return _plain(value.column if value.is_a_name else arguments(value))
+        return _plain(value.column if is_a_name(value) else arguments(value))
     if dataclasses.is_dataclass(value):
         return _plain({"type": _NAMES[type(value)], **arguments(value)})
     if isinstance(value, dict):

@@ -108,10 +108,7 @@ def choose_comparisons(
         reasons = "; ".join(f"{name!r}: {why}" for name, why in list(left_out.items())[:6])
         raise InputError(f"There is no column to compare ({reasons or 'the table has no other'}).")
     chosen = [_comparison(profile, profiles, whole) for profile in profiles]
-    has_phrases = is_about_phrases(chosen, [profile.chance for profile in profiles], size.records)
-    has_phrases |= not size.single and any(_is_lone_phrase(x, profiles) for x in profiles)
-    is_worth_it = has_phrases and size.records >= ENOUGH_RECORDS
-    records = whole_records(texts, draft.unpaired) if is_worth_it else []
+    records = whole_records(texts, draft.unpaired) if _has_phrases(chosen, profiles, size) else []
     if not records and size.records <= _MANY_RECORDS and (swapped := find_swapped(profiles)):
         chosen = [x for x, profile in zip(chosen, profiles, strict=True) if profile not in swapped]
         chosen.insert(0, as_one(*swapped))
@@ -131,11 +128,14 @@ def _drop(profiles: list[Profile], find_fault: _Fault, whole: _Whole) -> dict[Ha
     return reasons
 
 
-def _is_lone_phrase(profile: Profile, chosen: list[Profile]) -> bool:
-    """Tell a column of several words that is all that its rows have."""
-    return profile.words >= 1.8 and not any(
-        profile.stands_beside(x) for x in chosen if x is not profile
-    )
+def _has_phrases(chosen: list[Comparison], profiles: list[Profile], size: Size) -> bool:
+    """Say whether phrases hold much of the evidence, or all that some rows of two tables have."""
+    if size.records < ENOUGH_RECORDS:
+        return False
+    lone = (x for x in profiles if sum(map(x.stands_beside, profiles)) == 1)
+    if not size.single and any(profile.words >= 1.8 for profile in lone):
+        return True
+    return is_about_phrases(chosen, [profile.chance for profile in profiles], size.records)
 
 
 def _is_short_text(profile: Profile, whole: _Whole) -> bool:

@@ -50,11 +50,6 @@ class Key:
     def __repr__(self) -> str:
         return as_call(self)
 
-    @property
-    def is_a_name(self) -> bool:
-        """Whether the name of its column says all."""
-        return self == Key(self.column) and not isinstance(self.column, Joined)
-
     def __str__(self) -> str:
         text = f"sound of {self.column}" if self.clean == "soundex" else str(self.column)
         if self.word is not None:
@@ -87,7 +82,7 @@ class Block:
             object.__setattr__(self, "max_size", whole_number("max_size", max_size, 2))
 
     def __repr__(self) -> str:
-        keys = [repr(key.column if key.is_a_name else key) for key in self.keys]
+        keys = [repr(key.column if is_a_name(key) else key) for key in self.keys]
         return f"Block({', '.join(keys + [f'max_size={self.max_size}'] * bool(self.max_size))})"
 
     def __str__(self) -> str:
@@ -157,6 +152,11 @@ class Nearest(_OnOneKey):
 #: A rule that pairs records by their keys alone, with no search.
 Keyed = Block | SortedNeighbourhood
 Rule = Keyed | Nearest
+
+
+def is_a_name(key: Key) -> bool:
+    """Say whether the name of its one column says all of a key."""
+    return key == Key(key.column) and not isinstance(key.column, Joined)
 
 
 def by_kind(rules: Sequence[Rule]) -> tuple[list[Keyed], list[Nearest]]:

@@ -163,6 +163,14 @@ def test_every_call_gives_the_probabilities_of_link(catalogue, tmp_path):
     assert len(found.deduplicate(*tables)) == found.clusters["cluster"].nunique()
 
 
+@pytest.mark.slow
+def test_a_cluster_with_a_checkpoint_gives_the_same_bits(catalogue, cluster, tmp_path):
+    tables, _, found = catalogue
+    for _ in range(2):
+        again = linkage.link(*tables).compute(scheduler=cluster, checkpoint=tmp_path / "run")
+        pd.testing.assert_frame_equal(again.pairs, found.pairs, check_exact=True)
+
+
 def test_a_result_that_rests_on_guesses_says_so(catalogue):
     found = run(catalogue[0][0])  # No product is in it twice.
     assert len(found.pairs) < 20 or any(note.startswith("Do not trust") for note in found.notes)
