@@ -133,7 +133,6 @@ MOVED = {
     "tasks.linkage.model": "tasks.linkage.model.fellegi_sunter",
     "tasks.linkage.profiles": "tasks.linkage.auto.profiles",
     "tasks.linkage.rules": "tasks.linkage.blocking.rules",
-    "tasks.linkage.scoring": "tasks.linkage._score",
     "tasks.linkage.string_kernels": "tasks.linkage.kernels.strings",
     "tasks.linkage.vector_kernels": "tasks.linkage.kernels.vectors",
     "tasks.objects.graph": "tasks.objects.job",

@@ -17,7 +17,7 @@ from shoal.tasks.linkage.entities import positions
 from shoal.tasks.linkage.files import Table, open_tables
 from shoal.tasks.linkage.model.fellegi_sunter import Model, odds_of, to_probability
 from shoal.tasks.linkage.model.rivals import WEAKEST
-from shoal.tasks.linkage.scoring import Sieve, among_rivals, gathered, scoring
+from shoal.tasks.linkage.scoring import among_rivals, gathered, limit_for, scoring
 
 
 def explain(
@@ -80,7 +80,7 @@ def _lost_to_rivals(
     rows: list[int], weight: np.ndarray, model: Model, tables: Tables, grader: Grader
 ) -> float:
     candidates = plan_pairs(model.settings.blocking, tables, None)
-    job = scoring(candidates, grader, Sieve.of(model, WEAKEST), model.settings.comparisons)
+    job = scoring(candidates, grader, limit_for(model, WEAKEST), model.settings.comparisons)
     left, right, weights, *_ = gathered(job.compute(scheduler="threads", progress=False))
     others = (left != rows[0]) | (right != rows[1])
     left, right = np.append(left[others], rows[0]), np.append(right[others], rows[1])

@@ -20,11 +20,11 @@ from shoal.tasks.linkage.scoring import (
     MOST_PAIRS,
     Pairs,
     Scored,
-    Sieve,
     among_rivals,
     check_kept,
     find_pairs,
     gathered,
+    limit_for,
     scoring,
     stage_for,
 )
@@ -66,17 +66,17 @@ def score(
     floor = to_weight(checks.checked_threshold(threshold))
     ids = checks.record_ids(tables, id)
     rules = model.settings.blocking if blocking is None else as_rules(blocking)
-    grader, sieve = checks.grader_for(model, tables), Sieve.of(model, floor)
+    grader, limit = checks.grader_for(model, tables), limit_for(model, floor)
     candidates = plan_pairs(rules, tables, max_pairs)
     if out is not None and not model.shape:
-        shared = {"source": candidates.source, "grader": grader, "sieve": sieve}
+        shared = {"source": candidates.source, "grader": grader, **limit}
         stage = stage_for(model.settings.comparisons)
         job = stream(
             _columns, candidates, out, ids=ids, names=["probability"], shared=shared, **stage
         )
         return job.with_facts(**candidates.facts)
     check_kept(candidates.facts["pairs"], threshold)
-    scored = scoring(candidates, grader, sieve, model.settings.comparisons)
+    scored = scoring(candidates, grader, limit, model.settings.comparisons)
     job = scored.then(partial(_reaching, model=model, size=tables.size, floor=floor))
     finish = partial(Pairs.named, ids=ids) if out is None else partial(_write, out=out, ids=ids)
     return job.then(finish).with_facts(**candidates.facts)

@@ -108,7 +108,8 @@ def _weights(found: Any) -> str:
             [
                 _cell("" if number else label),
                 _cell(level),
-                *(_cell(text, "number") for text in (f"{m:.3f}", f"{u:.2g}", f"{weight:+.1f}")),
+                _cell("" if m == u else f"{m:.3f}", "number"),  # EM did not learn it.
+                *(_cell(text, "number") for text in (f"{u:.2g}", f"{weight:+.1f}")),
                 _bar((min(weight, 0) - low) / (high - low), abs(weight) / (high - low), weight < 0),
             ]
             for number, (label, level, m, u, weight) in enumerate(rows.to_numpy())

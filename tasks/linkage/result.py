@@ -50,7 +50,7 @@ class Linkage:
     model: Model
     notes: tuple[str, ...]
     #: The best of the pairs under 0.05 that were kept, in which a review looks for missed matches.
-    _long_shots: pd.DataFrame
+    _long_shots: pd.DataFrame | None = None
 
     @property
     def settings(self) -> Settings:
@@ -96,7 +96,7 @@ class Linkage:
         pass the rows to `link` as `labels`.
         """
         tables, count = self._tables(left, right), whole_number("count", count, 1)
-        scored = [self.pairs, self.near_misses, self._long_shots]
+        scored = [x for x in (self.pairs, self.near_misses, self._long_shots) if x is not None]
         pairs = exact.concat(scored, objects=True, ignore_index=True)
         pairs = pairs[pairs["probability"] < 1]  # The rest are labelled, or beyond doubt.
         ids, first_right = pd.Index(self.clusters["id"]), tables.records - len(tables.right)

@@ -1,8 +1,6 @@
 """Scoring candidate pairs, and keeping those that matter."""
 
 from collections.abc import Sequence
-from functools import reduce
-from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,17 +20,14 @@ MOST_PAIRS = 1_000_000_000
 
 
 class Sieve(NamedTuple):
-    """Passes the pairs to which any of some weights give log2 odds of at least their floor."""
+    """Stands in for `Odds`, where a pair is kept if any of several reach a floor of their own."""
 
     odds: tuple[Odds, ...]
     floors: tuple[float, ...]
-    #: Whether the pairs keep their grades.
-    with_grades: bool = False
 
-    @classmethod
-    def of(cls, model: Model, floor: float) -> "Sieve":
-        """Return one that passes the pairs that may reach `floor`, and their rivals."""
-        return cls((odds_of(model),), (min(floor, WEAKEST) if model.shape else floor,))
+    def of(self, grades: np.ndarray) -> np.ndarray:
+        """Return how far each pair is above the floor that it passes most easily."""
+        return np.max([x.of(grades) - floor for x, floor in zip(*self, strict=True)], axis=0)
 
 
 class Scored(NamedTuple):
@@ -49,13 +44,18 @@ class Scored(NamedTuple):
     def unweighed(cls, left: np.ndarray, right: np.ndarray, grades: np.ndarray) -> "Scored":
         return cls(left, right, np.zeros(0), grades, len(left))
 
-    def sifted(self, sieve: Sieve) -> "Scored":
-        """Keep the pairs that pass, or would if all went their way, weighed by the first odds."""
-        weights = [odds.of(self.grades) for odds in sieve.odds]
-        kept = np.flatnonzero(reduce(or_, map(np.greater_equal, weights, sieve.floors)))
-        left, right, first = (each.take(kept) for each in (self.left, self.right, weights[0]))
-        grades = self.grades[: len(self.grades) * sieve.with_grades].take(kept, axis=1)
-        return Scored(left, right, first, grades, self.compared)
+    def reaching(self, odds: Odds | Sieve, floor: float, with_grades: bool = True) -> "Scored":
+        """Keep the pairs whose log2 odds reach `floor`, or would if all went their way."""
+        weights = odds.of(self.grades)
+        kept = np.flatnonzero(weights >= floor)
+        left, right, weights = (each.take(kept) for each in (self.left, self.right, weights))
+        grades = self.grades[: len(self.grades) * with_grades].take(kept, axis=1)
+        return Scored(left, right, weights, grades, self.compared)
+
+
+def limit_for(model: Model, floor: float) -> dict[str, Any]:
+    """Return what makes `find_pairs` keep the pairs that may reach `floor`, and their rivals."""
+    return {"odds": odds_of(model), "floor": min(floor, WEAKEST) if model.shape else floor}
 
 
 def check_kept(pairs: int, threshold: float) -> None:
@@ -68,22 +68,29 @@ def check_kept(pairs: int, threshold: float) -> None:
 
 
 def scoring(
-    candidates: Candidates, grader: Grader, sieve: Any, comparisons: Sequence[Comparison]
+    candidates: Candidates, grader: Grader, limit: dict[str, Any], comparisons: Sequence[Comparison]
 ) -> pipeline.Job:
-    """Return a job of the pairs of each unit that pass a `Sieve`, or a job of one."""
-    shared = {"source": candidates.source, "grader": grader, "sieve": sieve}
-    stage = stage_for(comparisons)
+    """Return a job of each unit's pairs. `limit` has the other keywords of `find_pairs`."""
+    shared = {"source": candidates.source, "grader": grader, **limit}
+    stage = stage_for(comparisons, limit.get("with_grades", False))
     return pipeline.map(find_pairs, candidates.units, shared=shared, cost=candidates.costs, **stage)
 
 
-def find_pairs(unit: Unit, *, source: PairIndex, grader: Grader, sieve: Sieve) -> Scored:
-    """Keep the pairs of one unit that pass."""
+def find_pairs(
+    unit: Unit,
+    *,
+    source: PairIndex,
+    grader: Grader,
+    odds: Odds | Sieve,
+    floor: float,
+    with_grades: bool = False,
+) -> Scored:
+    """Keep the pairs of one unit whose log2 odds reach `floor`."""
     left, right = source.rows(unit)
     pipeline.count(pairs=len(left))
-    screened = Scored.unweighed(left, right, grader.screen(left, right))
-    hopeful = screened.sifted(sieve._replace(with_grades=True))
+    hopeful = Scored.unweighed(left, right, grader.screen(left, right)).reaching(odds, floor)
     grader.settle(hopeful.grades, hopeful.left, hopeful.right)
-    return hopeful.sifted(sieve)
+    return hopeful.reaching(odds, floor, with_grades)
 
 
 def among_rivals(
@@ -121,6 +128,7 @@ class Pairs(NamedTuple):
         return pd.DataFrame({**sides, "probability": self.probability[some]}, copy=False)
 
 
-def stage_for(comparisons: Sequence[Comparison]) -> dict[str, Any]:
-    """Return the options of a stage that scores pairs."""
-    return {"name": "linkage_match", "releases_gil": is_compiled(comparisons)}
+def stage_for(comparisons: Sequence[Comparison], to_learn: bool = False) -> dict[str, Any]:
+    """Return the options of a stage that scores pairs, for the result or to learn from."""
+    name = "linkage_close pairs" if to_learn else "linkage_match"
+    return {"name": name, "releases_gil": is_compiled(comparisons)}

@@ -71,9 +71,10 @@ def test_results_that_are_our_own_objects_come_back_whole():
         "graph": lambda graph: graph.nodes,
         "model": lambda model: model.recommend().items,
         "interactions": lambda table: table.values,
-        "linkage": lambda found: (found.clusters, found.model.weights),
+        "linkage": lambda found: (found.clusters, found.pairs.round(12), found.model.u),
     }.items():
         assert_identical(use(old[name]), use(new[name]))
+    assert old["linkage"].model.weights["m"].round(4).tolist() == [0.9572, 0.0407, 0.0007, 0.0015]
 
 
 def test_an_exception_is_known_as_it_was_before_anything_looked_at_it(monkeypatch):

@@ -1,19 +1,22 @@
 """The last step of `link`: from scored pairs to matches and clusters."""
 
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from shoal import pipeline
 from shoal.pipeline import exact
 from shoal.tasks.linkage._link.labels import Labels
 from shoal.tasks.linkage._link.notes import notes_on
-from shoal.tasks.linkage._link.refine import Fitted, refine
+from shoal.tasks.linkage._link.refine import Fitted, goes_on, refine
 from shoal.tasks.linkage.encoding.tables import Size
 from shoal.tasks.linkage.entities import choose_pairs, number_clusters
+from shoal.tasks.linkage.model import em
 from shoal.tasks.linkage.model.fellegi_sunter import Model, odds_of, to_probability, to_weight
 from shoal.tasks.linkage.result import Linkage
-from shoal.tasks.linkage.scoring import Pairs, Scored, Sieve, among_rivals, gathered
+from shoal.tasks.linkage.scoring import Pairs, Scored, among_rivals, gathered, limit_for
 
 SIDES = ("left", "right")
 
@@ -33,13 +36,15 @@ class MatchRules(NamedTuple):
     #: The clusters that the first records already have.
     known: np.ndarray | None = None
 
-    def sieve(self, learned: Model | Fitted) -> Sieve:
-        """Return what passes the pairs that `decide` needs."""
-        return (
-            Sieve.of(learned, floor_for(self.threshold))
-            if isinstance(learned, Model)
-            else learned.sieve
-        )
+    def limit(self, model: Model) -> dict[str, Any]:
+        """Return the keywords with which `find_pairs` keeps what `decide` needs, given a model."""
+        return limit_for(model, floor_for(self.threshold)) | {"with_grades": False}
+
+    def learning_limit(self, fitted: pipeline.Job, training: em.TrainingSetup) -> dict[str, Any]:
+        """Return those keywords for a job of a `Fitted`."""
+        more = goes_on(training, self.labels)
+        odds = fitted.then(attrgetter("odds"))
+        return {"odds": odds, "floor": 0.0 if more else training.floor, "with_grades": more}
 
 
 def floor_for(threshold: float) -> float:
@@ -72,7 +77,7 @@ def decide(parts: list[Scored], learned: Model | Fitted, *, match_rules: MatchRu
     left, right, weights, grades, compared = scored = gathered(parts)
     size, labels, lowest = match_rules.size, match_rules.labels, to_weight(match_rules.threshold)
     model = learned if isinstance(learned, Model) else learned.model
-    if isinstance(learned, Fitted) and learned.sieve.with_grades:
+    if isinstance(learned, Fitted) and goes_on(learned.training, labels):
         model = refine(learned, scored, labels)
         weights = odds_of(model).of(grades)
     if len(labels.match):

@@ -118,13 +118,15 @@ def link(
         checks.grader_for(model, tables) if model else make_grader(settings.comparisons, tables)
     )
     candidates = plan_pairs(settings.blocking, tables, max_pairs)
+    match_rules = request.match_rules(tables, reviewed)
     if model:
         learned: Model | pipeline.Job = replace(model, settings=settings)
+        limit = match_rules.limit(model)
     else:
         training = request.training(settings, tables, candidates.facts["pairs"])
         learned = train.learn(candidates, grader, reviewed, training, request.seed)
-    match_rules = request.match_rules(tables, reviewed)
-    return _match(candidates, grader, learned, settings, match_rules, ids)
+        limit = match_rules.learning_limit(learned, training)
+    return _match(candidates, grader, learned, limit, settings, match_rules, ids)
 
 
 def extend(
@@ -184,7 +186,7 @@ def extend(
     match_rules = MatchRules(tables.size, threshold, clustering, None, no_labels, known=known)
     grader = checks.grader_for(model, tables)
     candidates = plan_pairs(settings.blocking, tables, max_pairs, first_new=len(apart.left))
-    return _match(candidates, grader, model, settings, match_rules, ids)
+    return _match(candidates, grader, model, match_rules.limit(model), settings, match_rules, ids)
 
 
 def _settings(request: Request, tables: Tables) -> Settings:
@@ -203,13 +205,13 @@ def _match(
     candidates: Candidates,
     grader: Grader,
     model: Model | pipeline.Job,
+    limit: dict[str, Any],
     settings: Settings,
     match_rules: MatchRules,
     ids: list[pd.Index],
 ) -> pipeline.Job:
     check_kept(candidates.facts["pairs"], match_rules.threshold)
-    sieve = match_rules.sieve(model) if isinstance(model, Model) else model.then(match_rules.sieve)
-    scored = scoring(candidates, grader, sieve, settings.comparisons)
+    scored = scoring(candidates, grader, limit, settings.comparisons)
     conclude = partial(_conclude, match_rules=match_rules, ids=ids)
     if isinstance(model, Model):
         job = scored.then(partial(conclude, learned=model))

@@ -11,7 +11,7 @@ from shoal.tasks.linkage.auto.columns import ENOUGH_RECORDS
 from shoal.tasks.linkage.comparisons.roles import secondary
 from shoal.tasks.linkage.encoding.tables import Size
 from shoal.tasks.linkage.model import em, lookalikes, rival_em, shape
-from shoal.tasks.linkage.model.fellegi_sunter import Model, odds_of
+from shoal.tasks.linkage.model.fellegi_sunter import Model, Odds, odds_of
 from shoal.tasks.linkage.model.fixed import lone_in
 from shoal.tasks.linkage.model.rivals import WEAKEST, Graph
 from shoal.tasks.linkage.scoring import Scored, Sieve
@@ -31,26 +31,34 @@ class Fitted(NamedTuple):
     training: em.TrainingSetup
     #: The grades of the labelled pairs.
     labelled: np.ndarray
-    #: Which pairs to keep. They keep their grades if more is to be learned from them.
-    sieve: Sieve
+    #: What chooses the pairs to keep. It is a sieve if learning `goes_on` from them.
+    odds: Odds | Sieve
+
+
+def goes_on(training: em.TrainingSetup, labels: Labels) -> bool:
+    """Say whether there is more to learn than EM can."""
+    return len(training.sizes) == 2 or len(labels.match) > 0 or _may_have_lookalikes(training)
 
 
 def prepare(
     patterns: em.Patterns,
-    at_random: np.ndarray,
+    tallies: np.ndarray,
     labelled: np.ndarray,
     labels: Labels,
     training: em.TrainingSetup,
 ) -> Fitted:
-    """Fit by EM, and say which pairs more can be learned from."""
-    reviewed = [em.tally(labelled[:, (labels.match == x) & training.from_labels]) for x in (0, 1)]
-    model, size = em.fit(patterns, at_random, np.stack(reviewed), training), Size(training.sizes)
-    if size.single and not len(labels.match) and not _may_have_lookalikes(training):
-        return Fitted(model, training, labelled, Sieve.of(model, training.floor))
+    """Fit by EM, and say which pairs more can be learned from.
+
+    `tallies` are those of random pairs, of labelled non-matches and of labelled matches.
+    """
+    model = em.fit(patterns, tallies[0], tallies[1:] * training.from_labels, training)
+    size = Size(training.sizes)
+    if not goes_on(training, labels):
+        return Fitted(model, training, labelled, odds_of(model))
     odds = odds_of(model)
     if not size.single:  # The most that two records without another match can have.
         odds = odds._replace(prior=max(odds.prior, -np.log2(max(*size.rows, 1))) + 2)
-    sieve = Sieve((odds,), (min(training.floor, WEAKEST),), with_grades=True)
+    sieve = Sieve((odds,), (min(training.floor, WEAKEST),))
     if _may_have_lookalikes(training):
         odds = odds_of(lookalikes.first_model(model))
         weights = odds.of(np.array(patterns.grades))
@@ -58,7 +66,7 @@ def prepare(
         most = max(_KEPT_EACH * size.records, _KEPT_ANYWAY)
         beyond = weights[order][patterns.counts[order].cumsum() * training.stride > most]
         floor = beyond[0] if len(beyond) else -np.inf
-        sieve = sieve._replace(odds=(*sieve.odds, odds), floors=(*sieve.floors, floor))
+        sieve = Sieve((*sieve.odds, odds), (*sieve.floors, floor))
     return Fitted(model, training, labelled, sieve)
 
 

@@ -40,9 +40,9 @@ def learn(
     )
     draws, size = draws_for(Size(training.sizes))
     tallies = stage(
-        tally_random_pairs,
+        tally_other_pairs,
         range(draws),
-        shared={"grader": grader, "sizes": training.sizes, "size": size},
+        shared={"grader": grader, "sizes": training.sizes, "size": size, "labels": labels},
         seed=seed,
         name="linkage_sample",
     )
@@ -89,9 +89,13 @@ def merge(first: em.Patterns, second: em.Patterns) -> em.Patterns:
     return em.Patterns(*both).merged()
 
 
-def tally_random_pairs(_: int, *, grader: Grader, sizes: Any, size: int, rng: Any) -> np.ndarray:
-    """Tally the grades of one draw of random pairs."""
-    return em.tally(grader.grade(*random_pairs(sizes, size, rng)))
+def tally_other_pairs(
+    unit: int, *, grader: Grader, sizes: Any, size: int, labels: Labels, rng: Any
+) -> np.ndarray:
+    """Tally random pairs, and in the first unit the reviewed non-matches and matches too."""
+    chosen = [(labels.match == match) & (unit == 0) for match in (False, True)]
+    groups = [random_pairs(sizes, size, rng), *([side[x] for side in labels.rows] for x in chosen)]
+    return np.stack([em.tally(grader.grade(*group)) for group in groups])
 
 
 def random_pairs(sizes: tuple[int, ...], count: int, rng: Any) -> tuple[np.ndarray, np.ndarray]:

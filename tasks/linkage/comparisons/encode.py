@@ -204,7 +204,7 @@ def _typed_dates(comparison: Date, tables: Tables) -> Scorer:
     column = tables.column(*source).without(comparison.placeholders, "date")
     calendar = _calendar(cleaned_dates(column.values), comparison)
     spelled = pc.utf8_slice_codeunits(column.values, 0, _LONGEST_DATE)
-    return Scorer(column.left, column.right, calendar._replace(texts=to_texts(spelled)[0]))
+    return Scorer(column.left, column.right, measures.Typed(calendar, to_texts(spelled)[0]))
 
 
 def _calendar(dates: pd.DatetimeIndex, comparison: Date) -> measures.Calendar:

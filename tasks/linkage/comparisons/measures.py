@@ -136,8 +136,6 @@ class Calendar(NamedTuple):
     moments: np.ndarray
     parts: np.ndarray
     days: float | None
-    #: Their spellings, if typing slips count. One that is no date has NaN days, and parts of 0.
-    texts: Texts | None = None
 
     def __call__(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         year, month, day = self.parts.take(left, axis=1)
@@ -148,13 +146,22 @@ class Calendar(NamedTuple):
         scores = np.where(
             left == right, 1, 0.5 * (slip & (year == other_year) & (month != other_month))
         )
-        if self.texts is not None:
-            edits = strings.levenshtein(self.texts, left, right)
-            scores = np.maximum(scores, np.where(edits <= 2, 0.5 / np.maximum(edits, 1), 0))
         if self.days is None:
             return scores
         apart = np.abs(self.moments.take(right) - self.moments.take(left))
         return np.fmax(scores, Decay("linear", 0, self.days)(apart))
+
+
+class Typed(NamedTuple):
+    """Dates that may have typing slips. One that is no date has NaN days, and parts of 0."""
+
+    calendar: Calendar
+    texts: Texts
+
+    def __call__(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        edits = strings.levenshtein(self.texts, left, right)
+        by_spelling = np.where(edits <= 2, 0.5 / np.maximum(edits, 1), 0)
+        return np.maximum(self.calendar(left, right), by_spelling)
 
 
 class Function(NamedTuple):
@@ -176,5 +183,6 @@ Measure = (
     | Difference
     | Distance
     | Calendar
+    | Typed
     | Function
 )

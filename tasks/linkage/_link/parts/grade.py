@@ -20,6 +20,7 @@ from shoal.tasks.linkage.comparisons.definitions import Comparison, steps_of
 from shoal.tasks.linkage.comparisons.prefilter import Screener
 from shoal.tasks.linkage.encoding.tables import Size
 from shoal.tasks.linkage.model import em
+from shoal.tasks.linkage.model.fellegi_sunter import Odds
 from shoal.tasks.linkage.scoring import Scored, Sieve
 
 # The distinct values whose text a worker maps at once, unless one comparison alone has more.
@@ -68,15 +69,19 @@ class Grading:
 
         def fit(patterns: em.Patterns, grades: list[np.ndarray]) -> refine.Fitted:
             at_random = np.sum([*map(em.tally, grades[:draws])], axis=0)
-            return refine.prepare(patterns, at_random, grades[draws], labels, training)
+            reviewed = [em.tally(grades[draws][:, labels.match == x]) for x in (False, True)]
+            tallies = np.stack([at_random, *reviewed])
+            return refine.prepare(patterns, tallies, grades[draws], labels, training)
 
         return patterns.then(fit, self._settled(others).map(_grades))
 
-    def match(self, sieve: Sieve | pipeline.Job) -> pipeline.Job:
+    def match(self, odds: Odds | pipeline.Job, floor: float, with_grades: bool) -> pipeline.Job:
         """Return a job of what `find_pairs` would give for each unit."""
-        shared = {"indexed": self._indexed, "screener": self._screener, "sieve": sieve}
+        limit = {"odds": odds, "floor": floor}
+        shared = {"indexed": self._indexed, "screener": self._screener, **limit}
         hopeful = pipeline.map(_screen_unit, self._units, shared=shared, name="linkage_match")
-        return self._settled(hopeful).map(Scored.sifted, shared={"sieve": sieve})
+        shared = {**limit, "with_grades": with_grades}
+        return self._settled(hopeful).map(Scored.reaching, shared=shared)
 
     def _settled(self, pairs: pipeline.Job) -> pipeline.Job:
         name = pairs.name
@@ -109,11 +114,16 @@ def _screen_others(
 
 
 def _screen_unit(
-    unit: Unit, *, indexed: list[Indexed], screener: list[Screener], sieve: Sieve
+    unit: Unit,
+    *,
+    indexed: list[Indexed],
+    screener: list[Screener],
+    odds: Odds | Sieve,
+    floor: float,
 ) -> Scored:
     left, right = indexed[0].source.rows(unit)
     pipeline.count(pairs=len(left))
-    return _screened(screener, left, right).sifted(sieve._replace(with_grades=True))
+    return _screened(screener, left, right).reaching(odds, floor)
 
 
 def _settle(pairs: Scored, *, fields: list[Any], ended: int) -> Scored:

@@ -125,15 +125,14 @@ class _Linking:
         settings = replace(choice.settings, blocking=rules)
         indexed = block.with_neighbours(indexed, encoded, rules, size)
         grading = Grading(encoded, indexed, units, turns)
+        match_rules = request.match_rules(choice.sample, labels)
         if request.model:
             model: Any = replace(request.model, settings=settings)
+            scored = grading.match(**match_rules.limit(model))
         else:
             training = request.training(settings, choice.sample, pairs)
             model = grading.learn(labels, training, request.seed)
-        match_rules = request.match_rules(choice.sample, labels)
-        scored = grading.match(
-            match_rules.sieve(model) if request.model else model.then(match_rules.sieve)
-        )
+            scored = grading.match(**match_rules.learning_limit(model, training))
         shared = {"scored": scored, "model": model}
         decided = pipeline.map(_decide, [match_rules], shared=shared, name="linkage_cluster").kept()
         return write.write(decided, pick(encoded, "ids"), size, self._out)
