@@ -8,6 +8,9 @@ from .pipeline.builder import map as map
 from .pipeline.builder import map_batches as map_batches
 from .pipeline.builder import map_groups as map_groups
 from .pipeline.builder import submit as submit
+from .pipeline.calls.executor import Executor as Executor
+from .pipeline.calls.parallel import Parallel as Parallel
+from .pipeline.calls.parallel import delayed as delayed
 from .pipeline.checkpoint.results import read_checkpoint as read_checkpoint
 from .pipeline.driver.run import Run as Run
 from .pipeline.errors import CheckpointError as CheckpointError
@@ -15,8 +18,6 @@ from .pipeline.errors import Failure as Failure
 from .pipeline.errors import ItemError as ItemError
 from .pipeline.io.patterns.files import files as files
 from .pipeline.job import Job as Job
-from .pipeline.joblib import Parallel as Parallel
-from .pipeline.joblib import delayed as delayed
 from .pipeline.loop_state import LoopState as LoopState
 from .pipeline.plan.balance import balance as balance
 from .pipeline.sinks.zarr.transform.decorator import transform as transform

@@ -56,7 +56,7 @@ MOVED = {
     "pipeline.data.tokens": "pipeline.loaders.tokens",
     "pipeline.feeds.loading": "pipeline.loaders.prefetch",
     "pipeline.isolation.packing": "pipeline.serialize.exceptions",
-    "pipeline.parallel": "pipeline.joblib",
+    "pipeline.parallel": "pipeline.calls.items",
     "pipeline.run.events": "pipeline.monitor.events",
     "pipeline.run.plan": "pipeline.driver.explain",
     "pipeline.run.store": "pipeline.checkpoint.results",
@@ -139,10 +139,16 @@ MOVED = {
     "tasks.sweep.graph": "tasks.sweep.job",
 }
 #: The classes in those that have another name now.
-_CLASSES = {"pipeline.stores.blocks.Piece": "RowFile", "pipeline.data.listing.Entry": "FileInfo"}
+_CLASSES = {
+    "pipeline.data.listing.Entry": "FileInfo",
+    "pipeline.parallel._Common": "Common",
+    "pipeline.stores.blocks.Piece": "RowFile",
+}
 #: The names that 0.1's digests have for our classes and functions, by today's.
 _RENAMED = {
+    "Common": "_Common",
     "StageInfo": "_Form",
+    "make_call": "_call",
     "_load_stage": "_make_work",
     **{name: f"_{name}" for name in ("unchanged", "run", "run_share", "run_block")},
 }

@@ -11,6 +11,7 @@ from shoal.pipeline.errors import CheckpointError
 from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.from_dask import identities
 from shoal.pipeline.plan.nodes import Stage
+from shoal.pipeline.plan.queued_units import QueuedItems
 from shoal.pipeline.plan.stored_units import StoredUnits
 from shoal.pipeline.plan.units import Units
 from shoal.pipeline.worker.functions import key_digest
@@ -25,6 +26,9 @@ class UnitIdentifier:
         self._stage, self._source, self.digester = stage, source, digester
 
     def keys(self, positions: Sequence[int]) -> list[bytes]:
+        if isinstance(self._source, QueuedItems):
+            self.digester.versions |= self._source.versions
+            return self._source.keys(positions)
         try:
             if isinstance(self._source, StoredUnits):
                 return self._with_seeds(self._source, positions)

@@ -10,6 +10,7 @@ from shoal.pipeline.driver.backends.base import Backend, Block
 from shoal.pipeline.environment.module_globals import Collector, ModuleGlobals
 from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.from_dask import needed_for
+from shoal.pipeline.plan.queued_units import QueuedItems
 from shoal.pipeline.plan.stored_units import StoredUnits
 from shoal.pipeline.plan.units import Units
 from shoal.pipeline.serialize.pickles import Pickled, pickle_of
@@ -103,6 +104,8 @@ class ChunkInputs:
             pickled = pickle_of(items, maps=self._maps, code=met)
         except Exception as error:
             raise Unsendable(f"it cannot be sent to another process: {error}") from None
+        if self._collector and isinstance(self._source, QueuedItems):  # They may have changed.
+            self._collector, self.variables = Collector(self._maps), ()
         if met and self._collector and (found := self._collector.collect(met)).values:
             self.variables += (found,)
         return pickled

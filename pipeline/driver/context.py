@@ -13,7 +13,7 @@ from typing import Any
 from shoal.pipeline.checkpoint.staleness import Versions
 from shoal.pipeline.driver.backends.base import Backend, Inbox
 from shoal.pipeline.driver.caller_thread import CallerThreadQueue
-from shoal.pipeline.driver.options import Options
+from shoal.pipeline.driver.options import CallRules, Options
 from shoal.pipeline.driver.pending import Chunk
 from shoal.pipeline.driver.slots import Slots
 from shoal.pipeline.driver.stores import RunStores
@@ -99,8 +99,10 @@ class RunContext:
 
     @cached_property
     def slots(self) -> Slots:
-        rules = self.options.joblib
-        return Slots(self.backend, rules.chunks_in_flight if rules else None)
+        rules, backend = self.options.calls or CallRules(), self.backend
+        # On one machine a queue of chunks gains little, and their calls could not be cancelled.
+        is_direct = rules.is_prompt and not backend.remote
+        return Slots(backend, backend.workers if is_direct else rules.chunks_in_flight)
 
     def emit(self, event: Event) -> None:
         for listener in self.listeners:

@@ -155,6 +155,8 @@ class RunLoop:
     def _wind_down(self) -> None:
         """Stop what is running, and save what it and others have finished."""
         run, deadline = self._run, time.monotonic() + _WIND_DOWN_SECONDS
+        if _may_abandon_threads(run):
+            deadline = 0
         for running in self._active:
             running.abandon()
         try:
@@ -179,3 +181,8 @@ class RunLoop:
     def _settle_all(self) -> None:
         for running in self._active:
             running.settle(now=True)
+
+
+def _may_abandon_threads(run: RunContext) -> bool:
+    rules = run.options.calls
+    return bool(rules and rules.abandons_threads and not (run.backend.isolates or run.versions))

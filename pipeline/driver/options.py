@@ -10,16 +10,27 @@ from shoal._config import setting
 from shoal._errors import InputError, one_of, real_number, whole_number
 from shoal.pipeline.checkpoint.index import Checkpoint
 from shoal.pipeline.io.folders import checkpoint_folder, store_place
+from shoal.pipeline.isolation.grants import ChildRules
 from shoal.pipeline.plan.fuse import Fusing
 
 
 @dataclass(frozen=True)
-class JoblibRules:
-    """What `Parallel` asks of a run."""
+class CallRules:
+    """What joblib's interface and the Executor ask of a run.
+
+    Their calls work on the caller's own objects, unless they are in another process.
+    """
 
     #: Bounds on what the loop lets in, for `batch_size` and `pre_dispatch`.
     chunk_units: int | None = None
     chunks_in_flight: int | None = None
+    #: How many calls run at once, in place of the scheduler's own number.
+    workers: int | None = None
+    children: ChildRules = ChildRules()  # noqa: RUF009
+    #: Whether a timeout on threads ends the run, and leaves the call behind, as in joblib.
+    abandons_threads: bool = False
+    #: Whether someone may be waiting for any one result, which its chunk would hold up.
+    is_prompt: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,16 +46,16 @@ class Options:
     timeout: float | None = None
     progress: bool | None = None
     dashboard: bool | None = None
-    joblib: JoblibRules | None = None
+    calls: CallRules | None = None
     first_delay: float = field(default_factory=lambda: parse_timedelta(setting("retry-delay")))
 
     @classmethod
-    def checked(cls, given: dict[str, Any], joblib: JoblibRules | None = None) -> "Options":
-        known = [f.name for f in fields(cls) if f.name not in ("joblib", "first_delay")]
+    def checked(cls, given: dict[str, Any], calls: CallRules | None = None) -> "Options":
+        known = [f.name for f in fields(cls) if f.name not in ("calls", "first_delay")]
         if unknown := sorted(given.keys() - known):
             hint = " Give it to shoal.connect." if "workers" in unknown[0] else ""
             raise InputError(f"{unknown[0]} is not one of {', '.join(known)}.{hint}")
-        options = cls(**given, joblib=joblib)
+        options = cls(**given, calls=calls)
         one_of("stale", options.stale, ["raise", "keep", "redo", None])
         one_of("errors", options.errors, ["raise", "collect", None])
         one_of("progress", options.progress, [True, False, None])

@@ -4,6 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from shoal.pipeline.plan.results import Piece
@@ -89,8 +90,15 @@ class ResultBuffer:
         while True:
             while self._current:
                 yield self._current.popleft()
-            if not self._advance(in_order):
+            if not (piece := self._next(in_order)):
                 return
+            self._current.extend(zip(piece.positions, piece.values, strict=True))
+            del piece
+
+    def drain(self) -> Iterator[Piece]:
+        """Yield the pieces as they come, until the buffer closes."""
+        self._read, self.consumer = None, "collector"
+        return iter(partial(self._next, in_order=False), None)
 
     def everything(self) -> list[Piece]:
         if self._read is None:
@@ -100,14 +108,14 @@ class ResultBuffer:
             )
         return [*self._read, *self._unread.values()]
 
-    def _advance(self, in_order: bool) -> bool:
+    def _next(self, in_order: bool) -> Piece | None:
         with self._changed:
             while True:
                 first = self._read_units if in_order else next(iter(self._unread), -1)
                 if piece := self._unread.pop(first, None):
                     break
                 if self._closed:
-                    return False
+                    return None
                 self.starved = True
                 self._wake_loop()
                 self._changed.wait()
@@ -118,6 +126,5 @@ class ResultBuffer:
                 self._read.append(piece)
             else:
                 self._read = None
-            self._current.extend(zip(piece.positions, piece.values, strict=True))
         self._wake_loop()
-        return True
+        return piece

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from operator import itemgetter
 from typing import Any, Self
 
@@ -37,7 +38,7 @@ from shoal.pipeline.monitor.publish import outlets_for, write_report
 from shoal.pipeline.monitor.recorder import Recorder
 from shoal.pipeline.plan.fuse import fuse
 from shoal.pipeline.plan.nodes import Node, Stage
-from shoal.pipeline.plan.results import Combiner
+from shoal.pipeline.plan.results import Combiner, Piece
 from shoal.pipeline.worker.partitions import Partition, as_tuple
 from shoal.pipeline.worker.verbs import DROPPED
 
@@ -67,6 +68,8 @@ class Run:
             self._node = node = fuse(node, self._fusing, self._kept)
             serial = LocalScheduler("sync", 1)
             scheduler = serial if nested else choose_scheduler(options.scheduler, cleanup)
+            if options.calls and options.calls.workers and getattr(scheduler, "kind", "") != "sync":
+                scheduler = replace(scheduler, workers=options.calls.workers)
             backend = _backend_for(scheduler, identifier, inbox, caller_queue)
             _check_timeout(options, backend, nested)
             outlets = outlets_for(
@@ -185,6 +188,14 @@ class Run:
             self._run.caller_queue.serve()
         return self.result()
 
+    def _pieces(self) -> Iterator[Piece]:
+        """Yield the results as they come, some at a time, and keep none."""
+        assert self._buffer
+        yield from self._buffer.drain()
+        self._ended.wait()
+        if self._error:
+            raise self._error
+
     def _read(self, in_order: bool) -> Iterator[tuple[int, Any]]:
         if self._buffer and self._buffer.consumer != "collector":
             self._buffer.serve("reader")
@@ -286,7 +297,8 @@ def _backend_for(
 
 
 def _check_timeout(options: Options, backend: Backend, nested: bool) -> None:
-    if options.timeout and not backend.isolates:
+    abandons_threads = options.calls and options.calls.abandons_threads
+    if options.timeout and not (backend.isolates or abandons_threads):
         why = "a job inside an item runs" if nested else "this scheduler runs items"
         raise InputError(
             f"timeout cannot be kept, because {why} in the calling process, where they cannot be "

@@ -45,10 +45,9 @@ class SharedValueCache:
 
     def _entry(self, value: Any, maps: Maps | None = None) -> _Entry:
         entry = self._entries.get(id(value))
-        if maps:
-            entry = self._entries[id(value)] = _Entry(SharedValue(value, maps=maps), 0, 0)
-        elif entry is None or (entry.moment != self.moment and not entry.shared_value.is_current()):
-            shared_value = SharedValue(value) if self._backend.remote else for_this_machine(value)
-            entry = self._entries[id(value)] = _Entry(shared_value, 0, 0)
+        is_outdated = entry and entry.moment != self.moment and not entry.shared_value.is_current()
+        if maps or entry is None or is_outdated:
+            wrap = SharedValue if self._backend.remote else for_this_machine
+            entry = self._entries[id(value)] = _Entry(wrap(value, maps=maps), 0, 0)
         entry.stage, entry.moment = self._stage, self.moment
         return entry

@@ -20,6 +20,7 @@ from shoal.pipeline.driver.stage_recovery import Recovery
 from shoal.pipeline.driver.start_stage import StageStart
 from shoal.pipeline.monitor import events
 from shoal.pipeline.plan.nodes import Sink
+from shoal.pipeline.plan.queued_units import QueuedItems
 from shoal.pipeline.plan.stored_units import StoredPiece, StoredUnits
 from shoal.pipeline.plan.units import Units
 from shoal.pipeline.serialize.exceptions import Fault
@@ -80,6 +81,7 @@ class StageRun(Running):
         self._dispatch()  # First, so that workers are busy while saved results are loaded.
         hurry |= self._resume() | self._output.flush()
         self._is_forced = False
+        self._failures.end_if_overdue(self._number)
         for column in self._source.columns if isinstance(self._source, StoredUnits) else ():
             column.busy = self._busy + sum(len(x.piece.positions) for x in self._output.arrived)
         return hurry
@@ -153,7 +155,8 @@ class StageRun(Running):
     def _has_shared_results(self) -> bool:
         if not all(shared.is_ready for shared in self._shared_results):
             return False
-        if any(x.is_newer_than(self._starter.loaded) for x in self._shared_results):
+        has_more = isinstance(self._source, QueuedItems) and self._source.has_new_shared
+        if has_more or any(x.is_newer_than(self._starter.loaded) for x in self._shared_results):
             self._starter.load_again()
         return True
 

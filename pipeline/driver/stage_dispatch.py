@@ -10,7 +10,7 @@ from shoal.pipeline.driver.backends import check_paths
 from shoal.pipeline.driver.chunk_inputs import ChunkInputs, Earlier
 from shoal.pipeline.driver.chunk_size import ChunkSizer
 from shoal.pipeline.driver.context import RunContext
-from shoal.pipeline.driver.options import JoblibRules
+from shoal.pipeline.driver.options import CallRules
 from shoal.pipeline.driver.pending import Chunk
 from shoal.pipeline.driver.stage_input import StageInput
 from shoal.pipeline.plan.nodes import Stage
@@ -34,6 +34,8 @@ _LONG_SECONDS = 1.0
 # A large cluster waits a moment for the times of a few units, since single quick ones to every
 # worker would keep the scheduler busy for seconds.
 _PROBES, _PROBE_SECONDS = 32, 0.3
+# Results that are awaited singly share a chunk only while each worker has so many more to come.
+_PROMPT_CHUNKS = 8
 
 
 class ChunkCutter:
@@ -49,7 +51,7 @@ class ChunkCutter:
     ) -> None:
         self._run, self._backend, self._stage = run, run.backend, stage
         self._input, self._pending, self.sizer = stage_input, stage_input.pending, sizer
-        self._limits = run.options.joblib or JoblibRules()
+        self._limits = run.options.calls or CallRules()
         self._unit_limit = 1 if singly else self._limits.chunk_units or 1 << 30
         self._only_folds = stage.internal and stage.functions.combines
         self._chunks, self._probe_until = 0, time.monotonic() + _PROBE_SECONDS
@@ -65,7 +67,9 @@ class ChunkCutter:
 
     def units_wanted(self, room: float) -> int:
         """Return how many units should be waiting."""
-        chunks = self._run.slots.free + (not self._limits.chunks_in_flight)
+        chunks = self._run.slots.free + (
+            not (self._limits.chunks_in_flight or self._limits.is_prompt)
+        )
         to_sort = 64 * self._backend.workers if self._stage.cost is not None else 0
         return int(min(max(chunks * self._typical_units(), to_sort), room))
 
@@ -97,7 +101,11 @@ class ChunkCutter:
         return pending.take(max(1, int(units)), cost, aligned=self._stage.functions.op is not None)
 
     def _most_units(self) -> int:
-        return min(self.sizer.most_units(), self._unit_limit)
+        most = min(self.sizer.most_units(), self._unit_limit)
+        if not self._limits.is_prompt:
+            return most
+        waiting = self._pending.count + self._input.unseen()
+        return max(1, min(most, int(waiting / (_PROMPT_CHUNKS * self._backend.workers))))
 
     def _typical_units(self) -> int:
         by_time = self.sizer.most_cost(self.chunk_seconds(), math.inf) / self._pending.mean_cost

@@ -9,6 +9,7 @@ from shoal._errors import InputError
 from shoal.pipeline.driver.context import RunContext
 from shoal.pipeline.driver.stage_dispatch import ChunkStarter
 from shoal.pipeline.errors import CrashError, Failure, failure_of, item_error, place_of, retry_delay
+from shoal.pipeline.isolation.protocol import overdue
 from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.lineage import Lineage
 from shoal.pipeline.plan.nodes import Stage
@@ -98,6 +99,14 @@ class StageFailures:
     def setup_error(self, position: int, fault: Fault) -> BaseException:
         names = {self.failure_at(position, fault): self._stage.name}
         return self._error(names, "A process could not load or set up the job. ")
+
+    def end_if_overdue(self, number: int) -> None:
+        """End the run if a unit is past its timeout on a thread, where nothing can stop it."""
+        run, timeout = self._run, self._run.options.timeout
+        for stage, position, age in run.backend.running_here() if timeout else ():
+            if timeout and stage == number and age > timeout:
+                failure = self.failure_at(position, Fault(TimeoutError(overdue(timeout)), ""))
+                run.end_with(self._error({failure: self._stage.name}, ""))
 
     def raise_if_incomplete(self, *, on_driver: bool) -> None:
         """Refuse to make a whole result of what is not all there."""

@@ -13,6 +13,7 @@ from shoal.pipeline.driver.pending import PendingUnits
 from shoal.pipeline.errors import Failure
 from shoal.pipeline.monitor.events import Event, WorkFound
 from shoal.pipeline.plan.nodes import Stage
+from shoal.pipeline.plan.queued_units import QueuedItems
 from shoal.pipeline.plan.stored_units import Column, StoredPiece, StoredUnits
 from shoal.pipeline.plan.units import StreamedItems, Units
 from shoal.pipeline.store.segments import Damaged
@@ -21,6 +22,7 @@ from shoal.pipeline.store.segments import Damaged
 LOOK_AHEAD = 1 << 16
 _CHECKED_AT_ONCE = 1 << 14
 _DRAW_SECONDS = 0.02
+_MOST_AHEAD = 64
 
 
 class StageInput:
@@ -46,7 +48,10 @@ class StageInput:
         self.admitted, self._counted = 0, counted
         self._draw: Future[None] | None = None
         self._arrived: deque[Sequence[int]] = deque()
+        self._saved_in_a_row = 0
         self.endless = False
+        if isinstance(source, QueuedItems):
+            source.begin(run.wake, run.backend.maps if run.backend.isolates else None)
         self._count()
 
     @property
@@ -86,6 +91,8 @@ class StageInput:
         if isinstance(source, StreamedItems):
             self._admit_stream(source, wanted - waiting)
             return False
+        if isinstance(source, QueuedItems):
+            return self._admit_queued(source, wanted - waiting)
         if isinstance(source, StoredUnits):
             return self._admit_stored(source, max(wanted, _CHECKED_AT_ONCE) - waiting)
         remaining = int(self.unseen())
@@ -142,6 +149,16 @@ class StageInput:
                 stream.draw, lacking - len(new), _DRAW_SECONDS
             )
             self._draw.add_done_callback(self._run.wake)
+
+    def _admit_queued(self, source: QueuedItems, lacking: int) -> bool:
+        """Take few, since those that are left can be withdrawn, but more while all are saved."""
+        source.draw(max(lacking, min(self._saved_in_a_row, _MOST_AHEAD)))
+        new, saved = range(self.admitted, source.drawn), self.saved_count
+        self._sort(new)
+        self._count()
+        are_saved = bool(new) and self.saved_count - saved == len(new)
+        self._saved_in_a_row = are_saved * (self._saved_in_a_row + len(new))
+        return are_saved
 
     def _admit_stored(self, source: StoredUnits, lacking: int) -> bool:
         self._arrived.extend(source.arrivals())

@@ -11,6 +11,7 @@ from shoal.pipeline.driver.chunk_inputs import ChunkInputs
 from shoal.pipeline.driver.chunk_size import ChunkSizer
 from shoal.pipeline.driver.context import RunContext
 from shoal.pipeline.driver.expansion import ExpandedOutput
+from shoal.pipeline.driver.options import CallRules
 from shoal.pipeline.driver.resumption import Resumption
 from shoal.pipeline.driver.shared_result import SharedResult
 from shoal.pipeline.driver.shared_values import SharedValueCache
@@ -20,6 +21,7 @@ from shoal.pipeline.introspect.linked import linked
 from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.lineage import Lineage
 from shoal.pipeline.plan.nodes import Stage
+from shoal.pipeline.plan.queued_units import QueuedItems
 from shoal.pipeline.plan.results import Combiner
 from shoal.pipeline.plan.stored_units import WholeResult
 from shoal.pipeline.plan.units import Items, RowBatches, StreamedItems, Units
@@ -92,6 +94,7 @@ class StageStart:
             notes_files=saved
             and not (isinstance(self.source, Blocks) or stage.unit == "partition"),
             demand=stage.demand,
+            children=(options.calls or CallRules()).children,
             records=rules if stage.functions.takes_records else None,
         )
 
@@ -138,8 +141,12 @@ class StageStart:
             refuse_keys(source.items(range(min(source.length, 8))), [stage.functions, shared])
         if safeguards.copies and not self._leaves:
             shared = {name: as_it_is_now(value) for name, value in shared.items()}
-        sent = self.shared_values.for_stage(shared, bool(run.options.joblib))
+        sent = self.shared_values.for_stage(shared, bool(run.options.calls))
         functions = SharedValue(stage.functions, maps=run.backend.maps)
+        if isinstance(source, QueuedItems):
+            sent = source.take_shared()
+            shared = {name: shared_value.value() for name, shared_value in sent.items()}
+            functions = SharedValue(stage.functions.taking(sent), maps=run.backend.maps)
         collector, variables = None, NO_VARIABLES
         if self._leaves:
             _seal(
@@ -154,14 +161,14 @@ class StageStart:
         return loaded, ChunkInputs(source, run.backend, collector, records=safeguards.records)
 
     def _safeguards(self) -> Safeguards:
-        backend, for_joblib = self.run.backend, bool(self.run.options.joblib)
+        backend, for_calls = self.run.backend, bool(self.run.options.calls)
         safeguards = Safeguards.of(self.stage.functions, self.stage.releases_gil)
         safeguards = safeguards._replace(records=bool(self.resumption))
-        if for_joblib:  # Calls in this process work on the caller's own objects.
+        if for_calls:
             safeguards = safeguards._replace(copies=backend.isolates, own_draws=False)
         if isinstance(self.source, StreamedItems):
             self.source.safeguards = safeguards
-            self.source.in_turn = for_joblib and backend.window == 1 and not backend.isolates
+            self.source.in_turn = for_calls and backend.window == 1 and not backend.isolates
         return safeguards
 
 

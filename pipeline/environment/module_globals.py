@@ -45,12 +45,12 @@ class ModuleGlobals:
             for places, pickled in values.items()
             if empty.issuperset(places) or pickled.nbytes > _LARGE_BYTES
         }
-        self._checksums = {places: pickled.checksum() for places, pickled in values.items()}
+        self.checksums = {places: pickled.checksum() for places, pickled in values.items()}
         self._token = os.urandom(12)
 
     def differ(self) -> bool:
         """Tell whether this process was last given other values for any of them."""
-        given = [(_given.get(x, now), now) for xs, now in self._checksums.items() for x in xs]
+        given = [(_given.get(x, now), now) for xs, now in self.checksums.items() for x in xs]
         return any(then != now for then, now in given)
 
     def changes(self) -> int:
@@ -72,7 +72,7 @@ class ModuleGlobals:
         for place in self._caches if differ else ():
             with suppress(ImportError, AttributeError):
                 _find(place).cache_clear()
-        _given.update((x, now) for places, now in self._checksums.items() for x in places)
+        _given.update((x, now) for places, now in self.checksums.items() for x in places)
         _history.last = _history.last if only_new else self._token
 
 
@@ -81,6 +81,11 @@ _given: dict[Place, int] = {}
 _replaced: Counter[Place] = Counter()
 #: The token of the last that were adopted here.
 _history = types.SimpleNamespace(last=None)
+
+
+def replacements() -> int:
+    """Count the times that any of this process's variables has been given the driver's value."""
+    return _replaced.total()
 
 
 class Collector:

@@ -16,17 +16,29 @@ from shoal.cluster.resources import Amounts, Demand, Resources
 _LOOK_SECONDS = 0.05
 
 
+class ChildRules(NamedTuple):
+    """What a run asks of its child processes. It borrows none that was started for other rules."""
+
+    #: For each native thread pool, in place of the number of cores.
+    threads: int | None = None
+    idle_seconds: float = 300
+    #: Stands for the function that prepares them, whose work other runs must not find.
+    initializer: str = ""
+
+
 class Grant(NamedTuple):
     """What a child process is started with. Libraries read it as they load."""
 
     cores: int = 1
     #: None leaves the GPUs as they are.
     gpu_ids: tuple[str, ...] | None = None
+    rules: ChildRules = ChildRules()
 
     def variables(self) -> dict[str, str]:
-        variables = dict.fromkeys(ONE_THREAD, str(self.cores))
-        if self.cores > 1:
-            variables["NUMBA_NUM_THREADS"] = str(self.cores)
+        threads = str(self.rules.threads or self.cores)
+        variables = dict.fromkeys(ONE_THREAD, threads)
+        if self.rules.threads or self.cores > 1:
+            variables["NUMBA_NUM_THREADS"] = threads
         if self.gpu_ids is not None:
             variables["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpu_ids)
         return variables

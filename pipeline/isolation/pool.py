@@ -14,7 +14,6 @@ from shoal.pipeline.isolation.grants import Grant
 from shoal.pipeline.isolation.protocol import Forget
 from shoal.pipeline.isolation.supervisor import Child
 
-_IDLE_SECONDS = 300
 _EXIT_SECONDS = 2
 
 
@@ -24,6 +23,7 @@ class Pool:
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
+        #: Each with the time at which it is to end.
         self._idle: dict[Child, float] = {}
         self._busy: set[Child] = set()
         self._memory: dict[Child, int] = {}
@@ -83,10 +83,10 @@ class Pool:
             f"out of memory: it held {used / 1e6:,.0f} MB, of {limit / 1e6:,.0f} MB for all items"
         )
 
-    def end_idle(self, older_than: float = 0) -> None:
+    def end_idle(self, *, only_overdue: bool = False) -> None:
         with self._lock:
             now = time.monotonic()
-            ending = [child for child, since in self._idle.items() if now - since >= older_than]
+            ending = [x for x, until in self._idle.items() if now >= until or not only_overdue]
             for child in ending:
                 del self._idle[child]
                 child.ask_to_exit()
@@ -104,7 +104,7 @@ class Pool:
         self._busy.discard(child)
         self._memory.pop(child, None)
         if not child.closed:
-            self._idle[child] = time.monotonic()
+            self._idle[child] = time.monotonic() + child.grant.rules.idle_seconds
             self._release_programs()
             if self._sweeper is None:
                 self._sweeper = threading.Thread(target=self._sweep, daemon=True)
@@ -123,7 +123,7 @@ class Pool:
             time.sleep(1)
             with self._lock:
                 self._release_programs()
-            self.end_idle(_IDLE_SECONDS)
+            self.end_idle(only_overdue=True)
 
 
 def _is_outdated(child: Child, driver: DriverEnvironment) -> bool:

@@ -7,6 +7,7 @@ from dask.base import is_dask_collection
 
 from shoal.pipeline.plan.dask_blocks import Blocks, Delayeds
 from shoal.pipeline.plan.nodes import Map
+from shoal.pipeline.plan.queued_units import QueuedItems
 from shoal.pipeline.plan.tiles import Tiles
 from shoal.pipeline.plan.units import (
     Items,
@@ -20,6 +21,8 @@ from shoal.pipeline.plan.units import (
 
 def units_of(stage: Map, inputs: Sequence[Any]) -> Units:
     """Return a stage's units, given its inputs with every node replaced by its value."""
+    if isinstance(inputs[0], QueuedItems):
+        return inputs[0]
     if isinstance(inputs[0], Delayeds):
         return Blocks(inputs[0], None)
     if stage.batching and not stage.batching.are_given:

@@ -82,6 +82,8 @@ class Pickler(cloudpickle.Pickler):
             self._code.append(value)
         if self._maps and (whole := memmaps.writable_map_of(value)) is not None:
             return memmaps.reduce(value, whole, self._maps)
+        if self._maps and is_a(value, "multiprocessing.managers", "BaseProxy"):
+            return _proxy, (bytes(value._authkey), *value.__reduce__())
         if kind.__name__ in ("Random", "RandomState") and (module := module_drawing(value)):
             return _generator_of, (module,)  # Copies would give every process the same draws.
         if kind.__name__ in ("Tensor", "Parameter") and is_a(value, "torch", "Tensor"):
@@ -104,6 +106,12 @@ def module_drawing(generator: Any) -> str | None:
         if generator is getattr(getattr(sys.modules.get(name), "random", None), "__self__", None):
             return name
     return None
+
+
+def _proxy(key: bytes, rebuild: Any, arguments: tuple[Any, ...]) -> Any:
+    """A manager answers only processes that have its key, as `multiprocessing`'s children do."""
+    import_module("multiprocessing").current_process().authkey = key
+    return rebuild(*arguments)
 
 
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:

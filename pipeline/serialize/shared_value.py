@@ -101,14 +101,14 @@ class _FileMap:
         return type(array), (array.filename, array.dtype, "r", array.offset, array.shape, order)
 
 
-def for_this_machine(value: Any) -> SharedValue:
+def for_this_machine(value: Any, maps: Maps | None = None) -> SharedValue:
     """Wrap a shared input. A whole mapped file, which may not fit in memory, goes by its name."""
     is_whole = type(value) in loaded_classes("numpy", "memmap") and isinstance(
         value.base, mmap.mmap
     )
     if is_whole and value.mode != "c" and value.filename and os.path.isfile(value.filename):
         return SharedValue(value, pickle_of(_FileMap(value)))
-    return SharedValue(value)
+    return SharedValue(value, maps=maps)
 
 
 def size_of(value: Any, depth: int = 3) -> int:

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from shoal.pipeline.worker.copying.copies import IMMUTABLE
@@ -46,6 +46,11 @@ class StageFunctions(NamedTuple):
     @property
     def fns(self) -> list[Callable[..., Any]]:
         return [step.fn for step in self.steps]
+
+    def taking(self, shared: Iterable[str]) -> "StageFunctions":
+        """Return these functions, with other shared inputs for their only step."""
+        (step,) = self.steps
+        return self._replace(steps=(step._replace(shared=tuple((x, x) for x in shared)),))
 
     @property
     def expands(self) -> bool:

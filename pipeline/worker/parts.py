@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from shoal.cluster.resources import Demand
 from shoal.pipeline.environment.module_globals import ModuleGlobals
+from shoal.pipeline.isolation.grants import ChildRules
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.serialize.pickles import Pickled
 from shoal.pipeline.tracing.tracer import Accesses
@@ -46,6 +47,7 @@ class ChunkRequest(NamedTuple):
     variables: tuple[ModuleGlobals, ...] = ()
     #: What each unit needs to itself.
     demand: Demand = Demand()
+    children: ChildRules = ChildRules()
     #: About how many units the stage has, if that is known.
     units: float | None = None
     records: RecordRules | None = None

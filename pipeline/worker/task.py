@@ -212,7 +212,7 @@ class _Isolated:
         grant: Grant,
         outcome: Outcome,
     ) -> None:
-        self.grant = grant
+        self.grant = grant._replace(rules=request.children)
         self.loaded, self.request, self.context, self.outcome = loaded, request, context, outcome
         self.items = items if isinstance(items, Pickled) else pickle_of(items, maps="by file")
         self.output: dict[int, deque[str]] = defaultdict(lambda: deque(maxlen=_LAST_LINES))

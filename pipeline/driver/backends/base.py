@@ -96,6 +96,10 @@ class Backend(ABC):
     def resources(self) -> list[tuple[int, Resources]]:
         """Return each worker's threads and resources, or those of one that is sure to come."""
 
+    def running_here(self) -> list[tuple[int, int, float]]:
+        """Return the stage, the position and the age of each unit on this process's threads."""
+        return []
+
     def share_environment(self, driver: DriverEnvironment) -> None:  # noqa: B027
         """Give the workers what they need of the driver before any task."""
 

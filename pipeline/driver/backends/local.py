@@ -83,6 +83,9 @@ class LocalBackend(Backend):
             graph.update(_as_data(items.inputs))
         return self._pool.submit(self._scheduler.get or _get_on_this_thread, graph, key)
 
+    def running_here(self) -> list[tuple[int, int, float]]:
+        return [] if self.isolates else self._context.running()
+
     def hold(self, graph: Graph, keys: list[Key], held: dict[Key, Any]) -> list[Any]:
         get = self._scheduler.get or self._scheduler
         return list(get({**graph, **_as_data(held)}, keys))
@@ -101,7 +104,10 @@ class LocalBackend(Backend):
     def stop(self) -> None:
         self._context.stop()
 
-    close = stop
+    def close(self) -> None:
+        self.stop()
+        if self.running_here():  # Those threads are lost to later runs, which get new ones.
+            self._scheduler.close()
 
 
 def _run_chunk(

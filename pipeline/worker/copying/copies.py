@@ -185,6 +185,7 @@ def _stays_itself(value: Any) -> bool:
         or hasattr(type(value), "__del__")  # The end of a copy would free what both of them own.
         or (callable(value) and "__wrapped__" in namespace_of(value))
         or is_a(value, "pyarrow", "Array", "ChunkedArray", "Table", "RecordBatch")
+        or is_a(value, "multiprocessing.managers", "BaseProxy")
     )
 
 

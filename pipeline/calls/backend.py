@@ -1,0 +1,216 @@
+"""joblib's backend "shoal", through which a library's own loops reach the run loop."""
+
+import math
+import sys
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import joblib
+from joblib.parallel import AutoBatchingMixin, FallbackToBackend, SequentialBackend
+
+from shoal.cluster.connect import current_workers
+from shoal.pipeline.calls import scikit_learn
+from shoal.pipeline.calls.failures import error_of
+from shoal.pipeline.calls.global_seed import GlobalSeed
+from shoal.pipeline.calls.pool import CallPool
+from shoal.pipeline.calls.queue import Arguments, Calls, unpacked
+from shoal.pipeline.calls.scikit_learn import FailedFit, LibraryCall
+from shoal.pipeline.calls.settings import Settings, kind_of
+from shoal.pipeline.errors import Failure
+from shoal.pipeline.io.folders import checkpoint_folder
+from shoal.pipeline.plan.nodes import name_of
+
+
+@dataclass(eq=False)
+class _Loop:
+    """One call of a `joblib.Parallel`."""
+
+    settings: Settings
+    #: Where joblib hears of results. It then draws more calls, which may run a loop of their own.
+    listener: ThreadPoolExecutor
+    count: int = 0
+    keys: set[bytes] = field(default_factory=set)
+
+
+class ShoalBackend(AutoBatchingMixin, joblib.ParallelBackendBase):
+    """Each call is a unit. joblib's batches only say how far ahead it draws them."""
+
+    supports_retrieve_callback = supports_inner_max_num_threads = True
+    default_n_jobs = -1
+    # Long enough to keep the workers busy while results wait to be saved.
+    MIN_IDEAL_BATCH_DURATION = 0.5
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._settings = Settings.checked({"progress": False, **self.backend_kwargs})
+        self._lock = threading.RLock()
+        self._loops: weakref.WeakKeyDictionary[Any, _Loop] = weakref.WeakKeyDictionary()
+        self._pool: CallPool | None = None
+        self._unfinished: set[_Batch] = set()
+        self._n_jobs = 2
+        #: How many finished loops have had each call that may be random.
+        self._repeats: Counter[bytes] = Counter()
+        folder = self._settings.options.get("checkpoint")
+        self._seed = None if folder is None else GlobalSeed(checkpoint_folder(folder))
+
+    def effective_n_jobs(self, n_jobs: int | None) -> int:
+        settings = replace(self._settings, n_jobs=self.default_n_jobs if n_jobs is None else n_jobs)
+        return current_workers() if settings.scheduler() is None else settings.workers
+
+    def configure(self, n_jobs: int = 1, parallel: Any = None, **given: Any) -> int:
+        own = {"n_jobs": n_jobs, "batch_size": parallel.batch_size}
+        own |= {"inner_max_num_threads": self.inner_max_num_threads}
+        own |= {"timeout": parallel.timeout} if parallel.timeout else {}
+        unused = ("context", "prefer", "require", "verbose")
+        given = {name: value for name, value in given.items() if name not in unused}
+        settings = Settings.checked({"progress": False, **self.backend_kwargs, **given, **own})
+        if kind_of(settings.scheduler()) == "sync" and settings.is_plain:
+            raise FallbackToBackend(SequentialBackend(nesting_level=self.nesting_level))
+        self.parallel, self._loops[parallel] = parallel, _Loop(settings, ThreadPoolExecutor(1))
+        self._n_jobs = max(2, self.effective_n_jobs(n_jobs))  # joblib would make one job's calls.
+        return self._n_jobs
+
+    def compute_batch_size(self) -> int:
+        """Workers may have joined since joblib asked how many there were."""
+        workers = self._pool.run._run.backend.workers if self._pool else 1
+        return max(super().compute_batch_size(), math.ceil(workers / self._n_jobs))
+
+    def submit(self, func: Any, callback: Any = None) -> Future[list[Any]]:
+        loop, length = self._loops[callback.parallel], callback.parallel.n_tasks
+        batch = _Batch(loop, len(func), self._repeats)
+        calls = [_Call(batch, offset, *call) for offset, call in enumerate(func.items)]
+        batch.future.add_done_callback(lambda _: self._unfinished.discard(batch))
+        batch.future.add_done_callback(lambda future: loop.listener.submit(callback, future))
+        with self._lock:
+            self._unfinished.add(batch)
+            try:
+                pool = self._pool = self._pool or self._start(loop.settings, calls[0])
+            except Exception as error:
+                batch.fail(error)
+                return batch.future
+            if not loop.count:
+                length = length or (calls[0].known and calls[0].known.loop_length)
+                pool.queue.announced = pool.queue.added + length if length else None
+                pool.queue.moment += 1
+                calls[0].is_one_of_many = True
+            loop.count += len(calls)
+            for call in calls:
+                pool.add(call)
+        return batch.future
+
+    def retrieve_result_callback(self, out: Future[list[Any]]) -> list[Any]:
+        return out.result()
+
+    def stop_call(self) -> None:
+        """A later loop with the same calls is a new draw, as it would be without a checkpoint."""
+        with self._lock:
+            for loop in set(self._loops.values()) - {batch.loop for batch in self._unfinished}:
+                self._repeats.update(loop.keys)
+                loop.count, loop.keys = 0, set()
+
+    def abort_everything(self, ensure_ready: bool = True) -> None:
+        with self._lock:
+            if pool := self._pool:
+                pool.run.__exit__(sys.exc_info()[0])
+            self._pool = None
+            self._unfinished.clear()
+            for loop in self._loops.values():
+                loop.keys = set()
+        if self._seed:
+            self._seed.cut_short()
+
+    def terminate(self) -> None:
+        with self._lock:
+            if self._pool and not self._unfinished:  # Otherwise another loop is under way.
+                pool, self._pool = self._pool, None
+                pool.queue.close()
+                pool.join()
+        self.reset_batch_stats()
+
+    def get_nested_backend(self) -> tuple[Any, None]:
+        return SequentialBackend(nesting_level=(self.nesting_level or 0) + 1), None
+
+    def _start(self, settings: Settings, first: "_Call") -> CallPool:
+        initializer = settings.new_initializer()
+        is_limited = settings.options.get("max_failures") is not None
+        options = settings.run_options(initializer, errors=None if is_limited else "collect")
+        name = name_of(first.function).strip("_")
+        pool = CallPool(_make_call, name, options, initializer, settings.least_shared_bytes)
+        if self._seed:
+            self._seed.save()
+        return pool
+
+
+def _make_call(item: Arguments, /, initializer: Any = None, **shared: Any) -> Any:
+    function, args, kwargs = unpacked(item, shared, initializer)
+    with joblib.parallel_config(backend="sequential"):  # Every core has a call already.
+        result = function(*args, **kwargs)
+    if scikit_learn.is_fit(function) and result["fit_error"]:
+        raise FailedFit(result)
+    return result
+
+
+class _Batch:
+    """Gathers the results of the calls that joblib gave us together."""
+
+    def __init__(self, loop: _Loop, size: int, repeats: Counter[bytes]) -> None:
+        self.loop, self.start, self.repeats = loop, loop.count, repeats
+        self.future: Future[list[Any]] = Future()
+        self._results: list[Any] = [None] * size
+        self._missing, self._lock = size, threading.Lock()
+
+    def put(self, offset: int, result: Any) -> None:
+        self._results[offset], self._missing = result, self._missing - 1
+        if not self._missing:
+            self._settle(self.future.set_result, self._results)
+
+    def fail(self, error: BaseException) -> None:
+        self._settle(self.future.set_exception, error)
+
+    def _settle(self, how: Callable[[Any], None], outcome: Any) -> None:
+        if self._lock.acquire(blocking=False):  # Only the first outcome counts.
+            how(outcome)
+
+
+class _Call(Calls):
+    def __init__(self, batch: _Batch, offset: int, function: Any, args: Any, kwargs: Any) -> None:
+        kwargs = scikit_learn.without_callbacks(function, kwargs)
+        super().__init__(function, [tuple(args)], kwargs)
+        self._batch, self._offset = batch, offset
+        self.known = LibraryCall.of(function, args, kwargs)
+
+    def are_wanted(self) -> bool:
+        return not self._batch.future.done()
+
+    def finish(self, offset: int, results: list[Any]) -> None:
+        result, options = results[0], self._batch.loop.settings.options
+        if type(result) is not Failure:
+            pass
+        elif isinstance(result.error, FailedFit):
+            result = result.error.result
+        elif options.get("errors") == "collect" or options.get("max_failures") is not None:
+            result = self.known.result_of(result) if self.known else result
+        else:
+            self.fail(error_of(result))
+        self._batch.put(self._offset, result)
+
+    def fail(self, error: BaseException) -> None:
+        self._batch.fail(error)
+
+    def identity(self, args: Arguments) -> list[Any]:
+        return self.known.identity() if self.known else super().identity(args)
+
+    def distinguished(self, key: bytes) -> int:
+        if self.known and self.known.is_seeded:
+            return 0
+        self._batch.loop.keys.add(key)
+        return self._batch.repeats[key]
+
+    def label(self, args: Arguments) -> str:
+        own = self.known and self.known.label(self._batch.start + self._offset)
+        return own or super().label(args)

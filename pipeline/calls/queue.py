@@ -1,0 +1,228 @@
+"""Calls that wait for a run's stage to take them, and the function with which it makes them."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from shoal.pipeline.calls.items import filled
+from shoal.pipeline.calls.sharing import Shared, Sharing
+from shoal.pipeline.checkpoint.unit_identity import KeyDigester
+from shoal.pipeline.digest.forms import Unidentifiable
+from shoal.pipeline.errors import CheckpointError, describe
+from shoal.pipeline.plan.nodes import name_of
+from shoal.pipeline.plan.queued_units import QueuedItems
+from shoal.pipeline.serialize.memmaps import Maps
+from shoal.pipeline.serialize.shared_value import SharedValue
+from shoal.pipeline.worker.copying.copies import are_immutable
+
+Arguments = tuple[Any, ...]
+
+
+class Calls(ABC):
+    """Calls of one function, with the same keywords, whose results go to one place."""
+
+    #: Whether more calls are likely to have its function and its large arguments.
+    is_one_of_many = False
+
+    def __init__(self, function: Any, rows: Sequence[Arguments], kwargs: dict[str, Any]) -> None:
+        self.function, self.rows, self.kwargs = function, rows, kwargs
+        #: Its inputs may have changed since any calls with a lower number were made.
+        self.moment = 0
+        #: The position of its first call, and how many have positions.
+        self.first = self.drawn = 0
+
+    @abstractmethod
+    def are_wanted(self) -> bool:
+        """Hear that some are about to start, and say whether they should."""
+
+    @abstractmethod
+    def finish(self, offset: int, results: list[Any]) -> None:
+        """Take some results, among which may be `Failure`s."""
+
+    @abstractmethod
+    def fail(self, error: BaseException) -> None:
+        """Hear that those without results will get none."""
+
+    def identity(self, args: Arguments) -> list[Any]:
+        """Return all that decides a call's result."""
+        return [self.function, len(args), *args, *itertools.chain(*self.kwargs.items())]
+
+    def distinguished(self, key: bytes) -> Any:
+        """Return what sets a call apart from equal ones, if it is not to have their results."""
+        return None
+
+    def label(self, args: Arguments) -> str:
+        keywords = (f"{name}={describe(value)}" for name, value in self.kwargs.items())
+        return f"{name_of(self.function)}({', '.join([*map(describe, args), *keywords])})"
+
+
+def unpacked(item: Arguments, shared: dict[str, Any], initializer: Any) -> tuple[Any, ...]:
+    """Return a queued call's function, arguments and keywords, on its worker."""
+    *args, function, kwargs = item
+    function = shared[function] if type(function) is str else function
+    if initializer:
+        initializer.prepare(function)
+    return function, *((args, {}) if kwargs is None else filled(args, kwargs, shared))
+
+
+class _Held(NamedTuple):
+    calls: Calls
+    #: The arguments, the function or its shared name, and the keywords. These are None if there
+    #: are none, and no argument is shared.
+    item: Arguments
+    shared: dict[int, Shared]
+
+
+class _Labelled(tuple[Any, ...]):
+    """An item that shows as its call."""
+
+    label: str
+
+    def __repr__(self) -> str:
+        return self.label
+
+
+class CallQueue(QueuedItems):
+    """Any thread may add calls. Only the run loop's draws them."""
+
+    def __init__(self, least_shared_bytes: float, *, has_keys: bool) -> None:
+        self._least_bytes, self._has_keys = least_shared_bytes, has_keys
+        self._waiting: deque[Calls] = deque()
+        self._held: dict[int, _Held] = {}
+        self._keys: dict[int, bytes] = {}
+        #: By position, where each result is to go.
+        self.owners: dict[int, Calls] = {}
+        self._sharing: Sharing | None = None
+        self._wake: Callable[[], None] = int  # type: ignore[assignment]
+        self._digester, self._digested, self.versions = KeyDigester(), 0, {}
+        self.added = self.withdrawn = self.moment = 0
+        #: How many calls will have been added in all. None if there is no telling.
+        self.announced: int | None = 0
+        self._is_closed = False
+
+    def add(self, calls: Calls) -> None:
+        calls.moment = self.moment
+        self.added += len(calls.rows)
+        self._waiting.append(calls)
+        if len(self._waiting) <= 1:  # Otherwise the loop is short of workers, and not of calls.
+            self._wake()
+
+    def close(self) -> None:
+        """Have the stage end when it has made the calls that are here."""
+        self._is_closed = True
+        self._wake()
+
+    def waiting(self) -> list[Calls]:
+        return list(self._waiting.copy())
+
+    @property
+    def expected(self) -> int | None:
+        if self.announced is None:
+            return None
+        return max(self.announced, self.added) - self.withdrawn
+
+    def begin(self, wake: Callable[[], None], maps: Maps | None) -> None:
+        self._wake, self._sharing = wake, maps and Sharing(maps, self._least_bytes)
+
+    def draw(self, count: int) -> None:
+        is_closed, waiting, until = self._is_closed, self._waiting, self.drawn + count
+        while waiting and self.drawn < until:
+            calls = waiting[0]
+            try:
+                is_wanted = calls.are_wanted()
+                if is_wanted:
+                    self._draw_from(calls, until - self.drawn)
+            except CheckpointError as error:
+                calls.fail(error)
+                is_wanted = False
+            if not is_wanted or calls.drawn == len(calls.rows):
+                self.withdrawn += len(calls.rows) - calls.drawn
+                waiting.popleft()
+        if is_closed and not waiting:
+            self.length = self.drawn
+
+    def _draw_from(self, calls: Calls, most: int) -> None:
+        rows = calls.rows[calls.drawn : calls.drawn + most]
+        positions, held = range(self.drawn, self.drawn + len(rows)), list(self._hold(calls, rows))
+        if self._has_keys:
+            keys = [self._key(calls, args, x.shared) for args, x in zip(rows, held, strict=True)]
+            self._keys.update(zip(positions, keys, strict=True))
+        self._held.update(zip(positions, held, strict=True))
+        self.owners.update(dict.fromkeys(positions, calls))
+        calls.first = self.drawn - calls.drawn
+        calls.drawn, self.drawn = calls.drawn + len(rows), positions.stop
+
+    def _hold(self, calls: Calls, rows: Sequence[Arguments]) -> Iterator[_Held]:
+        are_plain, shared = not calls.kwargs and are_immutable(rows), dict[int, Shared]()
+        for number, args in enumerate(rows):
+            if not (are_plain and number):
+                shared = self._shared_of(calls, args, is_first=not (calls.drawn or number))
+                own = shared.get(id(calls.function))
+                function = own.marker.name if own else calls.function
+            if are_plain:
+                yield _Held(calls, (*args, function, None), shared)
+            else:
+                marked = [_marked(value, shared) for value in args]
+                kwargs = {name: _marked(x, shared) for name, x in calls.kwargs.items()}
+                yield _Held(calls, (*marked, function, kwargs), shared)
+
+    def _shared_of(self, calls: Calls, args: Arguments, *, is_first: bool) -> dict[int, Shared]:
+        if self._sharing is None:
+            return {}
+        values, at_once = [*args, *calls.kwargs.values()], is_first and calls.is_one_of_many
+        shared = self._sharing.of_call(
+            calls.function, values, calls.moment, self.moment, at_once=at_once
+        )
+        self.has_new_shared = self._sharing.has_new
+        return shared
+
+    def _key(self, calls: Calls, args: Arguments, shared: dict[int, Shared]) -> bytes:
+        """It is the same whichever values happen to be shared."""
+        if calls.moment > self._digested:  # It remembers functions, whose variables may change.
+            self._digester, self._digested = KeyDigester(), self.moment
+        digester, digests = self._digester, []
+        try:
+            for value in calls.identity(args):
+                if known := shared.get(id(value)):
+                    known.digest = known.digest or digester.digest(value)
+                digests.append(known.digest if known else digester.digest(value))
+        except (Unidentifiable, RecursionError) as error:
+            what = calls.label(args)
+            raise CheckpointError(f"A checkpoint could not know {what} again: {error}.") from None
+        self.versions |= digester.versions
+        key = digester.digest(b"".join(digests))  # type: ignore[arg-type]
+        mark = calls.distinguished(key)
+        return digester.digest((key, mark)) if mark else key
+
+    def take_shared(self) -> dict[str, SharedValue]:
+        if self._sharing is None:
+            return {}
+        self.has_new_shared = self._sharing.has_new = False
+        return {name: shared.sent for name, shared in self._sharing.live.items()}
+
+    def keys(self, positions: Sequence[int]) -> list[bytes]:
+        return [self._keys[position] for position in positions]
+
+    def items(self, positions: Sequence[int]) -> list[Arguments]:
+        return [self._held[position].item for position in positions]
+
+    def label(self, position: int) -> Any:
+        calls = self._held[position].calls
+        args = calls.rows[position - calls.first]
+        labelled = _Labelled((*args, calls.function, calls.kwargs))
+        labelled.label = calls.label(args)
+        return labelled
+
+    culprit = label
+
+    def release(self, positions: Sequence[int]) -> None:
+        for position in positions:
+            del self._held[position]
+        for position in positions if self._has_keys else ():
+            del self._keys[position]
+
+
+def _marked(value: Any, shared: dict[int, Shared]) -> Any:
+    return shared[id(value)].marker if id(value) in shared else value
