@@ -35,6 +35,8 @@ class LocalScheduler:
     resources: Resources = field(default_factory=Resources)
     #: A scheduler function of the user's own, to run each chunk's graph.
     get: Callable[..., Any] | None = None
+    #: Gives it a pool of its own, so that its tasks never wait for others'.
+    owner: str = ""
     page: "PageServer | None" = field(default=None, compare=False)
 
     @property

@@ -21,6 +21,10 @@ class CrashError(RuntimeError):
     """An item ended the process that ran it."""
 
 
+class PicklingError(TypeError, pickle.PicklingError):
+    """An item or its result cannot go from one process to another."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Failure:
     """Stands in a result for an item that failed, under `errors="collect"`.

@@ -132,13 +132,10 @@ class ShoalBackend(AutoBatchingMixin, joblib.ParallelBackendBase):
                 pool.join()
         self.reset_batch_stats()
 
-    def get_nested_backend(self) -> tuple[Any, None]:
-        return SequentialBackend(nesting_level=(self.nesting_level or 0) + 1), None
-
     def _start(self, settings: Settings, first: "_Call") -> CallPool:
         initializer = settings.new_initializer()
-        is_limited = settings.options.get("max_failures") is not None
-        options = settings.run_options(initializer, errors=None if is_limited else "collect")
+        options = settings.run_options(initializer, nested="sequential")
+        options = replace(options, errors="collect")  # A failure ends its batch, and not the run.
         name = name_of(first.function).strip("_")
         pool = CallPool(_make_call, name, options, initializer, settings.least_shared_bytes)
         if self._seed:
@@ -148,8 +145,7 @@ class ShoalBackend(AutoBatchingMixin, joblib.ParallelBackendBase):
 
 def _make_call(item: Arguments, /, initializer: Any = None, **shared: Any) -> Any:
     function, args, kwargs = unpacked(item, shared, initializer)
-    with joblib.parallel_config(backend="sequential"):  # Every core has a call already.
-        result = function(*args, **kwargs)
+    result = function(*args, **kwargs)
     if scikit_learn.is_fit(function) and result["fit_error"]:
         raise FailedFit(result)
     return result

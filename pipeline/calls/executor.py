@@ -61,8 +61,7 @@ class Executor(concurrent.futures.Executor):
         if max_workers is not None:
             whole_number("max_workers", max_workers, 1)
         self._initializer = None if initializer is None else Initializer(initializer, initargs)
-        errors = "collect" if options.get("max_failures") is None else None
-        self._options = Options.checked({"progress": False, "errors": errors, **options})
+        self._options = Options.checked({"progress": False, "errors": "collect", **options})
         self._max_workers = max_workers  # By this name, Dask and others size their work.
         self._is_here = kind_of(self._options.scheduler) in ("sync", "threads")
         self._pool: CallPool | None = None
@@ -113,12 +112,14 @@ class Executor(concurrent.futures.Executor):
     def _add(self, calls: Calls) -> None:
         check_callable("fn", calls.function)
         with self._lock:
-            if self._is_shut_down:
+            if self._is_shut_down or (self._pool and self._pool.queue.is_closed):
                 raise RuntimeError("cannot schedule new futures after shutdown")
             pool = self._pool = self._pool or self._start()
             if pool.error:
                 raise BrokenExecutor(str(pool.error)) from pool.error
             pool.queue.moment += 1
+            if pool.queue.unfinished < (self._max_workers or 1):
+                calls.are_wanted()  # A worker is free, so it is as good as running.
             if calls.rows:
                 pool.add(calls)
 

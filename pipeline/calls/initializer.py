@@ -44,7 +44,8 @@ class Initializer:
             pickled = pickle_of((self._function, self._arguments), maps="by file")
         except Exception as error:
             raise InputError(
-                f"The initializer or its initargs cannot be sent to another process: {error}."
+                f"The initializer or its initargs cannot be sent to another process: {error}. "
+                "Take queues, locks and values from a multiprocessing.Manager."
             ) from error
         digest = hashlib.sha256()
         for segment in pickled.segments:

@@ -2,6 +2,7 @@
 
 import operator
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sized
 from itertools import chain, islice
 from typing import Any, Self
@@ -13,7 +14,7 @@ from shoal.pipeline.calls.settings import BACKENDS, Settings, kind_of
 from shoal.pipeline.driver.run import Run
 from shoal.pipeline.errors import ItemError, describe
 from shoal.pipeline.isolation import nesting
-from shoal.pipeline.plan.nodes import Node, name_of
+from shoal.pipeline.plan.nodes import name_of
 from shoal.pipeline.plan.units import Once
 from shoal.pipeline.steps import step_node
 from shoal.pipeline.worker.blas import single_threaded
@@ -92,6 +93,7 @@ class Parallel:
         self.return_as = one_of(
             "return_as", return_as, ["list", "generator", "generator_unordered"]
         )
+        self._generator: weakref.ref[Any] | None = None
         #: joblib's own object, if the backend is one that only joblib can drive.
         self._delegate = None
         if "joblib" in sys.modules or backend not in (None, *BACKENDS):
@@ -106,26 +108,15 @@ class Parallel:
     def __call__(self, calls: Iterable[tuple[Any, ...]]) -> Any:
         if self._delegate is not None:
             return self._delegate(calls)
-        settings = self._settings
-        kind, initializer = kind_of(settings.scheduler()), settings.new_initializer()
-        if kind == "sync" and settings.is_plain:
-            results = _in_turn(calls)
-            with nesting.running_items(), single_threaded():
-                return list(results) if self.return_as == "list" else results
-        options = settings.run_options(initializer)
-        least_bytes = None if kind in ("sync", "threads") else settings.least_shared_bytes
-        node = _node_of(calls, least_bytes, initializer)
+        if self._generator and (earlier := self._generator()) and earlier.gi_frame:
+            raise RuntimeError(
+                "This Parallel instance is already running. Finish or close its generator first."
+            )
         if self.return_as == "list":
-            try:
-                return Run(node, options, in_background=False)._finish_here()
-            except ItemError as error:
-                raised = raised_by(error)
-            raise raised
-        run = Run(node, options)
-        unordered = self.return_as == "generator_unordered"
-        return _results(
-            run, map(operator.itemgetter(1), run.as_completed()) if unordered else iter(run)
-        )
+            return self._as_list(calls)
+        next(results := self._as_generator(calls))
+        self._generator = weakref.ref(results)
+        return results
 
     def __enter__(self) -> Self:
         return self
@@ -133,27 +124,58 @@ class Parallel:
     def __exit__(self, *exception: object) -> None:
         """Child processes are kept between calls in any case."""
 
+    @property
+    def _is_a_plain_loop(self) -> bool:
+        return self._settings.is_plain and kind_of(self._settings.scheduler()) == "sync"
+
+    def _as_list(self, calls: Iterable[Any]) -> Any:
+        if self._is_a_plain_loop:
+            with nesting.running_items(), single_threaded():
+                return list(_in_turn(calls))
+        try:
+            return _start(calls, self._settings, in_background=False)._finish_here()
+        except ItemError as error:
+            raised = raised_by(error)
+        raise raised
+
+    def _as_generator(self, calls: Iterable[Any]) -> Iterator[Any]:
+        """Its first step starts the work. From then on, closing or dropping it ends that."""
+        if self._is_a_plain_loop:
+            yield
+            yield from _in_turn(calls)
+            return
+        with _start(calls, self._settings, in_background=True) as run:
+            is_ordered = self.return_as == "generator"
+            results = iter(run) if is_ordered else map(operator.itemgetter(1), run.as_completed())
+            yield
+            try:
+                yield from results
+                return
+            except ItemError as error:
+                raised = raised_by(error)
+        raise raised
+
     def __repr__(self) -> str:
         return f"Parallel(n_jobs={self.n_jobs})"
 
 
-def _node_of(calls: Iterable[Any], least_bytes: float | None, initializer: Any) -> Node:
-    """`least_bytes` is None if the calls stay in this process, where nothing need be sent."""
+def _start(calls: Iterable[Any], settings: Settings, *, in_background: bool) -> Run:
     remaining, are_fixed = iter(calls), isinstance(calls, Sized)
-    if least_bytes is None:
+    if kind_of(settings.scheduler()) in ("sync", "threads"):  # Nothing is sent.
         first = [items.checked_call(call) for call in islice(remaining, 1)]
         shared = {"function": first[0][0]} if first else {}
     else:
-        first, shared = items.first_two(remaining, least_bytes, are_fixed)
+        first, shared = items.first_two(remaining, settings.least_shared_bytes, are_fixed)
     if not are_fixed:
         remaining = items.leaving_unchanged(remaining, shared)
     given = items.as_items(chain(first, remaining), shared)
-    name = name_of(first[0][0]) if first else "parallel"
-    return step_node(
+    name, initializer = name_of(first[0][0]) if first else "parallel", settings.new_initializer()
+    node = step_node(
         items.make_call,
         [list(given) if are_fixed else Once(given)],
         {"name": name, "shared": shared, "setup": initializer},
     )
+    return Run(node, settings.run_options(initializer), in_background=in_background)
 
 
 def _in_turn(calls: Iterable[Any]) -> Iterator[Any]:
@@ -166,13 +188,3 @@ def _in_turn(calls: Iterable[Any]) -> Iterator[Any]:
             error.add_note(f"Item {number} of {name_of(function)!r} ({describe(args)}) failed.")
             raise
         yield result
-
-
-def _results(run: Run, values: Iterator[Any]) -> Iterator[Any]:
-    with run:  # As in joblib, closing the generator ends the work.
-        try:
-            yield from values
-            return
-        except ItemError as error:
-            raised = raised_by(error)
-    raise raised

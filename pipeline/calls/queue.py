@@ -100,7 +100,7 @@ class CallQueue(QueuedItems):
         self.added = self.withdrawn = self.moment = 0
         #: How many calls will have been added in all. None if there is no telling.
         self.announced: int | None = 0
-        self._is_closed = False
+        self.is_closed = False
 
     def add(self, calls: Calls) -> None:
         calls.moment = self.moment
@@ -111,8 +111,12 @@ class CallQueue(QueuedItems):
 
     def close(self) -> None:
         """Have the stage end when it has made the calls that are here."""
-        self._is_closed = True
+        self.is_closed = True
         self._wake()
+
+    @property
+    def unfinished(self) -> int:
+        return self.added - self.withdrawn - self.drawn + len(self.owners)
 
     def waiting(self) -> list[Calls]:
         return list(self._waiting.copy())
@@ -127,7 +131,7 @@ class CallQueue(QueuedItems):
         self._wake, self._sharing = wake, maps and Sharing(maps, self._least_bytes)
 
     def draw(self, count: int) -> None:
-        is_closed, waiting, until = self._is_closed, self._waiting, self.drawn + count
+        is_closed, waiting, until = self.is_closed, self._waiting, self.drawn + count
         while waiting and self.drawn < until:
             calls = waiting[0]
             try:

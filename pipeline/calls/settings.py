@@ -109,7 +109,9 @@ class Settings:
             return None
         return Initializer(self.initializer, self.initargs)
 
-    def run_options(self, initializer: Initializer | None = None, **forced: Any) -> Options:
+    def run_options(
+        self, initializer: Initializer | None = None, nested: str = "threading"
+    ) -> Options:
         children = ChildRules(initializer=initializer.seal() if initializer else "")
         if (threads := self.inner_max_num_threads) is not None:
             children = children._replace(threads=whole_number("inner_max_num_threads", threads, 1))
@@ -117,8 +119,8 @@ class Settings:
             children = children._replace(idle_seconds=real_number("idle_worker_timeout", idle, 0))
         most = None if self.batch_size == "auto" else whole_number("batch_size", self.batch_size, 1)
         ahead = _count_ahead(self.pre_dispatch, self.workers)
-        rules = CallRules(most, ahead, children=children, abandons_threads=True)
-        return Options.checked({**self.options, "scheduler": self.scheduler(), **forced}, rules)
+        rules = CallRules(most, ahead, children=children, abandons_threads=True, nested=nested)
+        return Options.checked({**self.options, "scheduler": self.scheduler()}, rules)
 
 
 def kind_of(scheduler: Any) -> str:

@@ -29,6 +29,8 @@ class CallRules:
     children: ChildRules = ChildRules()  # noqa: RUF009
     #: Whether a timeout on threads ends the run, and leaves the call behind, as in joblib.
     abandons_threads: bool = False
+    #: The backend for joblib's loops inside a call, if it is not to be joblib's default.
+    nested: str = ""
     #: Whether someone may be waiting for any one result, which its chunk would hold up.
     is_prompt: bool = False
 

@@ -68,8 +68,9 @@ class Run:
             self._node = node = fuse(node, self._fusing, self._kept)
             serial = LocalScheduler("sync", 1)
             scheduler = serial if nested else choose_scheduler(options.scheduler, cleanup)
-            if options.calls and options.calls.workers and getattr(scheduler, "kind", "") != "sync":
-                scheduler = replace(scheduler, workers=options.calls.workers)
+            is_threaded = getattr(scheduler, "kind", None) == "threads"
+            if options.calls and (options.calls.is_prompt or is_threaded):
+                scheduler = _own_share(scheduler, options.calls.workers, identifier, cleanup)
             backend = _backend_for(scheduler, identifier, inbox, caller_queue)
             _check_timeout(options, backend, nested)
             outlets = outlets_for(
@@ -284,6 +285,18 @@ def _flattened(pairs: Iterator[tuple[int, Any]], are_records: bool) -> Iterator[
 
 def _start_thread(target: Any) -> None:
     threading.Thread(target=contextvars.copy_context().run, args=(target,), daemon=True).start()
+
+
+def _own_share(
+    scheduler: Scheduler, workers: int | None, run: str, cleanup: ExitStack
+) -> Scheduler:
+    """Return a scheduler like a standard pool, whose calls never wait for another pool's."""
+    if not isinstance(scheduler, LocalScheduler):
+        return replace(scheduler, workers=workers or scheduler.workers)
+    count = 1 if scheduler.kind == "sync" else workers or scheduler.workers
+    own = replace(scheduler, workers=count, owner=run)
+    cleanup.callback(own.close)
+    return own
 
 
 def _backend_for(

@@ -18,6 +18,7 @@ from shoal.pipeline.driver.stage_input import StageInput
 from shoal.pipeline.driver.stage_output import Arrival, Readers
 from shoal.pipeline.driver.stage_recovery import Recovery
 from shoal.pipeline.driver.start_stage import StageStart
+from shoal.pipeline.errors import PicklingError
 from shoal.pipeline.monitor import events
 from shoal.pipeline.plan.nodes import Sink
 from shoal.pipeline.plan.queued_units import QueuedItems
@@ -167,7 +168,7 @@ class StageRun(Running):
         try:
             future, nbytes = self._starter.start(chunk, earlier, seconds, expected)
         except Unsendable as error:
-            self._recovery.narrow_down(chunk.positions, Fault(TypeError(str(error)), ""))
+            self._recovery.narrow_down(chunk.positions, Fault(PicklingError(str(error)), ""))
             self._run.wake()
             return
         chunk = chunk._replace(input_bytes=nbytes, slots=self._run.slots.width(self.stage))
@@ -274,7 +275,7 @@ class StageRun(Running):
         try:
             content = stored.receipt if stored else unpickled(part.values)
         except Exception as error:
-            problem = TypeError(f"its result cannot be unpickled in the driver: {error!r}")
+            problem = PicklingError(f"its result cannot be unpickled in the driver: {error!r}")
             self._recovery.narrow_down(positions, Fault(problem, ""))
             return
         piece = StoredPiece(positions, content, range(len(positions)), part.nbytes)

@@ -161,14 +161,16 @@ class StageStart:
         return loaded, ChunkInputs(source, run.backend, collector, records=safeguards.records)
 
     def _safeguards(self) -> Safeguards:
-        backend, for_calls = self.run.backend, bool(self.run.options.calls)
+        backend, rules = self.run.backend, self.run.options.calls
         safeguards = Safeguards.of(self.stage.functions, self.stage.releases_gil)
         safeguards = safeguards._replace(records=bool(self.resumption))
-        if for_calls:
-            safeguards = safeguards._replace(copies=backend.isolates, own_draws=False)
+        if rules:
+            safeguards = safeguards._replace(
+                copies=backend.isolates, own_draws=False, nested=rules.nested
+            )
         if isinstance(self.source, StreamedItems):
             self.source.safeguards = safeguards
-            self.source.in_turn = for_calls and backend.window == 1 and not backend.isolates
+            self.source.in_turn = bool(rules) and backend.window == 1 and not backend.isolates
         return safeguards
 
 

@@ -1,8 +1,10 @@
 """Whether this code is itself running inside an item, where a new job must run serially."""
 
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 in_child = False
 _thread = threading.local()
@@ -19,3 +21,12 @@ def running_items() -> Iterator[None]:
 
 def inside_item() -> bool:
     return in_child or getattr(_thread, "inside", False)
+
+
+def joblib_loops_on(backend: str) -> AbstractContextManager[Any]:
+    """Keep joblib from starting processes of its own. An item with several cores gets threads."""
+    joblib: Any = sys.modules.get("joblib")
+    if not (backend and hasattr(joblib, "parallel_config")):
+        return nullcontext()
+    has_cores = in_child and joblib.cpu_count() > 1
+    return joblib.parallel_config("threading" if has_cores else backend)

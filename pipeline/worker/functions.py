@@ -79,6 +79,8 @@ class Safeguards(NamedTuple):
     own_draws: bool = False
     #: What it reads and writes is recorded, for a checkpoint.
     records: bool = False
+    #: Its own joblib loops use this backend.
+    nested: str = ""
 
     @classmethod
     def of(cls, functions: StageFunctions, releases_gil: bool) -> "Safeguards":

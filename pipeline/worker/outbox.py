@@ -6,6 +6,7 @@ from time import monotonic
 from typing import Any
 
 from shoal._garbage import collector_paused
+from shoal.pipeline.errors import PicklingError
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.serialize.pickles import pickle_of
 from shoal.pipeline.serialize.shared_value import size_of
@@ -98,7 +99,7 @@ class Outbox:
                 self._send(part, values, len(values))
                 return
             verb = "stored" if self._writer else "sent from the process that made it"
-            problem = TypeError(f"its result cannot be {verb}: {error}")
+            problem = PicklingError(f"its result cannot be {verb}: {error}")
             part = part._replace(values=[], fault=Fault(problem, ""))
         self._send_filled(part)
 

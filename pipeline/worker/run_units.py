@@ -120,6 +120,7 @@ class Runner:
         request = request._replace(only=request.only or range(len(request.positions)))
         stored = given if isinstance(given, StoredItems) else None
         with (
+            nesting.joblib_loops_on(self.safeguards.nested),
             self._shared.copies() as inputs,
             self._tracing(request, items, code) as tracer,
             closing(outbox_for(request, self.functions, items, tracer, emit)) as outbox,

@@ -68,17 +68,17 @@ def axes_of(grid: Mapping[Any, Any]) -> dict[str, list[Any]]:
             raise InputError(f"A parameter's name must be text, not {name!r}.")
         if isinstance(values, Set) and not isinstance(values, KeysView):
             raise InputError(f"The axis {name!r} is a set, which has no order. Give a list.")
-        axes[name] = [values] if _is_lone(values) else _listed(values, f"The axis {name!r}")
+        axes[name] = [values] if _is_lone(values) else listed(values, f"The axis {name!r}")
     return axes
 
 
-def _listed(values: Iterable[Any], owner: str) -> list[Any]:
+def listed(values: Iterable[Any], owner: str) -> list[Any]:
     """List what may be a vast range or an endless iterator, if it is neither."""
     with suppress(OverflowError):  # A range may be too long to have a length.
         if not isinstance(values, Sized) or len(values) <= MOST_CALLS:
-            listed = list(itertools.islice(values, MOST_CALLS + 1))
-            if len(listed) <= MOST_CALLS:
-                return listed
+            found = list(itertools.islice(values, MOST_CALLS + 1))
+            if len(found) <= MOST_CALLS:
+                return found
     raise InputError(f"{owner} has more values than the limit of {MOST_CALLS:,}. Take fewer.")
 
 
@@ -108,7 +108,7 @@ def _is_lone(value: Any) -> bool:
 def points_of(grid: Any, repeats: int = 1) -> tuple[list[str], list[Point]]:
     """Return a grid's parameters, and its points with the last axis changing fastest."""
     parts = [grid] if isinstance(grid, Mapping) else grid
-    parts = _listed(parts, "The grid") if isinstance(parts, Iterable) else [parts]
+    parts = listed(parts, "The grid") if isinstance(parts, Iterable) else [parts]
     if not all(isinstance(part, Mapping) for part in parts):
         raise InputError("grid must be a dict of each parameter's values, or a list of such dicts.")
     products = [axes_of(part) for part in parts]

@@ -17,7 +17,7 @@ from sklearn.utils import indexable
 
 from shoal import pipeline
 from shoal._errors import InputError
-from shoal.tasks.sweep.grids import Point, check_size
+from shoal.tasks.sweep.grids import Point, axes_of, check_size, listed
 from shoal.tasks.sweep.results import error_of, parameter_column
 
 # Every fold's row numbers are kept, and sent to every worker.
@@ -64,7 +64,9 @@ def cross_validate(
 
     Parameters
     ----------
-    estimator, grid, cv, scoring, refit, return_train_score
+    grid : dict or list of dicts
+        As for `table`. A list of plain dicts, as a `ParameterSampler` gives, is a list of points.
+    estimator, cv, scoring, refit, return_train_score
         As for `GridSearchCV`, but `refit` cannot be a function.
     X, y, groups
         As for its `fit`.
@@ -77,7 +79,7 @@ def cross_validate(
         Computes a `Search`. Under ``errors="collect"``, a failed fit scores NaN.
     """
     try:
-        estimator, product = clone(estimator), ParameterGrid(grid)
+        estimator, product = clone(estimator), ParameterGrid(_parts_of(grid))
         check_scoring(estimator, scoring)
         X, y, groups = indexable(X, y, groups)
         splitter = check_cv(cv, y, classifier=is_classifier(estimator))
@@ -101,6 +103,12 @@ def cross_validate(
     job = pipeline.map(_score, fits, shared=shared, name="cross_validate")
     choose = partial(_choose, points, refit, data)
     return job.then(choose).with_facts(points=len(points), folds=len(splits))
+
+
+def _parts_of(grid: Any) -> Any:
+    """Make each lone value an axis of one, so that a list of plain dicts is a list of points."""
+    parts = [grid] if isinstance(grid, Mapping) else listed(grid, "The grid")
+    return [axes_of(part) if isinstance(part, Mapping) else part for part in parts]
 
 
 def _splits(splitter: Any, parts: list[Any], X: Any, y: Any, groups: Any) -> list[Any]:
