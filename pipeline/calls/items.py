@@ -40,12 +40,16 @@ def as_items(calls: Iterable[Any], shared: dict[str, Any]) -> Iterator[tuple[Any
     find = {id(value): Common(name) for name, value in shared.items()}.get
     usual, has_shared_arguments = shared.get("function"), len(shared) > 1
     for call in calls:
-        is_usual = type(call) is tuple and len(call) == 3 and call[0] is usual
-        function, args, kwargs = call if is_usual else checked_call(call)
+        try:
+            function, args, kwargs = call
+        except (TypeError, ValueError):
+            function = None
+        if function is not usual:
+            checked_call(call)
         if has_shared_arguments:
             args = tuple(find(id(value), value) for value in args)
             kwargs = {name: find(id(value), value) for name, value in kwargs.items()}
-        if is_usual and not kwargs:
+        if function is usual and not kwargs:
             yield args
         else:
             yield (*args, _Rest(find(id(function), function), kwargs))

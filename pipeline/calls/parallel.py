@@ -5,6 +5,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sized
 from itertools import chain, islice
+from types import MethodType
 from typing import Any, Self
 
 from shoal._errors import one_of
@@ -30,11 +31,11 @@ _CONFIGURABLE = {
 
 def delayed(function: Callable[..., Any]) -> Callable[..., tuple[Any, ...]]:
     """Capture a call's arguments for `Parallel`, as `joblib.delayed` does."""
+    return MethodType(_capture, function)  # It is made twice as quickly as a closure.
 
-    def capture(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        return function, args, kwargs
 
-    return capture
+def _capture(function: Any, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    return function, args, kwargs
 
 
 class Parallel:

@@ -220,14 +220,14 @@ class StreamedItems(Units):
                 self._iterator = (
                     iter(columns[0]) if len(columns) == 1 else zip(*columns, strict=False)
                 )
-            held = self._held
+            held, in_turn, clock = self._held, self.in_turn, monotonic  # Locals are quicker.
             for position, item in enumerate(islice(self._iterator, count), start):
                 held[position] = item
                 self.drawn = position + 1
-                if self.in_turn and not are_immutable([item]):
+                if in_turn and not are_immutable([item]):
                     self._awaited = position
                     return
-                if monotonic() > deadline:
+                if clock() > deadline:
                     return
         except Exception as error:
             self.error = error

@@ -125,6 +125,16 @@ class StepCall:
         step = self.step
         return step.seed is None and not (step.shared or step.name or self.bound or self._extra)
 
+    def as_plain(self, fixed: dict[Any, Any]) -> Callable[[Any], Any] | None:
+        """Return a function of the item alone, if all else that it takes is among `fixed`."""
+        step = self.step
+        if step.seed is not None or step.name or self.bound:
+            return None
+        if not all(name in fixed for _, name in step.shared):
+            return None
+        keywords = {keyword: fixed[name] for keyword, name in step.shared} | self._extra
+        return functools.partial(self.fn, **keywords) if keywords else self.fn
+
     def __call__(
         self, arguments: tuple[Any, ...], position: Position, inputs: dict[Any, Any]
     ) -> Any:

@@ -79,10 +79,12 @@ class Runner:
         for call in calls:
             call.set_up(self._tracer.set_up if self._tracer else operator.call)
         self._first, self._later = calls[0], [(call, call.is_plain) for call in calls[1:]]
-        #: All the steps as one function, if they take nothing but the item.
+        self.takes_only_items = all(call.is_plain for call in calls) and not functions.spread
+        #: All the steps as one function, if nothing that they take but the item can change.
         self.plain: Callable[[Any], Any] | None = None
-        if all(call.is_plain for call in calls) and not functions.spread:
-            self.plain = _chained([call.fn for call in calls])
+        plain = [call.as_plain(self._shared.fixed) for call in calls]
+        if all(plain) and not functions.spread:
+            self.plain = _chained(plain)  # type: ignore[arg-type]
 
     def call(self, item: Any, position: Position, inputs: Copies | None = None) -> Any:
         shared = (inputs or self._shared.new_copies()).for_item()
@@ -184,7 +186,7 @@ class _ChunkRun:
             self._marker,
             self._outbox.record_faults,
             cache(self._stored.load) if self._stored else lambda: self._items,
-            are_plain=runner.plain is not None,
+            are_plain=runner.takes_only_items,
             copies=runner.safeguards.copies,
         )
 

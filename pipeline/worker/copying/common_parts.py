@@ -106,12 +106,15 @@ def _is_shell(value: Any) -> bool:
 def as_yielded(items: Iterable[Any]) -> Iterator[Any]:
     """Yield copies. An object that comes again unchanged keeps its copy, and so travels once."""
     seen, last, copy = None, None, None
+    immutable = IMMUTABLE  # Locals are quicker, and so is this loop than any call.
     for item in items:
-        if type(item) in IMMUTABLE or (
-            type(item) is tuple and IMMUTABLE.issuperset(map(type, item))
-        ):
+        for part in item if type(item) is tuple else (item,):
+            if type(part) not in immutable:
+                break
+        else:
             yield item
-        elif len(members := members_of(item)) > 1:
+            continue
+        if len(members := members_of(item)) > 1:
             yield copy_of(item)
         else:
             if members and not (seen and seen.value is members[0] and seen.still_holds()):

@@ -42,6 +42,11 @@ class SharedInputs:
             else:
                 self._fixed[name] = _as_given(name, value)
 
+    @property
+    def fixed(self) -> dict[Name, Any]:
+        """Those that every item gets as they are."""
+        return {name: value for name, value in self._fixed.items() if type(value) is not Linked}
+
     def new_copies(self) -> "Copies":
         return Copies(self._fixed, self._snapshots)
 
