@@ -51,15 +51,25 @@ def search_on_loky(folder):
     return searching(folder, lambda X, y: joblib.parallel_config("loky", n_jobs=CORES))
 
 
-def search_on_dask(folder):
+def on_dask(folder, scatters):
     import joblib
     from distributed import Client
 
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    client = Client(n_workers=CORES, threads_per_worker=1, **loopback)
-    return searching(
-        folder, lambda X, y: joblib.parallel_config("dask", client=client, scatter=[X, y])
-    )
+    client = Client(n_workers=CORES, threads_per_worker=1, silence_logs=50, **loopback)
+
+    def configured(X, y):
+        return joblib.parallel_config("dask", client=client, scatter=[X, y] if scatters else None)
+
+    return searching(folder, configured)
+
+
+def search_on_dask(folder):
+    return on_dask(folder, scatters=False)
+
+
+def search_on_dask_scattered(folder):
+    return on_dask(folder, scatters=True)
 
 
 def check_search(ours, theirs, folder):
@@ -103,6 +113,7 @@ BENCHMARKS = [
         for title, theirs in [
             ("A search with a checkpoint, beside loky without one", search_on_loky),
             ("The same beside joblib's Dask backend", search_on_dask),
+            ("The same, when that is told to scatter the table first", search_on_dask_scattered),
         ]
     ),
     Benchmark("Executor.map", describe_map, map_ours, map_theirs, "joblib", check_map),
