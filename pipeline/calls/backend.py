@@ -23,6 +23,7 @@ from shoal.pipeline.calls.scikit_learn import FailedFit, LibraryCall
 from shoal.pipeline.calls.settings import Settings, kind_of
 from shoal.pipeline.errors import Failure
 from shoal.pipeline.io.folders import checkpoint_folder
+from shoal.pipeline.isolation import nesting
 from shoal.pipeline.plan.nodes import name_of
 
 
@@ -52,15 +53,16 @@ class ShoalBackend(AutoBatchingMixin, joblib.ParallelBackendBase):
         self._loops: weakref.WeakKeyDictionary[Any, _Loop] = weakref.WeakKeyDictionary()
         self._pool: CallPool | None = None
         self._unfinished: set[_Batch] = set()
-        self._n_jobs = 2
+        self._n_jobs, self._is_nested = 2, nesting.inside_item()
         #: How many finished loops have had each call that may be random.
         self._repeats: Counter[bytes] = Counter()
         folder = self._settings.options.get("checkpoint")
         self._seed = None if folder is None else GlobalSeed(checkpoint_folder(folder))
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
+        """It is never 1, for which joblib would make the calls itself, and save none."""
         settings = replace(self._settings, n_jobs=self.default_n_jobs if n_jobs is None else n_jobs)
-        return current_workers() if settings.scheduler() is None else settings.workers
+        return max(2, current_workers() if settings.scheduler() is None else settings.workers)
 
     def configure(self, n_jobs: int = 1, parallel: Any = None, **given: Any) -> int:
         own = {"n_jobs": n_jobs, "batch_size": parallel.batch_size}
@@ -69,10 +71,11 @@ class ShoalBackend(AutoBatchingMixin, joblib.ParallelBackendBase):
         unused = ("context", "prefer", "require", "verbose")
         given = {name: value for name, value in given.items() if name not in unused}
         settings = Settings.checked({"progress": False, **self.backend_kwargs, **given, **own})
-        if kind_of(settings.scheduler()) == "sync" and settings.is_plain:
+        is_below_us = nesting.inside_item() and not self._is_nested  # The block is around a job.
+        if is_below_us or (kind_of(settings.scheduler()) == "sync" and settings.is_plain):
             raise FallbackToBackend(SequentialBackend(nesting_level=self.nesting_level))
         self.parallel, self._loops[parallel] = parallel, _Loop(settings, ThreadPoolExecutor(1))
-        self._n_jobs = max(2, self.effective_n_jobs(n_jobs))  # joblib would make one job's calls.
+        self._n_jobs = self.effective_n_jobs(n_jobs)
         return self._n_jobs
 
     def compute_batch_size(self) -> int:

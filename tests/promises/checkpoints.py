@@ -16,7 +16,7 @@ import pytest
 
 import shoal
 from tests.contract.cases import all_cases
-from tests.promises import saved_jobs, saved_work
+from tests.promises import saved_calls, saved_jobs, saved_work
 from tests.support import run_script
 
 FOLDER = Path(__file__).with_name("stored") / "checkpoints"
@@ -101,6 +101,10 @@ def _add_missing():
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             saved_jobs.save_all()
             _pack("saved jobs", folder)
+    if not archive_of("saved calls").exists():
+        with tempfile.TemporaryDirectory() as folder:
+            saved_calls.loop(folder)
+            _pack("saved calls", folder)
 
 
 if __name__ == "__main__":

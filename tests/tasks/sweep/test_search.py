@@ -4,7 +4,7 @@ import pytest
 from sklearn.datasets import load_iris
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, RidgeClassifier
-from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.model_selection import GridSearchCV, GroupKFold, ParameterSampler
 from sklearn.neighbors import KernelDensity, KNeighborsClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
@@ -84,7 +84,7 @@ def test_failed_fits_score_nan_and_rank_last():
     ("changes", "message"),
     [
         ({"grid": {"c": [1]}}, "Invalid parameter 'c'"),
-        ({"grid": {"C": 1}}, "needs to be a list"),
+        ({"grid": {"C": {1, 2}}}, "is a set"),
         ({"grid": []}, "no points"),
         ({"y": y[1:]}, "inconsistent numbers"),
         ({"scoring": "acuracy"}, "acuracy"),
@@ -94,3 +94,12 @@ def test_failed_fits_score_nan_and_rank_last():
 def test_bad_input_is_refused_before_any_fit(changes, message):
     with pytest.raises(shoal.InputError, match=message):
         sweep.cross_validate(**{"estimator": SVC(), "grid": {"C": [1]}, "X": X, "y": y, **changes})
+
+
+def test_a_list_of_plain_dicts_is_a_list_of_points():
+    sampler = ParameterSampler({"C": [0.1, 1, 10], "kernel": ["rbf", "linear"]}, 4, random_state=0)
+    expected = GridSearchCV(SVC(), [{k: [x] for k, x in p.items()} for p in sampler]).fit(X, y)
+    for points in (sampler, list(sampler)):
+        found = sweep.cross_validate(SVC(), points, X, y).compute(scheduler="sync").cv_results_
+        for name in ("params", "mean_test_score"):
+            assert list(found[name]) == list(expected.cv_results_[name])
