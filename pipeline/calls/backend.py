@@ -18,7 +18,7 @@ from shoal.pipeline.calls import scikit_learn
 from shoal.pipeline.calls.failures import error_of
 from shoal.pipeline.calls.global_seed import GlobalSeed
 from shoal.pipeline.calls.pool import CallPool
-from shoal.pipeline.calls.queue import Arguments, Calls, unpacked
+from shoal.pipeline.calls.queue import Arguments, Calls, make_queued_call
 from shoal.pipeline.calls.scikit_learn import FailedFit, LibraryCall
 from shoal.pipeline.calls.settings import Settings, kind_of
 from shoal.pipeline.errors import Failure
@@ -146,9 +146,9 @@ class ShoalBackend(AutoBatchingMixin, joblib.ParallelBackendBase):
         return pool
 
 
-def _make_call(item: Arguments, /, initializer: Any = None, **shared: Any) -> Any:
-    function, args, kwargs = unpacked(item, shared, initializer)
-    result = function(*args, **kwargs)
+def _make_call(item: Arguments, /, **shared: Any) -> Any:
+    result, function = make_queued_call(item, **shared), item[-2]
+    function = shared[function] if type(function) is str else function
     if scikit_learn.is_fit(function) and result["fit_error"]:
         raise FailedFit(result)
     return result
@@ -177,6 +177,8 @@ class _Batch:
 
 
 class _Call(Calls):
+    are_unattended = False
+
     def __init__(self, batch: _Batch, offset: int, function: Any, args: Any, kwargs: Any) -> None:
         kwargs = scikit_learn.without_callbacks(function, kwargs)
         super().__init__(function, [tuple(args)], kwargs)

@@ -1,6 +1,7 @@
 """`concurrent.futures`' interface to the run loop."""
 
 import concurrent.futures
+import sys
 import threading
 import time
 import weakref
@@ -15,7 +16,7 @@ from shoal.pipeline.calls.failures import error_of
 from shoal.pipeline.calls.initializer import Initializer
 from shoal.pipeline.calls.items import Common
 from shoal.pipeline.calls.pool import CallPool
-from shoal.pipeline.calls.queue import Arguments, Calls, unpacked
+from shoal.pipeline.calls.queue import Arguments, Calls, make_queued_call
 from shoal.pipeline.calls.settings import kind_of
 from shoal.pipeline.driver.options import CallRules, Options
 from shoal.pipeline.errors import Failure
@@ -100,14 +101,11 @@ class Executor(concurrent.futures.Executor):
             return
         for calls in pool.queue.waiting() if cancel_futures else ():
             calls.cancel()  # type: ignore[attr-defined]
+        if sys.exc_info()[0] is KeyboardInterrupt:  # Ctrl-C does not reach our processes.
+            pool.run.__exit__(KeyboardInterrupt)
         pool.queue.close()
         if wait:
             pool.join()
-
-    def __exit__(self, kind: type[BaseException] | None, *exception: Any) -> None:
-        if kind is KeyboardInterrupt and self._pool:  # Ctrl-C does not reach our processes.
-            self._pool.run.__exit__(kind)
-        self.shutdown()
 
     def _add(self, calls: Calls) -> None:
         check_callable("fn", calls.function)
@@ -134,12 +132,11 @@ class Executor(concurrent.futures.Executor):
         return pool
 
 
-def _make_call(item: Arguments, /, initializer: Any = None, **shared: Any) -> Any:
+def _make_call(item: Arguments, /, **shared: Any) -> Any:
     if item[-1] is not None:  # As from a process pool, a call gets arguments that it may change.
         used = {x.name for x in (*item, *item[-1].values()) if type(x) is Common}
         shared |= {name: copy_of(shared[name]) for name in used}
-    function, args, kwargs = unpacked(item, shared, initializer)
-    return function(*args, **kwargs)
+    return make_queued_call(item, **shared)
 
 
 def _as_given(value: Any) -> Any:

@@ -64,9 +64,7 @@ def make_call(
         function = function if type(own) is Common else own
     if shared:
         item, kwargs = filled(item, kwargs, shared)
-    if initializer:
-        initializer.prepare(function)
-    return function(*item, **kwargs)
+    return initializer.call(function, item, kwargs) if initializer else function(*item, **kwargs)
 
 
 def filled(

@@ -1,6 +1,6 @@
 """A run that takes calls as they come, and hands each result to whoever asked for it."""
 
-import atexit
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -34,8 +34,8 @@ class CallPool:
         self.error: BaseException | None = None
         self.run = Run(node, options)
         self._collector = threading.Thread(target=self._collect, daemon=True)
+        _open.add(self)
         self._collector.start()
-        atexit.register(self._finish)
 
     def add(self, calls: Calls) -> None:
         with self._lock:
@@ -50,12 +50,6 @@ class CallPool:
             with self.run._ending_on_interrupt():
                 self._collector.join()
 
-    def _finish(self) -> None:
-        """As with the standard pools, a script's calls are made before it ends."""
-        self.queue.close()
-        if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
-            self.join()
-
     def _collect(self) -> None:
         try:
             for piece in self.run._pieces():
@@ -63,7 +57,7 @@ class CallPool:
                 del piece  # It may be the last for a long time.
         except BaseException as error:
             self._break(error)
-        atexit.unregister(self._finish)
+        _open.discard(self)
 
     def _hand_over(self, piece: Piece) -> None:
         positions, owners, start = piece.positions, self.queue.owners, 0
@@ -77,6 +71,9 @@ class CallPool:
             start = stop
 
     def _break(self, error: BaseException) -> None:
+        for failure in error.failures if isinstance(error, ItemError) else ():
+            if self.run.failures and failure.index in self.queue.owners:  # One too many.
+                self._hand_over(Piece([failure.index], [failure], 0))
         if isinstance(error, ItemError | CancelledError):  # It is not about these calls.
             error, cause = BrokenExecutor(f"No more calls can be made. {error}"), error
             error.__cause__ = cause
@@ -84,3 +81,17 @@ class CallPool:
             self.error = error
         for calls in dict.fromkeys([*self.queue.owners.values(), *self.queue.waiting()]):
             calls.fail(error)
+
+
+def _finish_all() -> None:
+    """As with the standard pools, a script's calls are made before it ends, but for a Ctrl-C."""
+    for pool in _open.copy():
+        pool.queue.close()
+        if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+            pool.join()
+
+
+_open: set[CallPool] = set()
+# The standard pools' own hook. `atexit` comes too late to start threads, or not at all.
+threading._register_atexit(_finish_all)  # type: ignore[attr-defined]
+os.register_at_fork(after_in_child=_open.clear)

@@ -25,6 +25,8 @@ class Calls(ABC):
 
     #: Whether more calls are likely to have its function and its large arguments.
     is_one_of_many = False
+    #: Whether their caller goes on meanwhile, and so may change their functions' variables.
+    are_unattended = True
 
     def __init__(self, function: Any, rows: Sequence[Arguments], kwargs: dict[str, Any]) -> None:
         self.function, self.rows, self.kwargs = function, rows, kwargs
@@ -58,13 +60,11 @@ class Calls(ABC):
         return f"{name_of(self.function)}({', '.join([*map(describe, args), *keywords])})"
 
 
-def unpacked(item: Arguments, shared: dict[str, Any], initializer: Any) -> tuple[Any, ...]:
-    """Return a queued call's function, arguments and keywords, on its worker."""
-    *args, function, kwargs = item
+def make_queued_call(item: Arguments, /, initializer: Any = None, **shared: Any) -> Any:
+    args, (function, kwargs) = item[:-2], item[-2:]
     function = shared[function] if type(function) is str else function
-    if initializer:
-        initializer.prepare(function)
-    return function, *((args, {}) if kwargs is None else filled(args, kwargs, shared))
+    args, kwargs = (args, {}) if kwargs is None else filled(args, kwargs, shared)
+    return initializer.call(function, args, kwargs) if initializer else function(*args, **kwargs)
 
 
 class _Held(NamedTuple):
@@ -95,6 +95,8 @@ class CallQueue(QueuedItems):
         #: By position, where each result is to go.
         self.owners: dict[int, Calls] = {}
         self._sharing: Sharing | None = None
+        #: The calls that were unfinished when sharing stopped.
+        self._excused: set[int] = set()
         self._wake: Callable[[], None] = int  # type: ignore[assignment]
         self._digester, self._digested, self.versions = KeyDigester(), 0, {}
         self.added = self.withdrawn = self.moment = 0
@@ -151,6 +153,8 @@ class CallQueue(QueuedItems):
         rows = calls.rows[calls.drawn : calls.drawn + most]
         positions, held = range(self.drawn, self.drawn + len(rows)), list(self._hold(calls, rows))
         if self._has_keys:
+            if calls.are_unattended or calls.moment > self._digested:  # It remembers functions.
+                self._digester, self._digested = KeyDigester(), self.moment
             keys = [self._key(calls, args, x.shared) for args, x in zip(rows, held, strict=True)]
             self._keys.update(zip(positions, keys, strict=True))
         self._held.update(zip(positions, held, strict=True))
@@ -179,13 +183,11 @@ class CallQueue(QueuedItems):
         shared = self._sharing.of_call(
             calls.function, values, calls.moment, self.moment, at_once=at_once
         )
-        self.has_new_shared = self._sharing.has_new
+        self.has_new_shared |= self._sharing.has_new
         return shared
 
     def _key(self, calls: Calls, args: Arguments, shared: dict[int, Shared]) -> bytes:
         """It is the same whichever values happen to be shared."""
-        if calls.moment > self._digested:  # It remembers functions, whose variables may change.
-            self._digester, self._digested = KeyDigester(), self.moment
         digester, digests = self._digester, []
         try:
             for value in calls.identity(args):
@@ -201,10 +203,17 @@ class CallQueue(QueuedItems):
         return digester.digest((key, mark)) if mark else key
 
     def take_shared(self) -> dict[str, SharedValue]:
-        if self._sharing is None:
-            return {}
-        self.has_new_shared = self._sharing.has_new = False
-        return {name: shared.sent for name, shared in self._sharing.live.items()}
+        self.has_new_shared = False
+        return self._sharing.take() if self._sharing else {}
+
+    def stop_sharing(self, positions: Sequence[int]) -> bool:
+        if self._sharing and self._sharing.live:
+            self._sharing, self.has_new_shared, self._excused = None, True, set(self._held)
+            for position, (calls, _, _) in list(self._held.items()):
+                (self._held[position],) = self._hold(calls, [calls.rows[position - calls.first]])
+        were_shared = self._excused.issuperset(positions)
+        self._excused.difference_update(positions)
+        return were_shared
 
     def keys(self, positions: Sequence[int]) -> list[bytes]:
         return [self._keys[position] for position in positions]

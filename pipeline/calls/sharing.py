@@ -67,6 +67,17 @@ class Sharing:
             functions.popitem(last=False)
         return found | ({id(function): shared} if shared else {})
 
+    def take(self) -> dict[str, SharedValue]:
+        """Return them all for the workers, who get the modules' variables as they are now."""
+        self.has_new, live = False, dict(self.live)
+        for shared in live.values():
+            if shared.variables and shared.variables != self._variables_of(shared.sent.value()):
+                shared.variables, shared.moment = None, -1
+        return {name: shared.sent for name, shared in live.items()}
+
+    def _variables_of(self, value: Any) -> Any:
+        return Collector(self._maps).collect(value).checksums
+
     def _shared(
         self, value: Any, seen: dict[Hashable, Shared | None], since: int, now: int, at_once: bool
     ) -> Shared | None:
@@ -78,7 +89,7 @@ class Sharing:
         try:
             sent = for_this_machine(value, self._maps) if self._maps == "by file" else None
             sent = sent or SharedValue(value, maps=self._maps)
-            variables = Collector(self._maps).collect(value).checksums
+            variables = self._variables_of(value)
             if (
                 known
                 and known.variables == variables

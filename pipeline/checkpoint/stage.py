@@ -20,6 +20,7 @@ from shoal.pipeline.digest.digester import differences
 from shoal.pipeline.digest.forms import Unidentifiable
 from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.nodes import Stage
+from shoal.pipeline.plan.queued_units import QueuedItems
 from shoal.pipeline.plan.stored_units import StoredPiece, as_range
 from shoal.pipeline.plan.units import Units
 from shoal.pipeline.store.items import Excerpt
@@ -68,6 +69,8 @@ class StageCheckpoint:
         """Return the saved results of new units that still hold, and the others' positions."""
         keys = self._identifier.keys(positions)
         self._count_libraries()
+        if isinstance(self._source, QueuedItems):
+            self._reads.look_again()
         functions = self._stage.functions
         in_place = functions.follows_position and not functions.takes_records
         found, moved = self._opened.units.find(keys, positions, in_place=in_place)

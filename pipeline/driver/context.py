@@ -139,7 +139,8 @@ class RunContext:
     ) -> None:
         if not self.has_too_many_failures:
             self.last_to_fail = where
-        self.failures.append(failure)
+        if self.options.keeps_failures:
+            self.failures.append(failure)
         self._counted_failures += self.options.tolerated_failures_of(is_dropped) < math.inf
         self.emit(UnitFailed(failure, stage))
 

@@ -87,6 +87,11 @@ class Options:
         return float("inf") if is_free else self.tolerated_failures
 
     @property
+    def keeps_failures(self) -> bool:
+        """An Executor may last for months, and its futures have theirs."""
+        return not (self.calls and self.calls.is_prompt and self.tolerated_failures == float("inf"))
+
+    @property
     def tolerated_failures(self) -> float:
         if self.max_failures is not None:
             return self.max_failures

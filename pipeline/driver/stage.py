@@ -234,7 +234,10 @@ class StageRun(Running):
         if outcome.interrupted or ends_run:
             self._run.end_with(error or KeyboardInterrupt())
             return
-        if outcome.fault and outcome.in_setup and not isinstance(error, Damaged):
+        source, is_unloaded = self._source, outcome.in_setup and not isinstance(error, Damaged)
+        if is_unloaded and isinstance(source, QueuedItems):
+            is_unloaded = not source.stop_sharing(positions)
+        if outcome.fault and is_unloaded:
             self._run.end_with(self._failures.setup_error(positions[0], outcome.fault))
         starts = [0, *(part.offsets.stop for part in parts)]
         stops = [*(part.offsets.start for part in parts), len(positions)]

@@ -91,7 +91,8 @@ class StageFailures:
         return fault.error
 
     def add(self, failure: Failure, name: str) -> None:
-        self._names[failure] = name
+        if self._run.options.keeps_failures:
+            self._names[failure] = name
 
     def error(self, lead: str) -> BaseException:
         return self._error(self._names | dict(self._records.values()), lead)

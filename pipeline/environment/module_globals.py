@@ -79,13 +79,14 @@ class ModuleGlobals:
 NO_VARIABLES = ModuleGlobals({}, [], set())
 _given: dict[Place, int] = {}
 _replaced: Counter[Place] = Counter()
+_own: set[Place] = set()
 #: The token of the last that were adopted here.
 _history = types.SimpleNamespace(last=None)
 
 
-def replacements() -> int:
-    """Count the times that any of this process's variables has been given the driver's value."""
-    return _replaced.total()
+def keep_own(*code: Any) -> None:
+    """From now on, leave the variables that some code uses as this process has them."""
+    _own.update(place for place, _ in Collector._used(Reach().add(*code)))
 
 
 class Collector:
@@ -135,7 +136,8 @@ class Collector:
         if isinstance(value, functools._lru_cache_wrapper) and (place := _place_of(value)):
             self._caches.append(place)
 
-    def _used(self, reach: Reach) -> Iterator[tuple[Place, Any]]:
+    @staticmethod
+    def _used(reach: Reach) -> Iterator[tuple[Place, Any]]:
         for namespace, names in reach.globals.values():
             if _is_importable(namespace):
                 yield from _among((namespace["__name__"],), namespace, names)
@@ -199,6 +201,8 @@ def _assign(places: tuple[Place, ...], pickled: Pickled) -> bool:
         if pickle_of([_find(place) for place in places], maps="by file").equals(pickled):
             return False
     for place, value in zip(places, pickled.load(), strict=True):
+        if any(place[:n] in _own for n in range(2, len(place) + 1)):
+            continue
         try:
             owner, step = _find(place[:-1]), place[-1]
         except (ImportError, LookupError, AttributeError):

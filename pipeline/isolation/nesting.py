@@ -29,4 +29,4 @@ def joblib_loops_on(backend: str) -> AbstractContextManager[Any]:
     if not (backend and hasattr(joblib, "parallel_config")):
         return nullcontext()
     has_cores = in_child and joblib.cpu_count() > 1
-    return joblib.parallel_config("threading" if has_cores else backend)
+    return joblib.parallel_config("threading" if has_cores else backend, nesting_level=1)

@@ -28,7 +28,7 @@ class LoadedProgram:
 
     def entered(self) -> Program:
         """Return the program, with the process as it last had it. Runs may take turns here."""
-        if self._current is None or self._current() is not self:
+        if self._current is None or self._current() is not self or self._variables.differ():
             if self._variables.differ() or self._changes != self._variables.changes():
                 self._start()
             else:

@@ -32,5 +32,12 @@ class QueuedItems(Units, ABC):
         """Return the shared inputs of all that are drawn and not done."""
 
     @abstractmethod
+    def stop_sharing(self, positions: Sequence[int]) -> bool:
+        """Hear that a worker could not load the stage. Return whether a shared input may be why.
+
+        Each unit then brings its own inputs, so that only those with the bad one fail.
+        """
+
+    @abstractmethod
     def keys(self, positions: Sequence[int]) -> list[bytes]:
         """Return what a checkpoint knows them by."""

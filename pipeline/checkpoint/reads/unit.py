@@ -18,6 +18,10 @@ class UnitReads:
         # Many units may have read the same things.
         self._state = functools.lru_cache(4096)(lambda name: states.state_now(name, variables))
 
+    def look_again(self) -> None:
+        """Hear that the driver may have changed files."""
+        self._state.cache_clear()
+
     def record(self, named: States, touched: States) -> States:
         """Join what a unit names to what it was heard to touch, which says more."""
         written, files = states.written_in(touched), states.files_in(touched)

@@ -2,6 +2,7 @@ import asyncio
 import gc
 import os
 import pickle
+import signal
 import threading
 import time
 import weakref
@@ -154,10 +155,99 @@ def test_equal_calls_keep_their_own_results(tmp_path):
 
 def test_a_call_whose_file_has_changed_runs_again(tmp_path):
     path = tmp_path / "input.txt"
-    for text in ("one", "three"):
-        path.write_text(text)
+    path.write_text("one")
+    for later in ("one", "three"):
         with shoal.Executor(checkpoint=tmp_path / "saved") as executor:
-            assert executor.submit(Path.read_text, path).result() == text
+            assert executor.submit(Path.read_text, path).result() == "one"
+            if later != "one":
+                path.write_text(later)
+            assert executor.submit(Path.read_text, path).result() == later
+
+
+def test_a_variable_that_goes_back_to_an_earlier_value_is_followed(monkeypatch):
+    with shoal.Executor(1) as executor:
+        assert list(executor.map(scaled, [1, 2])) == [1, 2]
+        for is_shared in (False, True):
+            monkeypatch.setitem(globals(), "SCALE", 2)
+            if is_shared:
+                assert list(executor.map(lambda x: scaled(x), [1])) == [2]
+            else:
+                assert executor.submit(lambda x: scaled(x), 1).result() == 2
+            monkeypatch.setitem(globals(), "SCALE", 1)
+            assert executor.submit(scaled, 1).result() == 1
+
+
+def test_a_result_is_saved_under_the_variables_that_it_was_made_with(tmp_path, monkeypatch):
+    def results(later):
+        monkeypatch.setitem(globals(), "SCALE", 1)
+        with shoal.Executor(1, checkpoint=tmp_path / "saved") as executor:
+            executor.submit(lambda f: until_there_is(tmp_path / f"go{later}"), scaled)
+            futures = [executor.submit(lambda n: scaled(n), n) for n in (1, 2)]
+            time.sleep(0.2)
+            monkeypatch.setitem(globals(), "SCALE", later)
+            (tmp_path / f"go{later}").touch()
+        return [future.result() for future in futures]
+
+    assert results(100) == [100, 200] and results(1) == [1, 2]
+
+
+class Unloadable:
+    def __call__(self, x):
+        return x
+
+    def __reduce__(self):
+        return int, ("x",)
+
+
+def test_a_function_that_cannot_be_loaded_fails_only_its_calls(isolating):
+    with shoal.Executor() as executor:
+        with pytest.raises(ValueError, match="invalid literal"):
+            list(executor.map(Unloadable(), range(3)))
+        assert list(executor.map(abs, [-1, -2])) == [1, 2]
+
+
+def test_the_failure_that_is_one_too_many_keeps_its_own_error():
+    with shoal.Executor(1, max_failures=1) as executor:
+        futures = [executor.submit(int, x) for x in "ab3"]
+    assert [type(x.exception()) for x in futures] == [ValueError, ValueError, BrokenExecutor]
+
+
+def test_an_initializers_variables_last_and_it_never_runs_twice(tmp_path):
+    (tmp_path / "settings.py").write_text("RATE = 1\ndef rate(): return RATE")
+    source = """
+        import operator, settings, shoal
+
+        def begin():
+            global count
+            count = 0
+            print("begun")
+
+        def step():
+            global count
+            count += 1
+            return count * settings.rate()
+
+        with shoal.Executor(1, initializer=begin) as executor:
+            for settings.RATE in (1, 10):
+                for call in [(step,), (step,), (operator.call, step)]:
+                    print(executor.submit(*call).result())
+    """
+    assert run_script(tmp_path, source)[0].split() == ["begun", "1", "2", "3", "40", "50", "60"]
+
+
+def test_ctrl_c_ends_the_running_calls(tmp_path):
+    source = """
+        import time, shoal
+        executor = shoal.Executor(1)
+        try:
+            executor.submit(lambda: print("begun") or time.sleep(1000)).result()
+        except KeyboardInterrupt:
+            executor.shutdown(wait=False, cancel_futures=True)
+    """
+    with start_script(tmp_path, source, PYTHONUNBUFFERED="1") as script:
+        assert script.stdout.readline() == "begun\n"
+        script.send_signal(signal.SIGINT)
+        assert script.wait(60) == 0
 
 
 def test_what_a_checkpoint_cannot_know_fails_one_future(tmp_path):
@@ -178,6 +268,7 @@ def test_it_keeps_neither_arguments_nor_results():
     with shoal.Executor() as executor:
         argument = np.ones(3)
         result = executor.submit(np.negative, argument).result()
+        assert executor.submit(int, argument).exception()
         references = weakref.ref(argument), weakref.ref(result)
         del argument, result
         wait_until(lambda: gc.collect() >= 0 and not any(x() is not None for x in references), 20)
