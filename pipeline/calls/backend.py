@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,7 +18,8 @@ from shoal.pipeline.calls import scikit_learn
 from shoal.pipeline.calls.failures import error_of
 from shoal.pipeline.calls.global_seed import GlobalSeed
 from shoal.pipeline.calls.pool import CallPool
-from shoal.pipeline.calls.queue import Arguments, Calls, make_queued_call
+from shoal.pipeline.calls.queue import make_queued_call
+from shoal.pipeline.calls.request import Arguments, Calls
 from shoal.pipeline.calls.scikit_learn import FailedFit, LibraryCall
 from shoal.pipeline.calls.settings import Settings, kind_of
 from shoal.pipeline.errors import Failure
@@ -34,8 +35,13 @@ class _Loop:
     settings: Settings
     #: Where joblib hears of results. It then draws more calls, which may run a loop of their own.
     listener: ThreadPoolExecutor
+    #: How many finished loops of the block have had each call that may be random.
+    repeats: Counter[bytes]
+    #: What the user has seeded the generator with that the calls draw from, if they can reach it.
+    seed: str | None
     count: int = 0
     keys: set[bytes] = field(default_factory=set)
+    is_aborted: bool = False
 
 
 class ShoalBackend(AutoBatchingMixin, joblib.ParallelBackendBase):
@@ -54,7 +60,6 @@ class ShoalBackend(AutoBatchingMixin, joblib.ParallelBackendBase):
         self._pool: CallPool | None = None
         self._unfinished: set[_Batch] = set()
         self._n_jobs, self._is_nested = 2, nesting.inside_item()
-        #: How many finished loops have had each call that may be random.
         self._repeats: Counter[bytes] = Counter()
         folder = self._settings.options.get("checkpoint")
         self._seed = None if folder is None else GlobalSeed(checkpoint_folder(folder))
@@ -74,7 +79,10 @@ class ShoalBackend(AutoBatchingMixin, joblib.ParallelBackendBase):
         is_below_us = nesting.inside_item() and not self._is_nested  # The block is around a job.
         if is_below_us or (kind_of(settings.scheduler()) == "sync" and settings.is_plain):
             raise FallbackToBackend(SequentialBackend(nesting_level=self.nesting_level))
-        self.parallel, self._loops[parallel] = parallel, _Loop(settings, ThreadPoolExecutor(1))
+        is_here = kind_of(settings.scheduler()) in ("sync", "threads")
+        seed = self._seed.chosen if self._seed and is_here else None
+        self._loops[parallel] = _Loop(settings, ThreadPoolExecutor(1), self._repeats, seed)
+        self.parallel = parallel
         self._n_jobs = self.effective_n_jobs(n_jobs)
         return self._n_jobs
 
@@ -85,13 +93,15 @@ class ShoalBackend(AutoBatchingMixin, joblib.ParallelBackendBase):
 
     def submit(self, func: Any, callback: Any = None) -> Future[list[Any]]:
         loop, length = self._loops[callback.parallel], callback.parallel.n_tasks
-        batch = _Batch(loop, len(func), self._repeats)
+        batch = _Batch(loop, len(func))
         calls = [_Call(batch, offset, *call) for offset, call in enumerate(func.items)]
         batch.future.add_done_callback(lambda _: self._unfinished.discard(batch))
         batch.future.add_done_callback(lambda future: loop.listener.submit(callback, future))
         with self._lock:
             self._unfinished.add(batch)
             try:
+                if loop.is_aborted:  # joblib was drawing these meanwhile. They must open no run.
+                    raise CancelledError("Another loop in this block has failed.")
                 pool = self._pool = self._pool or self._start(loop.settings, calls[0])
             except Exception as error:
                 batch.fail(error)
@@ -109,10 +119,15 @@ class ShoalBackend(AutoBatchingMixin, joblib.ParallelBackendBase):
     def retrieve_result_callback(self, out: Future[list[Any]]) -> list[Any]:
         return out.result()
 
+    def start_call(self) -> None:
+        with self._lock:
+            for loop in self._loops.values():
+                loop.is_aborted = False
+
     def stop_call(self) -> None:
         """A later loop with the same calls is a new draw, as it would be without a checkpoint."""
         with self._lock:
-            for loop in set(self._loops.values()) - {batch.loop for batch in self._unfinished}:
+            for loop in set(self._loops.values()) - {batch.loop for batch in self._unfinished.copy()}:
                 self._repeats.update(loop.keys)
                 loop.count, loop.keys = 0, set()
 
@@ -123,7 +138,7 @@ class ShoalBackend(AutoBatchingMixin, joblib.ParallelBackendBase):
             self._pool = None
             self._unfinished.clear()
             for loop in self._loops.values():
-                loop.keys = set()
+                loop.keys, loop.is_aborted = set(), True
         if self._seed:
             self._seed.cut_short()
 
@@ -149,16 +164,16 @@ class ShoalBackend(AutoBatchingMixin, joblib.ParallelBackendBase):
 def _make_call(item: Arguments, /, **shared: Any) -> Any:
     result, function = make_queued_call(item, **shared), item[-2]
     function = shared[function] if type(function) is str else function
-    if scikit_learn.is_fit(function) and result["fit_error"]:
-        raise FailedFit(result)
+    if scikit_learn.is_fit(function):
+        scikit_learn.raise_if_failed(result, item[-1]["error_score"])
     return result
 
 
 class _Batch:
     """Gathers the results of the calls that joblib gave us together."""
 
-    def __init__(self, loop: _Loop, size: int, repeats: Counter[bytes]) -> None:
-        self.loop, self.start, self.repeats = loop, loop.count, repeats
+    def __init__(self, loop: _Loop, size: int) -> None:
+        self.loop, self.start = loop, loop.count
         self.future: Future[list[Any]] = Future()
         self._results: list[Any] = [None] * size
         self._missing, self._lock = size, threading.Lock()
@@ -180,7 +195,7 @@ class _Call(Calls):
     are_unattended = False
 
     def __init__(self, batch: _Batch, offset: int, function: Any, args: Any, kwargs: Any) -> None:
-        kwargs = scikit_learn.without_callbacks(function, kwargs)
+        kwargs = scikit_learn.without_callbacks(function, args, kwargs)
         super().__init__(function, [tuple(args)], kwargs)
         self._batch, self._offset = batch, offset
         self.known = LibraryCall.of(function, args, kwargs)
@@ -189,16 +204,20 @@ class _Call(Calls):
         return not self._batch.future.done()
 
     def finish(self, offset: int, results: list[Any]) -> None:
-        result, options = results[0], self._batch.loop.settings.options
-        if type(result) is not Failure:
-            pass
-        elif isinstance(result.error, FailedFit):
-            result = result.error.result
-        elif options.get("errors") == "collect" or options.get("max_failures") is not None:
-            result = self.known.result_of(result) if self.known else result
+        result = results[0]
+        if type(result) is Failure and (result := self._in_place_of(result)) is None:
+            self.fail(error_of(results[0]))
         else:
-            self.fail(error_of(result))
-        self._batch.put(self._offset, result)
+            self._batch.put(self._offset, result)
+
+    def _in_place_of(self, failure: Failure) -> Any:
+        """Return what stands for a failure among the results, or None if the loop is to raise."""
+        options = self._batch.loop.settings.options
+        if isinstance(failure.error, FailedFit):
+            return failure.error.result
+        if options.get("errors") != "collect" and options.get("max_failures") is None:
+            return None
+        return self.known.result_of(failure) if self.known else failure
 
     def fail(self, error: BaseException) -> None:
         self._batch.fail(error)
@@ -206,11 +225,12 @@ class _Call(Calls):
     def identity(self, args: Arguments) -> list[Any]:
         return self.known.identity() if self.known else super().identity(args)
 
-    def distinguished(self, key: bytes) -> int:
+    def distinguished(self, key: bytes) -> Any:
         if self.known and self.known.is_seeded:
-            return 0
-        self._batch.loop.keys.add(key)
-        return self._batch.repeats[key]
+            return None
+        loop = self._batch.loop
+        loop.keys.add(key)
+        return (repeats, loop.seed) if (repeats := loop.repeats[key]) or loop.seed else None
 
     def label(self, args: Arguments) -> str:
         own = self.known and self.known.label(self._batch.start + self._offset)

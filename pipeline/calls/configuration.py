@@ -35,7 +35,6 @@ def _settings_of(backend: Any) -> dict[str, Any]:
     if not (names or isinstance(backend, ShoalBackend)):
         return {"backend": backend}
     own = {"inner_max_num_threads": backend.inner_max_num_threads, **backend.backend_kwargs}
-    own.pop("maxtasksperchild", None)
     return own | ({"backend": names[0]} if names else _settings_of("shoal"))
 
 

@@ -16,7 +16,8 @@ from shoal.pipeline.calls.failures import error_of
 from shoal.pipeline.calls.initializer import Initializer
 from shoal.pipeline.calls.items import Common
 from shoal.pipeline.calls.pool import CallPool
-from shoal.pipeline.calls.queue import Arguments, Calls, make_queued_call
+from shoal.pipeline.calls.queue import make_queued_call
+from shoal.pipeline.calls.request import Arguments, Calls
 from shoal.pipeline.calls.settings import kind_of
 from shoal.pipeline.driver.options import CallRules, Options
 from shoal.pipeline.errors import Failure

@@ -4,6 +4,7 @@ An estimator with no `random_state` draws its candidates, folds and trees' seeds
 script that was killed would otherwise come back with other calls, none of them saved.
 """
 
+import hashlib
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -23,14 +24,17 @@ class GlobalSeed:
     def __init__(self, folder: Path) -> None:
         self._folder, self._state = folder, None
         generator = np.random.get_bit_generator()  # type: ignore[attr-defined]
-        if generator.seed_seq is None:  # The user has called `np.random.seed`.
+        #: Stands for the generator's state, if that comes from the user's `np.random.seed`.
+        self.chosen: str | None = None
+        if generator.seed_seq is None:
+            self.chosen = hashlib.sha256(_state_of(generator).encode()).hexdigest()
             return
         with suppress(OSError, ValueError, TypeError, KeyError):  # Then the calls are new ones.
             is_first = folder not in _unfinished
             if earlier := (folder / _FILE).read_text() if is_first else _unfinished[folder]:
                 generator.state = json.loads(earlier)
         _unfinished[folder] = None
-        self._state = json.dumps(generator.state, default=np.ndarray.tolist)
+        self._state = _state_of(generator)
 
     def save(self) -> None:
         """Call it while the checkpoint is open. The first block to use that is the one to keep."""
@@ -40,3 +44,7 @@ class GlobalSeed:
 
     def cut_short(self) -> None:
         _unfinished[self._folder] = self._state
+
+
+def _state_of(generator: np.random.BitGenerator) -> str:
+    return json.dumps(generator.state, default=np.ndarray.tolist)

@@ -8,7 +8,8 @@ from concurrent.futures import BrokenExecutor, CancelledError
 from typing import Any
 
 from shoal.pipeline.calls.initializer import Initializer
-from shoal.pipeline.calls.queue import CallQueue, Calls
+from shoal.pipeline.calls.queue import CallQueue
+from shoal.pipeline.calls.request import Calls
 from shoal.pipeline.driver.options import Options
 from shoal.pipeline.driver.run import Run
 from shoal.pipeline.errors import ItemError

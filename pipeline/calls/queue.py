@@ -1,63 +1,17 @@
 """Calls that wait for a run's stage to take them, and the function with which it makes them."""
 
-import itertools
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from shoal.pipeline.calls.items import filled
+from shoal.pipeline.calls.keys import CallKeys
+from shoal.pipeline.calls.request import Arguments, Calls
 from shoal.pipeline.calls.sharing import Shared, Sharing
-from shoal.pipeline.checkpoint.unit_identity import KeyDigester
-from shoal.pipeline.digest.forms import Unidentifiable
-from shoal.pipeline.errors import CheckpointError, describe
-from shoal.pipeline.plan.nodes import name_of
 from shoal.pipeline.plan.queued_units import QueuedItems
 from shoal.pipeline.serialize.memmaps import Maps
 from shoal.pipeline.serialize.shared_value import SharedValue
 from shoal.pipeline.worker.copying.copies import are_immutable
-
-Arguments = tuple[Any, ...]
-
-
-class Calls(ABC):
-    """Calls of one function, with the same keywords, whose results go to one place."""
-
-    #: Whether more calls are likely to have its function and its large arguments.
-    is_one_of_many = False
-    #: Whether their caller goes on meanwhile, and so may change their functions' variables.
-    are_unattended = True
-
-    def __init__(self, function: Any, rows: Sequence[Arguments], kwargs: dict[str, Any]) -> None:
-        self.function, self.rows, self.kwargs = function, rows, kwargs
-        #: Its inputs may have changed since any calls with a lower number were made.
-        self.moment = 0
-        #: The position of its first call, and how many have positions.
-        self.first = self.drawn = 0
-
-    @abstractmethod
-    def are_wanted(self) -> bool:
-        """Hear that some are about to start, and say whether they should."""
-
-    @abstractmethod
-    def finish(self, offset: int, results: list[Any]) -> None:
-        """Take some results, among which may be `Failure`s."""
-
-    @abstractmethod
-    def fail(self, error: BaseException) -> None:
-        """Hear that those without results will get none."""
-
-    def identity(self, args: Arguments) -> list[Any]:
-        """Return all that decides a call's result."""
-        return [self.function, len(args), *args, *itertools.chain(*self.kwargs.items())]
-
-    def distinguished(self, key: bytes) -> Any:
-        """Return what sets a call apart from equal ones, if it is not to have their results."""
-        return None
-
-    def label(self, args: Arguments) -> str:
-        keywords = (f"{name}={describe(value)}" for name, value in self.kwargs.items())
-        return f"{name_of(self.function)}({', '.join([*map(describe, args), *keywords])})"
 
 
 def make_queued_call(item: Arguments, /, initializer: Any = None, **shared: Any) -> Any:
@@ -69,8 +23,8 @@ def make_queued_call(item: Arguments, /, initializer: Any = None, **shared: Any)
 
 class _Held(NamedTuple):
     calls: Calls
-    #: The arguments, the function or its shared name, and the keywords. These are None if there
-    #: are none, and no argument is shared.
+    #: The arguments, the function or its shared name, and the keywords, which are None for a call
+    #: of plain values alone.
     item: Arguments
     shared: dict[int, Shared]
 
@@ -88,7 +42,7 @@ class CallQueue(QueuedItems):
     """Any thread may add calls. Only the run loop's draws them."""
 
     def __init__(self, least_shared_bytes: float, *, has_keys: bool) -> None:
-        self._least_bytes, self._has_keys = least_shared_bytes, has_keys
+        self._least_bytes = least_shared_bytes
         self._waiting: deque[Calls] = deque()
         self._held: dict[int, _Held] = {}
         self._keys: dict[int, bytes] = {}
@@ -97,8 +51,9 @@ class CallQueue(QueuedItems):
         self._sharing: Sharing | None = None
         #: The calls that were unfinished when sharing stopped.
         self._excused: set[int] = set()
-        self._wake: Callable[[], None] = int  # type: ignore[assignment]
-        self._digester, self._digested, self.versions = KeyDigester(), 0, {}
+        self._wake: Callable[[], None] = lambda: None
+        self.versions = {}
+        self._digests = CallKeys(self.versions) if has_keys else None
         self.added = self.withdrawn = self.moment = 0
         #: How many calls will have been added in all. None if there is no telling.
         self.announced: int | None = 0
@@ -140,7 +95,7 @@ class CallQueue(QueuedItems):
                 is_wanted = calls.are_wanted()
                 if is_wanted:
                     self._draw_from(calls, until - self.drawn)
-            except CheckpointError as error:
+            except Exception as error:  # As when a checkpoint cannot know an argument.
                 calls.fail(error)
                 is_wanted = False
             if not is_wanted or calls.drawn == len(calls.rows):
@@ -152,10 +107,8 @@ class CallQueue(QueuedItems):
     def _draw_from(self, calls: Calls, most: int) -> None:
         rows = calls.rows[calls.drawn : calls.drawn + most]
         positions, held = range(self.drawn, self.drawn + len(rows)), list(self._hold(calls, rows))
-        if self._has_keys:
-            if calls.are_unattended or calls.moment > self._digested:  # It remembers functions.
-                self._digester, self._digested = KeyDigester(), self.moment
-            keys = [self._key(calls, args, x.shared) for args, x in zip(rows, held, strict=True)]
+        if self._digests:
+            keys = self._digests.keys(calls, rows, [x.shared for x in held], self.moment)
             self._keys.update(zip(positions, keys, strict=True))
         self._held.update(zip(positions, held, strict=True))
         self.owners.update(dict.fromkeys(positions, calls))
@@ -185,22 +138,6 @@ class CallQueue(QueuedItems):
         )
         self.has_new_shared |= self._sharing.has_new
         return shared
-
-    def _key(self, calls: Calls, args: Arguments, shared: dict[int, Shared]) -> bytes:
-        """It is the same whichever values happen to be shared."""
-        digester, digests = self._digester, []
-        try:
-            for value in calls.identity(args):
-                if known := shared.get(id(value)):
-                    known.digest = known.digest or digester.digest(value)
-                digests.append(known.digest if known else digester.digest(value))
-        except (Unidentifiable, RecursionError) as error:
-            what = calls.label(args)
-            raise CheckpointError(f"A checkpoint could not know {what} again: {error}.") from None
-        self.versions |= digester.versions
-        key = digester.digest(b"".join(digests))  # type: ignore[arg-type]
-        mark = calls.distinguished(key)
-        return digester.digest((key, mark)) if mark else key
 
     def take_shared(self) -> dict[str, SharedValue]:
         self.has_new_shared = False
@@ -233,7 +170,7 @@ class CallQueue(QueuedItems):
     def release(self, positions: Sequence[int]) -> None:
         for position in positions:
             del self._held[position]
-        for position in positions if self._has_keys else ():
+        for position in positions if self._digests else ():
             del self._keys[position]
 
 

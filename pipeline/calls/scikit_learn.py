@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from shoal._imported import is_a
@@ -23,7 +24,15 @@ class FailedFit(Exception):
         self.result = result
 
     def __str__(self) -> str:
-        return str(self.result["fit_error"]).strip().rpartition("\n")[2]
+        return (self.result["fit_error"] or "its scorer raised").strip().rpartition("\n")[2]
+
+
+def raise_if_failed(result: dict[str, Any], error_score: Any) -> None:
+    """A scorer's error leaves no trace but `error_score` itself, in its score's place."""
+    groups = result["test_scores"], result.get("train_scores")
+    scores = [x for group in groups for x in (group.values() if type(group) is dict else [group])]
+    if result["fit_error"] or any(score is error_score for score in scores if score is not None):
+        raise FailedFit(result)
 
 
 def is_fit(function: Any) -> bool:
@@ -34,11 +43,30 @@ def _is_its_own(function: Any) -> bool:
     return str(getattr(function, "__module__", "")).startswith("sklearn.")
 
 
-def without_callbacks(function: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+def without_callbacks(function: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     """Spare a fit its whole search and a tree of all the fits, unless callbacks use them."""
     if not is_fit(function) or "caller" not in kwargs or _callbacks_of(kwargs):
         return kwargs
+    settings = _settings_in([*args[:1], *(kwargs["parameters"] or {}).values()])
+    if any(hasattr(value, "_skl_callbacks") for _, value in settings):
+        return kwargs
     return kwargs | {"caller": None, "callback_ctx": None}
+
+
+def _settings_in(values: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    """Yield the estimators among some values, and all their parameters, by name."""
+    for value in values:
+        if is_a(value, "sklearn.base", "BaseEstimator"):
+            yield "", value
+            yield from value.get_params().items()
+
+
+def _as_it_counts(value: Any) -> Any:
+    """Stacking gives its splitter a new generator, also one that never draws from it."""
+    is_splitter = is_a(value, "sklearn.model_selection", "BaseCrossValidator")
+    if is_splitter and getattr(value, "shuffle", True) is False:
+        return type(value), vars(value) | {"random_state": None}
+    return value
 
 
 def _callbacks_of(arguments: dict[str, Any]) -> list[Any]:
@@ -67,15 +95,20 @@ class LibraryCall:
         callbacks = _callbacks_of(self._arguments) if self._is_fit else []
         callbacks = [x for x in callbacks if not is_a(x, "sklearn.callback", "ProgressBar")]
         counted = (x for pair in self._arguments.items() if pair[0] not in left_out for x in pair)
-        return [wrapper.function, getattr(wrapper, "config", {}), errors, callbacks, *counted]
+        return [
+            wrapper.function,
+            getattr(wrapper, "config", {}),
+            errors,
+            callbacks,
+            *map(_as_it_counts, counted),
+        ]
 
     @property
     def is_seeded(self) -> bool:
         """By scikit-learn's rules, it then gives the same result each time."""
         given = self._arguments | (self._arguments.get("parameters") or {})
-        estimators = [x for x in given.values() if is_a(x, "sklearn.base", "BaseEstimator")]
-        settings = [given, *(estimator.get_params() for estimator in estimators)]
-        seeds = (x for each in settings for name, x in each.items() if "random_state" in str(name))
+        settings = [*given.items(), *_settings_in(given.values())]
+        seeds = (value for name, value in settings if "random_state" in str(name))
         return self._is_its_own and all(seed is not None for seed in seeds)
 
     @property
@@ -91,18 +124,21 @@ class LibraryCall:
         if not self._is_fit:
             return None
         arguments = self._arguments
-        fold, folds = arguments.get("split_progress") or (number, None)
+        place = f"fit {number + 1}"
+        if progress := arguments.get("split_progress"):
+            place = f"fold {progress[0] + 1} of {progress[1]}"
+        elif "return_estimator" in arguments:  # `cross_validate` has a call for each fold.
+            place = f"fold {number + 1}"
         parameters = (arguments["parameters"] or {}).items()
         point = ", ".join(f"{name}={describe(value)}" for name, value in parameters)
         estimator = type(arguments["estimator"]).__name__ + f" with {point}" * bool(point)
-        return f"fold {fold + 1}{f' of {folds}' * bool(folds)}, {estimator}"
+        return f"{place}, {estimator}"
 
     def result_of(self, failure: Failure) -> Any:
-        """Return what a search takes for a failed fit, or else the failure."""
-        if not self._is_fit:
-            return failure
+        """Return what a search takes for a failed fit, or None if its loop has no place for one."""
         arguments, error = self._arguments, summary(failure.error)
-        score = float("nan") if isinstance(x := arguments["error_score"], str) else x
+        if not self._is_fit or (score := arguments["error_score"]) == "raise":
+            return None
         names = getattr(arguments["scorer"], "_scorers", None)
         scores = score if names is None else dict.fromkeys(names, score)
         result = {"fit_error": f"{error}\n", "fit_time": 0.0, "score_time": 0.0}

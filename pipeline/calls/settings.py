@@ -25,8 +25,10 @@ BACKENDS = {
     "sequential": "sync",
     "dask": None,
 }
+_NOT_NEEDED = {"temp_folder", "maxtasksperchild"}
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
 _ARITHMETIC |= {ast.Div: operator.truediv, ast.FloorDiv: operator.floordiv}
+_ARITHMETIC |= {ast.Mod: operator.mod, ast.Pow: operator.pow}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,12 +52,11 @@ class Settings:
     def checked(cls, given: dict[str, Any]) -> "Settings":
         """Tell joblib's arguments from shoal's options, and check both."""
         names = cls.__dataclass_fields__.keys() - {"options"}
-        options = {name: x for name, x in given.items() if name not in names | {"temp_folder"}}
+        options = {name: x for name, x in given.items() if name not in names | _NOT_NEEDED}
         settings = cls(**{name: given[name] for name in names & given.keys()}, options=options)
         one_of("backend", settings.backend, [None, *BACKENDS])
         one_of("prefer", settings.prefer, [None, "processes", "threads"])
         one_of("require", settings.require, [None, "sharedmem"])
-        one_of("mmap_mode", settings.mmap_mode, [None, "r", "r+", "w+", "c"])
         if settings.require and settings.backend not in (None, "threading", "sequential"):
             raise InputError(
                 f'require="sharedmem" needs threads, which backend={settings.backend!r} is not.'
@@ -79,7 +80,7 @@ class Settings:
     @property
     def least_shared_bytes(self) -> float:
         """What is shared is read-only, so any other `mmap_mode` gives each call a copy."""
-        is_off = self.max_nbytes is None or self.mmap_mode != "r"
+        is_off = self.max_nbytes is None or self.mmap_mode not in ("r", "readonly")
         return float("inf") if is_off else parse_bytes(self.max_nbytes)  # type: ignore[arg-type]
 
     @property

@@ -1,6 +1,7 @@
 """Sending once, and digesting once, the functions and large arguments that queued calls repeat."""
 
 import itertools
+import pickle
 import weakref
 from collections import OrderedDict
 from collections.abc import Hashable
@@ -8,14 +9,16 @@ from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
+from shoal._imported import is_a
 from shoal.pipeline.calls.items import Common, can_be_shared
 from shoal.pipeline.environment.module_globals import Collector
 from shoal.pipeline.serialize.memmaps import Maps
-from shoal.pipeline.serialize.shared_value import SharedValue, for_this_machine
+from shoal.pipeline.serialize.shared_value import SharedValue, for_this_machine, size_of
 from shoal.pipeline.worker.copying.copies import IMMUTABLE
 
 # Calls may take turns among so many functions, and each is still sent once.
 _MOST_FUNCTIONS = 8
+_SAMPLED_ROWS = 32
 
 
 @dataclass(eq=False)
@@ -57,7 +60,7 @@ class Sharing:
         before, self._arguments = self._arguments, {}
         for value in arguments:
             is_new = id(value) not in self._arguments
-            if is_new and type(value) not in IMMUTABLE and can_be_shared(value, self._least_bytes):
+            if is_new and is_large(value, self._least_bytes) and can_be_shared(value, 0):
                 self._arguments[id(value)] = self._shared(value, before, since, now, at_once)
         found = {id(x): shared for x in arguments if (shared := self._arguments.get(id(x)))}
         functions, name = self._functions, _identity(function)
@@ -103,6 +106,24 @@ class Sharing:
         shared = Shared(Common(next(self._names)), sent, variables, now)
         self.live[shared.marker.name], self.has_new = shared, True
         return shared
+
+
+def is_large(value: Any, least_bytes: float) -> bool:
+    """A table's cells may be long texts, so some of its rows are measured."""
+    if type(value) in IMMUTABLE:
+        return False
+    if size_of(value) >= least_bytes:
+        return True
+    has_objects = is_a(value, "numpy", "ndarray") and value.ndim and value.dtype.hasobject
+    if not (has_objects or is_a(value, "pandas", "DataFrame", "Series")):
+        return False
+    step = len(value) // _SAMPLED_ROWS + 1
+    try:
+        rows = getattr(value, "iloc", value)
+        sampled, empty = (len(pickle.dumps(x)) for x in (rows[::step], rows[:0]))
+        return (sampled - empty) * step >= least_bytes
+    except Exception:  # It is for its call to fail.
+        return False
 
 
 def _identity(value: Any) -> Hashable:

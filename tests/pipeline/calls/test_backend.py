@@ -8,7 +8,12 @@ import joblib
 import numpy as np
 import pytest
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.ensemble import BaggingRegressor, RandomForestRegressor
+from sklearn.ensemble import (
+    BaggingRegressor,
+    RandomForestRegressor,
+    StackingRegressor,
+    VotingRegressor,
+)
 from sklearn.exceptions import FitFailedWarning
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.inspection import permutation_importance
@@ -168,6 +173,52 @@ def test_failed_fits_score_nan_and_are_tried_again(tmp_path, calls, scoring):
                 search.fit(X, Y)
         means = search.cv_results_["mean_test_r2" if scoring else "mean_test_score"]
         assert np.isnan(means).tolist() == [False, True, True] and set(calls.take()) == expected
+
+
+def test_a_score_that_raised_is_not_saved(tmp_path):
+    def score(estimator, X, y):
+        raise MemoryError
+
+    with on_shoal(checkpoint=tmp_path / "saved"), pytest.warns(UserWarning, match="Scoring failed"):
+        assert np.isnan(cross_val_score(Probe(), X, Y, scoring=score)).all()
+    assert not _saved(tmp_path / "saved")
+
+
+def test_a_loop_with_no_place_for_a_failure_raises():
+    with on_shoal(errors="collect"), pytest.raises(ZeroDivisionError):
+        VotingRegressor([("a", Ridge()), ("b", Probe(act="raise"))]).fit(X, Y)
+    with on_shoal(errors="collect"), pytest.raises(ZeroDivisionError):
+        cross_val_score(Probe(act="raise"), X, Y, error_score="raise")
+
+
+def test_stacking_resumes(tmp_path, calls):
+    for expected in (3, 0):
+        with on_shoal(checkpoint=tmp_path / "saved"):
+            StackingRegressor([("a", Probe(calls.path))], cv=2).fit(X, Y)
+        assert len(calls.take()) == expected
+
+
+def test_calls_in_this_process_follow_the_users_seed(tmp_path):
+    source = """
+        import joblib, numpy as np, shoal.joblib
+
+        for seed in (1, 2):
+            np.random.seed(seed)
+            with joblib.parallel_config("shoal", checkpoint="saved"):
+                print(joblib.Parallel(1)([joblib.delayed(np.random.randint)(1000)]))
+    """
+    expected = [str([np.random.RandomState(seed).randint(1000)]) for seed in (1, 2)]
+    assert run_script(tmp_path, source)[0].split() == expected
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_a_column_of_texts_is_digested_once(tmp_path, monkeypatch, n_jobs):
+    texts, digested = np.array([str(n) * 4000 for n in range(300)], object), []
+    digest = Digester.digest
+    monkeypatch.setattr(Digester, "digest", lambda _, x: digested.append(id(x)) or digest(_, x))
+    with on_shoal(checkpoint=tmp_path):
+        cross_val_score(Probe(), texts, Y, n_jobs=n_jobs)
+    assert digested.count(id(texts)) == 1
 
 
 def test_a_failed_call_raises_its_own_error_and_frees_the_checkpoint(tmp_path):
