@@ -127,7 +127,9 @@ class ShoalBackend(AutoBatchingMixin, joblib.ParallelBackendBase):
     def stop_call(self) -> None:
         """A later loop with the same calls is a new draw, as it would be without a checkpoint."""
         with self._lock:
-            for loop in set(self._loops.values()) - {batch.loop for batch in self._unfinished.copy()}:
+            for loop in set(self._loops.values()) - {
+                batch.loop for batch in self._unfinished.copy()
+            }:
                 self._repeats.update(loop.keys)
                 loop.count, loop.keys = 0, set()
 

@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +16,7 @@ from shoal.cluster.schedulers import LocalScheduler, running_scheduler, running_
 from shoal.pipeline.calls.initializer import Initializer
 from shoal.pipeline.driver.options import CallRules, Options
 from shoal.pipeline.isolation import nesting
-from shoal.pipeline.isolation.grants import ChildRules
+from shoal.pipeline.isolation.grants import THREAD_VARIABLES, ChildRules
 
 #: The kind of scheduler for each backend. None is Dask's current one.
 BACKENDS = {
@@ -113,15 +114,23 @@ class Settings:
     def run_options(
         self, initializer: Initializer | None = None, nested: str = "threading"
     ) -> Options:
-        children = ChildRules(initializer=initializer.seal() if initializer else "")
-        if (threads := self.inner_max_num_threads) is not None:
-            children = children._replace(threads=whole_number("inner_max_num_threads", threads, 1))
+        children = ChildRules(
+            self._threads(), initializer=initializer.seal() if initializer else ""
+        )
         if (idle := self.idle_worker_timeout) is not None:
             children = children._replace(idle_seconds=real_number("idle_worker_timeout", idle, 0))
         most = None if self.batch_size == "auto" else whole_number("batch_size", self.batch_size, 1)
         ahead = _count_ahead(self.pre_dispatch, self.workers)
         rules = CallRules(most, ahead, children=children, abandons_threads=True, nested=nested)
         return Options.checked({**self.options, "scheduler": self.scheduler()}, rules)
+
+    def _threads(self) -> tuple[tuple[str, str], ...]:
+        """Of the variables, only the script's own count: a batch job's are for the whole job."""
+        if self.inner_max_num_threads is not None:
+            count = whole_number("inner_max_num_threads", self.inner_max_num_threads, 1)
+            return tuple((name, str(count)) for name in THREAD_VARIABLES)
+        changed = os.environ.items() - machine.variables_at_start().items()
+        return tuple(sorted(x for x in changed if x[0] in THREAD_VARIABLES and x[1] != "1"))
 
 
 def kind_of(scheduler: Any) -> str:

@@ -13,14 +13,16 @@ from typing import NamedTuple
 from shoal.cluster.machine import ONE_THREAD
 from shoal.cluster.resources import Amounts, Demand, Resources
 
+THREAD_VARIABLES = (*ONE_THREAD, "NUMBA_NUM_THREADS")
+
 _LOOK_SECONDS = 0.05
 
 
 class ChildRules(NamedTuple):
     """What a run asks of its child processes. It borrows none that was started for other rules."""
 
-    #: For each native thread pool, in place of the number of cores.
-    threads: int | None = None
+    #: Variables that size native thread pools, with their values in place of the number of cores.
+    threads: tuple[tuple[str, str], ...] = ()
     idle_seconds: float = 300
     #: Stands for the function that prepares them, whose work other runs must not find.
     initializer: str = ""
@@ -35,10 +37,10 @@ class Grant(NamedTuple):
     rules: ChildRules = ChildRules()
 
     def variables(self) -> dict[str, str]:
-        threads = str(self.rules.threads or self.cores)
-        variables = dict.fromkeys(ONE_THREAD, threads)
-        if self.rules.threads or self.cores > 1:
-            variables["NUMBA_NUM_THREADS"] = threads
+        variables = dict.fromkeys(
+            THREAD_VARIABLES if self.cores > 1 else ONE_THREAD, str(self.cores)
+        )
+        variables.update(self.rules.threads)
         if self.gpu_ids is not None:
             variables["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpu_ids)
         return variables

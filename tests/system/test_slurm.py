@@ -11,12 +11,17 @@ from importlib import import_module
 from pathlib import Path
 
 import dask
+import joblib
+import numpy as np
 import psutil
 import pytest
 from distributed import Client
+from sklearn.model_selection import GridSearchCV
+from sklearn.tree import DecisionTreeRegressor
 
 import shoal
 from shoal.cluster.tls import make_keys, security_for
+from shoal.pipeline.calls.backend import ShoalBackend
 from tests.support import Calls, assert_identical, fetch, is_running, wait_until, worker_pids
 
 
@@ -34,6 +39,18 @@ def test_every_workload_gives_the_local_answer(on_slurm, slurm):
             )
         assert len(slurm.jobs("RUNNING")) == 2
     assert slurm.jobs() == []
+
+
+def test_a_search_and_an_executor_run_in_the_jobs(on_slurm, tmp_path):
+    X = np.random.default_rng(0).normal(size=(20_000, 10))
+    search = GridSearchCV(DecisionTreeRegressor(random_state=0), {"max_depth": [1, 2]}, refit=False)
+    expected = search.fit(X, X[:, 0]).cv_results_["mean_test_score"]
+    with on_slurm(cores=1, workers=2):
+        with joblib.parallel_config(ShoalBackend(checkpoint=tmp_path / "saved", timeout=600)):
+            assert_identical(search.fit(X, X[:, 0]).cv_results_["mean_test_score"], expected)
+        with shoal.Executor() as executor:
+            assert executor.submit(job_id).result().isdigit()
+    assert len(list(shoal.read_checkpoint(tmp_path / "saved"))) == 10
 
 
 def meet(_, calls, count):

@@ -178,6 +178,12 @@ def test_inner_max_num_threads(threads):
         assert Parallel(2)(delayed(os.getenv)(x) for x in names) == [str(threads)] * 2
 
 
+def test_a_thread_count_that_the_script_sets_is_kept(monkeypatch):
+    monkeypatch.setenv("MKL_NUM_THREADS", "37")
+    names = ["MKL_NUM_THREADS", "OMP_NUM_THREADS"]
+    assert Parallel(2)(delayed(os.getenv)(x) for x in names) == ["37", "1"]
+
+
 def test_idle_worker_timeout():
     pids = _pids(Parallel(2, idle_worker_timeout=0.1))
     wait_until(lambda: not any(map(is_running, pids)))
