@@ -29,7 +29,7 @@ RELEASED = [case for case in CASES if archive_of(case.name).exists()]
 
 
 def test_every_stored_checkpoint_is_tested():
-    others = ["script", "saved work", "saved jobs", "saved pairs", "transcribe"]
+    others = ["script", "saved work", "saved calls", "saved jobs", "saved pairs", "transcribe"]
     assert set(FOLDER.iterdir()) == set(map(archive_of, [*others, *(x.name for x in RELEASED)]))
 
 
