@@ -27,6 +27,9 @@ from shoal.pipeline.io.folders import checkpoint_folder
 from shoal.pipeline.isolation import nesting
 from shoal.pipeline.plan.nodes import name_of
 
+# A search's fits have arguments that exist already, so drawing them early takes no memory.
+_FITS_AHEAD = 8
+
 
 @dataclass(eq=False)
 class _Loop:
@@ -59,7 +62,7 @@ class ShoalBackend(AutoBatchingMixin, joblib.ParallelBackendBase):
         self._loops: weakref.WeakKeyDictionary[Any, _Loop] = weakref.WeakKeyDictionary()
         self._pool: CallPool | None = None
         self._unfinished: set[_Batch] = set()
-        self._n_jobs, self._is_nested = 2, nesting.inside_item()
+        self._n_jobs, self._least, self._is_nested = 2, 1, nesting.inside_item()
         self._repeats: Counter[bytes] = Counter()
         folder = self._settings.options.get("checkpoint")
         self._seed = None if folder is None else GlobalSeed(checkpoint_folder(folder))
@@ -89,7 +92,7 @@ class ShoalBackend(AutoBatchingMixin, joblib.ParallelBackendBase):
     def compute_batch_size(self) -> int:
         """Workers may have joined since joblib asked how many there were."""
         workers = self._pool.run._run.backend.workers if self._pool else 1
-        return max(super().compute_batch_size(), math.ceil(workers / self._n_jobs))
+        return max(super().compute_batch_size(), self._least * math.ceil(workers / self._n_jobs))
 
     def submit(self, func: Any, callback: Any = None) -> Future[list[Any]]:
         loop, length = self._loops[callback.parallel], callback.parallel.n_tasks
@@ -107,7 +110,8 @@ class ShoalBackend(AutoBatchingMixin, joblib.ParallelBackendBase):
                 batch.fail(error)
                 return batch.future
             if not loop.count:
-                length = length or (calls[0].known and calls[0].known.loop_length)
+                stated = calls[0].known and calls[0].known.loop_length
+                length, self._least = length or stated, _FITS_AHEAD if stated else 1
                 pool.queue.announced = pool.queue.added + length if length else None
                 pool.queue.moment += 1
                 calls[0].is_one_of_many = True
