@@ -3,9 +3,20 @@
 import math
 import time
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 from shoal.cluster.resources import Resources, visible_gpus
+
+
+class Cause(StrEnum):
+    """Why a job stopped running."""
+
+    #: For a reason that lies outside it: a cancellation, its walltime, preemption.
+    IMPOSED = "imposed"
+    OUT_OF_MEMORY = "out of memory"
+    #: It exited or crashed by itself, or went down with its node.
+    OWN = "own"
 
 
 class TimeLeft(NamedTuple):

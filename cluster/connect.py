@@ -115,6 +115,11 @@ def connect(
         For "processes" and "local": for all items together, such as "8GB".
     max_jobs : int
         On a batch queue: scale with the work, from no job up to so many.
+    max_memory
+        On a batch queue: try an item that runs out of memory in larger jobs, up to this size.
+    groups : dict
+        On a batch queue: names for several kinds of job, each with its own options. A step runs in
+        the first that meets its `resources`.
     host : str
         On a batch queue: this machine's name or address, as the compute nodes reach it.
     **options
@@ -182,13 +187,13 @@ def has_gpus() -> bool:
     """
     choice = dask.config.get("scheduler", None)
     if isinstance(choice, str) and choice not in ("distributed", "dask.distributed"):
-        return bool(resolve_profile(choice, {})[1].get("gpus"))
+        options = resolve_profile(choice, {})[1]
+        groups = (options.get("groups") or {}).values()
+        return any((own or {}).get("gpus") for own in (options, *groups))
     with ExitStack() as cleanup:
         scheduler = choose_scheduler(None, cleanup)
         if isinstance(scheduler, LocalScheduler):
             return bool(scheduler.resources.gpus_per_item)
-        if scheduler.planned_worker:
-            return bool(scheduler.planned_worker.gpus_per_item)
         from shoal.cluster.scheduler_plugin import were_gpus_given
 
         return scheduler.client.run_on_scheduler(were_gpus_given)

@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Collection, Mapping
@@ -171,5 +172,9 @@ def visible_gpus() -> tuple[str, ...] | None:
 def _listed_by(program: str) -> tuple[str, ...] | None:
     with suppress(OSError, subprocess.SubprocessError):
         listing = subprocess.check_output([program, "-L"], text=True, timeout=30)
-        return numbered(sum(line.startswith("GPU ") for line in listing.splitlines()))
+        found: list[str] = []
+        for number, card in enumerate(re.split(r"(?m)^GPU ", listing)[1:]):
+            # A card that MIG has divided can be used only by its parts.
+            found += re.findall(r"UUID: (MIG-[^)\s]+)", card) or [str(number)]
+        return tuple(found)
     return None

@@ -7,6 +7,7 @@ Dask's public way to ask a scheduler, `run_on_scheduler`, logs every call and ca
 import math
 import time
 import weakref
+from functools import partial
 from typing import Any, NamedTuple
 
 from distributed import Client
@@ -14,30 +15,30 @@ from distributed.diagnostics.plugin import SchedulerPlugin
 from distributed.system import MEMORY_LIMIT
 
 from shoal._errors import InputError
-from shoal.cluster.allocation import TimeLeft
+from shoal.cluster.allocation import Cause, TimeLeft
 from shoal.cluster.dashboard.access import Guard, Invitation
 from shoal.cluster.dashboard.dask_servers import protect
 from shoal.cluster.dashboard.routes import add_routes
 from shoal.cluster.dashboard.runs import ROUTE, RunRegistry
 from shoal.cluster.dask_logs import SEGMENT_PREFIX
+from shoal.cluster.groups import Wants
 from shoal.cluster.resources import Demand, Resources
 
 #: The key of our figures in a worker's heartbeat, and in what it says as it joins.
 WORKER_KEY = "shoal"
 #: That of its `Resources`, if it is one of ours.
 RESOURCES_KEY = "shoal_resources"
+GROUP_KEY = "shoal_group"
 
 #: By a client's stream, since one that connects again may have found another scheduler.
 _installed: "weakref.WeakKeyDictionary[Any, Invitation]" = weakref.WeakKeyDictionary()
 
 
-class Wants(NamedTuple):
-    """What a run could use. Dask sees only the few chunks that are in flight."""
-
-    #: Items at once.
-    slots: int = 0
-    #: Chunks that wait because every worker would expire first.
-    stranded: int = 0
+class _CheckIn(NamedTuple):
+    client: str
+    wants: list[Wants]
+    #: By group, the chunks that wait because every worker would expire first.
+    stranded: dict[str, int]
 
 
 def segment_prefix(run: str) -> str:
@@ -53,14 +54,16 @@ class ShoalPlugin(SchedulerPlugin):
         self.registry, self._guard = registry or RunRegistry(), Guard()
         #: Whatever keeps batch jobs for this scheduler, if we started it.
         self.job_manager: Any = None
-        self._demands: dict[str, tuple[str, Wants]] = {}
+        self._runs: dict[str, _CheckIn] = {}
         self._joined: dict[str, float] = {}
 
     async def start(self, scheduler: Any) -> None:
         self._scheduler = scheduler
-        names = "check_in", "check_out", "release", "publish", "excuses", "invitation"
+        names = "check_in", "check_out", "release", "publish", "cause_of_end", "invitation"
         scheduler.handlers.update({f"shoal_{name}": getattr(self, name) for name in names})
-        scheduler.handlers["adaptive_target"] = self.adaptive_target
+        # `adapt()` asks through the handler, but Dask Gateway and the HTTP API call the method.
+        self.dasks_target = partial(type(scheduler).adaptive_target, scheduler)
+        scheduler.handlers["adaptive_target"] = scheduler.adaptive_target = self.adaptive_target
         # On a scheduler that the user started, Dask's own pages are the user's affair.
         self._guard = protect(scheduler.http_server, self._guard, ROUTE)
         add_routes(scheduler.http_application, self.registry)
@@ -72,17 +75,18 @@ class ShoalPlugin(SchedulerPlugin):
         self._joined.pop(worker, None)
 
     def remove_client(self, scheduler: Any, client: str) -> None:
-        self._demands = {run: x for run, x in self._demands.items() if x[0] != client}
+        self._runs = {run: x for run, x in self._runs.items() if x.client != client}
         self.registry.abandon(client)
 
     @property
     def has_runs(self) -> bool:
-        return bool(self._demands)
+        return bool(self._runs)
 
-    def demand(self) -> Wants:
-        """Add up what all runs could use."""
-        demands = [demand for _, demand in self._demands.values()]
-        return Wants(sum(x.slots for x in demands), sum(x.stranded for x in demands))
+    def wants(self) -> list[Wants]:
+        return [wants for run in self._runs.values() for wants in run.wants]
+
+    def stranded(self, group: str) -> int:
+        return sum(run.stranded.get(group, 0) for run in self._runs.values())
 
     def time_left(self, worker: Any) -> TimeLeft:
         at_joining = TimeLeft(*worker.extra.get(WORKER_KEY, ()))
@@ -91,18 +95,23 @@ class ShoalPlugin(SchedulerPlugin):
 
     # What clients call.
 
-    def check_in(self, run: str, client: str, demand: tuple[int, int], heard: int) -> Any:
-        if self.job_manager and not self._demands:
+    def check_in(
+        self, run: str, client: str, wants: list[Any], stranded: dict[str, int], heard: int
+    ) -> Any:
+        if self.job_manager and not self._runs:
             self.job_manager.try_again()
         if client in self._scheduler.clients:
-            self._demands[run] = client, Wants(*demand)
+            received = [Wants(items, Demand(*demand), group) for items, demand, group in wants]
+            self._runs[run] = _CheckIn(client, received, stranded)
+        groups = self.job_manager.groups if self.job_manager else []
         return {
+            "groups": [tuple(x._replace(resources=tuple(x.resources))) for x in groups],
             "workers": [self._describe(worker, run) for worker in self._scheduler.workers.values()],
             "queue": self.job_manager and self.job_manager.describe(heard),
         }
 
     def check_out(self, run: str, client: str) -> None:
-        self._demands.pop(run, None)
+        self._runs.pop(run, None)
         if state := self._scheduler.clients.get(client):
             keys = (task.key for task in state.wants_what)
             self.release(client, [x for x in keys if str(x).startswith(segment_prefix(run))])
@@ -118,23 +127,27 @@ class ShoalPlugin(SchedulerPlugin):
         """A client can run any code here, so the token gives it nothing more."""
         return self._guard.invitation()._asdict()
 
-    async def excuses(self, worker: str) -> bool:
-        """Tell whether a worker went because its job was ended, which is no item's fault."""
-        return bool(self.job_manager and await self.job_manager.was_ended(worker))
+    async def cause_of_end(self, worker: str) -> str:
+        """Return the `Cause` for which a worker has gone. Without a queue to ask, its own."""
+        return str(await self.job_manager.cause_of_end(worker) if self.job_manager else Cause.OWN)
 
     def adaptive_target(self, target_duration: float | None = None) -> int:
         """Answer a cluster's `adapt()` with the workers for all the work that is left."""
-        workers = self._scheduler.workers.values()
-        threads = max((worker.nthreads for worker in workers), default=math.inf)
-        slots = self.demand().slots
-        ours = max(math.ceil(slots / threads), bool(slots))
-        return int(max(self._scheduler.adaptive_target(target_duration), ours))
+        workers, wants = self._scheduler.workers.values(), self.wants()
+        shapes = {(worker.nthreads, _resources_of(worker)) for worker in workers}
+        share = 0.0
+        for items, demand, _ in wants:
+            room = max((min(n, own.room_for(demand)) for n, own in shapes), default=0)
+            share += items / (room or math.inf)
+        ours = max(math.ceil(round(share, 6)), any(x.items for x in wants))
+        return int(max(self.dasks_target(target_duration), ours))
 
     def _describe(self, worker: Any, run: str) -> dict[str, Any]:
         ours, resources = worker.metrics.get(WORKER_KEY) or {}, _resources_of(worker)
         return {
             "name": str(worker.name),
             "address": worker.address,
+            "group": worker.extra.get(GROUP_KEY, ""),
             "slots": min(worker.nthreads, resources.room_for(Demand())),
             "threads": worker.nthreads,
             "resources": tuple(resources),
@@ -156,6 +169,8 @@ def _resources_of(worker: Any) -> Resources:
 
 def were_gpus_given(dask_scheduler: Any) -> bool:
     """Our own workers also list the GPUs that they merely found on their machine."""
+    if job_manager := dask_scheduler.plugins[ShoalPlugin.name].job_manager:
+        return any(group.resources.gpus_per_item for group in job_manager.groups)
     found = ((RESOURCES_KEY in x.extra, _resources_of(x)) for x in dask_scheduler.workers.values())
     return any(own.gpus_per_item if is_ours else own.gpu_ids for is_ours, own in found)
 

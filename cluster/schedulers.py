@@ -118,8 +118,6 @@ class ClientScheduler:
     dashboard_url: str | None = None
     #: The most items at once that a batch queue will be asked for.
     planned: int | None = None
-    #: What each of its workers will have.
-    planned_worker: Resources | None = None
     on_this_machine: bool = False
     asynchronous = False
 

@@ -114,13 +114,14 @@ def _with_cluster(
         start = partial(cluster.running, threads, resources.found(), dashboard_address=address)
         return replace(_supervised(start, most, cleanup, as_default), on_this_machine=True)
     if target in SYSTEMS:
-        from shoal.cluster.batch import job_spec
         from shoal.cluster.batch.cluster import running
+        from shoal.cluster.batch.group_specs import job_specs
 
-        asked = job_spec.JobSpec(target, workers, options)
+        specs = job_specs(target, workers, options)
         cleanup.enter_context(exiting_on_signals())
-        scheduler = _supervised(partial(running, asked), workers, cleanup, as_default)
-        return replace(scheduler, planned=asked.most_slots, planned_worker=asked.resources)
+        scheduler = _supervised(partial(running, specs), workers, cleanup, as_default)
+        planned = sum(spec.most_slots for spec in specs if spec.group.base is None)
+        return replace(scheduler, planned=planned)
     link = None
     if isinstance(target, str | os.PathLike) and os.path.isfile(target):
         found, link = scheduler_file.read(target)

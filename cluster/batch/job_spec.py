@@ -7,36 +7,52 @@ import os
 import re
 import shlex
 import sys
-import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import dask.config
+from dask.utils import format_bytes
 
 from shoal._errors import InputError, whole_number
 from shoal.cluster.batch import LIST_OPTIONS, jobqueue, walltime
-from shoal.cluster.batch.systems import SYSTEMS, Queue, QueueError, call
+from shoal.cluster.batch.systems import SYSTEMS
+from shoal.cluster.batch.systems.base import Asked, Queue
+from shoal.cluster.batch.systems.commands import QueueError, call
+from shoal.cluster.groups import Group
 from shoal.cluster.resources import Resources, checked_size, counts_from, numbered
 
 _DEFAULT_BYTES_A_CORE = 2 << 30
-#: Options for the cluster as a whole.
-_OURS = [
-    *("cores_per_item", "dashboard_address", "gpus", "host", "max_jobs", "scheduler_options"),
-    *("security", "shared_temp_directory", "walltime"),
+WHOLE_CLUSTER = [
+    "dashboard_address",
+    "host",
+    "scheduler_options",
+    "security",
+    "shared_temp_directory",
 ]
+#: Options that dask-jobqueue's jobs do not take as they are.
+_OURS = [*WHOLE_CLUSTER, "cores_per_item", "gpus", "max_jobs", "max_memory", "walltime"]
 #: dask-jobqueue's ways to use several cores, for which we have a child process on each.
 _NEEDLESS = ["nanny", "processes"]
+#: Those of its options that stand in place of `memory` in a script.
+_FIX_MEMORY = ["job_mem", "mem"]
 _SET_BY_US = {"self", "base_class_kwargs", "scheduler", "name", "protocol", "worker_command"}
-# `sbatch --test-only` also fails for a job that would be taken, but could not start yet.
-_ONLY_LATER = r"not available now|[Nn]odes are busy|node not available|inactive or drain"
 
 
 class JobSpec:
-    """The checked options of one cluster. Nothing is submitted until `submit`."""
+    """The checked options of one shape of job. Nothing is submitted until `submit`."""
 
-    def __init__(self, system: str, workers: int | None, options: dict[str, Any]) -> None:
-        self.system, self.title = system, SYSTEMS[system].title
-        self._job_class = jobqueue.job_class(system, SYSTEMS[system].job_class)
+    def __init__(
+        self,
+        system: str,
+        workers: int | None,
+        options: dict[str, Any],
+        group: str = "",
+        base: str | None = None,
+    ) -> None:
+        self.system, self.commands, self.title = system, SYSTEMS[system], SYSTEMS[system].title
+        self._job_class = jobqueue.job_class(system, self.commands.job_class)
         self._options = {name: value for name, value in options.items() if value is not None}
         self._check_names()
         self.cores_per_item, self.gpus = counts_from(options)
@@ -59,12 +75,28 @@ class JobSpec:
         self.most_slots = self.most_jobs * self.slots
         label = re.sub(r"[^\w-]+", "_", str(self._options.get("job_name", "shoal")))
         self.name = f"{label}-{os.urandom(4).hex()}"
-
-    @property
-    def resources(self) -> Resources:
-        """What each job's worker will have."""
         gpu_ids, gpus_per_item = numbered(self.gpus), min(self.gpus, 1)
-        return Resources(self.cores, gpu_ids, self.memory, self.cores_per_item, gpus_per_item)
+        own = Resources(self.cores, gpu_ids, self.memory, self.cores_per_item, gpus_per_item)
+        self.group = Group(group, own.threads_for(self.slots), own, base)
+        #: Whether it has larger jobs, or is one.
+        self.grows = "max_memory" in self._options or base is not None
+
+    def larger_jobs(self) -> Iterator["JobSpec"]:
+        """Yield jobs like this one, whose memory doubles up to the ceiling."""
+        if "max_memory" not in self._options:
+            return
+        ceiling = checked_size("max_memory", self._options["max_memory"])
+        if ceiling < self.memory:
+            raise InputError(
+                f"max_memory is less than a job's memory, {format_bytes(self.memory)}."
+            )
+        if fixed := [name for name in _FIX_MEMORY if self.option(name) is not None]:
+            raise InputError(f"With {fixed[0]}, shoal cannot ask for more memory. Give memory=.")
+        doubled = (self.memory << n for n in range(1, 64))
+        for memory in [*(x for x in doubled if x < ceiling), ceiling]:
+            size = {"memory": memory, "max_memory": None, "max_jobs": self.most_jobs}
+            name = f"{self.group.name} {format_bytes(memory)}".strip()
+            yield JobSpec(self.system, None, self._options | size, name, self.group.name)
 
     def option(self, name: str, default: Any = None) -> Any:
         """Return an option as given, or else from dask-jobqueue's section of the configuration."""
@@ -87,7 +119,16 @@ class JobSpec:
         size = {"cores": self.cores, "memory": self.memory}
         return self._options | size | {"walltime": walltime.spell(self.system, self.walltime)}
 
-    def job(self, module: str, subject: str, name: str, logs: Path, extra: list[str]) -> Any:
+    def job(
+        self,
+        module: str,
+        subject: str,
+        name: str,
+        logs: Path,
+        extra: list[str],
+        *,
+        requeues: bool = False,
+    ) -> Any:
         """Return dask-jobqueue's job for `python -m module subject --name name ... extra`."""
         if re.search(r"\s", str(logs)):
             raise InputError(f"A job script cannot name {logs}. Give log_directory without spaces.")
@@ -95,6 +136,7 @@ class JobSpec:
         # dask-jobqueue would take one text for a list of its letters.
         options |= {name: [x] for name in LIST_OPTIONS if isinstance(x := options.get(name), str)}
         python = self.option("python", f"{shlex.quote(sys.executable)} -P")
+        size = self.cores, self.memory, self.gpus, self.walltime
         options.update(
             cores=self.cores,
             memory=self.memory,
@@ -106,7 +148,9 @@ class JobSpec:
             worker_command=module,
             worker_extra_args=[*self.lines("worker_extra_args"), *map(shlex.quote, extra)],
             job_script_prologue=self.lines("job_script_prologue"),
-            **self._resources(),
+        )
+        options |= self.commands.job_options(
+            Asked(self.name, *size, requeues, self.option, self.lines)
         )
         try:
             return self._job_class(shlex.quote(subject), name, **options)
@@ -121,37 +165,29 @@ class JobSpec:
                 call([shell[1], "-n"], script)
             except QueueError as error:
                 raise InputError(f"The job script is not valid {shell[1]}: {error}") from None
-        if self.system == "slurm":
-            self._hand_in(job, ["--test-only"], _ONLY_LATER)
+        with self._refusals():
+            self.commands.check(job)
 
     def submit(self, job: Any) -> str:
         """Submit a job, and return its id."""
-        answer = self._hand_in(job, [])
-        try:
-            return str(job._job_id_from_submit_output(answer.strip().rpartition("\n")[2]))
-        except ValueError:
-            raise QueueError(f"{self.title} gave no job id, but said: {answer.strip()}") from None
+        with self._refusals():
+            return self.commands.submit(job)
 
     def queue(self, job: Any) -> Queue:
-        return Queue(self.system, self.name, job.cancel_command)
+        return Queue(self.system, self.name, job.cancel_command, self.commands.server(job))
 
-    def _hand_in(self, job: Any, flags: list[str], harmless: str | None = None) -> str:
-        command = [*shlex.split(job.submit_command), *flags]
+    @contextmanager
+    def _refusals(self) -> Iterator[None]:
         try:
-            if getattr(job, "use_stdin", False):
-                return call(command, job.job_script(), harmless)
-            # Anyone could read dask-jobqueue's own file, and a prologue may export secrets.
-            with tempfile.NamedTemporaryFile("w", suffix=".sh") as file:
-                file.write(job.job_script())
-                file.flush()
-                return call([*command, file.name], "", harmless)
+            yield
         except QueueError as error:
-            raise QueueError(f"{self.title} did not take the job: {error}") from None
+            which = f" for {self.group.name}" if self.group.name else ""
+            raise QueueError(f"{self.title} did not take the job{which}: {error}") from None
 
     def _check_names(self) -> None:
         classes = (self._job_class, jobqueue.BaseJob)
         theirs = {name for kind in classes for name in inspect.signature(kind.__init__).parameters}
-        known = sorted({*theirs, *_OURS, "workers"} - _SET_BY_US)
+        known = sorted({*theirs, *_OURS, "groups", "workers"} - _SET_BY_US)
         for name, value in self._options.items():
             if name not in known:
                 close = difflib.get_close_matches(name, known, 1)
@@ -163,29 +199,3 @@ class JobSpec:
             takes_several = name in (*LIST_OPTIONS, "scheduler_options")
             if isinstance(value, list | tuple | set | dict) and not takes_several:
                 raise InputError(f"{name} takes one value, not {value!r}.")
-
-    def _resources(self) -> dict[str, Any]:
-        """Return the options that ask for time, GPUs, and what dask-jobqueue leaves out."""
-        if self.system == "htcondor":
-            gpus = {"request_gpus": self.gpus} if self.gpus else {}
-            theirs = self.option("job_extra_directives", {})
-            if not isinstance(theirs, dict):
-                raise InputError("For HTCondor, job_extra_directives is a dict of commands.")
-            directives = {**gpus, **theirs, "batch_name": self.name}
-            return {"disk": self.option("disk", "1GB"), "job_extra_directives": directives}
-        lines, spec = self.lines("job_extra_directives"), self.option("resource_spec")
-        found: dict[str, Any] = {"job_extra_directives": lines}
-        if self.walltime < math.inf or self.system == "slurm":
-            found["walltime"] = walltime.spell(self.system, self.walltime)
-        wants_gpus = self.gpus and not re.search(r"gpu|(^| )-G", " ".join([*lines, spec or ""]))
-        if self.system == "sge":
-            if self.cores > 1 and not any(line.startswith("-pe") for line in lines):
-                lines.append(f"-pe smp {self.cores}")
-            found["resource_spec"] = spec or f"mem_free={math.ceil(self.memory / 2**20)}M"
-        if wants_gpus and self.system == "pbs":
-            own = f"select=1:ncpus={self.cores}:mem={math.ceil(self.memory / 2**20)}MB"
-            found["resource_spec"] = f"{spec or own}:ngpus={self.gpus}"
-        elif wants_gpus:
-            forms = {"slurm": "--gres=gpu:{}", "sge": "-l gpu={}", "lsf": '-gpu "num={}"'}
-            lines.append(forms[self.system].format(self.gpus))
-        return found

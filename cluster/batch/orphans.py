@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import time
 from collections.abc import Iterator
@@ -12,9 +13,12 @@ import psutil
 
 from shoal._config import setting
 from shoal._errors import InputError
-from shoal.cluster.batch.systems import ENDED, Queue
+from shoal.cluster.batch import SAVED_MARKER
+from shoal.cluster.batch.systems import cancel_all, live_jobs
+from shoal.cluster.batch.systems.base import Queue
 
-FORMAT_VERSION = 1
+#: Version 1 has no server in its queue, and no folder or driver job.
+FORMAT_VERSION = 2
 #: A driver on another machine counts as dead when it has not touched its record for so long.
 _SILENT_SECONDS = 600
 
@@ -40,9 +44,10 @@ def made(folder: str | Path) -> Path:
 class ClusterRecord:
     """Says that this process is in charge of a queue's jobs."""
 
-    def __init__(self, queue: Queue) -> None:
+    def __init__(self, queue: Queue, folder: Path) -> None:
         self._path = made(state_folder()) / f"{queue.name}.json"
         owner = {"host": socket.gethostname(), "pid": os.getpid(), "began": _began(os.getpid())}
+        owner |= {"folder": str(folder), "driver_job": os.environ.get(SAVED_MARKER)}
         self._path.touch(0o600)
         self._path.write_text(json.dumps({"version": FORMAT_VERSION, "queue": queue, **owner}))
 
@@ -54,19 +59,22 @@ class ClusterRecord:
         self._path.unlink(missing_ok=True)
 
 
-def clean(dry_run: bool) -> list[str]:
-    """Cancel the jobs of dead drivers, and return their ids."""
+def clean(dry_run: bool = False, driver_job: Path | None = None) -> list[str]:
+    """Cancel the jobs of dead drivers, and return their ids.
+
+    With a driver job's marker, only its own earlier runs are looked at, and are known to be dead.
+    """
     jobs = []
-    for path, queue in _abandoned():
-        if dry_run:
-            jobs += [job for job, entry in queue.jobs().items() if entry.phase != ENDED]
-        else:
-            jobs += queue.cancel_all()
+    for path, queue, folder in _abandoned(driver_job):
+        jobs += live_jobs(queue) if dry_run else cancel_all(queue)
+        if not dry_run:
             path.unlink(missing_ok=True)
+            if folder:  # It has the keys. A batch system kills the shell that would remove it.
+                shutil.rmtree(folder, ignore_errors=True)
     return jobs
 
 
-def _abandoned() -> Iterator[tuple[Path, Queue]]:
+def _abandoned(driver_job: Path | None) -> Iterator[tuple[Path, Queue, str | None]]:
     """Yield the records whose drivers are dead."""
     for path in sorted(state_folder().glob("*.json")):
         try:
@@ -74,7 +82,9 @@ def _abandoned() -> Iterator[tuple[Path, Queue]]:
             # A record names a command to run, so another user's is never followed.
             if record["version"] > FORMAT_VERSION or path.lstat().st_uid != os.geteuid():
                 continue
-            if record["host"] == socket.gethostname():
+            if driver_job:
+                alive = record.get("driver_job") != str(driver_job)
+            elif record["host"] == socket.gethostname():
                 alive = _began(record["pid"]) == record["began"]
             else:
                 alive = time.time() - path.stat().st_mtime < _SILENT_SECONDS
@@ -82,7 +92,7 @@ def _abandoned() -> Iterator[tuple[Path, Queue]]:
         except (OSError, ValueError, KeyError, TypeError):
             continue  # It is not ours, or is just being written or removed.
         if not alive:
-            yield path, queue
+            yield path, queue, record.get("folder")
 
 
 def _began(pid: int) -> str | None:

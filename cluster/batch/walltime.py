@@ -1,9 +1,7 @@
 """Walltimes as each batch system spells them, and the time that the running job has left."""
 
 import math
-import os
 import re
-import subprocess
 import time
 from contextlib import suppress
 
@@ -56,14 +54,9 @@ def margin(walltime: float) -> float:
     return min(max(walltime / 10, 2), 60)
 
 
-def left_in_this_job(walltime: float) -> float:
+def left_in_this_job(walltime: float, as_listed: float | None) -> float:
     """Count from when the job's script began, which this process took over by `exec`."""
     import psutil
 
     left = walltime - (time.time() - psutil.Process().create_time())
-    if job := os.environ.get("SLURM_JOB_ID"):  # A directive of the user's own may have cut it.
-        with suppress(OSError, subprocess.SubprocessError, InputError):
-            command = ["squeue", "--noheader", "--jobs", job, "--format", "%L"]
-            answer = subprocess.check_output(command, stderr=subprocess.DEVNULL, timeout=10)
-            left = min(left, parse("slurm", answer.decode()))
-    return left
+    return left if as_listed is None else min(left, as_listed)

@@ -15,7 +15,7 @@ from shoal._errors import InputError
 from shoal.cluster.allocation import allocation
 from shoal.cluster.batch import versions
 from shoal.cluster.machine import ONE_THREAD
-from shoal.cluster.resources import Resources
+from shoal.cluster.resources import Resources, visible_gpus
 
 #: Those of `dask worker`'s options that we honour.
 FLAGS = (
@@ -24,6 +24,7 @@ FLAGS = (
     *("lifetime-stagger", "cluster"),
 )
 WARNING_KEY = "shoal_warning"
+LEAVING_TOPIC = "shoal-leaving"
 _REACH_SECONDS = 15
 _REVOKED_GRACE_SECONDS = 3
 
@@ -59,15 +60,20 @@ def main(arguments: list[str]) -> NoReturn:
     from dask.utils import parse_timedelta
 
     from shoal.cluster.batch import walltime
+    from shoal.cluster.batch.systems import SYSTEMS
 
+    system = SYSTEMS[terms["system"]]
+    for number in system.ignored_signals:
+        signal.signal(number, lambda *_: None)  # Children would inherit SIG_IGN.
     dask.config.update(dask.config.config, terms["config"])
-    resources = Resources.here(terms["cores"], terms["cores_per_item"], terms["gpus"])
-    allocation.resources = resources._replace(gpu_ids=resources.gpu_ids or ())
+    gpu_ids = _granted_gpus(terms["gpus"], system.granted_gpus())
+    each = terms["cores_per_item"], min(terms["gpus"], 1)
+    allocation.resources = Resources(terms["cores"], gpu_ids, None, *each)
     allocation.in_job = True
     patience = min(parse_timedelta(flags.get("death_timeout", 60)), _REACH_SECONDS)
     options = _worker_options(flags, terms, _own_address(flags["scheduler"], patience))
-    options["nthreads"] = resources.threads_for(terms["slots"])
-    left = walltime.left_in_this_job(terms["walltime"])
+    options["nthreads"] = terms["threads"]
+    left = walltime.left_in_this_job(terms["walltime"], system.seconds_left())
     margin = walltime.margin(left)
     allocation.began = time.monotonic()
     allocation.length = left - margin
@@ -75,8 +81,9 @@ def main(arguments: list[str]) -> NoReturn:
         allocation.length = min(allocation.length, parse_timedelta(flags["lifetime"]))
     if allocation.length <= 0:
         raise InputError("Starting took the job's whole walltime. Ask for a longer one.")
-    signal.signal(signal.SIGTERM, _revoke)
-    asyncio.run(_serve(flags["scheduler"], options, difference, margin))
+    for number in system.end_signals:
+        signal.signal(number, _revoke)
+    asyncio.run(_serve(flags["scheduler"], options, terms["group"], difference, margin))
     os._exit(0)  # A kernel on a thread would hold up the exit. Children die with us.
 
 
@@ -89,6 +96,23 @@ def _read_terms(path: str) -> Any:
             f"{socket.gethostname()} cannot read {path} ({error.strerror}). Either the cluster has "
             "closed, or shared_temp_directory must name a folder that the nodes see too."
         ) from None
+
+
+def _granted_gpus(count: int, named: tuple[str, ...] | None) -> tuple[str, ...]:
+    """Return the job's GPUs. Unless they are named, they are its own only if it sees no others."""
+    if named is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(named)
+    if not count:
+        return ()
+    seen, is_named = visible_gpus() or (), "CUDA_VISIBLE_DEVICES" in os.environ
+    if len(seen) < count or (len(seen) > count and not is_named):
+        found = f"names {len(seen)}" if is_named else f"names none, and its node shows {len(seen)}"
+        raise InputError(
+            f"gpus={count} was asked for, but this job's CUDA_VISIBLE_DEVICES {found}. Check the "
+            "request with `shoal cluster script`. If your site names a job's GPUs in another way, "
+            "export CUDA_VISIBLE_DEVICES in job_script_prologue."
+        )
+    return seen[:count]
 
 
 def _own_address(scheduler: str, patience: float) -> str:
@@ -130,18 +154,22 @@ def _revoke(*_: object) -> None:
     allocation.revoked = True
 
 
-async def _serve(scheduler: str, options: dict[str, Any], warning: str, margin: float) -> None:
+async def _serve(
+    scheduler: str, options: dict[str, Any], group: str, warning: str, margin: float
+) -> None:
     from distributed.core import Status
 
     from shoal.cluster.dashboard.dask_servers import GuardedWorker
-    from shoal.cluster.scheduler_plugin import RESOURCES_KEY, WORKER_KEY
+    from shoal.cluster.scheduler_plugin import GROUP_KEY, RESOURCES_KEY, WORKER_KEY
 
     logging.getLogger("distributed").setLevel(logging.WARNING)
     facts = {WORKER_KEY: lambda _: tuple(allocation.time_left()), WARNING_KEY: lambda _: warning}
     facts[RESOURCES_KEY] = lambda worker: tuple(allocation.resources_of(worker))
+    facts[GROUP_KEY] = lambda _: group
     worker = await GuardedWorker(scheduler, startup_information=facts, **options)
     while worker.status not in (Status.closing, Status.closed, Status.failed):
         if allocation.over:
+            worker.log_event(LEAVING_TOPIC, {"expired": not allocation.revoked})
             worker.status = Status.closing_gracefully  # The scheduler sends no more tasks.
             with suppress(OSError, TimeoutError):
                 await _leave(worker, _REVOKED_GRACE_SECONDS if allocation.revoked else margin / 2)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from shoal.cluster.groups import Wants
 from shoal.pipeline.checkpoint.staleness import Versions
 from shoal.pipeline.driver.backends.base import Backend, Inbox
 from shoal.pipeline.driver.caller_thread import CallerThreadQueue
@@ -49,9 +50,9 @@ class Running:
     def release(self) -> None:
         """Free what the workers hold for it."""
 
-    def slots_wanted(self) -> int:
+    def wants(self) -> list[Wants]:
         """Return how many items at once would be of use, for a cluster that scales."""
-        return 0
+        return []
 
     @property
     def is_done(self) -> bool:

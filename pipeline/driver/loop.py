@@ -56,10 +56,12 @@ class RunLoop:
 
     def _turn(self) -> None:
         run = self._run
-        if status := run.backend.refresh(lambda: sum(x.slots_wanted() for x in self._active)):
+        if status := run.backend.refresh(
+            lambda: [wants for x in self._active for wants in x.wants()]
+        ):
             run.emit(status)
         self._start_those_with_input()
-        run.slots.kept = 0
+        run.slots.kept.clear()
         hurry = any([running.advance() for running in self._active])  # noqa: C419
         hurry |= any([running.settle(now=not run.in_flight) for running in self._active])  # noqa: C419
         for stage in run.revived:
@@ -102,7 +104,7 @@ class RunLoop:
     def _start_another(self) -> bool:
         """Start a node that needs no other, if the running ones leave workers free."""
         others = self._agenda.others
-        if not others or self._then or self._run.slots.free <= 0:
+        if not others or self._then or self._run.slots.are_all_taken:
             return False
         if self._graph and isinstance(others[0].node, DaskCollections):
             return False

@@ -26,6 +26,10 @@ class Chunk(NamedTuple):
     checks_results: bool = False
     #: How many of the workers' threads it stands for while it runs.
     slots: int = 1
+    #: What each unit is given in a larger job, since it has run out of memory.
+    memory: int = 0
+    #: The worker whose job was told to end while it ran these units.
+    after: str = ""
 
     @property
     def runs_alone(self) -> bool:
@@ -33,27 +37,35 @@ class Chunk(NamedTuple):
 
 
 class Retries:
+    """Those that wait for a larger job are kept apart, so that they hold up no others."""
+
     def __init__(self) -> None:
-        self._heap: list[tuple[float, int, Chunk]] = []
+        self._heaps: dict[int, list[tuple[float, int, Chunk]]] = {}
         self._numbers = itertools.count()
 
-    def __len__(self) -> int:
-        return len(self._heap)
+    def __bool__(self) -> bool:
+        return bool(self._heaps)
 
     def __iter__(self) -> Iterator[Chunk]:
-        return (chunk for _, _, chunk in self._heap)
+        return (chunk for heap in self._heaps.values() for _, _, chunk in heap)
 
     def add(self, chunk: Chunk, delay: float = 0) -> None:
-        heapq.heappush(self._heap, (time.monotonic() + delay, next(self._numbers), chunk))
+        entry = time.monotonic() + delay, next(self._numbers), chunk
+        heapq.heappush(self._heaps.setdefault(chunk.memory, []), entry)
 
     def seconds_to_next(self) -> float:
-        return self._heap[0][0] - time.monotonic() if self._heap else math.inf
+        return min((x[0][0] for x in self._heaps.values()), default=math.inf) - time.monotonic()
 
-    def due(self) -> Chunk | None:
-        return self._heap[0][2] if self.seconds_to_next() <= 0 else None
+    def due(self) -> list[Chunk]:
+        """Return the first of each size of memory."""
+        return [heap[0][2] for heap in self._heaps.values() if heap[0][0] <= time.monotonic()]
 
-    def pop(self) -> Chunk:
-        return heapq.heappop(self._heap)[2]
+    def take(self, chunk: Chunk) -> Chunk:
+        """Remove one that is due."""
+        heapq.heappop(heap := self._heaps[chunk.memory])
+        if not heap:
+            del self._heaps[chunk.memory]
+        return chunk
 
 
 class PendingUnits:

@@ -2,16 +2,20 @@
 
 import math
 import weakref
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
 from shoal._errors import InputError
+from shoal.cluster.allocation import Cause
+from shoal.cluster.groups import Wants
 from shoal.pipeline.driver.backends.base import WorkerLost
 from shoal.pipeline.driver.chunk_inputs import Unsendable
 from shoal.pipeline.driver.context import Notices, RunContext, Running
 from shoal.pipeline.driver.pending import Chunk, PendingUnits
+from shoal.pipeline.driver.slots import Place
 from shoal.pipeline.driver.stage_dispatch import ChunkCutter, ChunkStarter
 from shoal.pipeline.driver.stage_failures import StageFailures
 from shoal.pipeline.driver.stage_input import StageInput
@@ -53,7 +57,10 @@ class StageRun(Running):
         self._cutter = ChunkCutter(run, stage, self._input, start.sizer, singly)
         self._failures = StageFailures(run, stage, source, self._starter)
         self._output = start.output(readers, self._checkpoint, self._failures.lineage)
-        self._in_flight = self._busy = 0
+        self._place = run.slots.place(stage)
+        self._in_flight: Counter[Place] = Counter()
+        #: The units in flight, by the memory that they have in larger jobs.
+        self._busy: Counter[int] = Counter()
         self._notices = Notices(run)
         self._release = partial(_release, source, self._starter, self._pending)
         self._recovery = Recovery(
@@ -84,7 +91,8 @@ class StageRun(Running):
         self._is_forced = False
         self._failures.end_if_overdue(self._number)
         for column in self._source.columns if isinstance(self._source, StoredUnits) else ():
-            column.busy = self._busy + sum(len(x.piece.positions) for x in self._output.arrived)
+            arrived = sum(len(x.piece.positions) for x in self._output.arrived)
+            column.busy = self._busy.total() + arrived
         return hurry
 
     def _room(self) -> float:
@@ -118,33 +126,49 @@ class StageRun(Running):
     def seconds_to_next_retry(self) -> float:
         return self._later.seconds_to_next()
 
-    def slots_wanted(self) -> int:
-        units: float = self._busy + sum(len(chunk.positions) for chunk in self._later)
-        unseen = units + 1 if self._input.endless else self._input.unseen()
-        units += max(0, min(self._pending.count + unseen, self._room()))
-        useful = self._cutter.sizer.useful_slots(int(units), self._pending.mean_cost)
-        return min(useful, self.stage.demand.max_concurrent or useful)
+    def wants(self) -> list[Wants]:
+        slots, units = self._run.slots, self._busy.copy()
+        for chunk in self._later:
+            units[chunk.memory] += len(chunk.positions)
+        unseen = units[0] + 1 if self._input.endless else self._input.unseen()
+        if slots.has_groups and isinstance(self._source, StoredUnits):
+            unseen = 0  # Its jobs would stand idle until another group has made them.
+        units[0] += int(max(0, min(self._pending.count + unseen, self._room())))
+        wants = []
+        for memory, count in units.items():
+            group, demand = slots.place(self.stage, memory)
+            useful = self._cutter.sizer.useful_slots(count, self._pending.mean_cost)
+            wants.append(Wants(min(useful, demand.max_concurrent or useful), demand, group))
+        return wants
 
     def _dispatch(self) -> None:
         run, most = self._run, self._output.most_units
-        if run.alone is self and not self._in_flight:
+        if run.alone is self and not self._in_flight.total():
             run.alone = None
-        while run.slots.free > 0 and not run.must_stop and self._has_shared_results():
-            retry = self._later.due()
-            if run.alone is None and retry and retry.runs_alone:
+        while not run.must_stop and self._has_free_slots() and self._has_shared_results():
+            due = self._later.due()
+            lone = [chunk for chunk in due if chunk.runs_alone]
+            if run.alone is None and lone:
                 run.alone = self
             if run.alone and (run.alone is not self or run.in_flight):
                 return
             room = min(self._room(), most) if self._pending.count else 0
-            if not (retry or room > 0) or not run.slots.admits(self.stage, self._in_flight):
+            if retry := next((x for x in lone or due if self._admits(x.memory)), None):
+                self._start(self._later.take(retry))
+            elif lone or room <= 0 or not self._admits():
                 return
-            if retry:
-                self._start(self._later.pop())
             elif positions := self._cutter.take(room, can_wait=self._can_wait_for_input()):
                 self._start(Chunk(positions))
             else:
                 return
             self._is_forced = False
+
+    def _has_free_slots(self) -> bool:
+        return bool(self._later) or self._run.slots.free(self._place.group) > 0
+
+    def _admits(self, memory: int = 0) -> bool:
+        place = self._run.slots.place(self.stage, memory) if memory else self._place
+        return self._run.slots.admits(self.stage.name, place, self._in_flight)
 
     def _can_wait_for_input(self) -> bool:
         columns = self._source.columns if isinstance(self._source, StoredUnits) else ()
@@ -162,6 +186,7 @@ class StageRun(Running):
         return True
 
     def _start(self, chunk: Chunk) -> None:
+        self._recovery.hear_of_start(chunk)
         expected = self._cutter.sizer.seconds_for(self._pending.cost_of(chunk.positions)) or 0
         earlier = self._checkpoint.earlier(chunk.positions) if self._checkpoint else {}
         seconds = self._cutter.chunk_seconds()
@@ -171,26 +196,31 @@ class StageRun(Running):
             self._recovery.narrow_down(chunk.positions, Fault(PicklingError(str(error)), ""))
             self._run.wake()
             return
-        chunk = chunk._replace(input_bytes=nbytes, slots=self._run.slots.width(self.stage))
+        width = self._run.slots.width(self._run.slots.place(self.stage, chunk.memory))
+        chunk = chunk._replace(input_bytes=nbytes, slots=width)
         self._run.in_flight[future] = self, chunk
-        self._run.slots.taken += chunk.slots
-        self._in_flight, self._busy = self._in_flight + 1, self._busy + len(chunk.positions)
+        self._count(chunk, 1)
         self._emit(events.ChunkStarted(len(chunk.positions)))
         future.add_done_callback(self._run.inbox.put)
+
+    def _count(self, chunk: Chunk, sign: int) -> None:
+        place = self._run.slots.place(self.stage, chunk.memory) if chunk.memory else self._place
+        self._run.slots.taken[place.group] += sign * chunk.slots
+        self._in_flight[place] += sign
+        self._busy[chunk.memory] += sign * len(chunk.positions)
 
     # Taking chunks back.
 
     def absorb(self, future: Future[Outcome]) -> None:
         _, chunk = self._run.in_flight.pop(future)
-        self._run.slots.taken -= chunk.slots
-        self._in_flight, self._busy = self._in_flight - 1, self._busy - len(chunk.positions)
-        error = WorkerLost(excused=False) if future.cancelled() else future.exception()
+        self._count(chunk, -1)
+        error = WorkerLost(Cause.OWN) if future.cancelled() else future.exception()
         if error is None:
             self._absorb_outcome(chunk, future.result())
             return
         self._emit(events.ChunkEnded(len(chunk.positions), stage=self._number))
         if isinstance(error, WorkerLost):
-            self._recovery.worker_lost(chunk, error.excused)
+            self._recovery.worker_lost(chunk, error.cause)
         elif isinstance(error, Damaged):
             self._absorb_damage(chunk.positions, error)
         elif self._starter.inputs.are_blocks and isinstance(error, Exception):
@@ -209,7 +239,7 @@ class StageRun(Running):
             try:
                 run.stores.receive(outcome, output, saved=bool(self._checkpoint))
             except Damaged:
-                self._recovery.worker_lost(chunk, excused=True)
+                self._recovery.worker_lost(chunk, Cause.IMPOSED)
                 return
         parts = sorted(outcome.parts, key=lambda part: part.offsets.start)
         ran = [positions[part.offsets.start : part.offsets.stop] for part in parts]
@@ -224,15 +254,22 @@ class StageRun(Running):
         leases = [self._lease_of(part) for part in parts]  # All first, since parts share a segment.
         for part, where, lease in zip(parts, ran, leases, strict=True):
             self._absorb_part(part, where, lease)
-        self._absorb_rest(positions, parts, outcome)
+        self._absorb_rest(chunk, parts, outcome)
 
-    def _absorb_rest(self, positions: Sequence[int], parts: list[Part], outcome: Outcome) -> None:
+    def _absorb_rest(self, chunk: Chunk, parts: list[Part], outcome: Outcome) -> None:
         """Deal with the units that have no part."""
-        error = outcome.fault.error if outcome.fault else None
+        positions, error = chunk.positions, outcome.fault.error if outcome.fault else None
         cannot_group = self.stage.functions.scatter and isinstance(error, InputError)
         ends_run = isinstance(error, CommonGeneratorError | StoreError) or cannot_group
         if outcome.interrupted or ends_run:
             self._run.end_with(error or KeyboardInterrupt())
+            return
+        fault = outcome.fault if outcome.in_setup and not parts else None
+        if (
+            fault
+            and fault.lacks_memory
+            and self._recovery.move_to_larger_job(positions, fault.held)
+        ):
             return
         source, is_unloaded = self._source, outcome.in_setup and not isinstance(error, Damaged)
         if is_unloaded and isinstance(source, QueuedItems):
@@ -243,7 +280,10 @@ class StageRun(Running):
         stops = [*(part.offsets.start for part in parts), len(positions)]
         for start, stop in reversed(list(zip(starts, stops, strict=True))):
             if outcome.cut_off and outcome.cut_off[0] == start < stop:
-                self._later.add(Chunk(positions[start : start + 1], needs=2 * outcome.cut_off[1]))
+                needs = 2 * outcome.cut_off[1]
+                self._later.add(
+                    Chunk(positions[start : start + 1], needs=needs, memory=chunk.memory)
+                )
                 start += 1
             if start == stop:
                 continue
@@ -251,6 +291,12 @@ class StageRun(Running):
                 self._absorb_damage(positions[start:stop], error)
             elif outcome.fault and not outcome.in_setup:
                 self._recovery.narrow_down(positions[start:stop], outcome.fault)
+            elif outcome.revoked:
+                self._later.add(
+                    chunk._replace(positions=positions[start:stop], after=outcome.worker)
+                )
+            elif chunk.memory:
+                self._later.add(Chunk(positions[start:stop], memory=chunk.memory))
             else:
                 self._pending.hand_back(positions[start:stop])
 
@@ -340,7 +386,9 @@ class StageRun(Running):
     def settle(self, *, now: bool) -> bool:
         if not self._output.arrived:
             return False
-        arrivals = self._output.save(now=now or (not self._in_flight and self._input.exhausted))
+        arrivals = self._output.save(
+            now=now or (not self._in_flight.total() and self._input.exhausted)
+        )
         for arrival in arrivals:
             self._hand_on(arrival, resumed=False)
         return bool(arrivals)
@@ -366,7 +414,7 @@ class StageRun(Running):
     @property
     def is_done(self) -> bool:
         stage_input = self._input
-        is_busy = self._in_flight or self._later or stage_input.inherited
+        is_busy = self._in_flight.total() or self._later or stage_input.inherited
         is_busy = is_busy or not self._output.is_flushed
         return stage_input.exhausted and stage_input.started == stage_input.admitted and not is_busy
 

@@ -51,6 +51,7 @@ class ChunkCutter:
     ) -> None:
         self._run, self._backend, self._stage = run, run.backend, stage
         self._input, self._pending, self.sizer = stage_input, stage_input.pending, sizer
+        self._place = run.slots.place(stage)
         self._limits = run.options.calls or CallRules()
         self._unit_limit = 1 if singly else self._limits.chunk_units or 1 << 30
         self._only_folds = stage.internal and stage.functions.combines
@@ -67,7 +68,7 @@ class ChunkCutter:
 
     def units_wanted(self, room: float) -> int:
         """Return how many units should be waiting."""
-        chunks = self._run.slots.free + (
+        chunks = self._run.slots.free(self._place.group) + (
             not (self._limits.chunks_in_flight or self._limits.is_prompt)
         )
         to_sort = 64 * self._backend.workers if self._stage.cost is not None else 0
@@ -77,10 +78,10 @@ class ChunkCutter:
         """Return the next chunk's positions, or None if it is better to wait for more units."""
         pending, workers, unseen = (
             self._pending,
-            self._run.slots.at_once(self._stage),
+            self._run.slots.at_once(self._stage.name, self._place),
             self._input.unseen(),
         )
-        all_busy = len(self._run.in_flight) >= workers
+        all_busy = self._run.slots.taken[self._place.group] >= workers
         if all_busy and self._input.drawing and pending.count < self._typical_units():
             return None
         if self._only_folds and can_wait and unseen and pending.count < _WORTH_FOLDING:
@@ -145,13 +146,19 @@ class ChunkStarter:
         """Return the chunk's future and the bytes of its units, or raise `Unsendable`."""
         stage, backend = self._stage, self._run.backend
         # After a loss even a kernel goes to a child, where a crash names its unit.
-        must_isolate = self._request.timeout or chunk.losses or backend.always_isolates
+        must_isolate = (
+            self._request.timeout or chunk.losses or chunk.memory or backend.always_isolates
+        )
         isolate = backend.isolates and bool(must_isolate or stage.needs_children)
         if self._paths is None:
             self._paths = check_paths.named_by(self._source, chunk.positions, self.loaded)
             backend.expect_paths(self.loaded, self._paths)
         items, nbytes = self.inputs.of(chunk.positions, earlier, leave=isolate or backend.remote)
+        group, demand = self._run.slots.place(stage, chunk.memory)
         request = self._request._replace(
+            group=group,
+            demand=demand,
+            after=chunk.after,
             positions=chunk.positions,
             budget=min(4 * seconds, max(0.5, 1.5 * seconds)),
             needs=max(_MARGIN * expected, chunk.needs),
@@ -173,4 +180,5 @@ class ChunkStarter:
         if not (rules and isinstance(source, StoredUnits)):
             return None
         items = list(map(source.columns[0].lineage.item_behind, chunk.positions))
-        return rules._replace(items=items, checks_results=chunk.checks_results)
+        may_grow = bool(self._run.slots.more_memory(self._stage, chunk.memory))
+        return rules._replace(items=items, checks_results=chunk.checks_results, may_grow=may_grow)

@@ -5,6 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from dask.utils import format_bytes
+
+from shoal.cluster.allocation import Cause
 from shoal.pipeline.checkpoint.stage import StageCheckpoint
 from shoal.pipeline.driver.context import Notices, RunContext
 from shoal.pipeline.driver.pending import Chunk, Retries
@@ -42,14 +45,38 @@ class Recovery:
     later: Retries = field(default_factory=Retries)
     _losses: Counter[int] = field(default_factory=Counter)
     _checked: set[int] = field(default_factory=set)
+    #: By position, what the units that last ran in larger jobs had there.
+    _memory: dict[int, int] = field(default_factory=dict)
 
-    def worker_lost(self, chunk: Chunk, excused: bool) -> None:
-        positions, losses = chunk.positions, max(chunk.losses + (not excused), 1)
-        if excused or not chunk.runs_alone:
-            self.later.add(chunk._replace(losses=losses))
-        else:
-            error = CrashError("its Dask worker died each time, also when nothing else was running")
-            self.narrow_down(positions, Fault(error, ""), losses=chunk.losses)
+    def hear_of_start(self, chunk: Chunk) -> None:
+        if chunk.memory or self._memory:
+            self._memory |= dict.fromkeys(chunk.positions, chunk.memory)
+
+    def worker_lost(self, chunk: Chunk, cause: Cause) -> None:
+        is_excused, lacks_memory = cause == Cause.IMPOSED, cause == Cause.OUT_OF_MEMORY
+        if lacks_memory and self.move_to_larger_job(chunk.positions):
+            return
+        if is_excused or not chunk.runs_alone:
+            self.later.add(chunk._replace(losses=max(chunk.losses + (not is_excused), 1), after=""))
+            return
+        what = "its job ran out of memory" if lacks_memory else "its Dask worker died"
+        kind = MemoryError if lacks_memory else CrashError
+        error = kind(f"{what} each time, also when nothing else was running")
+        self.narrow_down(chunk.positions, Fault(error, ""), losses=chunk.losses)
+
+    def move_to_larger_job(self, positions: Sequence[int], held: int = 0) -> bool:
+        """Try units that lack memory with more. Return False if there is no more."""
+        memory = self.run.slots.more_memory(self.stage, self._memory.get(positions[0], 0), held)
+        if memory:
+            text = (
+                f"{self.stage.name}: what ran out of memory is tried with {format_bytes(memory)}."
+            )
+            self.notices.say_once(text, text)
+            self.later.add(Chunk(positions, memory=memory))
+        return bool(memory)
+
+    def _again(self, positions: Sequence[int], **more: Any) -> Chunk:
+        return Chunk(positions, memory=self._memory.get(positions[0], 0), **more)
 
     def inputs_lost(self, positions: Sequence[int], error: Damaged) -> None:
         """Some of a chunk's inputs could not be read. Its other units go back in the queue."""
@@ -71,7 +98,7 @@ class Recovery:
         if losses == 1:
             pending.hand_back(positions)  # In front, since their reader is waiting.
         elif len(positions) == 1 and (losses < _MOST_LOSSES or len(piece.positions) > 1):
-            self.later.add(Chunk(positions))  # Another unit's result may have spoilt its own.
+            self.later.add(self._again(positions))  # Another unit's result may have spoilt its own.
         else:  # One of them may be to blame.
             problem = TypeError(f"its result cannot be read back: {error}")
             self.narrow_down(positions, Fault(problem, ""))
@@ -81,18 +108,20 @@ class Recovery:
         if len(positions) == 1:
             self.failed(positions[0], fault)
         else:
-            self.later.add(Chunk(positions[: len(positions) // 2], losses))
-            self.later.add(Chunk(positions[len(positions) // 2 :], losses))
+            self.later.add(self._again(positions[: len(positions) // 2], losses=losses))
+            self.later.add(self._again(positions[len(positions) // 2 :], losses=losses))
 
     def failed(self, position: int, fault: Fault) -> None:
         stage = self.stage
+        if fault.lacks_memory and self.move_to_larger_job([position], fault.held):
+            return
         if stage.internal and stage.functions.steps[0].verb != "key":
             self.run.end_with(self.failures.error_of_internal(position, fault))
         elif stage.functions.takes_records and position not in self._checked:
             self._checked.add(position)
-            self.later.add(Chunk([position], checks_results=True))
+            self.later.add(self._again([position], checks_results=True))
         elif (delay := self.failures.delay_before_retry(position)) is not None:
-            self.later.add(Chunk([position]), delay)
+            self.later.add(self._again([position]), delay)
         else:
             failure = self.failures.failure_at(position, fault)
             self.run.record(failure, self.running(), self.number, is_dropped=stage.may_fail)

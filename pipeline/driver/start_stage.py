@@ -93,7 +93,6 @@ class StageStart:
             output=output,
             notes_files=saved
             and not (isinstance(self.source, Blocks) or stage.unit == "partition"),
-            demand=stage.demand,
             children=(options.calls or CallRules()).children,
             records=rules if stage.functions.takes_records else None,
         )

@@ -25,6 +25,8 @@ class Fault:
     step: tuple[str, bytes] | None = None
     #: If one record of a partition raised it and has spoilt the process: its number.
     record: int | None = None
+    #: Whether more memory might help, and the bytes that were held, if that is known.
+    lacks_memory, held = False, 0
 
     def __init__(self, error: BaseException | None, trace: str, output: str = "") -> None:
         self._error, self.trace, self.output = error, trace, output
@@ -40,6 +42,7 @@ class Fault:
             frames = frames.tb_next
         fault = cls(error, "".join(traceback.format_exception(type(error), error, frames)))
         fault.spoils_process = bool(_CUDA_ERROR.search(summary(error)))
+        fault.lacks_memory = isinstance(error, MemoryError)
         return fault
 
     @property

@@ -47,6 +47,10 @@ class ChunkRequest(NamedTuple):
     variables: tuple[ModuleGlobals, ...] = ()
     #: What each unit needs to itself.
     demand: Demand = Demand()
+    #: The workers that are to run it.
+    group: str = ""
+    #: A worker that was told to end while it ran these units. They may have been the cause.
+    after: str = ""
     children: ChildRules = ChildRules()
     #: About how many units the stage has, if that is known.
     units: float | None = None

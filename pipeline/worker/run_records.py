@@ -40,6 +40,8 @@ class RecordRules(NamedTuple):
     deaths: Mapping[tuple[int, int], Fault] = {}
     #: Whether each result is pickled and read back at once, since one of them could not be.
     checks_results: bool = False
+    #: Whether the partition can go to a larger job, if a record runs out of memory.
+    may_grow: bool = False
 
 
 class RecordFault(NamedTuple):
@@ -201,6 +203,8 @@ class RecordRun:
         fault = rules.deaths.get((offset, number))
         if fault is None and (fault := Fault.caught(error)).spoils_process:
             raise error  # The host notes the record, and goes on in a new process.
+        if fault.lacks_memory and rules.may_grow:
+            raise error
         record, pickled = self._as_given()[offset].records[number], None
         with suppress(Exception):
             pickled = cloudpickle.dumps(record)

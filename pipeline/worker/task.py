@@ -128,6 +128,8 @@ class Outcome:
     messages: list[Any] = field(default_factory=list)
     #: The offset of a unit that the worker's walltime cut off, and the seconds that it had run.
     cut_off: tuple[int, float] | None = None
+    #: Whether its job was told to end while it ran.
+    revoked: bool = False
     #: A segment that its worker could not store, and has given to Dask.
     held: str = ""
     worker: str = ""
@@ -152,9 +154,12 @@ def run_chunk(
                 _Isolated(loaded, request, items, context, grant, outcome).run()
             else:
                 _run_here(loaded, request, items, context, outcome)
-    if (outcome.fault or any(x.fault for x in outcome.parts)) and allocation.was_revoked_just_now():
+            outcome.revoked = allocation.revoked
+    has_failed = outcome.fault or outcome.interrupted or any(x.fault for x in outcome.parts)
+    if has_failed and allocation.was_revoked_just_now():
         outcome.parts = [part for part in outcome.parts if not part.fault]
-        outcome.fault, outcome.in_setup = None, False
+        outcome.fault, outcome.in_setup, outcome.interrupted = None, False, False
+        outcome.revoked = True
     output = request.output
     if output and output.writes and not output.store.is_folder and output.store.is_visible():
         with suppress(Exception):  # The driver will try for itself, and can say what is wrong.
@@ -217,6 +222,8 @@ class _Isolated:
         self.items = items if isinstance(items, Pickled) else pickle_of(items, maps="by file")
         self.output: dict[int, deque[str]] = defaultdict(lambda: deque(maxlen=_LAST_LINES))
         self.reached = 0
+        #: The bytes that the child held, if it was ended for that.
+        self.held = 0
         self.failed = False
         self.spoiled: Part | None = None
         #: By offset and number, how often each record has ended a process.
@@ -297,7 +304,7 @@ class _Isolated:
 
     def _attempt(self, offsets: range, fresh: bool) -> tuple[Finished | Death, bool]:
         loaded = self.loaded
-        self.reached, self.spoiled = offsets.start, None
+        self.reached, self.spoiled, self.held = offsets.start, None, 0
         self.output.clear()
         watchdog = Watchdog(self.request.timeout, self._hear, self._must_stop, self._out_of_memory)
         with children.borrow(loaded.id, loaded.driver, self.grant, fresh=fresh) as child:
@@ -355,7 +362,9 @@ class _Isolated:
         error = _DEATH_ERRORS.get(death.cause, CrashError)(death.reason)
         trace = f"{death.stack}{type(error).__name__}: {death.reason}\n"
         fault = Fault(error, trace, "\n".join(self.output[offset]))
-        fault.record = death.record if death.offset == offset else None
+        fault.lacks_memory, fault.held = death.cause in ("memory", "killed"), self.held
+        moves_whole = fault.lacks_memory and self.request.records and self.request.records.may_grow
+        fault.record = death.record if death.offset == offset and not moves_whole else None
         if offset == LOADING:
             self.outcome.fault, self.outcome.in_setup = fault, True
         else:  # Its seconds stay 0, since one hang must not set the pace of the rest.
@@ -363,4 +372,6 @@ class _Isolated:
             self._keep(Part(alone, [], 0, fault=fault, began=began, last=death.seconds))
 
     def _out_of_memory(self, child: Child) -> str:
-        return children.out_of_memory(child, self.context.memory_limit)
+        if reason := children.out_of_memory(child, self.context.memory_limit):
+            self.held = child.private_bytes()
+        return reason

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import shoal
 from shoal.cluster.batch import cluster, walltime
 from shoal.cluster.batch.job_spec import JobSpec
-from shoal.cluster.batch.systems import ENDED
+from shoal.cluster.batch.systems import listed_jobs, live_jobs
 
 _SMALL_SECONDS = 600
 _SMALL_BYTES = 1 << 30
@@ -21,32 +21,36 @@ class Step(NamedTuple):
     text: str
 
 
-def steps(request: JobSpec, options: dict[str, Any], timeout: float) -> Iterator[Step]:
-    try:
-        with cluster.private_folder(request) as folder:
-            request.check(cluster.worker_job(request, cluster.SAMPLE_ADDRESS, folder, request.name))
-        accepted = ", and Slurm would take it" if request.system == "slurm" else ""
-        yield Step("ok", f"The job script is valid{accepted}.")
-        yield from _small_job(request, options, timeout)
-    except shoal.InputError as error:
-        yield Step("FAILED", str(error))
+def steps(specs: list[JobSpec], timeout: float) -> Iterator[Step]:
+    for spec in specs:
+        if spec.group.name:
+            yield Step("", f"The group {spec.group.name}:")
+        try:
+            with cluster.private_folder(spec) as folder:
+                spec.check(cluster.worker_job(spec, cluster.SAMPLE_ADDRESS, folder, spec.name))
+            accepted = ", and Slurm would take it" if spec.system == "slurm" else ""
+            yield Step("ok", f"The job script is valid{accepted}.")
+            yield from _small_job(spec, timeout)
+        except shoal.InputError as error:
+            yield Step("FAILED", str(error))
 
 
-def _small_job(request: JobSpec, options: dict[str, Any], timeout: float) -> Iterator[Step]:
+def _small_job(spec: JobSpec, timeout: float) -> Iterator[Step]:
     small: dict[str, Any] = {
-        "cores": request.cores_per_item,
-        "gpus": min(request.gpus, 1),
-        "memory": min(request.memory, _SMALL_BYTES),
-        "walltime": walltime.spell(request.system, min(request.walltime, _SMALL_SECONDS)),
+        "cores": spec.cores_per_item,
+        "gpus": min(spec.gpus, 1),
+        "memory": min(spec.memory, _SMALL_BYTES),
+        "walltime": walltime.spell(spec.system, min(spec.walltime, _SMALL_SECONDS)),
         "workers": 1,
         "max_jobs": None,
+        "max_memory": None,
         "dashboard_address": "127.0.0.1:0",
     }
-    with shoal.connect(request.system, **options | small, quiet=True) as connection:
+    with shoal.connect(spec.system, **spec.resolved() | small, quiet=True) as connection:
         client: Any = connection.client
-        job_manager = client.cluster.scheduler.plugins["shoal-jobs"]
+        queue = client.cluster.scheduler.plugins["shoal-jobs"].jobs[0].queue
         yield Step("ok", f"The scheduler listens at {client.scheduler.address}.")
-        yield Step("ok", f"Job {', '.join(job_manager.queue.jobs())} is submitted.")
+        yield Step("ok", f"Job {', '.join(listed_jobs(queue))} is submitted.")
         deadline, said = time.monotonic() + timeout, ""
         with shoal.map(partial(_look_around, os.getcwd()), [0]).submit(progress=False) as run:
             while run.progress.state == "running":
@@ -58,13 +62,12 @@ def _small_job(request: JobSpec, options: dict[str, Any], timeout: float) -> Ite
                 time.sleep(0.1)
             ((node, sees_folder, gpu),) = run.result()
     yield Step("ok", f"A worker on {node} joined, with the same Python, shoal and Dask.")
-    yield Step("ok", f"An item ran there{f', on GPU {gpu}' * bool(request.gpus)}, and came back.")
+    yield Step("ok", f"An item ran there{f', on GPU {gpu}' * bool(spec.gpus)}, and came back.")
     if sees_folder:
         yield Step("ok", f"It sees this folder, {os.getcwd()}.")
     else:
         yield Step("note", f"It cannot see {os.getcwd()}, so items cannot be files in it.")
-    left = [job for job, entry in job_manager.queue.jobs().items() if entry.phase != ENDED]
-    if left:
+    if left := live_jobs(queue):
         yield Step("FAILED", f"Job {left[0]} is still queued.")
     else:
         yield Step("ok", "The job has ended.")

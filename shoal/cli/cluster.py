@@ -50,14 +50,15 @@ def _takes_target(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def _batch_request(target: str, options: dict[str, Any]) -> Any:
-    from shoal.cluster.batch.job_spec import JobSpec
+def _job_specs(target: str, options: dict[str, Any]) -> list[Any]:
+    """Return one for each of the user's groups."""
+    from shoal.cluster.batch.group_specs import job_specs
     from shoal.cluster.batch.systems import SYSTEMS
 
     if target not in SYSTEMS:
         raise shoal.InputError(f"{target} is not one of {', '.join(SYSTEMS)}, or a profile.")
     rest = {name: x for name, x in options.items() if name not in ("workers", "dashboard")}
-    return JobSpec(target, options.get("workers"), rest)
+    return [x for x in job_specs(target, options.get("workers"), rest) if x.group.base is None]
 
 
 @cluster.command()
@@ -72,7 +73,10 @@ def script(target: str, options: dict[str, Any]) -> None:
     """
     from shoal.cluster.batch.cluster import sample_script
 
-    click.echo(sample_script(_batch_request(target, options)), nl=False)
+    for spec in _job_specs(target, options):
+        if spec.group.name:
+            click.echo(f"--- {spec.group.name}")
+        click.echo(sample_script(spec), nl=False)
 
 
 @cluster.command()
@@ -81,7 +85,7 @@ def script(target: str, options: dict[str, Any]) -> None:
 @click.option("--timeout", default=300.0, show_default=True, help="Seconds to wait for the job.")
 @click.option("--json", "as_json", is_flag=True, help="Print the steps as JSON.")
 def check(target: str, options: dict[str, Any], timeout: float, as_json: bool) -> None:
-    """Submit one small job, and report each step from the script to a result.
+    """Submit one small job for each group, and report each step from the script to a result.
 
     \b
     Example:
@@ -90,7 +94,7 @@ def check(target: str, options: dict[str, Any], timeout: float, as_json: bool) -
     from shoal.cli.checkup import steps
 
     done: list[dict[str, Any]] = []
-    for step in steps(_batch_request(target, options), options, timeout):
+    for step in steps(_job_specs(target, options), timeout):
         done.append(step._asdict())
         if not as_json:
             click.echo(f"{step.verdict:<8}{step.text}")
@@ -166,7 +170,7 @@ def run(
 
     output = check_writable(log or f"{Path(script).stem}.log")
     job = driver.submit(
-        _batch_request(target, options), [f"{Path(script).absolute()}", *arguments], output
+        _job_specs(target, options)[0], [f"{Path(script).absolute()}", *arguments], output
     )
     said = {"job": job, "log": str(output.absolute())}
     click.echo(
@@ -184,10 +188,12 @@ def clean(dry_run: bool, as_json: bool) -> None:
     Example:
       shoal cluster clean
     """
-    from shoal.cluster.batch import orphans
+    from shoal.cluster.batch import driver, orphans
 
     with explaining_errors():
         jobs = orphans.clean(dry_run)
+        if not dry_run:
+            driver.remove_ended()
     if as_json:
         click.echo(json.dumps({"jobs": jobs, "cancelled": 0 if dry_run else len(jobs)}))
     else:

@@ -11,7 +11,9 @@ def test_dasks_own_scaling_asks_the_plugin_and_a_client_reaches_it(cluster):
     install_plugin(cluster)
     run = {"run": "a run", "client": cluster.id}
     try:
-        answer = cluster.sync(ask_plugin, cluster, "check_in", **run, demand=(700, 0), heard=-1)
+        answer = cluster.sync(
+            ask_plugin, cluster, "check_in", **run, wants=[(700, (), "")], stranded={}, heard=-1
+        )
         assert {x["address"] for x in answer["workers"]} == set(cluster.nthreads())
         assert cluster.sync(adaptive.target) == 700
     finally:

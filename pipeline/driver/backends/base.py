@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from dask.task_spec import List, Task, TaskRef
 from dask.typing import Key
 
+from shoal.cluster.allocation import Cause
+from shoal.cluster.groups import Group, Wants
 from shoal.cluster.resources import Resources
 from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.monitor.events import WorkerStatus
@@ -31,18 +33,18 @@ class Block(NamedTuple):
 
 
 class WorkerLost(Exception):
-    """Dask gave up on a task, because the workers that ran it died."""
+    """A task was given up, because the workers that ran it went."""
 
-    def __init__(self, excused: bool) -> None:
-        #: Whether the last of them went because its batch job was ended.
-        self.excused = excused
+    def __init__(self, cause: Cause) -> None:
+        #: Why the last of them went.
+        self.cause = cause
 
 
 class SchedulerLost(WorkerLost):
     """The scheduler has gone, or has forgotten the run, which is no unit's fault."""
 
     def __init__(self) -> None:
-        super().__init__(excused=True)
+        super().__init__(Cause.IMPOSED)
 
 
 class Backend(ABC):
@@ -89,12 +91,16 @@ class Backend(ABC):
         """Ask running tasks to return what they have."""
 
     @abstractmethod
-    def refresh(self, slots_wanted: Callable[[], int]) -> WorkerStatus | None:
+    def refresh(self, wants: Callable[[], list[Wants]]) -> WorkerStatus | None:
         """About once a second, say how many items could run at once, and return the workers."""
 
     @abstractmethod
-    def resources(self) -> list[tuple[int, Resources]]:
-        """Return each worker's threads and resources, or those of one that is sure to come."""
+    def resources(self, group: str) -> list[tuple[int, Resources]]:
+        """Return the threads and resources of each of a group's workers."""
+
+    def groups(self) -> list[Group]:
+        """Return the shapes of a batch cluster's jobs. Other workers are all in the group ""."""
+        return []
 
     def running_here(self) -> list[tuple[int, int, float]]:
         """Return the stage, the position and the age of each unit on this process's threads."""

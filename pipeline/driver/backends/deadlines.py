@@ -13,7 +13,6 @@ _SLACK_SECONDS = 1.0
 
 class WorkerDeadlines:
     def __init__(self) -> None:
-        self._present: set[str] = set()
         self._time_left: dict[str, TimeLeft] = {}
         self._heard_at, self._least_left = 0.0, math.inf
         #: Items that can run at once.
@@ -24,16 +23,12 @@ class WorkerDeadlines:
     def update(self, workers: list[dict[str, Any]]) -> None:
         staying = [worker for worker in workers if worker["status"] != "closing_gracefully"]
         self._heard_at = time.monotonic()
-        self._present = {worker["address"] for worker in workers}
         self._time_left = {worker["address"]: TimeLeft(*worker["time_left"]) for worker in staying}
         self._least_left = min((x.seconds for x in self._time_left.values()), default=math.inf)
         self.slots = sum(worker["slots"] for worker in staying)
 
     def declined(self, worker: str) -> None:
         self._time_left[worker], self._least_left = TimeLeft(0.0), 0.0
-
-    def has_any(self, workers: list[str]) -> bool:
-        return not self._present.isdisjoint(workers)
 
     async def place(self, seconds: float) -> list[str] | None:
         """Wait for workers that will last so long, and return them. None leaves it to Dask."""

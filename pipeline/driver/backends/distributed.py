@@ -14,6 +14,7 @@ from dask.typing import Key
 from distributed.comm import CommClosedError, get_address_host
 
 from shoal._errors import InputError
+from shoal.cluster.groups import Group, Wants
 from shoal.cluster.resources import Resources
 from shoal.cluster.scheduler_plugin import join_plugin
 from shoal.cluster.schedulers import ClientScheduler
@@ -52,8 +53,8 @@ class ClientBackend(Backend):
 
     def __init__(self, scheduler: ClientScheduler, inbox: Inbox, run: str) -> None:
         self._sessions, self._limit = scheduler.sessions, scheduler.workers
-        self._planned = [(1, scheduler.planned_worker)] if scheduler.planned_worker else []
-        self._has_looked = False
+        #: None until the scheduler has answered.
+        self._groups: list[Group] | None = None
         self._inbox, self._run, self._refs = inbox, run, StageRefs(run)
         self._environment: DriverEnvironment | None = None
         self._restarts, self._may_have_tasks = 0, False
@@ -101,43 +102,59 @@ class ClientBackend(Backend):
     def made_progress(self) -> None:
         self._chunks.has_progressed = True
 
-    def resources(self) -> list[tuple[int, Resources]]:
-        if not (self._has_looked or self._refreshed):
-            self._has_looked = True
-            self.refresh(int)
-            self._refreshed = 0.0  # The loop has yet to hear of the workers.
-        return list(self._chunks.room.workers.values()) or self._planned
+    def resources(self, group: str) -> list[tuple[int, Resources]]:
+        self._look_once()
+        return list(self._chunks.rooms[group].workers.values())
 
-    def refresh(self, slots_wanted: Callable[[], int]) -> WorkerStatus | None:
-        now, link, deadlines = time.monotonic(), self._link, self._chunks.room.deadlines
+    def groups(self) -> list[Group]:
+        if self.elsewhere:  # A cluster that we have joined may be a batch cluster too.
+            self._look_once()
+        return self._groups or []
+
+    def _look_once(self) -> None:
+        while self._groups is None:
+            self._live_link()
+            self._refreshed = 0.0
+            if self.refresh(list) is None:
+                time.sleep(0.1)
+            self._refreshed = 0.0  # The loop has yet to hear of the workers.
+
+    def refresh(self, wants: Callable[[], list[Wants]]) -> WorkerStatus | None:
+        now, link, rooms = time.monotonic(), self._link, self._chunks.rooms
         if link.give_up_if_lost() or now - self._refreshed < 1:
             return None
-        demand = min(slots_wanted(), self._limit or 1 << 30), deadlines.stranded
-        self._refreshed = now
+        self._refreshed, left, wanted = now, self._limit or 1 << 30, []
+        for items, demand, group in wants():
+            wanted.append((min(items, left), tuple(demand), group))
+            left -= wanted[-1][0]
+        stranded = rooms.stranded()
         try:
             answer = link.result(
-                link.ask("check_in", run=self._run, demand=demand, heard=self._heard)
+                link.ask(
+                    "check_in", run=self._run, wants=wanted, stranded=stranded, heard=self._heard
+                )
             )
         except (SchedulerLost, CommClosedError):
             return None
-        self._chunks.room.update(answer["workers"])
-        self._fit_window(deadlines.slots)
+        self._groups = list(map(Group.received, answer["groups"]))
+        rooms.update(answer["workers"], self._groups)
+        self._fit_window(rooms.slots)
         if queue := answer["queue"]:
             self._heard = queue["heard"]
             for text in queue["notices"]:
                 self._inbox.put(Notice(text))
             if queue["error"]:
                 raise InputError(queue["error"])
-        elif deadlines.slots:
+        elif rooms.slots:
             self._had_workers = now
         elif now - self._had_workers > _NO_WORKERS_SECONDS:
             self._had_workers = float("inf")
             self._inbox.put(Notice("The cluster has no workers. Waiting for one to join."))
-        return WorkerStatus(min(deadlines.slots, self.workers), answer["workers"], queue)
+        return WorkerStatus(min(rooms.slots, self.workers), answer["workers"], queue)
 
     def _fit_window(self, threads: int) -> None:
         self.workers = max(1, min(threads, self._limit or threads))
-        every = sum(own for own, _ in self._chunks.room.workers.values())
+        every = self._chunks.rooms.threads
         self.threads = max(self.workers, self.workers * every // max(threads, 1))
         # A second chunk for each thread hides the round trip, unless that would break the limit.
         self.window = self.workers if self.workers < threads else 2 * self.workers

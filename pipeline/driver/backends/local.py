@@ -12,6 +12,7 @@ import dask.local
 from dask.task_spec import DataNode
 from dask.typing import Key
 
+from shoal.cluster.groups import Wants
 from shoal.cluster.resources import Resources
 from shoal.cluster.schedulers import LocalScheduler, fulfil
 from shoal.pipeline.driver.backends.base import (
@@ -56,14 +57,14 @@ class LocalBackend(Backend):
         self.always_isolates = scheduler.resources.needs_children
         self._meter, self._refreshed = Meter(), 0.0
 
-    def resources(self) -> list[tuple[int, Resources]]:
+    def resources(self, group: str) -> list[tuple[int, Resources]]:
         return [(self.threads, self._resources)]
 
     @cached_property
     def _resources(self) -> Resources:
         return self._scheduler.resources.found()._replace(has_children=self.isolates)
 
-    def refresh(self, slots_wanted: Callable[[], int]) -> WorkerStatus | None:
+    def refresh(self, wants: Callable[[], list[Wants]]) -> WorkerStatus | None:
         now, is_first = time.monotonic(), not self._refreshed
         if now - self._refreshed < 1:
             return None

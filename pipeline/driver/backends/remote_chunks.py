@@ -10,11 +10,12 @@ from typing import Any
 from dask.task_spec import TaskRef
 from distributed import KilledWorker
 
+from shoal.cluster.allocation import Cause
 from shoal.cluster.scheduler_plugin import ask_plugin
 from shoal.pipeline.driver.backends import held_keys
 from shoal.pipeline.driver.backends.base import Block, WorkerLost, chunk_graph
 from shoal.pipeline.driver.backends.link import SchedulerLink, fetching
-from shoal.pipeline.driver.backends.room import WorkerRoom
+from shoal.pipeline.driver.backends.room import Rooms
 from shoal.pipeline.driver.backends.stage_refs import StageRefs
 from shoal.pipeline.plan.from_dask import dict_task
 from shoal.pipeline.serialize.pickles import Pickled
@@ -30,7 +31,7 @@ _PIECE_BYTES = 32 << 20
 class RemoteChunks:
     def __init__(self, link: SchedulerLink, refs: StageRefs, *, may_be_here: bool) -> None:
         self._link, self._client, self._run, self._refs = link, link.client, link.run, refs
-        self.room = WorkerRoom()
+        self.rooms = Rooms()
         #: The segments that Dask has.
         self.held: set[str] = set()
         #: Whether any unit has been finished.
@@ -49,13 +50,15 @@ class RemoteChunks:
         isolate: bool,
     ) -> Outcome:
         """Run a chunk, and again as often as it lands on a worker that cannot take it yet."""
+        if request.after and (cause := await self._cause_of_end([request.after])) != Cause.IMPOSED:
+            raise WorkerLost(cause)
         if isinstance(items, Block):
             await held_keys.restore(self._link, items.inputs)
         for attempt in itertools.count():
             # A key still held would give its old answer.
             name = (*key, attempt) if attempt else key
             receipts = items.receipts() if isinstance(items, StoredItems) else ()
-            async with self.room.placing(request) as workers:
+            async with self.rooms.placing(request) as workers:
                 run: Any = cache.run_remote_chunk
                 arguments: Any = items, self._refs.with_latest(ref, loaded), request, isolate
                 if self._probe:
@@ -71,7 +74,7 @@ class RemoteChunks:
             if isinstance(answer, by_memory.Unreachable):
                 self._probe = None
             elif isinstance(answer, cache.Declined):
-                self.room.deadlines.declined(answer.worker)
+                self.rooms[request.group].deadlines.declined(answer.worker)
             elif isinstance(answer, cache.Unseen):
                 self._refs.refuse_or_forget(answer, loaded)
             elif isinstance(answer, cache.NoStore):
@@ -119,18 +122,23 @@ class RemoteChunks:
         try:
             # Dask would keep a task for ever when the workers that it is bound to have gone.
             while workers and not (await asyncio.wait([waiting], timeout=1))[0]:
-                if not self.room.deadlines.has_any(workers):
-                    raise WorkerLost(excused=True)
+                if self.rooms.present.isdisjoint(workers):
+                    raise WorkerLost(await self._cause_of_end(workers))
             return by_memory.unpacked(await asyncio.shield(waiting))
         except KilledWorker as error:
-            excused = await ask_plugin(self._client, "excuses", worker=error.last_worker.address)
-            raise WorkerLost(excused) from error
+            raise WorkerLost(await self._cause_of_end([error.last_worker.address])) from error
         except CancelledError as error:
             if isinstance(items, Block):
                 raise  # The user's own data has gone.
-            raise WorkerLost(excused=False) from error
+            raise WorkerLost(Cause.OWN) from error
         finally:
             future.release()
+
+    async def _cause_of_end(self, workers: list[str]) -> Cause:
+        """A task is excused only if all the workers that it may have run on were made to go."""
+        asked = (ask_plugin(self._client, "cause_of_end", worker=worker) for worker in workers)
+        causes = map(Cause, await asyncio.gather(*asked))
+        return next((cause for cause in causes if cause != Cause.IMPOSED), Cause.IMPOSED)
 
     async def _send(self, token: str, worker: str) -> None:
         """Get a large input to a worker, unless another process on its machine has it by now."""

@@ -5,17 +5,20 @@ what is free when it picks a worker.
 """
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
+from shoal.cluster.groups import Group
 from shoal.cluster.resources import Demand, Resources
 from shoal.pipeline.driver.backends.deadlines import WorkerDeadlines
 from shoal.pipeline.worker.parts import ChunkRequest
 
 
 class WorkerRoom:
+    """That of one group's workers."""
+
     def __init__(self) -> None:
         self.deadlines = WorkerDeadlines()
         #: By address, each worker's threads and resources.
@@ -31,11 +34,11 @@ class WorkerRoom:
         }
 
     @asynccontextmanager
-    async def placing(self, request: ChunkRequest) -> AsyncIterator[list[str] | None]:
+    async def placing(self, request: ChunkRequest, binds: bool) -> AsyncIterator[list[str] | None]:
         """Wait for workers that can run a chunk, and yield them. None leaves it to Dask."""
         demand, needs = request.demand, request.needs or 0
         lasting = await self.deadlines.place(needs)
-        if not demand.reserves:
+        if not (binds or demand.reserves):
             yield lasting
             return
         while not (loads := self._loads(demand, lasting)):
@@ -55,3 +58,33 @@ class WorkerRoom:
             for name, (threads, resources) in self.workers.items()
             if (room := min(threads, resources.room_for(demand))) and name in (lasting or [name])
         }
+
+
+class Rooms:
+    """Each group's. The run loop updates them, and the client's event loop places chunks."""
+
+    def __init__(self) -> None:
+        self._rooms: defaultdict[str, WorkerRoom] = defaultdict(WorkerRoom)
+        self._names = [""]
+        #: The addresses of all workers, also of those that are leaving.
+        self.present: set[str] = set()
+        #: How many items the workers can run at once, and how many if none needed a GPU.
+        self.slots = self.threads = 0
+
+    def __getitem__(self, group: str) -> WorkerRoom:
+        return self._rooms[group]
+
+    def update(self, workers: list[dict[str, Any]], groups: list[Group]) -> None:
+        self._names = [group.name for group in groups] or [""]
+        self.present = {worker["address"] for worker in workers}
+        for name in self._names:
+            self[name].update([x for x in workers if x["group"] == name or len(groups) < 2])
+        rooms = [self[name] for name in self._names]
+        self.slots = sum(room.deadlines.slots for room in rooms)
+        self.threads = sum(threads for room in rooms for threads, _ in room.workers.values())
+
+    def stranded(self) -> dict[str, int]:
+        return {name: self[name].deadlines.stranded for name in self._names}
+
+    def placing(self, request: ChunkRequest) -> AbstractAsyncContextManager[list[str] | None]:
+        return self[request.group].placing(request, binds=len(self._names) > 1)
