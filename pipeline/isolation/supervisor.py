@@ -20,6 +20,7 @@ from shoal.pipeline.environment.modules import Location
 from shoal.pipeline.environment.variables import EnvironmentVariables
 from shoal.pipeline.introspect.users_code import ModuleVersion
 from shoal.pipeline.isolation.grants import Grant
+from shoal.pipeline.isolation.process_tree import ProcessTree
 from shoal.pipeline.isolation.protocol import (
     CURRENT,
     LOADING,
@@ -100,6 +101,7 @@ class Child:
             self._pipes[pipe] = kind, codecs.getincrementaldecoder("utf-8")("replace")
             self._poll.register(pipe, select.POLLIN)
         self.pid: int = self._process.pid
+        self._tree = ProcessTree(self.pid)
         self.programs: set[str] = set()
         #: All the user's modules that the child has been told of.
         self.modules_ever: dict[str, ModuleVersion] = {}
@@ -139,14 +141,8 @@ class Child:
             raise
 
     def private_bytes(self) -> int:
-        """Return the child's memory, less the inputs that it maps."""
-        import psutil
-
-        try:
-            memory = psutil.Process(self.pid).memory_info()
-        except psutil.Error:
-            return 0
-        return int(memory.rss - getattr(memory, "shared", 0))
+        """Return the memory of the child and all that it started, less the inputs that they map."""
+        return self._tree.private_bytes()
 
     def ask_to_exit(self) -> None:
         """Ask an idle child to exit, so that its exit handlers run. Follow with `kill`."""
@@ -225,6 +221,8 @@ class Child:
             self._ask_for_stack()
             # The signal wakes a native call, whose item may then return a result that was cut off.
             watchdog = watchdog._replace(hear=partial(_only_output, watchdog.hear))
+        if cause == "memory":
+            self._tree.kill()
         self._signal_group()
         status = self._process.wait()
         self._channel.socket.setblocking(False)

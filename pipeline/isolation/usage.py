@@ -1,9 +1,10 @@
 """The processor time and memory of child processes, which Dask's own figures leave out."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
+
+from shoal.pipeline.isolation.process_tree import descendants
 
 
 class Meter:
@@ -19,7 +20,8 @@ class Meter:
         import psutil
 
         seconds, used, memory, now = {}, 0.0, 0, time.time()
-        for pid in [*_with_descendants(children), *filter(None, [own])]:
+        children = list(children)
+        for pid in [*children, *dict(descendants(children)), *filter(None, [own])]:
             with suppress(psutil.Error), (process := psutil.Process(pid)).oneshot():
                 held, seconds[pid] = process.memory_info(), sum(process.cpu_times()[:2])
                 memory += held.rss - (0 if pid == own else getattr(held, "shared", 0))
@@ -28,12 +30,3 @@ class Meter:
         cores = max(used, 0) / max(now - self._read_at, 0.1)
         self._seconds, self._read_at = seconds, now
         return cores, memory
-
-
-def _with_descendants(pids: Iterable[int]) -> Iterator[int]:
-    """psutil would read every process of the machine to find them."""
-    for pid in pids:
-        yield pid
-        with suppress(OSError):
-            listed = Path(f"/proc/{pid}/task/{pid}/children").read_text()
-            yield from _with_descendants(map(int, listed.split()))
