@@ -1,4 +1,7 @@
-"""A lock between processes, which the system releases when its holder dies."""
+"""The system's lock between processes, which it releases when its holder dies.
+
+It may be missing, or hold only within one machine. What must hold everywhere needs a `Lease`.
+"""
 
 import errno
 import fcntl
@@ -19,7 +22,7 @@ class FileLock:
     """Open `path` with the `flags` and `mode` of `os.open`, and lock it until `release`.
 
     It waits for `timeout` seconds, by default for ever, and then raises `Busy`. Where the file
-    system has no locks, as Lustre without `flock`, it goes on with `is_enforced` false.
+    system has no locks, as Lustre without `flock`, it goes on without one.
     """
 
     def __init__(
@@ -34,20 +37,20 @@ class FileLock:
         self.descriptor = os.open(path, flags, mode)
         _open.add(self)
         try:
-            self.is_enforced = self._acquire(fcntl.LOCK_SH if shared else fcntl.LOCK_EX, timeout)
+            self._acquire(fcntl.LOCK_SH if shared else fcntl.LOCK_EX, timeout)
         except BaseException:
             self.release()
             raise
 
-    def _acquire(self, kind: int, timeout: float | None) -> bool:
+    def _acquire(self, kind: int, timeout: float | None) -> None:
         deadline = time.monotonic() + (timeout or 0)
         while True:
             try:
                 fcntl.flock(self.descriptor, kind if timeout is None else kind | fcntl.LOCK_NB)
-                return True
+                return
             except OSError as error:
                 if timeout is None or error.errno not in (errno.EAGAIN, errno.EACCES):
-                    return False
+                    return
             if time.monotonic() >= deadline:
                 raise Busy
             time.sleep(_POLL_SECONDS)
@@ -69,6 +72,16 @@ class FileLock:
 
     def __exit__(self, *error: object) -> None:
         self.release()
+
+
+def has_record_locks(path: str | os.PathLike[str]) -> bool:
+    """Tell whether a file is there, and can be locked with `fcntl`. This takes no lock."""
+    try:
+        with open(path, "rb") as file:
+            fcntl.fcntl(file, fcntl.F_GETLK, bytes(64))
+    except OSError as error:
+        return error.errno == errno.EINVAL  # Only on Linux do zeros describe a lock.
+    return True
 
 
 def _close_inherited() -> None:

@@ -2,14 +2,18 @@
 
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from shoal._errors import is_disk_full, reason_of
 from shoal.pipeline.checkpoint import migrate
+from shoal.pipeline.checkpoint.sharing import Reader, connect, journal_of, wait_for_readers
 from shoal.pipeline.errors import CheckpointError
+from shoal.pipeline.io.lease import Lease
+
+T = TypeVar("T")
 
 FORMAT_VERSION = 2
 DATABASE = "checkpoint.sqlite"
@@ -44,34 +48,41 @@ def explained(folder: Path, verb: str) -> Iterator[None]:
 
 
 class Database:
-    """An earlier format is upgraded only at the first write, so that a refusal changes nothing."""
+    """An earlier format is upgraded only at the first write, so that a refusal changes nothing.
 
-    def __init__(self, folder: Path, *, mend: bool) -> None:
-        self._folder, self._path = folder, folder / DATABASE
+    Without the driver's `lease`, it can only be read.
+    """
+
+    def __init__(self, folder: Path, lease: Lease | None) -> None:
+        self._folder, self._path, self._lease = folder, folder / DATABASE, lease
         #: Where the file went, if it was damaged.
         self.damaged: Path | None = None
-        self._connection = _connect(self._path)
+        self._reader = Reader(self._path, self._prepare)
+        if lease is None:
+            return
+        self._connection = connect(self._path)
         try:
-            if mend and not self._is_whole():
+            if not self._is_whole():
                 self._rebuild()
-            self._format = self._checked_format()
+            self._prepare(self._connection)
             # A write-ahead log needs shared memory, which NFS and Lustre do not give.
-            self._connection.executescript("PRAGMA journal_mode = TRUNCATE; PRAGMA temp_store = 2")
-            if self._format < FORMAT_VERSION:
-                self._make_tables("TEMP")
-            if mend and not self._format:
+            self._connection.executescript("PRAGMA journal_mode = TRUNCATE")
+            if not self._format:
                 self._upgrade()
         except BaseException:
             self.close()
             raise
 
     def ask(self, query: str, *parameters: Any) -> list[Any]:
-        return list(self.each(query, *parameters))
+        return self.scan(list, query, *parameters)
 
-    def each(self, query: str, *parameters: Any) -> Iterator[Any]:
-        """Yield rows that may be too large to hold together. Writers wait until the last."""
+    def scan(self, reduce: Callable[[Iterable[Any]], T], query: str, *parameters: Any) -> T:
+        """Reduce rows that may be too large to hold together. That may begin more than once."""
         with explained(self._folder, "read"):
-            yield from self._connection.execute(query, parameters)
+            if self._lease is None:
+                return self._reader.read(lambda x: reduce(x.execute(query, parameters)))
+            self._check_lease()  # Even a read would roll back a successor's transaction.
+            return reduce(self._connection.execute(query, parameters))
 
     def has_table(self, name: str) -> bool:
         return bool(self.ask("SELECT 1 FROM sqlite_master WHERE name = ?", name))
@@ -79,18 +90,39 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """Yield the connection in a transaction."""
-        with explained(self._folder, "write"):
+        with self._turn_to_write():
             if self._format < FORMAT_VERSION:
                 self._upgrade()
             with self._connection:
                 yield self._connection
 
     def shrink(self) -> None:
-        with suppress(sqlite3.OperationalError):  # It needs room for a copy.
+        with self._turn_to_write(), suppress(sqlite3.OperationalError):  # It needs room for a copy.
             self._connection.execute("VACUUM")
 
     def close(self) -> None:
-        self._connection.close()
+        (self._connection if self._lease else self._reader).close()
+
+    @contextmanager
+    def _turn_to_write(self) -> Iterator[None]:
+        with explained(self._folder, "write"):
+            wait_for_readers(self._path)
+            self._check_lease()
+            try:
+                yield
+            finally:
+                self._check_lease()  # A successor may have copied the file before this commit.
+
+    def _check_lease(self) -> None:
+        assert self._lease, "Only the driver writes."
+        self._lease.check()
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+        self._format = self._checked_format()
+        connection.execute("PRAGMA temp_store = 2")
+        if self._format < FORMAT_VERSION:
+            self._make_tables("TEMP")
 
     def _checked_format(self) -> int:
         (version,) = self._connection.execute("PRAGMA user_version").fetchone()
@@ -129,15 +161,16 @@ class Database:
         mended = self._path.with_name(f"{DATABASE}-mended")  # A kill must leave the old one.
         for leftover in self._folder.glob(f"{mended.name}*"):
             leftover.unlink()
-        with closing(sqlite3.connect(self._path)) as old, closing(sqlite3.connect(mended)) as new:
+        with closing(connect(self._path)) as old, closing(connect(mended)) as new:
             try:
                 _copy_readable(old, new)
             except _DAMAGE as error:
                 if is_disk_full(error):
                     raise
-        self._path.with_name(f"{DATABASE}-journal").unlink(missing_ok=True)
+        self._check_lease()
+        journal_of(self._path).unlink(missing_ok=True)
         self.damaged = self._path.replace(self._path.with_suffix(".damaged"))
-        self._connection = _connect(mended.replace(self._path))
+        self._connection = connect(mended.replace(self._path))
 
 
 def seal_of(columns: Iterable[Any]) -> int:
@@ -150,12 +183,6 @@ def seal_of(columns: Iterable[Any]) -> int:
 
 def marks(values: Any) -> str:
     return ",".join("?" * len(values))
-
-
-def _connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, timeout=60, check_same_thread=False)
-    connection.text_factory = lambda text: text.decode(errors="replace")  # Its seal will tell.
-    return connection
 
 
 def _copy_readable(old: sqlite3.Connection, new: sqlite3.Connection) -> None:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from shoal.pipeline.checkpoint.database import (
@@ -19,11 +19,13 @@ from shoal.pipeline.checkpoint.database import (
     marks,
     seal_of,
 )
-from shoal.pipeline.checkpoint.lock import DriverLock
+from shoal.pipeline.checkpoint.lock import driver_lease
 from shoal.pipeline.checkpoint.migrate import Format1Results
 from shoal.pipeline.checkpoint.segment_stores import FOLDER, SegmentStores
+from shoal.pipeline.checkpoint.sharing import fence
 from shoal.pipeline.errors import CheckpointError
 from shoal.pipeline.io.folders import checkpoint_folder, make_folder, refuse_untrusted
+from shoal.pipeline.io.lease import Lease
 from shoal.pipeline.store.segments import NOWHERE, Receipt, packed
 from shoal.pipeline.store.slices import Slices
 from shoal.pipeline.worker.output import Stored
@@ -72,7 +74,7 @@ class SavedPart(NamedTuple):
 
 
 class Checkpoint:
-    """An open checkpoint. Only the driver, which holds the lock, may write."""
+    """An open checkpoint. Only the driver, which holds the lease, may write."""
 
     def __init__(
         self, folder: str | os.PathLike[str], *, drive: bool, store: str | None = None
@@ -81,14 +83,16 @@ class Checkpoint:
         self.stores = SegmentStores(self.folder)
         #: Things that were mended on opening, for the user to hear.
         self.repairs: list[str] = []
+        self._lease: Lease | None = None
         if not drive and not (self.folder / DATABASE).is_file():
             raise CheckpointError(f"There is no checkpoint in {self.folder}.")
         with ExitStack() as cleanup, explained(self.folder, "open"):
             if drive:
                 make_folder(self.folder)
                 self.refuse_if_untrusted()
-                cleanup.callback(DriverLock(self.folder).release)
-            self._database = Database(self.folder, mend=drive)
+                lease = driver_lease(self.folder, partial(fence, self.folder / DATABASE))
+                self._lease = cleanup.enter_context(lease)
+            self._database = Database(self.folder, self._lease)
             cleanup.callback(self._database.close)
             #: What format 1 saved, if the checkpoint began in that format.
             self.first: Format1Results | None = None
@@ -99,6 +103,11 @@ class Checkpoint:
                 self.stores.open(store)
                 self._tidy()
             self.close = cleanup.pop_all().close
+
+    def check_lease(self) -> None:
+        """Raise an `OSError` if another driver has taken this one's place."""
+        assert self._lease, "Only the driver writes."
+        self._lease.check()
 
     def refuse_if_untrusted(self) -> None:
         """This must come before anything is unpickled."""
@@ -133,7 +142,8 @@ class Checkpoint:
                 if self.first:
                     self.first.remove_version(database, version.id)
         with explained(self.folder, "tidy"):
-            self.stores.keep_only({url: set() for url in listed} | self._listed_files())
+            kept = {url: set[str]() for url in listed} | self._listed_files()
+            self.stores.keep_only(kept, self.check_lease)
         self._database.shrink()
 
     def size_of(self, version: Version) -> tuple[int, int]:
@@ -166,8 +176,7 @@ class Checkpoint:
     def broken(self) -> set[int]:
         """The rows that are not as they were written, or whose version is lost."""
         known = "version IN (SELECT id FROM versions)"
-        rows = self._database.each(f"SELECT id, {known}, seal, {_SEALED} FROM parts")
-        return {row for row, is_known, seal, *rest in rows if not is_known or seal != seal_of(rest)}
+        return self._database.scan(_broken_in, f"SELECT id, {known}, seal, {_SEALED} FROM parts")
 
     def files_of(self, row: int) -> dict[int, Any] | None:
         """Return None if the row has gone."""
@@ -250,13 +259,17 @@ class Checkpoint:
                 f"The checkpoint's database was damaged. {self.count_results():,} results were "
                 f"recovered, and the rest will run again. The old file is {damaged}."
             )
-        self.stores.keep_only(self._listed_files())
+        self.stores.keep_only(self._listed_files(), self.check_lease)
 
     def _listed_files(self) -> dict[str, set[str]]:
         listed = defaultdict(set, {"": self.first.files() if self.first else set()})
         for url, name in self._database.ask("SELECT store, segment FROM parts WHERE segment != ''"):
             listed[url].add(name)
         return listed
+
+
+def _broken_in(rows: Iterable[Any]) -> set[int]:
+    return {row for row, is_known, seal, *rest in rows if not is_known or seal != seal_of(rest)}
 
 
 def _version_in(number: int, *row: Any) -> Version:

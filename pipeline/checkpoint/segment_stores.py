@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -47,12 +48,13 @@ class SegmentStores:
         """The checkpoint's own folder has no name in the index, so that it can be moved."""
         return "" if store.url == self.own.url else store.url
 
-    def keep_only(self, listed: dict[str, set[str]]) -> None:
+    def keep_only(self, listed: dict[str, set[str]], check_lease: Callable[[], None]) -> None:
         """Remove the files that no row names, such as one that a kill cut short."""
         own_name = self._own_name(make=False)
         for url in {*self._known, *(x for x in listed if x.endswith(f"/{own_name}"))}:
             store = self.at(url)
             unlisted = set(store.names()) - listed.get(url, set()) - {self._marker}
+            check_lease()  # After the listing, which then has no file of a successor's.
             store.remove(filter(_OUR_FILES.fullmatch, unlisted))
 
     def _own_name(self, *, make: bool) -> str:

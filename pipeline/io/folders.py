@@ -33,7 +33,7 @@ def checkpoint_folder(given: Any) -> Path:
     if path is None:
         raise InputError(
             f"checkpoint must be a folder's path, and {os.fspath(given)} is a URL. A checkpoint "
-            "needs a file system with locks: name a local or a mounted folder."
+            "needs a file system: name a local or a mounted folder."
         )
     return Path(path).absolute()
 

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 from shoal._atomic import remove_partials, replacing
 from shoal._errors import InputError
-from shoal._locks import FileLock
+from shoal.pipeline.io.lease import Lease
 from shoal.pipeline.io.urls import StorageOptions, Url, file_system, local_path, open_url
 
 _log = logging.getLogger("shoal")
@@ -122,9 +122,7 @@ class ScratchCopy:
             self._copy.parent.mkdir(0o700, parents=True, exist_ok=True)
             if not _is_ours(self._copy.parent):
                 raise PermissionError(f"{self._copy.parent} belongs to another user")
-            with FileLock(f"{self._copy}.lock") as lock:
-                if not lock.is_enforced:  # Every process would make its own copy.
-                    raise OSError(f"{self._copy.parent} has no locks")
+            with Lease(self._copy, wait=True):
                 if not self._copy.exists():
                     self._make(self._copy)
         except Exception as error:

@@ -31,7 +31,7 @@ def outlets_for(
     scheduler: Scheduler | None, backend: Any, dashboard: bool | None, checkpoint: Checkpoint | None
 ) -> list[Outlet]:
     """Choose a run's outlets. A run inside an item has no scheduler, and is shown on no page."""
-    outlets: list[Outlet] = [_StatusFile(checkpoint.folder)] if checkpoint else []
+    outlets: list[Outlet] = [_StatusFile(checkpoint)] if checkpoint else []
     if scheduler is None:
         return outlets
     if scheduler.dashboard_url and dashboard is not False:
@@ -49,8 +49,8 @@ def _publish(target: Any, snapshot: Snapshot) -> None:
 
 
 class _StatusFile:
-    def __init__(self, folder: Path) -> None:
-        self._path, self._due = folder / STATUS_FILE, 0.0
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint, self._path, self._due = checkpoint, checkpoint.folder / STATUS_FILE, 0.0
         with suppress(OSError):
             remove_partials(self._path)
 
@@ -59,6 +59,7 @@ class _StatusFile:
             return
         began = time.monotonic()
         with suppress(OSError):  # No result depends on it, so it need not reach the disk either.
+            self._checkpoint.check_lease()
             # It holds what the dashboard shows, so it is for those who may run in its folder.
             mode = 0o640 if self._path.parent.stat().st_mode & stat.S_IWGRP else 0o600
             with replacing(self._path, mode=mode, sync=False) as file:

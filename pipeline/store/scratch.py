@@ -1,21 +1,18 @@
 """A store that lasts as long as its run. What a killed driver leaves, the next run removes."""
 
-import functools
-import hashlib
 import os
 import re
 import shutil
-import socket
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 
 import dask.config
 
 from shoal.cluster.scratch_folder import scratch_folder
+from shoal.pipeline.io.lease import is_running, this_machine
 from shoal.pipeline.io.urls import file_system
 from shoal.pipeline.store.segments import Store
 
@@ -33,7 +30,7 @@ def temporary_folder() -> str:
 def scratch_store(inside: str) -> Iterator[Store]:
     """Yield a private store in a folder or below a URL."""
     remove_abandoned(inside)
-    prefix, ended = f"shoal-scratch-{_this_machine()}-{os.getpid()}-", threading.Event()
+    prefix, ended = f"shoal-scratch-{this_machine()}-{os.getpid()}-", threading.Event()
     with ExitStack() as cleanup:
         if Store(inside).is_folder:
             store = Store(str(cleanup.enter_context(scratch_folder(inside, prefix))), _MARKER)
@@ -60,12 +57,8 @@ def _has_driver(store: Store, machine: str, pid: int) -> bool:
     # In a bucket the marker comes first, so this was written by a task that outlived its run.
     if not store.is_folder and _MARKER not in store.names():
         return False
-    if machine == _this_machine():
-        import psutil
-
-        with suppress(psutil.NoSuchProcess):
-            return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
-        return False
+    if machine == this_machine():
+        return is_running(pid)
     system, path = file_system(store.path_of(_MARKER))
     return bool(time.time() - system.modified(path).timestamp() < _SILENT_SECONDS)
 
@@ -84,12 +77,3 @@ def _remove(store: Store) -> None:
     with suppress(OSError):
         system.invalidate_cache()
         system.rm(path, recursive=True)
-
-
-@functools.cache
-def _this_machine() -> str:
-    """Name the place in which a process id means what it means here."""
-    facts = [socket.gethostname()]
-    with suppress(OSError):
-        facts += [os.readlink("/proc/self/ns/pid"), Path("/etc/machine-id").read_text()]
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]

@@ -15,7 +15,7 @@ def test_shared_locks_keep_out_only_an_exclusive_one(tmp_path):
             with pytest.raises(Busy):
                 FileLock(path, timeout=timeout)
     with FileLock(path, timeout=0) as lock:
-        assert lock.is_enforced
+        assert lock.is_open
     lock.release()  # A second time does nothing.
 
 
@@ -33,7 +33,7 @@ def test_a_file_system_without_locks_keeps_nobody_out(tmp_path, monkeypatch):
 
     monkeypatch.setattr("fcntl.flock", no_locks)
     with FileLock(tmp_path / "lock"), FileLock(tmp_path / "lock", timeout=0) as second:
-        assert not second.is_enforced
+        assert second.is_open
 
 
 FORKING = """

@@ -8,11 +8,11 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from shoal._locks import FileLock
+from shoal.pipeline.io.lease import Lease
 from shoal.pipeline.sinks.folder import StoreFolder
 from shoal.pipeline.sinks.parquet.folder import SCHEMA, UNFINISHED, File, ParquetFolder
 
-_OLDER = "older"
+_OLDER, _WORK = "older", "work-"
 _NOTE = "This table is being replaced. If that run has died, compute its job again."
 
 
@@ -22,8 +22,8 @@ def commit(folder: ParquetFolder, keys: dict[str, str], schema: bytes | None = N
         _copy_in(folder, _sources(folder, keys), schema)
         return
     os.makedirs(folder.staging.url, exist_ok=True)
-    with FileLock(folder.staging.url, flags=os.O_RDONLY):
-        _rename_in(folder, _sources(folder, keys), schema)
+    with _lease(folder) as lease:
+        _rename_in(folder, _sources(folder, keys), schema, lease)
 
 
 def recover(folder: ParquetFolder) -> None:
@@ -31,9 +31,20 @@ def recover(folder: ParquetFolder) -> None:
     if not folder.target.is_local:
         _end_swap(folder.target)
     elif (older := Path(folder.staging.url, _OLDER)).exists():
-        with FileLock(folder.staging.url, flags=os.O_RDONLY):
+        with _lease(folder):
             if older.exists() and not folder.target.entries():
                 older.rename(folder.target.url)
+
+
+def _lease(folder: ParquetFolder) -> Lease:
+    staging = Path(folder.staging.url)
+
+    def fence() -> None:
+        """A commit that wakes must not find the folder that it was filling."""
+        for work in list(staging.glob(f"{_WORK}*")):
+            work.rename(staging / f"abandoned-{work.name}")
+
+    return Lease(staging / "commit", wait=True, fence=fence)
 
 
 def _sources(folder: ParquetFolder, keys: dict[str, str]) -> dict[str, File]:
@@ -43,15 +54,18 @@ def _sources(folder: ParquetFolder, keys: dict[str, str]) -> dict[str, File]:
     return {name: files[key] for name, key in keys.items()}
 
 
-def _rename_in(folder: ParquetFolder, sources: dict[str, File], schema: bytes | None) -> None:
+def _rename_in(
+    folder: ParquetFolder, sources: dict[str, File], schema: bytes | None, lease: Lease
+) -> None:
     target, old = Path(folder.target.url), folder.own_files()
     are_there = all((x.folder, x.name) == (folder.target, name) for name, x in sources.items())
     if are_there and not schema and old.keys() == sources.keys():
         return
-    work = Path(tempfile.mkdtemp(dir=folder.staging.url))
+    work = Path(tempfile.mkdtemp(prefix=_WORK, dir=folder.staging.url))
     new, moved = work / "new", dict[File, Path]()
     for name, file in sources.items():
         (path := new / name).parent.mkdir(parents=True, exist_ok=True)
+        lease.check()
         if file.folder == folder.target or file in moved:
             shutil.copyfile(moved.get(file, file.path), path)
         else:
@@ -64,6 +78,7 @@ def _rename_in(folder: ParquetFolder, sources: dict[str, File], schema: bytes | 
         with open(new / name, "rb") as written:  # So that a power cut cannot take both outputs.
             os.fsync(written.fileno())
     older = Path(folder.staging.url, _OLDER)
+    lease.check()
     with suppress(FileNotFoundError):
         older.rename(work / "oldest")
     try:

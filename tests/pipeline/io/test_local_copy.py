@@ -10,6 +10,7 @@ import pytest
 from shoal import InputError
 from shoal.data import ScratchCopy
 from shoal.pipeline.io import local_copy
+from tests.nodes import node
 from tests.s3 import s3, s3_server  # noqa: F401
 from tests.support import run_script, start_script
 
@@ -24,7 +25,7 @@ def slow_file(tmp_path, monkeypatch):
 
 
 def copies():
-    return [path for path in Path("fast").rglob("*.*") if path.suffix != ".lock"]
+    return [path for path in Path("fast").rglob("*.*") if path.suffix not in (".lock", ".lease")]
 
 
 def test_a_copy_is_made_once_and_reported(caplog):
@@ -56,10 +57,10 @@ def test_the_original_is_used_with_no_folder_or_from_inside_it(tmp_path, monkeyp
         ScratchCopy("absent")
 
 
-@pytest.mark.parametrize("fault", ["full", "edited", "no folder", "no locks"])
+@pytest.mark.parametrize("fault", ["full", "edited", "no folder"])
 def test_a_failed_copy_warns_once_and_leaves_nothing(tmp_path, monkeypatch, fault):
     def fail(*arguments):
-        raise OSError(errno.ENOSPC if fault == "full" else errno.ENOSYS, "It failed")
+        raise OSError(errno.ENOSPC, "It failed")
 
     def open_and_edit(path, storage_options):
         os.utime(path, (1, 1))
@@ -68,7 +69,7 @@ def test_a_failed_copy_warns_once_and_leaves_nothing(tmp_path, monkeypatch, faul
     if fault == "edited":
         monkeypatch.setattr(local_copy, "open_url", open_and_edit)
     else:
-        monkeypatch.setattr("fcntl.flock" if fault == "no locks" else "os.fsync", fail)
+        monkeypatch.setattr("os.fsync", fail)
     folder = "data.bin.not/fast" if fault == "no folder" else None
     Path("data.bin.not").touch()
     with warnings.catch_warnings(record=True, action="always") as caught:
@@ -96,8 +97,9 @@ for _ in range(8):
 """
 
 
-def test_eight_processes_make_one_copy(tmp_path):
-    lines = run_script(tmp_path, EIGHT)[0].split()
+@pytest.mark.parametrize("locks", [None, "ENOSYS", "local"])
+def test_eight_processes_make_one_copy(tmp_path, locks):
+    lines = run_script(tmp_path, EIGHT, **(node(locks) if locks else {}))[0].split()
     assert sorted(lines) == ["True,1024000,0"] * 7 + ["True,1024000,1024000"]
     assert len(copies()) == 1
 

@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask
@@ -15,6 +16,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 import shoal
 from shoal import InputError, ItemError
+from shoal.pipeline.io import lease
 from shoal.pipeline.sinks.folder import StoreFolder
 from shoal.pipeline.sinks.parquet.commit import commit
 from tests.pipeline.sinks.test_parquet import files_in, same
@@ -227,6 +229,37 @@ def test_the_commit_may_run_twice(out, monkeypatch, make):
     )
     make([1, 2, 3]).to_parquet(out).compute(**SYNC)
     assert read(out) == [1, 2, 3]
+
+
+def test_commits_take_turns_where_locks_do_not_reach(out, monkeypatch):
+    def at_once(*arguments):
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda _: commit(*arguments), range(4)))
+
+    monkeypatch.setattr("fcntl.flock", lambda *_: None)
+    monkeypatch.setattr("shoal.pipeline.sinks.parquet.job.commit", at_once)
+    batches(range(40)).to_parquet(out).compute(**SYNC)
+    assert read(out) == list(range(40))
+
+
+def test_a_commit_that_wakes_after_it_was_replaced_leaves_the_old_table(out, monkeypatch):
+    def suspended(*arguments):
+        def meanwhile(*_):
+            with pytest.MonkeyPatch.context() as patch, pytest.raises(Killed):
+                kill_after(2, patch, (Path, "rename"))  # It has taken some of the files.
+                commit(*arguments)
+
+        monkeypatch.setattr(shutil, "copymode", meanwhile)
+        commit(*arguments)
+
+    batches([9]).to_parquet(out).compute(**SYNC)
+    monkeypatch.setattr("fcntl.flock", lambda *_: None)
+    monkeypatch.setattr(lease, "_BEAT_SECONDS", 600)
+    monkeypatch.setattr(lease, "_SILENT_SECONDS", 0.1)
+    monkeypatch.setattr("shoal.pipeline.sinks.parquet.job.commit", suspended)
+    with pytest.raises(FileNotFoundError):
+        batches(range(8)).to_parquet(out).compute(**SYNC)
+    assert read(out) == [9]
 
 
 @pytest.mark.parametrize("make", [batches, rows])
