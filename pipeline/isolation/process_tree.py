@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 _LONGEST_REST_SECONDS = 5
-_ORPHANS_SECONDS = 0.5
+_SEARCH_SECONDS, _ORPHANS_SECONDS = 0.2, 0.5
 _PF_FORKNOEXEC = 0x40
 
 
@@ -36,7 +36,7 @@ class ProcessTree:
         """
         if (began := time.monotonic()) >= self._search_at:
             self._search()
-            self._search_at = _after_a_rest(began)
+            self._search_at = max(_after_a_rest(began), began + _SEARCH_SECONDS)
         if len(self._processes) == 1:
             return sum(map(_anonymous_bytes, self._processes.values()))
         earlier, self._forks = self._forks, set(filter(_is_fork, self._processes))

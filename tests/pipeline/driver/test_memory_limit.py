@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -103,17 +104,19 @@ def many_forks():
 
 def brief_forks():
     for _ in range(10):
-        in_forks(4, lambda: time.sleep(0.08))
+        in_forks(4, lambda: time.sleep(0.2))
 
 
-def slow_starts():
-    """Each spends its time between vfork and exec, looking through the path."""
-    path = ":".join(["/absent"] * 10_000 + [os.defpath])
-    for _ in range(40):
-        subprocess.run(["true"], env={"PATH": path}, check=True)
+def a_slow_start():
+    """To open the pipe keeps the program between vfork and exec for a second."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.mkfifo(pipe := f"{folder}/pipe")
+        with subprocess.Popen(f"sleep 1; : > {pipe}", shell=True):
+            opening = os.POSIX_SPAWN_OPEN, 0, pipe, os.O_RDONLY, 0
+            os.waitpid(os.posix_spawnp("true", ["true"], os.environ, file_actions=[opening]), 0)
 
 
-@pytest.mark.parametrize("work", [many_forks, brief_forks, slow_starts])
+@pytest.mark.parametrize("work", [many_forks, brief_forks, a_slow_start])
 def test_pages_that_processes_share_are_counted_once(work, calls):
     def innocent(megabytes):
         calls.note("began")
