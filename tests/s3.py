@@ -4,11 +4,31 @@ import functools
 import logging
 import uuid
 from types import SimpleNamespace
+from urllib.parse import parse_qs
 
 import pytest
 
 _KEYS = {"key": "testing", "secret": "testing"}
 _REGION = "us-east-1"
+_UPLOADS = ("PUT", "POST", "DELETE")
+_DENIED = b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
+
+
+def _with_rights(application):
+    """In a bucket named shared-*, allow only what is below ann/, and uploads below inbox/."""
+
+    def guarded(request, respond):
+        bucket, _, key = request["PATH_INFO"].lstrip("/").partition("/")
+        method, query = request["REQUEST_METHOD"], parse_qs(request["QUERY_STRING"], True)
+        if method == "GET" and not key:
+            key = query.get("prefix", [""])[0]
+        is_allowed = key.startswith("ann/") or (key.startswith("inbox/") and method in _UPLOADS)
+        if is_allowed or "delete" in query or not bucket.startswith("shared-"):
+            return application(request, respond)
+        respond("403 Forbidden", [("Content-Type", "application/xml")])
+        return [] if method == "HEAD" else [_DENIED]
+
+    return guarded
 
 
 @functools.cache
@@ -19,6 +39,7 @@ def _endpoint():
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)
     server.start()
+    server._server.app = _with_rights(server._server.app)
     return f"http://127.0.0.1:{server.get_host_and_port()[1]}"
 
 

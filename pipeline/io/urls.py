@@ -6,17 +6,19 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import IO, Any
 
 from shoal._atomic import atomic_write, check_writable, spool_for
-from shoal._errors import InputError
+from shoal._errors import InputError, reason_of
 from shoal.pipeline.io.archives import archive_system, member_of, open_member
 
 Url = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
 
 _BUCKET_PROTOCOLS = ("s3://", "s3a://", "gs://", "gcs://")
+_ONE_REQUEST_BYTES = 5 << 20
 
 
 def local_path(url: Url) -> str | None:
@@ -67,11 +69,50 @@ def open_url(
 
 
 def check_bucket(url: Url, storage_options: StorageOptions) -> None:
-    """Refuse a URL in a bucket that does not exist, which writing would find only at the end."""
-    if os.fspath(url).startswith(_BUCKET_PROTOCOLS):
-        system, path = file_system(url, storage_options)
-        if not system.exists(bucket := path.partition("/")[0]):
-            raise InputError(f"Cannot write {url}: there is no bucket {bucket!r} within reach.")
+    """Refuse a URL in a bucket that is missing or closed, which writing would find at the end."""
+    if not os.fspath(url).startswith(_BUCKET_PROTOCOLS):
+        return
+    system, path = file_system(url, storage_options)
+    bucket, _, key = path.partition("/")
+    try:
+        if is_s3(system):
+            _probe_s3(system, bucket, key)
+        else:
+            system.info(bucket)
+    except FileNotFoundError:
+        raise InputError(f"Cannot write {url}: there is no bucket {bucket!r}.") from None
+    except Exception as error:  # A bucket's client has errors of its own.
+        raise InputError(f"Cannot write {url}: {reason_of(error).rstrip('.')}.") from error
+
+
+def is_s3(system: Any) -> bool:
+    return hasattr(system, "call_s3")
+
+
+def has_keys_below(system: Any, path: str) -> bool:
+    """s3fs also asks for the object `path` itself, which rights to all below it do not cover."""
+    bucket, _, key = path.rstrip("/").partition("/")
+    page = system.call_s3("list_objects_v2", Bucket=bucket, Prefix=key and f"{key}/", MaxKeys=1)
+    return bool(page.get("Contents"))
+
+
+def _probe_s3(system: Any, bucket: str, key: str) -> None:
+    """Ask nothing of the bucket as a whole, since the rights may be to one prefix."""
+    try:
+        has_keys_below(system, f"{bucket}/{key}")
+    except PermissionError:
+        if not key:
+            raise
+        # The right to write is enough for a file. An upload that is only begun changes nothing.
+        call = partial(system.call_s3, Bucket=bucket, Key=key)
+        try:
+            upload = call("create_multipart_upload")
+        except (PermissionError, FileNotFoundError):
+            raise
+        except OSError:  # A server without such uploads has told us nothing.
+            return
+        with suppress(OSError):
+            call("abort_multipart_upload", UploadId=upload["UploadId"])
 
 
 @contextmanager
@@ -91,7 +132,11 @@ def written_at_the_end(url: Url, storage_options: StorageOptions = None) -> Iter
     system, path = file_system(url, storage_options)
     with tempfile.TemporaryFile() as content:
         yield content
+        size = content.seek(0, os.SEEK_END)
         content.seek(0)
+        if is_s3(system) and size <= _ONE_REQUEST_BYTES:  # An upload in parts takes three.
+            system.pipe_file(path, content.read())
+            return
         upload = system.open(path, "wb", autocommit=False)
         try:
             with upload:

@@ -11,8 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from shoal._atomic import replacing
-from shoal._errors import reason_of
-from shoal.pipeline.io.urls import StorageOptions, Url, file_system, local_path
+from shoal._errors import InputError, reason_of
+from shoal.pipeline.io.urls import (
+    StorageOptions,
+    Url,
+    file_system,
+    has_keys_below,
+    is_s3,
+    local_path,
+)
 
 _TIMES = ("mtime", "LastModified", "last_modified", "created")
 
@@ -97,7 +104,12 @@ class StoreFolder:
     def _details(self) -> dict[str, Any]:
         system, root = self.locate("")
         system.invalidate_cache()
-        found = system.find(root, detail=True)
+        try:
+            found = system.find(root, detail=True)
+        except PermissionError:
+            if not is_s3(system) or has_keys_below(system, root):
+                raise
+            return {}
         start = f"{root}/"
         return {
             path.removeprefix(start): details
@@ -126,6 +138,18 @@ class StoreFolder:
         self.remove(self.sizes())
         if self.is_local:
             shutil.rmtree(self.url, ignore_errors=True)
+
+    def check_beside(self, target: "StoreFolder") -> None:
+        """Refuse a `target` that is the very prefix to which the rights are, as this is outside."""
+        system, root = self.locate("")
+        try:
+            if is_s3(system):
+                has_keys_below(system, root)
+        except PermissionError:
+            raise InputError(
+                f"Cannot write {target.url}: new files wait beside it, in {self.url}, to which "
+                "access is denied. Name a folder inside it."
+            ) from None
 
     def move_to(self, other: "StoreFolder", names: Mapping[str, str]) -> None:
         """Give files new names in a folder of the same file system. An object store copies them."""

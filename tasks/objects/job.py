@@ -11,8 +11,8 @@ from typing import Any
 
 from shoal import pipeline
 from shoal._errors import InputError
-from shoal.pipeline.io.urls import file_system, local_path
-from shoal.tasks.objects.listing import Entry, Listing, is_s3
+from shoal.pipeline.io.urls import file_system, is_s3, local_path
+from shoal.tasks.objects.listing import Entry, Listing
 
 
 def map(

@@ -11,7 +11,7 @@ from operator import attrgetter
 from typing import Any
 
 from shoal._errors import InputError
-from shoal.pipeline.io.urls import file_system
+from shoal.pipeline.io.urls import file_system, is_s3
 
 _PAGE = 1000
 
@@ -71,10 +71,6 @@ class Listing:
     def _wanted(self, key: str) -> bool:
         selected = any(fnmatchcase(key, pattern) for pattern in self.only)
         return selected and not any(fnmatchcase(key, pattern) for pattern in self.excepted)
-
-
-def is_s3(system: Any) -> bool:
-    return hasattr(system, "call_s3")
 
 
 @dataclass(frozen=True)

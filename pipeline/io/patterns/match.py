@@ -11,7 +11,14 @@ from typing import NamedTuple
 from shoal._errors import InputError
 from shoal.pipeline.io.archives import Member, member_of, sizes_in
 from shoal.pipeline.io.patterns.syntax import Pattern, as_glob, has_wildcards, unescape
-from shoal.pipeline.io.urls import StorageOptions, check_options, file_system, local_path
+from shoal.pipeline.io.urls import (
+    StorageOptions,
+    check_options,
+    file_system,
+    has_keys_below,
+    is_s3,
+    local_path,
+)
 
 
 class FileInfo(NamedTuple):
@@ -124,6 +131,12 @@ def _remote(pattern: str, storage_options: StorageOptions) -> list[FileInfo]:
         found = system.glob(_for_fsspec(path), detail=True) if wild else {path: system.info(path)}
     except FileNotFoundError:
         return []
+    except PermissionError:
+        folder = re.split(r"[*?\[]", path)[0].rpartition("/")[0] if wild else path
+        # What is left is an empty prefix under a pattern, or one that is named and has files.
+        if not is_s3(system) or has_keys_below(system, folder) == wild:
+            raise
+        found = {} if wild else {path: {"type": "directory"}}
     # What precedes the path may hold a host and a user, and what follows it an archive's URL.
     first, chained, rest = url.partition("::") if "://" in url.split("::")[0] else (url, "", "")
     prefix = first.removesuffix(path) if first.endswith(path) else None

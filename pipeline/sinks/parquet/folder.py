@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from shoal._errors import InputError, reason_of
 from shoal.pipeline.errors import Failure
-from shoal.pipeline.io.urls import StorageOptions, Url, check_bucket, check_options
+from shoal.pipeline.io.urls import StorageOptions, Url, check_options
 from shoal.pipeline.sinks.folder import StoreFolder
 from shoal.pipeline.tracing import hooks
 
@@ -129,8 +129,8 @@ class ParquetFolder:
         return sizes
 
     def begin(self) -> None:
-        check_bucket(self.target.url, self.target.storage_options)
         self.own_files()
+        self.staging.check_beside(self.target)
         self.staging.write(_BEGUN, b"\0")
 
     def check_begun(self) -> None:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from shoal.pipeline.builder import first_batches, map_batches
 from shoal.pipeline.io.tables.write_layout import Layout, schema_of, unified
 from shoal.pipeline.io.tables.write_parquet import encoded
-from shoal.pipeline.io.urls import StorageOptions, Url
+from shoal.pipeline.io.urls import StorageOptions, Url, check_bucket
 from shoal.pipeline.job import Job
 from shoal.pipeline.plan.nodes import Then
 from shoal.pipeline.sinks.parquet import batches, hive, pieces
@@ -55,6 +55,7 @@ class _Writing(NamedTuple):
         return Job(Then(name=self.name, fn=self._begin, inputs=()))
 
     def _begin(self) -> PartFiles:
+        check_bucket(self.folder.target.url, self.folder.target.storage_options)
         with self.folder.refusing():
             recover(self.folder)
             self.folder.begin()

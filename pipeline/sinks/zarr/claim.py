@@ -72,6 +72,7 @@ def working_folder(target: StoreFolder) -> tuple[StoreFolder, dict[str, Any]]:
     if finished_record(target) is not None or target.read_json(RECORD) == REPLACING:
         # The old store stays whole until the new one, beside it, is ready.
         folder = StoreFolder(target.url + _REPLACEMENT_SUFFIX, target.storage_options)
+        folder.check_beside(target)
         _refuse_unknown_files(folder)
     return folder, checked_record(folder, folder.read_json(RECORD))
 
