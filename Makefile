@@ -15,7 +15,7 @@ PYTEST := $(BIN)/python -m pytest --dist worksteal
 # The tests start hundreds of processes, and each would compile our source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-system test-all test-lowest test-memory test-chaos lint docs bench clean
+.PHONY: demo test test-slow test-system test-queues test-all test-lowest test-memory test-chaos lint docs bench clean
 
 demo: $(VENV)/.installed
 	$(BIN)/shoal demo
@@ -29,7 +29,11 @@ test-slow: $(VENV)/.installed-dev
 
 # Real Slurm, network namespaces and speech models. These mostly wait, so three run at once.
 test-system: $(VENV)/.installed-all
-	$(PYTEST) tests/system -n 3 $(ARGS)
+	$(PYTEST) tests/system -m "not long" -n 3 $(ARGS)
+
+# The long forms of the tests on real batch systems.
+test-queues: $(VENV)/.installed-all
+	$(PYTEST) tests/system -m long -n 2 $(ARGS)
 
 # It installs first, since some tests are skipped without PyTorch, safetensors and soundfile.
 test-all: $(VENV)/.installed-all

@@ -23,6 +23,7 @@ from .pipeline.plan.balance import balance as balance
 from .pipeline.sinks.zarr.transform.decorator import transform as transform
 from .pipeline.sinks.zarr.transform.schema import Tensor as Tensor
 from .pipeline.sources.table import read_table as read_table
+from .pipeline.worker.item_folder import item_folder as item_folder
 from .pipeline.worker.metrics import count as count
 from .pipeline.worker.metrics import record as record
 

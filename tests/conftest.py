@@ -21,6 +21,7 @@ gc.set_threshold(20_000)
 @pytest.hookimpl(trylast=True)
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: left out of `make test`, and run by `make test-all`")
+    config.addinivalue_line("markers", "long: left out of CI, and run by `make test-queues`")
     # A shell's background job ignores Ctrl-C, and so would the scripts that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # Keep the stacks of a test process that crashes, which would be lost among the dots.

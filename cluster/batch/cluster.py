@@ -14,6 +14,7 @@ from distributed import Client, Security
 
 from shoal._config import setting
 from shoal._errors import InputError
+from shoal.cluster import state_folder
 from shoal.cluster.batch import orphans, versions, worker
 from shoal.cluster.batch.job_manager import JobManager
 from shoal.cluster.batch.job_spec import JobSpec
@@ -51,7 +52,7 @@ def running(specs: list[JobSpec], dashboard: Dashboard) -> Iterator[Client]:
         for spec, sample in zip(specs, samples, strict=True):
             write_private(_terms_file(spec, folder), json.dumps(_terms(spec, security)).encode())
             make_job = partial(worker_job, spec, address, folder)
-            groups.append((Jobs(spec, spec.queue(sample), folder, make_job), _logs(spec, folder)))
+            groups.append(Jobs(spec, spec.queue(sample), folder, _logs(spec, folder), make_job))
         job_manager = JobManager(groups)
         client = cleanup.enter_context(client_of(cluster))
         cleanup.callback(job_manager.shut_down)  # First of all, in case we are given little time.
@@ -65,7 +66,7 @@ def sample_script(spec: JobSpec) -> str:
 
 
 def private_folder(spec: JobSpec) -> Any:
-    shared = spec.option("shared_temp_directory") or orphans.state_folder()
+    shared = spec.option("shared_temp_directory") or state_folder.path()
     return cluster_folder(orphans.made(shared))
 
 

@@ -13,6 +13,7 @@ UNREACHABLE = "cannot reach the scheduler"
 
 def log_of(job: str, folder: Path) -> str | None:
     """Return the end of a job's logs, or None if it left none. Each system names them by id."""
+    job = job.partition("@")[0]
     named = re.compile(rf"(^|[-.][oe]?){re.escape(job)}($|\.)")
     files = sorted(path for path in folder.glob(f"*{job}*") if named.search(path.name))
     lines = []

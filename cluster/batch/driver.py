@@ -14,6 +14,7 @@ from pathlib import Path
 import dask.config
 
 from shoal._errors import InputError
+from shoal.cluster import state_folder
 from shoal.cluster.batch import SAVED_MARKER, orphans, walltime
 from shoal.cluster.batch.job_spec import JobSpec
 from shoal.cluster.batch.systems import SYSTEMS, listed_jobs
@@ -28,7 +29,7 @@ _LAG_SECONDS = 600
 def submit(spec: JobSpec, command: list[str], log: Path) -> str:
     """Queue `python *command` in this folder, with its output added to `log`. Return the job id."""
     remove_ended()
-    folder = orphans.made(orphans.state_folder() / f"driver-{spec.name}")
+    folder = orphans.made(state_folder.path() / f"driver-{spec.name}")
     task = {
         "version": FORMAT_VERSION,
         "system": spec.system,
@@ -49,7 +50,7 @@ def submit(spec: JobSpec, command: list[str], log: Path) -> str:
 
 def remove_ended() -> None:
     """Remove the folders of cancelled jobs, which could not tell that they would not run again."""
-    for file in orphans.state_folder().glob("driver-*/queue.json"):
+    for file in state_folder.path().glob("driver-*/queue.json"):
         with suppress(OSError, ValueError, QueueError):
             status = file.lstat()
             if status.st_uid == os.geteuid() and time.time() - status.st_mtime > _LAG_SECONDS:

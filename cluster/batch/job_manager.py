@@ -6,7 +6,6 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from distributed.diagnostics.plugin import SchedulerPlugin
@@ -30,10 +29,8 @@ _VERDICT_SECONDS = 15
 class JobManager(SchedulerPlugin):
     name = "shoal-jobs"
 
-    def __init__(self, jobs: list[tuple[Jobs, Path]]) -> None:
-        """Take each group's jobs, with the folder of their logs."""
-        self._given, self.jobs = jobs, [own for own, _ in jobs]
-        self.groups = [own.spec.group for own in self.jobs]
+    def __init__(self, jobs: list[Jobs]) -> None:
+        self.jobs, self.groups = jobs, [own.spec.group for own in jobs]
         self._closed = False
 
     async def launch(self, scheduler: Any) -> None:
@@ -41,9 +38,10 @@ class JobManager(SchedulerPlugin):
         self._scheduler = scheduler
         self._plugin: ShoalPlugin = scheduler.plugins[ShoalPlugin.name]
         self._notices = Notices(lambda: self._plugin.has_runs)
-        self._scalers = [Scaler(*given, scheduler, self._notices) for given in self._given]
+        self._scalers = [Scaler(jobs, scheduler, self._notices) for jobs in self.jobs]
+        default = group_for(Demand(), self.groups)
         #: It runs the steps that ask for nothing, and the tasks that are not ours.
-        self._default = self._scalers[self.groups.index(group_for(Demand(), self.groups))]  # type: ignore[arg-type]
+        self._default = next(x for x in self._scalers if x.spec.group is default)
         self._plugin.job_manager = self
         scheduler.add_plugin(self)
         for scaler in self._scalers:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from shoal.cluster.allocation import Cause
+from shoal.cluster.batch import diagnosis
 from shoal.cluster.batch.job_spec import JobSpec
 from shoal.cluster.batch.orphans import ClusterRecord
 from shoal.cluster.batch.systems import cancel_all, listed_jobs, live_jobs
@@ -52,9 +53,9 @@ class BatchJob:
 
 class Jobs:
     def __init__(
-        self, spec: JobSpec, queue: Queue, folder: Path, make_job: Callable[[str], Any]
+        self, spec: JobSpec, queue: Queue, folder: Path, logs: Path, make_job: Callable[[str], Any]
     ) -> None:
-        self.spec, self.queue, self._make_job = spec, queue, make_job
+        self.spec, self.queue, self.logs, self._make_job = spec, queue, logs, make_job
         self._record = ClusterRecord(queue, folder)
         #: By name, those that the queue still has.
         self.current: dict[str, BatchJob] = {}
@@ -153,9 +154,15 @@ class Jobs:
         job.entry = entry
         if entry.phase == Phase.RUNNING:
             job.started = job.started or now
+        if not (job.cause or entry.is_live) and self._log_blames_memory(job):
+            job.cause = Cause.OUT_OF_MEMORY
         if job.left or not entry.is_live:
             is_requeued = job.worker and entry.phase == Phase.WAITING
             job.cause = job.cause or entry.cause or (Cause.IMPOSED if is_requeued else None)
         if entry.phase == Phase.ENDED:
             self.past.append(self.current.pop(job.name))
             job.left = job.left or now
+
+    def _log_blames_memory(self, job: BatchJob) -> bool:
+        words = self.spec.commands.out_of_memory_words
+        return bool(words and words in (diagnosis.log_of(job.entry.id, self.logs) or ""))

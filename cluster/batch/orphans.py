@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from shoal._config import setting
 from shoal._errors import InputError
+from shoal.cluster import state_folder
 from shoal.cluster.batch import SAVED_MARKER
 from shoal.cluster.batch.systems import cancel_all, live_jobs
 from shoal.cluster.batch.systems.base import Queue
@@ -21,10 +21,6 @@ from shoal.cluster.batch.systems.base import Queue
 FORMAT_VERSION = 2
 #: A driver on another machine counts as dead when it has not touched its record for so long.
 _SILENT_SECONDS = 600
-
-
-def state_folder() -> Path:
-    return Path(os.path.expanduser(setting("state-folder"))).absolute()
 
 
 def made(folder: str | Path) -> Path:
@@ -45,7 +41,7 @@ class ClusterRecord:
     """Says that this process is in charge of a queue's jobs."""
 
     def __init__(self, queue: Queue, folder: Path) -> None:
-        self._path = made(state_folder()) / f"{queue.name}.json"
+        self._path = made(state_folder.path()) / f"{queue.name}.json"
         owner = {"host": socket.gethostname(), "pid": os.getpid(), "began": _began(os.getpid())}
         owner |= {"folder": str(folder), "driver_job": os.environ.get(SAVED_MARKER)}
         self._path.touch(0o600)
@@ -76,7 +72,7 @@ def clean(dry_run: bool = False, driver_job: Path | None = None) -> list[str]:
 
 def _abandoned(driver_job: Path | None) -> Iterator[tuple[Path, Queue, str | None]]:
     """Yield the records whose drivers are dead."""
-    for path in sorted(state_folder().glob("*.json")):
+    for path in sorted(state_folder.path().glob("*.json")):
         try:
             record = json.loads(path.read_bytes())
             # A record names a command to run, so another user's is never followed.

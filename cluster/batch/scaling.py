@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from collections import deque
-from pathlib import Path
 from typing import Any
 
 from dask.utils import parse_timedelta
@@ -25,8 +24,8 @@ _IDLE_SECONDS = 2
 
 
 class Scaler:
-    def __init__(self, jobs: Jobs, logs: Path, scheduler: Any, notices: Notices) -> None:
-        self.jobs, self.spec, self._logs = jobs, jobs.spec, logs
+    def __init__(self, jobs: Jobs, scheduler: Any, notices: Notices) -> None:
+        self.jobs, self.spec = jobs, jobs.spec
         self._scheduler, self._notices = scheduler, notices
         self._plugin: ShoalPlugin = scheduler.plugins[ShoalPlugin.name]
         #: Jobs in a row that gave no worker.
@@ -118,8 +117,7 @@ class Scaler:
             self._notices.say(self._explained(job, "failed"))
 
     def _explained(self, job: BatchJob, what: str) -> str:
-        number = job.entry.id
-        return diagnosis.explain(f"Job {number} {what}.", number.partition("@")[0], self._logs)
+        return diagnosis.explain(f"Job {job.entry.id} {what}.", job.entry.id, self.jobs.logs)
 
     async def _greet(self, job: BatchJob, worker: str) -> None:
         """Results are fetched from workers, so the way back must be open too."""

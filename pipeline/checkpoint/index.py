@@ -19,6 +19,7 @@ from shoal.pipeline.checkpoint.database import (
     marks,
     seal_of,
 )
+from shoal.pipeline.checkpoint.item_folders import CheckpointFolders
 from shoal.pipeline.checkpoint.lock import driver_lease
 from shoal.pipeline.checkpoint.migrate import Format1Results
 from shoal.pipeline.checkpoint.segment_stores import FOLDER, SegmentStores
@@ -28,6 +29,7 @@ from shoal.pipeline.io.folders import checkpoint_folder, make_folder, refuse_unt
 from shoal.pipeline.io.lease import Lease
 from shoal.pipeline.store.segments import NOWHERE, Receipt, packed
 from shoal.pipeline.store.slices import Slices
+from shoal.pipeline.tracing.ignored import ITEM_FOLDERS
 from shoal.pipeline.worker.output import Stored
 
 #: Smaller results are kept in the index, since a file for each would be too many.
@@ -101,6 +103,9 @@ class Checkpoint:
             if drive:
                 cleanup.callback(self.stores.close)
                 self.stores.open(store)
+            self.item_folders = CheckpointFolders(self.folder, self.stores)
+            if drive:
+                cleanup.callback(self.item_folders.close)
                 self._tidy()
             self.close = cleanup.pop_all().close
 
@@ -112,15 +117,22 @@ class Checkpoint:
     def refuse_if_untrusted(self) -> None:
         """This must come before anything is unpickled."""
         with explained(self.folder, "open"):
-            patterns = f"{DATABASE}*", FOLDER, f"{FOLDER}/*.value", f"{FOLDER}/*.segment"
+            patterns = (
+                f"{DATABASE}*",
+                FOLDER,
+                f"{FOLDER}/*.value",
+                f"{FOLDER}/*.segment",
+                ITEM_FOLDERS,
+            )
             refuse_untrusted(self.folder, [x for each in patterns for x in self.folder.glob(each)])
 
     # Versions.
 
     def versions(self) -> list[Version]:
-        """Return those that have results, the earliest first."""
+        """Return those that have results or items' own state, the earliest first."""
         filled = {x for (x,) in self._database.ask("SELECT DISTINCT version FROM parts")}
         filled |= self.first.versions() if self.first else set()
+        filled |= self.item_folders.versions()
         rows = self._database.ask("SELECT * FROM versions")
         return [_version_in(*row) for row in rows if row[0] in filled]
 
@@ -132,6 +144,8 @@ class Checkpoint:
                 row = x.id, *columns, seal_of(columns)
                 query = f"INSERT OR REPLACE INTO versions VALUES ({marks(row)})"
                 x.id = database.execute(query, row).lastrowid
+        if old := {x.id for x in versions if x.is_old}:
+            self.item_folders.remove(old.__contains__)
 
     def remove_versions(self, versions: Iterable[Version]) -> None:
         listed = self._listed_files()
@@ -260,6 +274,8 @@ class Checkpoint:
                 f"recovered, and the rest will run again. The old file is {damaged}."
             )
         self.stores.keep_only(self._listed_files(), self.check_lease)
+        current = {x for (x,) in self._database.ask("SELECT id FROM versions WHERE NOT is_old")}
+        self.item_folders.remove(lambda version: version not in current)
 
     def _listed_files(self) -> dict[str, set[str]]:
         listed = defaultdict(set, {"": self.first.files() if self.first else set()})

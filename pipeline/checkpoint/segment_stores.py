@@ -26,7 +26,7 @@ class SegmentStores:
     def open(self, inside: str | None) -> None:
         make_folder(Path(self.own.url))
         if inside:
-            self.current = Store(f"{inside}/{self._own_name(make=True)}", self._marker)
+            self.current = Store(f"{inside}/{self.own_name(make=True)}", self._marker)
             self._known[self.current.url] = self.current
             if self.current.is_folder:
                 make_folder(Path(self.current.url))
@@ -50,14 +50,14 @@ class SegmentStores:
 
     def keep_only(self, listed: dict[str, set[str]], check_lease: Callable[[], None]) -> None:
         """Remove the files that no row names, such as one that a kill cut short."""
-        own_name = self._own_name(make=False)
+        own_name = self.own_name(make=False)
         for url in {*self._known, *(x for x in listed if x.endswith(f"/{own_name}"))}:
             store = self.at(url)
             unlisted = set(store.names()) - listed.get(url, set()) - {self._marker}
             check_lease()  # After the listing, which then has no file of a successor's.
             store.remove(filter(_OUR_FILES.fullmatch, unlisted))
 
-    def _own_name(self, *, make: bool) -> str:
+    def own_name(self, *, make: bool) -> str:
         """Name this checkpoint's place in a store. A copy of the checkpoint gets another."""
         path, token = self._folder / "store-id", b""
         if make and not path.exists():

@@ -8,6 +8,7 @@ from itertools import repeat
 from typing import Any
 
 from shoal.pipeline.checkpoint.index import SavedPart
+from shoal.pipeline.checkpoint.item_folders import Leftovers
 from shoal.pipeline.checkpoint.migrate import Format1Digester
 from shoal.pipeline.checkpoint.reads.outputs import Overwrites
 from shoal.pipeline.checkpoint.reads.task import TaskReads
@@ -23,6 +24,7 @@ from shoal.pipeline.plan.nodes import Stage
 from shoal.pipeline.plan.queued_units import QueuedItems
 from shoal.pipeline.plan.stored_units import StoredPiece, as_range
 from shoal.pipeline.plan.units import Units
+from shoal.pipeline.store.item_folders import Root
 from shoal.pipeline.store.items import Excerpt
 from shoal.pipeline.store.segments import Damaged
 from shoal.pipeline.tracing import states
@@ -60,6 +62,8 @@ class StageCheckpoint:
         self._unfinished: dict[int, tuple[list[Excerpt], States]] = {}
         self._stored = lru_cache(1)(versions.checkpoint.stored)
         self._has_saved = False
+        self._elsewhere = elsewhere
+        self._take_item_roots()
         #: How many saved units run again, by the key of what has changed for them.
         self.outdated: Counter[str] = Counter()
         #: Units that are saved, but under another position, and so another random stream.
@@ -78,11 +82,19 @@ class StageCheckpoint:
         if self._opened.units.has_format_1:
             found += self._carried_over(_without(found, positions, keys))
         found = [holding for each in found if (holding := self._holding(each)).positions]
+        if self._leftovers:
+            fresh = _without(found, positions, keys)
+            saved = {x: key for x, key in zip(positions, keys, strict=True) if x not in fresh}
+            self._leftovers.sort_out(saved, fresh, in_place)
         if sum(len(each.positions) for each in found) == len(positions):
             return found, ()
         fresh = _without(found, positions, keys)
         self._expect(fresh)
         return found, as_range(list(fresh)) if found else positions
+
+    def keys_of(self, positions: Sequence[int]) -> list[bytes]:
+        """Return those of units that are to run."""
+        return list(map(self._keys.__getitem__, positions))
 
     def piece_of(self, found: Found) -> StoredPiece:
         assert found.row is not None
@@ -107,6 +119,9 @@ class StageCheckpoint:
 
     def hear_of_failed_record(self, position: int) -> None:
         self._files.setdefault(position, {})[_UNFINISHED] = True
+
+    def lacks_records(self, position: int) -> bool:
+        return _UNFINISHED in self._files.get(position, ())
 
     def run_again(self, piece: StoredPiece, positions: Sequence[int]) -> None:
         """Expect new results in place of some that cannot be read."""
@@ -159,6 +174,13 @@ class StageCheckpoint:
             self._opened.reads.drop_outputs()
         self._versions.save_reads(self._opened)
 
+    def _take_item_roots(self) -> None:
+        checkpoint, version = self._versions.checkpoint, self._opened.version
+        self.item_roots: list[Root] = []
+        if checkpoint.is_driven:
+            self.item_roots = checkpoint.item_folders.for_stage(version.id, self._elsewhere)
+        self._leftovers = Leftovers(self.item_roots)
+
     def _expect(self, keys: dict[int, bytes]) -> None:
         self._keys |= keys
         for position in keys if self._tasks else ():  # Now, before the files can change.
@@ -180,6 +202,7 @@ class StageCheckpoint:
         elif self._versions.checkpoint.is_driven:
             self._versions.give_up(version)
             self._opened = self._versions.open(work)
+            self._take_item_roots()
             self._overwrites = Overwrites(
                 self._versions.checkpoint, self._opened.version, self._versions.is_foreign
             )

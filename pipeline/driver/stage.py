@@ -18,6 +18,7 @@ from shoal.pipeline.driver.pending import Chunk, PendingUnits
 from shoal.pipeline.driver.slots import Place
 from shoal.pipeline.driver.stage_dispatch import ChunkCutter, ChunkStarter
 from shoal.pipeline.driver.stage_failures import StageFailures
+from shoal.pipeline.driver.stage_folders import StageFolders
 from shoal.pipeline.driver.stage_input import StageInput
 from shoal.pipeline.driver.stage_output import Arrival, Readers
 from shoal.pipeline.driver.stage_recovery import Recovery
@@ -51,6 +52,7 @@ class StageRun(Running):
         request = start.request(self._number, readers)
         self._starter = ChunkStarter(run, stage, source, start.load, request)
         self._checkpoint = start.open_checkpoint()
+        self._folders = StageFolders(run, self._number, self._checkpoint)
         self._input = StageInput(run, stage, source, self._checkpoint, self._emit, start.counted)
         self._pending = self._input.pending
         singly = self._starter.inputs.are_blocks or bool(stage.merges and stage.internal)
@@ -189,9 +191,9 @@ class StageRun(Running):
         self._recovery.hear_of_start(chunk)
         expected = self._cutter.sizer.seconds_for(self._pending.cost_of(chunk.positions)) or 0
         earlier = self._checkpoint.earlier(chunk.positions) if self._checkpoint else {}
-        seconds = self._cutter.chunk_seconds()
+        seconds, folders = self._cutter.chunk_seconds(), self._folders.of(chunk.positions)
         try:
-            future, nbytes = self._starter.start(chunk, earlier, seconds, expected)
+            future, nbytes = self._starter.start(chunk, earlier, folders, seconds, expected)
         except Unsendable as error:
             self._recovery.narrow_down(chunk.positions, Fault(PicklingError(str(error)), ""))
             self._run.wake()
@@ -279,26 +281,14 @@ class StageRun(Running):
         starts = [0, *(part.offsets.stop for part in parts)]
         stops = [*(part.offsets.start for part in parts), len(positions)]
         for start, stop in reversed(list(zip(starts, stops, strict=True))):
-            if outcome.cut_off and outcome.cut_off[0] == start < stop:
-                needs = 2 * outcome.cut_off[1]
-                self._later.add(
-                    Chunk(positions[start : start + 1], needs=needs, memory=chunk.memory)
-                )
-                start += 1
             if start == stop:
                 continue
             if isinstance(error, Damaged):
                 self._absorb_damage(positions[start:stop], error)
             elif outcome.fault and not outcome.in_setup:
                 self._recovery.narrow_down(positions[start:stop], outcome.fault)
-            elif outcome.revoked:
-                self._later.add(
-                    chunk._replace(positions=positions[start:stop], after=outcome.worker)
-                )
-            elif chunk.memory:
-                self._later.add(Chunk(positions[start:stop], memory=chunk.memory))
             else:
-                self._pending.hand_back(positions[start:stop])
+                self._recovery.take_back(chunk, range(start, stop), outcome)
 
     def _lease_of(self, part: Part) -> Any:
         if not isinstance(part.values, Stored):
@@ -384,11 +374,11 @@ class StageRun(Running):
         return has_inherited or units > 0
 
     def settle(self, *, now: bool) -> bool:
-        if not self._output.arrived:
+        output, is_last = self._output, not self._in_flight.total() and self._input.exhausted
+        if not (output.arrived and (now or is_last or output.is_due())):
             return False
-        arrivals = self._output.save(
-            now=now or (not self._in_flight.total() and self._input.exhausted)
-        )
+        with self._folders.finishing([arrival.piece.positions for arrival in output.arrived]):
+            arrivals = output.save()
         for arrival in arrivals:
             self._hand_on(arrival, resumed=False)
         return bool(arrivals)

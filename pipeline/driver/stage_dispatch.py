@@ -16,6 +16,7 @@ from shoal.pipeline.driver.stage_input import StageInput
 from shoal.pipeline.plan.nodes import Stage
 from shoal.pipeline.plan.stored_units import StoredUnits
 from shoal.pipeline.plan.units import Units
+from shoal.pipeline.store.item_folders import UnitFolders
 from shoal.pipeline.worker.copying.shared_inputs import WORK_PER_CHECK
 from shoal.pipeline.worker.output import Output
 from shoal.pipeline.worker.parts import ChunkRequest
@@ -141,7 +142,7 @@ class ChunkStarter:
         self.loaded, _ = self._load()
 
     def start(
-        self, chunk: Chunk, earlier: Earlier, seconds: float, expected: float
+        self, chunk: Chunk, earlier: Earlier, folders: UnitFolders, seconds: float, expected: float
     ) -> tuple[Any, int]:
         """Return the chunk's future and the bytes of its units, or raise `Unsendable`."""
         stage, backend = self._stage, self._run.backend
@@ -159,6 +160,7 @@ class ChunkStarter:
             group=group,
             demand=demand,
             after=chunk.after,
+            folders=folders,
             positions=chunk.positions,
             budget=min(4 * seconds, max(0.5, 1.5 * seconds)),
             needs=max(_MARGIN * expected, chunk.needs),

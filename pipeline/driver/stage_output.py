@@ -115,11 +115,13 @@ class StageOutput:
             return piece.content
         return picked(self._run.stores.load(piece.content), piece.offsets)
 
-    def save(self, *, now: bool) -> list[Arrival]:
-        """Return what has arrived, once it is saved. Each save waits for the disk."""
+    def is_due(self) -> bool:
+        """Tell whether it is time to save what has arrived. Each save waits for the disk."""
         held = sum(x.piece.nbytes for x in self.arrived if x.values or x.piece.is_here)
-        if not (now or time.monotonic() >= self._next_save or held > MOST_RESULT_BYTES):
-            return []
+        return time.monotonic() >= self._next_save or held > MOST_RESULT_BYTES
+
+    def save(self) -> list[Arrival]:
+        """Return what has arrived, once it is saved."""
         arrived, self.arrived = self.arrived, []
         if self._checkpoint and arrived:
             start = time.monotonic()

@@ -21,6 +21,7 @@ from shoal.pipeline.plan.stored_units import StoredPiece
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.store.segments import Damaged
 from shoal.pipeline.worker.run_records import RecordFault
+from shoal.pipeline.worker.task import Outcome
 from shoal.pipeline.worker.verbs import DROPPED
 
 # A unit fails when its result could not be read back so many times.
@@ -63,6 +64,21 @@ class Recovery:
         kind = MemoryError if lacks_memory else CrashError
         error = kind(f"{what} each time, also when nothing else was running")
         self.narrow_down(chunk.positions, Fault(error, ""), losses=chunk.losses)
+
+    def take_back(self, chunk: Chunk, offsets: range, outcome: Outcome) -> None:
+        """Queue some units again that a chunk did not finish, though nothing failed."""
+        runs = [offsets]
+        if outcome.cut_off and (cut := outcome.cut_off[0]) in offsets:
+            alone = chunk.positions[cut : cut + 1]
+            self.later.add(self._again(alone, needs=2 * outcome.cut_off[1]))
+            runs = [range(cut + 1, offsets.stop), range(offsets.start, cut)]
+        for positions in (chunk.positions[run.start : run.stop] for run in runs if run):
+            if outcome.revoked:
+                self.later.add(chunk._replace(positions=positions, after=outcome.worker))
+            elif chunk.memory:
+                self.later.add(self._again(positions))
+            else:
+                self.input.pending.hand_back(positions)
 
     def move_to_larger_job(self, positions: Sequence[int], held: int = 0) -> bool:
         """Try units that lack memory with more. Return False if there is no more."""

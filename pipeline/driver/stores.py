@@ -2,22 +2,31 @@
 
 import os
 import queue
+import shutil
 import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from shoal._config import setting
 from shoal._errors import InputError, is_disk_full, reason_of
+from shoal.cluster import state_folder
 from shoal.pipeline.checkpoint.database import checkpoint_error
 from shoal.pipeline.checkpoint.index import FILE_BYTES, Checkpoint
 from shoal.pipeline.driver.backends.base import Backend
 from shoal.pipeline.io.folders import store_place
 from shoal.pipeline.io.urls import check_bucket
 from shoal.pipeline.store import values
-from shoal.pipeline.store.scratch import remove_abandoned, scratch_store, temporary_folder
+from shoal.pipeline.store.item_folders import Root
+from shoal.pipeline.store.scratch import (
+    remove_abandoned,
+    scratch_prefix,
+    scratch_store,
+    temporary_folder,
+)
 from shoal.pipeline.store.segments import NOWHERE, Damaged, Receipt, Store
 from shoal.pipeline.worker.output import Output
 from shoal.pipeline.worker.task import Outcome, with_segment
@@ -89,6 +98,30 @@ class RunStores:
         return values.load(receipt.with_content(memoryview(self._fetched[1])))
 
     @cached_property
+    def item_roots(self) -> list[Root]:
+        """Where items keep their own state if there is no checkpoint."""
+        if self.chosen and self._scratch.is_folder:
+            return [self._in_scratch()]
+        roots, elsewhere = [], self._backend.elsewhere
+        with suppress(OSError, InputError):  # A run whose items want none goes on without.
+            if not elsewhere:
+                roots.append(self._root_in(temporary_folder(), ""))
+            elif self._backend.may_be_here and not self.chosen:
+                roots.append(self._in_scratch())
+        if elsewhere and (shared := state_folder.marker()):
+            roots.append(self._root_in(state_folder.path(), shared))
+        return roots
+
+    def _in_scratch(self) -> Root:
+        return Root.inside(self._scratch.url, self._scratch.path_of(self._scratch.marker))
+
+    def _root_in(self, inside: str | Path, marker: str) -> Root:
+        """Most runs need none, so it is left for an item to make."""
+        folder = Path(inside, scratch_prefix() + os.urandom(8).hex())
+        self._cleanup.callback(_remove_scratch, folder)
+        return Root.inside(folder, marker)
+
+    @cached_property
     def _scratch(self) -> Store:
         inside = self.chosen or (self._checkpoint and str(self._checkpoint.folder))
         if not inside and not self._backend.may_be_here:
@@ -117,6 +150,12 @@ class RunStores:
                     self._checkpoint.folder, "write the checkpoint", error
                 ) from error
             raise _unusable(store.url, error, resumes=bool(self._checkpoint)) from error
+
+
+def _remove_scratch(folder: Path) -> None:
+    if folder.exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        remove_abandoned(str(folder.parent))
 
 
 def usable_store(given: Any) -> str:

@@ -26,11 +26,16 @@ def temporary_folder() -> str:
     return os.path.abspath(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
 
 
+def scratch_prefix() -> str:
+    """Begin the name of a folder that `remove_abandoned` takes once this process is dead."""
+    return f"shoal-scratch-{this_machine()}-{os.getpid()}-"
+
+
 @contextmanager
 def scratch_store(inside: str) -> Iterator[Store]:
     """Yield a private store in a folder or below a URL."""
     remove_abandoned(inside)
-    prefix, ended = f"shoal-scratch-{this_machine()}-{os.getpid()}-", threading.Event()
+    prefix, ended = scratch_prefix(), threading.Event()
     with ExitStack() as cleanup:
         if Store(inside).is_folder:
             store = Store(str(cleanup.enter_context(scratch_folder(inside, prefix))), _MARKER)

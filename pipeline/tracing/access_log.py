@@ -1,6 +1,7 @@
 """The record of what one item, or one `setup`, has read and written."""
 
 import os
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
@@ -9,6 +10,8 @@ from shoal.pipeline.tracing.states import FILE, LOG, OUTPUT, TREE, UPDATABLE, St
 
 # A program's outputs are not sought in a larger folder, since each item would list all the others'.
 _MOST_FILES = 1000
+#: The kinds of access that a listener hears of, each with a name and a state.
+READ, GIVEN, WRITTEN, APPENDED = "read", "given", "written", "appended"
 
 
 class AccessLog:
@@ -28,6 +31,16 @@ class AccessLog:
         self._written: dict[str, str] = {}
         self._given: States = {}
         self._listed: dict[str, set[str]] = {}
+        self._listener: Callable[[str, str, Any], object] = _ignore
+
+    def tell(self, listener: Callable[[str, str, Any], object]) -> None:
+        """Pass on what this record has, and what it gains until it is taken."""
+        self._listener = listener
+        for kind, found in ((READ, self._read), (GIVEN, self._given)):
+            for name, state in list(found.items()):
+                listener(kind, name, state)
+        for path, use in list(self._written.items()):
+            listener(WRITTEN if use == OUTPUT else APPENDED, path, None)
 
     def read(self, kind: str, path: str, for_all: bool = False) -> None:
         name = key(kind, path)
@@ -36,17 +49,21 @@ class AccessLog:
         if kind == TREE and name not in self._trees:
             self._trees[name] = state_of(kind, path)
         self._read[name] = self._trees[name] if kind == TREE else state_of(kind, path)
+        self._listener(READ, name, self._read[name])
         if for_all:
             self.for_all[name] = self._read[name]
 
     def look_up(self, variable: str) -> None:
-        self._read[key(states.VARIABLE, variable)] = None
+        self._read[name := key(states.VARIABLE, variable)] = None
+        self._listener(READ, name, None)
 
     def write(self, path: str) -> None:
         self._written[path] = OUTPUT
+        self._listener(WRITTEN, path, None)
 
     def append(self, path: str) -> None:
         self._written.setdefault(path, LOG)
+        self._listener(APPENDED, path, None)
 
     def open_for_update(self, path: str) -> None:
         self._give(UPDATABLE, path)
@@ -63,7 +80,8 @@ class AccessLog:
 
     def _give(self, kind: str, path: str) -> None:
         if key(kind, path) not in self._given and path not in self._made_by_setup:
-            self._given[key(kind, path)] = state_of(kind, path)
+            self._given[key(kind, path)] = state = state_of(kind, path)
+            self._listener(GIVEN, key(kind, path), state)
 
     def move(self, source: str, target: str) -> None:
         if source not in self._written or key(FILE, source) in self._read:
@@ -71,7 +89,10 @@ class AccessLog:
             self._read[key(FILE, target)] = None
         inside = [x for x in list(self._written) if x.startswith(source + os.sep)]
         for path in [source, *inside]:
-            self._written[target + path.removeprefix(source)] = self._written.get(path, OUTPUT)
+            self._written[moved := target + path.removeprefix(source)] = self._written.get(
+                path, OUTPUT
+            )
+            self._listener(WRITTEN, moved, None)
         self.write(source)
 
     def include(self, earlier: States) -> None:
@@ -80,6 +101,7 @@ class AccessLog:
     def take(self) -> States:
         """Return the record, and begin the next."""
         if not (self._read or self._written or self._given):
+            self._listener = _ignore
             return {}
         for name, before in list(self._given.items()):
             self._settle(name, before)
@@ -119,6 +141,10 @@ class AccessLog:
         else:
             has_grown = isinstance(before, list) and after and after[0] > before[0]
             self._written.setdefault(path, LOG if has_grown else OUTPUT)
+
+
+def _ignore(*_: object) -> None:
+    pass
 
 
 def _some_files(folder: str) -> set[str]:

@@ -6,8 +6,10 @@ import re
 import site
 import sys
 
-# The kernel's own files, and scratch copies, which are known by their sources.
-_NEVER = re.compile(rf"^/(proc|sys|dev(?!/shm/))/|/shoal-{os.getuid()}/")
+#: Part of the path of every folder that `shoal.item_folder` gives.
+ITEM_FOLDERS = "shoal-item-folders"
+# The kernel's own files, scratch copies, which are known by their sources, and items' own state.
+_NEVER = re.compile(rf"^/(proc|sys|dev(?!/shm/))/|/shoal-{os.getuid()}/|/{ITEM_FOLDERS}(/|$)")
 _SYSTEM = ("/etc/", "/run/", "/var/cache/", "/bin/", "/sbin/", "/lib", "/System/")
 _UNDER_USR = ("bin/", "sbin/", "lib", "share/", "include/")
 _CACHES = re.compile(r"/(__pycache__|\.cache|site-packages|dist-packages|shoal-kernels-\d+)(/|$)")

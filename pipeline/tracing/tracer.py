@@ -10,6 +10,7 @@ from shoal.pipeline.tracing.access_log import AccessLog
 from shoal.pipeline.tracing.caches import Caches
 from shoal.pipeline.tracing.hooks import recording
 from shoal.pipeline.tracing.item_files import ItemFiles, without_outputs
+from shoal.pipeline.tracing.journal import Journal
 from shoal.pipeline.tracing.named_files import Named, paths_among
 from shoal.pipeline.tracing.states import FILE, LOG, MADE, VARIABLE, States, key, split, written_in
 
@@ -98,6 +99,10 @@ class ChunkTracer:
             return item
         self._log.include(item.states)
         return item.value
+
+    def keep_journal(self, journal: Journal, run: str, offset: int) -> None:
+        """Hear that the running unit keeps state between its attempts."""
+        journal.follow(run, self._log, self._stage, self._named_before.get(offset, {}))
 
     def end_unit(self, offset: int, item: Any) -> None:
         found = self._log.take()

@@ -8,6 +8,7 @@ from shoal.pipeline.environment.module_globals import ModuleGlobals
 from shoal.pipeline.isolation.grants import ChildRules
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.serialize.pickles import Pickled
+from shoal.pipeline.store.item_folders import UnitFolders
 from shoal.pipeline.tracing.tracer import Accesses
 from shoal.pipeline.worker import metrics
 from shoal.pipeline.worker.output import Output, Stored
@@ -55,6 +56,7 @@ class ChunkRequest(NamedTuple):
     #: About how many units the stage has, if that is known.
     units: float | None = None
     records: RecordRules | None = None
+    folders: UnitFolders | None = None
 
 
 class Part(NamedTuple):

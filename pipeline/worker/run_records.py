@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from shoal.pipeline.errors import Failure, describe, failure_of, retry_delay
-from shoal.pipeline.isolation.protocol import RECORD, STARTED, ProgressMarker, overdue
+from shoal.pipeline.isolation.protocol import RECORD, STARTED, STEP, ProgressMarker, overdue
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.store import values
 from shoal.pipeline.worker.copying.copies import IMMUTABLE, copy_of, each_as_it_is
@@ -119,14 +119,15 @@ class RecordRun:
 
     def _run_quickly(self, offset: int, given: Partition, failed: list[Any]) -> Partition:
         """Call the user's functions directly, since a wrapper can cost more than they do."""
-        steps = [(step.fn, step.verb == "filter") for step in self._quick if step.verb != "key"]
+        numbered = enumerate(step for step in self._quick if step.verb != "key")
+        steps = [(float(number), step.fn, step.verb == "filter") for number, step in numbered]
         key_of = self._quick[-1].fn if self._has_keys else None
         marker, copies, immutable = self._marker, self._copies, IMMUTABLE
         records, paths, keys = [], [], []
         for count_so_far, path, value in zip(count(1), given.paths, given.records):
             marker[RECORD] = count_so_far
             try:
-                for fn, is_filter in steps:
+                for marker[STEP], fn, is_filter in steps:
                     if not is_filter:
                         value = fn(value)
                     elif not fn(value):

@@ -21,6 +21,7 @@ from shoal.pipeline.isolation.protocol import (
     CURRENT,
     RECORD,
     STARTED,
+    STEP,
     STOP,
     ProgressMarker,
     overdue,
@@ -45,6 +46,7 @@ from shoal.pipeline.worker.copying.copies import (
 from shoal.pipeline.worker.copying.generators import Generators
 from shoal.pipeline.worker.copying.shared_inputs import Copies, SharedInputs
 from shoal.pipeline.worker.functions import Position, Safeguards, StageFunctions, StepCall
+from shoal.pipeline.worker.item_folder import ChunkFolders
 from shoal.pipeline.worker.outbox import ExpandingOutbox, outbox_for
 from shoal.pipeline.worker.output import Unstorable
 from shoal.pipeline.worker.partitions import partitions_of
@@ -78,18 +80,20 @@ class Runner:
         self._tracer = Tracer(functions.fns, shared.values()) if safeguards.records else None
         for call in calls:
             call.set_up(self._tracer.set_up if self._tracer else operator.call)
-        self._first, self._later = calls[0], [(call, call.is_plain) for call in calls[1:]]
+        self._first = calls[0]
+        self._later = [(n, call, call.is_plain) for n, call in enumerate(calls[1:], 1)]
         self.takes_only_items = all(call.is_plain for call in calls) and not functions.spread
-        #: All the steps as one function, if nothing that they take but the item can change.
-        self.plain: Callable[[Any], Any] | None = None
-        plain = [call.as_plain(self._shared.fixed) for call in calls]
-        if all(plain) and not functions.spread:
-            self.plain = _chained(plain)  # type: ignore[arg-type]
+        plain = [fn for call in calls if (fn := call.as_plain(self._shared.fixed))]
+        #: The steps as functions of the item, if nothing else that they take can change.
+        self.plain = plain if len(plain) == len(calls) and not functions.spread else []
 
-    def call(self, item: Any, position: Position, inputs: Copies | None = None) -> Any:
+    def call(
+        self, item: Any, position: Position, marker: ProgressMarker, inputs: Copies | None = None
+    ) -> Any:
+        marker[STEP] = 0
         shared = (inputs or self._shared.new_copies()).for_item()
         latest = [self._first(item if self.functions.spread else (item,), position, shared)]
-        for call, is_plain in self._later:
+        for marker[STEP], call, is_plain in self._later:
             if latest[0] is DROPPED:
                 break
             if is_plain:
@@ -126,8 +130,9 @@ class Runner:
             self._shared.copies() as inputs,
             self._tracing(request, items, code) as tracer,
             closing(outbox_for(request, self.functions, items, tracer, emit)) as outbox,
+            ChunkFolders(marker, request.folders, request.positions, tracer).in_use() as folders,
         ):
-            _ChunkRun(self, request, items, stored, marker, inputs, tracer, outbox).run()
+            _ChunkRun(self, request, items, stored, folders, inputs, tracer, outbox).run()
             outbox.send_rest()
 
     def _tracing(self, request: ChunkRequest, items: Any, code: list[Any]) -> Any:
@@ -147,12 +152,14 @@ class _ChunkRun:
         request: ChunkRequest,
         items: Any,
         stored: StoredItems | None,
-        marker: ProgressMarker,
+        folders: ChunkFolders,
         inputs: Copies,
         tracer: Any,
         outbox: Any,
     ) -> None:
-        self._runner, self._request, self._items, self._marker = runner, request, items, marker
+        self._runner, self._request, self._items = runner, request, items
+        self._folders, self._marker = folders, folders.marker
+        self._marker[STEP] = 0
         self._stored, self._inputs, self._tracer, self._outbox = stored, inputs, tracer, outbox
         self._offsets = request.only or range(len(request.positions))
         self._remaining = self._units_from(self._offsets.start)
@@ -173,13 +180,14 @@ class _ChunkRun:
         self._members = SharedInputs(self._repeated, protect=True).new_copies()
         is_direct = not (self._records or functions.expands or functions.takes_gaps)
         is_direct &= not (len(items) and type(items[0]) is UnreadBlock)
-        self._plain = runner.plain if is_direct and not (self._copies_items or tracer) else None
+        is_direct &= bool(runner.plain) and not (self._copies_items or tracer)
+        self._plain = _chained(runner.plain, self._marker) if is_direct else None
 
     def _record_run(self) -> RecordRun:
         runner, request = self._runner, self._request
         assert request.records
         return RecordRun(
-            partial(runner.call, inputs=self._inputs),
+            partial(runner.call, marker=self._marker, inputs=self._inputs),
             runner.functions.steps,
             request.records,
             request.timeout,
@@ -224,6 +232,7 @@ class _ChunkRun:
 
     def _go_back_to(self, offset: int) -> None:
         self._outbox.keep_until(offset)
+        self._folders.discard_from(offset)
         if self._stored and not self._copies_items:  # They may have changed themselves.
             self._items = self._stored.load()
         self._remaining = self._units_from(offset)
@@ -271,6 +280,7 @@ class _ChunkRun:
             return self._result_of(offset, item)
         finally:
             self._tracer.end_unit(offset, item)
+            self._folders.end_unit(offset)
 
     def _result_of(self, offset: int, item: Any) -> Any:
         if type(item) is UnreadBlock:
@@ -282,7 +292,7 @@ class _ChunkRun:
             result = self._records.run(offset, self._own(item), earlier or None)
         else:
             result = self._runner.call(
-                self._own(item), self._request.positions[offset], self._inputs
+                self._own(item), self._request.positions[offset], self._marker, self._inputs
             )
         if not isinstance(self._outbox, ExpandingOutbox):
             return result
@@ -321,9 +331,11 @@ class _ChunkRun:
         return not (self._request.stop_at_failure or fault.spoils_process)
 
 
-def _chained(fns: list[Callable[[Any], Any]]) -> Callable[[Any], Any]:
+def _chained(fns: list[Callable[[Any], Any]], marker: ProgressMarker) -> Callable[[Any], Any]:
+    steps = [(float(number), fn) for number, fn in enumerate(fns)]
+
     def chain(value: Any) -> Any:
-        for fn in fns:
+        for marker[STEP], fn in steps:
             if (value := fn(value)) is DROPPED:
                 break
         return value

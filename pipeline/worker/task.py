@@ -8,6 +8,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from shoal.cluster.allocation import allocation
@@ -18,13 +19,22 @@ from shoal.pipeline.errors import CrashError
 from shoal.pipeline.isolation import nesting
 from shoal.pipeline.isolation.grants import Grant, grants
 from shoal.pipeline.isolation.pool import children
-from shoal.pipeline.isolation.protocol import LOADING, CapturedOutput, Command, Finished, Load
+from shoal.pipeline.isolation.protocol import (
+    LOADING,
+    CapturedOutput,
+    Command,
+    Finished,
+    Load,
+    new_marker,
+)
 from shoal.pipeline.isolation.supervisor import Child, Death, Watchdog
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.serialize.pickles import Pickled, pickle_of, unpickled
 from shoal.pipeline.serialize.shared_value import SharedValue
+from shoal.pipeline.store.item_folders import has_progressed
 from shoal.pipeline.store.items import StoredItems
 from shoal.pipeline.store.segments import Receipt, packed
+from shoal.pipeline.tracing.journal import Journal
 from shoal.pipeline.worker.blas import single_threaded
 from shoal.pipeline.worker.context import TaskContext
 from shoal.pipeline.worker.functions import Safeguards
@@ -187,7 +197,7 @@ def with_segment(
 def _run_here(
     loaded: LoadedStage, request: ChunkRequest, items: Any, context: TaskContext, outcome: Outcome
 ) -> None:
-    runner, marker = None, [LOADING, 0.0, 0.0, 0.0]
+    runner, marker = None, new_marker()
     try:
         with (
             nesting.running_items(),
@@ -261,15 +271,25 @@ class _Isolated:
         return self.context.check_in() or self._has_expired()
 
     def _after_expiry(self, death: Death) -> None:
-        """A unit is too long only if it had all the time that a job can give."""
-        if self.worker_was_new and death.offset in (LOADING, 0) and not self.outcome.parts:
+        """A unit is too long only if it had all the time that a job can give, and kept nothing."""
+        folder = self._folder_of(death.offset)
+        had_all = self.worker_was_new and death.offset in (LOADING, 0) and not self.outcome.parts
+        if not (folder and has_progressed(folder)) and had_all:
             reason = (
                 f"it ran for all the {allocation.length:,.0f} s that a job's walltime leaves for "
-                "work. Ask for a longer walltime, or split the work"
+                "work. Ask for a longer walltime, or have it save its state in shoal.item_folder()"
+                + " more often"
+                * bool(folder)
             )
             self._blame(death._replace(cause="timeout", reason=reason, record=None), death.offset)
         elif death.offset >= self.reached:
             self.outcome.cut_off = death.offset, death.seconds
+
+    def _folder_of(self, offset: int) -> Path | None:
+        """Return a unit's item folder, if it has asked for one."""
+        folders = self.request.folders
+        found = folders.find(self.request.positions, offset) if folders and offset >= 0 else None
+        return found[0] if found and found[0].exists() else None
 
     def _after_cuda_error(
         self, part: Part, offsets: range, fresh: bool
@@ -322,6 +342,9 @@ class _Isolated:
                 isinstance(end, Finished) and end.fault and end.fault.spoils_process
             ):
                 child.kill()
+        if isinstance(end, Death) and (folder := self._folder_of(end.offset)):
+            with suppress(OSError):
+                Journal(folder).settle()
         return end, was_fresh
 
     def _hear(self, message: list[Part] | CapturedOutput) -> None:

@@ -24,3 +24,11 @@ def slurm(slurm_daemons, tmp_path, monkeypatch):
 @pytest.fixture
 def on_slurm(slurm):
     return functools.partial(shoal.connect, "slurm", host="127.0.0.1")
+
+
+@pytest.fixture
+def network():
+    from tests.system.network import namespaces
+
+    with namespaces() as made:
+        yield made

@@ -1,4 +1,4 @@
-"""A real Slurm of one node, private to the tests and listening on loopback."""
+"""A real Slurm that is private to the tests. This one has one node, and listens on loopback."""
 
 import fcntl
 import getpass
@@ -17,20 +17,15 @@ from tests.support import wait_until
 GPUS = ["/dev/zero", "/dev/full"]  # Slurm only needs a GPU's file to exist.
 SETTINGS = """
 ClusterName=tests
-SlurmctldHost={host}(127.0.0.1)
-SlurmctldPort={controller_port}
-SlurmdPort={node_port}
-CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 SlurmUser={user}
 SlurmdUser={user}
 AuthInfo=socket={home}/munge
 StateSaveLocation={home}/state
-SlurmdSpoolDir={home}/spool
+SlurmdSpoolDir={home}/spool-%n
 SlurmctldPidFile={home}/controller.pid
-SlurmdPidFile={home}/node.pid
+SlurmdPidFile={home}/%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
-JobAcctGatherType=jobacct_gather/none
 MpiDefault=none
 MailProg=/bin/true
 SelectType=select/cons_tres
@@ -41,6 +36,12 @@ SlurmdParameters=config_overrides
 ReturnToService=2
 KillWait=10
 GresTypes=gpu
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+"""
+ONE_NODE = """
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={controller_port}
+SlurmdPort={node_port}
 NodeName={host} NodeAddr=127.0.0.1 CPUs=32 RealMemory=128000 Gres=gpu:2
 PartitionName=main Nodes=ALL Default=YES State=UP
 PartitionName=stalled Nodes=ALL State=DOWN
@@ -60,8 +61,14 @@ def require(program, *packages):
 
 
 class Slurm:
-    def __call__(self, *command):
-        return subprocess.check_output([str(word) for word in command], text=True).strip()
+    """`launcher` comes before each command."""
+
+    def __init__(self, launcher=()):
+        self.launcher = launcher
+
+    def __call__(self, *command, **options):
+        words = map(str, [*self.launcher, *command])
+        return subprocess.check_output(list(words), text=True, **options).strip()
 
     def jobs(self, states="PENDING,RUNNING,COMPLETING"):
         return self("squeue", "--noheader", f"--states={states}", "--format=%i").split()
@@ -76,41 +83,58 @@ class Slurm:
 
 @contextmanager
 def running():
+    host = socket.gethostname().partition(".")[0]
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        ports = {"controller_port": a.getsockname()[1], "node_port": b.getsockname()[1]}
+    with (
+        daemons(ONE_NODE.format(host=host, **ports), {host: []}, host) as (slurm, settings),
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setenv("SLURM_CONF", settings)
+        yield slurm
+
+
+@contextmanager
+def daemons(site, nodes, gpu_node, launcher=()):
+    """Start the controller behind `launcher`, and each of the `nodes` behind its own."""
     munged = require("munged", "munge")
     controller, node = (require(name, "slurm-wlm") for name in ("slurmctld", "slurmd"))
-    host = socket.gethostname().partition(".")[0]
     with ExitStack() as cleanup:
         # Not pytest's folder, whose path is too long for a socket.
         home = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))
         home.chmod(0o755)
         (home / "key").write_bytes(os.urandom(128))
         (home / "key").chmod(0o600)
-        for name in ("state", "spool"):
+        for name in ("state", *(f"spool-{name}" for name in nodes)):
             (home / name).mkdir()
-        with (
-            socket.create_server(("127.0.0.1", 0)) as a,
-            socket.create_server(("127.0.0.1", 0)) as b,
-        ):
-            ports = {"controller_port": a.getsockname()[1], "node_port": b.getsockname()[1]}
-        settings = SETTINGS.format(host=host, user=getpass.getuser(), home=home, **ports)
-        (home / "slurm.conf").write_text(settings)
-        (home / "gres.conf").write_text("".join(f"Name=gpu File={gpu}\n" for gpu in GPUS))
-        patch = cleanup.enter_context(pytest.MonkeyPatch.context())
-        patch.setenv("SLURM_CONF", str(home / "slurm.conf"))
+        settings = home / "slurm.conf"
+        settings.write_text(SETTINGS.format(user=getpass.getuser(), home=home) + site)
+        gpus = "".join(f"NodeName={gpu_node} Name=gpu File={gpu}\n" for gpu in GPUS)
+        (home / "gres.conf").write_text(gpus)
+        configured, started = ["env", f"SLURM_CONF={settings}"], {}
 
-        def start(*command):
-            log = cleanup.enter_context(open(home / f"{Path(command[0]).name}.log", "w"))
+        def start(name, *command):
+            log = cleanup.enter_context(open(home / f"{name}.log", "w"))
             daemon = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
+            started[name] = daemon
             cleanup.callback(daemon.wait, 60)
             cleanup.callback(daemon.terminate)
 
         files = {"socket": "munge", "key-file": "key", "pid-file": "munge.pid", "seed-file": "seed"}
-        start(munged, "--foreground", "--force", *(f"--{k}={home / x}" for k, x in files.items()))
+        options = [f"--{name}={home / x}" for name, x in files.items()]
+        start("munged", munged, "--foreground", "--force", *options)
         wait_until((home / "munge").exists)
-        start(controller, "-D", "-c")
-        start(node, "-D", "-N", host)
-        asking = ["sinfo", "--noheader", "--partition=main", "--format=%T"]
-        wait_until(lambda: subprocess.run(asking, capture_output=True).stdout == b"idle\n", 120)
-        slurm = Slurm()
+        start("controller", *launcher, *configured, controller, "-D", "-c")
+        for name, own in nodes.items():
+            start(name, *own, *configured, node, "-D", "-N", name)
+        slurm = Slurm([*launcher, *configured])
+
+        def is_ready():
+            for name, daemon in started.items():
+                assert daemon.poll() is None, (home / f"{name}.log").read_text()
+            asking = [*slurm.launcher, "sinfo", "--noheader", "--format=%T"]
+            return subprocess.run(asking, capture_output=True).stdout == b"idle\n"
+
+        wait_until(is_ready, 120)
         cleanup.callback(slurm.cancel_all)
-        yield slurm
+        yield slurm, str(settings)

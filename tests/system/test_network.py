@@ -5,13 +5,9 @@ import os
 import subprocess
 import sys
 import textwrap
-from contextlib import ExitStack
-
-import pytest
 
 from tests import stand_ins
 from tests.support import wait_until
-from tests.system.slurm import require
 
 DRIVER = """
     import json, os, pathlib, subprocess, sys, time
@@ -55,32 +51,6 @@ HELPERS = """
         time.sleep(0.2)
         return os.environ["NODE"], table[x : x + 200_000].copy()
 """
-
-
-@pytest.fixture
-def network():
-    """A hub's namespace, with a link to each of three nodes' namespaces."""
-    ip, prefix = require("ip", "iproute2"), f"shoal{os.getpid()}-"
-
-    def run(words):
-        subprocess.run([ip, *words.split()], check=True)
-
-    with ExitStack() as cleanup:
-        for name in ("hub", 1, 2, 3):
-            if subprocess.run([ip, "netns", "add", f"{prefix}{name}"]).returncode:
-                pytest.skip("network namespaces need root")
-            cleanup.callback(run, f"netns delete {prefix}{name}")
-            run(f"-n {prefix}{name} link set lo up")
-        hub = f"-n {prefix}hub"
-        run(f"{hub} link add hub type bridge")
-        run(f"{hub} address add 10.77.0.100/24 dev hub")
-        run(f"{hub} link set hub up")
-        for node in (1, 2, 3):
-            run(f"{hub} link add link{node} type veth peer name hub netns {prefix}{node}")
-            run(f"{hub} link set link{node} master hub up")
-            run(f"-n {prefix}{node} address add 10.77.0.{node}/24 dev hub")
-            run(f"-n {prefix}{node} link set hub up")
-        yield ip, prefix
 
 
 def test_a_run_needs_no_shared_folder_and_survives_a_cut_link(network, tmp_path):

@@ -69,6 +69,8 @@ class System(ABC):
     #: Those by which it tells a job that the end has come, and those that are only news.
     end_signals: tuple[signal.Signals, ...] = (signal.SIGTERM,)
     ignored_signals: tuple[signal.Signals, ...] = ()
+    #: What it writes in the log of a job that it ends for its memory, if no state says so.
+    out_of_memory_words: str | None = None
 
     @abstractmethod
     def job_options(self, asked: Asked) -> dict[str, Any]:

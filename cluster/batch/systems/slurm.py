@@ -29,6 +29,8 @@ _REASONS = {"OutOfMemory": Cause.OUT_OF_MEMORY, "TimeLimit": Cause.IMPOSED}
 
 # `sbatch --test-only` also fails for a job that would be taken, but could not start yet.
 _ONLY_LATER = r"not available now|[Nn]odes are busy|node not available|inactive or drain"
+# The second form is that of --parsable.
+_SUBMITTED = re.compile(r"(?m)^(?:Submitted batch job )?(\d+)(?:(?: on cluster |;)(\S+))?$")
 _ASKS_FOR_GPUS = re.compile(r"(^| )(-G|--gpus|--gres[= ]\S*gpu|--tres-per-task[= ]\S*gpu)")
 # Left by the job that we may be inside. `sbatch` would hand them on, to clash with the new job's.
 _OF_THIS_JOB = re.compile(r"SLURM_(JOB|CPU|MEM|N|STEP|TASK|TRES|GPU|ARRAY)")
@@ -57,6 +59,8 @@ _OVERRIDES = {
 
 class Slurm(System):
     title, job_class = "Slurm", "SLURMJob"
+    # Where memory is polled, and not held by a control group, the job is FAILED or CANCELLED.
+    out_of_memory_words = "error: Exceeded job memory limit"
 
     def job_options(self, asked: Asked) -> dict[str, Any]:
         lines = asked.lines("job_extra_directives")
@@ -76,35 +80,30 @@ class Slurm(System):
         submit_script(job, ["--test-only"], _ONLY_LATER, _environment(job.job_header))
 
     def submit(self, job: Any) -> str:
-        """A job on another cluster is called ID@CLUSTER, since each numbers its own."""
         # The name is how the job is found again, so no directive may change it.
-        flags = ["--parsable", f"--job-name={job.job_name}"]
+        flags = [f"--job-name={job.job_name}"]
         answer = submit_script(job, flags, None, _environment(job.job_header))
-        if not (found := re.search(r"^(\d+)(?:;(\S+))?$", answer, re.MULTILINE)):
+        if not (found := _SUBMITTED.search(answer)):
             raise QueueError(f"it gave no job id, but said: {answer.strip()}")
-        return _named(found[1], found[2] if self.server(job) else None)
+        return _job_id(found[1], found[2], self.server(job))
 
     def list_jobs(self, queue: Queue) -> Iterator[ListedJob]:
-        command = ["squeue", *queue.server, "--noheader", "--all", "--states=all"]
-        command += ["--format=%i|%T|%r", f"--user={os.getuid()}", f"--name={queue.name}"]
+        # With --noheader, newer versions leave out the clusters' names too.
+        command = ["squeue", *queue.server, "--all", "--states=all", "--format=%i|%T|%r"]
+        command += [f"--user={os.getuid()}", f"--name={queue.name}"]
         cluster = None
         for line in call(command, environment=_environment()).splitlines():
             if line.startswith("CLUSTER: "):
                 cluster = line.split()[1]
-            elif line.count("|") >= 2:
-                job, state, reason = line.strip().split("|", 2)
-                phase = Phase.ENDED if state in _ENDS else _PHASES.get(state, Phase.RUNNING)
-                cause = _REASONS.get(reason) if phase == Phase.ENDING else _ENDS.get(state)
-                cause = Cause.IMPOSED if state in ("SUSPENDED", "STOPPED") else cause
-                reason = "" if reason == "None" else reason
-                yield ListedJob(_named(job, cluster), phase, state, reason, cause)
+            elif found := re.fullmatch(r"(\d+)\|(\w+)\|(.*)", line.strip()):
+                yield _listed(_job_id(found[1], cluster, queue.server), found[2], found[3])
 
     def cancel(self, queue: Queue, jobs: Sequence[str]) -> None:
         by_cluster: dict[str, list[str]] = {}
         for number, _, cluster in (job.partition("@") for job in jobs):
             by_cluster.setdefault(cluster, []).append(number)
         for cluster, numbers in by_cluster.items():
-            where = [f"--clusters={cluster}"] if cluster else []
+            where = [f"--clusters={cluster}"] if cluster else queue.server
             call([*shlex.split(queue.cancel_command), *where, *numbers], "", "", _environment())
 
     def seconds_left(self) -> float | None:
@@ -114,8 +113,16 @@ class Slurm(System):
         return None
 
 
-def _named(number: str, cluster: str | None) -> str:
-    return f"{number}@{cluster}" if cluster else number
+def _job_id(number: str, cluster: str | None, server: Sequence[str]) -> str:
+    """Where a job may go to any of several clusters it is ID@CLUSTER, as each numbers its own."""
+    return f"{number}@{cluster}" if cluster and re.search(",|=all$", "".join(server)) else number
+
+
+def _listed(job: str, state: str, reason: str) -> ListedJob:
+    phase = Phase.ENDED if state in _ENDS else _PHASES.get(state, Phase.RUNNING)
+    cause = _REASONS.get(reason) if phase == Phase.ENDING else _ENDS.get(state)
+    cause = Cause.IMPOSED if state in ("SUSPENDED", "STOPPED") else cause
+    return ListedJob(job, phase, state, "" if reason == "None" else reason, cause)
 
 
 def _environment(directives: str | None = None) -> dict[str, str]:

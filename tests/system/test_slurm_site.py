@@ -1,0 +1,103 @@
+"""Runs on three real Slurm nodes, with partitions, preemption and limits on memory."""
+
+import json
+import shutil
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from shoal.cluster import state_folder
+from tests.support import Calls, wait_until
+from tests.system import site_pipeline, slurm_site
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    with slurm_site.running(tmp_path) as site:
+        monkeypatch.chdir(site.private)
+        monkeypatch.setenv("SCRATCH", str(tmp_path))
+        monkeypatch.setenv("TMPDIR", str(site.private))
+        yield site
+        assert site.slurm.jobs("PENDING,RUNNING") == []
+
+
+def on_login_node(site, script):
+    """Return what a script prints, as JSON."""
+    Path("script.py").write_text("import json, os, shoal, time\n" + textwrap.dedent(script))
+    return json.loads(site.slurm(sys.executable, "script.py", timeout=400))
+
+
+@pytest.mark.parametrize("store", ["", pytest.param("store", marks=pytest.mark.long)])
+def test_a_pipeline_survives_cancelling_a_walltime_and_preemption(
+    site, tmp_path, monkeypatch, store
+):
+    slurm, calls, log = site.slurm, Calls(tmp_path / "calls"), Path("pipeline.log")
+    shutil.copy(site_pipeline.__file__, "pipeline.py")
+
+    def job_at(call, other_than=None):
+        """Wait until a job has made a call, and return its id."""
+
+        def look():
+            assert "ended with status" not in (log.read_text() if log.exists() else "")
+            jobs = [x.split()[3] for x in calls.all() if x.startswith(f"{call} ")]
+            return jobs and jobs[-1] != other_than and jobs[-1]
+
+        return wait_until(look, 200)
+
+    def gpu_jobs():
+        return slurm("squeue", "--noheader", "--partition=gpu")
+
+    command = [sys.executable, "-m", "shoal", "cluster", "run", "pipeline.py", "--json"]
+    answer = slurm(*command, "--queue=drivers", "--", store and tmp_path / store)
+    driver = json.loads(answer)["job"]
+    reader = job_at("read 5")
+    slurm("scancel", reader)
+    job_at("read 5", other_than=reader)
+    wait_until(lambda: sum(x.startswith("embed") for x in calls.all()) >= 5, 200)
+    wait_until(lambda: not gpu_jobs(), 200)  # No GPU waits for the last file.
+    (tmp_path / "read").touch()
+
+    expiring = job_at("fit 1:5")
+    job_at("fit 1:5", other_than=expiring)
+    (tmp_path / "step-5").touch()
+    preempted = job_at("fit 1:10")
+    site.preempt("node2")
+    job_at("fit 1:10", other_than=preempted)
+    (tmp_path / "step-10").touch()
+
+    job_at("fit 1:15")
+    site.preempt("node1")
+    (tmp_path / "step-15").touch()
+    assert slurm.state(driver) in ("PENDING", "RUNNING")
+    slurm("scontrol", "update", f"JobId={driver}", "StartTime=now")  # Else it waits two minutes.
+    wait_until(lambda: "ended with status" in log.read_text() and not slurm.jobs(), 200)
+    assert "status 0" in log.read_text() and "Traceback" not in log.read_text(), log.read_text()
+
+    made = [line.split() for line in calls.take()]
+    places = {(step, node, gpu != "-") for step, _, node, _, gpu in made}
+    assert places == {("read", "node2", False), ("embed", "node3", True), ("fit", "node2", False)}
+    assert [x[1] for x in made].count("1:0") == 1 and [x[0] for x in made].count("embed") == 6
+    left = [x for x in state_folder.path().rglob("*") if x.is_file() and x.suffix != ".id"]
+    assert left == []
+    monkeypatch.setattr(site_pipeline, "SCRATCH", tmp_path)
+    on_laptop = site_pipeline.job(gpus=0).compute(scheduler="sync")
+    assert json.loads(Path("results.json").read_text()) == [list(x) for x in on_laptop]
+
+
+def test_an_item_that_lacks_memory_is_tried_in_larger_jobs_up_to_the_ceiling(site):
+    script = """
+        def hold(megabytes):
+            kept = b"x" * (megabytes << 20)
+            time.sleep(4 * bool(kept))
+            return int(os.environ["SLURM_MEM_PER_NODE"])
+
+        with shoal.connect("slurm", memory="400MiB", max_memory="1000MiB"):
+            found = shoal.map(hold, [0, 500, 1200, 0]).compute(errors="collect")
+            # On the worker's own thread, so that Slurm ends the whole job.
+            found += shoal.map(hold, [500], releases_gil=True).compute()
+        print(json.dumps([x if isinstance(x, int) else type(x.error).__name__ for x in found]))
+    """
+    assert on_login_node(site, script) == [400, 800, "MemoryError", 400, 800]
+    assert "FAILED" in site.slurm("squeue", "--noheader", "--states=all", "--format=%T")
