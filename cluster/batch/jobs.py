@@ -18,7 +18,7 @@ from shoal.cluster.allocation import Cause
 from shoal.cluster.batch import diagnosis
 from shoal.cluster.batch.job_spec import JobSpec
 from shoal.cluster.batch.orphans import ClusterRecord
-from shoal.cluster.batch.systems import cancel_all, listed_jobs, live_jobs
+from shoal.cluster.batch.systems import cancel_all, listed_jobs
 from shoal.cluster.batch.systems.base import ListedJob, Phase, Queue
 from shoal.cluster.batch.systems.commands import QueueError
 
@@ -98,9 +98,14 @@ class Jobs:
                 cancel_all(self.queue, [job.entry.id for job in list(self.current.values())])
 
     def wait_for_the_end(self) -> None:
-        deadline = time.monotonic() + _CANCEL_SECONDS
-        while self._submitted and live_jobs(self.queue):
-            if time.monotonic() > deadline:
+        began = time.monotonic()
+        while self._submitted:
+            waited, listed = time.monotonic() - began, listed_jobs(self.queue).values()
+            # A slow epilog is the site's affair, and is not waited out.
+            is_ending = waited < _LAG_SECONDS and any(x.phase == Phase.ENDING for x in listed)
+            if not (is_ending or any(entry.is_live for entry in listed)):
+                break
+            if waited > _CANCEL_SECONDS:
                 raise QueueError("the queue still lists them.")
             time.sleep(0.3)
         self._submitted = 0
