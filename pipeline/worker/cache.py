@@ -232,7 +232,7 @@ def run_remote_chunk(
                 here.busy -= 1
     except Damaged as error:  # As a value, since Dask would log an exception.
         return error
-    if allocation.revoked and not outcome.parts:
+    if allocation.revoked and not (outcome.parts or outcome.revoked):  # It never began.
         return Declined(worker)
     _hold_unstored(outcome, request, ref)
     outcome.worker, outcome.messages = worker, here.take_messages()
