@@ -126,9 +126,10 @@ class _Script:
         for number in system.ignored_signals:
             signal.signal(number, signal.SIG_IGN)
 
-    def _pass_on_warning(self, *_: object) -> None:
+    def _pass_on_warning(self, number: int, _: object) -> None:
         self.was_warned = True
-        self._process.terminate()
+        if number != signal.SIGINT:  # The script has had that too, and is tidying up.
+            self._process.terminate()
 
     def wait(self, seconds: float | None, margin: float) -> int | None:
         """Return its exit status, or None if it had to be stopped."""
