@@ -14,8 +14,10 @@ UNREACHABLE = "cannot reach the scheduler"
 def log_of(job: str, folder: Path) -> str | None:
     """Return the end of a job's logs, or None if it left none. Each system names them by id."""
     job = job.partition("@")[0]
-    named = re.compile(rf"(^|[-.][oe]?){re.escape(job)}($|\.)")
-    files = sorted(path for path in folder.glob(f"*{job}*") if named.search(path.name))
+    # Torque leaves out the server of an id such as 12.server, and writes NAME.e12.
+    number = job.partition(".")[0]
+    named = re.compile(rf"(^|[-.][oe]?){re.escape(job)}($|\.)|\.[oe]{re.escape(number)}$")
+    files = sorted(path for path in folder.glob(f"*{number}*") if named.search(path.name))
     lines = []
     for path in files:
         with suppress(OSError), path.open("rb") as file:

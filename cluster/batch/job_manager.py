@@ -11,7 +11,7 @@ from typing import Any
 from distributed.diagnostics.plugin import SchedulerPlugin
 
 from shoal.cluster.allocation import Cause
-from shoal.cluster.batch.jobs import BatchJob, Jobs
+from shoal.cluster.batch.jobs import WARNED_LAG_SECONDS, BatchJob, Jobs
 from shoal.cluster.batch.notices import Notices
 from shoal.cluster.batch.scaling import Scaler
 from shoal.cluster.batch.systems.base import Phase
@@ -96,9 +96,12 @@ class JobManager(SchedulerPlugin):
                 scaler.failures = 0
 
     async def cause_of_end(self, worker: str) -> Cause:
-        deadline = time.monotonic() + _VERDICT_SECONDS
+        began = time.monotonic()
         for jobs, job in list(self._jobs_of(worker)):
-            while not job.cause and job.name in jobs.current and time.monotonic() < deadline:
+            while not job.cause and job.name in jobs.current:
+                patience = WARNED_LAG_SECONDS if job.was_warned else _VERDICT_SECONDS
+                if time.monotonic() - began > patience:
+                    break
                 await asyncio.sleep(_TICK_SECONDS)
             return job.likely_cause
         return Cause.OWN

@@ -26,6 +26,8 @@ from shoal.cluster.batch.systems.commands import QueueError
 _POLL_SECONDS = 1.0, 30.0
 #: A listing may lag so long behind a submission, and a job's end behind its worker's.
 _LAG_SECONDS = 5
+#: A job that was told to end is given longer, since only the queue can say if it lacked memory.
+WARNED_LAG_SECONDS = 60
 _CANCEL_SECONDS = 20
 
 
@@ -49,6 +51,11 @@ class BatchJob:
     @property
     def likely_cause(self) -> Cause:
         return self.cause or (Cause.IMPOSED if self.was_warned else Cause.OWN)
+
+    @property
+    def has_outlived_its_worker(self) -> bool:
+        lag = WARNED_LAG_SECONDS if self.was_warned else _LAG_SECONDS
+        return self.entry.is_live and self.left is not None and self.left < time.monotonic() - lag
 
 
 class Jobs:
@@ -135,8 +142,7 @@ class Jobs:
             if entry := listed.get(job.entry.id) or await self._unlisted(job):
                 self._update(job, entry)
         # A job that has outlived its worker, as behind a cut link, only wastes the allocation.
-        since = time.monotonic() - _LAG_SECONDS
-        await self.cancel([x for x in jobs if x.entry.is_live and x.left and x.left < since])
+        await self.cancel([job for job in jobs if job.has_outlived_its_worker])
         return [job for job in jobs if job.name not in self.current]
 
     async def _unlisted(self, job: BatchJob) -> ListedJob | None:
@@ -150,7 +156,7 @@ class Jobs:
             with suppress(QueueError):  # Not every site keeps a history.
                 if entry := await asyncio.to_thread(look_up, self.queue, job.entry.id):
                     return entry._replace(phase=Phase.ENDED)
-        return ListedJob(job.entry.id, Phase.ENDED, "ENDED")
+        return ListedJob(job.entry.id, Phase.ENDED, job.entry.state if job.entry.cause else "ENDED")
 
     def _update(self, job: BatchJob, entry: ListedJob) -> None:
         now = time.monotonic()
@@ -159,15 +165,12 @@ class Jobs:
         job.entry = entry
         if entry.phase == Phase.RUNNING:
             job.started = job.started or now
-        if not (job.cause or entry.is_live) and self._log_blames_memory(job):
-            job.cause = Cause.OUT_OF_MEMORY
+        if not (job.cause or entry.is_live):
+            logged = self.spec.commands.cause_in_log(diagnosis.log_of(entry.id, self.logs) or "")
+            job.cause = logged if logged == Cause.OUT_OF_MEMORY else entry.cause or logged
         if job.left or not entry.is_live:
             is_requeued = job.worker and entry.phase == Phase.WAITING
             job.cause = job.cause or entry.cause or (Cause.IMPOSED if is_requeued else None)
         if entry.phase == Phase.ENDED:
             self.past.append(self.current.pop(job.name))
             job.left = job.left or now
-
-    def _log_blames_memory(self, job: BatchJob) -> bool:
-        words = self.spec.commands.out_of_memory_words
-        return bool(words and words in (diagnosis.log_of(job.entry.id, self.logs) or ""))

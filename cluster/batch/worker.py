@@ -83,8 +83,13 @@ def main(arguments: list[str]) -> NoReturn:
         raise InputError("Starting took the job's whole walltime. Ask for a longer one.")
     for number in system.end_signals:
         signal.signal(number, _revoke)
-    asyncio.run(_serve(flags["scheduler"], options, terms["group"], difference, margin))
-    os._exit(0)  # A kernel on a thread would hold up the exit. Children die with us.
+
+    async def serve() -> NoReturn:
+        await _serve(flags["scheduler"], options, terms["group"], difference, margin)
+        # A kernel on a thread would hold up the exit. Children die with us.
+        os._exit(system.status_when_warned if allocation.revoked else 0)
+
+    asyncio.run(serve())
 
 
 def _read_terms(path: str) -> Any:
@@ -175,7 +180,6 @@ async def _serve(
                 await _leave(worker, _REVOKED_GRACE_SECONDS if allocation.revoked else margin / 2)
             break
         await asyncio.sleep(0.1)
-    os._exit(0)
 
 
 async def _leave(worker: Any, grace: float) -> None:

@@ -71,6 +71,8 @@ class System(ABC):
     ignored_signals: tuple[signal.Signals, ...] = ()
     #: What it writes in the log of a job that it ends for its memory, if no state says so.
     out_of_memory_words: str | None = None
+    #: The status with which a worker exits after one of `end_signals`.
+    status_when_warned = 0
 
     @abstractmethod
     def job_options(self, asked: Asked) -> dict[str, Any]:
@@ -98,6 +100,11 @@ class System(ABC):
     def look_up_ended(self, queue: Queue, job: str) -> ListedJob | None:
         """Return what the system's history has of a job that is no longer listed."""
         return None
+
+    def cause_in_log(self, log: str) -> Cause | None:
+        """Return what the end of a job's log says of why it ended."""
+        words = self.out_of_memory_words
+        return Cause.OUT_OF_MEMORY if words and words in log else None
 
     def cancel(self, queue: Queue, jobs: Sequence[str]) -> None:
         """Ask for jobs to end. The commands also fail for one that has just ended by itself."""
