@@ -208,7 +208,7 @@ def test_a_status_file_is_for_those_who_may_run_in_its_folder(tmp_path, folder, 
 
 
 def test_a_job_script_is_private_while_it_is_submitted(tmp_path, monkeypatch):
-    (qsub := tmp_path / "qsub").write_text('#!/bin/sh\nstat -c "mode %a" "$1" >&2; exit 1\n')
+    (qsub := tmp_path / "qsub").write_text('#!/bin/sh\nstat -c "mode %a" "$3" >&2; exit 1\n')
     qsub.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     from shoal.cluster.batch.job_spec import JobSpec

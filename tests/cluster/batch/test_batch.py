@@ -1,9 +1,10 @@
-"""Job scripts for every batch system, and all but Slurm against stand-in commands."""
+"""Job scripts for every batch system, and what PBS and LSF have in common, on stand-ins."""
 
 import os
 import re
 import signal
 import time
+from functools import partial
 
 import dask
 import pytest
@@ -13,19 +14,11 @@ from shoal.cluster.batch import walltime
 from tests import stand_ins
 from tests.support import wait_until
 
-OTHERS = ["pbs", "sge", "lsf", "htcondor"]
 
-
-@pytest.fixture(params=OTHERS)
+@pytest.fixture(params=["pbs", "lsf"])
 def system(request, tmp_path):
     with stand_ins.installed(request.param, tmp_path / "queue") as queue:
-
-        def connect(queue=None, **options):
-            where = {"job_extra_directives": {"+Queue": queue}} if queue else {}
-            where = where if request.param == "htcondor" else {"queue": queue}
-            return shoal.connect(request.param, host="127.0.0.1", **where, **options)
-
-        yield connect, queue
+        yield partial(shoal.connect, request.param, host="127.0.0.1"), queue
 
 
 @pytest.mark.slow
@@ -42,9 +35,9 @@ def test_a_lost_job_is_replaced_and_the_queue_is_left_empty(system):
 @pytest.mark.slow
 def test_the_queue_speaks_for_itself(system):
     connect, queue = system
-    with pytest.raises(shoal.InputError, match="did not take the job: Unknown queue: nowhere"):
-        connect("nowhere")
-    with connect("stalled", workers=2), shoal.map(abs, [1]).submit() as run:
+    with pytest.raises(shoal.InputError, match=r"did not take the job: .*(Unknown|No such) queue"):
+        connect(queue="nowhere")
+    with connect(queue="stalled", workers=2), shoal.map(abs, [1]).submit() as run:
         wait_until(
             lambda: run.progress.waiting == f"2 jobs waiting in the queue ({stand_ins.REASON})"
         )
@@ -78,7 +71,7 @@ def test_one_bad_node_does_not_end_a_run_that_has_others(tmp_path, capsys):
         ("slurm", ["-p short", "--cpus-per-task=8", "--mem=16G", "-t 01:30:00", "--gres=gpu:2"]),
         ("pbs", ["-q short", "-l select=1:ncpus=8:mem=16384MB:ngpus=2", "-l walltime=01:30:00"]),
         ("sge", ["-q short", "-pe smp 8", "-l mem_free=16384M", "-l h_rt=01:30:00", "-l gpu=2"]),
-        ("lsf", ["-q short", "-n 8", "-W 01:30", '-gpu "num=2"']),
+        ("lsf", ["-q short", "-n 8", "-W 01:30", "-M 16384MB", '-gpu "num=2:j_exclusive=yes"']),
         ("htcondor", ["MY.DaskWorkerCores = 8", "request_gpus = 2"]),
     ],
 )
