@@ -85,7 +85,8 @@ def main(arguments: list[str]) -> NoReturn:
         signal.signal(number, _revoke)
 
     async def serve() -> NoReturn:
-        await _serve(flags["scheduler"], options, terms["group"], difference, margin)
+        scheduler, group = flags["scheduler"], terms["group"]
+        await _serve(scheduler, options, group, difference, margin, system.warns_of_memory)
         # A kernel on a thread would hold up the exit. Children die with us.
         os._exit(system.status_when_warned if allocation.revoked else 0)
 
@@ -160,7 +161,12 @@ def _revoke(*_: object) -> None:
 
 
 async def _serve(
-    scheduler: str, options: dict[str, Any], group: str, warning: str, margin: float
+    scheduler: str,
+    options: dict[str, Any],
+    group: str,
+    warning: str,
+    margin: float,
+    warns_of_memory: bool,
 ) -> None:
     from distributed.core import Status
 
@@ -177,19 +183,22 @@ async def _serve(
             worker.log_event(LEAVING_TOPIC, {"expired": not allocation.revoked})
             worker.status = Status.closing_gracefully  # The scheduler sends no more tasks.
             with suppress(OSError, TimeoutError):
-                await _leave(worker, _REVOKED_GRACE_SECONDS if allocation.revoked else margin / 2)
+                grace = _REVOKED_GRACE_SECONDS if allocation.revoked else margin / 2
+                await _leave(worker, grace, warns_of_memory)
             break
         await asyncio.sleep(0.1)
 
 
-async def _leave(worker: Any, grace: float) -> None:
+async def _leave(worker: Any, grace: float, warns_of_memory: bool) -> None:
     """Wait for stopped chunks to return and be fetched, and pass other results to a peer."""
     deadline = time.monotonic() + grace
     while (worker.state.executing_count or worker.data) and time.monotonic() < deadline:
         await asyncio.sleep(0.05)
     # A task that outlasts the walltime is left for Dask to count, or it would be tried for ever.
     if allocation.revoked or not worker.state.executing_count:
-        retiring = worker.scheduler.retire_workers(workers=[worker.address], remove=True)
+        # So is one that may have caused the warning: Dask counts it unless it removed the worker.
+        is_suspect = warns_of_memory and worker.state.executing_count
+        retiring = worker.scheduler.retire_workers(workers=[worker.address], remove=not is_suspect)
         await asyncio.wait_for(retiring, max(grace / 2, 1))
 
 

@@ -71,6 +71,8 @@ class System(ABC):
     ignored_signals: tuple[signal.Signals, ...] = ()
     #: What it writes in the log of a job that it ends for its memory, if no state says so.
     out_of_memory_words: str | None = None
+    #: Whether a job that exceeds its memory gets `end_signals` too, and not just SIGKILL.
+    warns_of_memory = False
     #: The status with which a worker exits after one of `end_signals`.
     status_when_warned = 0
 

@@ -43,6 +43,7 @@ class LSF(System):
     title, job_class = "LSF", "LSFJob"
     # SIGUSR2 comes first at the run limit, SIGXCPU at the CPU limit, and otherwise SIGINT.
     end_signals = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2, signal.SIGXCPU)
+    warns_of_memory = True
     # A job that exits with 0 may be listed as DONE, with no exit reason.
     status_when_warned = 128 + signal.SIGTERM
 

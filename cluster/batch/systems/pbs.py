@@ -36,6 +36,7 @@ _GO_TO_FOLDER = 'test -d "$PBS_O_WORKDIR" && cd "$PBS_O_WORKDIR"'
 
 class PBS(System):
     title, job_class = "PBS", "PBSJob"
+    warns_of_memory = True
 
     def job_options(self, asked: Asked) -> dict[str, Any]:
         spec, lines = pbs_resources.requested(asked)

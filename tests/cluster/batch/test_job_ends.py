@@ -75,10 +75,12 @@ def test_a_job_that_is_killed_with_no_warning_blames_no_item(start, calls, syste
     assert run.result(120) == [2]
 
 
-@pytest.mark.parametrize(("system", "site"), [("pbs", {"history": False}), ("lsf", {})])
-def test_an_item_that_exceeds_every_jobs_memory_fails(start, system, site):
+@pytest.mark.parametrize(
+    ("system", "site", "on_a_thread"), [("pbs", {"history": False}, False), ("lsf", {}, True)]
+)
+def test_an_item_that_exceeds_every_jobs_memory_fails(start, system, site, on_a_thread):
     queue = start(system, site, memory="1GiB")
-    with shoal.map(use_memory, [2 << 30]).submit(errors="collect") as run:
+    with shoal.map(use_memory, [2 << 30], releases_gil=on_a_thread).submit(errors="collect") as run:
         wait_until(lambda: run.progress.state != "running" or len(queue.jobs()) > 5, 200)
         assert len(queue.jobs()) <= 5
         assert "its job ran out of memory" in str(run.result(120)[0])
