@@ -52,7 +52,10 @@ class Allocation:
         )
         if own.gpu_ids and not self.resources and (visible := visible_gpus()):
             own = own._replace(gpu_ids=visible[: len(own.gpu_ids)])
-        return own._replace(memory=worker.memory_manager.memory_limit or None)
+        # Dask's limit is rounded, so a job would have no room for an item that needs it all.
+        return (
+            own if self.in_job else own._replace(memory=worker.memory_manager.memory_limit or None)
+        )
 
     def time_left(self) -> TimeLeft:
         if self.revoked:

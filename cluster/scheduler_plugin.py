@@ -21,7 +21,7 @@ from shoal.cluster.dashboard.dask_servers import protect
 from shoal.cluster.dashboard.routes import add_routes
 from shoal.cluster.dashboard.runs import ROUTE, RunRegistry
 from shoal.cluster.dask_logs import SEGMENT_PREFIX
-from shoal.cluster.groups import Wants
+from shoal.cluster.groups import Wants, group_for
 from shoal.cluster.resources import Demand, Resources
 
 #: The key of our figures in a worker's heartbeat, and in what it says as it joins.
@@ -83,7 +83,8 @@ class ShoalPlugin(SchedulerPlugin):
         return bool(self._runs)
 
     def wants(self) -> list[Wants]:
-        return [wants for run in self._runs.values() for wants in run.wants]
+        bound = self.job_manager.bound_tasks.wants() if self.job_manager else []
+        return [*bound, *(wants for run in self._runs.values() for wants in run.wants)]
 
     def stranded(self, group: str) -> int:
         return sum(run.stranded.get(group, 0) for run in self._runs.values())
@@ -164,12 +165,16 @@ def _resources_of(worker: Any) -> Resources:
     """A worker with no limit on its memory is taken to have the scheduler's machine's."""
     ours = worker.extra.get(RESOURCES_KEY)
     own = Resources(*ours) if ours else Resources.declared(worker.nthreads, worker.resources)
-    return own._replace(memory=worker.memory_limit or MEMORY_LIMIT)
+    return own._replace(memory=own.memory or worker.memory_limit or MEMORY_LIMIT)
+
+
+def _job_manager_of(scheduler: Any) -> Any:
+    return getattr(scheduler.plugins.get(ShoalPlugin.name), "job_manager", None)
 
 
 def were_gpus_given(dask_scheduler: Any) -> bool:
     """Our own workers also list the GPUs that they merely found on their machine."""
-    if job_manager := dask_scheduler.plugins[ShoalPlugin.name].job_manager:
+    if job_manager := _job_manager_of(dask_scheduler):
         return any(group.resources.gpus_per_item for group in job_manager.groups)
     found = ((RESOURCES_KEY in x.extra, _resources_of(x)) for x in dask_scheduler.workers.values())
     return any(own.gpus_per_item if is_ours else own.gpu_ids for is_ours, own in found)
@@ -177,6 +182,10 @@ def were_gpus_given(dask_scheduler: Any) -> bool:
 
 def bind_to_fitting_workers(key: Any, demand: Demand, dask_scheduler: Any) -> list[Resources]:
     """Keep a task to the workers that can meet its demand. If none can, return what they have."""
+    if job_manager := _job_manager_of(dask_scheduler):
+        if group := group_for(demand, job_manager.groups):
+            job_manager.bound_tasks.add(key, Wants(1, demand, group.name))
+        return [] if group else [group.resources for group in job_manager.groups]
     workers = {name: _resources_of(worker) for name, worker in dask_scheduler.workers.items()}
     if fitting := [name for name, resources in workers.items() if resources.room_for(demand)]:
         dask_scheduler.set_restrictions({key: fitting})

@@ -95,7 +95,7 @@ def _security(choice: Any, folder: Path) -> Security | None:
 def _terms(spec: JobSpec, security: Security | None) -> dict[str, Any]:
     """Return what a job's worker must know, and must not have on its command line."""
     names = ("tls_ca_file", "tls_worker_key", "tls_worker_cert", "tls_ciphers")
-    asked = ("system", "cores", "cores_per_item", "gpus", "walltime")
+    asked = ("system", "cores", "memory", "cores_per_item", "gpus", "walltime")
     return {
         "versions": versions.versions(),
         "hash_seed": hash_seed(),

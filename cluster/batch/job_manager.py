@@ -11,6 +11,7 @@ from typing import Any
 from distributed.diagnostics.plugin import SchedulerPlugin
 
 from shoal.cluster.allocation import Cause
+from shoal.cluster.batch.bound_tasks import BoundTasks
 from shoal.cluster.batch.jobs import WARNED_LAG_SECONDS, BatchJob, Jobs
 from shoal.cluster.batch.notices import Notices
 from shoal.cluster.batch.scaling import Scaler
@@ -37,6 +38,7 @@ class JobManager(SchedulerPlugin):
         """Submit the first jobs if any are wanted, so that a refusal is raised, and go on alone."""
         self._scheduler = scheduler
         self._plugin: ShoalPlugin = scheduler.plugins[ShoalPlugin.name]
+        self.bound_tasks = BoundTasks(scheduler)
         self._notices = Notices(lambda: self._plugin.has_runs)
         self._scalers = [Scaler(jobs, scheduler, self._notices) for jobs in self.jobs]
         default = group_for(Demand(), self.groups)
@@ -74,6 +76,7 @@ class JobManager(SchedulerPlugin):
         for scaler in self._scalers:
             if job := scaler.jobs.current.get(state.name):
                 scaler.welcome(job, worker)
+        self.bound_tasks.follow_workers()
         if warning := state.extra.get(WARNING_KEY):
             self._notices.say(f"Results may differ from this machine's. {warning}")
 

@@ -54,7 +54,7 @@ class BatchJob:
 
     @property
     def has_outlived_its_worker(self) -> bool:
-        lag = WARNED_LAG_SECONDS if self.was_warned else _LAG_SECONDS
+        lag = WARNED_LAG_SECONDS if self.was_warned and not self.cause else _LAG_SECONDS
         return self.entry.is_live and self.left is not None and self.left < time.monotonic() - lag
 
 

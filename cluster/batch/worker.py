@@ -68,7 +68,7 @@ def main(arguments: list[str]) -> NoReturn:
     dask.config.update(dask.config.config, terms["config"])
     gpu_ids = _granted_gpus(terms["gpus"], system.granted_gpus())
     each = terms["cores_per_item"], min(terms["gpus"], 1)
-    allocation.resources = Resources(terms["cores"], gpu_ids, None, *each)
+    allocation.resources = Resources(terms["cores"], gpu_ids, terms["memory"], *each)
     allocation.in_job = True
     patience = min(parse_timedelta(flags.get("death_timeout", 60)), _REACH_SECONDS)
     options = _worker_options(flags, terms, _own_address(flags["scheduler"], patience))

@@ -14,7 +14,7 @@ from shoal.pipeline.store import values
 from shoal.pipeline.store.segments import Damaged
 from shoal.pipeline.store.shared import StoredValue
 from shoal.pipeline.worker.functions import StageFunctions, Step
-from shoal.pipeline.worker.task import LoadedStage
+from shoal.pipeline.worker.loaded_stage import LoadedStage
 
 
 class SharedResult:

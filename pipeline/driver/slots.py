@@ -104,4 +104,5 @@ class Slots:
     def _threads(self, group: str) -> int:
         if not self.has_groups:
             return self._backend.threads
-        return max(1, sum(threads for threads, _ in self._backend.resources(group)))
+        own = sum(threads for threads, _ in self._backend.resources(group))
+        return max(1, min(own, self._backend.threads))

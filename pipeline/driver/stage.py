@@ -35,8 +35,7 @@ from shoal.pipeline.store.segments import Damaged, Receipt
 from shoal.pipeline.store.slices import StoreError
 from shoal.pipeline.worker.copying.generators import CommonGeneratorError
 from shoal.pipeline.worker.output import Stored
-from shoal.pipeline.worker.parts import MOST_RESULT_BYTES, Part
-from shoal.pipeline.worker.task import Outcome
+from shoal.pipeline.worker.parts import MOST_RESULT_BYTES, Outcome, Part
 
 _RESUMED_AT_ONCE = 1 << 14
 

@@ -18,10 +18,10 @@ from shoal.pipeline.plan.stored_units import StoredUnits
 from shoal.pipeline.plan.units import Units
 from shoal.pipeline.store.item_folders import UnitFolders
 from shoal.pipeline.worker.copying.shared_inputs import WORK_PER_CHECK
+from shoal.pipeline.worker.loaded_stage import LoadedStage
 from shoal.pipeline.worker.output import Output
 from shoal.pipeline.worker.parts import ChunkRequest
 from shoal.pipeline.worker.run_records import RecordRules
-from shoal.pipeline.worker.task import LoadedStage
 
 # A worker must have this many times a chunk's expected time left.
 _MARGIN = 1.25

@@ -21,10 +21,10 @@ from shoal.pipeline.store.segments import Damaged
 from shoal.pipeline.worker.copying.copies import copy_of
 from shoal.pipeline.worker.functions import Position
 from shoal.pipeline.worker.item_folder import ChunkFolders
+from shoal.pipeline.worker.loaded_stage import LoadedStage
 from shoal.pipeline.worker.partitions import Partition
 from shoal.pipeline.worker.run_records import RecordFault
 from shoal.pipeline.worker.run_units import StepFailed
-from shoal.pipeline.worker.task import LoadedStage
 
 
 class StageFailures:

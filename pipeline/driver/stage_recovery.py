@@ -20,8 +20,8 @@ from shoal.pipeline.plan.nodes import Stage
 from shoal.pipeline.plan.stored_units import StoredPiece
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.store.segments import Damaged
+from shoal.pipeline.worker.parts import Outcome
 from shoal.pipeline.worker.run_records import RecordFault
-from shoal.pipeline.worker.task import Outcome
 from shoal.pipeline.worker.verbs import DROPPED
 
 # A unit fails when its result could not be read back so many times.

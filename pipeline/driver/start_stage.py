@@ -31,9 +31,9 @@ from shoal.pipeline.store.values import code_in
 from shoal.pipeline.worker.copying.common_parts import refuse_keys
 from shoal.pipeline.worker.copying.snapshots import as_it_is_now
 from shoal.pipeline.worker.functions import Safeguards
+from shoal.pipeline.worker.loaded_stage import LoadedStage
 from shoal.pipeline.worker.parts import ChunkRequest
 from shoal.pipeline.worker.run_records import RecordRules
-from shoal.pipeline.worker.task import LoadedStage
 
 #: A shared input that no step takes: the classes that the stored ones need.
 _CODE = "the code of stored inputs"

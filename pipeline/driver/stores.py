@@ -29,7 +29,8 @@ from shoal.pipeline.store.scratch import (
 )
 from shoal.pipeline.store.segments import NOWHERE, Damaged, Receipt, Store
 from shoal.pipeline.worker.output import Output
-from shoal.pipeline.worker.task import Outcome, with_segment
+from shoal.pipeline.worker.parts import Outcome
+from shoal.pipeline.worker.task import with_segment
 
 # Results that only another stage wants pass through the driver while they are smaller than this.
 _RIDING_BYTES = 32 << 10

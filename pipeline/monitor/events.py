@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from shoal.pipeline.errors import Failure
 from shoal.pipeline.worker.metrics import UserMetrics
-from shoal.pipeline.worker.task import Outcome
+from shoal.pipeline.worker.parts import Outcome
 
 
 @dataclass(frozen=True)

@@ -26,10 +26,11 @@ from shoal.pipeline.worker.context import (
 )
 from shoal.pipeline.worker.copying.copies import copy_of
 from shoal.pipeline.worker.hash_ranges import hashes_in
+from shoal.pipeline.worker.loaded_stage import LoadedStage
 from shoal.pipeline.worker.output import Output, Stored
-from shoal.pipeline.worker.parts import ChunkRequest, Part
+from shoal.pipeline.worker.parts import ChunkRequest, Outcome, Part
 from shoal.pipeline.worker.run_records import RecordRules
-from shoal.pipeline.worker.task import LoadedStage, Outcome, run_chunk
+from shoal.pipeline.worker.task import run_chunk
 from shoal.pipeline.worker.verbs import DROPPED
 
 _SHOWN_BYTES = 1 << 10

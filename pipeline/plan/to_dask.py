@@ -40,8 +40,8 @@ from shoal.pipeline.tracing import hooks
 from shoal.pipeline.worker.blas import single_threaded
 from shoal.pipeline.worker.copying.copies import copy_of
 from shoal.pipeline.worker.functions import Safeguards, is_users_function
+from shoal.pipeline.worker.loaded_stage import LoadedStage
 from shoal.pipeline.worker.shuffle import Shuffle
-from shoal.pipeline.worker.task import LoadedStage
 
 # Each chunk has a task for each bucket, so a bucket is to hold several chunks' worth.
 _CHUNKS_A_BUCKET, _MOST_BUCKETS = 8, 64

@@ -11,7 +11,7 @@ from shoal.pipeline.serialize.pickles import Pickled, pickle_of
 from shoal.pipeline.serialize.shared_memory import Address, SharedMemory
 from shoal.pipeline.serialize.shared_value import LARGE_BYTES
 from shoal.pipeline.worker import cache
-from shoal.pipeline.worker.task import Outcome
+from shoal.pipeline.worker.parts import Outcome
 
 
 class Parcel:

@@ -25,8 +25,9 @@ from shoal.pipeline.store.shared import memory_of
 from shoal.pipeline.worker import held_segments
 from shoal.pipeline.worker.context import TaskContext
 from shoal.pipeline.worker.functions import Safeguards
-from shoal.pipeline.worker.parts import ChunkRequest
-from shoal.pipeline.worker.task import LoadedStage, Outcome, run_chunk, with_segment
+from shoal.pipeline.worker.loaded_stage import LoadedStage
+from shoal.pipeline.worker.parts import ChunkRequest, Outcome
+from shoal.pipeline.worker.task import run_chunk, with_segment
 
 TOPIC = "shoal"
 # A driver that was killed cannot say that its run is over.

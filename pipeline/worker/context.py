@@ -25,7 +25,8 @@ class TaskContext:
     @cached_property
     def memory_limit(self) -> int:
         """Found when first needed: reading the control groups is a quarter of a short run."""
-        return self.resources.memory or machine.memory()
+        of_worker = (worker := running_worker()) and worker.memory_manager.memory_limit
+        return of_worker or self.resources.memory or machine.memory()
 
     def stop(self) -> None:
         self._stopped = True

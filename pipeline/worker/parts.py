@@ -1,6 +1,9 @@
-"""What a chunk is asked to run, and the parts in which its results leave."""
+"""What a chunk is asked to run, the parts in which its results leave, and what became of it."""
 
+import threading
+import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from shoal.cluster.resources import Demand
@@ -83,6 +86,31 @@ class Part(NamedTuple):
     def held_bytes(self) -> int:
         is_stored = isinstance(self.values, Stored) and self.values.receipt.content is None
         return self.nbytes // STORED_DISCOUNT if is_stored else self.nbytes
+
+
+@dataclass
+class Outcome:
+    """What became of a chunk. Units that no part covers have been handed back."""
+
+    parts: list[Part] = field(default_factory=list)
+    #: An error that is no single unit's: in `setup`, in a reduction, or in unpickling.
+    fault: Fault | None = None
+    in_setup: bool = False
+    interrupted: bool = False
+    #: Messages that the context had not yet passed on.
+    messages: list[Any] = field(default_factory=list)
+    #: The offset of a unit that the worker's walltime cut off, and the seconds that it had run.
+    cut_off: tuple[int, float] | None = None
+    #: Whether its job was told to end while it ran.
+    revoked: bool = False
+    #: A segment that its worker could not store, and has given to Dask.
+    held: str = ""
+    worker: str = ""
+    thread: int = field(default_factory=threading.get_native_id)
+    started: float = field(default_factory=time.time)
+    #: The same moment on the clock by which parts are timed.
+    began: float = field(default_factory=time.monotonic)
+    seconds: float = 0.0
 
 
 Emit = Callable[[list[Part]], None]

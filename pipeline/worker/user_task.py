@@ -20,8 +20,9 @@ from shoal.pipeline.tracing.states import States
 from shoal.pipeline.tracing.tracer import following_caches
 from shoal.pipeline.worker.context import TaskContext, move_if_job_is_ending
 from shoal.pipeline.worker.functions import Safeguards, StageFunctions, Step
+from shoal.pipeline.worker.loaded_stage import LoadedStage
 from shoal.pipeline.worker.parts import ChunkRequest, Part
-from shoal.pipeline.worker.task import LoadedStage, run_chunk
+from shoal.pipeline.worker.task import run_chunk
 
 #: A task that took this long is worth saving.
 SLOW_SECONDS = 1.0

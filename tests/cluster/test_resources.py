@@ -40,6 +40,24 @@ def test_each_gpu_runs_one_item_at_a_time_in_its_own_process(new_children, targe
         assert moments == sorted(moments)
 
 
+def test_a_card_that_mig_has_divided_is_used_by_its_parts(tmp_path, monkeypatch, new_children):
+    listing = [
+        "GPU 0: NVIDIA A100-SXM4-40GB (UUID: GPU-aa)",
+        "  MIG 3g.20gb     Device  0: (UUID: MIG-a0)",
+        "  MIG 3g.20gb     Device  1: (UUID: MIG-a1)",
+        "GPU 1: NVIDIA A100-SXM4-40GB (UUID: GPU-bb)",
+    ]
+    (tmp_path / "nvidia-smi").write_text(
+        "\n".join(["#!/bin/sh", *(f"echo '{x}'" for x in listing)])
+    )
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    with shoal.connect("processes", gpus=3):
+        found = shoal.map(resources_seen, range(12)).compute()
+    assert {gpu for gpu, *_ in found} == {"MIG-a0", "MIG-a1", "1"}
+
+
 def use_gpu(x):
     """Act as CUDA does: after an error, every call fails. Item 6 fails only after returning."""
     global spoiled

@@ -16,6 +16,10 @@ def test_dasks_own_scaling_asks_the_plugin_and_a_client_reaches_it(cluster):
         )
         assert {x["address"] for x in answer["workers"]} == set(cluster.nthreads())
         assert cluster.sync(adaptive.target) == 700
+        # As Dask Gateway asks.
+        assert (
+            cluster.run_on_scheduler(lambda dask_scheduler: dask_scheduler.adaptive_target()) == 700
+        )
     finally:
         cluster.sync(ask_plugin, cluster, "check_out", run="a run", client=cluster.id)
     assert cluster.sync(adaptive.target) < 700

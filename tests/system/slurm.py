@@ -15,8 +15,8 @@ import pytest
 from tests.support import wait_until
 
 GPUS = ["/dev/zero", "/dev/full"]  # Slurm only needs a GPU's file to exist.
+_KEY = os.urandom(128)  # Clusters that share a database must share it too.
 SETTINGS = """
-ClusterName=tests
 SlurmUser={user}
 SlurmdUser={user}
 AuthInfo=socket={home}/munge
@@ -39,6 +39,7 @@ GresTypes=gpu
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 """
 ONE_NODE = """
+ClusterName=tests
 SlurmctldHost={host}(127.0.0.1)
 SlurmctldPort={controller_port}
 SlurmdPort={node_port}
@@ -76,6 +77,11 @@ class Slurm:
     def state(self, job):
         return self("squeue", "--noheader", "--states=all", f"--jobs={job}", "--format=%T")
 
+    def start_now(self, job):
+        """A requeued job is otherwise held back for two minutes."""
+        wait_until(lambda: self.state(job) == "PENDING")
+        self("scontrol", "update", f"JobId={job}", "StartTime=now")
+
     def cancel_all(self):
         self("scancel", f"--user={getpass.getuser()}")
         wait_until(lambda: not self.jobs())
@@ -94,39 +100,43 @@ def running():
         yield slurm
 
 
+def start(cleanup, log, *command):
+    with open(log, "w") as file:
+        daemon = subprocess.Popen(command, stdout=file, stderr=file, start_new_session=True)
+    cleanup.callback(daemon.wait, 60)
+    cleanup.callback(daemon.terminate)
+    return daemon
+
+
+def start_munge(cleanup):
+    """Return its socket, in a new folder. The path of pytest's is too long for one."""
+    home = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))
+    home.chmod(0o755)
+    (home / "key").write_bytes(_KEY)
+    (home / "key").chmod(0o600)
+    files = {"socket": "munge", "key-file": "key", "pid-file": "munge.pid", "seed-file": "seed"}
+    options = ["--foreground", "--force", *(f"--{name}={home / x}" for name, x in files.items())]
+    start(cleanup, home / "munged.log", require("munged", "munge"), *options)
+    wait_until((home / "munge").exists)
+    return home / "munge"
+
+
 @contextmanager
 def daemons(site, nodes, gpu_node, launcher=()):
     """Start the controller behind `launcher`, and each of the `nodes` behind its own."""
-    munged = require("munged", "munge")
     controller, node = (require(name, "slurm-wlm") for name in ("slurmctld", "slurmd"))
     with ExitStack() as cleanup:
-        # Not pytest's folder, whose path is too long for a socket.
-        home = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))
-        home.chmod(0o755)
-        (home / "key").write_bytes(os.urandom(128))
-        (home / "key").chmod(0o600)
+        home = start_munge(cleanup).parent
         for name in ("state", *(f"spool-{name}" for name in nodes)):
             (home / name).mkdir()
         settings = home / "slurm.conf"
         settings.write_text(SETTINGS.format(user=getpass.getuser(), home=home) + site)
         gpus = "".join(f"NodeName={gpu_node} Name=gpu File={gpu}\n" for gpu in GPUS)
         (home / "gres.conf").write_text(gpus)
-        configured, started = ["env", f"SLURM_CONF={settings}"], {}
-
-        def start(name, *command):
-            log = cleanup.enter_context(open(home / f"{name}.log", "w"))
-            daemon = subprocess.Popen(command, stdout=log, stderr=log, start_new_session=True)
-            started[name] = daemon
-            cleanup.callback(daemon.wait, 60)
-            cleanup.callback(daemon.terminate)
-
-        files = {"socket": "munge", "key-file": "key", "pid-file": "munge.pid", "seed-file": "seed"}
-        options = [f"--{name}={home / x}" for name, x in files.items()]
-        start("munged", munged, "--foreground", "--force", *options)
-        wait_until((home / "munge").exists)
-        start("controller", *launcher, *configured, controller, "-D", "-c")
-        for name, own in nodes.items():
-            start(name, *own, *configured, node, "-D", "-N", name)
+        configured = ["env", f"SLURM_CONF={settings}"]
+        commands = {"controller": [*launcher, *configured, controller, "-D", "-c"]}
+        commands |= {x: [*own, *configured, node, "-D", "-N", x] for x, own in nodes.items()}
+        started = {x: start(cleanup, home / f"{x}.log", *words) for x, words in commands.items()}
         slurm = Slurm([*launcher, *configured])
 
         def is_ready():

@@ -126,9 +126,10 @@ def test_a_read_only_install_with_no_home_compiles_once(after_mounts, tmp_path):
         pathlib.Path("edges.txt").write_text("a b\\nb c\\nc a\\n")
         stats = ["graph", "stats", "edges.txt", "--json", "--properties", "degree"]
         first, second = command(*stats, "--cluster", "local"), command(*stats)
+        from shoal.cluster import state_folder
         from shoal.cluster.batch import orphans
         try:
-            orphans.made(orphans.state_folder())
+            orphans.made(state_folder.path())
         except ValueError as error:
             print(json.dumps([first, second, str(error)]))
         """,

@@ -75,6 +75,34 @@ def test_each_gpu_that_slurm_grants_runs_one_item(on_slurm, calls):
     assert sorted(place[2:] for place in set(found)) == [("3", "0"), ("3", "1")]
 
 
+def test_a_worker_takes_no_gpu_that_it_was_not_granted(on_slurm, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")  # The login node's.
+    with (
+        on_slurm(gpus=1, job_extra_directives=["--gres=gpu:0"]),
+        pytest.raises(shoal.InputError, match=r"CUDA_VISIBLE_DEVICES names (none|0)"),
+    ):
+        shoal.map(abs, [1]).compute()
+
+
+def test_a_dask_graph_gets_jobs_of_the_group_that_it_needs(on_slurm):
+    job = shoal.map(str, [0]).map(lambda _: os.getenv("SLURM_JOB_GPUS"), resources={"gpus": 1})
+    with on_slurm(groups={"cpu": {}, "gpu": {"gpus": 1}}):
+        assert dask.compute(job) == (["0"],)
+        with pytest.raises(shoal.InputError, match="no worker has more than 1 GPU"):
+            shoal.map(abs, [1], resources={"gpus": 2}).compute()
+
+
+def test_the_users_variables_hide_no_job(on_slurm, slurm, monkeypatch, capsys):
+    variables = {"SBATCH_JOB_NAME": "mine", "SBATCH_PARTITION": "stalled", "SBATCH_WAIT": "1"}
+    variables |= {"SQUEUE_PARTITION": "stalled", "SCANCEL_PARTITION": "stalled"}
+    with monkeypatch.context() as patch:
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        with on_slurm(queue="main", job_extra_directives=["--job-name=theirs"], quiet=True):
+            assert shoal.map(os.getenv, ["SLURM_JOB_PARTITION"]).compute() == ["main"]
+    assert slurm.jobs() == [] and "Jobs may be left" not in capsys.readouterr().err
+
+
 def test_only_the_owner_gets_in_and_the_keys_go_afterwards(on_slurm, tmp_path, capsys):
     with on_slurm(shared_temp_directory=tmp_path / "shared") as connection:
         client, port = connection.client, connection.dashboard_url.split(":")[2].split("/")[0]
@@ -162,11 +190,39 @@ def test_no_item_starts_on_a_worker_that_would_expire_first(on_slurm, slurm, cal
 
 def test_an_item_longer_than_the_walltime_is_reported(on_slurm, calls):
     with on_slurm(walltime="25s"):
-        job = shoal.map(nap, [0.1, 1000, 0.2], shared={"calls": calls})
-        first, failure, last = job.compute(errors="collect")
-    assert (first, last) == (0.1, 0.2) and isinstance(failure.error, TimeoutError)
+        # The quick ones before it are in its chunk, and are lost with it.
+        job = shoal.map(nap, [0] * 30 + [1000, 0.2], shared={"calls": calls})
+        *first, failure, last = job.compute(errors="collect")
+    assert (first, last) == ([0] * 30, 0.2) and isinstance(failure.error, TimeoutError)
     assert "longer walltime" in str(failure.error) and "in nap" in failure.traceback
     assert sum(line.startswith("1000") for line in calls.all()) <= 3
+
+
+def fit(_, jobs):
+    """Take one step in each job, and then outlast it."""
+    with (shoal.item_folder() / "jobs").open("a+") as file:
+        print(job_id(), file=file, flush=True)
+        file.seek(0)
+        seen = file.read().split()
+    time.sleep(1000 * (len(seen) < jobs))
+    return seen
+
+
+def test_an_item_that_keeps_its_state_outlasts_any_walltime(on_slurm):
+    with on_slurm(walltime="15s"):
+        (jobs,) = shoal.map(fit, [0], shared={"jobs": 3}).compute()
+    assert len(set(jobs)) == 3
+
+
+@pytest.mark.long
+def test_an_item_whose_state_stands_still_is_reported(on_slurm):
+    def stuck(_):
+        if not (state := shoal.item_folder() / "state").exists():
+            state.touch()
+        time.sleep(1000)
+
+    with on_slurm(walltime="15s"), pytest.raises(shoal.ItemError, match="more often"):
+        shoal.map(stuck, [0]).compute()
 
 
 def test_max_jobs_scales_with_the_work_and_down_to_zero(on_slurm, slurm, calls):

@@ -1,6 +1,7 @@
 """How drivers end, and `shoal cluster`, on a real Slurm."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import dask
 import pytest
 
 import shoal
+from shoal.cluster import state_folder
 from tests.support import run_script, start_script, wait_until
 
 DRIVER = """
@@ -129,6 +131,54 @@ def test_a_driver_job_requeues_itself_and_resumes(slurm, cli):
     assert log.read_text().count("will resume") == 1
     assert [line[0] for line in Path("calls").read_text().splitlines()] == list("0123345")
     wait_until(lambda: not slurm.jobs())
+
+
+def test_a_driver_job_is_requeued_for_an_items_own_state(slurm, cli):
+    Path("fit.py").write_text(
+        "import shoal, time\n"
+        "def fit(x):\n"
+        "    if not (state := shoal.item_folder() / 'state').exists():\n"
+        "        state.touch()\n"
+        "        time.sleep(1000)\n"
+        "shoal.map(fit, [0]).compute(checkpoint='saved')\n"
+    )
+    assert cli("cluster", "run", "fit.py", "--walltime", "15s").exit_code == 0
+    wait_until(lambda: not slurm.jobs(), 120)
+    assert (
+        "will resume" in Path("fit.log").read_text() and "status 0" in Path("fit.log").read_text()
+    )
+
+
+def test_a_driver_job_that_is_killed_and_requeued_cancels_the_jobs_that_it_left(slurm, cli):
+    Path("driver.py").write_text(
+        "import os, shoal, time\n"
+        "if not os.getenv('SLURM_RESTART_COUNT'):\n"
+        "    shoal.connect('slurm', host='127.0.0.1', queue='stalled')\n"
+        "    open('pids', 'w').write(f'{os.getppid()} {os.getpid()}')\n"
+        "    time.sleep(1000)\n"
+    )
+    job = json.loads(cli("cluster", "run", "driver.py", "--json").stdout)["job"]
+    pids = wait_until(lambda: Path("pids").exists() and Path("pids").read_text().split(), 120)
+    for pid in pids:  # As if its node had failed.
+        os.kill(int(pid), signal.SIGKILL)
+    wait_until(lambda: slurm.state(job) == "FAILED")
+    assert len(slurm.jobs("PENDING")) == 1
+    slurm("scontrol", "requeue", job)
+    slurm.start_now(job)
+    wait_until(lambda: not slurm.jobs(), 120)
+    assert "status 0" in Path("driver.log").read_text()
+
+
+def test_clean_removes_a_cancelled_driver_jobs_folder(slurm, cli):
+    Path("idle.py").touch()
+    before = set(state_folder.path().glob("driver-*"))
+    arguments = "cluster", "run", "idle.py", "--queue", "stalled", "--json"
+    job = json.loads(cli(*arguments).stdout)["job"]
+    (folder,) = set(state_folder.path().glob("driver-*")) - before
+    os.utime(folder / "queue.json", (0, 0))
+    assert cli("cluster", "clean").exit_code == 0 and folder.exists()
+    slurm("scancel", job)
+    assert cli("cluster", "clean").exit_code == 0 and not folder.exists()
 
 
 def test_a_driver_job_that_saves_nothing_is_not_requeued(slurm, cli):

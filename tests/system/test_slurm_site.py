@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 import textwrap
 from pathlib import Path
@@ -70,8 +71,7 @@ def test_a_pipeline_survives_cancelling_a_walltime_and_preemption(
     job_at("fit 1:15")
     site.preempt("node1")
     (tmp_path / "step-15").touch()
-    assert slurm.state(driver) in ("PENDING", "RUNNING")
-    slurm("scontrol", "update", f"JobId={driver}", "StartTime=now")  # Else it waits two minutes.
+    slurm.start_now(driver)
     wait_until(lambda: "ended with status" in log.read_text() and not slurm.jobs(), 200)
     assert "status 0" in log.read_text() and "Traceback" not in log.read_text(), log.read_text()
 
@@ -101,3 +101,46 @@ def test_an_item_that_lacks_memory_is_tried_in_larger_jobs_up_to_the_ceiling(sit
     """
     assert on_login_node(site, script) == [400, 800, "MemoryError", 400, 800]
     assert "FAILED" in site.slurm("squeue", "--noheader", "--states=all", "--format=%T")
+
+
+@pytest.mark.long
+def test_a_slow_epilog_excuses_no_item_and_raises_no_alarm(site):
+    script = """
+        import dask
+
+        def fatal(_):
+            os.kill(os.getppid(), 9)
+            time.sleep(60)
+
+        dask.config.set({"distributed.scheduler.allowed-failures": 0})
+        with shoal.connect("slurm", queue="lingering"):
+            print(json.dumps(str(shoal.map(fatal, [0]).compute(errors="collect")[0].error)))
+    """
+    assert "worker died each time" in on_login_node(site, script)
+    assert len(site.slurm.jobs("all")) <= 4
+    check = [sys.executable, "-m", "shoal", "cluster", "check", "--queue=lingering"]
+    assert site.slurm(*check, stderr=subprocess.STDOUT).endswith("The job has ended.")
+    assert site.slurm.jobs("COMPLETING")
+
+
+@pytest.mark.long
+def test_a_gpu_job_hands_over_its_results_and_goes(site):
+    script = """
+        import dask, subprocess
+
+        def embed(x):
+            return os.environ["SLURM_JOB_ID"], bytes(1 << 20)
+
+        def use(embedded):
+            # The other results are still unread, and only workers have them.
+            asking = ["squeue", "--noheader", "--partition=gpu"]
+            while subprocess.check_output(asking):
+                time.sleep(0.5)
+            return embedded[0]
+
+        job = shoal.map(embed, range(4), resources={"gpus": 1}).map(use, resources={"gpus": 0})
+        groups = {"cpu": {"workers": 1}, "gpu": {"queue": "gpu", "gpus": 1}}
+        with dask.config.set({"shoal.idle-timeout": "1s"}), shoal.connect("slurm", groups=groups):
+            print(json.dumps(job.compute()))
+    """
+    assert len(set(on_login_node(site, script))) == 1

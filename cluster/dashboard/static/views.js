@@ -141,7 +141,7 @@ function workersView({ workers, state }) {
 
 function jobsView({ jobs }) {
   return jobs.length > 0 && wide(card("jobs", "Batch jobs", null, table(jobs, [
-    ["Job", "", (job) => job.id],
+    ["Job", "", (job) => (job.group ? `${job.id} (${job.group})` : job.id)],
     ["State", "", (job) => stateOf(job.phase, job.state)],
     ["Reason", "prose", (job) => job.reason],
     ["Waited", "number", (job) => clock(job.waited)],

@@ -17,8 +17,8 @@ from shoal.pipeline.monitor.events import WorkerStatus
 from shoal.pipeline.plan.from_dask import Graph
 from shoal.pipeline.serialize.memmaps import Maps
 from shoal.pipeline.store.segments import Receipt
-from shoal.pipeline.worker.parts import ChunkRequest
-from shoal.pipeline.worker.task import LoadedStage, Outcome
+from shoal.pipeline.worker.loaded_stage import LoadedStage
+from shoal.pipeline.worker.parts import ChunkRequest, Outcome
 
 Inbox = queue.SimpleQueue[Any]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from shoal._config import setting
 from shoal.pipeline.plan.units import Items, Units
-from shoal.pipeline.worker.task import LoadedStage
+from shoal.pipeline.worker.loaded_stage import LoadedStage
 
 _SAMPLE = 32
 

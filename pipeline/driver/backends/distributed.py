@@ -4,6 +4,7 @@ import asyncio
 import functools
 import time
 import weakref
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -29,8 +30,8 @@ from shoal.pipeline.monitor.events import Notice, WorkerStatus
 from shoal.pipeline.plan.from_dask import Graph
 from shoal.pipeline.store.segments import Receipt
 from shoal.pipeline.worker import cache, held_segments
-from shoal.pipeline.worker.parts import ChunkRequest
-from shoal.pipeline.worker.task import LoadedStage, Outcome
+from shoal.pipeline.worker.loaded_stage import LoadedStage
+from shoal.pipeline.worker.parts import ChunkRequest, Outcome
 
 _LOOPBACK = "127.0.0.1", "::1", "localhost"
 _NO_WORKERS_SECONDS = 10
@@ -123,10 +124,12 @@ class ClientBackend(Backend):
         now, link, rooms = time.monotonic(), self._link, self._chunks.rooms
         if link.give_up_if_lost() or now - self._refreshed < 1:
             return None
-        self._refreshed, left, wanted = now, self._limit or 1 << 30, []
+        self._refreshed, used, wanted = now, Counter[str](), []
         for items, demand, group in wants():
-            wanted.append((min(items, left), tuple(demand), group))
-            left -= wanted[-1][0]
+            wanted.append(
+                (min(items, (self._limit or 1 << 30) - used[group]), tuple(demand), group)
+            )
+            used[group] += wanted[-1][0]
         stranded = rooms.stranded()
         try:
             answer = link.result(

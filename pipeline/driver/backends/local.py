@@ -27,8 +27,9 @@ from shoal.pipeline.isolation.usage import Meter
 from shoal.pipeline.monitor.events import WorkerStatus
 from shoal.pipeline.plan.from_dask import Graph
 from shoal.pipeline.worker.context import TaskContext
-from shoal.pipeline.worker.parts import ChunkRequest
-from shoal.pipeline.worker.task import LoadedStage, Outcome, run_chunk
+from shoal.pipeline.worker.loaded_stage import LoadedStage
+from shoal.pipeline.worker.parts import ChunkRequest, Outcome
+from shoal.pipeline.worker.task import run_chunk
 
 
 class _InboxContext(TaskContext):

@@ -22,8 +22,8 @@ from shoal.pipeline.serialize.pickles import Pickled
 from shoal.pipeline.store.items import StoredItems
 from shoal.pipeline.store.segments import Damaged, Receipt
 from shoal.pipeline.worker import by_memory, cache, held_segments
-from shoal.pipeline.worker.parts import ChunkRequest
-from shoal.pipeline.worker.task import LoadedStage, Outcome
+from shoal.pipeline.worker.loaded_stage import LoadedStage
+from shoal.pipeline.worker.parts import ChunkRequest, Outcome
 
 _PIECE_BYTES = 32 << 20
 

@@ -11,7 +11,7 @@ from shoal.pipeline.serialize.shared_memory import Address
 from shoal.pipeline.serialize.shared_value import SharedValue
 from shoal.pipeline.store.shared import StoredValue
 from shoal.pipeline.worker import cache
-from shoal.pipeline.worker.task import LoadedStage
+from shoal.pipeline.worker.loaded_stage import LoadedStage
 
 
 class StageRefs:
