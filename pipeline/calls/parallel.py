@@ -19,6 +19,7 @@ from shoal.pipeline.plan.nodes import name_of
 from shoal.pipeline.plan.units import Once
 from shoal.pipeline.steps import step_node
 from shoal.pipeline.worker.blas import single_threaded
+from shoal.pipeline.worker.item_folder import CallFolders
 
 #: The arguments that `joblib.parallel_config` may give in place of these defaults.
 _CONFIGURABLE = {
@@ -184,7 +185,8 @@ def _in_turn(calls: Iterable[Any]) -> Iterator[Any]:
     for number, call in enumerate(calls):
         function, args, kwargs = items.checked_call(call)
         try:
-            result = function(*args, **kwargs)
+            with CallFolders():
+                result = function(*args, **kwargs)
         except Exception as error:
             error.add_note(f"Item {number} of {name_of(function)!r} ({describe(args)}) failed.")
             raise

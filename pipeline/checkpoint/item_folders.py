@@ -12,19 +12,24 @@ from shoal.pipeline.checkpoint.segment_stores import SegmentStores
 from shoal.pipeline.store import item_folders
 from shoal.pipeline.store.item_folders import Root, unit_name
 
-_MODE = 0o775  # As the checkpoint's own folders, which a group may share.
+_MODE = 0o770  # A group may share a checkpoint. Others must not reach files that a umask left open.
 
 
 class CheckpointFolders:
     def __init__(self, folder: Path, stores: SegmentStores) -> None:
         self._folder, self._stores = folder, stores
         self._stages: Counter[int | None] = Counter()
+        self._leftovers: dict[int | None, Leftovers] = {}
         self._at_start = self._states() if SAVED_MARKER in os.environ else None
 
-    def for_stage(self, version: int | None, elsewhere: bool) -> list[Root]:
-        """Stages that share a version may run equal units at once, so each has its own."""
+    def for_stage(self, version: int | None, elsewhere: bool) -> tuple[list[Root], "Leftovers"]:
+        """Stages that share a version may run equal units at once, so each has its own roots."""
+        if version not in self._leftovers:
+            own = [folder for folder, number in self._folders().items() if number == version]
+            self._leftovers[version] = Leftovers(own)
         self._stages[version] += 1
-        return [root.below(f"{version}-{self._stages[version]}") for root in self._roots(elsewhere)]
+        name = f"{version}-{self._stages[version]}"
+        return [root.below(name) for root in self._roots(elsewhere)], self._leftovers[version]
 
     def versions(self) -> set[int]:
         """Return those for which items have left some state."""
@@ -68,32 +73,38 @@ class CheckpointFolders:
 
 
 class Leftovers:
-    """The folders that earlier runs have left for one version."""
+    """The units' folders that earlier runs have left for one version, until stages take them."""
 
-    def __init__(self, roots: Sequence[Root]) -> None:
-        self._by_key: dict[str, dict[str, Path]] = defaultdict(dict)
-        for folder in (folder for root in roots for folder in root.children()):
+    def __init__(self, stages: Sequence[Path] = ()) -> None:
+        self._by_key: dict[str, list[Path]] = defaultdict(list)
+        for folder in (unit for stage in stages for unit in Root(str(stage)).children()):
             key, dash, _ = folder.name.partition("-")
             if dash:
-                self._by_key[key][folder.name] = folder
+                self._by_key[key].append(folder)
             else:  # Its removal was cut short.
                 item_folders.remove(folder)
 
     def __bool__(self) -> bool:
         return bool(self._by_key)
 
-    def sort_out(
-        self, saved: Mapping[int, bytes], fresh: Mapping[int, bytes], in_place: bool
-    ) -> None:
-        """Remove the folders of saved units, and pass to others those that equal units had."""
-        lacking = {x: key for x, key in fresh.items() if not self._take(key, unit_name(x, key))}
-        for position, key in lacking.items() if not in_place else ():
-            if folder := self._take(key, next(iter(self._by_key.get(key.hex(), ())), "")):
-                with suppress(OSError):
-                    folder.rename(folder.with_name(unit_name(position, key)))
-        for position, key in saved.items():
-            if folder := self._take(key, unit_name(position, key)):
+    def pass_on(self, stage: str, units: Mapping[int, bytes], *, in_place: bool) -> None:
+        """Give units that are to run their own folders, or else those that equal ones had."""
+        lacking = dict(units)
+        for pattern in (f"{stage}/{{}}", "{}", *["*"] * (not in_place)):
+            for position, key in list(lacking.items()):
+                name = unit_name(position, key)
+                if folder := self._take(key, pattern.format(name)):
+                    del lacking[position]
+                    with suppress(OSError):
+                        folder.rename(item_folders.make(folder.parents[1] / stage, _MODE) / name)
+
+    def remove_saved(self, stage: str, units: Mapping[int, bytes]) -> None:
+        for position, key in units.items():
+            if folder := self._take(key, f"{stage}/{unit_name(position, key)}"):
                 item_folders.remove(folder)
 
-    def _take(self, key: bytes, name: str) -> Path | None:
-        return self._by_key.get(key.hex(), {}).pop(name, None)
+    def _take(self, key: bytes, pattern: str) -> Path | None:
+        folders = self._by_key.get(key.hex(), [])
+        if found := next((folder for folder in folders if folder.match(pattern)), None):
+            folders.remove(found)
+        return found

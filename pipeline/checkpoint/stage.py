@@ -1,5 +1,6 @@
 """One stage's part of the checkpoint: which of its units are saved, and saving the others."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -85,7 +86,9 @@ class StageCheckpoint:
         if self._leftovers:
             fresh = _without(found, positions, keys)
             saved = {x: key for x, key in zip(positions, keys, strict=True) if x not in fresh}
-            self._leftovers.sort_out(saved, fresh, in_place)
+            stage = os.path.basename(self.item_roots[0].path)
+            self._leftovers.pass_on(stage, fresh, in_place=in_place)
+            self._leftovers.remove_saved(stage, saved)
         if sum(len(each.positions) for each in found) == len(positions):
             return found, ()
         fresh = _without(found, positions, keys)
@@ -169,6 +172,11 @@ class StageCheckpoint:
         for held in (self._keys, self._files, self._replaced, self._unfinished):
             held.pop(position, None)
 
+    def note_outputs(self) -> None:
+        """Stop counting as inputs the named files that have changed under the running items."""
+        self._opened.reads.drop_outputs()
+        self._versions.save_reads(self._opened)
+
     def close(self) -> None:
         if self._has_saved:
             self._opened.reads.drop_outputs()
@@ -177,9 +185,10 @@ class StageCheckpoint:
     def _take_item_roots(self) -> None:
         checkpoint, version = self._versions.checkpoint, self._opened.version
         self.item_roots: list[Root] = []
+        self._leftovers = Leftovers()
         if checkpoint.is_driven:
-            self.item_roots = checkpoint.item_folders.for_stage(version.id, self._elsewhere)
-        self._leftovers = Leftovers(self.item_roots)
+            found = checkpoint.item_folders.for_stage(version.id, self._elsewhere)
+            self.item_roots, self._leftovers = found
 
     def _expect(self, keys: dict[int, bytes]) -> None:
         self._keys |= keys

@@ -39,6 +39,7 @@ from shoal.pipeline.monitor.recorder import Recorder
 from shoal.pipeline.plan.fuse import fuse
 from shoal.pipeline.plan.nodes import Node, Stage
 from shoal.pipeline.plan.results import Combiner, Piece
+from shoal.pipeline.worker.item_folder import outside_items
 from shoal.pipeline.worker.partitions import Partition, as_tuple
 from shoal.pipeline.worker.verbs import DROPPED
 
@@ -185,7 +186,7 @@ class Run:
 
     def _finish_here(self) -> Any:
         """Lend this thread to the run until it ends, and return the result."""
-        with self._ending_on_interrupt():
+        with self._ending_on_interrupt(), outside_items():
             self._run.caller_queue.serve()
         return self.result()
 

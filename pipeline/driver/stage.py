@@ -91,6 +91,7 @@ class StageRun(Running):
         hurry |= self._resume() | self._output.flush()
         self._is_forced = False
         self._failures.end_if_overdue(self._number)
+        self._folders.keep_resumable()
         for column in self._source.columns if isinstance(self._source, StoredUnits) else ():
             arrived = sum(len(x.piece.positions) for x in self._output.arrived)
             column.busy = self._busy.total() + arrived

@@ -9,7 +9,7 @@ from shoal._errors import InputError
 from shoal.pipeline.driver.context import RunContext
 from shoal.pipeline.driver.stage_dispatch import ChunkStarter
 from shoal.pipeline.errors import CrashError, Failure, failure_of, item_error, place_of, retry_delay
-from shoal.pipeline.isolation.protocol import new_marker, overdue
+from shoal.pipeline.isolation.protocol import overdue
 from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.lineage import Lineage
 from shoal.pipeline.plan.nodes import Stage
@@ -20,7 +20,7 @@ from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.store.segments import Damaged
 from shoal.pipeline.worker.copying.copies import copy_of
 from shoal.pipeline.worker.functions import Position
-from shoal.pipeline.worker.item_folder import ChunkFolders
+from shoal.pipeline.worker.item_folder import CallFolders
 from shoal.pipeline.worker.loaded_stage import LoadedStage
 from shoal.pipeline.worker.partitions import Partition
 from shoal.pipeline.worker.run_records import RecordFault
@@ -143,8 +143,8 @@ def _names_a_file(item: Any) -> bool:
 def _replay(loaded: LoadedStage, item: Any, position: Position, is_block: bool) -> Any:
     own = item.compute(scheduler="sync") if is_block else copy_of(item)
     try:
-        with ChunkFolders(marker := new_marker(0)).in_use():
-            result = loaded.runner().call(own, position, marker)
+        with CallFolders() as folders:
+            result = loaded.runner().call(own, position, folders)
             return list(result) if loaded.runner().functions.expands else result
     except StepFailed as failed:
         error = failed.__cause__ or failed

@@ -1,5 +1,6 @@
 """A running stage's item folders: telling each chunk where they are, and removing them."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -12,10 +13,18 @@ from shoal.pipeline.store.item_folders import Root, UnitFolders, unit_name
 class StageFolders:
     def __init__(self, run: RunContext, number: int, checkpoint: StageCheckpoint | None) -> None:
         self._run, self._number, self._checkpoint = run, number, checkpoint
+        self._due = 0.0
 
     def of(self, positions: Sequence[int]) -> UnitFolders:
         keys = self._checkpoint.keys_of(positions) if self._checkpoint else ()
         return UnitFolders(self._run.id, self._roots(), keys)
+
+    def keep_resumable(self) -> None:
+        """Items with folders count as saved work, so their own outputs must not make it stale."""
+        if self._checkpoint and (began := time.monotonic()) >= self._due:
+            if any(root.children() for root in self._roots()):
+                self._checkpoint.note_outputs()
+            self._due = began + max(1.0, 100 * (time.monotonic() - began))
 
     @contextmanager
     def finishing(self, pieces: list[Sequence[int]]) -> Iterator[None]:

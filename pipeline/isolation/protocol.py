@@ -15,18 +15,12 @@ from shoal.pipeline.serialize.pickles import Pickled, pickle_of
 
 # The marker is a few numbers in memory that both can see, so that a crash cannot lose them.
 # RECORD counts from 1 within the current partition, and is otherwise 0.
-# STEP says which of a stage's fused functions is running.
-CURRENT, STARTED, STOP, RECORD, STEP = range(5)
+CURRENT, STARTED, STOP, RECORD = range(4)
 MARKER_BYTES = 64  # The child's crash report follows the marker in the same file.
 #: Values of CURRENT other than an item's offset.
 LOADING, BETWEEN_ITEMS = -2, -1
 
 ProgressMarker = MutableSequence[float]
-
-
-def new_marker(current: int = LOADING) -> ProgressMarker:
-    """Return one for a chunk that runs on this thread."""
-    return [current, 0.0, 0.0, 0.0, 0.0]
 
 
 def overdue(timeout: float) -> str:

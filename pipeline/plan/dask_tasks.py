@@ -16,6 +16,7 @@ from shoal.pipeline.plan.tiles import Grid, Region
 from shoal.pipeline.plan.units import Units
 from shoal.pipeline.serialize.pickles import unpickled
 from shoal.pipeline.serialize.shared_value import SharedValue, size_of
+from shoal.pipeline.store.item_folders import UnitFolders
 from shoal.pipeline.store.items import StoredItems
 from shoal.pipeline.store.segments import NOWHERE
 from shoal.pipeline.tracing import hooks
@@ -157,6 +158,7 @@ def run(
         output=Output(NOWHERE, 0) if info.is_sliced else None,
         demand=info.demand,
         records=rules,
+        folders=UnitFolders("", None),
     )
     if isolate and (context.resources.needs_children or info.needs_children):
         outcome = run_chunk(loaded, request, items.pickled(), context, True)

@@ -14,6 +14,7 @@ from shoal.pipeline.tracing import states
 from shoal.pipeline.tracing.ignored import ITEM_FOLDERS
 
 STATE = "state"
+_SMALL_BYTES = 1 << 20
 
 
 class Root(NamedTuple):
@@ -47,16 +48,16 @@ class UnitFolders(NamedTuple):
     """Those of a chunk's units."""
 
     run: str
-    #: In the order in which they are preferred.
-    roots: Sequence[Root]
+    #: In the order in which they are preferred. None where no run loop would try a unit again.
+    roots: Sequence[Root] | None
     keys: Sequence[bytes] = ()
 
     def find(self, positions: Sequence[int], offset: int) -> tuple[Path, int] | None:
         """Return a unit's folder and the mode to make it with, unless this machine sees no root."""
         name = unit_name(positions[offset], self.keys[offset] if self.keys else b"")
-        seen = [x for x in self.roots if not x.marker or os.path.exists(x.marker)]
+        seen = [x for x in self.roots or () if not x.marker or os.path.exists(x.marker)]
         found = [(Path(root.path, name), root.mode) for root in seen]
-        return next((x for x in found if x[0].exists()), found[0] if found else None)
+        return next((x for x in found if os.path.exists(x[0])), found[0] if found else None)
 
 
 def make(folder: Path, mode: int) -> Path:
@@ -71,6 +72,11 @@ def remove(folder: Path) -> None:
     """A kill must not leave half of an item's state, so it goes out of use first."""
     with suppress(OSError):
         folder = folder.rename(folder.with_name(f"gone{os.urandom(6).hex()}"))
+    for parent, inner, _ in os.walk(folder):  # An item may have made some read-only.
+        for path in (os.path.join(parent, name) for name in inner):
+            if not os.path.islink(path):
+                with suppress(OSError):
+                    os.chmod(path, 0o700)
     shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -80,14 +86,28 @@ def has_state(folder: Path) -> bool:
 
 
 def digest_of(unit: Path) -> str:
-    return str(states.state_of(states.TREE, str(unit / STATE)))
+    """Digest a unit's state. A small file that is written again as it was is no change."""
+
+    def line(path: str) -> str:
+        state = states.state_of(states.FILE, path)
+        is_small = isinstance(state, list) and state[0] < _SMALL_BYTES
+        return f"{path.removeprefix(str(unit))} {states.content_of(path) if is_small else state}"
+
+    return states.digest(map(line, states.files_below(str(unit / STATE))))
 
 
 def has_progressed(unit: Path) -> bool:
     """Tell whether a unit's state has changed since this was last asked."""
-    note, now = unit / "progress", digest_of(unit)
     with suppress(OSError):
-        if has_state(unit) and not (note.exists() and note.read_text() == now):
-            note.write_text(now)
-            return True
+        if has_state(unit):
+            is_new = not (note := unit / "progress").exists()
+            return replaces_note(note, digest_of(unit).encode()) or is_new
     return False
+
+
+def replaces_note(note: Path, digest: bytes) -> bool:
+    """Write a digest down, and tell whether there was another."""
+    earlier = note.read_bytes() if note.exists() else b""
+    if earlier != digest:
+        note.write_bytes(digest)
+    return earlier not in (b"", digest)

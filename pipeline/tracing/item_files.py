@@ -50,12 +50,16 @@ def _may_hold_paths(value: Any) -> bool:
     return type(value) not in _ATOMS and not is_plain_path(value)
 
 
+def first_path_of(item: Any) -> list[str]:
+    return paths_among(item[:1] if isinstance(item, tuple) else item)
+
+
 def without_outputs(named: States, item: Any) -> States:
     """Leave out what has changed while the item ran, which would look changed in every run.
 
     Its first argument, if that was a file, stays an input, and so does a map that it wrote to.
     """
-    found, first = {}, paths_among(item[:1] if isinstance(item, tuple) else item)
+    found, first = {}, first_path_of(item)
     for name, before in named.items():
         kind, path = split(name)
         if (after := states.state_of(kind, path)) == before:

@@ -5,6 +5,7 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -97,6 +98,12 @@ def state_after_a_move(kind: str, path: str, old: Any, old_folder: str | None) -
         here = state_of(kind, os.path.relpath(path, old_folder))
         return now if here is None or (here == old and now is not None) else here
     return now
+
+
+def content_of(path: str) -> str | None:
+    with suppress(OSError), open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    return None
 
 
 def files_below(folder: str) -> Iterator[str]:

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from shoal.pipeline.introspect.reach import Reach
-from shoal.pipeline.tracing.access_log import AccessLog
+from shoal.pipeline.tracing.access_log import GIVEN, READ, AccessLog
 from shoal.pipeline.tracing.caches import Caches
 from shoal.pipeline.tracing.hooks import recording
-from shoal.pipeline.tracing.item_files import ItemFiles, without_outputs
+from shoal.pipeline.tracing.item_files import ItemFiles, first_path_of, without_outputs
 from shoal.pipeline.tracing.journal import Journal
 from shoal.pipeline.tracing.named_files import Named, paths_among
 from shoal.pipeline.tracing.states import FILE, LOG, MADE, VARIABLE, States, key, split, written_in
@@ -91,10 +91,14 @@ class ChunkTracer:
         self._named_before, self._named = named, dict[int, States]()
         self._units: dict[int, States] = {}
         self._told = 0
+        #: The running unit's first argument, which is an input if it is a file.
+        self._first = ""
 
     def begin_unit(self, item: Any) -> Any:
         """Return the item, without the record that it may have come with."""
         self._log.take()  # What was touched between units was ours.
+        if self._named_before:
+            self._first = next(iter(first_path_of(item)), "")
         if type(item) is not Traced:
             return item
         self._log.include(item.states)
@@ -102,7 +106,9 @@ class ChunkTracer:
 
     def keep_journal(self, journal: Journal, run: str, offset: int) -> None:
         """Hear that the running unit keeps state between its attempts."""
-        journal.follow(run, self._log, self._stage, self._named_before.get(offset, {}))
+        named = self._named_before.get(offset, {})
+        first = {name: x for name, x in named.items() if x and split(name) == (FILE, self._first)}
+        journal.follow(run, self._log, self._stage, {READ: first, GIVEN: named})
 
     def end_unit(self, offset: int, item: Any) -> None:
         found = self._log.take()

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from shoal.pipeline.errors import Failure, describe, failure_of, retry_delay
-from shoal.pipeline.isolation.protocol import RECORD, STARTED, STEP, ProgressMarker, overdue
+from shoal.pipeline.isolation.protocol import RECORD, STARTED, overdue
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.store import values
 from shoal.pipeline.worker.copying.copies import IMMUTABLE, copy_of, each_as_it_is
 from shoal.pipeline.worker.functions import Step
 from shoal.pipeline.worker.group_keys import checked_key
+from shoal.pipeline.worker.item_folder import ChunkFolders
 from shoal.pipeline.worker.partitions import Partition, Path, as_tuple, runs_of
 from shoal.pipeline.worker.verbs import DROPPED
 
@@ -73,14 +74,15 @@ class RecordRun:
         steps: Sequence[Step],
         rules: RecordRules,
         timeout: float | None,
-        marker: ProgressMarker,
+        folders: ChunkFolders,
         faults: list[tuple[int, RecordFault]],
         as_given: Callable[[], Sequence[Partition]],
         *,
         are_plain: bool,
         copies: bool,
     ) -> None:
-        self._call, self._rules, self._timeout, self._marker = call, rules, timeout, marker
+        self._call, self._rules, self._timeout = call, rules, timeout
+        self._folders, self._marker = folders, folders.marker
         verbs = [step.verb for step in steps]
         self._expands, self._has_keys = verbs[-1] == "flat_map", verbs[-1] == "key"
         self._copies = copies and not {"map", "flat_map"}.isdisjoint(verbs)
@@ -120,20 +122,23 @@ class RecordRun:
     def _run_quickly(self, offset: int, given: Partition, failed: list[Any]) -> Partition:
         """Call the user's functions directly, since a wrapper can cost more than they do."""
         numbered = enumerate(step for step in self._quick if step.verb != "key")
-        steps = [(float(number), step.fn, step.verb == "filter") for number, step in numbered]
+        steps = [(number, step.fn, step.verb == "filter") for number, step in numbered]
         key_of = self._quick[-1].fn if self._has_keys else None
         marker, copies, immutable = self._marker, self._copies, IMMUTABLE
+        folders, key_step = self._folders, len(steps)
         records, paths, keys = [], [], []
         for count_so_far, path, value in zip(count(1), given.paths, given.records):
             marker[RECORD] = count_so_far
             try:
-                for marker[STEP], fn, is_filter in steps:
+                for folders.step, fn, is_filter in steps:
+                    folders.step_input = value
                     if not is_filter:
                         value = fn(value)
                     elif not fn(value):
                         break
                 else:
                     if key_of:
+                        folders.step, folders.step_input = key_step, value
                         keys.append(key if type(key := key_of(value)) is str else checked_key(key))
                     records.append(
                         copy_of(value) if copies and type(value) not in immutable else value

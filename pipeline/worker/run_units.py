@@ -21,7 +21,6 @@ from shoal.pipeline.isolation.protocol import (
     CURRENT,
     RECORD,
     STARTED,
-    STEP,
     STOP,
     ProgressMarker,
     overdue,
@@ -46,7 +45,7 @@ from shoal.pipeline.worker.copying.copies import (
 from shoal.pipeline.worker.copying.generators import Generators
 from shoal.pipeline.worker.copying.shared_inputs import Copies, SharedInputs
 from shoal.pipeline.worker.functions import Position, Safeguards, StageFunctions, StepCall
-from shoal.pipeline.worker.item_folder import ChunkFolders
+from shoal.pipeline.worker.item_folder import CallFolders, ChunkFolders
 from shoal.pipeline.worker.outbox import ExpandingOutbox, outbox_for
 from shoal.pipeline.worker.output import Unstorable
 from shoal.pipeline.worker.partitions import partitions_of
@@ -88,25 +87,25 @@ class Runner:
         self.plain = plain if len(plain) == len(calls) and not functions.spread else []
 
     def call(
-        self, item: Any, position: Position, marker: ProgressMarker, inputs: Copies | None = None
+        self, item: Any, position: Position, folders: CallFolders, inputs: Copies | None = None
     ) -> Any:
-        marker[STEP] = 0
+        folders.step = 0
         shared = (inputs or self._shared.new_copies()).for_item()
         latest = [self._first(item if self.functions.spread else (item,), position, shared)]
-        for marker[STEP], call, is_plain in self._later:
+        for number, call, is_plain in self._later:
             if latest[0] is DROPPED:
                 break
-            if is_plain:
-                latest[0] = call.fn(latest[0])
-            elif not call.step.name:
-                latest[0] = call((latest[0],), position, shared)
-            else:
-                own = take_own(latest) if self.safeguards.copies else latest.pop()
-                try:
-                    latest.append(call((own,), position, shared))
-                except Exception as error:
-                    raise StepFailed(call.step.name, own) from error
-                del own
+            if call.step.name and self.safeguards.copies:
+                latest.append(take_own(latest))
+            folders.step, folders.step_input = number, latest[0]
+            try:
+                latest[0] = call.fn(latest[0]) if is_plain else call((latest[0],), position, shared)
+            except Exception as error:
+                if call.step.name:
+                    raise StepFailed(call.step.name, latest[0]) from error
+                raise
+            finally:
+                folders.step_input = None  # What nothing else refers to needs no copy.
         return latest[0]
 
     def run(self, request: ChunkRequest, items: Any, marker: ProgressMarker, emit: Emit) -> None:
@@ -130,7 +129,7 @@ class Runner:
             self._shared.copies() as inputs,
             self._tracing(request, items, code) as tracer,
             closing(outbox_for(request, self.functions, items, tracer, emit)) as outbox,
-            ChunkFolders(marker, request.folders, request.positions, tracer).in_use() as folders,
+            ChunkFolders(marker, request.folders, request.positions, tracer) as folders,
         ):
             _ChunkRun(self, request, items, stored, folders, inputs, tracer, outbox).run()
             outbox.send_rest()
@@ -159,7 +158,9 @@ class _ChunkRun:
     ) -> None:
         self._runner, self._request, self._items = runner, request, items
         self._folders, self._marker = folders, folders.marker
-        self._marker[STEP] = 0
+        folders.may_be_spoilt = self._may_be_spoilt
+        #: The first offset of the running span, and whether its inputs are known to have changed.
+        self._span_start, self._has_changed = 0, False
         self._stored, self._inputs, self._tracer, self._outbox = stored, inputs, tracer, outbox
         self._offsets = request.only or range(len(request.positions))
         self._remaining = self._units_from(self._offsets.start)
@@ -181,17 +182,17 @@ class _ChunkRun:
         is_direct = not (self._records or functions.expands or functions.takes_gaps)
         is_direct &= not (len(items) and type(items[0]) is UnreadBlock)
         is_direct &= bool(runner.plain) and not (self._copies_items or tracer)
-        self._plain = _chained(runner.plain, self._marker) if is_direct else None
+        self._plain = _chained(runner.plain, folders) if is_direct else None
 
     def _record_run(self) -> RecordRun:
         runner, request = self._runner, self._request
         assert request.records
         return RecordRun(
-            partial(runner.call, marker=self._marker, inputs=self._inputs),
+            partial(runner.call, folders=self._folders, inputs=self._inputs),
             runner.functions.steps,
             request.records,
             request.timeout,
-            self._marker,
+            self._folders,
             self._outbox.record_faults,
             cache(self._stored.load) if self._stored else lambda: self._items,
             are_plain=runner.takes_only_items,
@@ -206,11 +207,11 @@ class _ChunkRun:
         drawn, deadline = runner.generators.states(), monotonic() + request.budget
         metrics.take()
         while outbox.next < self._offsets.stop:
-            start = outbox.next
+            start = self._span_start = outbox.next
             error = self._run_span()
             # Only the first unit is sure to have seen no change, and not even that if it is many.
             sure = start + (self._records is None)
-            has_changed = inputs.have_changed() | self._members.have_changed()
+            has_changed, self._has_changed = self._inputs_have_changed(), False
             if has_changed and outbox.next + (error is not None) > sure:
                 self._go_back_to(sure)
                 error = None
@@ -230,9 +231,17 @@ class _ChunkRun:
             if is_over and outbox.next > self._offsets.start:
                 return
 
+    def _inputs_have_changed(self) -> bool:
+        self._has_changed |= self._inputs.have_changed() | self._members.have_changed()
+        return self._has_changed
+
+    def _may_be_spoilt(self) -> bool:
+        """A result can be thrown away afterwards, but not what an item has put in its folder."""
+        is_first = self._records is None and self._marker[CURRENT] == self._span_start
+        return not is_first and self._inputs_have_changed()
+
     def _go_back_to(self, offset: int) -> None:
         self._outbox.keep_until(offset)
-        self._folders.discard_from(offset)
         if self._stored and not self._copies_items:  # They may have changed themselves.
             self._items = self._stored.load()
         self._remaining = self._units_from(offset)
@@ -280,7 +289,7 @@ class _ChunkRun:
             return self._result_of(offset, item)
         finally:
             self._tracer.end_unit(offset, item)
-            self._folders.end_unit(offset)
+            self._folders.end_unit()
 
     def _result_of(self, offset: int, item: Any) -> Any:
         if type(item) is UnreadBlock:
@@ -292,7 +301,7 @@ class _ChunkRun:
             result = self._records.run(offset, self._own(item), earlier or None)
         else:
             result = self._runner.call(
-                self._own(item), self._request.positions[offset], self._marker, self._inputs
+                self._own(item), self._request.positions[offset], self._folders, self._inputs
             )
         if not isinstance(self._outbox, ExpandingOutbox):
             return result
@@ -331,13 +340,15 @@ class _ChunkRun:
         return not (self._request.stop_at_failure or fault.spoils_process)
 
 
-def _chained(fns: list[Callable[[Any], Any]], marker: ProgressMarker) -> Callable[[Any], Any]:
-    steps = [(float(number), fn) for number, fn in enumerate(fns)]
+def _chained(fns: list[Callable[[Any], Any]], folders: CallFolders) -> Callable[[Any], Any]:
+    steps = list(enumerate(fns))
 
     def chain(value: Any) -> Any:
-        for marker[STEP], fn in steps:
+        for folders.step, fn in steps:
+            folders.step_input = value
             if (value := fn(value)) is DROPPED:
                 break
+        folders.step_input = None
         return value
 
     return fns[0] if len(fns) == 1 else chain

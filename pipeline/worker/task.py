@@ -10,9 +10,7 @@ from shoal.cluster.connect import on_processes_closed
 from shoal.pipeline.isolation import nesting
 from shoal.pipeline.isolation.grants import grants
 from shoal.pipeline.isolation.pool import children
-from shoal.pipeline.isolation.protocol import (
-    new_marker,
-)
+from shoal.pipeline.isolation.protocol import LOADING
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.serialize.pickles import unpickled
 from shoal.pipeline.store.items import StoredItems
@@ -74,7 +72,7 @@ def with_segment(
 def _run_here(
     loaded: LoadedStage, request: ChunkRequest, items: Any, context: TaskContext, outcome: Outcome
 ) -> None:
-    runner, marker = None, new_marker()
+    runner, marker = None, [LOADING, 0.0, 0.0, 0.0]
     try:
         with (
             nesting.running_items(),

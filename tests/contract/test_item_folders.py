@@ -1,9 +1,11 @@
 """`shoal.item_folder`: what an item leaves there is its own, lasts, and never outlives its use."""
 
 import os
+import shutil
 import signal
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask
@@ -83,22 +85,51 @@ def test_equal_stages_that_run_at_once_do_not_share(calls):
         assert shoal.compute(*jobs, checkpoint="saved") == (["a;"], ["a;", "b;"])
 
 
-def test_a_thread_of_an_item_finds_it_and_a_job_inside_has_its_own():
+def test_a_loop_inside_an_item_has_its_own(scheduler):
     def work(_):
-        found = []
-        thread = threading.Thread(target=lambda: found.append(attempts("thread")))
-        thread.start()
-        thread.join()
-        return found, shoal.map(attempts, "x").compute(), attempts("after")
+        inner = shoal.Parallel(n_jobs=2)(shoal.delayed(attempts)(x) for x in "ab")
+        with pytest.raises(shoal.InputError, match="on each item"):
+            shoal.map(attempts, "x").then(attempts).compute()
+        return attempts("own"), inner, shoal.map(attempts, "x").compute(), attempts("after")
 
-    assert shoal.map(work, [0]).compute() == [(["thread;"], ["x;"], "thread;after;")]
+    assert shoal.map(work, [0]).compute() == [("own;", ["a;", "b;"], ["x;"], "own;after;")]
 
 
-def test_only_an_item_has_one():
+def test_only_an_item_has_one(scheduler):
+    def on_a_thread(_):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(shoal.item_folder).result()
+
     with pytest.raises(shoal.InputError, match="not in setup"):
         shoal.item_folder()
-    with pytest.raises(shoal.ItemError, match="not in setup"):
-        shoal.map(abs, [1], setup=shoal.item_folder).compute()
+    for job in (shoal.map(abs, [1], setup=shoal.item_folder), shoal.map(on_a_thread, [1])):
+        with pytest.raises(shoal.ItemError, match="not in setup"):
+            job.compute()
+    with pytest.raises(shoal.ItemError, match="your own Dask graph"):
+        shoal.submit(dask.delayed(attempts)()).result()
+
+
+def test_a_key_function_has_its_own():
+    job = shoal.map(str, ["ab"]).flat_map(list).map(attempts).group_by(lambda _: attempts("key"))
+    assert job.compute(scheduler="sync") == [("key;", ["a;", "b;"])]
+
+
+def test_a_step_whose_input_is_not_as_before_is_refused(scheduler):
+    drawn = shoal.map(lambda _: os.urandom(8).hex(), [0])
+    (failure,) = drawn.map(third_time).compute(retries=1, errors="collect")
+    assert "put .saved() after them" in str(failure.error)
+    (notes,) = drawn.saved().map(third_time).compute(retries=2)
+    assert notes == notes[:17] * 3
+
+
+def test_a_record_that_changes_a_shared_input_keeps_its_state_and_spoils_no_others(scheduler):
+    def work(x, seen):
+        before = "".join(seen)
+        seen.append(x)
+        return third_time(before + x)
+
+    job = shoal.map(str, ["ab"]).flat_map(list).map(work, shared={"seen": []})
+    assert [run(job) for _ in range(3)][-1] == ["a;a;a;", "b;b;b;"]
 
 
 def test_a_failure_is_replayed_with_an_empty_one():
@@ -117,6 +148,13 @@ def test_with_a_checkpoint_it_follows_its_item_from_run_to_run(scheduler):
     assert run(shoal.map(third_time, "cbab")) == ["c;", "b;b;", "a;a;", "b;"]
     assert run(shoal.map(third_time, "a")) == ["a;a;a;"]
     assert len(left_in("saved")) == 3
+
+
+def test_it_follows_its_item_to_another_stage_of_the_same_work():
+    a, b = shoal.map(third_time, "a"), shoal.map(third_time, "b")
+    shoal.compute(a, b, checkpoint="saved", errors="collect")
+    found = shoal.compute(b, a, checkpoint="saved", errors="collect")
+    assert [str(x.error) for (x,) in found] == ["b;b;", "a;a;"]
 
 
 def test_a_seeded_item_that_has_moved_starts_again():
@@ -163,7 +201,33 @@ def by_a_program(_):
 def test_it_is_emptied_if_the_item_had_read_what_has_changed(work, monkeypatch):
     Path("input").write_text("x")
     job = shoal.map(work, [0])
-    assert [run(job), run(job)] == [["x;"], ["x;x;"]]
+    assert run(job) == ["x;"]
+    Path("input").write_text("x")  # As it was.
+    assert run(job) == ["x;x;"]
+    Path("input").write_text("new")
+    assert run(job, stale="keep") == ["new;"]
+
+
+def test_an_input_that_is_edited_while_the_item_runs_is_still_an_input():
+    def work(path):
+        notes = attempts(Path(path).read_text())
+        os.system("echo edited | tee -a inpu?.txt")  # Stands for the user.
+        raise ValueError(notes)
+
+    Path("input.txt").write_text("x")
+    job = shoal.map(work, ["./input.txt"])
+    assert [run(job), run(job)] == [["x;"], ["xedited\n;"]]
+
+
+@pytest.mark.parametrize("relocate", [shutil.move, shutil.copytree])
+def test_it_goes_with_a_project_that_is_moved_or_copied(tmp_path, monkeypatch, relocate):
+    job = shoal.map(lambda _: third_time(Path("input").absolute().read_text()), [0])
+    (tmp_path / "a").mkdir()
+    monkeypatch.chdir(tmp_path / "a")
+    Path("input").write_text("x")
+    assert run(job) == ["x;"]
+    monkeypatch.chdir(relocate(tmp_path / "a", tmp_path / "b"))
+    assert run(job) == ["x;x;"]
     Path("input").write_text("new")
     assert run(job, stale="keep") == ["new;"]
 
@@ -197,7 +261,7 @@ def test_a_result_depends_on_what_only_an_earlier_attempt_read():
 
 
 def test_an_items_own_outputs_do_not_empty_it():
-    def work(log):
+    def work(_, log):
         notes = attempts()
         Path("copy").write_text(Path("copy").read_text() + "more")
         subprocess.run(["sh", "-c", 'echo more >> "$0"', log], check=True)
@@ -205,23 +269,25 @@ def test_an_items_own_outputs_do_not_empty_it():
 
     for name in ("copy", "old.log"):
         Path(name).write_text("from an earlier day")
-    job = shoal.map(work, ["./old.log"])
+    job = shoal.map(work, [0], ["./old.log"])
     assert ";;;;" in [run(job)[0] for _ in range(4)]
 
 
 @pytest.mark.slow
 def test_it_outlives_a_killed_driver_but_only_with_a_checkpoint(tmp_path):
     script = """
-        import shoal, sys, time
+        import shoal, subprocess, sys, time
 
         def work(x):
             with (shoal.item_folder() / "notes").open("a") as file:
                 file.write("x")
+            subprocess.run(["sh", "-c", 'date +%N > "$0"; sleep 2.5', "./fit.log"])
             print((shoal.item_folder() / "notes").read_text(), flush=True)
             time.sleep(int(sys.argv[2]))
 
         shoal.map(work, [0]).compute(checkpoint=sys.argv[1] or None, progress=False)
     """
+    Path("fit.log").write_text("An earlier day's, which the item's program replaces.")
     (temporary := tmp_path / "temporary").mkdir()
     for checkpoint, second in [("saved", "xx"), ("", "x")]:
         with start_script(tmp_path, script, checkpoint, 600, TMPDIR=str(temporary)) as driver:

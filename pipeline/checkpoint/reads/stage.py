@@ -1,8 +1,6 @@
 """What a stage as a whole has read. A change to any of it makes the stage's results stale."""
 
-import hashlib
 import os
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -232,7 +230,7 @@ class StageReads:
         if now == old or (kind == MADE and now is None):
             return False
         may_be_same = name in self._contents and isinstance(now, list) and now[0] == old[0]
-        return not (may_be_same and _content_of(path) == self._contents[name])
+        return not (may_be_same and states.content_of(path) == self._contents[name])
 
     def _keep_contents(self, found: States) -> None:
         for name, state in found.items():
@@ -241,15 +239,9 @@ class StageReads:
                 continue
             if self._content_bytes + state[0] <= _MOST_CONTENT_BYTES:
                 self._content_bytes += state[0]
-                if (content := _content_of(path)) and states.state_of(kind, path) == state:
+                if (content := states.content_of(path)) and states.state_of(kind, path) == state:
                     self._contents[name], self._is_dirty = content, True
 
 
 def _spellings(path: str) -> set[str]:
     return {path, os.path.abspath(path), os.path.relpath(path)}
-
-
-def _content_of(path: str) -> str | None:
-    with suppress(OSError), open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
-    return None
