@@ -153,9 +153,11 @@ class JobSpec:
             Asked(self.name, *size, requeues, self.option, self.lines)
         )
         try:
-            return self._job_class(shlex.quote(subject), name, **options)
+            job = self._job_class(shlex.quote(subject), name, **options)
         except (TypeError, ValueError, KeyError, OSError) as error:
             raise InputError(f"Cannot write a {self.title} job script: {error}") from error
+        self.commands.amend(job)
+        return job
 
     def check(self, job: Any) -> None:
         """Refuse a script that the shell cannot read, or that Slurm says it would not take."""

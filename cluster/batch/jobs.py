@@ -41,6 +41,8 @@ class BatchJob:
     worker: str | None = None
     #: When its worker left, or we gave the job up.
     left: float | None = None
+    #: When the queue was first found not to list it.
+    unlisted: float | None = None
     busy_at: float = 0.0
     cancelled: bool = False
     #: Whether its worker was told to end. Some systems do that to a job that lacks memory too.
@@ -156,7 +158,19 @@ class Jobs:
             with suppress(QueueError):  # Not every site keeps a history.
                 if entry := await asyncio.to_thread(look_up, self.queue, job.entry.id):
                     return entry._replace(phase=Phase.ENDED)
+                if self.spec.commands.history_lag and (entry := self._unrecorded(job)):
+                    return entry
         return ListedJob(job.entry.id, Phase.ENDED, job.entry.state if job.entry.cause else "ENDED")
+
+    def _unrecorded(self, job: BatchJob) -> ListedJob | None:
+        """Wait for a slow history. A job with no record and no log was cancelled as it waited."""
+        number, now = job.entry.id, time.monotonic()
+        job.unlisted = job.unlisted or now
+        never_ran = not job.started and diagnosis.log_of(number, self.logs) is None
+        if (job.worker or never_ran) and now < job.unlisted + self.spec.commands.history_lag:
+            self.look_soon()
+            return ListedJob(number, Phase.ENDING, "ENDING")
+        return ListedJob(number, Phase.ENDED, "ENDED", cause=Cause.IMPOSED) if never_ran else None
 
     def _update(self, job: BatchJob, entry: ListedJob) -> None:
         now = time.monotonic()

@@ -75,10 +75,15 @@ class System(ABC):
     warns_of_memory = False
     #: The status with which a worker exits after one of `end_signals`.
     status_when_warned = 0
+    #: The seconds that a job may take to appear in its history, after it has left the listing.
+    history_lag: float = 0
 
     @abstractmethod
     def job_options(self, asked: Asked) -> dict[str, Any]:
         """Return dask-jobqueue's options that ask for time, GPUs, and what it leaves out."""
+
+    def amend(self, job: Any) -> None:  # noqa: B027
+        """Change what dask-jobqueue has no option for."""
 
     def server(self, job: Any) -> Sequence[str]:
         """Return `Queue.server` for where a job will go."""
