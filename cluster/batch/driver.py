@@ -99,7 +99,7 @@ def _supervise(folder: Path) -> int:
     else:
         _say(f"The script ended with status {status}.")
     _remove(folder)
-    return 1 if status is None else status
+    return 1 if status in (None, 99, 100) else status or 0  # Grid Engine requeues on those two.
 
 
 def _cancel_workers(marker: Path) -> None:
