@@ -163,7 +163,8 @@ def visible_gpus() -> tuple[str, ...] | None:
     """Return None where nothing can tell how many there are."""
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         named = [gpu.strip() for gpu in visible.split(",")]
-        return tuple(gpu for gpu in named if gpu not in ("", "-1", "NoDevFiles"))
+        # The last two are how Slurm and HTCondor say that there are none.
+        return tuple(gpu for gpu in named if gpu not in ("", "-1", "NoDevFiles", "10000"))
     program = shutil.which("nvidia-smi")
     return _listed_by(program) if program else None
 
