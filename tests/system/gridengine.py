@@ -73,6 +73,7 @@ class GridEngine(Daemons):
         bootstrap = with_settings((shared / "default-bootstrap").read_text(), places)
         (home / "default/common/bootstrap").write_text(bootstrap)
         (home / "default/common/act_qmaster").write_text("localhost\n")
+        (home / "default/common/accounting").touch()  # As at any site that has run a job.
         self._write_configuration()
         self("spoolinit", "berkeleydb", "libspoolb", home / "database", "init")
         self("spooldefaults.bin", "configuration", home / "global")
