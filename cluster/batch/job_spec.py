@@ -35,8 +35,6 @@ WHOLE_CLUSTER = [
 _OURS = [*WHOLE_CLUSTER, "cores_per_item", "gpus", "max_jobs", "max_memory", "walltime"]
 #: dask-jobqueue's ways to use several cores, for which we have a child process on each.
 _NEEDLESS = ["nanny", "processes"]
-#: Those of its options that stand in place of `memory` in a script.
-_FIX_MEMORY = ["job_mem", "mem"]
 _SET_BY_US = {"self", "base_class_kwargs", "scheduler", "name", "protocol", "worker_command"}
 
 
@@ -90,8 +88,6 @@ class JobSpec:
             raise InputError(
                 f"max_memory is less than a job's memory, {format_bytes(self.memory)}."
             )
-        if fixed := [name for name in _FIX_MEMORY if self.option(name) is not None]:
-            raise InputError(f"With {fixed[0]}, shoal cannot ask for more memory. Give memory=.")
         doubled = (self.memory << n for n in range(1, 64))
         for memory in [*(x for x in doubled if x < ceiling), ceiling]:
             size = {"memory": memory, "max_memory": None, "max_jobs": self.most_jobs}

@@ -52,7 +52,7 @@ class BatchJob:
 
     @property
     def likely_cause(self) -> Cause:
-        return self.cause or (Cause.IMPOSED if self.was_warned else Cause.OWN)
+        return self.cause or (Cause.UNEXPLAINED if self.was_warned else Cause.OWN)
 
     @property
     def has_outlived_its_worker(self) -> bool:

@@ -30,6 +30,8 @@ class Chunk(NamedTuple):
     memory: int = 0
     #: The worker whose job was told to end while it ran these units.
     after: str = ""
+    #: How many of its jobs in a row have been ended for no known reason.
+    unexplained: int = 0
 
     @property
     def runs_alone(self) -> bool:

@@ -26,6 +26,8 @@ from shoal.pipeline.worker.verbs import DROPPED
 
 # A unit fails when its result could not be read back so many times.
 _MOST_LOSSES = 5
+# Where a queue ends jobs for their memory and does not say so, its excuses must run out.
+_MOST_UNEXPLAINED = 8
 
 
 @dataclass
@@ -54,6 +56,8 @@ class Recovery:
             self._memory |= dict.fromkeys(chunk.positions, chunk.memory)
 
     def worker_lost(self, chunk: Chunk, cause: Cause) -> None:
+        if cause == Cause.UNEXPLAINED and chunk.unexplained < _MOST_UNEXPLAINED:
+            chunk, cause = chunk._replace(unexplained=chunk.unexplained + 1), Cause.IMPOSED
         is_excused, lacks_memory = cause == Cause.IMPOSED, cause == Cause.OUT_OF_MEMORY
         if lacks_memory and self.move_to_larger_job(chunk.positions):
             return
@@ -73,7 +77,7 @@ class Recovery:
             self.later.add(self._again(alone, needs=2 * outcome.cut_off[1]))
             runs = [range(cut + 1, offsets.stop), range(offsets.start, cut)]
         for positions in (chunk.positions[run.start : run.stop] for run in runs if run):
-            if outcome.revoked:
+            if outcome.revoked and not outcome.kept_state:
                 self.later.add(chunk._replace(positions=positions, after=outcome.worker))
             elif chunk.memory:
                 self.later.add(self._again(positions))

@@ -157,6 +157,7 @@ class IsolatedChunk:
         if isinstance(end, Death) and (folder := self._folder_of(end.offset)):
             with suppress(OSError):
                 Journal(folder).settle()
+            self.outcome.kept_state = allocation.was_revoked_just_now() and has_progressed(folder)
         return end, was_fresh
 
     def _hear(self, message: list[Part] | CapturedOutput) -> None:

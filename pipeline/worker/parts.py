@@ -103,6 +103,8 @@ class Outcome:
     cut_off: tuple[int, float] | None = None
     #: Whether its job was told to end while it ran.
     revoked: bool = False
+    #: Whether the unit that was stopped then had got further in its item folder.
+    kept_state: bool = False
     #: A segment that its worker could not store, and has given to Dask.
     held: str = ""
     worker: str = ""

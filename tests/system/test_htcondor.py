@@ -1,9 +1,11 @@
 """What is HTCondor's own, on a real one."""
 
+import json
 import os
 import time
 from pathlib import Path
 
+import dask
 import pytest
 
 import shoal
@@ -34,6 +36,17 @@ def submit(condor, command, *lines):
         "\n".join(["executable = /bin/sh", f"arguments = \"-c '{command}'\"", *lines, "queue"])
     )
     return condor("condor_submit", "-terse", 'MY.ShoalQueue="listed"', "job.sub").split()[0]
+
+
+def test_clean_cancels_the_jobs_in_a_record_of_version_1(condor, cli, tmp_path):
+    Path("job.sub").write_text("executable = /bin/true\nhold = true\nbatch_name = shoal-0a\nqueue")
+    condor("condor_submit", "job.sub")
+    record = {"version": 1, "queue": ["htcondor", "shoal-0a", "condor_rm "], "host": "elsewhere"}
+    Path("shoal-0a.json").write_text(json.dumps(record))
+    os.utime("shoal-0a.json", (0, 0))
+    with dask.config.set({"shoal.state-folder": str(tmp_path)}):
+        assert cli("cluster", "clean").stdout.startswith("Cancelled")
+    wait_until(lambda: not condor.jobs())
 
 
 def own_slot():

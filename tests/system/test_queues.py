@@ -6,14 +6,14 @@ import re
 import signal
 import time
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 
 import psutil
 import pytest
 
 import shoal
-from tests.support import assert_identical, is_running, wait_until
+from tests.support import is_running, wait_until
+from tests.system import workloads
 from tests.system.daemons import job_id
 from tests.system.gridengine import GridEngine
 from tests.system.htcondor import HTCondor
@@ -32,25 +32,14 @@ def queue(daemons, monkeypatch, tmp_path):
 
 def test_every_workload_gives_the_local_answer(queue):
     with queue.connect(cores=1, workers=2):
-        for name in ("factors", "linkage", "graphs", "decoding"):
-            case = import_module(f"tests.contract.cases.{name}").CASES[0]
-            job = case.build(**case.inputs())
-            assert_identical(
-                case.essence(job.compute()), case.essence(job.compute(scheduler="sync"))
-            )
+        workloads.assert_cases_give_the_local_answers()
         assert len(queue.jobs()) == 2
     wait_until(lambda: not queue.jobs())
 
 
 @pytest.mark.long
 def test_the_demo_gives_the_local_answer(queue, cli):
-    def answers(*where):
-        done = cli("demo", "--json", "--quiet", "--no-dashboard", "--workers", 2, *where)
-        assert done.exit_code == 0, done.stderr
-        return json.loads(done.stdout, object_hook=lambda x: x | {"seconds": None})
-
-    there = answers("--cluster", queue.name, "--cluster-option", "host=127.0.0.1")
-    assert there == answers("--cluster", "sync")
+    workloads.assert_demo_gives_the_local_answers(cli, queue.name)
 
 
 def test_no_daemon_can_be_reached_from_another_machine(queue):

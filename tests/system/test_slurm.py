@@ -7,7 +7,6 @@ import stat
 import subprocess
 import sys
 import time
-from importlib import import_module
 from pathlib import Path
 
 import dask
@@ -23,6 +22,7 @@ import shoal
 from shoal.cluster.tls import make_keys, security_for
 from shoal.pipeline.calls.backend import ShoalBackend
 from tests.support import Calls, assert_identical, fetch, is_running, wait_until, worker_pids
+from tests.system import workloads
 
 
 def job_id():
@@ -31,14 +31,14 @@ def job_id():
 
 def test_every_workload_gives_the_local_answer(on_slurm, slurm):
     with on_slurm(cores=1, workers=2):
-        for name in ("factors", "linkage", "graphs", "decoding"):
-            case = import_module(f"tests.contract.cases.{name}").CASES[0]
-            job = case.build(**case.inputs())
-            assert_identical(
-                case.essence(job.compute()), case.essence(job.compute(scheduler="sync"))
-            )
+        workloads.assert_cases_give_the_local_answers()
         assert len(slurm.jobs("RUNNING")) == 2
     assert slurm.jobs() == []
+
+
+@pytest.mark.long
+def test_the_demo_gives_the_local_answer(slurm, cli):
+    workloads.assert_demo_gives_the_local_answers(cli, "slurm")
 
 
 def test_a_search_and_an_executor_run_in_the_jobs(on_slurm, tmp_path):

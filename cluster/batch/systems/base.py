@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from shoal._errors import InputError
 from shoal.cluster.allocation import Cause
-from shoal.cluster.batch.systems.commands import QueueError, call, submit_script
+from shoal.cluster.batch.systems.commands import call
 
 
 class Phase(StrEnum):
@@ -59,6 +60,11 @@ class Asked(NamedTuple):
     option: Callable[..., Any]
     lines: Callable[[str], list[str]]
 
+    def note_fixed_memory(self, setting: str) -> None:
+        """Hear that a setting of the user's stands in place of `memory`."""
+        if self.option("max_memory"):
+            raise InputError(f"With {setting}, shoal cannot ask for more memory. Give memory=.")
+
 
 class System(ABC):
     """A `job` here is dask-jobqueue's, which writes the script."""
@@ -92,13 +98,9 @@ class System(ABC):
     def check(self, job: Any) -> None:  # noqa: B027
         """Raise `QueueError` if the system can tell that it would not take a job."""
 
+    @abstractmethod
     def submit(self, job: Any) -> str:
         """Return the job's id, as `list_jobs` gives it."""
-        answer = submit_script(job)
-        try:
-            return str(job._job_id_from_submit_output(answer.strip().rpartition("\n")[2]))
-        except ValueError:
-            raise QueueError(f"it gave no job id, but said: {answer.strip()}") from None
 
     @abstractmethod
     def list_jobs(self, queue: Queue) -> Iterator[ListedJob]:

@@ -66,3 +66,10 @@ def submit_script(
         file.write(job.job_script())
         file.flush()
         return call([*command, file.name], "", harmless, environment)
+
+
+def job_id_in(answer: str, pattern: str) -> re.Match[str]:
+    """Return the last match, since sites add notes of their own before it."""
+    if not (found := list(re.finditer(pattern, answer, re.MULTILINE))):
+        raise QueueError(f"it gave no job id, but said: {answer.strip()}")
+    return found[-1]

@@ -12,7 +12,7 @@ from shoal._errors import InputError
 from shoal.cluster.allocation import Cause
 from shoal.cluster.batch.systems import variables
 from shoal.cluster.batch.systems.base import Asked, ListedJob, Phase, Queue, System
-from shoal.cluster.batch.systems.commands import QueueError, call, submit_script
+from shoal.cluster.batch.systems.commands import QueueError, call, job_id_in, submit_script
 
 _IDLE, _REMOVED, _COMPLETED, _HELD, _SUSPENDED = "1", "3", "4", "5", "7"
 _STATES = {
@@ -44,8 +44,8 @@ class HTCondor(System):
         if not isinstance(theirs, dict):
             raise InputError("For HTCondor, job_extra_directives is a dict of commands.")
         given = {_plain(name): value for name, value in theirs.items()}
-        if "requestmemory" in given and asked.option("max_memory"):
-            raise InputError("With request_memory, shoal cannot ask for more memory. Give memory=.")
+        if "requestmemory" in given:
+            asked.note_fixed_memory("request_memory")
         usual = {
             "batch_name": asked.name,
             "getenv": ", ".join(variables.inherited()),
@@ -95,12 +95,13 @@ class HTCondor(System):
 
     def submit(self, job: Any) -> str:
         answer = submit_script(job, ["-terse"])
-        if not (found := re.search(r"^(\d+\.\d+) - ", answer, re.MULTILINE)):
-            raise QueueError(f"it gave no job id, but said: {answer.strip()}")
+        found = job_id_in(answer, r"^(\d+\.\d+) - ")
         return found[1]
 
     def list_jobs(self, queue: Queue) -> Iterator[ListedJob]:
-        return _ask(["condor_q", *queue.server, "-constraint", f'ShoalQueue == "{queue.name}"'])
+        # A record of version 1 knows its jobs by their batch name, which users may now choose.
+        ours = f'(ShoalQueue ?: JobBatchName) == "{queue.name}"'
+        return _ask(["condor_q", *queue.server, "-constraint", ours])
 
     def look_up_ended(self, queue: Queue, job: str) -> ListedJob | None:
         server = ["-name" if word == "-addr" else word for word in queue.server]

@@ -14,7 +14,7 @@ from shoal._errors import InputError
 from shoal.cluster.allocation import Cause
 from shoal.cluster.batch import walltime
 from shoal.cluster.batch.systems.base import Asked, ListedJob, Phase, Queue, System
-from shoal.cluster.batch.systems.commands import QueueError, call, submit_script
+from shoal.cluster.batch.systems.commands import QueueError, call, job_id_in, submit_script
 from shoal.cluster.resources import checked_size
 
 # Any other state is one of a job that has its hosts, such as SSUSP or UNKWN.
@@ -35,6 +35,7 @@ _CAUSES = {
 }
 # Whether `bjobs` fails when it finds none depends on LSB_BJOBS_CONSISTENT_EXIT_CODE.
 _NO_JOBS = r"Job <.*> is not found|No .*job found"
+_RESERVES_MEMORY = re.compile(r"rusage\[[^\]]*\bmem=")
 # These would keep the job's id from `bsub`'s output.
 _SILENCERS = ("BSUB_QUIET", "BSUB_QUIET2", "BSUB_STDERR")
 
@@ -54,9 +55,11 @@ class LSF(System):
         ours = [] if flags & {"-r", "-rn"} else ["-r" if asked.requeues else "-rn"]
         memory = checked_size("mem", asked.option("mem", asked.memory))
         unit, is_per_task = asked.option("lsf_units"), _reserves_per_task()
+        if asked.option("mem") or "-M" in flags or _RESERVES_MEMORY.search(own):
+            asked.note_fixed_memory("your own mem= or -M")
         if "-M" not in flags:
             ours.append(f"-M {_spell_size(memory, unit)}")
-        if not re.search(r"rusage\[[^\]]*\bmem=", own):
+        if not _RESERVES_MEMORY.search(own):
             tasks = int(asked.option("ncpus", asked.cores)) if is_per_task else 1
             ours.append(f'-R "rusage[mem={_spell_size(memory / tasks, unit)}]"')
         if asked.gpus and "-gpu" not in flags and not re.search(r"rusage\[[^\]]*gpu", own):
@@ -77,8 +80,7 @@ class LSF(System):
         environment = {name: x for name, x in os.environ.items() if name not in _SILENCERS}
         # The name is how the job is found again, so no directive may change it.
         answer = submit_script(job, ["-J", job.job_name], None, environment)
-        if not (found := re.search(r"Job <(\d+)> is submitted", answer)):
-            raise QueueError(f"it gave no job id, but said: {answer.strip()}")
+        found = job_id_in(answer, r"Job <(\d+)> is submitted")
         return found[1]
 
     def list_jobs(self, queue: Queue) -> Iterator[ListedJob]:

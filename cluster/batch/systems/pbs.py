@@ -13,7 +13,7 @@ from shoal.cluster.allocation import Cause
 from shoal.cluster.batch import walltime
 from shoal.cluster.batch.systems import pbs_resources
 from shoal.cluster.batch.systems.base import Asked, ListedJob, Phase, Queue, System
-from shoal.cluster.batch.systems.commands import QueueError, call, submit_script
+from shoal.cluster.batch.systems.commands import call, job_id_in, submit_script
 
 # Any other state is one of a job that has its nodes, such as S for suspended.
 _PHASES = {
@@ -62,9 +62,8 @@ class PBS(System):
         environment = {name: x for name, x in os.environ.items() if name != "PBS_DPREFIX"}
         # The name is how the job is found again, so no directive may change it.
         answer = submit_script(job, ["-N", job.job_name], None, environment)
-        if not (found := re.findall(r"^\d+(?:\.\S+)?$", answer, re.MULTILINE)):
-            raise QueueError(f"it gave no job id, but said: {answer.strip()}")
-        return _named(found[-1], self.server(job))
+        found = job_id_in(answer, r"^\d+(?:\.\S+)?$")
+        return _named(found[0], self.server(job))
 
     def list_jobs(self, queue: Queue) -> Iterator[ListedJob]:
         user = pwd.getpwuid(os.getuid()).pw_name

@@ -25,6 +25,8 @@ def requested(asked: Asked) -> tuple[str | None, list[str]]:
     spec, lines = asked.option("resource_spec"), asked.lines("job_extra_directives")
     own = ",".join([spec or "", *re.findall(r"(?:^|\s)-l\s*['\"]?([^\s'\"]+)", " ".join(lines))])
     names = set(re.findall(r"(?:^|,)(\w+)=", own))
+    if fixed := sorted(names & {"select", "nodes", "mem", "pmem"}):
+        asked.note_fixed_memory(f"your own {fixed[0]}=")
     gpus = 0 if re.search(r"\bn?gpus?=", own) else asked.gpus
     with_gpus = f":{'gpus' if _is_torque() else 'ngpus'}={gpus}" if gpus else ""
     if names & {"select", "nodes"}:

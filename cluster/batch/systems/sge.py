@@ -15,7 +15,7 @@ from shoal.cluster.allocation import Cause
 from shoal.cluster.batch import walltime
 from shoal.cluster.batch.systems import sge_accounting, sge_request, variables
 from shoal.cluster.batch.systems.base import Asked, ListedJob, Phase, Queue, System
-from shoal.cluster.batch.systems.commands import QueueError, call, submit_script
+from shoal.cluster.batch.systems.commands import QueueError, call, job_id_in, submit_script
 from shoal.cluster.resources import visible_gpus
 
 
@@ -55,8 +55,7 @@ class GridEngine(System):
     def submit(self, job: Any) -> str:
         # The name is how the job is found again, so no directive may change it.
         answer = submit_script(job, ["-terse", "-N", job.job_name])
-        if not (found := re.search(r"^\d+$", answer, re.MULTILINE)):
-            raise QueueError(f"it gave no job id, but said: {answer.strip()}")
+        found = job_id_in(answer, r"^\d+$")
         return found[0]
 
     def list_jobs(self, queue: Queue) -> Iterator[ListedJob]:

@@ -46,8 +46,7 @@ def directives(asked: Asked, theirs: str) -> list[str]:
         return slots if name in site and site[name].consumable == "YES" else 1
 
     if fixed := sorted(named.keys() & {*MEMORY, *_OTHER_MEMORY}):
-        if asked.option("max_memory"):
-            raise InputError(f"With {fixed[0]}, shoal cannot ask for more memory. Give memory=.")
+        asked.note_fixed_memory(fixed[0])
     else:
         for name in consumed(MEMORY) or ["mem_free"]:
             lines.append(f"-l {name}={math.ceil(asked.memory / parts(name) / 2**20)}M")

@@ -11,7 +11,7 @@ from shoal._errors import InputError
 from shoal.cluster.allocation import Cause
 from shoal.cluster.batch import walltime
 from shoal.cluster.batch.systems.base import Asked, ListedJob, Phase, Queue, System
-from shoal.cluster.batch.systems.commands import QueueError, call, submit_script
+from shoal.cluster.batch.systems.commands import call, job_id_in, submit_script
 
 # Any other state is one of a job that has its nodes, such as SUSPENDED or RESIZING.
 _PHASES = {
@@ -30,7 +30,7 @@ _REASONS = {"OutOfMemory": Cause.OUT_OF_MEMORY, "TimeLimit": Cause.IMPOSED}
 # `sbatch --test-only` also fails for a job that would be taken, but could not start yet.
 _ONLY_LATER = r"not available now|[Nn]odes are busy|node not available|inactive or drain"
 # The second form is that of --parsable.
-_SUBMITTED = re.compile(r"(?m)^(?:Submitted batch job )?(\d+)(?:(?: on cluster |;)(\S+))?$")
+_SUBMITTED = r"^(?:Submitted batch job )?(\d+)(?:(?: on cluster |;)(\S+))?$"
 _ASKS_FOR_GPUS = re.compile(r"(^| )(-G|--gpus|--gres[= ]\S*gpu|--tres-per-task[= ]\S*gpu)")
 # Left by the job that we may be inside. `sbatch` would hand them on, to clash with the new job's.
 _OF_THIS_JOB = re.compile(r"SLURM_(JOB|CPU|MEM|N|STEP|TASK|TRES|GPU|ARRAY)")
@@ -64,6 +64,10 @@ class Slurm(System):
 
     def job_options(self, asked: Asked) -> dict[str, Any]:
         lines = asked.lines("job_extra_directives")
+        if asked.option("job_mem"):
+            asked.note_fixed_memory("job_mem")
+        if fixed := re.search(r"--mem(-per-\w+)?(?=[= ])", " ".join(lines)):
+            asked.note_fixed_memory(fixed[0])
         if asked.gpus and not any(map(_ASKS_FOR_GPUS.search, lines)):
             # Only the last --gres counts, so ours takes in the user's.
             others = re.findall(r"--gres[= ](\S+)", " ".join(lines))[-1:]
@@ -83,8 +87,7 @@ class Slurm(System):
         # The name is how the job is found again, so no directive may change it.
         flags = [f"--job-name={job.job_name}"]
         answer = submit_script(job, flags, None, _environment(job.job_header))
-        if not (found := _SUBMITTED.search(answer)):
-            raise QueueError(f"it gave no job id, but said: {answer.strip()}")
+        found = job_id_in(answer, _SUBMITTED)
         return _job_id(found[1], found[2], self.server(job))
 
     def list_jobs(self, queue: Queue) -> Iterator[ListedJob]:

@@ -73,9 +73,24 @@ def test_each_group_has_a_script_with_its_own_and_the_common_options(cli):
         ({"groups": {"a": {}}, "workers": 2}, "in each group"),
         ({"memory": "8GB", "max_memory": "4GB"}, "less than a job's memory"),
         ({"max_memory": 64}, "max_memory must be a size"),
-        ({"max_memory": "8GB", "job_mem": "1G"}, "With job_mem"),
     ],
 )
 def test_bad_options_are_refused_by_name(options, words):
     with pytest.raises(shoal.InputError, match=words):
         shoal.connect("slurm", host="127.0.0.1", **options)
+
+
+@pytest.mark.parametrize(
+    ("system", "option"),
+    [
+        ("slurm", "job_mem=1G"),
+        ("slurm", "job_extra_directives=--mem-per-cpu=1G"),
+        ("pbs", "resource_spec=select=1:ncpus=2"),
+        ("lsf", "job_extra_directives=-M 4GB"),
+    ],
+)
+def test_a_job_whose_memory_the_user_has_fixed_cannot_grow(cli, system, option):
+    arguments = "cluster", "script", system, "--cluster-option", option
+    assert cli(*arguments).exit_code == 0
+    refusal = cli(*arguments, "--cluster-option", "max_memory=8GB").stderr
+    assert "cannot ask for more memory" in refusal

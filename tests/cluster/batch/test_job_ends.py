@@ -86,6 +86,17 @@ def test_an_item_that_exceeds_every_jobs_memory_fails(start, system, site, on_a_
         assert "its job ran out of memory" in str(run.result(120)[0])
 
 
+def test_warnings_that_the_queue_does_not_explain_excuse_an_item_only_so_often(start, monkeypatch):
+    def fatal(_):
+        os.kill(os.getppid(), signal.SIGTERM)
+        time.sleep(1000)
+
+    monkeypatch.setattr("shoal.pipeline.driver.stage_recovery._MOST_UNEXPLAINED", 2)
+    queue = start("pbs", {"history": False})
+    (failure,) = shoal.map(fatal, [0]).compute(errors="collect")
+    assert "died each time" in str(failure.error) and 4 <= len(queue.jobs()) <= 5
+
+
 @pytest.mark.parametrize(
     ("system", "site"), [("pbs", {"kind": "old"}), ("lsf", {"lingers": 8, "per_task": True})]
 )
