@@ -17,7 +17,7 @@ class Cause(StrEnum):
     OUT_OF_MEMORY = "out of memory"
     #: It exited or crashed by itself, or went down with its node.
     OWN = "own"
-    #: It was told to end, and the queue does not say why. Most likely that was imposed.
+    #: It was told to end and the queue does not say why, or another run may have ended it.
     UNEXPLAINED = "unexplained"
 
 

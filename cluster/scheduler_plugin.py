@@ -22,6 +22,7 @@ from shoal.cluster.dashboard.routes import add_routes
 from shoal.cluster.dashboard.runs import ROUTE, RunRegistry
 from shoal.cluster.dask_logs import SEGMENT_PREFIX
 from shoal.cluster.groups import Wants, group_for
+from shoal.cluster.lost_workers import LostWorkers
 from shoal.cluster.resources import Demand, Resources
 
 #: The key of our figures in a worker's heartbeat, and in what it says as it joins.
@@ -55,11 +56,13 @@ class ShoalPlugin(SchedulerPlugin):
         #: Whatever keeps batch jobs for this scheduler, if we started it.
         self.job_manager: Any = None
         self._runs: dict[str, _CheckIn] = {}
+        self._lost = LostWorkers()
         self._joined: dict[str, float] = {}
 
     async def start(self, scheduler: Any) -> None:
         self._scheduler = scheduler
-        names = "check_in", "check_out", "release", "publish", "cause_of_end", "invitation"
+        names = ["check_in", "check_out", "release", "publish", "invitation"]
+        names += ["cause_of_end", "take_turn", "end_turn"]
         scheduler.handlers.update({f"shoal_{name}": getattr(self, name) for name in names})
         # `adapt()` asks through the handler, but Dask Gateway and the HTTP API call the method.
         self.dasks_target = partial(type(scheduler).adaptive_target, scheduler)
@@ -73,6 +76,10 @@ class ShoalPlugin(SchedulerPlugin):
 
     def remove_worker(self, scheduler: Any, worker: str, **_: Any) -> None:
         self._joined.pop(worker, None)
+
+    def log_event(self, topic: str, msg: Any) -> None:
+        if topic == "all" and isinstance(msg, dict) and msg.get("action") == "remove-worker":
+            self._lost.hear(msg)
 
     def remove_client(self, scheduler: Any, client: str) -> None:
         self._runs = {run: x for run, x in self._runs.items() if x.client != client}
@@ -99,7 +106,7 @@ class ShoalPlugin(SchedulerPlugin):
     def check_in(
         self, run: str, client: str, wants: list[Any], stranded: dict[str, int], heard: int
     ) -> Any:
-        if self.job_manager and not self._runs:
+        if self.job_manager and run not in self._runs:
             self.job_manager.try_again()
         if client in self._scheduler.clients:
             received = [Wants(items, Demand(*demand), group) for items, demand, group in wants]
@@ -108,7 +115,8 @@ class ShoalPlugin(SchedulerPlugin):
         return {
             "groups": [tuple(x._replace(resources=tuple(x.resources))) for x in groups],
             "workers": [self._describe(worker, run) for worker in self._scheduler.workers.values()],
-            "queue": self.job_manager and self.job_manager.describe(heard),
+            "queue": self.job_manager
+            and self.job_manager.describe(heard, {x[2] for x in wants if x[0]}),
         }
 
     def check_out(self, run: str, client: str) -> None:
@@ -128,9 +136,19 @@ class ShoalPlugin(SchedulerPlugin):
         """A client can run any code here, so the token gives it nothing more."""
         return self._guard.invitation()._asdict()
 
-    async def cause_of_end(self, worker: str) -> str:
+    async def cause_of_end(
+        self, worker: str, run: str, key: Any = None, is_alone: bool = False
+    ) -> str:
         """Return the `Cause` for which a worker has gone. Without a queue to ask, its own."""
-        return str(await self.job_manager.cause_of_end(worker) if self.job_manager else Cause.OWN)
+        other_runs = self._runs.keys() - {run} if is_alone else ()
+        cause = await self.job_manager.cause_of_end(worker) if self.job_manager else Cause.OWN
+        return str(cause if key is None else self._lost.as_for(key, worker, cause, other_runs))
+
+    def take_turn(self, run: str) -> bool:
+        return self._lost.take_turn(run, self._runs)
+
+    def end_turn(self, run: str) -> None:
+        self._lost.end_turn(run)
 
     def adaptive_target(self, target_duration: float | None = None) -> int:
         """Answer a cluster's `adapt()` with the workers for all the work that is left."""

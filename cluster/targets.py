@@ -43,7 +43,15 @@ def resolve_profile(target: Any, options: dict[str, Any]) -> tuple[Any, dict[str
     if not isinstance(profiles[name], dict) or "target" not in {*profiles[name]}:
         raise InputError(f"The profile {name!r} needs a `target`, such as `target: slurm`.")
     saved = {str(key).replace("-", "_"): value for key, value in profiles[name].items()}
+    if isinstance(groups := saved.get("groups"), dict):  # The call wins over a group's own too.
+        saved["groups"] = {name: _without(own, options) for name, own in groups.items()}
     return saved.pop("target"), saved | options
+
+
+def _without(group: Any, options: dict[str, Any]) -> Any:
+    if not isinstance(group, dict):
+        return group
+    return {key: x for key, x in group.items() if str(key).replace("-", "_") not in options}
 
 
 def open_target(

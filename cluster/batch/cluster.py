@@ -29,7 +29,7 @@ from shoal.cluster.start_scheduler import (
 )
 from shoal.cluster.tls import make_keys, security_for, write_private
 
-SAMPLE_ADDRESS = "tls://SCHEDULER:PORT"
+_SAMPLE_ADDRESS = "tls://SCHEDULER:PORT"
 
 
 @contextmanager
@@ -37,22 +37,18 @@ def running(specs: list[JobSpec], dashboard: Dashboard) -> Iterator[Client]:
     """Start a cluster, without waiting for its jobs. Yield a client of it."""
     with ExitStack() as cleanup:
         folder = cleanup.enter_context(private_folder(specs[0]))
-        samples = [worker_job(spec, SAMPLE_ADDRESS, folder, spec.name) for spec in specs]
-        # Of a group's larger jobs, the largest is the one that the queue might refuse.
-        largest = {spec.group.base: spec for spec in specs}.values()
-        for spec, sample in zip(specs, samples, strict=True):
-            if spec.group.base is None or spec in largest:
-                spec.check(sample)
+        check(specs, folder)
         security = _security(specs[0].option("security", True), folder)
         options = _scheduler_options(specs[0])
         with dask.config.set({"distributed.worker.profile.enabled": False}):
             cluster = host_cluster({}, security, dashboard, **options)
         cleanup.enter_context(closing(cluster))
         address, groups = options.get("contact_address") or cluster.scheduler_address, []
-        for spec, sample in zip(specs, samples, strict=True):
+        for spec in specs:
             write_private(_terms_file(spec, folder), json.dumps(_terms(spec, security)).encode())
             make_job = partial(worker_job, spec, address, folder)
-            groups.append(Jobs(spec, spec.queue(sample), folder, _logs(spec, folder), make_job))
+            queue = spec.queue(make_job(spec.name))
+            groups.append(Jobs(spec, queue, folder, _logs(spec, folder), make_job))
         job_manager = JobManager(groups)
         client = cleanup.enter_context(client_of(cluster))
         cleanup.callback(job_manager.shut_down)  # First of all, in case we are given little time.
@@ -60,9 +56,17 @@ def running(specs: list[JobSpec], dashboard: Dashboard) -> Iterator[Client]:
         yield client
 
 
+def check(specs: list[JobSpec], folder: Path) -> None:
+    """Of a group's larger jobs, the largest is the one that the queue might refuse."""
+    largest = {spec.group.base: spec for spec in specs}.values()
+    for spec in specs:
+        if spec.group.base is None or spec in largest:
+            spec.check(worker_job(spec, _SAMPLE_ADDRESS, folder, spec.name))
+
+
 def sample_script(spec: JobSpec) -> str:
     with private_folder(spec) as folder:
-        return str(worker_job(spec, SAMPLE_ADDRESS, folder, f"{spec.name}-1").job_script())
+        return str(worker_job(spec, _SAMPLE_ADDRESS, folder, f"{spec.name}-1").job_script())
 
 
 def private_folder(spec: JobSpec) -> Any:

@@ -40,7 +40,8 @@ class JobManager(SchedulerPlugin):
         self._plugin: ShoalPlugin = scheduler.plugins[ShoalPlugin.name]
         self.bound_tasks = BoundTasks(scheduler)
         self._notices = Notices(lambda: self._plugin.has_runs)
-        self._scalers = [Scaler(jobs, scheduler, self._notices) for jobs in self.jobs]
+        self._scalers: list[Scaler] = []
+        self._scalers += [Scaler(x, scheduler, self._notices, self._scalers) for x in self.jobs]
         default = group_for(Demand(), self.groups)
         #: It runs the steps that ask for nothing, and the tasks that are not ours.
         self._default = next(x for x in self._scalers if x.spec.group is default)
@@ -94,8 +95,9 @@ class JobManager(SchedulerPlugin):
 
     def try_again(self) -> None:
         """Hear that a new run has begun, perhaps after the user has mended what was wrong."""
-        if self._notices.clear_error():
-            for scaler in self._scalers:
+        groups = self._notices.clear_errors()
+        for scaler in self._scalers:
+            if scaler.spec.group.name in groups:
                 scaler.failures = 0
 
     async def cause_of_end(self, worker: str) -> Cause:
@@ -109,8 +111,8 @@ class JobManager(SchedulerPlugin):
             return job.likely_cause
         return Cause.OWN
 
-    def describe(self, heard: int) -> dict[str, Any]:
-        """Return the jobs as a run shows them, and the notices after the first `heard`."""
+    def describe(self, heard: int, wanted: set[str]) -> dict[str, Any]:
+        """Return the jobs as a run shows them, and the news for one that wants these groups."""
         listed = [
             self._describe(job, jobs.spec.group.name)
             for jobs in self.jobs
@@ -120,7 +122,8 @@ class JobManager(SchedulerPlugin):
         spec, names = self._default.spec, ("cores", "memory", "walltime", "slots")
         is_alone = all(x["group"] == spec.group.name for x in listed)
         asked = {name: getattr(spec, name) for name in names} if is_alone else None
-        return {"jobs": listed, "asked": asked, "note": self._note(), **self._notices.news(heard)}
+        news = self._notices.news(heard, wanted or {spec.group.name})
+        return {"jobs": listed, "asked": asked, "note": self._note(), **news}
 
     def _describe(self, job: BatchJob, group: str) -> dict[str, Any]:
         worker, entry = self._scheduler.workers.get(job.worker), job.entry
@@ -155,16 +158,22 @@ class JobManager(SchedulerPlugin):
     # Sharing out the work.
 
     async def _keep(self, scaler: Scaler) -> None:
-        is_default = scaler is self._default
+        is_default, group = scaler is self._default, scaler.spec.group.name
         while not self._closed:
             try:
                 has_peer = not is_default and any(x.worker for x in self._default.jobs.wanted)
-                at_least = self._for_other_tasks() if is_default else 0
-                await scaler.step(at_least, self._most_jobs(scaler), hands_over=has_peer)
+                await scaler.step(
+                    self._least_default_jobs() if is_default else 0, hands_over=has_peer
+                )
             except Exception as error:
                 if not self._closed:
-                    self._notices.give_up(f"The jobs can no longer be kept: {error!r}")
+                    self._notices.give_up(group, f"The jobs can no longer be kept: {error!r}")
             await asyncio.sleep(_TICK_SECONDS)
+
+    def _least_default_jobs(self) -> int:
+        """One is needed to take the results that keep another group's job from ending."""
+        is_needed = any(x.only_holds_results for x in self._scalers if x is not self._default)
+        return max(self._for_other_tasks(), is_needed)
 
     def _for_other_tasks(self) -> int:
         """Return the jobs that Dask wants, unless all its tasks are bound to a group's workers."""
@@ -172,9 +181,3 @@ class JobManager(SchedulerPlugin):
         if len(self.groups) > 1:
             tasks = (x for x in tasks if not x.worker_restrictions and x.state != "memory")
         return int(self._plugin.dasks_target()) if any(True for _ in tasks) else 0
-
-    def _most_jobs(self, scaler: Scaler) -> int:
-        """A group's larger jobs, of all sizes together, may be as many as its own."""
-        base = scaler.spec.group.base
-        others = [x for x in self.jobs if x is not scaler.jobs and x.spec.group.base == base]
-        return scaler.spec.most_jobs - sum(len(x.current) for x in others if base is not None)

@@ -89,7 +89,7 @@ class JobSpec:
                 f"max_memory is less than a job's memory, {format_bytes(self.memory)}."
             )
         doubled = (self.memory << n for n in range(1, 64))
-        for memory in [*(x for x in doubled if x < ceiling), ceiling]:
+        for memory in [*(x for x in doubled if 1.1 * x < ceiling), ceiling]:
             size = {"memory": memory, "max_memory": None, "max_jobs": self.most_jobs}
             name = f"{self.group.name} {format_bytes(memory)}".strip()
             yield JobSpec(self.system, None, self._options | size, name, self.group.name)

@@ -1,7 +1,7 @@
 """What a batch cluster has to say. Each run tells its own user, or else it is printed."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 
@@ -10,9 +10,9 @@ class Notices:
         self._has_runs = has_runs
         self._said: list[str] = []
         self._told = 0
-        #: Why no more jobs are submitted.
-        self.error: str | None = None
-        self._error_was_heard = False
+        #: By group, why no more of its jobs are submitted.
+        self.errors: dict[str, str] = {}
+        self._heard_errors: set[str] = set()
 
     def say(self, message: str) -> None:
         if message not in self._said:
@@ -21,20 +21,22 @@ class Notices:
                 self._told = len(self._said)
                 print(message, file=sys.stderr, flush=True)
 
-    def give_up(self, message: str) -> None:
-        if self.error is None:
-            self.error = message
+    def give_up(self, group: str, message: str) -> None:
+        if group not in self.errors:
+            self.errors[group] = message
             if not self._has_runs():
                 print(message, file=sys.stderr, flush=True)
 
-    def news(self, heard: int) -> dict[str, Any]:
-        """`heard` counts the notices that a run has had, and is -1 at first."""
-        notices = self._said[self._told if heard < 0 else heard :]
-        self._told, self._error_was_heard = len(self._said), self.error is not None
-        return {"notices": notices, "heard": len(self._said), "error": self.error}
+    def news(self, heard: int, groups: Collection[str]) -> dict[str, Any]:
+        """Tell a run that needs these groups. `heard` counts its notices, and is -1 at first."""
+        notices, self._told = self._said[self._told if heard < 0 else heard :], len(self._said)
+        failed = [group for group in self.errors if group in groups]
+        self._heard_errors.update(failed)
+        error = self.errors[failed[0]] if failed else None
+        return {"notices": notices, "heard": len(self._said), "error": error}
 
-    def clear_error(self) -> bool:
-        """Forget an error that has ended a run. Return whether there was one."""
-        was_heard, self._error_was_heard = self._error_was_heard, False
-        self.error = None if was_heard else self.error
-        return was_heard
+    def clear_errors(self) -> set[str]:
+        """Forget the errors that have ended a run, and return their groups."""
+        groups, self._heard_errors = self._heard_errors, set()
+        self.errors = {group: x for group, x in self.errors.items() if group not in groups}
+        return groups

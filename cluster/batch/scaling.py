@@ -24,32 +24,43 @@ _IDLE_SECONDS = 2
 
 
 class Scaler:
-    def __init__(self, jobs: Jobs, scheduler: Any, notices: Notices) -> None:
-        self.jobs, self.spec = jobs, jobs.spec
+    """`everyone` has the scalers of all the cluster's groups, this one too."""
+
+    def __init__(
+        self, jobs: Jobs, scheduler: Any, notices: Notices, everyone: list["Scaler"]
+    ) -> None:
+        self.jobs, self.spec, self._everyone = jobs, jobs.spec, everyone
+        #: Whether a job is no longer needed, but for the results that its worker has.
+        self.only_holds_results = False
         self._scheduler, self._notices = scheduler, notices
         self._plugin: ShoalPlugin = scheduler.plugins[ShoalPlugin.name]
         #: Jobs in a row that gave no worker.
         self.failures = 0
-        self._has_worked, self._next_submission = False, 0.0
+        self._has_worked, self._is_submitting, self._next_submission = False, False, 0.0
+        #: Whether it has work and no job, because larger jobs of other sizes fill max_jobs.
+        self._lacks_room = False
         self._targets: deque[tuple[float, int]] = deque()
         self._idle_timeout = parse_timedelta(setting("idle-timeout"))
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    async def step(self, at_least: int, most: int, *, hands_over: bool) -> None:
+    async def step(self, at_least: int, *, hands_over: bool) -> None:
         """With `hands_over`, a worker that only holds results may give them to others and go."""
         for job in await self.jobs.poll_if_due(self._notices.say):
             self._explain_end(job)
         target = self._target(at_least)
         await self._end_spare_jobs(target, hands_over)
-        # Jobs on their way out still count against max_jobs.
-        held = len(self.jobs.current if self.spec.adapts else self.jobs.wanted)
-        lacking = min(target - len(self.jobs.wanted), most - held)
-        for _ in range(min(lacking, 10) if time.monotonic() >= self._next_submission else 0):
+        self._lacks_room = target > 0 and not self.jobs.wanted and self._is_full()
+        for _ in range(10 if time.monotonic() >= self._next_submission else 0):
+            if len(self.jobs.wanted) >= target or self._is_full():
+                break
             try:
+                self._is_submitting = True
                 await self.submit()
             except QueueError as error:
                 self._failed(str(error), was_refused=True)
                 break
+            finally:
+                self._is_submitting = False
 
     async def submit(self) -> None:
         if job := await self.jobs.submit():
@@ -65,15 +76,28 @@ class Scaler:
 
     # How many.
 
+    def _is_full(self) -> bool:
+        """Jobs on their way out count against max_jobs, and so do larger jobs of other sizes."""
+        own = self.jobs.current if self.spec.adapts else self.jobs.wanted
+        others = sum(len(x.jobs.current) + x._is_submitting for x in self._other_sizes())
+        return len(own) + others >= self.spec.most_jobs
+
+    def _other_sizes(self) -> list["Scaler"]:
+        base = self.spec.group.base
+        others = (x for x in self._everyone if x is not self and base is not None)
+        return [x for x in others if x.spec.group.base == base]
+
     def _target(self, at_least: int) -> int:
         """Return the most jobs that were of use lately, since a new one would have to queue."""
         spec, now = self.spec, time.monotonic()
-        if self._notices.error:
+        if spec.group.name in self._notices.errors:
             return 0
         if not spec.adapts:
             return spec.most_jobs
         wants = [x for x in self._plugin.wants() if x.group == spec.group.name]
         share = sum(x.items / max(spec.group.room_for(x.demand), 1) for x in wants)
+        if any(x._lacks_room for x in self._other_sizes()):
+            self._targets.clear()
         self._targets.append((now, max(math.ceil(round(share, 6)), at_least)))
         while self._targets[0][0] < now - self._idle_timeout:
             self._targets.popleft()
@@ -87,6 +111,9 @@ class Scaler:
                 job.busy_at = now
             elif job.started and not job.worker and now - job.started > _SLOW_START_SECONDS:
                 self._notices.say(self._explained(job, "is running, but its worker has not joined"))
+        present = [workers[job.worker] for job in jobs if job.worker in workers]
+        is_holding = any(worker.has_what and not worker.processing for worker in present)
+        self.only_holds_results = is_holding and len(jobs) > target
         idle = [x for x in jobs if x.worker in workers and now - x.busy_at > _IDLE_SECONDS]
         idle.sort(key=lambda job: job.started or 0)
         unjoined = [job for job in reversed(jobs) if job.worker is None]
@@ -136,13 +163,14 @@ class Scaler:
     def _failed(self, message: str, was_refused: bool = False) -> None:
         """Hear of a job that gave no worker. One bad node must not end a run that has others."""
         self.failures += 1
-        others = self.jobs.wanted
         self._next_submission = time.monotonic() + min(2**self.failures, 300)
-        allowed = _FAILURES_BEFORE_GIVING_UP if self._has_worked or others else 1
-        is_hopeless = self.failures >= allowed and not any(job.worker for job in others)
-        # A limit on submissions says nothing against the jobs that were taken.
-        if is_hopeless and not (others and was_refused):
-            self._notices.give_up(message)
+        is_sound = any(x._has_worked or x.jobs.wanted for x in self._everyone)
+        allowed = _FAILURES_BEFORE_GIVING_UP if is_sound else 1
+        is_hopeless = self.failures >= allowed and not any(job.worker for job in self.jobs.wanted)
+        # A limit on submissions says nothing against the jobs that were taken, and may pass.
+        may_pass = any(x.jobs.wanted for x in self._everyone if x is self or x.spec.adapts)
+        if is_hopeless and not (may_pass and was_refused):
+            self._notices.give_up(self.spec.group.name, message)
         elif self.failures == 1:
             self._notices.say(message)
 

@@ -82,8 +82,6 @@ class RunContext:
     #: The driver's state, as the user's code last left it.
     driver: DriverEnvironment
     in_flight: dict[Future[Any], tuple[Running, Chunk]] = field(default_factory=dict)
-    #: The stage with a chunk that must run with nothing beside it.
-    alone: Running | None = None
     #: Stages that had ended, and have results to make again.
     revived: list[Running] = field(default_factory=list)
     stage_numbers: Iterator[int] = field(default_factory=itertools.count)

@@ -31,6 +31,8 @@ class Slots:
         #: By group, those of the chunks in flight, and those kept for one which needs several.
         self.taken: Counter[str] = Counter()
         self.kept: Counter[str] = Counter()
+        #: By group, the stage that has a chunk which must run with nothing beside it.
+        self.alone: dict[str, object] = {}
         #: The demands that some worker has been able to meet. Such a worker may be restarting.
         self._met: set[Demand] = set()
 
@@ -68,6 +70,9 @@ class Slots:
         return all(
             self.free(x) <= 0 for x in [x.name for x in self._groups if x.base is None] or [""]
         )
+
+    def has_workers(self, group: str) -> bool:
+        return bool(self._backend.resources(group))
 
     def at_once(self, name: str, place: Place) -> int:
         """Return how many of a stage's chunks can run at the same time."""

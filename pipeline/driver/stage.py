@@ -2,7 +2,6 @@
 
 import math
 import weakref
-from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -15,13 +14,13 @@ from shoal.pipeline.driver.backends.base import WorkerLost
 from shoal.pipeline.driver.chunk_inputs import Unsendable
 from shoal.pipeline.driver.context import Notices, RunContext, Running
 from shoal.pipeline.driver.pending import Chunk, PendingUnits
-from shoal.pipeline.driver.slots import Place
 from shoal.pipeline.driver.stage_dispatch import ChunkCutter, ChunkStarter
 from shoal.pipeline.driver.stage_failures import StageFailures
 from shoal.pipeline.driver.stage_folders import StageFolders
 from shoal.pipeline.driver.stage_input import StageInput
 from shoal.pipeline.driver.stage_output import Arrival, Readers
 from shoal.pipeline.driver.stage_recovery import Recovery
+from shoal.pipeline.driver.stage_slots import StageSlots
 from shoal.pipeline.driver.start_stage import StageStart
 from shoal.pipeline.errors import PicklingError
 from shoal.pipeline.monitor import events
@@ -58,10 +57,7 @@ class StageRun(Running):
         self._cutter = ChunkCutter(run, stage, self._input, start.sizer, singly)
         self._failures = StageFailures(run, stage, source, self._starter)
         self._output = start.output(readers, self._checkpoint, self._failures.lineage)
-        self._place = run.slots.place(stage)
-        self._in_flight: Counter[Place] = Counter()
-        #: The units in flight, by the memory that they have in larger jobs.
-        self._busy: Counter[int] = Counter()
+        self._slots = StageSlots(run.slots, stage)
         self._notices = Notices(run)
         self._release = partial(_release, source, self._starter, self._pending)
         self._recovery = Recovery(
@@ -94,7 +90,7 @@ class StageRun(Running):
         self._folders.keep_resumable()
         for column in self._source.columns if isinstance(self._source, StoredUnits) else ():
             arrived = sum(len(x.piece.positions) for x in self._output.arrived)
-            column.busy = self._busy.total() + arrived
+            column.busy = self._slots.units + arrived
         return hurry
 
     def _room(self) -> float:
@@ -129,48 +125,30 @@ class StageRun(Running):
         return self._later.seconds_to_next()
 
     def wants(self) -> list[Wants]:
-        slots, units = self._run.slots, self._busy.copy()
-        for chunk in self._later:
-            units[chunk.memory] += len(chunk.positions)
-        unseen = units[0] + 1 if self._input.endless else self._input.unseen()
-        if slots.has_groups and isinstance(self._source, StoredUnits):
-            unseen = 0  # Its jobs would stand idle until another group has made them.
-        units[0] += int(max(0, min(self._pending.count + unseen, self._room())))
-        wants = []
-        for memory, count in units.items():
-            group, demand = slots.place(self.stage, memory)
-            useful = self._cutter.sizer.useful_slots(count, self._pending.mean_cost)
-            wants.append(Wants(min(useful, demand.max_concurrent or useful), demand, group))
-        return wants
+        ready = self._pending.count
+        unseen = self._slots.units + 1 if self._input.endless else self._input.unseen()
+        is_awaited = isinstance(self._source, StoredUnits) or (self._input.drawing and not ready)
+        if self._run.slots.has_groups and is_awaited:
+            unseen = 0  # Their jobs would stand idle until they have been made.
+        more = int(max(0, min(ready + unseen, self._room())))
+        return self._slots.wants(self._later, more, self._cutter.sizer, self._pending.mean_cost)
 
     def _dispatch(self) -> None:
-        run, most = self._run, self._output.most_units
-        if run.alone is self and not self._in_flight.total():
-            run.alone = None
-        while not run.must_stop and self._has_free_slots() and self._has_shared_results():
-            due = self._later.due()
-            lone = [chunk for chunk in due if chunk.runs_alone]
-            if run.alone is None and lone:
-                run.alone = self
-            if run.alone and (run.alone is not self or run.in_flight):
+        slots, most = self._slots, self._output.most_units
+        slots.let_others_in()
+        while not self._run.must_stop and (self._later or slots.are_free):
+            if not self._has_shared_results():
                 return
             room = min(self._room(), most) if self._pending.count else 0
-            if retry := next((x for x in lone or due if self._admits(x.memory)), None):
+            if retry := next(filter(slots.admits, self._later.due()), None):
                 self._start(self._later.take(retry))
-            elif lone or room <= 0 or not self._admits():
+            elif room <= 0 or not slots.admits(Chunk(())):
                 return
             elif positions := self._cutter.take(room, can_wait=self._can_wait_for_input()):
                 self._start(Chunk(positions))
             else:
                 return
             self._is_forced = False
-
-    def _has_free_slots(self) -> bool:
-        return bool(self._later) or self._run.slots.free(self._place.group) > 0
-
-    def _admits(self, memory: int = 0) -> bool:
-        place = self._run.slots.place(self.stage, memory) if memory else self._place
-        return self._run.slots.admits(self.stage.name, place, self._in_flight)
 
     def _can_wait_for_input(self) -> bool:
         columns = self._source.columns if isinstance(self._source, StoredUnits) else ()
@@ -198,24 +176,15 @@ class StageRun(Running):
             self._recovery.narrow_down(chunk.positions, Fault(PicklingError(str(error)), ""))
             self._run.wake()
             return
-        width = self._run.slots.width(self._run.slots.place(self.stage, chunk.memory))
-        chunk = chunk._replace(input_bytes=nbytes, slots=width)
-        self._run.in_flight[future] = self, chunk
-        self._count(chunk, 1)
+        self._run.in_flight[future] = self, self._slots.take(chunk._replace(input_bytes=nbytes))
         self._emit(events.ChunkStarted(len(chunk.positions)))
         future.add_done_callback(self._run.inbox.put)
-
-    def _count(self, chunk: Chunk, sign: int) -> None:
-        place = self._run.slots.place(self.stage, chunk.memory) if chunk.memory else self._place
-        self._run.slots.taken[place.group] += sign * chunk.slots
-        self._in_flight[place] += sign
-        self._busy[chunk.memory] += sign * len(chunk.positions)
 
     # Taking chunks back.
 
     def absorb(self, future: Future[Outcome]) -> None:
         _, chunk = self._run.in_flight.pop(future)
-        self._count(chunk, -1)
+        self._slots.give_back(chunk)
         error = WorkerLost(Cause.OWN) if future.cancelled() else future.exception()
         if error is None:
             self._absorb_outcome(chunk, future.result())
@@ -374,7 +343,7 @@ class StageRun(Running):
         return has_inherited or units > 0
 
     def settle(self, *, now: bool) -> bool:
-        output, is_last = self._output, not self._in_flight.total() and self._input.exhausted
+        output, is_last = self._output, not self._slots.units and self._input.exhausted
         if not (output.arrived and (now or is_last or output.is_due())):
             return False
         with self._folders.finishing([arrival.piece.positions for arrival in output.arrived]):
@@ -404,7 +373,7 @@ class StageRun(Running):
     @property
     def is_done(self) -> bool:
         stage_input = self._input
-        is_busy = self._in_flight.total() or self._later or stage_input.inherited
+        is_busy = self._slots.units or self._later or stage_input.inherited
         is_busy = is_busy or not self._output.is_flushed
         return stage_input.exhausted and stage_input.started == stage_input.admitted and not is_busy
 
@@ -413,7 +382,7 @@ class StageRun(Running):
 
     def finish(self) -> Any:
         self._is_idle = True
-        self._run.alone = None if self._run.alone is self else self._run.alone
+        self._slots.let_others_in()
         self.release()
         self._emit(events.StageEnded(self._number))
         if self._checkpoint:

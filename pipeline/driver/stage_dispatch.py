@@ -160,6 +160,8 @@ class ChunkStarter:
             group=group,
             demand=demand,
             after=chunk.after,
+            is_suspect=chunk.losses > 0,
+            is_alone=chunk.runs_alone,
             folders=folders,
             positions=chunk.positions,
             budget=min(4 * seconds, max(0.5, 1.5 * seconds)),

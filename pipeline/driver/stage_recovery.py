@@ -1,5 +1,6 @@
 """What a stage does when something goes wrong: try again, find the unit to blame, or fail it."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ from shoal.pipeline.worker.verbs import DROPPED
 _MOST_LOSSES = 5
 # Where a queue ends jobs for their memory and does not say so, its excuses must run out.
 _MOST_UNEXPLAINED = 8
+_PIECES_AFTER_A_LOSS = 16
 
 
 @dataclass
@@ -124,12 +126,13 @@ class Recovery:
             self.narrow_down(positions, Fault(problem, ""))
 
     def narrow_down(self, positions: Sequence[int], fault: Fault, losses: int = 0) -> None:
-        """Find by halves which unit a fault belongs to."""
+        """Find which unit a fault belongs to: by halves, or faster if each try costs a worker."""
         if len(positions) == 1:
             self.failed(positions[0], fault)
-        else:
-            self.later.add(self._again(positions[: len(positions) // 2], losses=losses))
-            self.later.add(self._again(positions[len(positions) // 2 :], losses=losses))
+            return
+        size = math.ceil(len(positions) / (_PIECES_AFTER_A_LOSS if losses else 2))
+        for start in range(0, len(positions), size):
+            self.later.add(self._again(positions[start : start + size], losses=losses))
 
     def failed(self, position: int, fault: Fault) -> None:
         stage = self.stage

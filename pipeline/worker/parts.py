@@ -55,6 +55,9 @@ class ChunkRequest(NamedTuple):
     group: str = ""
     #: A worker that was told to end while it ran these units. They may have been the cause.
     after: str = ""
+    #: Whether it has lost workers before, and so often that it runs with nothing beside it.
+    is_suspect: bool = False
+    is_alone: bool = False
     children: ChildRules = ChildRules()
     #: About how many units the stage has, if that is known.
     units: float | None = None

@@ -180,7 +180,9 @@ class RecordRun:
             try:
                 return self._timed(copy_of(record), position)
             except Exception as error:
-                if Fault.caught(error).spoils_process:
+                if (fault := Fault.caught(error)).spoils_process or (
+                    fault.lacks_memory and rules.may_grow
+                ):
                     raise
             self._marker[STARTED] = math.inf  # A pause is not a hang.
             time.sleep(retry_delay(rules.first_delay, attempts))

@@ -27,7 +27,7 @@ def steps(specs: list[JobSpec], timeout: float) -> Iterator[Step]:
             yield Step("", f"The group {spec.group.name}:")
         try:
             with cluster.private_folder(spec) as folder:
-                spec.check(cluster.worker_job(spec, cluster.SAMPLE_ADDRESS, folder, spec.name))
+                cluster.check([spec, *spec.larger_jobs()], folder)
             accepted = ", and Slurm would take it" if spec.system == "slurm" else ""
             yield Step("ok", f"The job script is valid{accepted}.")
             yield from _small_job(spec, timeout)

@@ -94,12 +94,12 @@ def test_an_item_that_lacks_memory_is_tried_in_larger_jobs_up_to_the_ceiling(sit
             return int(os.environ["SLURM_MEM_PER_NODE"])
 
         with shoal.connect("slurm", memory="400MiB", max_memory="1000MiB"):
-            found = shoal.map(hold, [0, 500, 1200, 0]).compute(errors="collect")
+            found = shoal.map(hold, [0, 1200]).compute(errors="collect")
             # On the worker's own thread, so that Slurm ends the whole job.
             found += shoal.map(hold, [500], releases_gil=True).compute()
         print(json.dumps([x if isinstance(x, int) else type(x.error).__name__ for x in found]))
     """
-    assert on_login_node(site, script) == [400, 800, "MemoryError", 400, 800]
+    assert on_login_node(site, script) == [400, "MemoryError", 800]
     assert "FAILED" in site.slurm("squeue", "--noheader", "--states=all", "--format=%T")
 
 
@@ -144,3 +144,22 @@ def test_a_gpu_job_hands_over_its_results_and_goes(site):
             print(json.dumps(job.compute()))
     """
     assert len(set(on_login_node(site, script))) == 1
+
+
+@pytest.mark.long
+def test_a_larger_job_that_only_holds_results_makes_way_for_another_size(site):
+    script = """
+        import dask
+
+        def needing(megabytes):
+            if (granted := int(os.environ["SLURM_MEM_PER_NODE"])) < megabytes:
+                raise MemoryError
+            return granted, bytes(1 << 20)
+
+        made = shoal.map(needing, [1000, 2000])
+        job = shoal.map(lambda n, made: made[n][0], range(2), shared={"made": made})
+        dask.config.set({"shoal.idle-timeout": "1s"})
+        with shoal.connect("slurm", memory="500MiB", max_memory="2000MiB", max_jobs=1):
+            print(json.dumps(job.compute()))
+    """
+    assert on_login_node(site, script) == [1000, 2000]

@@ -1,5 +1,6 @@
 """Slurm."""
 
+import math
 import os
 import re
 import shlex
@@ -73,7 +74,13 @@ class Slurm(System):
             others = re.findall(r"--gres[= ](\S+)", " ".join(lines))[-1:]
             lines.append(f"--gres={','.join([*others, f'gpu:{asked.gpus}'])}")
         lines.insert(0, "--requeue" if asked.requeues else "--no-requeue")
-        return {"job_extra_directives": lines, "walltime": walltime.spell("slurm", asked.walltime)}
+        options = {
+            "job_extra_directives": lines,
+            "walltime": walltime.spell("slurm", asked.walltime),
+        }
+        if asked.memory % 2**30:  # dask-jobqueue rounds up to a GiB, which a node may not have.
+            options["job_mem"] = asked.option("job_mem", f"{math.ceil(asked.memory / 2**20)}M")
+        return options
 
     def server(self, job: Any) -> Sequence[str]:
         named = re.findall(r"\s(?:-M\s*|--clusters?[=\s]\s*)['\"]?([^\s'\"]+)", job.job_header)

@@ -49,9 +49,27 @@ class RemoteChunks:
         items: Any,
         isolate: bool,
     ) -> Outcome:
-        """Run a chunk, and again as often as it lands on a worker that cannot take it yet."""
         if request.after and (cause := await self._cause_of_end([request.after])) != Cause.IMPOSED:
             raise WorkerLost(cause)
+        if not request.is_alone:
+            return await self._until_taken(key, loaded, ref, request, items, isolate)
+        while not await ask_plugin(self._client, "take_turn", run=self._run):
+            await asyncio.sleep(0.25)
+        try:
+            return await self._until_taken(key, loaded, ref, request, items, isolate)
+        finally:
+            await ask_plugin(self._client, "end_turn", run=self._run)
+
+    async def _until_taken(
+        self,
+        key: Any,
+        loaded: LoadedStage,
+        ref: cache.StageRef,
+        request: ChunkRequest,
+        items: Any,
+        isolate: bool,
+    ) -> Outcome:
+        """Run a chunk again as often as it lands on a worker that cannot take it yet."""
         if isinstance(items, Block):
             await held_keys.restore(self._link, items.inputs)
         for attempt in itertools.count():
@@ -64,9 +82,7 @@ class RemoteChunks:
                 if self._probe:
                     run = by_memory.run_chunk
                     arguments = by_memory.packed(items), self._probe, *arguments[1:]
-                answer = await self._run_task(
-                    name, run, receipts, arguments, workers, request.depth
-                )
+                answer = await self._run_task(name, run, receipts, arguments, workers, request)
             if isinstance(answer, Outcome):
                 self.held.update(filter(None, [answer.held]))
                 self.has_progressed |= bool(answer.parts)
@@ -95,16 +111,16 @@ class RemoteChunks:
         receipts: Iterable[Receipt],
         arguments: tuple[Any, ...],
         workers: list[str] | None,
-        depth: int = 0,
+        request: ChunkRequest = ChunkRequest(()),  # noqa: B008
     ) -> Any:
         """Run a task with the receipts' segments that Dask has. None says that some are gone."""
         held = self.held.intersection(receipt.segment for receipt in receipts)
         keys = {name: held_segments.key_of(self._run, name) for name in held}
         segments: Any = dict_task({name: TaskRef(x) for name, x in keys.items()}) if keys else {}
         graph = chunk_graph(key, function, segments, *arguments)
-        future = await self._link.futures(graph, key, workers, depth)
+        future = await self._link.futures(graph, key, workers, request.depth)
         try:
-            answer = await self._answer(future, workers, arguments[0])
+            answer = await self._answer(future, workers, arguments[0], request.is_alone)
         except WorkerLost:
             if not keys or self._link.session.is_lost:
                 raise
@@ -117,16 +133,19 @@ class RemoteChunks:
             raise answer
         return answer
 
-    async def _answer(self, future: Any, workers: list[str] | None, items: Any) -> Any:
-        waiting = fetching(future)
+    async def _answer(
+        self, future: Any, workers: list[str] | None, items: Any, is_alone: bool
+    ) -> Any:
+        waiting, task = fetching(future), {"key": future.key, "is_alone": is_alone}
         try:
             # Dask would keep a task for ever when the workers that it is bound to have gone.
             while workers and not (await asyncio.wait([waiting], timeout=1))[0]:
                 if self.rooms.present.isdisjoint(workers):
-                    raise WorkerLost(await self._cause_of_end(workers))
+                    raise WorkerLost(await self._cause_of_end(workers, **task))
             return by_memory.unpacked(await asyncio.shield(waiting))
         except KilledWorker as error:
-            raise WorkerLost(await self._cause_of_end([error.last_worker.address])) from error
+            cause = await self._cause_of_end([error.last_worker.address], **task)
+            raise WorkerLost(cause) from error
         except CancelledError as error:
             if isinstance(items, Block):
                 raise  # The user's own data has gone.
@@ -134,9 +153,12 @@ class RemoteChunks:
         finally:
             future.release()
 
-    async def _cause_of_end(self, workers: list[str]) -> Cause:
+    async def _cause_of_end(self, workers: list[str], **task: Any) -> Cause:
         """A task is excused only if all the workers that it may have run on were made to go."""
-        asked = (ask_plugin(self._client, "cause_of_end", worker=worker) for worker in workers)
+        asked = (
+            ask_plugin(self._client, "cause_of_end", worker=x, run=self._run, **task)
+            for x in workers
+        )
         causes = map(Cause, await asyncio.gather(*asked))
         return next((cause for cause in causes if cause != Cause.IMPOSED), Cause.IMPOSED)
 

@@ -87,4 +87,5 @@ class Rooms:
         return {name: self[name].deadlines.stranded for name in self._names}
 
     def placing(self, request: ChunkRequest) -> AbstractAsyncContextManager[list[str] | None]:
-        return self[request.group].placing(request, binds=len(self._names) > 1)
+        # Dask would pass a suspect on from worker to worker, and each may be a batch job.
+        return self[request.group].placing(request, len(self._names) > 1 or request.is_suspect)

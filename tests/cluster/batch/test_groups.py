@@ -48,10 +48,15 @@ def test_an_items_memory_doubles_from_its_share_to_the_ceiling():
     assert more_memory(groups()[0], Demand(), 0, 0, groups()) is None
 
 
+def test_slurm_is_asked_for_no_more_memory_than_was_meant(cli):
+    assert "--mem=16000M\n" in cli("cluster", "script", "slurm", "--memory", "16000MiB").stdout
+
+
 def test_each_group_has_a_script_with_its_own_and_the_common_options(cli):
     profile = {"target": "slurm", "account": "lab", "queue": "main", "groups": SITE}
     with dask.config.set({"shoal.profiles.site": profile}):
         _, *scripts = re.split(r"(?m)^--- ", cli("cluster", "script", "site").stdout)
+        assert cli("cluster", "script", "site", "--queue", "short").stdout.count("-p short") == 3
         with dask.config.set(scheduler="site"):
             assert shoal.has_gpus()
     asked = [(x.split()[0], *re.findall(r"#SBATCH (?:-p |-A |--gres=)(\S+)", x)) for x in scripts]
