@@ -115,6 +115,10 @@ class ChunkFolders(CallFolders):
             self._refuse_another_input()
         return self._folder
 
+    def __exit__(self, *error: object) -> None:
+        self.may_be_spoilt = bool  # A cycle would keep the chunk's inputs until a collection.
+        super().__exit__(*error)
+
     def end_unit(self) -> None:
         if self._journal:
             with hooks.unheard():

@@ -19,7 +19,8 @@ _KEY = os.urandom(128)  # Clusters that share a database must share it too.
 SETTINGS = """
 SlurmUser={user}
 SlurmdUser={user}
-AuthInfo=socket={home}/munge
+# A requeued job waits until its credentials have expired.
+AuthInfo=socket={home}/munge,cred_expire=12
 StateSaveLocation={home}/state
 SlurmdSpoolDir={home}/spool-%n
 SlurmctldPidFile={home}/controller.pid
@@ -76,11 +77,6 @@ class Slurm:
 
     def state(self, job):
         return self("squeue", "--noheader", "--states=all", f"--jobs={job}", "--format=%T")
-
-    def start_now(self, job):
-        """A requeued job is otherwise held back for two minutes."""
-        wait_until(lambda: self.state(job) == "PENDING")
-        self("scontrol", "update", f"JobId={job}", "StartTime=now")
 
     def cancel_all(self):
         self("scancel", f"--user={getpass.getuser()}")

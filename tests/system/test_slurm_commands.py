@@ -164,7 +164,6 @@ def test_a_driver_job_that_is_killed_and_requeued_cancels_the_jobs_that_it_left(
     wait_until(lambda: slurm.state(job) == "FAILED")
     assert len(slurm.jobs("PENDING")) == 1
     slurm("scontrol", "requeue", job)
-    slurm.start_now(job)
     wait_until(lambda: not slurm.jobs(), 120)
     assert "status 0" in Path("driver.log").read_text()
 

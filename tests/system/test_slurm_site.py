@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from shoal.cluster import state_folder
 from tests.support import Calls, wait_until
 from tests.system import site_pipeline, slurm_site
 
@@ -20,6 +19,7 @@ def site(tmp_path, monkeypatch):
         monkeypatch.chdir(site.private)
         monkeypatch.setenv("SCRATCH", str(tmp_path))
         monkeypatch.setenv("TMPDIR", str(site.private))
+        monkeypatch.setenv("DASK_SHOAL__STATE_FOLDER", str(tmp_path / "state"))
         yield site
         assert site.slurm.jobs("PENDING,RUNNING") == []
 
@@ -50,9 +50,8 @@ def test_a_pipeline_survives_cancelling_a_walltime_and_preemption(
     def gpu_jobs():
         return slurm("squeue", "--noheader", "--partition=gpu")
 
-    command = [sys.executable, "-m", "shoal", "cluster", "run", "pipeline.py", "--json"]
-    answer = slurm(*command, "--queue=drivers", "--", store and tmp_path / store)
-    driver = json.loads(answer)["job"]
+    command = [sys.executable, "-m", "shoal", "cluster", "run", "pipeline.py"]
+    slurm(*command, "--queue=drivers", "--", store and tmp_path / store)
     reader = job_at("read 5")
     slurm("scancel", reader)
     job_at("read 5", other_than=reader)
@@ -71,7 +70,6 @@ def test_a_pipeline_survives_cancelling_a_walltime_and_preemption(
     job_at("fit 1:15")
     site.preempt("node1")
     (tmp_path / "step-15").touch()
-    slurm.start_now(driver)
     wait_until(lambda: "ended with status" in log.read_text() and not slurm.jobs(), 200)
     assert "status 0" in log.read_text() and "Traceback" not in log.read_text(), log.read_text()
 
@@ -79,7 +77,7 @@ def test_a_pipeline_survives_cancelling_a_walltime_and_preemption(
     places = {(step, node, gpu != "-") for step, _, node, _, gpu in made}
     assert places == {("read", "node2", False), ("embed", "node3", True), ("fit", "node2", False)}
     assert [x[1] for x in made].count("1:0") == 1 and [x[0] for x in made].count("embed") == 6
-    left = [x for x in state_folder.path().rglob("*") if x.is_file() and x.suffix != ".id"]
+    left = [x for x in (tmp_path / "state").rglob("*") if x.is_file() and x.suffix != ".id"]
     assert left == []
     monkeypatch.setattr(site_pipeline, "SCRATCH", tmp_path)
     on_laptop = site_pipeline.job(gpus=0).compute(scheduler="sync")

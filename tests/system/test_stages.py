@@ -10,7 +10,6 @@ import pytest
 
 from tests.support import ROOT
 from tests.system.test_faults import after_mounts  # noqa: F401
-from tests.system.test_network import network  # noqa: F401
 
 MEGABYTES = 96
 DRIVER = """
@@ -87,7 +86,7 @@ DRIVER = """
 """
 
 
-def test_values_go_from_worker_to_worker(network, tmp_path):  # noqa: F811
+def test_values_go_from_worker_to_worker(network, tmp_path):
     ip, prefix = network
     (project := tmp_path / "project").mkdir()
     (project / "driver.py").write_text(textwrap.dedent(DRIVER))
