@@ -3,7 +3,6 @@ import signal
 import sys
 import threading
 import time
-from pathlib import Path
 
 import dask
 import dask.array as da
@@ -222,14 +221,15 @@ def test_closing_the_connection_starts_nothing(local):
 
 
 def test_a_batch_cluster_gets_new_jobs_and_leaves_none(tmp_path, gate):
-    with stand_ins.installed("pbs", tmp_path / "queue") as queue:
+    settings = dask.config.set({"shoal.state-folder": str(state := tmp_path / "state")})
+    with settings, stand_ins.installed("pbs", tmp_path / "queue") as queue:
         with shoal.connect("pbs", host="127.0.0.1", dashboard_address="127.0.0.1:0") as connection:
             with shoal.map(lambda _: gate(os.environ["JOB"]), range(4)).submit() as run:
                 gate.open_after(deaths.close, connection.client)
                 assert run.result(120) == ["2"] * 4
             assert [job["id"] for job in queue.live()] == [2]
         assert queue.live() == []
-    assert list(Path(dask.config.get("shoal.state-folder")).iterdir()) == []
+    assert [x.suffix for x in state.iterdir()] == [".id"]
 
 
 def test_an_idle_scheduler_gives_up_its_jobs_until_it_is_needed(tmp_path):
