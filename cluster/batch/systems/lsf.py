@@ -63,8 +63,7 @@ class LSF(System):
             tasks = int(asked.option("ncpus", asked.cores)) if is_per_task else 1
             ours.append(f'-R "rusage[mem={_spell_size(memory / tasks, unit)}]"')
         if asked.gpus and "-gpu" not in flags and not re.search(r"rusage\[[^\]]*gpu", own):
-            # By default, other jobs may be given the same GPUs.
-            ours.append(f'-gpu "num={asked.gpus}{"/host" * is_per_task}:j_exclusive=yes"')
+            ours.append(f'-gpu "num={asked.gpus}{"/host" * is_per_task}"')
         ours = [line for line in ours if not any(x in f"#BSUB {line}" for x in skipped)]
         # dask-jobqueue's -M is in a guessed unit. Its other lines must not repeat the user's.
         skipped += [f"#BSUB {x} " for x in ("-M", *flags - {"-R"})]

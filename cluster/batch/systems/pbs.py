@@ -68,7 +68,7 @@ class PBS(System):
     def list_jobs(self, queue: Queue) -> Iterator[ListedJob]:
         user = pwd.getpwuid(os.getuid()).pw_name
         selected = call(["qselect", *queue.server, "-u", user, "-N", queue.name]).split()
-        if jobs := [_named(job, queue.server) for job in selected]:
+        if jobs := [job + "".join(queue.server[-1:]) for job in selected]:
             for job, attributes in _status(*jobs).items():
                 yield _listed(_named(job, queue.server), attributes)
 
@@ -103,8 +103,8 @@ class PBS(System):
 
 
 def _named(job: str, server: Sequence[str]) -> str:
-    """A job's id is NUMBER.SERVER, to which @SERVER adds where to ask about it."""
-    return job + "".join(server[-1:])
+    """On the default server a number is enough. Elsewhere, @SERVER says where to ask."""
+    return job + server[-1] if server else job.partition(".")[0]
 
 
 def _status(*arguments: str) -> dict[str, dict[str, str]]:

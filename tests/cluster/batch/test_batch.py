@@ -70,7 +70,7 @@ def test_one_bad_node_does_not_end_a_run_that_has_others(tmp_path, capsys):
     [
         ("slurm", ["-p short", "--cpus-per-task=8", "--mem=16G", "-t 01:30:00", "--gres=gpu:2"]),
         ("pbs", ["-q short", "-l select=1:ncpus=8:mem=16384MB:ngpus=2", "-l walltime=01:30:00"]),
-        ("lsf", ["-q short", "-n 8", "-W 01:30", "-M 16384MB", '-gpu "num=2:j_exclusive=yes"']),
+        ("lsf", ["-q short", "-n 8", "-W 01:30", "-M 16384MB", '-gpu "num=2"']),
     ],
 )
 def test_the_script_asks_for_what_was_said(cli, name, lines):
