@@ -107,7 +107,7 @@ def test_values_go_from_worker_to_worker(network, tmp_path):
         return (found[name]["to driver"] + found[name]["from driver"]) / MEGABYTES
 
     assert found["stages"]["result"] == [-number for number in numbers]
-    assert through_driver("stages") < 0.1  # Each chunk's request does, and each heartbeat.
+    assert through_driver("stages") < 0.06  # Each chunk's request does, and each heartbeat.
     assert found["reduction"]["result"] == sum(numbers)
     assert through_driver("reduction") < 0.3
 
