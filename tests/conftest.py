@@ -9,6 +9,8 @@ import pytest
 from hypothesis import settings
 from hypothesis.internal.conjecture import providers
 
+from tests.browser import browser, tab  # noqa: F401
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 # Hypothesis also draws on the constants of whichever modules are loaded, which the seed cannot fix.

@@ -1,3 +1,5 @@
+"""Fixtures for tests in a browser, which can reach only loopback."""
+
 import shutil
 from types import SimpleNamespace
 
