@@ -10,11 +10,14 @@ from typing import Any, NoReturn
 
 from shoal.cluster.parent_death import die_with_parent
 from shoal.pipeline.isolation import nesting, output
+from shoal.pipeline.isolation.interpreter_layout import thread_state
 from shoal.pipeline.isolation.program import LoadedProgram
 from shoal.pipeline.isolation.protocol import (
     BETWEEN_ITEMS,
     CURRENT,
     MARKER_BYTES,
+    STARTED,
+    THREAD_STATE,
     CapturedOutput,
     Channel,
     Command,
@@ -32,10 +35,11 @@ def main(connection: int, marker_file: int, death_pipe: int) -> None:
         os.set_inheritable(descriptor, False)
     channel = Channel(socket.socket(fileno=connection))
     marker: Any = memoryview(mmap.mmap(marker_file, MARKER_BYTES)).cast("d")
+    marker[THREAD_STATE] = thread_state()
     _report_sudden_ends(marker_file)
 
     def say(kind: str, text: str, details: Any) -> None:
-        channel.send(CapturedOutput(kind, text, int(marker[CURRENT]), details))
+        channel.send(CapturedOutput(kind, text, int(marker[CURRENT]), marker[STARTED], details))
 
     stop_relaying = output.intercept(say)
     # A fork made by an item must neither write to the socket nor keep it open.

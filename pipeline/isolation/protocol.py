@@ -15,7 +15,8 @@ from shoal.pipeline.serialize.pickles import Pickled, pickle_of
 
 # The marker is a few numbers in memory that both can see, so that a crash cannot lose them.
 # RECORD counts from 1 within the current partition, and is otherwise 0.
-CURRENT, STARTED, STOP, RECORD = range(4)
+# THREAD_STATE is the address from which the host reads a child's stack.
+CURRENT, STARTED, STOP, RECORD, THREAD_STATE = range(5)
 MARKER_BYTES = 64  # The child's crash report follows the marker in the same file.
 #: Values of CURRENT other than an item's offset.
 LOADING, BETWEEN_ITEMS = -2, -1
@@ -67,6 +68,8 @@ class CapturedOutput(NamedTuple):
     kind: str  # "stdout", "stderr", "log" or "warning"
     text: str
     offset: int
+    #: The marker's STARTED, which tells one attempt from another.
+    started: float
     details: Any = None
 
 

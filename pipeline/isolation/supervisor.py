@@ -20,6 +20,7 @@ from shoal.pipeline.environment.modules import Location
 from shoal.pipeline.environment.variables import EnvironmentVariables
 from shoal.pipeline.introspect.users_code import ModuleVersion
 from shoal.pipeline.isolation.grants import Grant
+from shoal.pipeline.isolation.output_tail import OutputTail
 from shoal.pipeline.isolation.process_tree import ProcessTree
 from shoal.pipeline.isolation.protocol import (
     CURRENT,
@@ -28,12 +29,14 @@ from shoal.pipeline.isolation.protocol import (
     RECORD,
     STARTED,
     STOP,
+    THREAD_STATE,
     CapturedOutput,
     Channel,
     Command,
     Finished,
     overdue,
 )
+from shoal.pipeline.isolation.remote_stack import Frame, stacks_of
 from shoal.pipeline.serialize.shared_memory import nameless_file
 
 _TICK_SECONDS = 0.05
@@ -102,6 +105,7 @@ class Child:
             self._poll.register(pipe, select.POLLIN)
         self.pid: int = self._process.pid
         self._tree = ProcessTree(self.pid)
+        self._tail = OutputTail()
         self.programs: set[str] = set()
         #: All the user's modules that the child has been told of.
         self.modules_ever: dict[str, ModuleVersion] = {}
@@ -143,6 +147,14 @@ class Child:
     def private_bytes(self) -> int:
         """Return the memory of the child and all that it started, less the inputs that they map."""
         return self._tree.private_bytes()
+
+    def stacks(self) -> list[list[Frame]]:
+        """Return the frames of the child's threads, the item's first. Any thread may ask."""
+        return stacks_of(self.pid, int(self.marker[THREAD_STATE]))
+
+    def output_of(self, started: float) -> str:
+        """Return the last output of the attempt that started then. Any thread may ask."""
+        return self._tail.of(started)
 
     def ask_to_exit(self) -> None:
         """Ask an idle child to exit, so that its exit handlers run. Follow with `kill`."""
@@ -197,18 +209,22 @@ class Child:
         ready = [descriptor for descriptor, _ in self._poll.poll(max(seconds, 0) * 1000)]
         for pipe in self._pipes.keys() & ready:
             kind, decoder = self._pipes[pipe]
+            place = int(self.marker[CURRENT]), self.marker[STARTED]
             if content := os.read(pipe, 1 << 16):
-                watchdog.hear(
-                    CapturedOutput(kind, decoder.decode(content), int(self.marker[CURRENT]))
-                )
+                self._pass_on(CapturedOutput(kind, decoder.decode(content), *place), watchdog)
             else:
                 self._poll.unregister(pipe)
         if self._channel.socket.fileno() in ready:
             message, _ = self._channel.receive()
             if isinstance(message, Finished):
                 return message
-            watchdog.hear(message)
+            self._pass_on(message, watchdog)
         return None
+
+    def _pass_on(self, message: Any, watchdog: Watchdog) -> None:
+        if isinstance(message, CapturedOutput):
+            self._tail.add(message.started, message.text)
+        watchdog.hear(message)
 
     def _died(
         self, cause: str, reason: str, watchdog: Watchdog, place: tuple[float, float] | None = None

@@ -162,7 +162,7 @@ class Recorder:
             if worker["memory_limit"] and _fullness(worker) > _fullness(evidence.fullest):
                 evidence.fullest = worker
             for stage, position, age in worker["running"]:
-                if stage in self._stages and (stage, position) not in self._ended:
+                if position >= 0 and stage in self._stages and (stage, position) not in self._ended:
                     running[stage, position] = worker["address"], self._status_seen - age, ""
         for unit in heapq.nsmallest(_LISTED, running, key=lambda x: running[x][1]):
             running[unit] = *running[unit][:2], self._label(*unit)

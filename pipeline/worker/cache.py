@@ -10,6 +10,7 @@ import socket
 import threading
 import time
 from collections import deque
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from shoal.cluster.allocation import allocation
@@ -25,6 +26,7 @@ from shoal.pipeline.store.shared import memory_of
 from shoal.pipeline.worker import held_segments
 from shoal.pipeline.worker.context import TaskContext
 from shoal.pipeline.worker.functions import Safeguards
+from shoal.pipeline.worker.inspection import Inspection
 from shoal.pipeline.worker.loaded_stage import LoadedStage
 from shoal.pipeline.worker.parts import ChunkRequest, Outcome
 from shoal.pipeline.worker.task import run_chunk, with_segment
@@ -292,6 +294,11 @@ def receive(run: str, token: str, offset: int, piece: bytes, size: int) -> Addre
 def take_messages(run: str) -> SharedValue:
     found = _caches.get(run)
     return SharedValue(found.take_messages() if found else [])
+
+
+def inspect(run: str, units: Collection[tuple[int, int]]) -> list[Inspection]:
+    found = _caches.get(run)
+    return found.inspect(units) if found else []
 
 
 def stop(run: str) -> None:

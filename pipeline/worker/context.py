@@ -1,7 +1,8 @@
 """The place where chunks run: its limits, what is running there, and its line to the driver."""
 
-import time
-from collections.abc import Iterator
+import _thread
+import threading
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -11,15 +12,19 @@ from shoal.cluster.allocation import allocation
 from shoal.cluster.resources import Demand, Resources, unmet
 from shoal.cluster.schedulers import running_scheduler, running_worker, task_is_cancelled
 from shoal.pipeline.isolation import output
-from shoal.pipeline.isolation.protocol import CURRENT, STARTED, STOP, ProgressMarker
+from shoal.pipeline.isolation.protocol import STOP, ProgressMarker
+from shoal.pipeline.isolation.supervisor import Child
+from shoal.pipeline.worker.inspection import Inspection
 from shoal.pipeline.worker.parts import ChunkRequest
+from shoal.pipeline.worker.slot import Slot
 
 
 class TaskContext:
     def __init__(self, resources: Resources = Resources()) -> None:  # noqa: B008
         self.resources = resources
         self._stopped = False
-        self._boards: dict[int, tuple[ChunkRequest, ProgressMarker]] = {}
+        self._slots: list[Slot] = []
+        self._reading = threading.Lock()
         self._warned: dict[Any, Any] = {}
 
     @cached_property
@@ -30,8 +35,8 @@ class TaskContext:
 
     def stop(self) -> None:
         self._stopped = True
-        for _, marker in list(self._boards.values()):
-            marker[STOP] = 1
+        for slot in self._slots.copy():
+            slot.marker[STOP] = 1
 
     def check_in(self) -> bool:
         """Return whether to stop. A task that waits for a child calls this at every tick."""
@@ -41,23 +46,51 @@ class TaskContext:
         output.repeat(message, self._warned)
 
     @contextmanager
-    def showing(self, request: ChunkRequest, marker: ProgressMarker) -> Iterator[None]:
-        """Let `running` and `stop` reach the marker of a chunk."""
-        self._boards[id(marker)] = request, marker
-        marker[STOP] = self._stopped
+    def occupied_by(self, request: ChunkRequest) -> Iterator[Slot]:
+        """Count a chunk as running on this thread."""
+        self._slots.append(slot := Slot(request))
         try:
-            yield
+            yield slot
         finally:
-            del self._boards[id(marker)]
+            self._slots.remove(slot)
+
+    @contextmanager
+    def showing(
+        self, slot: Slot, marker: ProgressMarker, child: Child | None = None
+    ) -> Iterator[None]:
+        """Let `running`, `inspect` and `stop` reach the marker of a chunk."""
+        with slot.following(marker, child):
+            marker[STOP] = self._stopped
+            yield
 
     def running(self) -> list[tuple[int, int, float]]:
-        """Return the stage, the position and the age of each unit that is running."""
-        now, found = time.monotonic(), []
-        for request, marker in list(self._boards.values()):
-            if 0 <= (offset := int(marker[CURRENT])) < len(request.positions):
-                age = max(0.0, now - marker[STARTED])
-                found.append((request.stage, int(request.positions[offset]), age))
+        """Return the stage, the position and the age of what each busy slot is running.
+
+        Outside a unit, the position is LOADING or BETWEEN_ITEMS.
+        """
+        attempts = [(slot.stage, slot.attempt()) for slot in self._slots.copy()]
+        return [(stage, attempt.position, attempt.age) for stage, attempt in attempts]
+
+    def inspect(self, units: Collection[tuple[int, int]]) -> list[Inspection]:
+        """Return what these units, each a stage and a position, are doing. This never waits.
+
+        The stacks are read in the background for the next call, so the first gives nothing.
+        """
+        slots = [x for x in self._slots.copy() if (x.stage, x.attempt().position) in units]
+        found = [inspection for slot in slots if (inspection := slot.inspection())]
+        if slots and self._reading.acquire(blocking=False):
+            try:  # A `Thread` would wait to be started, and an item could count it.
+                _thread.start_new_thread(self._read_stacks, (slots,))
+            except RuntimeError:
+                self._reading.release()
         return found
+
+    def _read_stacks(self, slots: list[Slot]) -> None:
+        try:
+            for slot in slots:
+                slot.read_stack()
+        finally:
+            self._reading.release()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TaskContext, (self.resources,)

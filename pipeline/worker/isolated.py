@@ -24,6 +24,7 @@ from shoal.pipeline.tracing.journal import Journal
 from shoal.pipeline.worker.context import TaskContext
 from shoal.pipeline.worker.loaded_stage import LoadedStage
 from shoal.pipeline.worker.parts import ChunkRequest, Outcome, Part
+from shoal.pipeline.worker.slot import Slot
 
 _LAST_LINES = 20
 _DEATH_ERRORS = {"timeout": TimeoutError, "memory": MemoryError}
@@ -36,10 +37,11 @@ class IsolatedChunk:
         request: ChunkRequest,
         items: Any,
         context: TaskContext,
+        slot: Slot,
         grant: Grant,
         outcome: Outcome,
     ) -> None:
-        self.grant = grant._replace(rules=request.children)
+        self.slot, self.grant = slot, grant._replace(rules=request.children)
         self.loaded, self.request, self.context, self.outcome = loaded, request, context, outcome
         self.items = items if isinstance(items, Pickled) else pickle_of(items, maps="by file")
         self.output: dict[int, deque[str]] = defaultdict(lambda: deque(maxlen=_LAST_LINES))
@@ -144,7 +146,7 @@ class IsolatedChunk:
             if loaded.id not in child.programs:
                 load, descriptors = loaded.load(child)
             request = self.request._replace(only=offsets, pickle_results=True)
-            with self.context.showing(request, child.marker):
+            with self.context.showing(self.slot, child.marker, child):
                 end = child.ask(
                     Command(loaded.id, load, request, self.items), descriptors, watchdog
                 )

@@ -271,6 +271,7 @@ class _ChunkRun:
                     now = clock()
         except BaseException as raised:
             error, now = raised, monotonic()
+        marker[STARTED] = now
         marker[CURRENT], outbox.last = BETWEEN_ITEMS, now - before
         if error is None and timeout and now - before > timeout:  # Between the watchdog's ticks.
             values.pop()

@@ -10,7 +10,6 @@ from shoal.cluster.connect import on_processes_closed
 from shoal.pipeline.isolation import nesting
 from shoal.pipeline.isolation.grants import grants
 from shoal.pipeline.isolation.pool import children
-from shoal.pipeline.isolation.protocol import LOADING
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.serialize.pickles import unpickled
 from shoal.pipeline.store.items import StoredItems
@@ -21,6 +20,7 @@ from shoal.pipeline.worker.isolated import IsolatedChunk
 from shoal.pipeline.worker.loaded_stage import LoadedStage
 from shoal.pipeline.worker.output import Output, Stored
 from shoal.pipeline.worker.parts import ChunkRequest, Outcome, Part
+from shoal.pipeline.worker.slot import Slot, new_marker
 
 on_processes_closed.append(children.end_idle)
 
@@ -29,6 +29,18 @@ def run_chunk(
     loaded: LoadedStage, request: ChunkRequest, items: Any, context: TaskContext, isolate: bool
 ) -> Outcome:
     """Run a chunk's units, pickled or not. Failures come back as values."""
+    with context.occupied_by(request) as slot:
+        return _run_in_slot(loaded, request, items, context, slot, isolate)
+
+
+def _run_in_slot(
+    loaded: LoadedStage,
+    request: ChunkRequest,
+    items: Any,
+    context: TaskContext,
+    slot: Slot,
+    isolate: bool,
+) -> Outcome:
     resources = context.resources._replace(has_children=isolate)
     with grants.holding(request.demand, resources, context.check_in) as grant:
         outcome = Outcome()
@@ -36,9 +48,9 @@ def run_chunk(
             if isinstance(items, StoredItems):  # A child reads only from folders.
                 items = items.with_receipts(lambda x: x if x.store.is_folder else x.with_content())
             if isolate:
-                IsolatedChunk(loaded, request, items, context, grant, outcome).run()
+                IsolatedChunk(loaded, request, items, context, slot, grant, outcome).run()
             else:
-                _run_here(loaded, request, items, context, outcome)
+                _run_here(loaded, request, items, context, slot, outcome)
             outcome.revoked = allocation.revoked
     has_failed = outcome.fault or outcome.interrupted or any(x.fault for x in outcome.parts)
     if has_failed and allocation.was_revoked_just_now():
@@ -70,13 +82,18 @@ def with_segment(
 
 
 def _run_here(
-    loaded: LoadedStage, request: ChunkRequest, items: Any, context: TaskContext, outcome: Outcome
+    loaded: LoadedStage,
+    request: ChunkRequest,
+    items: Any,
+    context: TaskContext,
+    slot: Slot,
+    outcome: Outcome,
 ) -> None:
-    runner, marker = None, [LOADING, 0.0, 0.0, 0.0]
+    runner, marker = None, new_marker()
     try:
         with (
             nesting.running_items(),
-            context.showing(request, marker),
+            context.showing(slot, marker),
             loaded.on_this_thread(),
         ):
             with single_threaded():

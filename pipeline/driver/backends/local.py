@@ -86,7 +86,7 @@ class LocalBackend(Backend):
         return self._pool.submit(self._scheduler.get or _get_on_this_thread, graph, key)
 
     def running_here(self) -> list[tuple[int, int, float]]:
-        return [] if self.isolates else self._context.running()
+        return [] if self.isolates else [x for x in self._context.running() if x[1] >= 0]
 
     def hold(self, graph: Graph, keys: list[Key], held: dict[Key, Any]) -> list[Any]:
         get = self._scheduler.get or self._scheduler
