@@ -54,7 +54,7 @@ def _file(name: str, text: str) -> Any:
     help="For large tables: the workers read them, and write pairs and clusters as Parquet.",
 )
 @_file("--deduplicated", "Write one row for each entity.")
-@_file("--summary", "Write an HTML summary.")
+@_file("--summary", "Write an HTML page on which doubtful pairs are explained and can be marked.")
 @_file("--review", "Write the pairs most worth a look, to be marked and passed to --labels.")
 @click.option(
     "--review-pairs", type=click.IntRange(1), default=200, show_default=True, help="How many."
@@ -95,6 +95,7 @@ def link(
 
     prepare(*OF_LINK)
     from shoal.tasks import linkage
+    from shoal.tasks.linkage._link.job import link_to_folder
     from shoal.tasks.linkage._link.labels import check_unmarked, read_label_files
 
     review_pairs = options.pop("review_pairs")
@@ -102,7 +103,8 @@ def link(
     if not (plan or outputs or out_folder):
         raise shoal.InputError("Say what to write, such as --out pairs.csv, or ask for --plan.")
     by_flag = {f"--{name.replace('_', '-')}": path for name, path in outputs.items()}
-    if out_folder and (whole := [flag for flag in by_flag if not flag.startswith("--save-")]):
+    whole = [flag for flag in by_flag if not flag.startswith(("--save-", "--summary"))]
+    if out_folder and whole:
         raise shoal.InputError(f"{whole[0]} needs the whole result here, so not --out-folder.")
     flags.check_outputs(by_flag, [config, model, *files_of(left, right, *labels)])
     if "review" in outputs:
@@ -118,7 +120,8 @@ def link(
         options["labels"] = read_label_files(labels)
     paths = [path for path in (left, right) if path is not None]
     if out_folder:
-        job = linkage.link(*paths, id=id_column, ignore=ignore, out=out_folder, **options)
+        summary = outputs.get("summary")
+        job = link_to_folder(paths, out_folder, summary, id=id_column, ignore=ignore, **options)
         _in_parts(flags, job, outputs, plan)
     else:
         _in_memory(flags, paths, outputs, plan, id_column, ignore, review_pairs, options)
@@ -215,7 +218,7 @@ def _write(
     found: Any, tables: list[Any], written: list[Any], outputs: dict[str, str], review_pairs: int
 ) -> None:
     from shoal.pipeline.io.tables import write_table
-    from shoal.tasks.linkage.files import entities
+    from shoal.tasks.linkage.result import entities
 
     if "out" in outputs:
         write_table(found.pairs, outputs["out"])

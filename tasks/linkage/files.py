@@ -13,7 +13,6 @@ from shoal.pipeline.exact.frames import label_levels
 from shoal.pipeline.io.tables import MISSING_WORDS, find_column, is_typed, read_table
 from shoal.tasks.linkage.auto.columns import holds_containers
 from shoal.tasks.linkage.encoding.tables import Tables, encode
-from shoal.tasks.linkage.result import Linkage
 
 #: A DataFrame, or a file, a folder, a pattern or a URL.
 Table: TypeAlias = pd.DataFrame | str | os.PathLike[str]
@@ -80,17 +79,6 @@ def with_gaps(table: pd.DataFrame, kept: Iterable[str]) -> pd.DataFrame:
         if is_text and name not in names and (gaps := column.isin(MISSING_WORDS)).any():
             marked[name] = column.mask(gaps)
     return marked
-
-
-def entities(
-    found: Linkage, marked: Sequence[pd.DataFrame], written: Sequence[pd.DataFrame]
-) -> pd.DataFrame:
-    """Return a row for each cluster. An NA that nothing fills stays, since it may be Namibia."""
-    rows = found.deduplicate(*marked)
-    if not all(map(pd.DataFrame.equals, marked, written)):
-        for name, column in found.deduplicate(*written).items():
-            rows[name] = rows[name].where(rows[name].notna(), column)
-    return rows
 
 
 def _same_named(table: pd.DataFrame, name: Hashable) -> Hashable:

@@ -1,6 +1,7 @@
 """What `link` and `extend` return."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -9,13 +10,16 @@ import pandas as pd
 
 from shoal._errors import InputError, whole_number
 from shoal.pipeline import exact
+from shoal.tasks.linkage.checks import grader_for
 from shoal.tasks.linkage.comparisons.roles import columns_to_show
 from shoal.tasks.linkage.encoding.tables import Tables
 from shoal.tasks.linkage.entities import positions
 from shoal.tasks.linkage.model.fellegi_sunter import Model
-from shoal.tasks.linkage.report import write_page
 from shoal.tasks.linkage.review import choose, side_by_side
+from shoal.tasks.linkage.scoring import Pairs
 from shoal.tasks.linkage.settings import Settings
+from shoal.tasks.linkage.summary.outline import Outcome, outline_of
+from shoal.tasks.linkage.summary.page import write_page
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,6 +55,9 @@ class Linkage:
     notes: tuple[str, ...]
     #: The best of the pairs under 0.05 that were kept, in which a review looks for missed matches.
     _long_shots: pd.DataFrame | None = None
+    #: What it obeyed, as an `Outcome` has it.
+    _labels: pd.DataFrame | None = None
+    _known: int = 0
 
     @property
     def settings(self) -> Settings:
@@ -99,13 +106,7 @@ class Linkage:
         scored = [x for x in (self.pairs, self.near_misses, self._long_shots) if x is not None]
         pairs = exact.concat(scored, objects=True, ignore_index=True)
         pairs = pairs[pairs["probability"] < 1]  # The rest are labelled, or beyond doubt.
-        ids, first_right = pd.Index(self.clusters["id"]), tables.records - len(tables.right)
-        rows = np.stack(
-            [
-                positions(pd.Index(pairs["left"]), ids[: len(tables.left)], "pairs", "clusters"),
-                positions(pd.Index(pairs["right"]), ids[first_right:], "pairs", "clusters"),
-            ]
-        )
+        rows, first_right = _rows(pairs, self._ids(tables)), tables.records - len(tables.right)
         clusters = self.clusters["cluster"].to_numpy()[rows + np.array([[0], [first_right]])]
         chosen = choose(pairs["probability"].to_numpy(), clusters, count)
         asked = pairs.iloc[chosen].reset_index(drop=True)
@@ -115,8 +116,26 @@ class Linkage:
     def write_summary(
         self, path: str | os.PathLike[str], left: pd.DataFrame, right: pd.DataFrame | None = None
     ) -> None:
-        """Write one HTML page, which quotes records of the tables that were linked."""
-        write_page(self, self._tables(left, right), path)
+        """Write one HTML page, which quotes records of the tables that were linked.
+
+        It explains the doubtful pairs, which can be marked there and saved as `labels`.
+        """
+        tables = self._tables(left, right)
+        ids = self._ids(tables)
+        pairs, near_misses = (
+            Pairs._make([*_rows(x, ids), x["probability"].to_numpy()])
+            for x in (self.pairs, self.near_misses)
+        )
+        found = pairs, near_misses, self.clusters["cluster"].to_numpy()
+        facts = self.compared, self.threshold, self.model, self.notes, self._labels, self._known
+        outline = outline_of(Outcome._make(found + facts), ids)
+        grades = grader_for(self.model, tables).grade(*outline.scored_rows)
+        quoted = Tables(*map(pd.DataFrame.take, tables.frames, outline.quoted_rows))
+        write_page(outline, grades, quoted, path)
+
+    def _ids(self, tables: Tables) -> list[pd.Index]:
+        ids, first_right = pd.Index(self.clusters["id"]), len(tables.left)
+        return [ids] if tables.single else [ids[:first_right], ids[first_right:]]
 
     def _tables(self, left: pd.DataFrame, right: pd.DataFrame | None) -> Tables:
         tables = Tables(left, right)
@@ -179,6 +198,17 @@ class WrittenLinkage:
         return _described(self, self.matches, self.records, self.entities)
 
 
+def entities(
+    found: Linkage, marked: Sequence[pd.DataFrame], written: Sequence[pd.DataFrame]
+) -> pd.DataFrame:
+    """Return a row for each cluster. An NA that nothing fills stays, since it may be Namibia."""
+    rows = found.deduplicate(*marked)
+    if not all(map(pd.DataFrame.equals, marked, written)):
+        for name, column in found.deduplicate(*written).items():
+            rows[name] = rows[name].where(rows[name].notna(), column)
+    return rows
+
+
 def _described(found: Linkage | WrittenLinkage, matches: int, records: int, entities: int) -> str:
     counts = (
         f"{type(found).__name__}: {matches:,} matches among {found.compared:,} compared pairs; "
@@ -186,6 +216,12 @@ def _described(found: Linkage | WrittenLinkage, matches: int, records: int, enti
     )
     shape = [str(found.model.shape)] if found.model.shape else []
     return "\n".join([counts, *shape, *found.notes])
+
+
+def _rows(pairs: pd.DataFrame, ids: list[pd.Index]) -> np.ndarray:
+    """Return the (2, pairs) rows of named pairs."""
+    sides = [("left", ids[0]), ("right", ids[-1])]
+    return np.stack([positions(pd.Index(pairs[x]), own, "pairs", "clusters") for x, own in sides])
 
 
 def _is_reordered(table: pd.DataFrame, ids: pd.Index) -> bool:

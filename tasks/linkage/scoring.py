@@ -17,6 +17,8 @@ from shoal.tasks.linkage.model.fellegi_sunter import Model, Odds, odds_of, to_pr
 from shoal.tasks.linkage.model.rivals import WEAKEST, Graph, against_rivals
 
 MOST_PAIRS = 1_000_000_000
+#: The lowest probability at which a result keeps a pair that is no match.
+NEAR_MISS = 0.05
 
 
 class Sieve(NamedTuple):

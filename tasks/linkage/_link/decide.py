@@ -16,11 +16,10 @@ from shoal.tasks.linkage.entities import choose_pairs, number_clusters
 from shoal.tasks.linkage.model import em
 from shoal.tasks.linkage.model.fellegi_sunter import Model, odds_of, to_probability, to_weight
 from shoal.tasks.linkage.result import Linkage
-from shoal.tasks.linkage.scoring import Pairs, Scored, among_rivals, gathered, limit_for
+from shoal.tasks.linkage.scoring import NEAR_MISS, Pairs, Scored, among_rivals, gathered, limit_for
 
 SIDES = ("left", "right")
 
-_NEAR_MISS = 0.05
 _LONG_SHOTS = 200
 
 
@@ -49,7 +48,7 @@ class MatchRules(NamedTuple):
 
 def floor_for(threshold: float) -> float:
     """Return the log2 odds under which a pair is of no use."""
-    return to_weight(min(threshold, _NEAR_MISS))
+    return to_weight(min(threshold, NEAR_MISS))
 
 
 class Decision(NamedTuple):
@@ -64,12 +63,14 @@ class Decision(NamedTuple):
     notes: tuple[str, ...]
     long_shots: Pairs
 
-    def named(self, ids: list[pd.Index]) -> Linkage:
+    def named(self, ids: list[pd.Index], match_rules: MatchRules) -> Linkage:
         clusters = pd.DataFrame({"id": exact.append(ids, objects=True), "cluster": self.clusters})
         if len(ids) == 2:
             clusters["table"] = np.repeat(SIDES, [len(side) for side in ids])
         pairs, near_misses = self.pairs.named(ids), self.near_misses.named(ids)
-        return Linkage(pairs, near_misses, clusters, *self[3:-1], self.long_shots.named(ids))
+        known = 0 if match_rules.known is None else len(match_rules.known)
+        private = self.long_shots.named(ids), match_rules.labels.numbered(match_rules.size), known
+        return Linkage(pairs, near_misses, clusters, *self[3:-1], *private)
 
 
 def decide(parts: list[Scored], learned: Model | Fitted, *, match_rules: MatchRules) -> Decision:
@@ -90,9 +91,9 @@ def decide(parts: list[Scored], learned: Model | Fitted, *, match_rules: MatchRu
     matched = weights >= lowest
     if match_rules.matching:
         matched = _one_each(left, right, weights, matched, match_rules.matching)
-    near = np.flatnonzero(~matched & (weights >= to_weight(_NEAR_MISS)))
+    near = np.flatnonzero(~matched & (weights >= to_weight(NEAR_MISS)))
     near_misses = Pairs.of(left[near], right[near], weights[near], size.single)
-    far = np.flatnonzero(~matched & (weights < to_weight(_NEAR_MISS)))
+    far = np.flatnonzero(~matched & (weights < to_weight(NEAR_MISS)))
     far = far[np.argsort(-weights[far], kind="stable")[:_LONG_SHOTS]]
     long_shots = Pairs.of(left[far], right[far], weights[far], size.single)
     left, right, weights = left[matched], right[matched], weights[matched]

@@ -129,6 +129,14 @@ def link(
     return _match(candidates, grader, learned, limit, settings, match_rules, ids)
 
 
+def link_to_folder(paths: list[str], out: str, summary: str | None, **options: Any) -> pipeline.Job:
+    """Return the job of `link` with `out` for the command, which may want a summary of it too."""
+    from shoal.tasks.linkage._link.parts.job import link_parts
+
+    defaults = {name: x for name, x in (link.__kwdefaults__ or {}).items() if name != "out"}
+    return link_parts(paths, Request(single=len(paths) == 1, **defaults | options), out, summary)
+
+
 def extend(
     old: Table,
     new: Table,
@@ -222,4 +230,4 @@ def _match(
 
 
 def _conclude(parts: list[Scored], learned: Any, *, match_rules: MatchRules, ids: Any) -> Linkage:
-    return decide(parts, learned, match_rules=match_rules).named(ids)
+    return decide(parts, learned, match_rules=match_rules).named(ids, match_rules)

@@ -11,6 +11,7 @@ import pandas as pd
 from shoal._errors import InputError
 from shoal.pipeline import exact
 from shoal.pipeline.io.tables import MISSING_WORDS, find_column, read_table
+from shoal.tasks.linkage.encoding.tables import Size
 from shoal.tasks.linkage.entities import as_pairs, number_clusters, positions
 
 _VERDICTS = {
@@ -34,6 +35,11 @@ class Labels(NamedTuple):
     def has(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Mark the pairs of rows that have a label."""
         return np.isin(left.astype(np.int64) << 32 | right, self.left << 32 | self.right)
+
+    def numbered(self, size: Size) -> pd.DataFrame:
+        """Return them with the records numbered through both tables, the earlier one `left`."""
+        left, right = np.sort([self.left, self.right + sum(size.rows[:-1])], axis=0)
+        return pd.DataFrame({"left": left, "right": right, "match": self.match})
 
 
 def read_labels(labels: Any, ids: list[pd.Index], one_to_one: bool = False) -> Labels:

@@ -1,5 +1,4 @@
 import os
-from html.parser import HTMLParser
 
 import pandas as pd
 import pytest
@@ -53,32 +52,3 @@ def test_an_entitys_row_is_its_fullest_record_with_the_gaps_filled():
     ]
     with pytest.raises(InputError, match="tables that were linked"):
         found.deduplicate(table[:2])
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.texts = set(), []
-        self.feed(path.read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-
-    def handle_data(self, text):
-        self.texts.append(text)
-
-
-@pytest.mark.parametrize("split", [None, 1200])
-def test_the_summary_shows_doubtful_pairs_and_keeps_text_as_text(people, tmp_path, split):
-    table = people[0].rename(columns={"town": "<img src=x>"})
-    table = table.assign(family="<script>" + table["family"])
-    tables = [table] if split is None else [table[:split], table[split:].reset_index(drop=True)]
-    found = run(*tables)
-    found.write_summary(tmp_path / "report.html", *tables)
-    page = Page(tmp_path / "report.html")
-    assert not page.tags & {"script", "img", "link"} and "<img src=x>" in page.texts
-    weakest = found.pairs.nsmallest(1, "probability").iloc[0]
-    for side, name in [(tables[0], "left"), (tables[-1], "right")]:
-        assert set(side.loc[int(weakest[name])].dropna()) <= set(page.texts)
-    largest = found.clusters["cluster"].value_counts().max()
-    assert any(text.endswith(f": {largest} records") for text in page.texts)

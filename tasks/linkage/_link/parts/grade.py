@@ -83,6 +83,12 @@ class Grading:
         shared = {**limit, "with_grades": with_grades}
         return self._settled(hopeful).map(Scored.reaching, shared=shared)
 
+    def grade(self, left: np.ndarray, right: np.ndarray) -> pipeline.Job:
+        """Return a job of one item, which is what `Grader.grade` would give."""
+        shared = {"screener": self._screener}
+        screened = pipeline.map(_screen, [(left, right)], shared=shared, name="linkage_explain")
+        return self._settled(screened).map(_grades)
+
     def _settled(self, pairs: pipeline.Job) -> pipeline.Job:
         name = pairs.name
         for turn, fields in enumerate(self._fields):
@@ -99,6 +105,10 @@ def _screener(picked: list[Any]) -> Screener:
 
 def _screened(screener: list[Screener], left: np.ndarray, right: np.ndarray) -> Scored:
     return Scored.unweighed(left, right, screener[0].screen(left, right))
+
+
+def _screen(rows: tuple[np.ndarray, np.ndarray], *, screener: list[Screener]) -> Scored:
+    return _screened(screener, *rows)
 
 
 def _screen_sample(

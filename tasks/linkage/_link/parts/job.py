@@ -19,6 +19,7 @@ from shoal.tasks.linkage._link.labels import Labels
 from shoal.tasks.linkage._link.parts import block, write
 from shoal.tasks.linkage._link.parts.encode import encode, merged, pick
 from shoal.tasks.linkage._link.parts.grade import Grading, in_turns
+from shoal.tasks.linkage._link.parts.summarise import summarise
 from shoal.tasks.linkage._link.parts.tables import PartedTables, unless_refused
 from shoal.tasks.linkage._link.request import Request
 from shoal.tasks.linkage.auto.census import take_census
@@ -39,12 +40,14 @@ class _Choice(NamedTuple):
     budget: int | None
 
 
-def link_parts(sources: Sequence[Table], request: Request, out: Any) -> pipeline.Job:
-    """Return the job of `link` with `out`."""
+def link_parts(
+    sources: Sequence[Table], request: Request, out: Any, summary: str | None = None
+) -> pipeline.Job:
+    """Return the job of `link` with `out`. The driver writes the `summary`, if one is named."""
     if not is_path(out):
         raise InputError(f"out must be a folder or a URL, not {out!r:.60}.")
     Tables(*(pd.DataFrame() if is_path(x) else x for x in sources))  # Refuses other things.
-    linking = _Linking(request, os.fspath(out).rstrip("/"))
+    linking = _Linking(request, os.fspath(out).rstrip("/"), summary)
     choice = _after([table_parts(x) if is_path(x) else x for x in sources], linking.choose)
     facts = choice.then(linking.estimate)
     return choice.then(linking.encode).with_facts(**{x: facts.then(itemgetter(x)) for x in _FACTS})
@@ -66,8 +69,9 @@ def _after(values: list[Any], fn: Callable[[list[Any]], pipeline.Job]) -> pipeli
 class _Linking:
     """Each method is a phase, which returns a job that ends in the next."""
 
-    def __init__(self, request: Request, out: str) -> None:
+    def __init__(self, request: Request, out: str, summary: str | None) -> None:
         self._request, self._out, self._reading = request, out, options.current()
+        self._summary = summary
         self._outputs = [ParquetFolder.at(f"{out}/{x}", None).target.url for x in write.TABLES]
 
     def choose(self, sources: list[Any]) -> pipeline.Job:
@@ -135,7 +139,12 @@ class _Linking:
             scored = grading.match(**match_rules.learning_limit(model, training))
         shared = {"scored": scored, "model": model}
         decided = pipeline.map(_decide, [match_rules], shared=shared, name="linkage_cluster").kept()
-        return write.write(decided, pick(encoded, "ids"), size, self._out)
+        ids = pick(encoded, "ids")
+        written = write.write(decided, ids, size, self._out)
+        if self._summary is None:
+            return written
+        page = summarise(decided, ids, labels, grading, choice.tables, self._summary)
+        return written.then(lambda found, _: found, page)
 
 
 def _decide(match_rules: MatchRules, *, scored: list[Scored], model: Any) -> Decision:

@@ -93,12 +93,16 @@ class PartedTables:
 
     def sample(self) -> pipeline.Job:
         """Return a job of the rows that `Tables.sample` would draw."""
-        drawn, rows = self.size.sampled_rows(), []
+        return self.take(self.size.sampled_rows(), "linkage_draw")
+
+    def take(self, drawn: Sequence[np.ndarray], name: str) -> pipeline.Job:
+        """Return a job of `Tables` with some rows of each table, which are given in order."""
+        rows = []
         for side, start, length, _ in self._pieces:
             first, end = np.searchsorted(drawn[side], [start, start + length])
             rows.append(drawn[side][first:end] - start)
         shared = {"id": self._form.id}
-        found = pipeline.map(_draw, self._pieces, rows, shared=shared, name="linkage_draw")
+        found = pipeline.map(_draw, self._pieces, rows, shared=shared, name=name)
         return found.then(lambda pieces: self._form.joined(pieces, self.size))
 
     def by_columns(
