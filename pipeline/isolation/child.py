@@ -10,15 +10,14 @@ from typing import Any, NoReturn
 
 from shoal.cluster.parent_death import die_with_parent
 from shoal.pipeline.isolation import nesting, output
+from shoal.pipeline.isolation.fences import fences
 from shoal.pipeline.isolation.interpreter_layout import thread_state
 from shoal.pipeline.isolation.program import LoadedProgram
 from shoal.pipeline.isolation.protocol import (
     BETWEEN_ITEMS,
     CURRENT,
     MARKER_BYTES,
-    STARTED,
     THREAD_STATE,
-    CapturedOutput,
     Channel,
     Command,
     Finished,
@@ -37,14 +36,12 @@ def main(connection: int, marker_file: int, death_pipe: int) -> None:
     marker: Any = memoryview(mmap.mmap(marker_file, MARKER_BYTES)).cast("d")
     marker[THREAD_STATE] = thread_state()
     _report_sudden_ends(marker_file)
-
-    def say(kind: str, text: str, details: Any) -> None:
-        channel.send(CapturedOutput(kind, text, int(marker[CURRENT]), marker[STARTED], details))
-
-    stop_relaying = output.intercept(say)
+    stop_relaying = output.intercept(marker, channel.send)
+    fences.start(marker)
     # A fork made by an item must neither write to the socket nor keep it open.
     os.register_at_fork(after_in_child=stop_relaying)
     os.register_at_fork(after_in_child=channel.socket.close)
+    os.register_at_fork(after_in_child=fences.stop)
     programs: dict[str, LoadedProgram] = {}
     try:
         while True:
@@ -65,6 +62,7 @@ def _serve(
             programs.pop(name, None)
         return
     finished = Finished()
+    fences.expect_output()
     try:
         if message.load:
             programs[message.program] = LoadedProgram(

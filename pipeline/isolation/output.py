@@ -8,8 +8,10 @@ import warnings
 from collections.abc import Callable
 from typing import Any, TextIO
 
-from shoal.pipeline.isolation.protocol import CapturedOutput
+from shoal.pipeline.isolation.output_tail import show_unfinished
+from shoal.pipeline.isolation.protocol import CapturedOutput, ProgressMarker, place_of
 
+Send = Callable[[CapturedOutput], None]
 Say = Callable[[str, str, Any], None]
 
 
@@ -18,23 +20,30 @@ class _Lines(io.TextIOBase):
 
     encoding = "utf-8"
 
-    def __init__(self, kind: str, real: TextIO, say: Say) -> None:
-        self._kind, self._say, self._pending = kind, say, ""
+    def __init__(self, kind: str, real: TextIO, marker: ProgressMarker, send: Send) -> None:
+        self._kind, self._marker, self._send = kind, marker, send
+        self._pending, self._place = "", place_of(marker)
         self._lock = threading.RLock()
         self.buffer, self.name, self._real = real.buffer, real.name, real
 
     def write(self, text: str) -> int:
         with self._lock:
+            if (place := place_of(self._marker)) != self._place:
+                self.flush()
+                self._place = place
             self._pending += text
             if "\n" in text or "\r" in text:
                 self.flush()
+            else:
+                show_unfinished(self._marker, self._kind, place[1], self._pending)
         return len(text)
 
     def flush(self) -> None:
         with self._lock:
             text, self._pending = self._pending, ""
             if text:
-                self._say(self._kind, text, None)
+                show_unfinished(self._marker, self._kind, 0, "")
+                self._send(CapturedOutput(self._kind, text, *self._place))
 
     def writable(self) -> bool:
         return True
@@ -61,8 +70,12 @@ class _Records(logging.Handler):
         self._say("log", text + "\n", {**plain, "msg": record.message, "args": None})
 
 
-def intercept(say: Say) -> Callable[[], None]:
-    """Send this process's Python-level output to `say`. Return a function that undoes that."""
+def intercept(marker: ProgressMarker, send: Send) -> Callable[[], None]:
+    """Send this process's Python-level output to `send`. Return a function that undoes that."""
+
+    def say(kind: str, text: str, details: Any) -> None:
+        send(CapturedOutput(kind, text, *place_of(marker), details))
+
     handler, originals = _Records(say), (sys.stdout, sys.stderr, warnings.showwarning)
 
     def show_warning(message: Any, category: Any, filename: str, lineno: int, *_: Any) -> None:
@@ -74,7 +87,8 @@ def intercept(say: Say) -> Callable[[], None]:
         sys.stdout, sys.stderr, warnings.showwarning = originals
         logging.root.removeHandler(handler)
 
-    sys.stdout, sys.stderr = _Lines("stdout", sys.stdout, say), _Lines("stderr", sys.stderr, say)
+    sys.stdout = _Lines("stdout", sys.stdout, marker, send)
+    sys.stderr = _Lines("stderr", sys.stderr, marker, send)
     warnings.showwarning = show_warning  # type: ignore[assignment]
     logging.root.addHandler(handler)
     return undo

@@ -17,11 +17,20 @@ from shoal.pipeline.serialize.pickles import Pickled, pickle_of
 # RECORD counts from 1 within the current partition, and is otherwise 0.
 # THREAD_STATE is the address from which the host reads a child's stack.
 CURRENT, STARTED, STOP, RECORD, THREAD_STATE = range(5)
-MARKER_BYTES = 64  # The child's crash report follows the marker in the same file.
+# After the numbers come the line that each stream has begun, and then the child's crash report.
+UNFINISHED_LINE_BYTES = 2_016
+UNFINISHED_LINES = {"stdout": 64, "stderr": 64 + UNFINISHED_LINE_BYTES}
+MARKER_BYTES = 64 + 2 * UNFINISHED_LINE_BYTES
 #: Values of CURRENT other than an item's offset.
 LOADING, BETWEEN_ITEMS = -2, -1
 
 ProgressMarker = MutableSequence[float]
+#: A marker's CURRENT and STARTED, which together tell one attempt from any other.
+Place = tuple[int, float]
+
+
+def place_of(marker: ProgressMarker) -> Place:
+    return int(marker[CURRENT]), marker[STARTED]
 
 
 def overdue(timeout: float) -> str:
@@ -68,7 +77,6 @@ class CapturedOutput(NamedTuple):
     kind: str  # "stdout", "stderr", "log" or "warning"
     text: str
     offset: int
-    #: The marker's STARTED, which tells one attempt from another.
     started: float
     details: Any = None
 

@@ -119,7 +119,8 @@ class _Reader:
         length, state = self._length(address, b"str"), self._read(address + HEAD + 2 * WORD, 1)[0]
         width, is_ascii = state >> 2 & 7, state >> 6 & 1
         start = address + (_ASCII_HEADER if is_ascii else _WIDE_HEADER)
-        return self._read(start, length * width).decode(_ENCODINGS[width], "replace")
+        text = self._read(start, length * width).decode(_ENCODINGS[width], "replace")
+        return text.replace("\0", "")  # It may have been freed, and no path can hold these.
 
     def _length(self, address: int, kind: bytes) -> int:
         if not self._is_a(address, kind) or (length := self._word(address + HEAD)) > _MOST_BYTES:

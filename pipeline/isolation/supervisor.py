@@ -19,8 +19,9 @@ from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.environment.modules import Location
 from shoal.pipeline.environment.variables import EnvironmentVariables
 from shoal.pipeline.introspect.users_code import ModuleVersion
+from shoal.pipeline.isolation.fences import PIPE_BYTES, split_at_fences
 from shoal.pipeline.isolation.grants import Grant
-from shoal.pipeline.isolation.output_tail import OutputTail
+from shoal.pipeline.isolation.output_tail import MOST_CHARACTERS, OutputTail, unfinished_of
 from shoal.pipeline.isolation.process_tree import ProcessTree
 from shoal.pipeline.isolation.protocol import (
     CURRENT,
@@ -35,6 +36,7 @@ from shoal.pipeline.isolation.protocol import (
     Command,
     Finished,
     overdue,
+    place_of,
 )
 from shoal.pipeline.isolation.remote_stack import Frame, stacks_of
 from shoal.pipeline.serialize.shared_memory import nameless_file
@@ -154,7 +156,7 @@ class Child:
 
     def output_of(self, started: float) -> str:
         """Return the last output of the attempt that started then. Any thread may ask."""
-        return self._tail.of(started)
+        return (self._tail.of(started) + unfinished_of(self.marker, started))[-MOST_CHARACTERS:]
 
     def ask_to_exit(self) -> None:
         """Ask an idle child to exit, so that its exit handlers run. Follow with `kill`."""
@@ -209,9 +211,10 @@ class Child:
         ready = [descriptor for descriptor, _ in self._poll.poll(max(seconds, 0) * 1000)]
         for pipe in self._pipes.keys() & ready:
             kind, decoder = self._pipes[pipe]
-            place = int(self.marker[CURRENT]), self.marker[STARTED]
-            if content := os.read(pipe, 1 << 16):
-                self._pass_on(CapturedOutput(kind, decoder.decode(content), *place), watchdog)
+            before = place_of(self.marker)
+            if content := os.read(pipe, PIPE_BYTES):
+                for piece, place in split_at_fences(content, before):
+                    self._pass_on(CapturedOutput(kind, decoder.decode(piece), *place), watchdog)
             else:
                 self._poll.unregister(pipe)
         if self._channel.socket.fileno() in ready:

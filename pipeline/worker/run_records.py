@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from shoal.pipeline.errors import Failure, describe, failure_of, retry_delay
-from shoal.pipeline.isolation.protocol import RECORD, STARTED, overdue
+from shoal.pipeline.isolation.fences import fences
+from shoal.pipeline.isolation.protocol import CURRENT, RECORD, STARTED, overdue
 from shoal.pipeline.serialize.exceptions import Fault
 from shoal.pipeline.store import values
 from shoal.pipeline.worker.copying.copies import IMMUTABLE, copy_of, each_as_it_is
@@ -93,6 +94,7 @@ class RecordRun:
         self._faults = faults
         #: The chunk's partitions, as they were before any function could change a record.
         self._as_given = as_given
+        self._last_started = self._quick_seconds = 0.0
 
     def run(self, offset: int, given: Partition, earlier: list[Partition] | None) -> Any:
         """Return the resulting partition, or for a `flat_map` any number of them.
@@ -189,7 +191,10 @@ class RecordRun:
         return self._timed(record, position)
 
     def _timed(self, record: Any, position: tuple[int, ...]) -> Any:
-        self._marker[STARTED] = started = time.monotonic()
+        marker, started = self._marker, time.monotonic()
+        if started - self._last_started >= self._quick_seconds:
+            self._quick_seconds = fences.put(marker, int(marker[CURRENT]), started)
+        marker[STARTED] = self._last_started = started
         result = self._call(record, position)
         if self._expands:
             records = () if result is DROPPED else result

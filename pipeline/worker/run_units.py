@@ -16,6 +16,7 @@ from shoal._imported import is_a
 from shoal.pipeline.errors import describe
 from shoal.pipeline.introspect.reach import Reach
 from shoal.pipeline.isolation import nesting
+from shoal.pipeline.isolation.fences import fences
 from shoal.pipeline.isolation.protocol import (
     BETWEEN_ITEMS,
     CURRENT,
@@ -256,8 +257,11 @@ class _ChunkRun:
         until, final = now + min(seconds, timeout or math.inf), self._offsets.stop - 1
         error: BaseException | None = None
         keep, clock, immutable = values.append, monotonic, IMMUTABLE  # Locals are quicker.
+        quick = 0.0
         try:
             for offset, item in self._remaining:
+                if now - before >= quick:
+                    quick = fences.put(marker, offset, now)
                 marker[STARTED] = before = now
                 marker[CURRENT] = offset
                 keep(value := fn(item) if fn else self._call(offset, item))
@@ -271,6 +275,7 @@ class _ChunkRun:
                     now = clock()
         except BaseException as raised:
             error, now = raised, monotonic()
+        fences.put(marker, BETWEEN_ITEMS, now)
         marker[STARTED] = now
         marker[CURRENT], outbox.last = BETWEEN_ITEMS, now - before
         if error is None and timeout and now - before > timeout:  # Between the watchdog's ticks.

@@ -3,9 +3,10 @@
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
+from shoal.pipeline.isolation.output_tail import OutputTail
 from shoal.pipeline.isolation.protocol import (
     BETWEEN_ITEMS,
     CURRENT,
@@ -14,6 +15,7 @@ from shoal.pipeline.isolation.protocol import (
     ProgressMarker,
 )
 from shoal.pipeline.isolation.supervisor import Child
+from shoal.pipeline.isolation.thread_output import overheard
 from shoal.pipeline.worker.inspection import Inspection, format_stacks, stack_of_thread
 from shoal.pipeline.worker.parts import ChunkRequest
 
@@ -42,6 +44,7 @@ class Slot:
         self._loading_since = self.marker[STARTED]
         self._thread = threading.get_ident()
         self._child: Child | None = None
+        self._printed_here = OutputTail()
         self._stack: tuple[Attempt, str] | None = None
 
     @contextmanager
@@ -51,9 +54,13 @@ class Slot:
         marker[CURRENT] = LOADING
         self.marker, self._child = marker, child
         try:
-            yield
+            with nullcontext() if child else overheard(self._hear):
+                yield
         finally:
             self.marker, self._child = new_marker(BETWEEN_ITEMS), None
+
+    def _hear(self, text: str) -> None:
+        self._printed_here.add(self.marker[STARTED], text)
 
     def attempt(self) -> Attempt:
         marker = self.marker
@@ -74,5 +81,5 @@ class Slot:
         attempt, child, read = self.attempt(), self._child, self._stack
         if read is None or read[0] != attempt:
             return None
-        output = child.output_of(attempt.started) if child else ""
+        output = (child.output_of if child else self._printed_here.of)(attempt.started)
         return Inspection(self.stage, attempt.position, attempt.age, read[1], output)
