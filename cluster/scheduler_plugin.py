@@ -17,7 +17,7 @@ from distributed.system import MEMORY_LIMIT
 from shoal._errors import InputError
 from shoal.cluster.allocation import Cause, TimeLeft
 from shoal.cluster.dashboard.access import Guard, Invitation
-from shoal.cluster.dashboard.dask_servers import protect
+from shoal.cluster.dashboard.dask_servers import link_back, protect
 from shoal.cluster.dashboard.routes import add_routes
 from shoal.cluster.dashboard.runs import ROUTE, RunRegistry
 from shoal.cluster.dask_logs import SEGMENT_PREFIX
@@ -61,7 +61,7 @@ class ShoalPlugin(SchedulerPlugin):
 
     async def start(self, scheduler: Any) -> None:
         self._scheduler = scheduler
-        names = ["check_in", "check_out", "release", "publish", "invitation"]
+        names = ["check_in", "check_out", "release", "publish", "add_failures", "invitation"]
         names += ["cause_of_end", "take_turn", "end_turn"]
         scheduler.handlers.update({f"shoal_{name}": getattr(self, name) for name in names})
         # `adapt()` asks through the handler, but Dask Gateway and the HTTP API call the method.
@@ -70,6 +70,7 @@ class ShoalPlugin(SchedulerPlugin):
         # On a scheduler that the user started, Dask's own pages are the user's affair.
         self._guard = protect(scheduler.http_server, self._guard, ROUTE)
         add_routes(scheduler.http_application, self.registry)
+        link_back(scheduler)
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
         self._joined[worker] = time.monotonic()
@@ -129,8 +130,11 @@ class ShoalPlugin(SchedulerPlugin):
         if keys and client in self._scheduler.clients:
             self._scheduler.client_releases_keys(keys, client)
 
-    def publish(self, client: str, summary: dict[str, Any], details: str) -> None:
-        self.registry.publish(summary, details, client)
+    def publish(self, client: str, summary: dict[str, Any], details: str) -> int | None:
+        return self.registry.publish(summary, details, client)
+
+    def add_failures(self, client: str, run: str, start: int, stop: int, batch: str) -> int | None:
+        return self.registry.add_failures(run, start, stop, batch)
 
     def invitation(self) -> dict[str, Any]:
         """A client can run any code here, so the token gives it nothing more."""
@@ -175,6 +179,7 @@ class ShoalPlugin(SchedulerPlugin):
             "memory": worker.metrics.get("memory", 0) + ours.get("memory", 0),
             "memory_limit": worker.memory_limit or 0,
             "running": ours.get("running", {}).get(run, ()),
+            "taken": sum(run not in str(task.key) for task in worker.executing),
             "time_left": tuple(self.time_left(worker)),
         }
 

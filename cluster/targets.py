@@ -157,8 +157,10 @@ def _supervised(
     from shoal.cluster.start_scheduler import Dashboard
 
     cleanup.enter_context(quietened("distributed.scheduler"))
-    supervisor = Supervisor(partial(start, dashboard=Dashboard()), as_default)
+    dashboard = Dashboard()
+    supervisor = Supervisor(partial(start, dashboard=dashboard), as_default)
     cleanup.callback(supervisor.close)
+    cleanup.callback(dashboard.registry.linger)
     return replace(for_client(supervisor.client, workers), sessions=supervisor)
 
 

@@ -16,3 +16,4 @@ from .plan.balance import balance as balance
 from .sources.table import read_table as read_table
 from .worker.metrics import count as count
 from .worker.metrics import record as record
+from .worker.metrics import record_iteration as record_iteration

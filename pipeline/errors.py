@@ -176,5 +176,6 @@ _brief.maxlevel = 3
 
 
 def describe(item: Any) -> str:
-    """Name an item in one short line."""
-    return _brief.repr(item)[:400]
+    """Name an item in one short line, which keeps the ends of its paths."""
+    text = _brief.repr(item)
+    return text if len(text) <= 400 else f"{text[:150]}...{text[-247:]}"

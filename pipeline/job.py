@@ -172,16 +172,20 @@ class Job(JobBase, DaskMethodsMixin):
         check_callable("op", op)
         return self._reduced(op, initial)
 
-    def then(self, fn: Callable[..., Any], *others: "Job | Delayed") -> "Job":
+    def then(
+        self, fn: Callable[..., Any], *others: "Job | Delayed", name: str | None = None
+    ) -> "Job":
         """Call `fn` on the driver, with the whole result and then those of `others`.
 
-        If it returns a job, that runs next, and gives the result.
+        If it returns a job, that runs next, and gives the result. `name` is the new job's, which
+        by default keeps this one's.
         """
         check_callable("fn", fn)
         if not all(map(is_lazy, others)):
             raise InputError("then takes other jobs after the function. Bind values with partial.")
         inputs = tuple(as_nodes([self, *others], self.name))
-        return Job(Then(name=self.name, fn=fn, inputs=inputs), self._facts)
+        node = Then(name=str(name or self.name), fn=fn, inputs=inputs, is_named=bool(name))
+        return Job(node, self._facts)
 
     def then_each(self, fn: Callable[[Any], Any]) -> "Job":
         """Call `fn` on the driver with each item, batch or record as it is made, in any order.

@@ -26,5 +26,6 @@ from .pipeline.sources.table import read_table as read_table
 from .pipeline.worker.item_folder import item_folder as item_folder
 from .pipeline.worker.metrics import count as count
 from .pipeline.worker.metrics import record as record
+from .pipeline.worker.metrics import record_iteration as record_iteration
 
 __version__: str

@@ -20,6 +20,15 @@ def protect(server: Any, guard: Guard, paths: str = ".*") -> Guard:
     return server.request_callback.guard
 
 
+def link_back(scheduler: Any) -> None:
+    """Put our page in the menu of Dask's, if the scheduler serves those."""
+    if any("Bokeh" in type(x).__name__ for x in scheduler.http_application.applications):
+        from distributed.dashboard.scheduler import template_variables
+
+        pages = template_variables(scheduler)["pages"]
+        pages[:] = dict.fromkeys(["shoal", *pages])
+
+
 class _Guarded:
     """Has its guard before the event loop can take a first request."""
 
@@ -61,6 +70,7 @@ class _PagesOnDemand(Application):
 
         application.applications.remove(self)
         connect(application, scheduler.http_server, scheduler)
+        link_back(scheduler)
         return application.find_handler(request, **options)
 
 

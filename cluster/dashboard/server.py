@@ -1,9 +1,11 @@
 """The page alone, for schedulers that have no web server. It needs only Python's own."""
 
+import atexit
 import errno
 import functools
 import socketserver
 import threading
+import time
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,7 +14,7 @@ from shoal._config import setting
 from shoal._errors import InputError
 from shoal.cluster.dashboard.access import REFUSAL, Guard, without_token
 from shoal.cluster.dashboard.address import announce, through_hub
-from shoal.cluster.dashboard.runs import Response, RunRegistry
+from shoal.cluster.dashboard.runs import WAITS, Response, RunRegistry
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -27,7 +29,9 @@ class _Handler(BaseHTTPRequestHandler):
         elif path == "/":
             response = Response(302, {"Location": "shoal"}, b"")
         else:
-            response = self.server.registry.respond(path)
+            waits, registry = iter(WAITS), self.server.registry
+            while (response := registry.respond(path)).status == 202 and (wait := next(waits, 0)):
+                time.sleep(wait)
         self.send_response(response.status)
         headers = {**response.headers, **(granted or {}), "Content-Length": str(len(response.body))}
         # Tells the page that Dask's own are not beside it.
@@ -65,6 +69,7 @@ class PageServer:
         threading.Thread(target=self._server.serve_forever, args=(0.2,), daemon=True).start()
 
     def close(self) -> None:
+        self.registry.linger()
         self._server.shutdown()
         self._server.server_close()
 
@@ -83,4 +88,5 @@ def server_of_this_process() -> PageServer:
     """Return the server for runs that ask for a page themselves. It lasts until Python exits."""
     server = PageServer(setting("dashboard-address"))
     announce(server.url)
+    atexit.register(server.registry.linger)
     return server

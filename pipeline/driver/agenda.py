@@ -7,6 +7,7 @@ from typing import Any
 
 from shoal.pipeline.driver.resumption import Resumption
 from shoal.pipeline.driver.stage_output import Readers
+from shoal.pipeline.monitor.events import PlannedStage
 from shoal.pipeline.plan.buckets import ScatteredColumn
 from shoal.pipeline.plan.kept import KeptColumn
 from shoal.pipeline.plan.nodes import Each, Gathered, Node, Stage, Then, in_order
@@ -20,6 +21,8 @@ Taker = Callable[[Any, bool], None]
 @dataclass(eq=False)
 class Entry:
     node: Node
+    #: How it is shown, from the moment that its plan is prepared.
+    planned: PlannedStage = field(init=False)
     #: How many whole results it lacks, and how many of the stages that feed it cannot yet start.
     missing: int = 0
     #: The whole results that it has, and those of them that others read too.
@@ -33,7 +36,6 @@ class Entry:
     followers: list["Entry"] = field(default_factory=list)
     depth: int = 0
     source: Units | None = None
-    counted: int = 0
     resumption: Resumption | None = None
     is_ready: bool = False
     kept: KeptColumn | None = None

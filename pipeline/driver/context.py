@@ -1,10 +1,9 @@
 """What all the stages of one run share."""
 
-import itertools
 import math
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,7 +21,15 @@ from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.errors import Failure
 from shoal.pipeline.isolation import output
 from shoal.pipeline.isolation.protocol import CapturedOutput
-from shoal.pipeline.monitor.events import Event, Notice, Tick, UnitFailed
+from shoal.pipeline.monitor.events import (
+    Event,
+    Notice,
+    PlannedStage,
+    StageStarted,
+    Tick,
+    UnitFailed,
+    UnitsInspected,
+)
 
 TICK_SECONDS = 0.1
 
@@ -32,6 +39,11 @@ class Running:
 
     #: Those that are further down a chain of stages go first.
     depth = 0
+    planned: PlannedStage
+
+    def started(self) -> StageStarted:
+        """Return the event that says so, with the means to see what it is doing."""
+        return StageStarted(self.planned.number)
 
     def advance(self) -> bool:
         """Let in what work there is room for. Return whether there is more to do at once."""
@@ -84,7 +96,6 @@ class RunContext:
     in_flight: dict[Future[Any], tuple[Running, Chunk]] = field(default_factory=dict)
     #: Stages that had ended, and have results to make again.
     revived: list[Running] = field(default_factory=list)
-    stage_numbers: Iterator[int] = field(default_factory=itertools.count)
     failures: list[Failure] = field(default_factory=list)
     #: Where the last failure was, and an error that ends the run whatever its options.
     last_to_fail: Running | None = None
@@ -121,10 +132,11 @@ class RunContext:
         for arrival in arrivals:
             if isinstance(arrival, CapturedOutput):
                 output.repeat(arrival, self._warned)
-            elif isinstance(arrival, Notice):
+            elif isinstance(arrival, Notice | UnitsInspected):
                 self.emit(arrival)
         self.emit(Tick())
-        return [x for x in arrivals if x is not None and not isinstance(x, CapturedOutput | Notice)]
+        dealt_with = CapturedOutput | Notice | UnitsInspected | None
+        return [x for x in arrivals if not isinstance(x, dealt_with)]
 
     def raise_if_cancelled(self) -> None:
         if self.cancelled:
@@ -133,15 +145,13 @@ class RunContext:
     def end_with(self, error: BaseException) -> None:
         self.fatal = self.fatal or error
 
-    def record(
-        self, failure: Failure, where: Running, stage: int, is_dropped: bool = False
-    ) -> None:
+    def record(self, failure: Failure, where: Running, is_dropped: bool = False) -> None:
         if not self.has_too_many_failures:
             self.last_to_fail = where
         if self.options.keeps_failures:
             self.failures.append(failure)
         self._counted_failures += self.options.tolerated_failures_of(is_dropped) < math.inf
-        self.emit(UnitFailed(failure, stage))
+        self.emit(UnitFailed(where.planned.number, failure))
 
     @property
     def has_too_many_failures(self) -> bool:

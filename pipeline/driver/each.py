@@ -8,6 +8,7 @@ from typing import Any
 from shoal.pipeline.driver.context import RunContext, Running
 from shoal.pipeline.driver.stage_input import ask_again
 from shoal.pipeline.errors import Failure, item_error, place_of
+from shoal.pipeline.monitor.events import PlannedStage, StageCounted, UnitsDone
 from shoal.pipeline.plan.nodes import Each
 from shoal.pipeline.plan.results import taken, whole_of
 from shoal.pipeline.plan.stored_units import Column, StoredPiece
@@ -19,17 +20,21 @@ _SECONDS_AT_A_TIME = 0.01
 
 
 class EachRun(Running):
-    def __init__(self, run: RunContext, node: Each, column: Column) -> None:
-        self._run, self._node, self._column = run, node, column
+    def __init__(self, run: RunContext, node: Each, planned: PlannedStage, column: Column) -> None:
+        self._run, self._node, self.planned, self._column = run, node, planned, column
         self._waiting: deque[tuple[StoredPiece, Sequence[int]]] = deque()
         self._results: dict[int, Any] = {}
 
     def advance(self) -> bool:
-        column, until = self._column, time.monotonic() + _SECONDS_AT_A_TIME
+        column, began, before = self._column, time.monotonic(), len(self._results)
         for positions in column.arrivals():
             self._waiting += column.runs(positions)
-        while self._waiting and time.monotonic() < until:
+        while self._waiting and time.monotonic() < began + _SECONDS_AT_A_TIME:
             self._take(*self._waiting.popleft())
+        if count := len(self._results) - before:
+            number, seconds = self.planned.number, time.monotonic() - began
+            self._run.emit(StageCounted(number, column.length or column.expected))
+            self._run.emit(UnitsDone(number, count, count, seconds=seconds))
         return bool(self._waiting)
 
     def _take(self, piece: StoredPiece, positions: Sequence[int]) -> None:

@@ -12,11 +12,13 @@ from typing import Any
 from shoal.pipeline.digest import caches
 from shoal.pipeline.digest.digester import fingerprint
 from shoal.pipeline.driver.agenda import Agenda, Entry, Taker
+from shoal.pipeline.driver.announce import Announcer
 from shoal.pipeline.driver.context import TICK_SECONDS, RunContext, Running
 from shoal.pipeline.driver.result_buffer import ResultBuffer
 from shoal.pipeline.driver.stage import StageRun
 from shoal.pipeline.driver.start_node import NodeStarter
 from shoal.pipeline.driver.then_call import ThenCall
+from shoal.pipeline.monitor.events import StageEnded
 from shoal.pipeline.plan.fuse import Fusing, fuse
 from shoal.pipeline.plan.nodes import DaskCollections, JobBase, Node, Stage, Then
 
@@ -28,6 +30,7 @@ class RunLoop:
     def __init__(self, run: RunContext, fusing: Fusing, kept: dict[Node, Stage]) -> None:
         self._run, self._fusing, self._kept = run, fusing, kept
         self._agenda, self._starter = Agenda(saves=fusing.saves), NodeStarter(run)
+        self._announcer = Announcer()
         #: What is running, the deepest first. A stage that only makes results again has no entry.
         self._active: dict[Running, Entry | None] = {}
         self._then: Running | None = None
@@ -42,6 +45,7 @@ class RunLoop:
         entries = self._agenda.add(last, takers, self._kept.values())
         entries[-1].readers.buffer = buffer
         self._starter.prepare(entries, returned=False)
+        run.emit(self._announcer.planned(entries))
         del entries
         with self._filling:
             try:
@@ -115,6 +119,7 @@ class RunLoop:
         if not isinstance(entry.node, Then) or not self._active:
             self._filling.close()  # So that a fingerprint knows what caches have gained so far.
         running = self._starter.start(entry)
+        self._run.emit(running.started())
         self._activate(running, entry)
         if isinstance(running, ThenCall):
             self._then = running
@@ -132,19 +137,24 @@ class RunLoop:
         self._then = None if running is self._then else self._then
         self._graph = None if running is self._graph else self._graph
         value = running.finish()
-        if entry is None:
-            return
+        if entry is not None:
+            self._hand_on(entry, value)
+        self._run.emit(StageEnded(running.planned.number))  # Last, or the run would look over.
+
+    def _hand_on(self, entry: Entry, value: Any) -> None:
         self._starter.hear_of_end(entry)
         if isinstance(value, JobBase) and isinstance(entry.node, Then):
-            self._go_on_with(value._node, entry.takers)
+            self._go_on_with(value._node, entry)
             return
         for take in entry.takers:
             take(value, len(entry.takers) + len(entry.readers.columns) > 1)
 
-    def _go_on_with(self, node: Node, takers: list[Taker]) -> None:
+    def _go_on_with(self, node: Node, then: Entry) -> None:
         """The job that a `then` has returned takes its place, so a long chain holds nothing."""
         last = fuse(node, self._fusing, self._kept)
-        self._starter.prepare(self._agenda.add(last, takers, self._kept.values()), returned=True)
+        entries = self._agenda.add(last, then.takers, self._kept.values())
+        self._starter.prepare(entries, returned=True)
+        self._run.emit(self._announcer.planned(entries, then.planned.key))
 
     def _break_deadlock(self) -> bool:
         """Let in the earliest unit, if results wait in full buffers for one that has no room."""

@@ -32,10 +32,12 @@ from shoal.pipeline.driver.stores import RunStores, usable_store
 from shoal.pipeline.environment.driver import DriverEnvironment
 from shoal.pipeline.errors import Failure, describe
 from shoal.pipeline.isolation import nesting
-from shoal.pipeline.monitor.events import Notice, Progress, RunEnded, Tally
+from shoal.pipeline.monitor.events import Notice, Progress, RunEnded
+from shoal.pipeline.monitor.failures import FailureLog
 from shoal.pipeline.monitor.progress import Display, as_html
-from shoal.pipeline.monitor.publish import outlets_for, write_report
+from shoal.pipeline.monitor.publish import outlets_for, with_failures, write_report
 from shoal.pipeline.monitor.recorder import Recorder
+from shoal.pipeline.monitor.tally import Tally
 from shoal.pipeline.plan.fuse import fuse
 from shoal.pipeline.plan.nodes import Node, Stage
 from shoal.pipeline.plan.results import Combiner, Piece
@@ -50,11 +52,6 @@ class Run:
     def __init__(self, node: Node, options: Options, *, in_background: bool = True) -> None:
         nested = bool(nesting.inside_item() or running_scheduler() or running_worker())
         wanted = options.progress if options.progress is not None else setting("progress")
-        self._tally = Tally(node.name)
-        listeners: list[Any] = [
-            self._tally,
-            Display(self._tally.progress, False if nested else wanted),
-        ]
         identifier, caller_queue = os.urandom(8).hex(), CallerThreadQueue()
         inbox: Inbox = queue.SimpleQueue()
         with ExitStack() as cleanup:
@@ -67,6 +64,11 @@ class Run:
             self._checkpoint, self._fusing = checkpoint, options.fusing(checkpoint)
             self._kept: dict[Node, Stage] = {}
             self._node = node = fuse(node, self._fusing, self._kept)
+            self._tally = Tally(node.name)
+            listeners: list[Any] = [
+                self._tally,
+                Display(self._tally.progress, False if nested else wanted),
+            ]
             serial = LocalScheduler("sync", 1)
             scheduler = serial if nested else choose_scheduler(options.scheduler, cleanup)
             is_threaded = getattr(scheduler, "kind", None) == "threads"
@@ -78,7 +80,8 @@ class Run:
                 None if nested else scheduler, backend, options.dashboard, checkpoint
             )
             if in_background or outlets:  # Otherwise nobody could read it.
-                self._recorder = Recorder(identifier, node.name, self._tally.progress, outlets)
+                log = FailureLog(keeps_all=options.keeps_failures)
+                self._recorder = Recorder(identifier, self._tally, log, backend.inspect, outlets)
                 listeners.append(self._recorder)
             stores = cleanup.enter_context(closing(RunStores(store, checkpoint, backend)))
             stores.open()
@@ -166,7 +169,7 @@ class Run:
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the dashboard's views of this run, as it is now, to one HTML file."""
-        write_report(path, [self._recorder.snapshot()])
+        write_report(path, [with_failures(self._recorder.snapshot(), self._recorder.failures)])
 
     def __enter__(self) -> Self:
         return self
@@ -177,7 +180,7 @@ class Run:
 
     def __repr__(self) -> str:
         now = self.progress
-        return f"<Run {now.name!r}: {now.state}, {now.done:,} done, {now.failed:,} failed>"
+        return f"<Run {now.job!r}: {now.state}, {now.done:,} done, {now.failed:,} failed>"
 
     def _repr_html_(self) -> str:
         failures = [describe(failure) for failure in self._run.failures[:5]]

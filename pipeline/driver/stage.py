@@ -42,16 +42,15 @@ _RESUMED_AT_ONCE = 1 << 14
 class StageRun(Running):
     def __init__(self, run: RunContext, start: StageStart, readers: Readers) -> None:
         stage, source = self.stage, self._source = start.stage, start.source
-        self._run, self._number, self.depth = run, next(run.stage_numbers), start.depth
-        self._emit = (lambda event: None) if stage.internal else run.emit
-        self._announce()
+        self._run, self._emit, self.depth = run, run.emit, start.depth
+        self.planned, self._number = start.planned, start.planned.number
         self._shared_results = start.shared_results
         self._sinks = [value for value in start.shared.values() if isinstance(value, Sink)]
         request = start.request(self._number, readers)
         self._starter = ChunkStarter(run, stage, source, start.load, request)
         self._checkpoint = start.open_checkpoint()
         self._folders = StageFolders(run, self._number, self._checkpoint)
-        self._input = StageInput(run, stage, source, self._checkpoint, self._emit, start.counted)
+        self._input = StageInput(run, stage, self._number, source, self._checkpoint)
         self._pending = self._input.pending
         singly = self._starter.inputs.are_blocks or bool(stage.merges and stage.internal)
         self._cutter = ChunkCutter(run, stage, self._input, start.sizer, singly)
@@ -75,9 +74,8 @@ class StageRun(Running):
         self._later = self._recovery.later
         self._is_forced = self._has_ended = self._is_idle = False
 
-    def _announce(self) -> None:
-        stage = self.stage
-        self._emit(events.StageStarted(stage.name, stage.unit, self._source.label, self._number))
+    def started(self) -> events.StageStarted:
+        return events.StageStarted(self._number, self._source.label, self._starter.expected_units)
 
     # Letting chunks in.
 
@@ -177,7 +175,7 @@ class StageRun(Running):
             self._run.wake()
             return
         self._run.in_flight[future] = self, self._slots.take(chunk._replace(input_bytes=nbytes))
-        self._emit(events.ChunkStarted(len(chunk.positions)))
+        self._emit(events.ChunkStarted(self._number, chunk.positions, self._slots.at_once))
         future.add_done_callback(self._run.inbox.put)
 
     # Taking chunks back.
@@ -189,7 +187,7 @@ class StageRun(Running):
         if error is None:
             self._absorb_outcome(chunk, future.result())
             return
-        self._emit(events.ChunkEnded(len(chunk.positions), stage=self._number))
+        self._emit(events.ChunkEnded(self._number, len(chunk.positions)))
         if isinstance(error, WorkerLost):
             self._recovery.worker_lost(chunk, error.cause)
         elif isinstance(error, Damaged):
@@ -308,10 +306,11 @@ class StageRun(Running):
         if self._is_idle:
             self._is_idle = False
             self._run.revived.append(self)
-            self._announce()
+            self._emit(events.StagesPlanned([self.planned._replace(total=0)]))
+            self._emit(self.started())
         if new:
             self._source.restore(new, piece.origin.inputs)
-            self._emit(events.WorkFound(len(new)))
+            self._emit(events.WorkAdded(self._number, len(new)))
             self._recovery.run_again(piece, new, error)
 
     def error(self, lead: str) -> BaseException:
@@ -327,7 +326,7 @@ class StageRun(Running):
         has_inherited, units, nbytes = bool(stage_input.inherited), 0, 0
         while stage_input.inherited:
             self._recovery.deliver_failure(*stage_input.inherited.popitem(), self.stage.name)
-            self._emit(events.UnitsDone(1, weight=1))
+            self._emit(events.UnitsDone(self._number, 1, weight=1, skipped=True))
         while checkpoint and stage_input.saved_count and self._room() > 0:
             piece, self._is_forced = checkpoint.piece_of(stage_input.next_saved()), False
             try:
@@ -360,7 +359,7 @@ class StageRun(Running):
             if resumed and piece.origin is None:
                 piece.check()  # Only now could it be made again.
         weight = 0 if resumed else self._pending.cost_of(piece.positions) / self._pending.mean_cost
-        self._emit(events.UnitsDone(len(piece.positions), weight, resumed))
+        self._emit(events.UnitsDone(self._number, len(piece.positions), weight, resumed))
         if not (functions.takes_records and self._run.has_too_many_failures):
             self._output.deliver(arrival)  # Otherwise some of its records may not have been tried.
         self._release(piece.positions)
@@ -384,7 +383,6 @@ class StageRun(Running):
         self._is_idle = True
         self._slots.let_others_in()
         self.release()
-        self._emit(events.StageEnded(self._number))
         if self._checkpoint:
             self._checkpoint.close()
         readers, has_ended, self._has_ended = self._output.readers, self._has_ended, True

@@ -168,12 +168,12 @@ class ChunkStarter:
             needs=max(_MARGIN * expected, chunk.needs),
             variables=self.inputs.variables,
             records=self._rules_for(chunk),
-            units=self._units(),
+            units=self.expected_units(),
         )
         key = (f"{stage.key_prefix()}{self._run.id}{self._request.stage}", next(self._numbers))
         return backend.submit(key, self.loaded, request, items, isolate), nbytes
 
-    def _units(self) -> float | None:
+    def expected_units(self) -> float | None:
         source = self._source
         if source.expected is None and isinstance(source, StoredUnits):
             return source.columns[0].lineage.estimate()

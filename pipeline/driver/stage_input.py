@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 
 from shoal._errors import InputError
@@ -11,7 +11,7 @@ from shoal.pipeline.checkpoint.stage import StageCheckpoint
 from shoal.pipeline.driver.context import RunContext
 from shoal.pipeline.driver.pending import PendingUnits
 from shoal.pipeline.errors import Failure
-from shoal.pipeline.monitor.events import Event, WorkFound
+from shoal.pipeline.monitor.events import StageCounted
 from shoal.pipeline.plan.nodes import Stage
 from shoal.pipeline.plan.queued_units import QueuedItems
 from shoal.pipeline.plan.stored_units import Column, StoredPiece, StoredUnits
@@ -26,18 +26,15 @@ _MOST_AHEAD = 64
 
 
 class StageInput:
-    """`counted` units have been announced already."""
-
     def __init__(
         self,
         run: RunContext,
         stage: Stage,
+        number: int,
         source: Units,
         checkpoint: StageCheckpoint | None,
-        emit: Callable[[Event], None],
-        counted: int,
     ) -> None:
-        self._run, self._stage, self._emit = run, stage, emit
+        self._run, self._stage, self._number = run, stage, number
         self._source, self._checkpoint = source, checkpoint
         self.pending = PendingUnits(joins_runs=isinstance(source, StoredUnits))
         #: Results that the checkpoint holds, and how many.
@@ -45,7 +42,7 @@ class StageInput:
         self.saved_count = 0
         #: Units that are an earlier stage's failures, by position.
         self.inherited: dict[int, Failure] = {}
-        self.admitted, self._counted = 0, counted
+        self.admitted, self._counted = 0, -1
         self._draw: Future[None] | None = None
         self._arrived: deque[Sequence[int]] = deque()
         self._saved_in_a_row = 0
@@ -133,7 +130,7 @@ class StageInput:
         total = max(expected or 0, self.admitted) if length is None else length
         endless = length is None and expected is None
         if total != self._counted or endless != self.endless:
-            self._emit(WorkFound(total - self._counted, endless - self.endless))
+            self._run.emit(StageCounted(self._number, None if endless else total))
             self._counted, self.endless = total, endless
 
     def _admit_stream(self, stream: StreamedItems, lacking: int) -> None:

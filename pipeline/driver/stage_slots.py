@@ -22,6 +22,10 @@ class StageSlots:
         return self._units.total()
 
     @property
+    def at_once(self) -> int:
+        return self._slots.at_once(self._stage.name, self._usual)
+
+    @property
     def are_free(self) -> bool:
         return self._slots.free(self._usual.group) > 0
 

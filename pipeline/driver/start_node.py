@@ -14,7 +14,6 @@ from shoal.pipeline.driver.stage import StageRun
 from shoal.pipeline.driver.start_stage import StageStart
 from shoal.pipeline.driver.state_access import StateRun
 from shoal.pipeline.driver.then_call import ThenCall
-from shoal.pipeline.monitor.events import WorkFound
 from shoal.pipeline.plan.buckets import Buckets, ScatteredColumn
 from shoal.pipeline.plan.nodes import (
     DaskCollections,
@@ -39,7 +38,7 @@ class NodeStarter:
         self._sizers: dict[tuple[str, int], ChunkSizer] = {}
 
     def prepare(self, entries: list[Entry], *, returned: bool) -> None:
-        """Count the work, and refuse a stale checkpoint. `returned` is for a job from a `then`."""
+        """Find the units, and refuse a stale checkpoint. `returned` is for a job from a `then`."""
         run = self._run
         for entry in entries:
             stage = entry.node
@@ -48,7 +47,6 @@ class NodeStarter:
             run.slots.expect(stage)
             if stage.streams or not stage.producers:
                 entry.source = self._source_of(stage, entry)
-                entry.counted = 0 if stage.internal else entry.source.expected or 0
                 for column in entry.readers.columns:
                     column.expected = None if stage.functions.expands else entry.source.expected
             if run.versions and stage.saved:
@@ -56,20 +54,19 @@ class NodeStarter:
         for entry in entries:
             if entry.resumption:
                 entry.resumption.refuse_if_stale()
-        run.emit(WorkFound(sum(entry.counted for entry in entries)))
 
     def start(self, entry: Entry) -> Running:
-        run, node = self._run, entry.node
+        run, node, planned = self._run, entry.node, entry.planned
         if isinstance(node, StateAccess) and run.versions:
-            return StateRun(run, node)
+            return StateRun(run, node, planned)
         if isinstance(node, Each):
-            return EachRun(run, node, entry.columns[0])
+            return EachRun(run, node, planned, entry.columns[0])
         if isinstance(node, Then):
-            return ThenCall(run, node, _arguments_of(node, entry), self._shared_values)
+            return ThenCall(run, node, planned, _arguments_of(node, entry), self._shared_values)
         if isinstance(node, DaskCollections):
             from shoal.pipeline.driver.user_graph import GraphRun
 
-            return GraphRun(run, node)
+            return GraphRun(run, node, planned)
         if isinstance(node, Gathered):
             whole = WholeResult(entry.columns[0], run.stores.load)
             return GatherRun(
@@ -100,12 +97,12 @@ class NodeStarter:
         return StageStart(
             self._run,
             stage,
+            entry.planned,
             source,
             self._shared_values,
             sizer,
             shared,
             entry.resumption,
-            entry.counted,
             entry.depth,
         )
 

@@ -18,6 +18,7 @@ from shoal.pipeline.driver.shared_values import SharedValueCache
 from shoal.pipeline.driver.stage_output import Readers, StageOutput
 from shoal.pipeline.environment.module_globals import NO_VARIABLES, Collector
 from shoal.pipeline.introspect.linked import linked
+from shoal.pipeline.monitor.events import PlannedStage
 from shoal.pipeline.plan.dask_blocks import Blocks
 from shoal.pipeline.plan.lineage import Lineage
 from shoal.pipeline.plan.nodes import Stage
@@ -43,14 +44,13 @@ _CODE = "the code of stored inputs"
 class StageStart:
     run: RunContext
     stage: Stage
+    planned: PlannedStage
     source: Units
     shared_values: SharedValueCache
     sizer: ChunkSizer
     #: Its shared inputs, with earlier nodes' results in their places.
     shared: dict[str, Any] = field(default_factory=dict)
     resumption: Resumption | None = None
-    #: The units that the run's total has already.
-    counted: int = 0
     depth: int = 0
 
     @property

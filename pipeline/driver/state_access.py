@@ -5,14 +5,14 @@ from typing import Any
 from shoal.pipeline.checkpoint import loop_states
 from shoal.pipeline.checkpoint.work import Work
 from shoal.pipeline.driver.context import RunContext, Running
-from shoal.pipeline.monitor.events import Notice
+from shoal.pipeline.monitor.events import Notice, PlannedStage
 from shoal.pipeline.plan.nodes import StateAccess
 from shoal.pipeline.store.segments import Damaged
 
 
 class StateRun(Running):
-    def __init__(self, run: RunContext, node: StateAccess) -> None:
-        self._run, self._node = run, node
+    def __init__(self, run: RunContext, node: StateAccess, planned: PlannedStage) -> None:
+        self._run, self._node, self.planned = run, node, planned
 
     @property
     def is_done(self) -> bool:

@@ -24,24 +24,28 @@ from shoal.pipeline.worker.user_task import SkippedTask, TaskOptions, TaskReport
 
 
 class GraphRun(Running):
-    def __init__(self, run: RunContext, node: DaskCollections) -> None:
-        self._run, self._node, self._number = run, node, next(run.stage_numbers)
+    def __init__(
+        self, run: RunContext, node: DaskCollections, planned: events.PlannedStage
+    ) -> None:
+        self._run, self._node, self.planned, self._number = run, node, planned, planned.number
         self._graph, self._outputs, self._delayed, self._annotations = materialize(node.collections)
         self._tasks: list[Key] = []
         self._reported: set[int] = set()
         self._failures: dict[int, Failure] = {}
         self._done = self._submissions = 0
-        run.emit(events.StageStarted(node.name, "task", self._tasks.__getitem__, self._number))
         self._checkpoint = run.versions and GraphCheckpoint(
             run.versions, node, self._graph, run.options.inputs, elsewhere=run.backend.elsewhere
         )
         self._resumed = self._checkpoint.resume(self._outputs) if self._checkpoint else {}
         graph, names = self._wrapped_graph()
-        run.emit(events.WorkFound(len(self._tasks) + len(self._resumed)))
-        run.emit(events.UnitsDone(len(self._resumed), resumed=True))
+        run.emit(events.StageCounted(self._number, len(self._tasks) + len(self._resumed)))
+        run.emit(events.UnitsDone(self._number, len(self._resumed), resumed=True))
         self._wanted = [key for key in dict.fromkeys(self._outputs) if key not in self._resumed]
         self._submit(graph, names)
         self._has_heard_all = self._is_done = self._is_abandoned = False
+
+    def started(self) -> events.StageStarted:
+        return events.StageStarted(self._number, self._tasks.__getitem__)
 
     def _submit(self, graph: Graph, names: dict[Key, Key]) -> None:
         run = self._run
@@ -84,7 +88,6 @@ class GraphRun(Running):
 
     def finish(self) -> list[Any]:
         """Return each collection's result, or a `Failure` for a `Delayed` that lost a task."""
-        self._run.emit(events.StageEnded(self._number))
         try:
             values = self._resumed | dict(zip(self._wanted, self._future.result(), strict=True))
         except Exception as error:
@@ -189,12 +192,12 @@ class GraphRun(Running):
             events.Span([number], ended - seconds, seconds, seconds, bool(fault)),
         )
         self._run.emit(
-            events.ChunkEnded(0, worker, thread, span.started, seconds, [span], stage=self._number)
+            events.ChunkEnded(self._number, 0, worker, thread, span.started, seconds, [span])
         )
         if fault:
             replay = partial(dask.local.get_sync, self._graph, key)
             self._failures[number] = failure_of(number, key, fault, attempts, _replay=replay)
-            self._run.record(self._failures[number], self, self._number)
+            self._run.record(self._failures[number], self)
             return
         self._done += 1
         if self._checkpoint:
@@ -205,7 +208,7 @@ class GraphRun(Running):
             self._done = 0
             if self._checkpoint:
                 self._checkpoint.save()
-            self._run.emit(events.UnitsDone(done, weight=done))
+            self._run.emit(events.UnitsDone(self._number, done, weight=done))
         return False
 
     def error(self, lead: str) -> BaseException:

@@ -5,20 +5,30 @@ The thresholds leave short runs alone, since starting processes is most of what 
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from dask.utils import format_bytes
 
-from shoal.pipeline.monitor.progress import clock
+from shoal.pipeline.monitor.causes import place_in
+from shoal.pipeline.monitor.words import duration
 
 Finding = dict[str, str]
+
+
+class SlowUnit(NamedTuple):
+    """A stage's slowest unit, running or not."""
+
+    unit: dict[str, Any]
+    median: float | None
+    #: The work that others did meanwhile.
+    work_beside: float
 
 
 @dataclass
 class Evidence:
     """What the findings need besides the run's snapshot. Times are in seconds."""
 
-    #: Slots times the time that they were there, and how much of that went on chunks and on units.
+    #: Slots times the time that the run could have them, and what went on chunks and on units.
     capacity: float = 0.0
     busy: float = 0.0
     work: float = 0.0
@@ -31,38 +41,64 @@ class Evidence:
     #: The worker that came nearest to its memory limit, as it was then, and those that paused.
     fullest: dict[str, Any] | None = None
     paused: set[str] = field(default_factory=set)
-    #: The slowest unit, running or not, and the work that others did meanwhile.
-    longest: dict[str, Any] | None = None
-    work_beside_longest: float = 0.0
+    slow: list[SlowUnit] = field(default_factory=list)
+    #: For how long nothing has ended or printed, and nothing has moved at all.
+    quiet: float = 0.0
+    still: float = 0.0
     #: What each batch job asks for.
     asked: dict[str, Any] | None = None
 
 
 def findings(run: dict[str, Any], evidence: Evidence) -> list[Finding]:
-    causes = [_straggler(run, evidence), _moving(run, evidence)]
+    causes = [_stall(run, evidence) or _straggler(run, evidence), _moving(run, evidence)]
     idle = None if any(causes) else _idle(run, evidence)
     return [x for x in (_memory(evidence), _queue(run, evidence), *causes, idle) if x]
 
 
-def _seconds(seconds: float) -> str:
-    if seconds < 1:
-        return f"{1000 * seconds:.2g} ms" if seconds < 0.1 else f"{seconds:.2f} s"
-    return f"{seconds:.1f} s" if seconds < 100 else clock(seconds)
+def _named(unit: dict[str, Any], run: dict[str, Any]) -> str:
+    if unit["index"] is None:
+        return f"A worker of {unit['stage']!r}, {unit['item']},"
+    stage = f" of {unit['stage']!r}" * (len(run["stages"]) > 1)
+    return f"{unit['unit'].capitalize()} {unit['index']}{stage} ({unit['item']})"
+
+
+def _stall(run: dict[str, Any], evidence: Evidence) -> Finding | None:
+    if not (running := [unit for unit in run["running_now"] if unit["unit"]]):
+        return None
+    known = {x["name"]: x["longest_seconds"] for x in run["stages"] if x["longest_seconds"]}
+    usual = max(known.get(unit["stage"], math.inf) for unit in running)
+    quiet = min(evidence.quiet, running[0]["seconds"])
+    if quiet > max(10, 10 * usual):
+        why = f"the slowest so far took {duration(usual)}"
+    elif min(quiet, evidence.still) > max(60, 2 * max(known.values(), default=0)):
+        why = "no processor is in use"
+    else:
+        return None
+    place = place_in(running[0]["stack"].partition("\nAnother")[0])
+    return {
+        "kind": "stall",
+        "text": f"The run has stalled. Nothing has ended or printed for {duration(quiet)}, and "
+        f"{why}. {_named(running[0], run)} has run for {duration(running[0]['seconds'])}"
+        + (f", and is at {place}." if place else "."),
+        "remedy": "Its stack shows what it waits for. With timeout=, an item that hangs fails, "
+        "and the rest go on.",
+    }
 
 
 def _straggler(run: dict[str, Any], evidence: Evidence) -> Finding | None:
-    longest, median, others = evidence.longest, run["median_seconds"], evidence.most_slots - 1
-    if not (longest and median and others) or longest["seconds"] < max(2, 5 * median):
-        return None
-    alone = longest["seconds"] - evidence.work_beside_longest / others
+    others, waits = evidence.most_slots - 1, []
+    for unit, median, work_beside in evidence.slow if others > 0 else ():
+        if median and unit["seconds"] >= max(2, 5 * median):
+            waits.append((unit["seconds"] - work_beside / others, median, unit))
+    alone, median, unit = max(waits, key=lambda wait: wait[0], default=(0, 0, {}))
     if alone < max(1.5, (run["seconds"] - evidence.without_workers) / 4):
         return None
-    took = "has run for" if "worker" in longest else "took"
+    took = "has run for" if "worker" in unit else "took"
     return {
         "kind": "straggler",
-        "text": f"One straggler holds up the run. {run['unit'].capitalize()} {longest['index']} "
-        f"({longest['item']}) {took} {_seconds(longest['seconds'])}, where the median is about "
-        f"{_seconds(median)}, and the other workers waited for {_seconds(alone)} of that.",
+        "text": f"One straggler holds up the run. {_named(unit, run)} {took} "
+        f"{duration(unit['seconds'])}, where the median is about {duration(median)}, and the "
+        f"other workers waited for {duration(alone)} of that.",
         "remedy": "Give cost= so that it starts first, split it, or set timeout= if it hangs.",
     }
 
@@ -75,7 +111,7 @@ def _moving(run: dict[str, Any], evidence: Evidence) -> Finding | None:
     return {
         "kind": "data",
         "text": f"Moving data costs more than the work. Items and results came to "
-        f"{format_bytes(moved)}, for {_seconds(work)} of computing in {_seconds(run['seconds'])}.",
+        f"{format_bytes(moved)}, for {duration(work)} of computing in {duration(run['seconds'])}.",
         "remedy": "Pass paths or row numbers, put what items have in common in shared=, and "
         "return less: reduce on the workers, or write results to files there.",
     }
@@ -86,7 +122,15 @@ def _idle(run: dict[str, Any], evidence: Evidence) -> Finding | None:
     if slots < 2 or capacity < 3 * slots or evidence.busy > 0.4 * capacity:
         return None
     units = run["total"] and run["total"] - run["resumed"]
-    if units and units < slots:
+    slowest = next((x for x in run["stages"] if x["holds_up"]), (run["stages"] or [None])[0])
+    if slowest and not slowest["unit"]:
+        remedy = f"They wait for {slowest['name']!r} on the driver. Move its work into a map."
+    elif slowest and 0 < slowest["at_once"] < slots / 2:
+        remedy = (
+            f"Only {slowest['at_once']} of {slowest['name']!r} may run at once, by its "
+            "max_concurrent or resources. Allow more, or ask for fewer workers."
+        )
+    elif units and units < slots:
         remedy = f"There are only {units} to run. Split them, or ask for fewer workers."
     else:
         remedy = (
@@ -119,11 +163,11 @@ def _memory(evidence: Evidence) -> Finding | None:
 def _queue(run: dict[str, Any], evidence: Evidence) -> Finding | None:
     waits = [job["waited"] for job in run["jobs"] if job["phase"] == "waiting"]
     if run["state"] == "running" and waits and max(waits) > 5:
-        text = f"Jobs are waiting in the queue: {run['waiting']}, for up to {_seconds(max(waits))}."
+        text = f"Jobs are waiting in the queue: {run['waiting']}, for up to {duration(max(waits))}."
     elif evidence.queued > max(15, run["seconds"] / 4):
         text = (
-            f"Jobs were waiting in the queue for {_seconds(evidence.queued)} of the run's "
-            f"{_seconds(run['seconds'])}, last as: {evidence.queue_note}."
+            f"Jobs were waiting in the queue for {duration(evidence.queued)} of the run's "
+            f"{duration(run['seconds'])}, last as: {evidence.queue_note}."
         )
     else:
         return None
@@ -133,7 +177,7 @@ def _queue(run: dict[str, Any], evidence: Evidence) -> Finding | None:
 
 def next_time(run: dict[str, Any], evidence: Evidence) -> str:
     """Say what a run like this should ask of the queue, with room to spare."""
-    asked, fullest, longest = evidence.asked, evidence.fullest, evidence.longest
+    asked, fullest, longest = evidence.asked, evidence.fullest, (run["slowest"] or [None])[0]
     if not (asked and fullest and longest and evidence.capacity) or run["state"] == "running":
         return ""
     gigabytes = math.ceil(1.3 * fullest["memory"] / 1e9)
@@ -146,7 +190,7 @@ def next_time(run: dict[str, Any], evidence: Evidence) -> str:
     return (
         f'Next time, ask for memory="{gigabytes}GB", walltime="{minutes // 60:02}:{minutes % 60:02}'
         f':00" and workers={max(workers, 1)}. A job held at most {format_bytes(fullest["memory"])} '
-        f"of its {format_bytes(asked['memory'])}, the work lasted {_seconds(worked)}, its longest "
-        f"{run['unit']} took {_seconds(longest['seconds'])}, and workers were busy for {used:.0%} "
-        "of the time."
+        f"of its {format_bytes(asked['memory'])}, the work lasted {duration(worked)}, its longest "
+        f"{longest['unit']} took {duration(longest['seconds'])}, and workers were busy for "
+        f"{used:.0%} of the time."
     )

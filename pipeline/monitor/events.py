@@ -1,42 +1,91 @@
-"""The run loop's one stream of events, and the counts that follow from it. Displays only listen."""
+"""The run loop's one stream of events, and the counts that it adds up to. Displays only listen."""
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from shoal.pipeline.errors import Failure
-from shoal.pipeline.worker.metrics import UserMetrics
+from shoal.pipeline.worker.inspection import Inspection
+from shoal.pipeline.worker.metrics import Iteration, UserMetrics
 from shoal.pipeline.worker.parts import Outcome
 
 
-@dataclass(frozen=True)
-class WorkFound:
-    """More units are known of."""
+class StageKey(NamedTuple):
+    """What is shown as one stage. A later plan with the same key is another round of it."""
 
-    units: int
-    #: 1 as a generator of unknown length starts, and -1 as it ends.
-    streams: int = 0
+    name: str
+    #: "map", "then", "group_by" and so on.
+    kind: str
+    #: Tells apart those of one plan.
+    occurrence: int = 0
+
+
+class PlannedStage(NamedTuple):
+    #: What the other events call it.
+    number: int
+    key: StageKey
+    inputs: tuple[StageKey, ...] = ()
+    #: Empty for a function of whole results.
+    unit: str = "item"
+    total: int | None = None
+    #: Whether its units are among the run's, and not just moved or put together.
+    is_counted: bool = True
+    #: Whether the user did not ask for it, so that it is worth showing only if it is slow.
+    is_minor: bool = False
+    #: Whether its units come from earlier stages as they are made.
+    streams: bool = False
+    #: Whether it is known to return another job.
+    goes_on: bool = False
+    #: The names of the steps that were fused into it.
+    steps: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class StagesPlanned:
+    """Each comes after its inputs."""
+
+    stages: Sequence[PlannedStage]
+    #: The `then` that returned them.
+    returned_by: StageKey | None = None
 
 
 @dataclass(frozen=True)
 class StageStarted:
-    name: str
-    unit: str
+    stage: int
     #: Returns the unit at a position, while it is running or just back.
     unit_at: Callable[[int], Any] | None = None
-    #: Tells the stages of one run apart.
-    number: int = 0
+    #: Guesses the number of units, until that is known.
+    estimate: Callable[[], float | None] | None = None
+    #: Returns the stack of a function that the driver runs.
+    stack: Callable[[], str] | None = None
+
+
+@dataclass(frozen=True)
+class StageCounted:
+    stage: int
+    total: int | None
+
+
+@dataclass(frozen=True)
+class WorkAdded:
+    """There are units beyond a stage's own: records that have failed, or results to make again."""
+
+    stage: int
+    units: int
 
 
 @dataclass(frozen=True)
 class StageEnded:
-    number: int
+    stage: int
 
 
 @dataclass(frozen=True)
 class ChunkStarted:
-    units: int
+    stage: int
+    positions: Sequence[int]
+    #: How many of its stage's chunks can run at the same time.
+    at_once: int
 
 
 class Span(NamedTuple):
@@ -54,15 +103,18 @@ class Span(NamedTuple):
 class ChunkEnded:
     """A chunk has come back, whatever became of its units."""
 
+    stage: int
     units: int
     worker: str = ""
     thread: int = 0
     started: float = 0.0
     seconds: float = 0.0
     spans: Sequence[Span] = ()
-    #: The bytes of items and results that crossed between processes.
+    #: The bytes of its results, and of the items and results that crossed between processes.
+    nbytes: int = 0
     moved: int = 0
-    stage: int = 0
+    #: The seconds of each of a fused stage's steps.
+    step_seconds: Sequence[float] = ()
 
 
 def chunk_ended(
@@ -82,8 +134,9 @@ def chunk_ended(
     ]
     pickled = [part.nbytes for part in outcome.parts if not isinstance(part.values, list)]
     moved = sum(pickled) + (input_bytes if pickled else 0)
-    worker, thread = outcome.worker, outcome.thread
-    return ChunkEnded(len(positions), worker, thread, started, outcome.seconds, spans, moved, stage)
+    nbytes = sum(part.nbytes for part in outcome.parts)
+    where = outcome.worker, outcome.thread
+    return ChunkEnded(stage, len(positions), *where, started, outcome.seconds, spans, nbytes, moved)
 
 
 @dataclass(frozen=True)
@@ -94,22 +147,34 @@ class WorkerStatus:
     slots: int
     workers: Sequence[dict[str, Any]] = ()
     queue: dict[str, Any] | None = None
+    #: How many of the slots other work holds.
+    taken: int = 0
+
+
+@dataclass(frozen=True)
+class UnitsInspected:
+    inspections: Sequence[Inspection]
 
 
 @dataclass(frozen=True)
 class UnitsDone:
     """Units have their results, saved if there is a checkpoint."""
 
+    stage: int
     units: int
     #: Their cost, in units of average cost.
     weight: float = 0.0
     resumed: bool = False
+    #: Whether they had failed in an earlier stage, and were only passed on.
+    skipped: bool = False
+    #: What the driver itself spent on them.
+    seconds: float = 0.0
 
 
 @dataclass(frozen=True)
 class UnitFailed:
-    failure: Failure
     stage: int
+    failure: Failure
 
 
 @dataclass(frozen=True)
@@ -131,13 +196,17 @@ class RunEnded:
 
 
 Event = (
-    WorkFound
+    StagesPlanned
     | StageStarted
+    | StageCounted
+    | WorkAdded
     | StageEnded
     | ChunkStarted
     | ChunkEnded
     | WorkerStatus
+    | UnitsInspected
     | UserMetrics
+    | Iteration
     | UnitsDone
     | UnitFailed
     | Notice
@@ -159,17 +228,26 @@ class Progress:
     state : str
         "running", "finished", "failed" or "cancelled".
     total : int or None
-        None while a generator is still giving items.
+        None until every stage knows how many units it has.
     done : int
         Units with a result, `resumed` ones among them.
-    resumed, failed, running : int
+    resumed, failed : int
+    running : int
+        Units that have been sent to workers.
     seconds : float
         Since the start.
     rate : float
         Units computed a second.
     seconds_left : float or None
+        None unless the pace of all that is left has been measured.
     waiting : str
-        What batch jobs are waiting for, in the queue's words. Otherwise empty.
+        Why the run has too few workers, in the queue's words for batch jobs. Otherwise empty.
+    job : str
+        The name of the whole job.
+    share : float or None
+        How much of it is done, from 0 to 1. It never falls. None while there is no end in sight.
+    place : str
+        For a job of several stages, where it is: its iteration, or the stages that are running.
     """
 
     name: str
@@ -184,66 +262,6 @@ class Progress:
     rate: float = 0.0
     seconds_left: float | None = None
     waiting: str = ""
-
-
-class Tally:
-    """Adds events up."""
-
-    def __init__(self, name: str) -> None:
-        self._stage = StageStarted(name, "item")
-        self._start = time.monotonic()
-        self._final: Progress | None = None
-        self._total = self._done = self._resumed = self._failed = self._running = 0
-        self._weight, self._streams, self._is_counted = 0.0, 0, False
-        self._waiting = ""
-        # Time without a worker, as in a queue, says nothing of the run's speed.
-        self._without_workers, self._status_seen = 0.0, self._start
-
-    def __call__(self, event: Event) -> None:
-        match event:
-            case ChunkStarted():
-                self._running += event.units
-            case ChunkEnded():
-                self._running -= event.units
-            case UnitsDone():
-                self._done += event.units
-                self._resumed += event.units * event.resumed
-                self._weight += event.weight
-            case UnitFailed():
-                self._failed += 1
-            case WorkFound():
-                self._total += event.units
-                self._streams, self._is_counted = self._streams + event.streams, True
-            case StageStarted():
-                self._stage = replace(event, unit_at=None)
-            case WorkerStatus():
-                now = time.monotonic()
-                self._waiting = event.queue["note"] if event.queue else ""
-                self._without_workers += 0 if event.slots else now - self._status_seen
-                self._status_seen = now
-            case RunEnded():
-                self._final = replace(self.progress(), state=event.state, running=0, waiting="")
-
-    def progress(self) -> Progress:
-        if self._final:
-            return self._final
-        seconds, left = time.monotonic() - self._start, None
-        working = max(seconds - self._without_workers, 1e-9)
-        is_known = self._is_counted and not self._streams
-        if is_known and self._weight:
-            # By cost, not by count: the most expensive units run first.
-            remaining = self._total - self._resumed - self._failed - self._weight
-            left = max(0.0, remaining * working / self._weight)
-        return Progress(
-            name=self._stage.name,
-            unit=self._stage.unit,
-            total=self._total if is_known else None,
-            done=self._done,
-            resumed=self._resumed,
-            failed=self._failed,
-            running=self._running,
-            seconds=seconds,
-            rate=(self._done - self._resumed) / working,
-            seconds_left=left,
-            waiting=self._waiting,
-        )
+    job: str = ""
+    share: float | None = None
+    place: str = ""

@@ -1,61 +1,147 @@
-"""Failures, grouped by cause. Their number and their texts are bounded, however many there are."""
+"""A run's failures as text, in batches that a checkpoint, a scheduler and a report all hold.
+
+A batch is a line of JSON. Its `rows` have the `fields` of failures, from number `start`. Since
+failures have most of their text in common, a text is given as its place in `texts`, and a
+traceback as those of its lines.
+"""
 
 import os
-import re
-from typing import Any
+import reprlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
-from shoal.pipeline.errors import Failure, describe
+from shoal.cluster.dashboard.runs import as_json
+from shoal.pipeline.errors import Failure
+from shoal.pipeline.monitor.causes import cause_of
+from shoal.pipeline.monitor.words import clip
 from shoal.pipeline.serialize.exceptions import summary
 
-_MOST_CAUSES = 20
-_EXAMPLES = 3
-_OTHERS = "Other causes"
-_PLACE = re.compile(r'  File "(.*?)", line (\d+)')
-_PARTICULARS = re.compile(r"\d[\d,.]*|'[^']*'|\"[^\"]*\"")
-_UNSHOWABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+Batch = dict[str, Any]
+
+_MOST_BYTES = 20_000
+_BATCH_ROWS, _BATCH_LETTERS = 2000, 4 << 20
+_CAUSES_IN_A_SNAPSHOT = 20
+#: For a run that does not keep its failures, and may last for months.
+_FIRST_FEW = 1000
 
 
-def clip(text: str, most_bytes: int) -> str:
-    """Return text that can be stored and shown, with its middle left out if it is too long."""
-    if len(text) > most_bytes:
-        text = text[: most_bytes // 2 + 1] + text[-most_bytes // 2 :]
-    encoded = _UNSHOWABLE.sub("?", text).encode(errors="replace")
-    if len(encoded) <= most_bytes:
-        return encoded.decode()
-    head, tail = encoded[: most_bytes // 2], encoded[-most_bytes // 2 :]
-    return f"{head.decode(errors='ignore')} … {tail.decode(errors='ignore')}"
+class FailureRow(NamedTuple):
+    cause: str
+    stage: str
+    unit: str
+    #: The unit's index, and for a record its numbers after that, as in "3.0".
+    position: str
+    item: str
+    source: str
+    message: str
+    attempts: str
+    output: str
+    traceback: str
 
 
-class Causes:
+class FailureLog:
+    """Other threads may read it while it grows."""
+
+    def __init__(self, rows: Iterable[FailureRow] = (), *, keeps_all: bool = True) -> None:
+        self._rows, self._keeps_all = list(rows), keeps_all
+        self._counts = Counter[str]()
+        self._examples: dict[str, FailureRow] = {}
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def add(self, stage: str, unit: str, failure: Failure) -> None:
+        cause = clip(cause_of(failure), 300)
+        if self._keeps_all or len(self._rows) < _FIRST_FEW:
+            self._rows.append(row := _row_of(cause, stage, unit, failure))
+            self._examples.setdefault(cause, row)
+        if cause in self._examples:
+            self._counts[cause] += 1
+
+    def commonest(self) -> list[dict[str, Any]]:
+        """Return the commonest causes, each with its count and its first item and message."""
+        return [
+            {"cause": cause, "count": count, **brief(self._examples[cause])}
+            for cause, count in self._counts.most_common(_CAUSES_IN_A_SNAPSHOT)
+        ]
+
+    def batches(self, start: int = 0) -> Iterator[Batch]:
+        while start < len(self._rows):
+            yield (batch := _batch_of(start, self._rows[start : start + _BATCH_ROWS]))
+            start += len(batch["rows"])
+
+    def sent_from(self, start: int) -> dict[str, Any]:
+        """Return the next batch, as the arguments of a registry's `add_failures`."""
+        batch = next(self.batches(start))
+        return {"start": start, "stop": start + len(batch["rows"]), "batch": as_json(batch)}
+
+
+def brief(row: FailureRow) -> dict[str, str]:
+    return {"item": clip(row.item, 300), "message": clip(row.message, 400)}
+
+
+def rows_in(batches: Iterable[Batch], search: str = "") -> Iterator[FailureRow]:
+    """Yield the failures that have this text, in either case."""
+    for batch in batches:
+        text = batch["texts"].__getitem__
+        for *fields, lines in batch["rows"]:
+            row = FailureRow._make([*map(text, fields), "\n".join(map(text, lines))])
+            if not search or search.lower() in "\n".join(row).lower():
+                yield row
+
+
+def write_rows(path: str, rows: Iterable[FailureRow]) -> None:
+    from shoal.pipeline.io.tables.write import table_writer
+
+    names = list(FailureRow._fields)
+    with table_writer(path) as writer:
+        for row in rows:
+            writer.write(names, list(row))
+        writer.finish(names)
+
+
+def _batch_of(start: int, rows: list[FailureRow]) -> Batch:
+    texts: defaultdict[str, int] = defaultdict(lambda: len(texts))
+    place, encoded, letters = texts.__getitem__, [], 0
+    for row in rows:
+        encoded.append([*map(place, row[:-1]), [*map(place, row.traceback.split("\n"))]])
+        if (letters := letters + sum(map(len, row))) > _BATCH_LETTERS:
+            break
+    return {"start": start, "fields": FailureRow._fields, "texts": list(texts), "rows": encoded}
+
+
+def _row_of(cause: str, stage: str, unit: str, failure: Failure) -> FailureRow:
+    return FailureRow(
+        cause,
+        stage,
+        "record" if len(failure.position) > 1 else unit,
+        ".".join(map(str, failure.position)),
+        clip(_in_full(failure.item), _MOST_BYTES),
+        "" if failure.source is None else clip(_in_full(failure.source), 1000),
+        clip(summary(failure.error), _MOST_BYTES),
+        str(failure.attempts),
+        clip(failure.output, _MOST_BYTES),
+        clip(failure.traceback, _MOST_BYTES),
+    )
+
+
+class _Full(reprlib.Repr):
+    """Leaves nothing out, until there is no more room."""
+
     def __init__(self) -> None:
-        self._groups: dict[str, dict[str, Any]] = {}
+        super().__init__()
+        self.maxtuple = self.maxlist = self.maxdict = self.maxset = self.maxfrozenset = 2000
+        self.maxstring = self.maxlong = self.maxother = self._room = _MOST_BYTES
 
-    def add(self, stage: str, failure: Failure) -> None:
-        cause = _cause(failure)
-        if cause not in self._groups and len(self._groups) >= _MOST_CAUSES:
-            cause = _OTHERS
-        group = self._groups.get(cause) or self._groups.setdefault(
-            cause, {"cause": clip(cause, 200), "count": 0, "examples": []}
-        )
-        group["count"] += 1
-        if len(group["examples"]) < _EXAMPLES:
-            example = {
-                "stage": stage,
-                "index": int(failure.index),
-                "item": clip(describe(failure.item), 300),
-                "message": clip(summary(failure.error), 400),
-                "traceback": clip(failure.traceback, 3000),
-                "output": clip(failure.output, 800),
-            }
-            group["examples"] = [*group["examples"], example]
-
-    def view(self) -> list[dict[str, Any]]:
-        return sorted(map(dict, self._groups.values()), key=lambda group: -group["count"])
+    def repr1(self, x: Any, level: int) -> str:
+        if (room := self._room) <= 0:
+            return "…"
+        text = super().repr1(x, level)
+        self._room = room - len(text)
+        return text
 
 
-def _cause(failure: Failure) -> str:
-    """One kind of error from one line is one cause, whatever its message says of the item."""
-    place = _PLACE.match(failure.traceback, max(failure.traceback.rfind('  File "'), 0))
-    if place is None:
-        return _PARTICULARS.sub("…", summary(failure.error)[:200])
-    return f"{type(failure.error).__name__} at {os.path.basename(place[1])}, line {place[2]}"
+def _in_full(item: Any) -> str:
+    """A name or a path is given as it is, so that a list of them can be run again."""
+    return os.fsdecode(item) if isinstance(item, str | os.PathLike) else _Full().repr(item)

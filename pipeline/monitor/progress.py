@@ -8,8 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from shoal.pipeline.monitor.events import Event, Notice, Progress, RunEnded
-
-_PLURALS = {"item": "items", "batch": "batches", "partition": "partitions", "task": "tasks"}
+from shoal.pipeline.monitor.words import clock, counted, printable
 
 
 def _rate(per_second: float) -> str:
@@ -20,11 +19,12 @@ def _rate(per_second: float) -> str:
 
 def summary(progress: Progress) -> str:
     """Return counts, rate and time, as "120/500 items, 2 failed, 40.0/s, 0:09 left"."""
-    total = "" if progress.total is None else f"/{progress.total:,}"
-    parts = [f"{progress.done:,}{total} {_PLURALS[progress.unit]}"]
+    parts = [printable(progress.place) or counted(progress.done, progress.total, progress.unit)]
+    if progress.place and progress.share is not None and progress.state == "running":
+        parts.insert(0, f"{int(100 * progress.share)}%")
     parts += [f"{progress.resumed:,} resumed"] * bool(progress.resumed)
     parts += [f"{progress.failed:,} failed"] * bool(progress.failed)
-    if progress.rate:
+    if progress.rate and not progress.place:
         parts.append(_rate(progress.rate))
     if progress.state != "running":
         parts.append(f"{progress.state} after {clock(progress.seconds)}")
@@ -33,22 +33,13 @@ def summary(progress: Progress) -> str:
     return ", ".join([*parts, *filter(None, [printable(progress.waiting)])])
 
 
-def clock(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    return (
-        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
-    )
-
-
-def printable(text: str) -> str:
-    """Keep users' text from moving the cursor or setting colours."""
-    return "".join(letter if letter.isprintable() else "?" for letter in text)
+def line(progress: Progress) -> str:
+    return f"{printable(progress.job)}: {summary(progress)}"
 
 
 def as_html(progress: Progress) -> str:
-    ended = progress.done + progress.failed
-    amount = f'value="{ended}" max="{progress.total}"' if progress.total else ""
-    name, text = html.escape(printable(progress.name)), html.escape(summary(progress))
+    amount = "" if progress.share is None else f'value="{progress.share:.3g}"'
+    name, text = html.escape(printable(progress.job)), html.escape(summary(progress))
     return f"<b>{name}</b> <progress {amount}></progress> {text}"
 
 
@@ -60,7 +51,7 @@ class _Log:
         return min(max(2.0, seconds / 4), 60.0)
 
     def show(self, progress: Progress) -> None:
-        print(f"{printable(progress.name)}: {summary(progress)}", file=sys.stderr, flush=True)
+        print(line(progress), file=sys.stderr, flush=True)
 
 
 class _Terminal(_Log):
@@ -74,7 +65,7 @@ class _Terminal(_Log):
         from rich.console import Console
         from rich.live import Live
         from rich.progress_bar import ProgressBar
-        from rich.table import Table
+        from rich.table import Column, Table
         from rich.text import Text
 
         if self._live is None:
@@ -85,11 +76,12 @@ class _Terminal(_Log):
                 redirect_stdout=sys.stdout.isatty(),
             )
             self._live.start()
-        text = summary(progress)
-        width = max(5, min(30, self._live.console.width - len(text) - len(progress.name) - 3))
-        row = Table.grid(padding=(0, 1))
-        bar = ProgressBar(progress.total, progress.done + progress.failed, width)
-        row.add_row(Text(printable(progress.name), style="bold"), bar, Text(text))
+        name, text = printable(progress.job), summary(progress)
+        # The text changes in length, and the bar must not.
+        width = max(5, min(30, self._live.console.width - len(name) - 55))
+        bar = ProgressBar(None if progress.share is None else 1, progress.share or 0, width)
+        row = Table.grid(Column(), Column(width=width), Column(), padding=(0, 1))
+        row.add_row(Text(name, style="bold"), bar, Text(text))
         self._live.update(row, refresh=True)
         if progress.state != "running":
             self._live.stop()
@@ -105,8 +97,7 @@ class _Notebook(_Log):
     def show(self, progress: Progress) -> None:
         from IPython.display import display
 
-        plain = f"{printable(progress.name)}: {summary(progress)}"
-        bundle = {"text/html": as_html(progress), "text/plain": plain}
+        bundle = {"text/html": as_html(progress), "text/plain": line(progress)}
         if self._handle is None:
             self._handle = display(bundle, raw=True, display_id=True)
         else:

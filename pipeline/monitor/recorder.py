@@ -1,97 +1,76 @@
-"""A listener that keeps a bounded picture of a run, and sends it out about twice a second."""
+"""A listener that keeps a picture of a run, and sends it out about twice a second."""
 
 import heapq
 import math
 import sys
-import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
 from shoal.pipeline.errors import describe
 from shoal.pipeline.monitor import diagnosis, events
-from shoal.pipeline.monitor.failures import Causes, clip
+from shoal.pipeline.monitor.failures import FailureLog
+from shoal.pipeline.monitor.running import LISTED, Attempt, Inspect, RunningUnits
+from shoal.pipeline.monitor.stage_work import Activity, StageViews, StageWork, TimedUnit
+from shoal.pipeline.monitor.tally import Tally
 from shoal.pipeline.monitor.timeline import Timeline
-from shoal.pipeline.monitor.timings import Timings
+from shoal.pipeline.monitor.timings import Spread, Timings
 from shoal.pipeline.monitor.user_metrics import MetricHistory
+from shoal.pipeline.monitor.words import clip
 from shoal.pipeline.serialize.exceptions import summary
 from shoal.pipeline.worker.metrics import UserMetrics
 
 #: Of the snapshot, which checkpoints and reports store.
-FORMAT_VERSION = 1
-_LISTED = 10
+FORMAT_VERSION = 2
 _MOST_WORKERS = 256
 
 Snapshot = dict[str, Any]
-Outlet = Callable[[Snapshot], None]
+Outlet = Callable[[Snapshot, FailureLog], None]
 
 
 class Recorder:
+    """It hears of each event after the tally, whose graph of stages it reads."""
+
     def __init__(
-        self, run: str, name: str, progress: Callable[[], events.Progress], outlets: list[Outlet]
+        self, run: str, tally: Tally, failures: FailureLog, inspect: Inspect, outlets: list[Outlet]
     ) -> None:
-        self._id, self._name, self._progress = run, clip(name, 200), progress
+        self._id, self._tally, self.failures = run, tally, failures
         self._outlets, self._due = outlets, 0.0
-        self._lock = threading.RLock()  # The user's thread may ask for a report at any moment.
+        self._lock = tally.lock  # The user's thread may ask for a report at any moment.
         self._started = time.time()
-        #: The stages that are running, and the name of the last to start.
-        self._stages: dict[int, events.StageStarted] = {}
-        self._latest = self._name
-        self._timeline, self._timings = Timeline(), Timings()
-        self._causes, self._figures = Causes(), MetricHistory()
-        self._evidence = diagnosis.Evidence()
-        #: A heap of the slowest units: seconds, start, stage, position and description.
-        self._slowest: list[tuple[float, float, str, int, str]] = []
+        self._stages, self._running = StageViews(tally.graph), RunningUnits(inspect)
+        #: The stages that are running, by number.
+        self._open: dict[int, events.StageStarted] = {}
+        self._timeline, self._timings, self._spread = Timeline(), Timings(), Spread()
+        self._figures, self._evidence = MetricHistory(), diagnosis.Evidence()
+        #: A heap.
+        self._slowest: list[TimedUnit] = []
         self._status, self._status_seen = events.WorkerStatus(0), time.time()
         self._workers: dict[str, dict[str, Any]] = {}
         self._threads: dict[int, str] = {}
-        #: The units that are running, by stage and position: their worker, start and description.
-        self._running: dict[tuple[int, int], tuple[str, float, str]] = {}
-        self._ended: dict[tuple[int, int], None] = {}
-        self._chunks, self._error = 0, ""
+        self._error = ""
         self._final: Snapshot | None = None
 
     def __call__(self, event: events.Event) -> None:
         try:
-            self._take(event)
+            with self._lock:
+                self._take(event)
+            is_due = isinstance(event, events.Tick) and time.monotonic() >= self._due
+            if self._outlets and (is_due or isinstance(event, events.RunEnded)):
+                self._send()
         except Exception as error:  # A fault in watching a night's run must not end it.
             if self._outlets:
                 print(f"The run goes on, but can no longer be shown: {error!r}", file=sys.stderr)
             self._outlets = []
-
-    def _take(self, event: events.Event) -> None:
-        with self._lock:
-            match event:
-                case events.Tick() if self._outlets and time.monotonic() >= self._due:
-                    self._send()
-                case events.ChunkStarted():
-                    self._chunks += 1
-                case events.ChunkEnded():
-                    self._chunks -= bool(event.units)
-                    if event.seconds or event.spans:
-                        self._add_chunk(event)
-                case events.UnitFailed():
-                    self._causes.add(self._stages[event.stage].name, event.failure)
-                case UserMetrics():
-                    self._figures.add(event)
-                case events.WorkerStatus():
-                    self._add_status(event)
-                case events.StageStarted():
-                    self._latest = clip(event.name, 200)
-                    self._stages[event.number] = replace(event, name=self._latest)
-                case events.StageEnded():
-                    del self._stages[event.number]
-                    self._running = {k: x for k, x in self._running.items() if k[0] in self._stages}
-                case events.RunEnded():
-                    self._end(event)
 
     def timings(self) -> Any:
         with self._lock:
             return self._timings.frame({x: known["name"] for x, known in self._workers.items()})
 
     def snapshot(self) -> Snapshot:
-        """Return all that the page shows, as values that JSON can hold."""
+        """Return all that the page shows but for the failures' log, as JSON's values."""
         with self._lock:
             return self._final or self._describe()
 
@@ -99,60 +78,98 @@ class Recorder:
         began = time.thread_time()
         snapshot = self.snapshot()
         for outlet in self._outlets:
-            outlet(snapshot)
+            outlet(snapshot, self.failures)
         # With hundreds of workers a snapshot takes longer, and is then made less often.
         self._due = time.monotonic() + min(max(0.5, 200 * (time.thread_time() - began)), 5)
+        self._outlets = [] if self._final else self._outlets
 
-    def _end(self, event: events.RunEnded) -> None:
-        self._error = clip(summary(event.error), 2000) if event.error else ""
-        self._pass_time()
-        self._running, self._chunks = {}, 0
-        self._stages = {}
-        self._final = self._describe()
-        self._send()
-        self._outlets = []
+    # Taking events.
+
+    def _take(self, event: events.Event) -> None:
+        match event:
+            case events.ChunkStarted():
+                self._running.start_chunk(event)
+                work = self._work(event.stage)
+                work.at_once = max(work.at_once, event.at_once)
+            case events.ChunkEnded():
+                self._running.end_chunk(event)
+                if event.seconds or event.spans:
+                    self._add_chunk(event)
+            case events.UnitsDone() if event.seconds:
+                self._work(event.stage).busy += event.seconds
+            case events.UnitFailed():
+                self.failures.add(*self._name_and_unit(event.stage), event.failure)
+            case UserMetrics():
+                self._figures.add(event)
+            case events.WorkerStatus():
+                self._add_status(event)
+            case events.UnitsInspected():
+                self._running.take(event)
+            case events.StageStarted():
+                self._open[event.stage] = event
+            case events.StageEnded():
+                del self._open[event.stage]
+                self._running.end_stage(event.stage)
+            case events.RunEnded():
+                self._error = clip(summary(event.error), 2000) if event.error else ""
+                self._pass_time()
+                self._open, self._running = {}, RunningUnits(lambda *_: None)
+                self._final = self._describe()
+
+    def _key(self, stage: int) -> events.StageKey:
+        return self._tally.graph.rounds[stage].stage.planned.key
+
+    def _work(self, stage: int) -> StageWork:
+        return self._stages.work[self._key(stage)]
+
+    def _name_and_unit(self, stage: int) -> tuple[str, str]:
+        planned = self._tally.graph.rounds[stage].planned
+        return _clipped_name(planned.key.name), planned.unit
 
     def _add_chunk(self, chunk: events.ChunkEnded) -> None:
         evidence, start, done = self._evidence, chunk.started - self._started, 0
         evidence.busy += chunk.seconds
-        evidence.moved_bytes += chunk.moved
-        threads, name = self._threads, self._stages[chunk.stage].name
+        self._work(chunk.stage).add(chunk)
+        if self._tally.graph.rounds[chunk.stage].planned.is_counted:
+            evidence.moved_bytes += chunk.moved
+            evidence.work += sum(span.seconds for span in chunk.spans)
+            done = sum(len(span.positions) for span in chunk.spans if not span.failed)
+            self._add_times(chunk)
+        self._timeline.add(chunk.worker, chunk.thread, start, start + chunk.seconds, done)
+
+    def _add_times(self, chunk: events.ChunkEnded) -> None:
+        threads, work, slowest = self._threads, self._work(chunk.stage), self._slowest
         worker = chunk.worker or threads.setdefault(chunk.thread, f"worker {len(threads) + 1}")
+        name, unit = self._name_and_unit(chunk.stage)
         for span in chunk.spans:
             self._timings.add(name, worker, span)
-            evidence.work += span.seconds
-            done += 0 if span.failed else len(span.positions)
-            position = int(span.positions[-1])
-            if len(self._slowest) < _LISTED or span.last > self._slowest[0][0]:
-                began = span.started + span.seconds - span.last
-                entry = span.last, began, name, position, self._label(chunk.stage, position)
-                push = heapq.heappush if len(self._slowest) < _LISTED else heapq.heappushpop
-                push(self._slowest, entry)
-            if span.last > 0.01:  # A worker's heartbeat may still list it.
-                self._ended[chunk.stage, position] = None
-                self._running.pop((chunk.stage, position), None)
-        while len(self._ended) > 10_000:
-            del self._ended[next(iter(self._ended))]
-        self._timeline.add(chunk.worker, chunk.thread, start, start + chunk.seconds, done)
+            self._spread.add(span)
+            is_longest = work.longest is None or span.last > work.longest.seconds
+            if is_longest or len(slowest) < LISTED or span.last > slowest[0].seconds:
+                position, began = int(span.positions[-1]), span.started + span.seconds - span.last
+                item = self._label(chunk.stage, position)
+                timed = TimedUnit(span.last, began, name, unit, position, item)
+                (heapq.heappush if len(slowest) < LISTED else heapq.heappushpop)(slowest, timed)
+                work.longest = timed if is_longest else work.longest
 
     def _label(self, stage: int, position: int) -> str:
         try:
-            return clip(describe(self._stages[stage].unit_at(position)), 200)  # type: ignore[misc]
+            return clip(describe(self._open[stage].unit_at(position)), 400)  # type: ignore[misc]
         except Exception:  # It has been let go of, or its repr fails.
             return ""
 
     def _pass_time(self) -> None:
         now, status, evidence = time.time(), self._status, self._evidence
         passed, self._status_seen = now - self._status_seen, now
-        evidence.capacity += status.slots * passed
-        evidence.without_workers += 0 if status.slots else passed
+        evidence.capacity += (status.slots - status.taken) * passed
+        evidence.without_workers += 0 if status.slots > status.taken else passed
         if status.queue and "waiting" in status.queue["note"]:
             evidence.queued += passed
             evidence.queue_note = clip(status.queue["note"], 300)
 
     def _add_status(self, status: events.WorkerStatus) -> None:
         self._pass_time()
-        self._status, evidence, running = status, self._evidence, {}
+        self._status, evidence = status, self._evidence
         evidence.most_slots = max(evidence.most_slots, status.slots)
         evidence.asked = status.queue["asked"] if status.queue else None
         for worker in status.workers:
@@ -161,80 +178,120 @@ class Recorder:
                 evidence.paused.add(worker["name"])
             if worker["memory_limit"] and _fullness(worker) > _fullness(evidence.fullest):
                 evidence.fullest = worker
-            for stage, position, age in worker["running"]:
-                if position >= 0 and stage in self._stages and (stage, position) not in self._ended:
-                    running[stage, position] = worker["address"], self._status_seen - age, ""
-        for unit in heapq.nsmallest(_LISTED, running, key=lambda x: running[x][1]):
-            running[unit] = *running[unit][:2], self._label(*unit)
-        self._running = running
+        self._running.hear(status.workers, self._open)
+
+    # Making a snapshot.
 
     def _describe(self) -> Snapshot:
-        progress, now, status = self._progress(), time.time(), self._status
-        running = [
-            (now - began, x, who, item) for (_, x), (who, began, item) in self._running.items()
-        ]
-        # Quick units are gone before we hear of them, and have no age worth showing.
-        lasting = [unit for unit in running if unit[0] - (now - self._status_seen) > 0.05]
+        progress, now, status = self._tally.progress(), time.time(), self._status
+        attempts = self._running.attempts()
+        stages = self._stages.view(self._activity(attempts, now), progress.state)
         run = {
             "version": FORMAT_VERSION,
             **asdict(progress),
             "id": self._id,
-            "name": self._name,
-            "stage": self._latest,
+            **dict.fromkeys(["name", "job"], _clipped_name(progress.job)),
+            "stage": _clipped_name(progress.name),
+            "place": clip(progress.place, 400),
             "waiting": clip(progress.waiting, 300),
-            "running": min(self._chunks or len(running), status.slots),
+            "running": sum(map(self._running.count, self._open)),
+            "all_failed": _has_only_failures(stages),
             "started": self._started,
             "updated": now,
             "error": self._error,
+            "stages": stages,
             "timeline": self._timeline.view(
-                now - self._started, self._workers, [(who, age) for age, _, who, _ in lasting]
+                now - self._started, self._workers, [(x.worker, now - x.began) for x in attempts]
             ),
-            "spread": self._timings.spread(),
-            "median_seconds": self._timings.median(),
-            "slowest": [
-                {"stage": stage, "index": position, "item": item, "seconds": seconds}
-                for seconds, _, stage, position, item in sorted(self._slowest, reverse=True)
-            ],
-            "running_now": [
-                {
-                    "index": position,
-                    "item": item,
-                    "seconds": age,
-                    "worker": self._workers[x]["name"],
-                }
-                for age, position, x, item in heapq.nlargest(_LISTED, lasting)
-            ],
-            "failures": self._causes.view(),
-            "workers": [_shown(worker) for worker in status.workers[:_MOST_WORKERS]],
-            "jobs": [_shown(job) for job in status.queue["jobs"][:_MOST_WORKERS]]
-            if status.queue
-            else [],
+            "spread": self._spread.bins(),
+            "median_seconds": self._spread.median(),
+            "slowest": [unit.shown() for unit in sorted(self._slowest, reverse=True)],
+            "running_now": [self._shown(x, now) for x in self._running.oldest()] + self._thens(),
+            "failures": self.failures.commonest(),
+            "workers": [_plain(worker) for worker in status.workers[:_MOST_WORKERS]],
+            "jobs": [_plain(job) for job in (status.queue or {}).get("jobs", ())[:_MOST_WORKERS]],
             "figures": self._figures.view(progress.seconds - self._evidence.without_workers),
         }
-        evidence = self._evidence_now(run, now, [age for age, *_ in lasting])
+        evidence = self._evidence_now(attempts, now)
         run["findings"] = diagnosis.findings(run, evidence)
         run["next_time"] = diagnosis.next_time(run, evidence)
         return run
 
-    def _evidence_now(self, run: Snapshot, now: float, ages: list[float]) -> diagnosis.Evidence:
-        """Add the work that has not ended yet, and find the slowest unit."""
-        evidence = replace(self._evidence, busy=self._evidence.busy + sum(ages))
-        candidates = [(unit, now - unit["seconds"]) for unit in run["running_now"][:1]]
-        candidates += [(unit, max(self._slowest)[1]) for unit in run["slowest"][:1]]
-        if candidates:
-            longest, began = max(candidates, key=lambda pair: pair[0]["seconds"])
-            end = began + longest["seconds"]
+    def _activity(self, attempts: list[Attempt], now: float) -> dict[events.StageKey, Activity]:
+        found = defaultdict[events.StageKey, Activity](Activity)
+        for stage in self._open:
+            found[self._key(stage)].slots += self._running.count(stage)
+        for attempt in attempts:
+            found[self._key(attempt.stage)].ages.append(now - attempt.began)
+        return found
+
+    def _shown(self, attempt: Attempt, now: float) -> dict[str, Any]:
+        (name, unit), is_unit = self._name_and_unit(attempt.stage), attempt.position >= 0
+        return {
+            "stage": name,
+            "unit": unit,
+            "index": attempt.position if is_unit else None,
+            "item": self._label(attempt.stage, attempt.position) if is_unit else attempt.doing,
+            "seconds": now - attempt.began,
+            "worker": self._workers[attempt.worker]["name"],
+            "stack": clip(attempt.stack, 8000),
+            "output": clip(attempt.output, 4000),
+        }
+
+    def _thens(self) -> list[dict[str, Any]]:
+        rounds, now = self._tally.graph.rounds, time.monotonic()
+        return [
+            {"stage": self._name_and_unit(number)[0], "unit": "", "index": None, "output": ""}
+            | {"item": "a then function", "seconds": age, "worker": "the driver"}
+            | {"stack": clip(started.stack(), 8000)}
+            for number, started in self._open.items()
+            if started.stack and (age := now - (rounds[number].started or now)) > 1
+        ]
+
+    def _evidence_now(self, attempts: list[Attempt], now: float) -> diagnosis.Evidence:
+        """Add the work that has not ended yet, and each stage's slowest unit."""
+        longest = {
+            key: (work.longest.shown(), work.longest.began)
+            for key, work in self._stages.work.items()
+            if work.longest
+        }
+        for attempt in self._running.oldest():
+            unit, _ = longest.get(key := self._key(attempt.stage), (None, 0))
+            if unit and attempt.position >= 0 and now - attempt.began > unit["seconds"]:
+                longest[key] = self._shown(attempt, now), attempt.began
+        slow = []
+        for key in heapq.nlargest(3, longest, key=lambda key: longest[key][0]["seconds"]):
+            unit, began = longest[key]
+            end = began + unit["seconds"]
             busy = self._timeline.busy_between(began - self._started, end - self._started)
-            busy += sum(max(0.0, end - max(began, now - age)) for age in ages)
-            evidence.longest, evidence.work_beside_longest = longest, busy - longest["seconds"]
-        return evidence
+            busy += sum(max(0.0, end - max(began, x.began)) for x in attempts)
+            median = self._stages.work[key].spread.median()
+            slow.append(diagnosis.SlowUnit(unit, median, busy - unit["seconds"]))
+        return replace(
+            self._evidence,
+            busy=self._evidence.busy + sum(now - x.began for x in attempts),
+            slow=slow,
+            quiet=now - self._running.last_news,
+            still=now - self._running.last_movement,
+        )
+
+
+def _clipped_name(name: str) -> str:
+    return clip(name, 200)
+
+
+def _has_only_failures(stages: list[dict[str, Any]]) -> bool:
+    """Tell whether no item has come through the last stage that had any."""
+    worked = [x for x in stages if x["kind"] in ("map", "Dask graph") and x["done"] + x["failed"]]
+    has_failures = any(x["failed"] for x in worked)
+    return has_failures and worked[-1]["done"] == worked[-1]["skipped"]
 
 
 def _fullness(worker: dict[str, Any] | None) -> float:
     return float(worker["memory"] / worker["memory_limit"]) if worker else 0.0
 
 
-def _shown(facts: dict[str, Any]) -> dict[str, Any]:
+def _plain(facts: dict[str, Any]) -> dict[str, Any]:
     return {
         name: clip(x, 150) if isinstance(x, str) else None if x == math.inf else x
         for name, x in facts.items()

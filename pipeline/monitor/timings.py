@@ -1,14 +1,43 @@
-"""How long each unit took: a compact log of them all, their spread, and the slowest."""
+"""How long each unit took: a compact log of them all, and their spread."""
 
 import math
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 from shoal.pipeline.monitor.events import Span
 
 _BINS_A_DECADE = 5
 _QUICKEST = 1e-7
+
+
+class Spread:
+    """Counts of units by their seconds."""
+
+    def __init__(self) -> None:
+        self._counts, self._sums = Counter[int](), defaultdict[int, float](float)
+
+    def add(self, span: Span) -> None:
+        self._add(span.last, 1)
+        if others := len(span.positions) - 1:
+            self._add(max(0.0, span.seconds - span.last) / others, others)
+
+    def _add(self, seconds: float, count: int) -> None:
+        self._counts[number := _bin(seconds)] += count
+        self._sums[number] += seconds * count
+
+    def bins(self) -> list[tuple[float, float, int]]:
+        """Return each bin's bounds in seconds, and its count, with no gaps."""
+        numbers = range(min(self._counts), max(self._counts) + 1) if self._counts else ()
+        return [(_bound(n), _bound(n + 1), self._counts[n]) for n in numbers]
+
+    def median(self) -> float | None:
+        """Return the mean of the bin that holds the median."""
+        left = self._counts.total() / 2
+        for number in sorted(self._counts):
+            if (left := left - self._counts[number]) <= 0:
+                return self._sums[number] / self._counts[number]
+        return None
 
 
 class Timings:
@@ -21,7 +50,6 @@ class Timings:
         #: they are listed, and its length; its start, its seconds, and its last unit's.
         self._labels, self._places, self._times = array("i"), array("q"), array("d")
         self._listed = array("q")
-        self._bins: Counter[int] = Counter()
 
     def add(self, stage: str, worker: str, span: Span) -> None:
         positions, count = span.positions, len(span.positions)
@@ -31,22 +59,6 @@ class Timings:
         self._times.extend((span.started, span.seconds, span.last))
         if not in_a_row:
             self._listed.extend(positions)
-        self._bins[_bin(span.last)] += 1
-        if count > 1:
-            self._bins[_bin((span.seconds - span.last) / (count - 1))] += count - 1
-
-    def spread(self) -> list[tuple[float, float, int]]:
-        """Return each bin's bounds in seconds, and its count, with no gaps."""
-        numbers = range(min(self._bins), max(self._bins) + 1) if self._bins else ()
-        return [(_bound(n), _bound(n + 1), self._bins[n]) for n in numbers]
-
-    def median(self) -> float | None:
-        """Return the middle of the bin that holds the median."""
-        left = self._bins.total() / 2
-        for number in sorted(self._bins):
-            if (left := left - self._bins[number]) <= 0:
-                return _bound(number + 0.5)
-        return None
 
     def frame(self, worker_names: dict[str, str]) -> Any:
         import numpy as np

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from shoal.pipeline.monitor.failures import clip
+from shoal.pipeline.monitor.words import clip
 from shoal.pipeline.worker.metrics import UserMetrics
 
 _MOST_FIGURES = 12

@@ -109,7 +109,10 @@ class _Planner:
             is_named = has_own_name or not node.streams or node.internal
             return stage if is_named else replace(stage, name=name_of(stage.functions.fns[-1]))
         name = f"{head.name} + {node.name}" if has_own_name else head.name
-        return _joined(head, stage, name, blamed_as="" if node.streams else node.name)
+        own = node.name if has_own_name else name_of(stage.functions.fns[-1])
+        steps = *(head.step_names or [head.name]), "group_by" if node.functions.scatter else own
+        joined = _joined(head, stage, name, blamed_as="" if node.streams else node.name)
+        return replace(joined, step_names=steps)
 
     def _stage_of(self, node: Map) -> Stage:
         inputs = tuple(self.planned[x] if isinstance(x, Node) else x for x in node.inputs)

@@ -117,6 +117,8 @@ class Then(Node):
 
     fn: Callable[..., Any]
     inputs: tuple[Node, ...]
+    #: Whether its name is its own, and not that of the job before it.
+    is_named: bool = False
 
     def upstream(self) -> list[Node]:
         return list(self.inputs)
@@ -160,6 +162,8 @@ class Stage(Map):
     initial: Any = NO_INITIAL
     #: Whether all that reads it drops its failures, which then need not end the run.
     may_fail: bool = False
+    #: What the user calls each of its steps, if it has several.
+    step_names: tuple[str, ...] = ()
 
     @property
     def gives_list(self) -> bool:

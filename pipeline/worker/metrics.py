@@ -4,15 +4,22 @@ import math
 import threading
 from typing import NamedTuple
 
-from shoal._errors import InputError
+from shoal._errors import InputError, whole_number
 
 _MOST_WAITING = 1000
+
+
+class Iteration(NamedTuple):
+    done: int
+    total: int | None
 
 
 class UserMetrics(NamedTuple):
     #: Points of series, in the order in which they were given.
     values: list[tuple[str, float]]
     counts: dict[str, float]
+    #: The latest, if there is one.
+    iterations: list[Iteration]
 
 
 _thread = threading.local()
@@ -39,13 +46,24 @@ def count(**amounts: float) -> None:
             counts[name] = counts.get(name, 0) + number
 
 
+def record_iteration(done: int, total: int | None = None) -> None:
+    """Say how many iterations of a loop are done, for the run's progress and time left.
+
+    Call it in a `then` function that returns the next iteration's job. Elsewhere it does nothing.
+    """
+    done = whole_number("done", done)
+    _waiting().iterations[:] = [
+        Iteration(done, None if total is None else whole_number("total", total, done))
+    ]
+
+
 def take() -> UserMetrics | None:
     """Return what this thread has recorded since the last call."""
     return vars(_thread).pop("figures", None)
 
 
 def _waiting() -> UserMetrics:
-    figures: UserMetrics = vars(_thread).setdefault("figures", UserMetrics([], {}))
+    figures: UserMetrics = vars(_thread).setdefault("figures", UserMetrics([], {}, []))
     return figures
 
 

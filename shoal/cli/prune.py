@@ -24,7 +24,7 @@ def prune(folder: str, dry_run: bool, as_json: bool) -> None:
     from dask.utils import format_bytes
 
     from shoal.pipeline.checkpoint import results
-    from shoal.pipeline.monitor.progress import printable
+    from shoal.pipeline.monitor.words import printable
 
     with explaining_errors():
         pruned = results.prune(folder, dry_run=dry_run)

@@ -1,5 +1,5 @@
 import shoal
-from shoal.pipeline.monitor.publish import read_status
+from shoal.pipeline.monitor.status_file import read_status
 from tests.promises import saved_calls
 from tests.promises.checkpoints import skip_unless_it_can_resume, unpack_to_read
 

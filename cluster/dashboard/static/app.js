@@ -1,82 +1,87 @@
 // Chooses a run, and keeps the page up to date. A report has its runs inside it, and fetches nothing.
 
 const EMBEDDED = JSON.parse(document.getElementById("data").textContent);
-const BASE = location.pathname.replace(/\/$/, "");
-const ROOT = BASE.replace(/(\/token=[\w-]+)?\/shoal$/, "");
-const MOST_TABS = 50;
+const IS_REPORT = EMBEDDED !== null;
+const VIEWS = [findingsView, stagesView, failuresView, runningView, throughputView, spreadView, timelineView, figuresView, slowestView, workersView, jobsView];
+
+let runs = EMBEDDED ?? [];
 let shown = null;
+/** Opened with no run in its address, the page goes on to each new run, until its reader steps in. */
+let isFollowing = !location.hash;
+let wakeUp = () => {};
 
-function chosen(runs) {
-  const named = runs.find((run) => run.id === location.hash.slice(1));
-  return named ?? runs.findLast((run) => run.state === "running") ?? runs.at(-1);
+const namedRun = () => location.hash.slice(1);
+
+function choose() {
+  const named = runs.find((run) => run.id === namedRun());
+  if (!isFollowing || named?.state === "running") return named;
+  const latest = runs.findLast((run) => run.state === "running") ?? runs.at(-1);
+  if (latest && latest !== named) history.replaceState(null, "", `#${latest.id}`);
+  return latest;
 }
 
-/** Change only what differs, so that open tracebacks, selections and scrolling survive. */
-function patch(parent, children) {
-  const keyOf = (node) => node.id || node.dataset?.key;
-  children.forEach((child, index) => {
-    const present = parent.childNodes[index];
-    const old = keyOf(child) ? [...parent.childNodes].find((node) => keyOf(node) === keyOf(child)) : present;
-    if (!old || old.nodeName !== child.nodeName || keyOf(old) !== keyOf(child)) {
-      parent.insertBefore(child, present ?? null);
-      return;
-    }
-    if (old !== present) parent.insertBefore(old, present);
-    if (child.nodeType === Node.TEXT_NODE) {
-      if (old.data !== child.data) old.data = child.data;
-      return;
-    }
-    for (const { name } of [...old.attributes]) {
-      if (name !== "open" && !child.hasAttribute(name)) old.removeAttribute(name);
-    }
-    for (const { name, value } of child.attributes) {
-      if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-    }
-    patch(old, [...child.childNodes]);
-  });
-  while (parent.childNodes.length > children.length) parent.lastChild.remove();
-}
-
-function show(runs, run) {
-  const tab = ({ id, name, state }) =>
-    el("a", { href: `#${id}`, ...(id === run.id && { "aria-current": "page" }) }, stateOf(state, name));
-  patch(document.getElementById("runs"), runs.slice(-MOST_TABS).reverse().map(tab));
-  const nothing = wide(card("empty", "No run yet", null, el("p.soft", "Each run appears here as it starts.")));
-  patch(document.getElementById("run"), run ? cardsOf(run) : [nothing]);
-  const percent = run?.total && run.state === "running" ? `${Math.floor((100 * run.done) / run.total)}% ` : "";
-  document.title = run ? `${percent}${run.name} · shoal` : "shoal";
-}
-
-async function update() {
-  try {
-    const listing = await fetch(`${BASE}/runs.json`);
-    const runs = await listing.json();
-    const summary = chosen(runs);
-    if (summary && (shown?.id !== summary.id || shown.updated !== summary.updated || shown.state !== summary.state)) {
-      const details = await fetch(`${BASE}/runs/${summary.id}.json`);
-      shown = details.ok ? await details.json() : summary;
-    }
-    const link = (path, text) => el("a", { href: path }, text);
-    const dask = listing.headers.has("X-Shoal-Alone") ? [] : [link(`${ROOT}/status`, "Dask's pages")];
-    const share = link(`${ROOT}/token=${listing.headers.get("X-Shoal-Token")}/shoal`, "Link to share");
-    patch(document.getElementById("links"), [...dask, link(`${BASE}/runs.json`, "JSON"), link(`${BASE}/metrics`, "Metrics"), share]);
-    document.getElementById("offline").hidden = true;
-    return [runs, summary && shown];
-  } catch {
-    document.getElementById("offline").hidden = false;
-    return null;
+function adopt(run) {
+  if (run && run.id !== shown?.id) {
+    browseFailures(new FailureLog(run.id, run.failure_log));
+    chosenStage = null;
   }
+  shown = run;
 }
 
-async function refresh() {
-  const state = EMBEDDED ? [EMBEDDED, chosen(EMBEDDED)] : await update();
-  if (state) show(...state);
+function draw() {
+  const cards = shown ? [summaryView, ...(shown.timeline ? VIEWS : [])].flatMap((view) => view(shown)) : [noRunView(!isFollowing && namedRun())];
+  patch(document.getElementById("run"), cards.filter(Boolean));
+  patch(document.getElementById("runs"), runs.length > 1 || !shown ? runsView(runs, shown?.id) : []);
+  const state = shown && (shown.state === "running" ? percent(shown) : `${stateInWords(shown)[1]}:`);
+  document.title = shown ? `${state} ${shown.name} · shoal` : "shoal";
+}
+
+function sayIfOffline(seconds) {
+  const banner = document.getElementById("offline");
+  const hasEnded = shown && shown.state !== "running";
+  banner.hidden = seconds === null;
+  banner.className = hasEnded ? "calm" : "";
+  banner.textContent = hasEnded
+    ? "The server has closed. This is how the run ended."
+    : `The server has not answered for ${clock(seconds)}, and this is what it last said. If it is in the driver's process, the driver has stopped or gone silent.`;
+}
+
+/** Return whether there is more to fetch at once. */
+async function update() {
+  runs = await fetchRuns();
+  const summary = choose();
+  adopt(summary && (await fetchDetails(summary, shown)));
+  return shown?.failed > failureLog.entries.length && fetchFailures(failureLog);
 }
 
 async function follow() {
-  await refresh();
-  if (!EMBEDDED) setTimeout(follow, document.hidden ? 5000 : 700);
+  for (let answered = Date.now(); ; ) {
+    const named = namedRun();
+    const hasMore = await update().catch(() => null);
+    if (hasMore !== null) answered = Date.now();
+    sayIfOffline(hasMore === null ? (Date.now() - answered) / 1000 : null);
+    draw();
+    if (!hasMore && named === namedRun()) await pause(shown, (resolve) => (wakeUp = resolve));
+  }
 }
 
-addEventListener("hashchange", refresh);
-follow();
+function showReport() {
+  adopt(choose());
+  draw();
+}
+
+for (const kind of ["click", "input"]) {
+  addEventListener(kind, ({ target }) => {
+    const control = target.closest(kind === "click" ? "button[data-action]" : "input[data-action]");
+    if (target.closest("#runs a, #run details, #run [data-action]")) isFollowing = false;
+    if (!control) return;
+    actions[control.dataset.action](control.value, control);
+    draw();
+  });
+}
+addEventListener("hashchange", () => {
+  isFollowing = !namedRun();
+  (IS_REPORT ? showReport : wakeUp)();
+});
+addEventListener("visibilitychange", () => wakeUp());
+(IS_REPORT ? showReport : follow)();

@@ -1,20 +1,4 @@
-// Numbers as text, and elements. Text enters the page only as text nodes, never as markup.
-
-const SVG_TAGS = new Set(["svg", "path", "rect", "title"]);
-
-/** Make an element from "tag.class.class", its attributes if any, and its children. */
-function el(name, ...children) {
-  const [tag, ...classes] = name.split(".");
-  const node = SVG_TAGS.has(tag)
-    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
-    : document.createElement(tag);
-  node.classList.add(...classes.filter(Boolean));
-  if (children[0]?.constructor === Object) {
-    for (const [key, value] of Object.entries(children.shift())) node.setAttribute(key, value);
-  }
-  node.append(...children.flat().filter((child) => child || child === 0));
-  return node;
-}
+// Numbers and times as text.
 
 const whole = (value) => Math.round(value).toLocaleString("en-US");
 
@@ -39,7 +23,17 @@ function duration(seconds) {
 }
 
 function bytes(count) {
-  return count >= 2 ** 30 ? `${brief(count / 2 ** 30)} GiB` : `${whole(count / 2 ** 20)} MiB`;
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(count, 1)) / 10));
+  return `${brief(count / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+/** Return a time of day, with its date unless that is today. */
+function moment(seconds) {
+  const date = new Date(1000 * seconds);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return date.toLocaleString(undefined, { timeStyle: "medium", ...(!isToday && { dateStyle: "medium" }) });
 }
 
 const plural = (unit) => (unit === "batch" ? "batches" : `${unit}s`);
+const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
+const outOf = (done, total, unit) => `${whole(done)} ${total === null ? "" : `of ${whole(total)} `}${plural(unit)}`;

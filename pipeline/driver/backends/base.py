@@ -95,6 +95,10 @@ class Backend(ABC):
         """About once a second, say how many items could run at once, and return the workers."""
 
     @abstractmethod
+    def inspect(self, worker: str, units: list[tuple[int, int]]) -> None:
+        """Have what these units are doing, each a stage and a position, brought to the inbox."""
+
+    @abstractmethod
     def resources(self, group: str) -> list[tuple[int, Resources]]:
         """Return the threads and resources of each of a group's workers."""
 

@@ -26,10 +26,12 @@ from shoal.pipeline.driver.backends.link import SchedulerLink, fetching
 from shoal.pipeline.driver.backends.remote_chunks import RemoteChunks
 from shoal.pipeline.driver.backends.stage_refs import StageRefs
 from shoal.pipeline.environment.driver import DriverEnvironment
-from shoal.pipeline.monitor.events import Notice, WorkerStatus
+from shoal.pipeline.monitor.events import Notice, UnitsInspected, WorkerStatus
+from shoal.pipeline.monitor.failures import FailureLog
 from shoal.pipeline.plan.from_dask import Graph
 from shoal.pipeline.store.segments import Receipt
 from shoal.pipeline.worker import cache, held_segments
+from shoal.pipeline.worker.inspection import Inspection
 from shoal.pipeline.worker.loaded_stage import LoadedStage
 from shoal.pipeline.worker.parts import ChunkRequest, Outcome
 
@@ -70,6 +72,8 @@ class ClientBackend(Backend):
         self.may_be_here = get_address_host(link.session.address) in _LOOPBACK
         self._chunks = RemoteChunks(link, self._refs, may_be_here=self.may_be_here)
         self._fetches: set[asyncio.Future[Any]] = set()
+        self._asked: dict[str, Future[Any]] = {}
+        self._publishing = asyncio.Lock()
         self._refreshed, self._had_workers, self._heard = 0.0, time.monotonic(), -1
 
         async def subscribe() -> None:
@@ -153,7 +157,19 @@ class ClientBackend(Backend):
         elif now - self._had_workers > _NO_WORKERS_SECONDS:
             self._had_workers = float("inf")
             self._inbox.put(Notice("The cluster has no workers. Waiting for one to join."))
-        return WorkerStatus(min(rooms.slots, self.workers), answer["workers"], queue)
+        slots = min(rooms.slots, self.workers)
+        free = rooms.slots - sum(min(x["taken"], x["slots"]) for x in answer["workers"])
+        return WorkerStatus(slots, answer["workers"], queue, slots - max(0, min(slots, free)))
+
+    def inspect(self, worker: str, units: list[tuple[int, int]]) -> None:
+        async def ask() -> None:
+            for found in (await self._link.call(cache.inspect, units, workers=[worker])).values():
+                self._inbox.put(UnitsInspected([Inspection(*x) for x in found]))
+
+        # A worker whose item holds the GIL may not answer for long.
+        self._asked = {name: x for name, x in self._asked.items() if not x.done()}
+        if worker not in self._asked:
+            self._asked[worker] = self._link.start(ask())
 
     def _fit_window(self, threads: int) -> None:
         self.workers = max(1, min(threads, self._limit or threads))
@@ -175,11 +191,17 @@ class ClientBackend(Backend):
     def expect_paths(self, loaded: LoadedStage, paths: list[str]) -> None:
         self._refs.paths[loaded] = paths
 
-    def publish(self, summary: dict[str, Any], details: str) -> None:
+    def publish(self, summary: dict[str, Any], details: str, failures: FailureLog) -> None:
         """Show the run on the scheduler's page. Only its end is waited for."""
-        link = self._link
-        send = link.start if summary["state"] == "running" else link.wait_briefly
-        send(link.ask("publish", summary=summary, details=details))
+        link, turn = self._link, self._publishing
+
+        async def send() -> None:
+            held = await link.ask("publish", summary=summary, details=details)
+            async with turn:
+                while held is not None and held < len(failures):
+                    held = await link.ask("add_failures", run=self._run, **failures.sent_from(held))
+
+        (link.start if summary["state"] == "running" else link.wait_briefly)(send())
 
     def submit(
         self, key: Key, loaded: LoadedStage, request: ChunkRequest, items: Any, isolate: bool

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import cached_property
@@ -24,7 +25,7 @@ from shoal.pipeline.driver.backends.base import (
 from shoal.pipeline.driver.caller_thread import CallerThreadQueue
 from shoal.pipeline.isolation.pool import children
 from shoal.pipeline.isolation.usage import Meter
-from shoal.pipeline.monitor.events import WorkerStatus
+from shoal.pipeline.monitor.events import UnitsInspected, WorkerStatus
 from shoal.pipeline.plan.from_dask import Graph
 from shoal.pipeline.worker.context import TaskContext
 from shoal.pipeline.worker.loaded_stage import LoadedStage
@@ -39,6 +40,11 @@ class _InboxContext(TaskContext):
 
     def tell(self, message: Any) -> None:
         self._inbox.put(message)
+
+
+#: Those of this process's runs, which may share a pool.
+_open: "weakref.WeakSet[LocalBackend]" = weakref.WeakSet()
+_open_lock = threading.Lock()
 
 
 class LocalBackend(Backend):
@@ -57,6 +63,8 @@ class LocalBackend(Backend):
         self.least_chunk_seconds = self.chunk_seconds / 20
         self.always_isolates = scheduler.resources.needs_children
         self._meter, self._refreshed = Meter(), 0.0
+        with _open_lock:
+            _open.add(self)
 
     def resources(self, group: str) -> list[tuple[int, Resources]]:
         return [(self.threads, self._resources)]
@@ -71,11 +79,20 @@ class LocalBackend(Backend):
             return None
         self._refreshed = now
         if is_first:  # A short run is spared the measuring.
-            return WorkerStatus(self.workers)
+            return WorkerStatus(self.workers, taken=self._taken())
         cpu, memory = self._meter.read(children.pids(), own=os.getpid())
         usage = {"cpu": cpu, "memory": memory, "memory_limit": self._context.memory_limit}
         this = {"name": "this machine", "address": "", "status": "running", "slots": self.workers}
-        return WorkerStatus(self.workers, [{**this, **usage, "running": self._context.running()}])
+        worker = {**this, **usage, "running": self._context.running()}
+        return WorkerStatus(self.workers, [worker], taken=self._taken())
+
+    def _taken(self) -> int:
+        with _open_lock:
+            others = [x for x in _open if x is not self and x._pool == self._pool]
+        return min(self.workers, sum(len(x._context.running()) for x in others))
+
+    def inspect(self, worker: str, units: list[tuple[int, int]]) -> None:
+        self._context.tell(UnitsInspected(self._context.inspect(units)))
 
     def submit(
         self, key: Key, loaded: LoadedStage, request: ChunkRequest, items: Any, isolate: bool

@@ -20,7 +20,6 @@ from shoal.tasks.factors.settings import Settings
 
 #: Every pair in this module has the users' part first. Half-step n, from 0, solves for part n % 2.
 KINDS = ("user", "item")
-_MOST_CHAINED = 200
 
 
 class State(NamedTuple):
@@ -116,16 +115,17 @@ class _Training:
         self._held: list[Any] = [Fixed(first, first[:0], first[:0], first.dtype)]
 
     def go_on(self, _: object) -> Job | Fitted:
-        """Return the job of the half-steps that are sure to be needed, or else the result."""
+        """Return the job of the next iteration, or else the result."""
+        settings = self._settings
         if self._done % 2 == 0 and self._is_over():
+            pipeline.record_iteration(len(self._losses), len(self._losses))
             factors = tuple(map(np.ascontiguousarray, self._factors))
             return Fitted(factors, tuple(self._weights), self._losses)
-        # Progress knows its total only from a chain that is built in advance.
-        last = 0 if self._settings.tolerance else 2 * self._settings.iterations
-        last = min(last, self._done // 2 * 2 + _MOST_CHAINED)
+        total = None if settings.tolerance else settings.iterations
+        pipeline.record_iteration(len(self._losses), total)
         start, fixed = self._held
-        for number in range(self._done, max(last, self._done // 2 * 2 + 2)):
-            start, fixed = fixed, self._half_step(number % 2, fixed, start)
+        for side in range(self._done % 2, 2):
+            start, fixed = fixed, self._half_step(side, fixed, start)
         return fixed.then(self.go_on)
 
     def hold_latest(self, gram: np.ndarray) -> Fixed:

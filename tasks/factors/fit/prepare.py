@@ -22,6 +22,7 @@ from shoal.tasks.factors.fit.resume import Resumption, digest_of, digest_of_rows
 from shoal.tasks.factors.model import Model, Side
 from shoal.tasks.factors.settings import Settings, generator
 
+_NAME = "factors_fit"
 _DRAWN_AT_ONCE = 1 << 12
 
 
@@ -40,7 +41,7 @@ class Fit:
         if (parts := X if isinstance(X, Parts) else parts_of(X)) is None:
             return self._run_in_memory(X)
         try:
-            job = from_parts.matrix_of(parts, self.settings).then(self._job)
+            job = from_parts.matrix_of(parts, self.settings).then(self._job, name=_NAME)
             return job.compute(**self.options)
         except ItemError as error:
             cause = error.__cause__
@@ -84,7 +85,8 @@ class Fit:
             digests |= {name: digest_of(x) for name, x in inputs.items()}  # type: ignore[misc]
             resumption = Resumption(self.options, self.settings, digests)
             job = resumption.start(start, matrix.shape).then(partial(go_on, save=resumption.save))
-        return job.then(partial(self._model, matrix, [each and each.names for each in checked]))
+        names = [each and each.names for each in checked]
+        return job.then(partial(self._model, matrix, names), name=_NAME)
 
     def _start(self, matrix: Matrix) -> tuple[State, dict[str, Any]]:
         """Also return, by name, the arrays that decide it and are not among the settings."""

@@ -29,7 +29,7 @@ from threadpoolctl import threadpool_limits
 import shoal
 import shoal.joblib
 from shoal.pipeline.digest.digester import Digester
-from shoal.pipeline.monitor.publish import read_status
+from shoal.pipeline.monitor.status_file import read_status
 from shoal.pipeline.serialize.shared_memory import SharedMemory
 from shoal.tasks import sweep
 from tests.support import Calls, assert_identical, fetch, run_script, start_script, wait_until

@@ -19,7 +19,7 @@ LOCKS = pytest.mark.parametrize("locks", ["ENOSYS", "local"])
 EVERY_USE = """
 import shoal
 from shoal.pipeline.checkpoint.results import prune
-from shoal.pipeline.monitor.publish import read_status
+from shoal.pipeline.monitor.status_file import read_status
 
 for function in (abs, abs, str):
     job = shoal.map(lambda x: function(x), [-1, -2])

@@ -11,9 +11,7 @@ from scipy import sparse
 
 from shoal import InputError
 from shoal.tasks.factors import ALS
-from shoal.tasks.factors.fit import job
 from tests.support import capped
-from tests.tasks.factors.oracle import CONFIDENCE
 
 SETUP = """
     import itertools
@@ -54,14 +52,6 @@ def test_what_would_explode_is_refused(model, tmp_path):
     (tmp_path / "deep.json").write_text("[" * 10**6)
     messages = dict(zip(CAUSES, capped(tmp_path, SETUP, *CAUSES), strict=True))
     assert {call: text for call, text in messages.items() if CAUSES[call] not in text} == {}
-
-
-def test_a_long_fit_is_built_in_parts_and_ends_the_same(monkeypatch):
-    whole = ALS(4, iterations=5).fit(CONFIDENCE)
-    monkeypatch.setattr(job, "_MOST_CHAINED", 4)
-    in_parts = ALS(4, iterations=5).fit(CONFIDENCE)
-    np.testing.assert_array_equal(in_parts.losses_, whole.losses_)
-    np.testing.assert_array_equal(in_parts.item_factors_, whole.item_factors_)
 
 
 def test_blocks_that_lie_outside_their_matrix_are_refused():
