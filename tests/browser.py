@@ -1,4 +1,4 @@
-"""Fixtures for tests in a browser, which can reach only loopback."""
+"""Fixtures and helpers for tests in a browser, which can reach only loopback."""
 
 import shutil
 from types import SimpleNamespace
@@ -30,3 +30,13 @@ def tab(browser):
     page.on("dialog", lambda dialog: seen.problems.append(dialog.message) or dialog.dismiss())
     yield seen
     page.close()
+
+
+def shows(page, selector, text):
+    page.locator(selector).filter(has_text=text).first.wait_for()
+
+
+def fits(page, width=360):
+    """Tell whether a narrow screen needs no scrolling sideways."""
+    page.set_viewport_size({"width": width, "height": 700})
+    return page.evaluate("document.documentElement.scrollWidth") <= width

@@ -12,6 +12,9 @@ from dask.utils import format_bytes
 from shoal.pipeline.monitor.causes import place_in
 from shoal.pipeline.monitor.words import duration
 
+#: The least time with no news that is a stall, and the least if there is only stillness to go by.
+_QUIET_SECONDS, _STILL_SECONDS = 10, 60
+
 Finding = dict[str, str]
 
 
@@ -68,9 +71,9 @@ def _stall(run: dict[str, Any], evidence: Evidence) -> Finding | None:
     known = {x["name"]: x["longest_seconds"] for x in run["stages"] if x["longest_seconds"]}
     usual = max(known.get(unit["stage"], math.inf) for unit in running)
     quiet = min(evidence.quiet, running[0]["seconds"])
-    if quiet > max(10, 10 * usual):
+    if quiet > max(_QUIET_SECONDS, 10 * usual):
         why = f"the slowest so far took {duration(usual)}"
-    elif min(quiet, evidence.still) > max(60, 2 * max(known.values(), default=0)):
+    elif min(quiet, evidence.still) > max(_STILL_SECONDS, 2 * max(known.values(), default=0)):
         why = "no processor is in use"
     else:
         return None

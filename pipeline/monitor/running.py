@@ -14,6 +14,8 @@ LISTED = 10
 #: Quick units are gone before we hear of them, and have no age worth showing.
 _LEAST_AGE = 0.05
 _AGE_TO_INSPECT = 1.0
+#: An idle worker uses less than this on its own upkeep.
+_CORES_IN_USE = 0.15
 _MOST_ENDED = 10_000
 
 #: Asks a worker about some units, each a stage and a position.
@@ -86,7 +88,7 @@ class RunningUnits:
     def hear(self, workers: Sequence[dict[str, Any]], stages: Container[int]) -> None:
         now, before, self._attempts, self._busy = time.time(), self._attempts, {}, Counter()
         for worker in workers:
-            self.last_movement = now if worker["cpu"] > 0.1 else self.last_movement
+            self.last_movement = now if worker["cpu"] > _CORES_IN_USE else self.last_movement
             for stage, position, age in (x for x in worker["running"] if x[0] in stages):
                 self._busy[stage] += 1
                 if age > (_LEAST_AGE if position >= 0 else _AGE_TO_INSPECT):

@@ -232,9 +232,10 @@ class StoredUnits(Units):
 
     def label(self, position: int) -> Any:
         pieces = [column.pieces[position] for column in self.columns]
-        if pieces[0].label or not all(piece.is_here for piece in pieces):
-            return pieces[0].label or f"the stored result {position:,}"
-        return self.item(position)
+        if pieces[0].label or all(piece.is_here for piece in pieces):
+            return pieces[0].label or self.item(position)
+        source = self.source_of(position)
+        return f"the stored result {position:,}" if source is None else source
 
     def culprit(self, position: int) -> Any:
         return self.columns[0].pieces[position].label or self.item(position)

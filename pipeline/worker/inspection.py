@@ -40,10 +40,16 @@ def format_stacks(stacks: Sequence[Sequence[Frame]]) -> str:
     """Describe a child's threads. The first runs the item, which may be waiting for the others."""
     own, *others = [_users_part(frames) for frames in stacks] or [()]
     text = _format(own, _OUTER_FRAMES, _INNER_FRAMES)
-    for frames, count in Counter(filter(None, others)).most_common(_OTHER_THREADS):
+    for frames, count in Counter(filter(_is_at_work, others)).most_common(_OTHER_THREADS):
         who = "Another thread" if count == 1 else f"{count} other threads"
         text += f"{who} of its process:\n{_format(frames, 1, _FRAMES_OF_OTHERS - 1)}"
     return text
+
+
+def _is_at_work(frames: Sequence[Frame]) -> bool:
+    """An idle pool or event loop has only the standard library on its stack."""
+    standard = os.path.dirname(os.__file__)
+    return any("-packages" in x.filename or not x.filename.startswith(standard) for x in frames)
 
 
 def _frames_of(thread_id: int) -> list[Frame]:

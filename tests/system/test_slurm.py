@@ -1,6 +1,5 @@
 """Runs on a real Slurm."""
 
-import json
 import os
 import socket
 import stat
@@ -21,7 +20,8 @@ from sklearn.tree import DecisionTreeRegressor
 import shoal
 from shoal.cluster.tls import make_keys, security_for
 from shoal.pipeline.calls.backend import ShoalBackend
-from tests.support import Calls, assert_identical, fetch, is_running, wait_until, worker_pids
+from tests.browser import fits, shows
+from tests.support import Calls, assert_identical, is_running, wait_until, worker_pids
 from tests.system import workloads
 
 
@@ -234,25 +234,21 @@ def test_max_jobs_scales_with_the_work_and_down_to_zero(on_slurm, slurm, calls):
         assert dask.delayed(abs)(-2).compute() == 2  # Dask's own tasks bring a job back too.
 
 
-def test_a_stalled_queue_gives_its_reason_and_then_advice(on_slurm, slurm, capsys):
+def test_a_stalled_queue_gives_its_reason_and_then_advice(on_slurm, slurm, capsys, tab):
     with on_slurm(queue="stalled", memory="16GB") as connection:
-        run = shoal.map(time.sleep, [0.5] * 6).submit(progress=True)
-
-        def page():
-            listed = json.loads(fetch(f"{connection.dashboard_url}/runs.json"))
-            return listed and json.loads(
-                fetch(f"{connection.dashboard_url}/runs/{listed[0]['id']}.json")
-            )
-
+        run, page = shoal.map(time.sleep, [0.5] * 6).submit(progress=True), tab.page
+        page.goto(connection.dashboard_url)
         wait_until(lambda: "1 job waiting in the queue (PartitionDown)" in capsys.readouterr().err)
-        wait_until(lambda: "PartitionDown" in str(page()["findings"]))
-        assert [finding["kind"] for finding in page()["findings"]] == ["queue"]
-        (job,) = page()["jobs"]
-        assert (job["state"], job["reason"]) == ("PENDING", "PartitionDown")
-        slurm("scontrol", "update", f"JobId={job['id']}", "Partition=main")
+        shows(page, "#findings", "Jobs are waiting in the queue: 1 job")
+        assert page.locator(".finding").count() == 1 and not page.locator("#left").count()
+        assert page.inner_text(".title .state") == "waiting"
+        job, *facts, _, _ = page.locator("#jobs td").all_inner_texts()
+        assert facts == ["PENDING", "PartitionDown"] and fits(page)
+        slurm("scontrol", "update", f"JobId={job}", "Partition=main")
         run.result(120)
-        assert 1500 < page()["jobs"][0]["seconds_left"] < 1800
-        assert 'memory="1GB", walltime="00:05:00" and workers=1' in page()["next_time"]
+        shows(page, "#next-time", 'memory="1GB", walltime="00:05:00" and workers=1')
+        _, state, *_, left = page.locator("#jobs td").all_inner_texts()
+        assert state == "RUNNING" and "25:00" < left < "30:00" and not tab.problems
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ const stateOf = (kind, text = kind) => el(`span.state.${kind.replace(/\W/g, "")}
 function keepingEnd(tag, text) {
   const letters = [...(text.length > 800 ? `${text.slice(0, 400)} … ${text.slice(-400)}` : text).replace(/\s+/g, " ")];
   const cut = Math.max(0, letters.length - 24);
-  const ends = [letters.slice(0, cut), letters.slice(cut)].map((part) => el("span", part.join("")));
+  const ends = [letters.slice(0, cut), letters.slice(cut)].map((part) => part.length > 0 && el("span", part.join("")));
   return el(`${tag}.ends`, { title: letters.join("") }, ends);
 }
 

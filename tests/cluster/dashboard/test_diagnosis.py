@@ -42,6 +42,33 @@ def test_a_straggler_is_named_while_it_runs_and_afterwards(calls):
     assert "Item 20 ('slow') took" in final["text"]
 
 
+def test_a_straggler_is_judged_against_its_own_stage(findings):
+    quick = shoal.map(abs, range(100))
+    assert findings(shoal.map(time.sleep, quick.then(lambda _: [2.1]))) == {}
+
+
+@pytest.mark.slow
+def test_first_items_that_all_hang_are_a_stall_but_one_that_prints_is_not(calls, monkeypatch):
+    def connect(_):
+        wait_until(lambda: calls.all() or print("trying at", time.time()))
+        while len(calls.all()) < 2:
+            time.sleep(0.3)
+
+    monkeypatch.setattr("shoal.pipeline.monitor.diagnosis._STILL_SECONDS", 2)
+    monkeypatch.setattr("shoal.pipeline.monitor.running._CORES_IN_USE", 100)
+    with shoal.connect("threads", workers=1, dashboard=True) as connection:
+        url, run = connection.dashboard_url, shoal.map(connect, [0]).submit()
+        try:
+            wait_until(lambda: listed(url) and latest(url)["seconds"] > 3)
+            assert latest(url)["findings"] == []
+            calls.note("stop printing")
+            (stall,) = wait_until(lambda: latest(url)["findings"])
+        finally:
+            calls.note("enough"), calls.note("enough")
+        run.result()
+    assert stall["kind"] == "stall" and "in connect" in stall["text"]
+
+
 def test_a_long_item_that_keeps_nobody_waiting_is_no_straggler(findings):
     assert findings(shoal.map(time.sleep, [2.5, *[0.1] * 30])) == {}
 

@@ -9,6 +9,7 @@ import dask
 import pytest
 
 import shoal
+from tests.browser import fits, shows
 from tests.support import fetch, wait_until
 
 MARKUP = "<img src=x onerror=alert(1)></script><!--"
@@ -26,10 +27,6 @@ def gated(item, calls):
     return item
 
 
-def shows(page, selector, text):
-    page.locator(selector).filter(has_text=text).first.wait_for()
-
-
 @pytest.mark.slow
 def test_the_page_follows_a_real_run(tab, calls):
     page, items = tab.page, [0, 0, MARKUP, 1, 2]
@@ -43,13 +40,13 @@ def test_the_page_follows_a_real_run(tab, calls):
             shows(page, "#done", "2")
             shows(page, "#failed", "1")
             assert page.inner_text("h1") == "score_v2 <b>"
-            assert not page.locator("#failures pre").is_visible()
+            page.click("#failures .heading")
             page.click("#failures summary")
             calls.note("let one more end")
             shows(page, "#done", "3")
-            assert "in gated" in page.inner_text("#failures pre")
-            assert page.locator("#failures pre").is_visible()  # An update has not closed it.
-            shows(page, "#running-now td.text", "2")
+            # An update has not closed it.
+            assert page.locator("#failures pre", has_text="in gated").is_visible()
+            shows(page, "#running-now code", "2")
             shows(page, "#figures", "1,500")
             shows(page, "#workers", "MiB")
             assert page.locator("#timeline svg").count() in (1, 2)
@@ -59,8 +56,8 @@ def test_the_page_follows_a_real_run(tab, calls):
             wait_until(lambda: "score_v2_b" in page.evaluate(NAMES_ON_DASKS_PAGE), 120)
             calls.note("let the last end")
             run.result()
-        page.goto(connection.dashboard_url)
-        shows(page, ".title .state", "finished")
+        page.click("a:text-is('Shoal')")
+        shows(page, ".title .state", "finished, 1 failed")
         assert page.inner_text("#done") == "4"
     page.locator("#offline").wait_for()
     assert page.inner_text("#done") == "4"
@@ -99,7 +96,7 @@ def test_works_behind_a_prefix_on_a_scheduler_of_the_users_own(tab, cluster, mon
             shoal.map(abs, range(7), name=name).compute()
         tab.page.goto(hub + connection.dashboard_url)
         shows(tab.page, "h1", "the second")
-        tab.page.click("#runs >> text=the first")
+        tab.page.click("#runs a:has-text('the first')")
         shows(tab.page, "h1", "the first")
         assert tab.page.get_attribute("text=Dask's pages", "href") == f"{prefix}/status"
         assert tab.page.inner_text("#done") == "7" and not tab.problems
@@ -119,14 +116,21 @@ def test_the_report_opens_from_disk_with_no_request_and_keeps_text_as_text(tab, 
     run.report(file)
     page = tab.page
     page.goto(file.as_uri())
+    page.click("#failures .heading")
     page.click("#failures summary")
-    for selector in ("h1", "#failures code", "#failures pre", "#slowest", "#figure-0 h2"):
-        assert MARKUP in page.inner_text(selector)
+    for selector in (
+        "h1",
+        "#stages",
+        "#failures code",
+        "#failures pre",
+        "#slowest",
+        "#figure-0 h2",
+    ):
+        assert MARKUP in page.text_content(selector)
     assert "now 1.5" in page.inner_text("#figure-0") and page.inner_text("#done") == "2"
     assert all(
         page.locator(f"#{view} svg").count() for view in ("throughput", "spread", "timeline")
     )
     assert tab.requests == [file.as_uri()] and not tab.problems
     assert page.locator("img").count() == 0 and "<img" not in file.read_text()
-    page.set_viewport_size({"width": 360, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert fits(page)

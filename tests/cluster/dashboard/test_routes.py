@@ -2,16 +2,21 @@
 
 import json
 import os
+import signal
 import time
+import tracemalloc
 import urllib.error
 
 import dask
 import numpy as np
+import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import shoal
 from shoal.cluster.dashboard.runs import RunRegistry
+from shoal.pipeline.monitor.failures import rows_in
+from shoal.pipeline.monitor.status import runs_at
 from tests.support import fetch, run_script, start_script, wait_until
 
 MARKUP = '<img src=x onerror=alert(1)>"} 1\n\\'
@@ -103,7 +108,9 @@ def test_a_million_items_with_many_failures_make_little_data():
         url = connection.dashboard_url
         assert len(fetch(f"{url}/runs/{listed(url)[0]['id']}.json").encode()) < 1e6
         run = latest(url)
-    assert sum(group["count"] for group in run["failures"]) == run["failed"] == 100_000
+        (whole,) = runs_at(url, with_failures=True)
+    assert [group["count"] for group in run["failures"]] == [1000] * 20
+    assert [row.item for row in rows_in(whole["failure_log"])] == [*map(str, range(0, 10**6, 10))]
     assert sum(count for _, _, count in run["spread"]) == 1_000_000
 
 
@@ -115,6 +122,19 @@ def test_the_scheduler_keeps_a_bounded_history():
     ids = [run["id"] for run in json.loads(registry.respond("/shoal/runs.json").body)]
     kept = [run for run in ids if registry.respond(f"/shoal/runs/{run}.json").status == 200]
     assert len(ids) == 1001 and len(kept) < 200 and (kept[0], kept[-1]) == ("live", "r1199")
+
+
+def test_failures_take_little_of_the_schedulers_memory_and_few_of_its_files():
+    registry, batch, before = RunRegistry(), json.dumps(["x" * 200_000]), psutil.Process().num_fds()
+    tracemalloc.start()
+    for number in range(150):
+        assert registry.publish({"id": f"r{number}", "state": "finished"}, "{}") == 0
+        assert registry.add_failures(f"r{number}", 0, 7, batch) == 7
+        assert registry.add_failures(f"r{number}", 0, 7, batch) == 7  # Sent twice, it counts once.
+    peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
+    assert peak < 5e6 and psutil.Process().num_fds() - before <= 110
+    bodies = [registry.respond(f"/shoal/runs/{x}/failures/0.jsonl").body for x in ("r0", "r149")]
+    assert bodies == [b"", f"{batch}\n".encode()]
 
 
 def test_one_run_can_ask_for_the_page(tmp_path):
@@ -131,7 +151,7 @@ def test_one_run_can_ask_for_the_page(tmp_path):
 
 
 @pytest.mark.slow
-def test_status_shows_a_live_run_and_then_that_it_was_killed(tmp_path, cli, cluster):
+def test_status_shows_a_live_run_and_then_that_it_was_killed(tmp_path, cli, cluster, monkeypatch):
     source = """
         import shoal, sys, time
         def work(x):
@@ -151,11 +171,19 @@ def test_status_shows_a_live_run_and_then_that_it_was_killed(tmp_path, cli, clus
                 wait_until(
                     lambda p=place: [status(p).get(x) for x in COUNTS[1:]] == ["running", 4, 2, 1]
                 )
-            wait_until(lambda: "3: 'hang'" in cli("status", places[0]).stdout)
+            wait_until(
+                lambda: 'time.sleep(1000 * (x == "hang"))' in cli("status", places[0]).stdout
+            )
+            assert "3: 'hang'" in cli("status", places[0]).stdout
+            driver.send_signal(signal.SIGSTOP)
+            monkeypatch.setattr("shoal.cluster.dashboard.runs.SILENT_SECONDS", 1)
+            for place in places:
+                wait_until(lambda p=place: "driver has gone silent" in cli("status", p).stdout)
         finally:
             driver.kill()
     for place in places:
         wait_until(lambda p=place: status(p)["state"] == "killed")
+        assert "return 1 / x" in cli("status", place, "--full").stdout
     text = cli("status", places[0], "--report", tmp_path / "report.html").stdout
     assert text.startswith("night ?[2J: 2/4 items, 1 failed") and "killed after" in text
     assert "2 results are saved. Run it again" in text and "ZeroDivisionError at script.py" in text
@@ -230,6 +258,7 @@ def test_a_fit_shows_its_loss_by_iteration_also_from_its_checkpoint(tmp_path, cl
     from shoal.tasks import factors
 
     model = factors.ALS(factors=4, iterations=3).fit(np.eye(9), checkpoint=tmp_path)
+    assert cli("status", tmp_path).stdout.startswith("factors_fit: 3/3 iterations, finished")
     (figure,) = json.loads(cli("status", tmp_path, "--json").stdout)["figures"]
     assert figure["name"] == "loss" and figure["points"] == [
         *map(list, enumerate(model.losses_, 1))

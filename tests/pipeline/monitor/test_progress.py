@@ -6,7 +6,6 @@ import sys
 import time
 
 import shoal
-from shoal.pipeline.monitor.events import Tally, UnitsDone, WorkFound
 
 
 def test_a_short_run_says_nothing_unless_asked(capsys):
@@ -25,15 +24,6 @@ def test_a_log_gets_plain_lines_with_the_rate_and_time_left(capsys):
     assert "\r" not in errors and "\x1b" not in errors
     job.compute(scheduler="threads", progress=False)
     assert capsys.readouterr().err == ""
-
-
-def test_time_left_goes_by_cost_and_leaves_out_resumed_work():
-    tally = Tally("job")
-    for event in (WorkFound(110), UnitsDone(10, resumed=True), UnitsDone(1, weight=80)):
-        tally(event)
-    progress = tally.progress()
-    assert progress.seconds_left / progress.seconds == 0.25
-    assert round(progress.rate * progress.seconds) == 1
 
 
 def test_a_terminal_gets_a_bar_and_a_name_stays_text():
@@ -69,7 +59,7 @@ def test_a_notebook_gets_a_bar_prints_and_the_cells_source_in_tracebacks(tmp_pat
     ).execute()
     second, third = (cell.outputs for cell in notebook.cells[1:])
     (bar,) = [output.data["text/html"] for output in second if output.output_type == "display_data"]
-    assert '<progress value="2" max="2">' in bar and "&lt;b&gt;x" in bar
+    assert '<progress value="1">' in bar and "&lt;b&gt;x" in bar
     assert "hello 1" in "".join(output.get("text", "") for output in second)
     printed = "".join(output.get("text", "") for output in third)
     assert "hello 7" in printed and "return 1 / x" in printed

@@ -22,6 +22,8 @@ Object.assign(actions, {
   download: (format) => downloadFailures([...failureLog.search(browsing.query).byCause.values()].flat(), `failures-${failureLog.run}`, format),
 });
 
+const withoutType = (message) => message.replace(/^\w+: /, "");
+
 function pager(page, count, size, what) {
   const last = Math.ceil(count / size) - 1;
   const to = (target, text) => button("", "turnPage", target, { disabled: (target === page || target < 0 || target > last) && "" }, text);
@@ -36,7 +38,7 @@ function failureRow(entry, namesStage) {
     el("summary.row",
       el("span.place", namesStage ? `${place} of ${failure.stage}` : place),
       keepingEnd("code", failure.item),
-      keepingEnd("span.soft.message", failure.message)),
+      keepingEnd("span.soft", withoutType(failure.message))),
     el("div.inside",
       labelled(`The ${failure.unit}`, failure.item),
       labelled("It came from", failure.source),
@@ -53,7 +55,7 @@ function failuresView(run) {
     const shown = page === undefined ? [] : entries.slice(page * FAILURES_A_PAGE, (page + 1) * FAILURES_A_PAGE);
     return el("div.cause", { "data-key": cause },
       button("heading", "toggleCause", cause, { "aria-expanded": String(shown.length > 0) },
-        el("b", whole(entries.length)), el("span", cause), keepingEnd("span.soft", FailureLog.decoded(entries[0]).message.replace(/^\w+: /, ""))),
+        el("b", whole(entries.length)), el("span", cause), keepingEnd("span.soft", withoutType(FailureLog.decoded(entries[0]).message))),
       shown.length > 0 && el("div.inside",
         shown.map((entry) => failureRow(entry, run.stages.length > 1)), pager(page, entries.length, FAILURES_A_PAGE, "Failures")));
   };

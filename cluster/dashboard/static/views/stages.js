@@ -56,7 +56,7 @@ function stagesView({ stages, state }) {
     const mean = hasStarted && stage.busy_seconds > 0 && brief(Math.round((10 * stage.busy_seconds) / stage.seconds) / 10);
     const after = stage.inputs.map((input) => stages[input].name).join(", ");
     const tone = stage.state === "finished" && stage.failed ? (stage.done > stage.skipped ? "partly" : "failed") : stage.state;
-    const notes = [stage.kind !== "map" && stage.kind, stage.rounds > 1 && `${whole(stage.rounds)} rounds`];
+    const notes = [stage.kind !== "map" && `a ${stage.kind}`, stage.rounds > 1 && `${whole(stage.rounds)} rounds`];
     return el(`li.stage.${tone.replace(" ", "")}${stage.holds_up ? ".holds-up" : ""}`, { title: after && `After ${after}` },
       rail(lines[place], lanes),
       el("div.facts",

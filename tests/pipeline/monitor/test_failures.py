@@ -1,0 +1,80 @@
+"""Causes, and every failure from `shoal status`."""
+
+import csv
+import json
+
+import pandas as pd
+import pytest
+
+import shoal
+from shoal.pipeline.monitor.causes import place_in
+
+FOLDER = "/data/" + "a long name/" * 100
+
+
+def look_up(path):
+    row, number = pd.Series({"a": 1}), int(path[-2:])
+    print("looking at", number)
+    if number % 3 == 0:
+        return row["price"]
+    if number % 3 == 1:
+        return row["customer"]
+    return row["date"]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    paths = [f"={FOLDER}{number:02}" for number in range(60)]
+    shoal.map(look_up, paths).compute(errors="collect", checkpoint=tmp_path / "saved")
+    return tmp_path / "saved"
+
+
+def test_every_failure_is_listed_under_the_users_line(folder, cli):
+    lines = cli("status", folder, "--failures").stdout.splitlines()[1:]
+    first = look_up.__code__.co_firstlineno
+    assert sorted(x for x in lines if not x.startswith(" ")) == [
+        f"20 of KeyError at test_failures.py, line {first + n}, in look_up" for n in (4, 6, 7)
+    ]
+    assert sorted(x.partition("): ")[0][-2:] for x in lines if x.startswith(" ")) == [
+        f"{number:02}" for number in range(60)
+    ]
+    found = cli("status", folder, "--search", "LOOKING AT 41", "--full").stdout
+    assert "1 of the failures have" in found and f"={FOLDER}41" in found
+    assert 'return row["date"]' in found and "looking at 41" in found
+
+
+def test_a_download_is_text_to_a_spreadsheet_and_reads_back_whole(folder, cli, tmp_path):
+    cli("status", folder, "--search", "customer", "--download", table := tmp_path / "failed.csv")
+    with table.open(newline="") as file:
+        assert {row["item"][:2] for row in csv.DictReader(file)} == {"'="}
+    items = sorted(shoal.read_table(table).compute(scheduler="sync")["item"])
+    assert items == [f"={FOLDER}{number:02}" for number in range(1, 60, 3)]
+
+
+def test_a_log_is_private_survives_a_torn_end_and_is_the_last_runs(folder, cli):
+    def listed():
+        return json.loads(cli("status", folder, "--failures", "--json").stdout)["failure_rows"]
+
+    log = folder / "failures.jsonl"
+    assert log.stat().st_mode == (folder / "status.json").stat().st_mode
+    log.write_bytes(log.read_bytes() + b'{"start":60,"tex')
+    assert len(listed()) == 60
+    shoal.map(abs, [1]).compute(checkpoint=folder, scheduler="sync")
+    assert listed() == []
+
+
+@pytest.mark.parametrize(
+    ("files", "named"),
+    [
+        (["/home/me/job.py", "/opt/x/lib/python3.9/json/decoder.py"], "job.py"),
+        (["/home/me/job.py", "/env/site-packages/pandas/core.py", "/home/me/hook.py"], "hook.py"),
+        (["/tmp/ipykernel_7/12.py", "pandas/_libs/index.pyx"], "12.py"),
+        (
+            ["/site-packages/lab/a.py", "/site-packages/lab/io/b.py", "/site-packages/np/c.py"],
+            "b.py",
+        ),
+    ],
+)
+def test_the_place_is_the_users_or_else_in_the_package_that_was_called(files, named):
+    stack = "".join(f'  File "{file}", line 3, in f\n    f()\n' for file in files)
+    assert place_in(stack) == f"{named}, line 3, in f"
