@@ -20,7 +20,7 @@ from shoal.tasks.linkage import checks
 from shoal.tasks.linkage._link import train
 from shoal.tasks.linkage._link.decide import MatchRules, decide
 from shoal.tasks.linkage._link.labels import read_labels
-from shoal.tasks.linkage._link.request import Request
+from shoal.tasks.linkage._link.request import JOB_NAME, Request
 from shoal.tasks.linkage.auto.blocking import within_budget
 from shoal.tasks.linkage.auto.census import take_census
 from shoal.tasks.linkage.blocking.groups import find_blocks, key_column
@@ -222,9 +222,9 @@ def _match(
     scored = scoring(candidates, grader, limit, settings.comparisons)
     conclude = partial(_conclude, match_rules=match_rules, ids=ids)
     if isinstance(model, Model):
-        job = scored.then(partial(conclude, learned=model))
+        job = scored.then(partial(conclude, learned=model), name=JOB_NAME)
     else:
-        job = scored.then(conclude, model)
+        job = scored.then(conclude, model, name=JOB_NAME)
     facts = {name: candidates.facts[name] for name in ("pairs", "worst_keys")}
     return job.with_facts(records=match_rules.size.records, **facts, settings=settings)
 

@@ -24,6 +24,8 @@ from shoal.tasks.linkage.model import em
 from shoal.tasks.linkage.model.fellegi_sunter import Model
 from shoal.tasks.linkage.settings import Settings
 
+JOB_NAME = "linkage_link"
+
 
 @dataclass(kw_only=True)
 class Request:

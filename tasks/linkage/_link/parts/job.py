@@ -21,7 +21,7 @@ from shoal.tasks.linkage._link.parts.encode import encode, merged, pick
 from shoal.tasks.linkage._link.parts.grade import Grading, in_turns
 from shoal.tasks.linkage._link.parts.summarise import summarise
 from shoal.tasks.linkage._link.parts.tables import PartedTables, unless_refused
-from shoal.tasks.linkage._link.request import Request
+from shoal.tasks.linkage._link.request import JOB_NAME, Request
 from shoal.tasks.linkage.auto.census import take_census
 from shoal.tasks.linkage.blocking.estimate import estimate_pairs
 from shoal.tasks.linkage.blocking.pairs import check_pairs
@@ -50,7 +50,8 @@ def link_parts(
     linking = _Linking(request, os.fspath(out).rstrip("/"), summary)
     choice = _after([table_parts(x) if is_path(x) else x for x in sources], linking.choose)
     facts = choice.then(linking.estimate)
-    return choice.then(linking.encode).with_facts(**{x: facts.then(itemgetter(x)) for x in _FACTS})
+    job = choice.then(linking.encode, name=JOB_NAME)
+    return job.with_facts(**{x: facts.then(itemgetter(x)) for x in _FACTS})
 
 
 def _after(values: list[Any], fn: Callable[[list[Any]], pipeline.Job]) -> pipeline.Job:
