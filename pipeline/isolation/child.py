@@ -61,7 +61,6 @@ def _serve(
         for name in message.programs:
             programs.pop(name, None)
         return
-    finished = Finished()
     fences.expect_output()
     try:
         if message.load:
@@ -70,7 +69,8 @@ def _serve(
             )
         program = programs[message.program].entered()
         marker[CURRENT] = BETWEEN_ITEMS
-        program.run(message.request, message.items, marker, channel.send)
+        result = program.run(message.request, message.items, marker, channel.send)
+        finished = Finished(result=result)
     except BaseException as error:
         finished = Finished(Fault.caught(error), loading=message.program not in programs)
     sys.stdout.flush()

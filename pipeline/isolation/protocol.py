@@ -42,7 +42,7 @@ class Program(Protocol):
 
     def run(
         self, request: Any, items: Any, marker: ProgressMarker, emit: Callable[[Any], None]
-    ) -> None: ...
+    ) -> Any: ...
 
 
 class Load(NamedTuple):
@@ -86,6 +86,8 @@ class Finished(NamedTuple):
 
     fault: Fault | None = None
     loading: bool = False
+    #: What the program returned.
+    result: Any = None
 
 
 class Channel:

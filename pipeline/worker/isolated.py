@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict, deque
 from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -152,6 +153,9 @@ class IsolatedChunk:
                 )
             if isinstance(end, Finished) and not end.loading:
                 child.programs.add(loaded.id)
+            if isinstance(end, Finished) and end.result:
+                both = zip_longest(self.outcome.step_seconds, end.result, fillvalue=0.0)
+                self.outcome.step_seconds = [before + now for before, now in both]
             if self.spoiled or (
                 isinstance(end, Finished) and end.fault and end.fault.spoils_process
             ):

@@ -16,6 +16,7 @@ from shoal.pipeline.store.item_folders import STATE, UnitFolders
 from shoal.pipeline.tracing import hooks, states
 from shoal.pipeline.tracing.journal import Journal
 from shoal.pipeline.tracing.tracer import ChunkTracer
+from shoal.pipeline.worker.step_timer import StepTimer
 
 _thread = threading.local()
 
@@ -53,6 +54,8 @@ class CallFolders:
 
     #: Which of a stage's fused functions is running, and what it was given if it is not the first.
     step, step_input = 0, None
+    #: Times those functions. This one is never on.
+    timer = StepTimer(1)
     _cleanup: ExitStack | None = None
     _temporary: Path | None = None
 
@@ -88,9 +91,10 @@ class ChunkFolders(CallFolders):
         folders: UnitFolders | None,
         positions: Sequence[int],
         tracer: ChunkTracer | None,
+        timer: StepTimer,
     ) -> None:
         self.marker, self._folders, self._positions = marker, folders, positions
-        self._tracer = tracer
+        self._tracer, self.timer = tracer, timer
         #: Tells whether the running call may have got inputs that an earlier one has changed.
         self.may_be_spoilt: Callable[[], bool] = bool
         self._call: tuple[int, ...] = ()

@@ -116,6 +116,9 @@ class Outcome:
     #: The same moment on the clock by which parts are timed.
     began: float = field(default_factory=time.monotonic)
     seconds: float = 0.0
+    #: What the units spent in each step of a fused stage, estimated if they are quick. It is empty
+    #: for a stage of one step, and lacks what ran in a child that died.
+    step_seconds: Sequence[float] = ()
 
 
 Emit = Callable[[list[Part]], None]

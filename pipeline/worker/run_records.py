@@ -83,13 +83,16 @@ class RecordRun:
         copies: bool,
     ) -> None:
         self._call, self._rules, self._timeout = call, rules, timeout
-        self._folders, self._marker = folders, folders.marker
+        self._folders, self._marker, self._timer = folders, folders.marker, folders.timer
         verbs = [step.verb for step in steps]
         self._expands, self._has_keys = verbs[-1] == "flat_map", verbs[-1] == "key"
         self._copies = copies and not {"map", "flat_map"}.isdisjoint(verbs)
         is_quick = are_plain and {*verbs} <= {"map", "filter", "key"}
         is_careful = rules.retries or rules.deaths or rules.checks_results or timeout
         self._quick = steps if is_quick and not is_careful else ()
+        numbered = enumerate(step for step in self._quick if step.verb != "key")
+        direct = [(number, step.fn, step.verb == "filter") for number, step in numbered]
+        self._direct, self._last_step = self._timer.following(direct, False), len(steps) - 1
         #: Each with its partition's offset, until they are sent.
         self._faults = faults
         #: The chunk's partitions, as they were before any function could change a record.
@@ -123,13 +126,11 @@ class RecordRun:
 
     def _run_quickly(self, offset: int, given: Partition, failed: list[Any]) -> Partition:
         """Call the user's functions directly, since a wrapper can cost more than they do."""
-        numbered = enumerate(step for step in self._quick if step.verb != "key")
-        steps = [(number, step.fn, step.verb == "filter") for number, step in numbered]
         key_of = self._quick[-1].fn if self._has_keys else None
         marker, copies, immutable = self._marker, self._copies, IMMUTABLE
-        folders, key_step = self._folders, len(steps)
+        folders, timer, steps, key_step = self._folders, self._timer, self._direct, self._last_step
         records, paths, keys = [], [], []
-        for count_so_far, path, value in zip(count(1), given.paths, given.records):
+        for count_so_far, path, value in zip(count(1), given.paths, timer.counting(given.records)):
             marker[RECORD] = count_so_far
             try:
                 for folders.step, fn, is_filter in steps:
@@ -142,14 +143,18 @@ class RecordRun:
                     if key_of:
                         folders.step, folders.step_input = key_step, value
                         keys.append(key if type(key := key_of(value)) is str else checked_key(key))
-                    records.append(
-                        copy_of(value) if copies and type(value) not in immutable else value
-                    )
+                    if copies and type(value) not in immutable:
+                        if timer.is_on:
+                            timer.leave()
+                        records.append(copy_of(value))
+                    else:
+                        records.append(value)
                     paths.append(path)
             except (Exception, SystemExit) as error:
                 rest = range(count_so_far - 1, len(given.records))
                 if not self._go_on_after(error, offset, given, rest, failed):
                     break
+        timer.leave()
         marker[RECORD] = 0
         return Partition(records, paths, tuple(sorted(failed)), keys=keys)
 
@@ -159,7 +164,7 @@ class RecordRun:
         """Yield each result with its path. For a `flat_map`, yield those of a record together."""
         records, paths, marker = given.records, given.paths, self._marker
         item = self._rules.items[offset]
-        for place, number in enumerate(numbers):
+        for place, number in enumerate(self._timer.counting(numbers)):
             marker[RECORD], path = number + 1, as_tuple(paths[number])
             try:
                 result = self._with_retries(records[number], (item, *path), (offset, number))
@@ -182,6 +187,7 @@ class RecordRun:
             try:
                 return self._timed(copy_of(record), position)
             except Exception as error:
+                self._timer.leave()
                 if (fault := Fault.caught(error)).spoils_process or (
                     fault.lacks_memory and rules.may_grow
                 ):
@@ -198,7 +204,11 @@ class RecordRun:
         result = self._call(record, position)
         if self._expands:
             records = () if result is DROPPED else result
+            if is_timed := self._timer.is_on and type(records) not in (list, tuple):
+                self._timer.enter(self._last_step)
             result = list(each_as_it_is(records) if self._copies else records)
+            if is_timed:
+                self._timer.leave()
         if self._timeout and time.monotonic() - started > self._timeout:
             raise TimeoutError(overdue(self._timeout))
         if self._rules.checks_results:
@@ -212,6 +222,7 @@ class RecordRun:
         self, error: BaseException, offset: int, given: Partition, rest: Any, failed: list[Any]
     ) -> bool:
         """Note that the first of the `rest` has failed. If that ends the run, all of them have."""
+        self._timer.leave()
         number, rules = rest[0], self._rules
         fault = rules.deaths.get((offset, number))
         if fault is None and (fault := Fault.caught(error)).spoils_process:

@@ -3,7 +3,7 @@
 import math
 import operator
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import closing, nullcontext, suppress
 from functools import cache, partial
 from time import monotonic
@@ -52,6 +52,7 @@ from shoal.pipeline.worker.output import Unstorable
 from shoal.pipeline.worker.partitions import partitions_of
 from shoal.pipeline.worker.parts import MOST_RESULT_BYTES, PART_BYTES, ChunkRequest, Emit
 from shoal.pipeline.worker.run_records import RecordRun
+from shoal.pipeline.worker.step_timer import StepTimer
 from shoal.pipeline.worker.unread_block import UnreadBlock
 from shoal.pipeline.worker.verbs import DROPPED
 
@@ -92,12 +93,17 @@ class Runner:
     ) -> Any:
         folders.step = 0
         shared = (inputs or self._shared.new_copies()).for_item()
+        if is_timed := folders.timer.is_on:
+            folders.timer.enter(0)
         latest = [self._first(item if self.functions.spread else (item,), position, shared)]
         for number, call, is_plain in self._later:
             if latest[0] is DROPPED:
                 break
             if call.step.name and self.safeguards.copies:
+                folders.timer.leave()
                 latest.append(take_own(latest))
+            if is_timed:
+                folders.timer.enter(number)
             folders.step, folders.step_input = number, latest[0]
             try:
                 latest[0] = call.fn(latest[0]) if is_plain else call((latest[0],), position, shared)
@@ -107,18 +113,23 @@ class Runner:
                 raise
             finally:
                 folders.step_input = None  # What nothing else refers to needs no copy.
+        if is_timed:
+            folders.timer.leave()
         return latest[0]
 
-    def run(self, request: ChunkRequest, items: Any, marker: ProgressMarker, emit: Emit) -> None:
-        """Run units until they or the budget end, noting each on the marker as it starts."""
+    def run(self, request: ChunkRequest, items: Any, marker: ProgressMarker, emit: Emit) -> Any:
+        """Run units until they or the budget end, noting each on the marker as it starts.
+
+        Return the seconds of each step, if there are several.
+        """
         for variables in request.variables:
             variables.adopt(only_new=True)
         given = unpickled(items)
         merges = isinstance(given, StoredItems) and given.select
         with collector_paused() if merges else nullcontext():
-            self._run(request, given, marker, emit)
+            return self._run(request, given, marker, emit)
 
-    def _run(self, request: ChunkRequest, given: Any, marker: ProgressMarker, emit: Emit) -> None:
+    def _run(self, request: ChunkRequest, given: Any, marker: ProgressMarker, emit: Emit) -> Any:
         items = given.load() if isinstance(given, StoredItems) else given
         code = _code_in(items[0]) if len(items) else []
         if self.safeguards.own_draws:
@@ -130,10 +141,12 @@ class Runner:
             self._shared.copies() as inputs,
             self._tracing(request, items, code) as tracer,
             closing(outbox_for(request, self.functions, items, tracer, emit)) as outbox,
-            ChunkFolders(marker, request.folders, request.positions, tracer) as folders,
+            closing(StepTimer(len(self.functions.steps))) as timer,
+            ChunkFolders(marker, request.folders, request.positions, tracer, timer) as folders,
         ):
             _ChunkRun(self, request, items, stored, folders, inputs, tracer, outbox).run()
             outbox.send_rest()
+        return timer.seconds
 
     def _tracing(self, request: ChunkRequest, items: Any, code: list[Any]) -> Any:
         if self._tracer is None or request.only is None:
@@ -200,8 +213,10 @@ class _ChunkRun:
             copies=runner.safeguards.copies,
         )
 
-    def _units_from(self, start: int) -> Iterator[tuple[int, Any]]:
-        return enumerate(self._items[start : self._offsets.stop], start)
+    def _units_from(self, start: int) -> Iterable[tuple[int, Any]]:
+        units = enumerate(self._items[start : self._offsets.stop], start)
+        takes_records = self._runner.functions.takes_records  # Those are counted instead.
+        return units if takes_records else self._folders.timer.counting(units)
 
     def run(self) -> None:
         runner, request, inputs, outbox = self._runner, self._request, self._inputs, self._outbox
@@ -275,6 +290,7 @@ class _ChunkRun:
                     now = clock()
         except BaseException as raised:
             error, now = raised, monotonic()
+        self._folders.timer.pause()
         fences.put(marker, BETWEEN_ITEMS, now)
         marker[STARTED] = now
         marker[CURRENT], outbox.last = BETWEEN_ITEMS, now - before
@@ -315,9 +331,10 @@ class _ChunkRun:
 
     def _runs_in(self, result: Any) -> Any:
         if self._runner.functions.steps[-1].verb == "split":
-            return result
+            return self._folders.timer.drawing(result)
         if not self._records:
-            result = partitions_of(result, copies=self._runner.safeguards.copies)
+            cut = partitions_of(result, copies=self._runner.safeguards.copies)
+            result = cut if type(result) in (list, tuple) else self._folders.timer.drawing(cut)
         return ([partition] for partition in result)
 
     def _own(self, item: Any) -> Any:
@@ -347,7 +364,7 @@ class _ChunkRun:
 
 
 def _chained(fns: list[Callable[[Any], Any]], folders: CallFolders) -> Callable[[Any], Any]:
-    steps = list(enumerate(fns))
+    steps = folders.timer.following(list(enumerate(fns)))
 
     def chain(value: Any) -> Any:
         for folders.step, fn in steps:

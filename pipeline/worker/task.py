@@ -100,7 +100,7 @@ def _run_here(
                 runner = loaded.runner()
             items = unpickled(items)
             with single_threaded():  # Again, for the libraries that setup() has just loaded.
-                runner.run(request, items, marker, outcome.parts.extend)
+                outcome.step_seconds = runner.run(request, items, marker, outcome.parts.extend)
     except KeyboardInterrupt:
         outcome.interrupted = True
     except BaseException as error:
