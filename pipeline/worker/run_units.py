@@ -272,22 +272,27 @@ class _ChunkRun:
         until, final = now + min(seconds, timeout or math.inf), self._offsets.stop - 1
         error: BaseException | None = None
         keep, clock, immutable = values.append, monotonic, IMMUTABLE  # Locals are quicker.
-        quick = 0.0
+        quick = fences.put(marker, outbox.next, now)
+        look = min(until, now + quick)  # A quick unit compares the clock only with this.
         try:
             for offset, item in self._remaining:
-                if now - before >= quick:
-                    quick = fences.put(marker, offset, now)
                 marker[STARTED] = before = now
                 marker[CURRENT] = offset
-                keep(value := fn(item) if fn else self._call(offset, item))
-                if (now := clock()) >= until:
+                keep(value := fn(item) if fn is not None else self._call(offset, item))
+                if (now := clock()) < look and (type(value) in immutable or not copies):
+                    continue
+                if now >= until or offset == final:
                     break
-                if type(value) not in immutable and copies and offset < final:
+                if copies and type(value) not in immutable:
                     if self._is_large(values):
                         break
                     del value
                     self._copy_last()
                     now = clock()
+                if now >= look:
+                    if now - before >= quick:
+                        quick = fences.put(marker, offset + 1, now)
+                    look = min(until, now + quick)
         except BaseException as raised:
             error, now = raised, monotonic()
         self._folders.timer.pause()
