@@ -52,8 +52,9 @@ def runs_at(where: str, *, with_failures: bool = False) -> list[Snapshot]:
 
 
 def _latest(get: Get, with_failures: bool) -> list[Snapshot]:
+    answer = get("runs.json")
     try:
-        listed = json.loads(get("runs.json") or "[]")
+        listed = json.loads(answer or "[]")
     except ValueError:
         raise InputError("Something other than shoal's dashboard answers there.") from None
     chosen = [run for run in listed if run["state"] == "running"] or listed[-1:]
