@@ -4,6 +4,7 @@ Dask's public way to ask a scheduler, `run_on_scheduler`, logs every call and ca
 `adapt()`. So the plugin uses the table of handlers, which only this module knows of.
 """
 
+import asyncio
 import math
 import time
 import weakref
@@ -71,6 +72,10 @@ class ShoalPlugin(SchedulerPlugin):
         self._guard = protect(scheduler.http_server, self._guard, ROUTE)
         add_routes(scheduler.http_application, self.registry)
         link_back(scheduler)
+
+    async def before_close(self) -> None:
+        for pause in self.registry.linger():
+            await asyncio.sleep(pause)
 
     def add_worker(self, scheduler: Any, worker: str) -> None:
         self._joined[worker] = time.monotonic()

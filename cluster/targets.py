@@ -157,10 +157,8 @@ def _supervised(
     from shoal.cluster.start_scheduler import Dashboard
 
     cleanup.enter_context(quietened("distributed.scheduler"))
-    dashboard = Dashboard()
-    supervisor = Supervisor(partial(start, dashboard=dashboard), as_default)
+    supervisor = Supervisor(partial(start, dashboard=Dashboard()), as_default)
     cleanup.callback(supervisor.close)
-    cleanup.callback(dashboard.registry.linger)
     return replace(for_client(supervisor.client, workers), sessions=supervisor)
 
 

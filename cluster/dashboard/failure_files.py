@@ -6,7 +6,7 @@ from tempfile import SpooledTemporaryFile
 
 _IN_MEMORY_BYTES = 1 << 16
 _BYTES_AN_ANSWER = 1 << 20
-#: Of the runs that have ended.
+#: Of the runs that have ended. No one run may have more bytes either.
 _MOST_RUNS, _MOST_BYTES = 100, 1 << 30
 
 
@@ -38,6 +38,7 @@ class FailureFiles:
                 size = file.lines.write(batch.encode() + b"\n")
                 file.lines.flush()
                 file.size, file.count = file.size + size, stop
+                file.is_full = file.size > _MOST_BYTES
             except OSError:
                 file.is_full = True
         return self.count(run)

@@ -5,6 +5,7 @@ import math
 import re
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from shoal.cluster.dashboard import metrics, page
@@ -105,14 +106,14 @@ class RunRegistry:
             details = killed(json.loads(self._details[run]))
             self.publish(summary_of(details), as_json(details))
 
-    def linger(self) -> None:
-        """Before the server closes, give an open page the time to fetch the end."""
+    def linger(self) -> Iterator[float]:
+        """Yield the pauses before the server closes in which an open page can fetch the end."""
         deadline = time.monotonic() + _LONGEST_LINGER
         if time.monotonic() - self._last_read < 2 * _LINGER_SECONDS:
             while time.monotonic() < min(
                 max(self._last_end, self._last_download) + _LINGER_SECONDS, deadline
             ):
-                time.sleep(0.05)
+                yield 0.05
 
     def respond(self, path: str) -> Response:
         """A status of 202 says that the answer is worth waiting for."""

@@ -68,8 +68,12 @@ class PageServer:
         self.url = self.invitation.for_us(page)
         threading.Thread(target=self._server.serve_forever, args=(0.2,), daemon=True).start()
 
+    def linger(self) -> None:
+        for pause in self.registry.linger():
+            time.sleep(pause)
+
     def close(self) -> None:
-        self.registry.linger()
+        self.linger()
         self._server.shutdown()
         self._server.server_close()
 
@@ -88,5 +92,5 @@ def server_of_this_process() -> PageServer:
     """Return the server for runs that ask for a page themselves. It lasts until Python exits."""
     server = PageServer(setting("dashboard-address"))
     announce(server.url)
-    atexit.register(server.registry.linger)
+    atexit.register(server.linger)
     return server

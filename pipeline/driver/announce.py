@@ -1,8 +1,11 @@
 """Describing a plan's nodes to those who show the run, by the names that the user knows."""
 
 import itertools
+import re
 from collections import Counter
+from contextlib import suppress
 from functools import partial
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 from shoal.pipeline.driver.agenda import Entry
@@ -15,7 +18,6 @@ from shoal.pipeline.plan.nodes import (
     Stage,
     StateAccess,
     Then,
-    name_of,
 )
 
 
@@ -38,36 +40,48 @@ class Announcer:
                 self._kept[entry.node] = key
         return StagesPlanned([entry.planned for entry in entries], returned_by)
 
+    def parts_of(self, whole: PlannedStage, inputs: dict[str, list[str]]) -> StagesPlanned:
+        """Give each function of a Dask graph a stage. `inputs` has those that each one reads."""
+        keys = {name: whole.key._replace(name=name, kind="tasks") for name in inputs}
+        parts = [
+            PlannedStage(next(self._numbers), keys[name], tuple(keys[x] for x in read), "task")
+            for name, read in inputs.items()
+        ]
+        return StagesPlanned(parts, whole.key)
+
 
 def _described(number: int, entry: Entry) -> PlannedStage:
-    def of(name: str, kind: str, **facts: Any) -> PlannedStage:
-        return PlannedStage(number, StageKey(name, kind), **facts)
+    def of(name: str, kind: str, fn: Any = None, **facts: Any) -> PlannedStage:
+        code = (function := _function_behind(fn)) and function.__code__
+        line = (code.co_filename, code.co_firstlineno) if code else ("", 0)
+        return PlannedStage(number, StageKey(name, kind, line), **facts)
 
     node = entry.node
     if isinstance(node, Stage):
+        is_grouping = bool(node.internal and node.merges)
         return of(
-            node.name,
+            _key_of(node) if is_grouping else node.name,
             _kind_of(node),
-            unit=node.unit,
+            node.functions.fns[0],
+            unit="bucket" if is_grouping else node.unit,
             total=entry.source and entry.source.expected,
             is_counted=not node.internal,
-            is_minor=node.internal and not node.merges,
+            is_minor=node.internal and not is_grouping,
             streams=node.streams,
             steps=node.step_names,
         )
     if isinstance(node, DaskCollections):
-        return of(node.name, "Dask graph", unit="task")
+        return of(node.name, "Dask graph", unit="task", is_minor=True)
     moves = {"is_counted": False, "streams": True}
     if isinstance(node, StateAccess):
         return of(node.name, "checkpoint", unit="", is_minor=True, **moves)
-    if isinstance(node, Then):
-        name = node.name if node.is_named else name_of(node.fn).strip("_")
-        is_minor = not _is_the_users(node.fn)
-        return of(name, "then", unit="", is_minor=is_minor, goes_on=_goes_on(node.fn), **moves)
-    if isinstance(node, Each) and node.fn:
-        name = name_of(node.fn).strip("_")
-        return of(name, "then_each", is_minor=not _is_the_users(node.fn), **moves)
-    return of(node.name, "gather", is_minor=True, **moves)
+    if not (isinstance(node, Then | Each) and node.fn is not None):
+        return of(node.name, "gather", is_minor=True, **moves)
+    fn, moves["is_minor"] = node.fn, not _is_the_users(node.fn)
+    if isinstance(node, Each):
+        return of(_name_of(fn), "then_each", fn, **moves)
+    name = node.name if node.is_named else _name_of(fn)
+    return of(name, "then", fn, unit="", goes_on=_goes_on(fn), **moves)
 
 
 def _kind_of(stage: Stage) -> str:
@@ -78,24 +92,46 @@ def _kind_of(stage: Stage) -> str:
     return "drop_failures" if stage.drops_failures else "reduce"
 
 
+def _key_of(grouping: Stage) -> str:
+    """Name a `group_by` by its columns or its function."""
+    assert grouping.merges
+    by, function = grouping.merges.by, grouping.inputs[0].functions.fns[-1]
+    columns = by if isinstance(by, list | tuple) else [by]
+    return f"by {_name_of(function) if by is None else ', '.join(map(str, columns))}"
+
+
+# The rest ask no object but a function for an attribute, since that could run the user's code.
+
+
 def _unwrapped(fn: Any) -> Any:
-    while isinstance(fn, partial):
-        fn = fn.func
-    return fn if hasattr(fn, "__name__") else type(fn).__call__
+    while type(fn) in (partial, MethodType):
+        fn = fn.func if type(fn) is partial else fn.__func__
+    return fn
+
+
+def _name_of(fn: Any) -> str:
+    has_name = issubclass(type(fn := _unwrapped(fn)), FunctionType | BuiltinFunctionType | type)
+    return str((fn if has_name else type(fn)).__name__).strip("<>_")
+
+
+def _function_behind(fn: Any) -> FunctionType | None:
+    candidates = (fn := _unwrapped(fn)), type(fn).__call__
+    return next((x for x in candidates if type(x) is FunctionType), None)
 
 
 def _is_the_users(fn: Any) -> bool:
-    code = getattr(fn := _unwrapped(fn), "__code__", None)
-    return code is not None and is_users_code(str(fn.__module__), code.co_filename)
+    function = _function_behind(fn)
+    return bool(function and is_users_code(str(function.__module__), function.__code__.co_filename))
 
 
 def _goes_on(fn: Any) -> bool:
-    """Tell a function that chains another `then`, or is declared to give a job.
+    """Tell a function that is declared to give a job, or that chains another `then`.
 
-    One that may give None instead only tidies up.
+    One that may give None instead only tidies up. Polars has a `then` too, after its `when`.
     """
-    code = getattr(fn := _unwrapped(fn), "__code__", None)
-    gives = str(getattr(fn, "__annotations__", {}).get("return"))
-    if "Job" in gives:
-        return "None" not in gives
-    return code is not None and "then" in code.co_names
+    if (function := _function_behind(fn)) is None:
+        return False
+    with suppress(Exception):  # From Python 3.14, this evaluates the annotations.
+        if re.search(r"\bJob\b", gives := str(function.__annotations__.get("return"))):
+            return "None" not in gives
+    return {"then", "when"}.intersection(function.__code__.co_names) == {"then"}

@@ -145,13 +145,15 @@ class RunContext:
     def end_with(self, error: BaseException) -> None:
         self.fatal = self.fatal or error
 
-    def record(self, failure: Failure, where: Running, is_dropped: bool = False) -> None:
+    def record(
+        self, failure: Failure, where: Running, stage: int, is_dropped: bool = False
+    ) -> None:
         if not self.has_too_many_failures:
             self.last_to_fail = where
         if self.options.keeps_failures:
             self.failures.append(failure)
         self._counted_failures += self.options.tolerated_failures_of(is_dropped) < math.inf
-        self.emit(UnitFailed(where.planned.number, failure))
+        self.emit(UnitFailed(stage, failure))
 
     @property
     def has_too_many_failures(self) -> bool:

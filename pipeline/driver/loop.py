@@ -29,8 +29,8 @@ _WIND_DOWN_SECONDS = 2.0
 class RunLoop:
     def __init__(self, run: RunContext, fusing: Fusing, kept: dict[Node, Stage]) -> None:
         self._run, self._fusing, self._kept = run, fusing, kept
-        self._agenda, self._starter = Agenda(saves=fusing.saves), NodeStarter(run)
-        self._announcer = Announcer()
+        self._agenda, self._announcer = Agenda(saves=fusing.saves), Announcer()
+        self._starter = NodeStarter(run, self._announcer)
         #: What is running, the deepest first. A stage that only makes results again has no entry.
         self._active: dict[Running, Entry | None] = {}
         self._then: Running | None = None

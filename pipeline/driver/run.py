@@ -37,6 +37,7 @@ from shoal.pipeline.monitor.failures import FailureLog
 from shoal.pipeline.monitor.progress import Display, as_html
 from shoal.pipeline.monitor.publish import outlets_for, with_failures, write_report
 from shoal.pipeline.monitor.recorder import Recorder
+from shoal.pipeline.monitor.sender import Sender
 from shoal.pipeline.monitor.tally import Tally
 from shoal.pipeline.plan.fuse import fuse
 from shoal.pipeline.plan.nodes import Node, Stage
@@ -81,8 +82,8 @@ class Run:
             )
             if in_background or outlets:  # Otherwise nobody could read it.
                 log = FailureLog(keeps_all=options.keeps_failures)
-                self._recorder = Recorder(identifier, self._tally, log, backend.inspect, outlets)
-                listeners.append(self._recorder)
+                self._recorder = Recorder(identifier, self._tally, log, backend.inspect)
+                listeners.append(Sender(self._recorder, outlets))
             stores = cleanup.enter_context(closing(RunStores(store, checkpoint, backend)))
             stores.open()
             driver = DriverEnvironment.capture(same_machine=not backend.elsewhere)

@@ -130,7 +130,8 @@ class StageInput:
         total = max(expected or 0, self.admitted) if length is None else length
         endless = length is None and expected is None
         if total != self._counted or endless != self.endless:
-            self._run.emit(StageCounted(self._number, None if endless else total))
+            may_grow = isinstance(source, QueuedItems)
+            self._run.emit(StageCounted(self._number, None if endless else total, may_grow))
             self._counted, self.endless = total, endless
 
     def _admit_stream(self, stream: StreamedItems, lacking: int) -> None:

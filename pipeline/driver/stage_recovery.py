@@ -147,7 +147,7 @@ class Recovery:
             self.later.add(self._again([position]), delay)
         else:
             failure = self.failures.failure_at(position, fault)
-            self.run.record(failure, self.running(), is_dropped=stage.may_fail)
+            self.run.record(failure, self.running(), self.number, is_dropped=stage.may_fail)
             self.deliver_failure(position, failure, fault.step[0] if fault.step else stage.name)
 
     def record_failed(self, position: int, record: RecordFault) -> None:
@@ -155,7 +155,7 @@ class Recovery:
             self.checkpoint.hear_of_failed_record(position)
         if failure := self.failures.add_record(position, record):
             self.run.emit(WorkAdded(self.number, 1))  # It is counted beside its partition.
-            self.run.record(failure, self.running(), is_dropped=self.stage.may_fail)
+            self.run.record(failure, self.running(), self.number, is_dropped=self.stage.may_fail)
 
     def deliver_failure(self, position: int, failure: Failure, name: str) -> None:
         self.failures.add(failure, name)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from shoal.pipeline.driver.agenda import Entry
+from shoal.pipeline.driver.announce import Announcer
 from shoal.pipeline.driver.chunk_size import ChunkSizer
 from shoal.pipeline.driver.context import RunContext, Running
 from shoal.pipeline.driver.each import EachRun
@@ -32,7 +33,8 @@ from shoal.pipeline.worker.functions import is_users_function
 
 
 class NodeStarter:
-    def __init__(self, run: RunContext) -> None:
+    def __init__(self, run: RunContext, announcer: Announcer) -> None:
+        self._announcer = announcer
         self._run, self._shared_values = run, SharedValueCache(run.backend)
         #: A stage that comes round again, as in a fit, starts with what was learnt of it.
         self._sizers: dict[tuple[str, int], ChunkSizer] = {}
@@ -66,7 +68,7 @@ class NodeStarter:
         if isinstance(node, DaskCollections):
             from shoal.pipeline.driver.user_graph import GraphRun
 
-            return GraphRun(run, node, planned)
+            return GraphRun(run, node, planned, self._announcer)
         if isinstance(node, Gathered):
             whole = WholeResult(entry.columns[0], run.stores.load)
             return GatherRun(

@@ -11,8 +11,10 @@ from dask.typing import Key
 from dask.utils import funcname
 
 from shoal.pipeline.checkpoint.graph import GraphCheckpoint
+from shoal.pipeline.driver.announce import Announcer
 from shoal.pipeline.driver.backends.base import SchedulerLost
 from shoal.pipeline.driver.context import RunContext, Running
+from shoal.pipeline.driver.graph_stages import GraphStages
 from shoal.pipeline.environment.module_globals import NO_VARIABLES, Collector, ModuleGlobals
 from shoal.pipeline.errors import Failure, failure_of, item_error
 from shoal.pipeline.introspect.dask_tasks import literals
@@ -25,27 +27,30 @@ from shoal.pipeline.worker.user_task import SkippedTask, TaskOptions, TaskReport
 
 class GraphRun(Running):
     def __init__(
-        self, run: RunContext, node: DaskCollections, planned: events.PlannedStage
+        self,
+        run: RunContext,
+        node: DaskCollections,
+        planned: events.PlannedStage,
+        announcer: Announcer,
     ) -> None:
-        self._run, self._node, self.planned, self._number = run, node, planned, planned.number
+        self._run, self._node, self.planned = run, node, planned
         self._graph, self._outputs, self._delayed, self._annotations = materialize(node.collections)
-        self._tasks: list[Key] = []
         self._reported: set[int] = set()
         self._failures: dict[int, Failure] = {}
-        self._done = self._submissions = 0
+        self._submissions = 0
         self._checkpoint = run.versions and GraphCheckpoint(
             run.versions, node, self._graph, run.options.inputs, elsewhere=run.backend.elsewhere
         )
         self._resumed = self._checkpoint.resume(self._outputs) if self._checkpoint else {}
-        graph, names = self._wrapped_graph()
-        run.emit(events.StageCounted(self._number, len(self._tasks) + len(self._resumed)))
-        run.emit(events.UnitsDone(self._number, len(self._resumed), resumed=True))
+        self._needed = needed_for(self._graph, self._outputs, stop_at=self._resumed.__contains__)
+        self._saved_outputs = set(self._outputs) if self._checkpoint else set()
+        self._tasks = [key for key in self._needed if self._is_wrapped(key)]
+        self._stages = GraphStages(
+            run, planned, announcer, self._graph, self._needed, self._tasks, self._resumed
+        )
         self._wanted = [key for key in dict.fromkeys(self._outputs) if key not in self._resumed]
-        self._submit(graph, names)
+        self._submit(*self._wrapped_graph())
         self._has_heard_all = self._is_done = self._is_abandoned = False
-
-    def started(self) -> events.StageStarted:
-        return events.StageStarted(self._number, self._tasks.__getitem__)
 
     def _submit(self, graph: Graph, names: dict[Key, Key]) -> None:
         run = self._run
@@ -88,6 +93,7 @@ class GraphRun(Running):
 
     def finish(self) -> list[Any]:
         """Return each collection's result, or a `Failure` for a `Delayed` that lost a task."""
+        self._stages.finish()
         try:
             values = self._resumed | dict(zip(self._wanted, self._future.result(), strict=True))
         except Exception as error:
@@ -128,9 +134,9 @@ class GraphRun(Running):
             options.first_delay,
             options.timeout,
             has_checkpoint=bool(self._checkpoint),
-            stage=self._number,
+            stage=0,
         )
-        needed = needed_for(self._graph, self._outputs, stop_at=self._resumed.__contains__)
+        needed = self._needed
         # Dask's peer-to-peer shuffles find their tasks by name, so a graph with one keeps its keys.
         has_shuffle = any(
             type(self._graph[key]).__module__.startswith("distributed") for key in needed
@@ -138,25 +144,19 @@ class GraphRun(Running):
         # A task that a lost scheduler left running has been told to stop, so its key is no use.
         suffix = run.id + f"{self._submissions:x}" * bool(self._submissions)
         names = {key: key if has_shuffle else _renamed(key, suffix) for key in needed}
-        saved_outputs = set(self._outputs) if self._checkpoint else set()
         graph: Graph = {}
         numbers = {key: number for number, key in enumerate(self._tasks)}
         for key, name in names.items():
             node = self._graph[key]
             if key in self._resumed:
                 graph[name] = DataNode(name, self._resumed[key])
-            elif type(node).__module__.startswith("distributed") or (
-                not isinstance(node, Task) and key not in saved_outputs
-            ):
+            elif key not in numbers:
                 graph[name] = node.substitute(
                     {k: names.get(k, k) for k in node.dependencies}, key=name
                 )
                 if self._checkpoint and not self._submissions:
                     self._checkpoint.ran(key, {})
             else:
-                if key not in numbers:
-                    numbers[key] = len(self._tasks)
-                    self._tasks.append(key)
                 user_task = UserTask(node, numbers[key], self._isolates(key), run.backend.maps)
                 inputs = tuple(node.dependencies)
                 references = [TaskRef(names.get(k, k)) for k in inputs]
@@ -164,12 +164,18 @@ class GraphRun(Running):
                     name,
                     run_task,
                     user_task,
-                    task_options,
-                    key in saved_outputs,
+                    task_options._replace(stage=self._stages.stage_of(key)),
+                    key in self._saved_outputs,
                     inputs,
                     *references,
                 )
         return graph, names
+
+    def _is_wrapped(self, key: Key) -> bool:
+        node = self._graph[key]
+        if key in self._resumed or type(node).__module__.startswith("distributed"):
+            return False
+        return isinstance(node, Task) or key in self._saved_outputs
 
     def _isolates(self, key: Key) -> bool:
         """Delayed functions run in children. Arrays' and frames' tasks are Dask's own, and stay."""
@@ -187,28 +193,23 @@ class GraphRun(Running):
             return
         self._reported.add(number)
         self._run.backend.made_progress()
-        key, span = (
-            self._tasks[number],
-            events.Span([number], ended - seconds, seconds, seconds, bool(fault)),
-        )
-        self._run.emit(
-            events.ChunkEnded(self._number, 0, worker, thread, span.started, seconds, [span])
-        )
+        key = self._tasks[number]
+        stage = self._stages.stage_of(key)
+        span = events.Span([number], ended - seconds, seconds, seconds, bool(fault))
+        self._stages.hear_of(stage, done=not fault)
+        self._run.emit(events.ChunkEnded(stage, 0, worker, thread, span.started, seconds, [span]))
         if fault:
             replay = partial(dask.local.get_sync, self._graph, key)
             self._failures[number] = failure_of(number, key, fault, attempts, _replay=replay)
-            self._run.record(self._failures[number], self)
+            self._run.record(self._failures[number], self, stage)
             return
-        self._done += 1
         if self._checkpoint:
             self._checkpoint.ran(key, report.touched or {}, value, gave_none=report.gave_none)
 
     def settle(self, *, now: bool) -> bool:
-        if done := self._done:
-            self._done = 0
-            if self._checkpoint:
-                self._checkpoint.save()
-            self._run.emit(events.UnitsDone(self._number, done, weight=done))
+        if self._checkpoint and self._stages.has_results:
+            self._checkpoint.save()
+        self._stages.settle()
         return False
 
     def error(self, lead: str) -> BaseException:

@@ -21,13 +21,13 @@ class _Tap:
     def __init__(self, stream: Any) -> None:
         self._stream, self._write, self.listeners = stream, stream.write, 0
 
-    def __call__(self, text: Any) -> Any:
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
         # One stream may pass the text on to the other.
         hear, _listener.hear = _listener.hear, None
         try:
-            if hear and isinstance(text, str):
-                hear(text)
-            return self._write(text)
+            if hear and arguments and isinstance(arguments[0], str):
+                hear(arguments[0])
+            return self._write(*arguments, **options)
         finally:
             _listener.hear = hear
 
@@ -53,7 +53,8 @@ def overheard(hear: Callable[[str], None]) -> Iterator[None]:
 @contextmanager
 def _tapped(stream: Any) -> Iterator[None]:
     attributes = getattr(stream, "__dict__", None)
-    if not (isinstance(attributes, dict) and hasattr(type(stream), "write")):
+    is_proxy = stream.__class__ is not type(stream)  # Its attributes are another stream's.
+    if is_proxy or not (isinstance(attributes, dict) and hasattr(type(stream), "write")):
         yield
         return
     with _lock:

@@ -45,15 +45,20 @@ class Evidence:
     fullest: dict[str, Any] | None = None
     paused: set[str] = field(default_factory=set)
     slow: list[SlowUnit] = field(default_factory=list)
-    #: For how long nothing has ended or printed, and nothing has moved at all.
+    #: For how long nothing has ended or printed, no stack has moved, and no core has been in use.
     quiet: float = 0.0
     still: float = 0.0
+    asleep: float = 0.0
+    #: The time for which the user's code has kept the driver from its work, and its last place.
+    held_up: float = 0.0
+    held_up_at: str = ""
     #: What each batch job asks for.
     asked: dict[str, Any] | None = None
 
 
 def findings(run: dict[str, Any], evidence: Evidence) -> list[Finding]:
     causes = [_stall(run, evidence) or _straggler(run, evidence), _moving(run, evidence)]
+    causes.append(_held_up(run, evidence))
     idle = None if any(causes) else _idle(run, evidence)
     return [x for x in (_memory(evidence), _queue(run, evidence), *causes, idle) if x]
 
@@ -70,20 +75,22 @@ def _stall(run: dict[str, Any], evidence: Evidence) -> Finding | None:
         return None
     known = {x["name"]: x["longest_seconds"] for x in run["stages"] if x["longest_seconds"]}
     usual = max(known.get(unit["stage"], math.inf) for unit in running)
-    quiet = min(evidence.quiet, running[0]["seconds"])
-    if quiet > max(_QUIET_SECONDS, 10 * usual):
+    quiet, longest = min(evidence.quiet, running[0]["seconds"]), max(known.values(), default=0)
+    # An item that is computing gets ten times as long.
+    patience = 1 if evidence.asleep > quiet / 2 else 10
+    if quiet > patience * max(_QUIET_SECONDS, 10 * usual):
         why = f"the slowest so far took {duration(usual)}"
-    elif min(quiet, evidence.still) > max(_STILL_SECONDS, 2 * max(known.values(), default=0)):
+    elif min(quiet, evidence.still, evidence.asleep) > max(_STILL_SECONDS, 2 * longest):
         why = "no processor is in use"
     else:
         return None
-    place = place_in(running[0]["stack"].partition("\nAnother")[0])
+    place = place_in(running[0]["stack"])
     return {
         "kind": "stall",
         "text": f"The run has stalled. Nothing has ended or printed for {duration(quiet)}, and "
         f"{why}. {_named(running[0], run)} has run for {duration(running[0]['seconds'])}"
         + (f", and is at {place}." if place else "."),
-        "remedy": "Its stack shows what it waits for. With timeout=, an item that hangs fails, "
+        "remedy": "Its stack shows what it is doing. With timeout=, an item that hangs fails, "
         "and the rest go on.",
     }
 
@@ -103,6 +110,17 @@ def _straggler(run: dict[str, Any], evidence: Evidence) -> Finding | None:
         f"{duration(unit['seconds'])}, where the median is about {duration(median)}, and the "
         f"other workers waited for {duration(alone)} of that.",
         "remedy": "Give cost= so that it starts first, split it, or set timeout= if it hangs.",
+    }
+
+
+def _held_up(run: dict[str, Any], evidence: Evidence) -> Finding | None:
+    if evidence.held_up < max(3, run["seconds"] / 4) or not evidence.held_up_at:
+        return None
+    return {
+        "kind": "driver",
+        "text": f"The driver holds up the run. It has spent {duration(evidence.held_up)} in your "
+        f"code, last at {evidence.held_up_at}, and workers get no new items meanwhile.",
+        "remedy": "A then_each function and a reduction's last steps run there. Make them quick.",
     }
 
 

@@ -17,6 +17,8 @@ class StageKey(NamedTuple):
     name: str
     #: "map", "then", "group_by" and so on.
     kind: str
+    #: Where its function is defined, since many have one name.
+    line: tuple[str, int] = ("", 0)
     #: Tells apart those of one plan.
     occurrence: int = 0
 
@@ -65,6 +67,8 @@ class StageStarted:
 class StageCounted:
     stage: int
     total: int | None
+    #: Whether more units may be submitted at any time.
+    may_grow: bool = False
 
 
 @dataclass(frozen=True)
@@ -135,8 +139,8 @@ def chunk_ended(
     pickled = [part.nbytes for part in outcome.parts if not isinstance(part.values, list)]
     moved = sum(pickled) + (input_bytes if pickled else 0)
     nbytes = sum(part.nbytes for part in outcome.parts)
-    where = outcome.worker, outcome.thread
-    return ChunkEnded(stage, len(positions), *where, started, outcome.seconds, spans, nbytes, moved)
+    ran = outcome.worker, outcome.thread, started, outcome.seconds
+    return ChunkEnded(stage, len(positions), *ran, spans, nbytes, moved, outcome.step_seconds)
 
 
 @dataclass(frozen=True)
@@ -231,9 +235,7 @@ class Progress:
         None until every stage knows how many units it has.
     done : int
         Units with a result, `resumed` ones among them.
-    resumed, failed : int
-    running : int
-        Units that have been sent to workers.
+    resumed, failed, running : int
     seconds : float
         Since the start.
     rate : float

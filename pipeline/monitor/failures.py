@@ -5,8 +5,6 @@ failures have most of their text in common, a text is given as its place in `tex
 traceback as those of its lines.
 """
 
-import os
-import reprlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -14,12 +12,14 @@ from typing import Any, NamedTuple
 from shoal.cluster.dashboard.runs import as_json
 from shoal.pipeline.errors import Failure
 from shoal.pipeline.monitor.causes import cause_of
+from shoal.pipeline.monitor.item_text import in_full
 from shoal.pipeline.monitor.words import clip
 from shoal.pipeline.serialize.exceptions import summary
 
 Batch = dict[str, Any]
 
-_MOST_BYTES = 20_000
+#: Of each text, and of each once the log has grown large.
+_MOST_BYTES, _FEWER_BYTES, _LARGE_LETTERS = 20_000, 1000, 200_000_000
 _BATCH_ROWS, _BATCH_LETTERS = 2000, 4 << 20
 _CAUSES_IN_A_SNAPSHOT = 20
 #: For a run that does not keep its failures, and may last for months.
@@ -45,7 +45,7 @@ class FailureLog:
 
     def __init__(self, rows: Iterable[FailureRow] = (), *, keeps_all: bool = True) -> None:
         self._rows, self._keeps_all = list(rows), keeps_all
-        self._counts = Counter[str]()
+        self._counts, self._letters = Counter[str](), 0
         self._examples: dict[str, FailureRow] = {}
 
     def __len__(self) -> int:
@@ -54,7 +54,9 @@ class FailureLog:
     def add(self, stage: str, unit: str, failure: Failure) -> None:
         cause = clip(cause_of(failure), 300)
         if self._keeps_all or len(self._rows) < _FIRST_FEW:
-            self._rows.append(row := _row_of(cause, stage, unit, failure))
+            most = _MOST_BYTES if self._letters < _LARGE_LETTERS else _FEWER_BYTES
+            self._rows.append(row := _row_of(cause, stage, unit, failure, most))
+            self._letters += sum(map(len, row))
             self._examples.setdefault(cause, row)
         if cause in self._examples:
             self._counts[cause] += 1
@@ -78,7 +80,9 @@ class FailureLog:
 
 
 def brief(row: FailureRow) -> dict[str, str]:
-    return {"item": clip(row.item, 300), "message": clip(row.message, 400)}
+    """Return the first lines of a failure's item and message."""
+    item, message = (text.partition("\n")[0] for text in (row.item, row.message))
+    return {"item": clip(item, 300), "message": clip(message, 400)}
 
 
 def rows_in(batches: Iterable[Batch], search: str = "") -> Iterator[FailureRow]:
@@ -111,37 +115,16 @@ def _batch_of(start: int, rows: list[FailureRow]) -> Batch:
     return {"start": start, "fields": FailureRow._fields, "texts": list(texts), "rows": encoded}
 
 
-def _row_of(cause: str, stage: str, unit: str, failure: Failure) -> FailureRow:
+def _row_of(cause: str, stage: str, unit: str, failure: Failure, most: int) -> FailureRow:
     return FailureRow(
         cause,
         stage,
         "record" if len(failure.position) > 1 else unit,
         ".".join(map(str, failure.position)),
-        clip(_in_full(failure.item), _MOST_BYTES),
-        "" if failure.source is None else clip(_in_full(failure.source), 1000),
-        clip(summary(failure.error), _MOST_BYTES),
+        clip(in_full(failure.item, most), most),
+        "" if failure.source is None else clip(in_full(failure.source, most), _FEWER_BYTES),
+        clip(summary(failure.error), most),
         str(failure.attempts),
-        clip(failure.output, _MOST_BYTES),
-        clip(failure.traceback, _MOST_BYTES),
+        clip(failure.output, most),
+        clip(failure.traceback, most),
     )
-
-
-class _Full(reprlib.Repr):
-    """Leaves nothing out, until there is no more room."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.maxtuple = self.maxlist = self.maxdict = self.maxset = self.maxfrozenset = 2000
-        self.maxstring = self.maxlong = self.maxother = self._room = _MOST_BYTES
-
-    def repr1(self, x: Any, level: int) -> str:
-        if (room := self._room) <= 0:
-            return "…"
-        text = super().repr1(x, level)
-        self._room = room - len(text)
-        return text
-
-
-def _in_full(item: Any) -> str:
-    """A name or a path is given as it is, so that a list of them can be run again."""
-    return os.fsdecode(item) if isinstance(item, str | os.PathLike) else _Full().repr(item)

@@ -26,9 +26,11 @@ class Pace:
 
     def seconds_for(self, amount: float, now: float) -> float | None:
         """Return None if too little is known, or if the work has not kept to its pace."""
+        if amount <= 0:
+            return 0.0
         (start, before), (end, done) = self._samples[0], self._samples[-1]
         if done == before or not (before or self._piece > _WARM_UP_SECONDS):
             return None
         left = amount * (end - start) / (done - before) - (now - end)
-        is_overdue = left < -2 or now - end > max(5, 3 * self._piece)
-        return None if is_overdue else max(0.0, left)
+        is_overdue = left < 0 or now - end > max(5, 3 * self._piece)
+        return None if is_overdue else left

@@ -21,7 +21,7 @@ def summary(progress: Progress) -> str:
     """Return counts, rate and time, as "120/500 items, 2 failed, 40.0/s, 0:09 left"."""
     parts = [printable(progress.place) or counted(progress.done, progress.total, progress.unit)]
     if progress.place and progress.share is not None and progress.state == "running":
-        parts.insert(0, f"{int(100 * progress.share)}%")
+        parts.insert(0, f"{int(100 * progress.share + 1e-6)}%")
     parts += [f"{progress.resumed:,} resumed"] * bool(progress.resumed)
     parts += [f"{progress.failed:,} failed"] * bool(progress.failed)
     if progress.rate and not progress.place:

@@ -12,7 +12,8 @@ from shoal.cluster.dashboard.runs import RunRegistry, as_json, summary_of
 from shoal.cluster.schedulers import LocalScheduler, Scheduler
 from shoal.pipeline.checkpoint.index import Checkpoint
 from shoal.pipeline.monitor.failures import FailureLog
-from shoal.pipeline.monitor.recorder import Outlet, Snapshot
+from shoal.pipeline.monitor.recorder import Snapshot
+from shoal.pipeline.monitor.sender import Outlet
 from shoal.pipeline.monitor.status_file import StatusFile
 
 _collectors: list[Outlet] = []

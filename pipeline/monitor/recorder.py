@@ -1,25 +1,26 @@
-"""A listener that keeps a picture of a run, and sends it out about twice a second."""
+"""A listener that keeps a picture of a run, of bounded size, and a log of its failures."""
 
 import heapq
 import math
-import sys
+import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from typing import Any
 
-from shoal.pipeline.errors import describe
+from shoal.pipeline.errors import ItemError, describe
 from shoal.pipeline.monitor import diagnosis, events
+from shoal.pipeline.monitor.causes import place_in
 from shoal.pipeline.monitor.failures import FailureLog
-from shoal.pipeline.monitor.running import LISTED, Attempt, Inspect, RunningUnits
+from shoal.pipeline.monitor.running import LISTED, Inspect, RunningUnit, RunningUnits
 from shoal.pipeline.monitor.stage_work import Activity, StageViews, StageWork, TimedUnit
 from shoal.pipeline.monitor.tally import Tally
 from shoal.pipeline.monitor.timeline import Timeline
 from shoal.pipeline.monitor.timings import Spread, Timings
 from shoal.pipeline.monitor.user_metrics import MetricHistory
 from shoal.pipeline.monitor.words import clip
-from shoal.pipeline.serialize.exceptions import summary
+from shoal.pipeline.serialize.exceptions import Fault, summary
 from shoal.pipeline.worker.metrics import UserMetrics
 
 #: Of the snapshot, which checkpoints and reports store.
@@ -27,18 +28,14 @@ FORMAT_VERSION = 2
 _MOST_WORKERS = 256
 
 Snapshot = dict[str, Any]
-Outlet = Callable[[Snapshot, FailureLog], None]
 
 
 class Recorder:
     """It hears of each event after the tally, whose graph of stages it reads."""
 
-    def __init__(
-        self, run: str, tally: Tally, failures: FailureLog, inspect: Inspect, outlets: list[Outlet]
-    ) -> None:
+    def __init__(self, run: str, tally: Tally, failures: FailureLog, inspect: Inspect) -> None:
         self._id, self._tally, self.failures = run, tally, failures
-        self._outlets, self._due = outlets, 0.0
-        self._lock = tally.lock  # The user's thread may ask for a report at any moment.
+        self._lock = threading.RLock()  # The user's thread may ask for a report at any moment.
         self._started = time.time()
         self._stages, self._running = StageViews(tally.graph), RunningUnits(inspect)
         #: The stages that are running, by number.
@@ -50,43 +47,42 @@ class Recorder:
         self._status, self._status_seen = events.WorkerStatus(0), time.time()
         self._workers: dict[str, dict[str, Any]] = {}
         self._threads: dict[int, str] = {}
-        self._error = ""
+        self._error = self._traceback = ""
+        #: The age and the stack of the call that the run loop is in, if that is a long one.
+        self._held_up: tuple[float, str] | None = None
         self._final: Snapshot | None = None
 
     def __call__(self, event: events.Event) -> None:
-        try:
-            with self._lock:
-                self._take(event)
-            is_due = isinstance(event, events.Tick) and time.monotonic() >= self._due
-            if self._outlets and (is_due or isinstance(event, events.RunEnded)):
-                self._send()
-        except Exception as error:  # A fault in watching a night's run must not end it.
-            if self._outlets:
-                print(f"The run goes on, but can no longer be shown: {error!r}", file=sys.stderr)
-            self._outlets = []
+        with self._lock:
+            self._take(event)
+
+    def hear_of_delay(self, seconds: float, stack: str) -> None:
+        """Hear that the run loop has been in one call for so long."""
+        with self._lock:
+            self._evidence.held_up += seconds - (self._held_up[0] if self._held_up else 0)
+            self._evidence.held_up_at = place_in(stack) or self._evidence.held_up_at
+            self._held_up = seconds, stack
 
     def timings(self) -> Any:
         with self._lock:
             return self._timings.frame({x: known["name"] for x, known in self._workers.items()})
 
-    def snapshot(self) -> Snapshot:
-        """Return all that the page shows but for the failures' log, as JSON's values."""
-        with self._lock:
-            return self._final or self._describe()
+    def snapshot(self, *, is_on_loop: bool = False) -> Snapshot:
+        """Return all that the page shows but for the failures' log, as JSON's values.
 
-    def _send(self) -> None:
-        began = time.thread_time()
-        snapshot = self.snapshot()
-        for outlet in self._outlets:
-            outlet(snapshot, self.failures)
-        # With hundreds of workers a snapshot takes longer, and is then made less often.
-        self._due = time.monotonic() + min(max(0.5, 200 * (time.thread_time() - began)), 5)
-        self._outlets = [] if self._final else self._outlets
+        Only the run loop changes the stages. It does not lock them, since items' reprs may wait.
+        """
+        with self._lock, nullcontext() if is_on_loop else self._tally.lock:
+            for stage in self._open.keys() - self._tally.graph.rounds.keys():
+                self._end_stage(stage)
+            return self._final or self._describe()
 
     # Taking events.
 
     def _take(self, event: events.Event) -> None:
         match event:
+            case events.Tick():
+                self._held_up = None
             case events.ChunkStarted():
                 self._running.start_chunk(event)
                 work = self._work(event.stage)
@@ -108,13 +104,19 @@ class Recorder:
             case events.StageStarted():
                 self._open[event.stage] = event
             case events.StageEnded():
-                del self._open[event.stage]
-                self._running.end_stage(event.stage)
+                self._end_stage(event.stage)
             case events.RunEnded():
-                self._error = clip(summary(event.error), 2000) if event.error else ""
+                if event.error:
+                    self._error = clip(summary(event.error), 2000)
+                    self._traceback = clip(_traceback_of(event.error), 20_000)
                 self._pass_time()
                 self._open, self._running = {}, RunningUnits(lambda *_: None)
+                self._held_up = None
                 self._final = self._describe()
+
+    def _end_stage(self, stage: int) -> None:
+        self._open.pop(stage, None)
+        self._running.end_stage(stage)
 
     def _key(self, stage: int) -> events.StageKey:
         return self._tally.graph.rounds[stage].stage.planned.key
@@ -199,6 +201,7 @@ class Recorder:
             "started": self._started,
             "updated": now,
             "error": self._error,
+            "traceback": self._traceback,
             "stages": stages,
             "timeline": self._timeline.view(
                 now - self._started, self._workers, [(x.worker, now - x.began) for x in attempts]
@@ -206,7 +209,7 @@ class Recorder:
             "spread": self._spread.bins(),
             "median_seconds": self._spread.median(),
             "slowest": [unit.shown() for unit in sorted(self._slowest, reverse=True)],
-            "running_now": [self._shown(x, now) for x in self._running.oldest()] + self._thens(),
+            "running_now": [self._shown(x, now) for x in self._running.oldest()] + self._own(),
             "failures": self.failures.commonest(),
             "workers": [_plain(worker) for worker in status.workers[:_MOST_WORKERS]],
             "jobs": [_plain(job) for job in (status.queue or {}).get("jobs", ())[:_MOST_WORKERS]],
@@ -217,7 +220,7 @@ class Recorder:
         run["next_time"] = diagnosis.next_time(run, evidence)
         return run
 
-    def _activity(self, attempts: list[Attempt], now: float) -> dict[events.StageKey, Activity]:
+    def _activity(self, attempts: list[RunningUnit], now: float) -> dict[events.StageKey, Activity]:
         found = defaultdict[events.StageKey, Activity](Activity)
         for stage in self._open:
             found[self._key(stage)].slots += self._running.count(stage)
@@ -225,7 +228,7 @@ class Recorder:
             found[self._key(attempt.stage)].ages.append(now - attempt.began)
         return found
 
-    def _shown(self, attempt: Attempt, now: float) -> dict[str, Any]:
+    def _shown(self, attempt: RunningUnit, now: float) -> dict[str, Any]:
         (name, unit), is_unit = self._name_and_unit(attempt.stage), attempt.position >= 0
         return {
             "stage": name,
@@ -233,22 +236,29 @@ class Recorder:
             "index": attempt.position if is_unit else None,
             "item": self._label(attempt.stage, attempt.position) if is_unit else attempt.doing,
             "seconds": now - attempt.began,
+            "attempt": self._running.attempt_of(attempt),
             "worker": self._workers[attempt.worker]["name"],
             "stack": clip(attempt.stack, 8000),
             "output": clip(attempt.output, 4000),
         }
 
-    def _thens(self) -> list[dict[str, Any]]:
+    def _own(self) -> list[dict[str, Any]]:
+        """Return the user's calls that the driver has been in for a while."""
         rounds, now = self._tally.graph.rounds, time.monotonic()
-        return [
-            {"stage": self._name_and_unit(number)[0], "unit": "", "index": None, "output": ""}
-            | {"item": "a then function", "seconds": age, "worker": "the driver"}
-            | {"stack": clip(started.stack(), 8000)}
+        calls = [
+            (self._name_and_unit(number)[0], "a then function", age, started.stack())
             for number, started in self._open.items()
             if started.stack and (age := now - (rounds[number].started or now)) > 1
         ]
+        if self._held_up:
+            calls.append(("the driver", "a call between its turns", *self._held_up))
+        return [
+            {"stage": stage, "item": what, "seconds": age, "stack": clip(stack, 8000)}
+            | {"unit": "", "index": None, "attempt": 1, "worker": "the driver", "output": ""}
+            for stage, what, age, stack in calls
+        ]
 
-    def _evidence_now(self, attempts: list[Attempt], now: float) -> diagnosis.Evidence:
+    def _evidence_now(self, attempts: list[RunningUnit], now: float) -> diagnosis.Evidence:
         """Add the work that has not ended yet, and each stage's slowest unit."""
         longest = {
             key: (work.longest.shown(), work.longest.began)
@@ -273,7 +283,16 @@ class Recorder:
             slow=slow,
             quiet=now - self._running.last_news,
             still=now - self._running.last_movement,
+            asleep=now - self._running.last_computing,
         )
+
+
+def _traceback_of(error: BaseException) -> str:
+    """Return that of the user's code, if any is to blame for a run's end."""
+    if isinstance(error, ItemError) and error.failures:
+        return error.failure.traceback
+    trace = Fault.caught(error).trace
+    return trace if place_in(trace) or error.__cause__ else ""
 
 
 def _clipped_name(name: str) -> str:
@@ -282,7 +301,7 @@ def _clipped_name(name: str) -> str:
 
 def _has_only_failures(stages: list[dict[str, Any]]) -> bool:
     """Tell whether no item has come through the last stage that had any."""
-    worked = [x for x in stages if x["kind"] in ("map", "Dask graph") and x["done"] + x["failed"]]
+    worked = [x for x in stages if x["kind"] in ("map", "tasks") and x["done"] + x["failed"]]
     has_failures = any(x["failed"] for x in worked)
     return has_failures and worked[-1]["done"] == worked[-1]["skipped"]
 

@@ -23,7 +23,7 @@ Inspect = Callable[[str, list[tuple[int, int]]], None]
 
 
 @dataclass
-class Attempt:
+class RunningUnit:
     stage: int
     #: Negative for a chunk that is between units, or has yet to start one.
     position: int
@@ -46,24 +46,28 @@ class RunningUnits:
         #: By stage, the chunks that have been sent, and the slots that were last seen busy.
         self._chunks: dict[int, int] = {}
         self._busy = Counter[int]()
-        self._attempts: dict[tuple[int, int, str], Attempt] = {}
+        self._attempts: dict[tuple[int, int, str], RunningUnit] = {}
         #: Units that a heartbeat may still list.
         self._ended: dict[tuple[int, int], None] = {}
-        #: When anything last ended or printed, and when a stack last moved or a core was in use.
-        self.last_news = self.last_movement = time.time()
+        self._failed = Counter[tuple[int, int]]()
+        #: When anything last ended or printed, a stack last moved, and a core was last in use.
+        self.last_news = self.last_movement = self.last_computing = time.time()
 
     def count(self, stage: int) -> int:
         return min(self._busy[stage], self._chunks.get(stage, self._busy[stage]))
 
-    def attempts(self) -> list[Attempt]:
+    def attempts(self) -> list[RunningUnit]:
         return [
             x
             for x in self._attempts.values()
             if self.count(x.stage) and (x.stage, x.position) not in self._ended
         ]
 
-    def oldest(self) -> list[Attempt]:
+    def oldest(self) -> list[RunningUnit]:
         return heapq.nsmallest(LISTED, self.attempts(), key=lambda attempt: attempt.began)
+
+    def attempt_of(self, unit: RunningUnit) -> int:
+        return 1 + self._failed[unit.stage, unit.position]
 
     def start_chunk(self, chunk: events.ChunkStarted) -> None:
         self._chunks[chunk.stage] = self._chunks.get(chunk.stage, 0) + 1
@@ -75,11 +79,14 @@ class RunningUnits:
             self._chunks[chunk.stage] -= 1
         for span in chunk.spans:
             self.last_news = time.time()
+            if span.failed:
+                self._failed[chunk.stage, int(span.positions[0])] += 1
             if span.last > _LEAST_AGE:
                 self._ended[unit := (chunk.stage, int(span.positions[-1]))] = None
                 self._attempts.pop((*unit, chunk.worker), None)
-        while len(self._ended) > _MOST_ENDED:
-            del self._ended[next(iter(self._ended))]
+        for units in (self._ended, self._failed):
+            for unit in list(units)[: -_MOST_ENDED // 2] if len(units) > _MOST_ENDED else ():
+                del units[unit]
 
     def end_stage(self, stage: int) -> None:
         self._chunks.pop(stage, None)
@@ -88,14 +95,16 @@ class RunningUnits:
     def hear(self, workers: Sequence[dict[str, Any]], stages: Container[int]) -> None:
         now, before, self._attempts, self._busy = time.time(), self._attempts, {}, Counter()
         for worker in workers:
-            self.last_movement = now if worker["cpu"] > _CORES_IN_USE else self.last_movement
+            self.last_computing = now if worker["cpu"] > _CORES_IN_USE else self.last_computing
             for stage, position, age in (x for x in worker["running"] if x[0] in stages):
                 self._busy[stage] += 1
                 if age > (_LEAST_AGE if position >= 0 else _AGE_TO_INSPECT):
                     known = before.get(key := (stage, position, worker["address"]))
                     # A heartbeat may be seconds old, which only makes an attempt look younger.
                     is_same = known and now - age < known.began + 6
-                    self._attempts[key] = known if known and is_same else Attempt(*key, now - age)
+                    self._attempts[key] = (
+                        known if known and is_same else RunningUnit(*key, now - age)
+                    )
         self._ask(now)
 
     def take(self, found: events.UnitsInspected) -> None:

@@ -20,6 +20,7 @@ class Round:
     stage: "ShownStage"
     own_total: int | None
     added: int = 0
+    may_grow: bool = False
     #: Units that are done or have failed, and what they cost.
     settled: int = 0
     weight: float = 0.0
@@ -37,9 +38,9 @@ class Round:
 
     @property
     def is_endless(self) -> bool:
-        """Whether it draws from a generator, or will go on with a job that is not yet known."""
+        """Whether its units are of unknown number, or it will go on with a job not yet known."""
         draws = self.started is not None and self.total is None and not self.planned.streams
-        return draws or self.planned.goes_on
+        return draws or self.may_grow or self.planned.goes_on
 
     def seconds_left(self, now: float) -> float | None:
         if self.total is None or self.pace is None:
@@ -53,7 +54,7 @@ class ShownStage:
 
     planned: PlannedStage
     inputs: list[StageKey]
-    rounds: list[Round] = field(default_factory=list)
+    rounds: set[Round] = field(default_factory=set)
     #: "done", "resumed", "skipped" and "failed", and the "units" and "rounds" that have ended.
     counts: Counter[str] = field(default_factory=Counter)
     ended_seconds: float = 0.0
@@ -91,11 +92,12 @@ class StageGraph:
             if key not in self.stages and len(self.stages) + len(new) >= _MOST_STAGES:
                 key = _LATER
             if not (stage := self.stages.get(key) or new.get(key)):
-                stage = new[key] = ShownStage(planned._replace(key=key), [*planned.inputs] or then)
+                inputs = [*planned.inputs, *then * new.keys().isdisjoint(planned.inputs)]
+                stage = new[key] = ShownStage(planned._replace(key=key), inputs)
             # A loop need not have said that it is one.
             planned = planned._replace(goes_on=planned.goes_on or key == plan.returned_by)
-            stage.rounds.append(Round(planned, stage, planned.total))
-            self.rounds[planned.number] = stage.rounds[-1]
+            self.rounds[planned.number] = Round(planned, stage, planned.total)
+            stage.rounds.add(self.rounds[planned.number])
         if new:
             self._insert(new, plan)
         return [self.rounds[planned.number] for planned in plan.stages]

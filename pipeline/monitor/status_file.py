@@ -6,6 +6,7 @@ import stat
 import time
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import IO
 
 from shoal._atomic import remove_partials, replacing
 from shoal.cluster.batch import SAVED_MARKER
@@ -28,6 +29,7 @@ class StatusFile:
         self._checkpoint, self._folder, self._due = checkpoint, checkpoint.folder, 0.0
         #: The failures that have been written, and their bytes.
         self._count = self._size = 0
+        self._log: IO[bytes] | None = None
         with suppress(OSError):
             remove_partials(self._folder / _STATUS)
             (self._folder / _FAILURES).unlink()
@@ -46,14 +48,19 @@ class StatusFile:
                 file.write(as_json(snapshot).encode())
             if snapshot["done"] > snapshot["resumed"] and SAVED_MARKER in os.environ:
                 Path(os.environ[SAVED_MARKER]).touch()
+        if self._log and snapshot["state"] != "running":
+            with suppress(OSError):
+                self._log.close()
         self._due = began + min(200 * (time.monotonic() - began), 10)
 
     def _append(self, failures: FailureLog, mode: int) -> None:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW
         for batch in failures.batches(self._count):
-            with open(os.open(self._folder / _FAILURES, flags, mode), "wb") as file:
-                file.seek(self._size)  # Over any part of a batch that a full disk has left.
-                size = file.write(as_json(batch).encode() + b"\n")
+            if self._log is None:  # Never one that someone else has put there.
+                flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+                self._log = open(os.open(self._folder / _FAILURES, flags, mode), "wb")  # noqa: SIM115
+            self._log.seek(self._size)  # Over any part of a batch that a full disk has left.
+            size = self._log.write(as_json(batch).encode() + b"\n")
+            self._log.flush()
             self._count, self._size = self._count + len(batch["rows"]), self._size + size
 
 
@@ -99,10 +106,11 @@ def _from_version_1(run: Snapshot) -> Snapshot:
         ]
         causes.append({"cause": group["cause"], "count": group["count"], **brief(examples[0])})
         rows += examples
-    unknown = {"stage": run["stage"], "unit": unit, "stack": "", "output": ""}
+    unknown = {"stage": run["stage"], "unit": unit, "stack": "", "output": "", "attempt": 1}
     return run | {
         "share": (run["done"] + run["failed"]) / run["total"] if run["total"] else None,
         "place": "",
+        "traceback": "",
         "all_failed": bool(run["failed"] and not run["done"]),
         "stages": [],
         "slowest": [{"unit": unit} | each for each in run["slowest"]],

@@ -24,7 +24,7 @@ def overview(run: Snapshot) -> str:
 
 
 def failures(run: Snapshot, rows: list[FailureRow], search: str | None, full: bool) -> str:
-    by_cause, lines = defaultdict(list), [_headline(run)]
+    by_cause, lines = defaultdict(list), [_headline(run), *_indented(_error(run))]
     for row in rows:
         by_cause[row.cause].append(row)
     if search:
@@ -43,6 +43,10 @@ def _headline(run: Snapshot) -> str:
     return line(Progress(**known | {"job": run["name"]})) + running
 
 
+def _error(run: Snapshot) -> list[str]:
+    return [*filter(None, [run.get("error"), run.get("traceback")])]
+
+
 def _indented(texts: Iterable[str]) -> list[str]:
     return [f"  {part}" for text in texts for part in text.expandtabs().splitlines()]
 
@@ -50,7 +54,7 @@ def _indented(texts: Iterable[str]) -> list[str]:
 def _failure(row: FailureRow, full: bool) -> Iterator[str]:
     place = f"{row.unit} {row.position} of {row.stage}"
     if not full:
-        item, message = (" ".join(text.splitlines()) for text in brief(row).values())
+        item, message = brief(row).values()
         yield f"{place} ({item}): {message}"
         return
     yield f"{place}: {row.item}"
@@ -71,7 +75,7 @@ def _stage(stage: dict[str, Any]) -> Iterator[str]:
     facts += [duration(stage["seconds"])] * bool(stage["seconds"])
     facts += [format_bytes(stage["bytes"])] * bool(stage["bytes"])
     facts += [f"{stage['running']:,} running"] * bool(stage["running"])
-    kind = "" if stage["kind"] == "map" else f" ({stage['kind']})"
+    kind = "" if stage["kind"] in ("map", "tasks") else f" ({stage['kind']})"
     yield f"{stage['name']}{kind}: {', '.join(facts)}" + "  <- the slowest" * stage["holds_up"]
     yield from _indented(f"{x['name']}: {duration(x['seconds'])} of work" for x in stage["steps"])
 
@@ -79,7 +83,8 @@ def _stage(stage: dict[str, Any]) -> Iterator[str]:
 def _unit(unit: dict[str, Any], names_stage: bool) -> Iterator[str]:
     is_item = unit["index"] is not None
     place = [unit["stage"]] * (names_stage or not is_item) + [str(unit["index"])] * is_item
-    yield f"{unit['seconds']:8.2f} s  {' '.join(place)}: {unit['item']}"
+    again = f", attempt {unit['attempt']}" if unit.get("attempt", 1) > 1 else ""
+    yield f"{duration(unit['seconds']):>9}  {' '.join(place)}{again}: {unit['item']}"
     yield from _indented([unit.get("stack", ""), *_indented(_output(unit.get("output", "")))])
 
 
@@ -93,16 +98,18 @@ def _sections(run: Snapshot) -> dict[str, list[str]]:
     causes = [
         "{count:,} of {cause}, such as {item}: {message}".format(**x) for x in listed("failures")
     ]
+    others = run["failed"] - sum(x["count"] for x in listed("failures"))
+    more = f"{others:,} have other causes. " * bool(others) + "--failures lists each one."
     return {
-        "Error": run.get("error", "").splitlines(),
+        "Error": _error(run),
         "Checkpoint": [f"{run['saved']:,} results are saved.{again}"] if run.get("saved") else [],
         "Findings": [f"{x['text']} {x['remedy']}" for x in listed("findings")],
         "Stages": [text for stage in stages * is_pipeline for text in _stage(stage)],
-        "Failures": causes + ["--failures lists them all."] * (run["failed"] > len(causes)),
+        "Failures": causes + [more] * (run["failed"] > len(causes)),
         "Figures": [
             f"{x['name']}: {x['value']:,.0f}, {x['rate']:,.0f} a second"
             if "rate" in x
-            else f"{x['name']}: {x['value']}"
+            else f"{x['name']}: {x['value'] and float(format(x['value'], '.6g'))}"
             for x in listed("figures")
         ],
         "Running now": [x for unit in listed("running_now") for x in _unit(unit, len(stages) > 1)],

@@ -65,7 +65,7 @@ class Timeline:
             slots = 1 if self._by_thread else known.get("slots", 0)
             full = slots * self.step or max(*busy, 1e-9)
             digits = "".join(str(min(9, -int(-9 * seconds // full))) for seconds in busy)
-            place = f"{' /' if worker else ''} {numbers[worker]}" if self._by_thread else ""
+            place = f"{', slot' if worker else ''} {numbers[worker]}" if self._by_thread else ""
             shown.append({"name": name + place, "busy": digits})
         rates = [round(units / self.step, 3) for units in self.units[:count]]
         return {"step": self.step, "rates": rates, "lanes": shown}

@@ -2,13 +2,16 @@
 
 import re
 
-_UNSHOWABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_COLOURS = re.compile(r"\x1b\[[\d;]*m|\r(?=\n)")
+#: Controls, and the marks that turn the direction of the text after them.
+_UNSHOWABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def counted(done: int, total: int | None, unit: str) -> str:
     """Return words such as "120/500 items"."""
-    plural = "batches" if unit == "batch" else f"{unit}s"
-    return f"{done:,} {plural}" if total is None else f"{done:,}/{total:,} {plural}"
+    if (done if total is None else total) != 1:
+        unit = "batches" if unit == "batch" else f"{unit}s"
+    return f"{done:,} {unit}" if total is None else f"{done:,}/{total:,} {unit}"
 
 
 def clock(seconds: float) -> str:
@@ -33,7 +36,7 @@ def clip(text: str, most_bytes: int) -> str:
     """Return text that can be stored and shown, with its middle left out if it is too long."""
     if len(text) > most_bytes:
         text = text[: most_bytes // 2 + 1] + text[-most_bytes // 2 :]
-    encoded = _UNSHOWABLE.sub("?", text).encode(errors="replace")
+    encoded = _UNSHOWABLE.sub("?", _COLOURS.sub("", text)).encode(errors="backslashreplace")
     if len(encoded) <= most_bytes:
         return encoded.decode()
     head, tail = encoded[: most_bytes // 2], encoded[-most_bytes // 2 :]

@@ -110,7 +110,8 @@ class _Planner:
             return stage if is_named else replace(stage, name=name_of(stage.functions.fns[-1]))
         name = f"{head.name} + {node.name}" if has_own_name else head.name
         own = node.name if has_own_name else name_of(stage.functions.fns[-1])
-        steps = *(head.step_names or [head.name]), "group_by" if node.functions.scatter else own
+        before = head.step_names or [head.name] * len(head.functions.steps)
+        steps = *before, "group_by" if node.functions.scatter else own
         joined = _joined(head, stage, name, blamed_as="" if node.streams else node.name)
         return replace(joined, step_names=steps)
 

@@ -38,7 +38,7 @@ class TaskOptions(NamedTuple):
     first_delay: float
     timeout: float | None
     has_checkpoint: bool
-    #: The graph's number among its run's stages.
+    #: The number of the stage that the task is shown in.
     stage: int
 
 

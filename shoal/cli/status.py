@@ -56,7 +56,9 @@ def status(
         logs = [run.pop("failure_log", []) for run in runs]
         rows = [list(rows_in(log, search or "")) if lists or download else [] for log in logs]
         if download:
-            write_rows(download, [row for own in rows for row in own])
+            write_rows(download, found := [row for own in rows for row in own])
+            failed = sum(run["failed"] for run in runs)
+            click.echo(f"Wrote {len(found):,} of {failed:,} failures to {download}.", err=True)
         for run, own in zip(runs, rows, strict=True):
             run |= {"failure_rows": [row._asdict() for row in own]} if lists and as_json else {}
         if as_json:

@@ -36,7 +36,7 @@ function lineChart(label, points, { area, formatX }) {
 function histogram(label, bins) {
   const padding = Math.max(0, Math.ceil((9 - bins.length) / 2));
   const count = bins.length + 2 * padding;
-  const high = Math.max(2, roundUp(Math.max(...bins.map((bin) => bin[2]))));
+  const high = 2 * Math.ceil(roundUp(Math.max(...bins.map((bin) => bin[2]))) / 2);
   const columns = bins.map(([from, to, number], index) => {
     const height = number ? Math.max(2, (100 * number) / high) : 0; // One slow item must show.
     const box = { x: (100 * (index + padding + 0.06)) / count, width: 88 / count, y: 100 - height, height };

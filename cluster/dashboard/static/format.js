@@ -36,4 +36,4 @@ function moment(seconds) {
 
 const plural = (unit) => (unit === "batch" ? "batches" : `${unit}s`);
 const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
-const outOf = (done, total, unit) => `${whole(done)} ${total === null ? "" : `of ${whole(total)} `}${plural(unit)}`;
+const outOf = (done, total, unit) => `${whole(done)} ${total === null ? "" : `of ${whole(total)} `}${(total ?? done) === 1 ? unit : plural(unit)}`;

@@ -197,9 +197,14 @@ class ClientBackend(Backend):
 
         async def send() -> None:
             held = await link.ask("publish", summary=summary, details=details)
-            async with turn:
-                while held is not None and held < len(failures):
-                    held = await link.ask("add_failures", run=self._run, **failures.sent_from(held))
+            if held in (None, len(failures)) or (turn.locked() and summary["state"] == "running"):
+                return
+            async with turn:  # An empty batch asks how many the scheduler has by now.
+                batch = {"start": -1, "stop": -1, "batch": ""}
+                while (held := await link.ask("add_failures", run=self._run, **batch)) is not None:
+                    if held >= len(failures):
+                        return
+                    batch = failures.sent_from(held)
 
         (link.start if summary["state"] == "running" else link.wait_briefly)(send())
 

@@ -54,12 +54,12 @@ def test_first_items_that_all_hang_are_a_stall_but_one_that_prints_is_not(calls,
         while len(calls.all()) < 2:
             time.sleep(0.3)
 
-    monkeypatch.setattr("shoal.pipeline.monitor.diagnosis._STILL_SECONDS", 2)
+    monkeypatch.setattr("shoal.pipeline.monitor.diagnosis._STILL_SECONDS", 3.5)
     monkeypatch.setattr("shoal.pipeline.monitor.running._CORES_IN_USE", 100)
     with shoal.connect("threads", workers=1, dashboard=True) as connection:
         url, run = connection.dashboard_url, shoal.map(connect, [0]).submit()
         try:
-            wait_until(lambda: listed(url) and latest(url)["seconds"] > 3)
+            wait_until(lambda: listed(url) and latest(url)["seconds"] > 5)
             assert latest(url)["findings"] == []
             calls.note("stop printing")
             (stall,) = wait_until(lambda: latest(url)["findings"])
@@ -67,6 +67,22 @@ def test_first_items_that_all_hang_are_a_stall_but_one_that_prints_is_not(calls,
             calls.note("enough"), calls.note("enough")
         run.result()
     assert stall["kind"] == "stall" and "in connect" in stall["text"]
+
+
+@pytest.mark.slow
+def test_a_driver_in_the_users_code_is_not_silent_and_says_where_it_is(calls):
+    def plot(value):
+        wait_until(calls.all)
+
+    with shoal.connect("threads", workers=2, dashboard=True) as connection:
+        url, run = connection.dashboard_url, shoal.map(abs, [1]).then_each(plot).submit()
+        try:
+            (finding,) = wait_until(lambda: listed(url) and latest(url)["findings"])
+            assert "in plot" in latest(url)["running_now"][0]["stack"]
+        finally:
+            calls.note("enough")
+        run.result()
+    assert finding["kind"] == "driver" and "in wait_until" in finding["text"]
 
 
 def test_a_long_item_that_keeps_nobody_waiting_is_no_straggler(findings):

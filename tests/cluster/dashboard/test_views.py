@@ -127,6 +127,7 @@ def test_a_retry_that_hangs_in_native_code_shows_its_stack_and_is_a_stall(page, 
             ctypes.PyDLL(None).sleep(1000)  # It holds the GIL.
 
     monkeypatch.setattr("shoal.pipeline.monitor.diagnosis._QUIET_SECONDS", 1)
+    monkeypatch.setattr("shoal.pipeline.monitor.running._CORES_IN_USE", 100)
     with shoal.map(download, range(8)).submit(retries=1):
         line = download.__code__.co_firstlineno + 6
         shows(page, "#findings", f"and is at test_views.py, line {line}, in download")
@@ -134,7 +135,7 @@ def test_a_retry_that_hangs_in_native_code_shows_its_stack_and_is_a_stall(page, 
         stack, output = page.locator("#running-now pre").all_text_contents()
         assert "sleep(1000)" in stack and output == "waiting for the licence\n"
         assert page.inner_text("#running") == "1" and not page.locator("#left").count()
-        assert calls.all() == ["5", "5"]
+        assert "Item 5, attempt 2" in page.inner_text("#running-now") and len(calls.all()) == 2
 
 
 def test_two_runs_share_two_workers_and_a_report_says_when_it_was_made(page, calls, tmp_path):
@@ -157,6 +158,7 @@ def test_two_runs_share_two_workers_and_a_report_says_when_it_was_made(page, cal
             shows(page, "#place", "waiting for workers that other work holds")
             shows(page, "#took", re.compile("0:0[4-9]"))
             assert page.inner_text("#running") == "0"
+            assert (first.progress.running, second.progress.running) == (2, 0)
             first.report(tmp_path / "report.html")
             calls.note("enough")
             first.result(), second.result()
@@ -198,13 +200,20 @@ def test_fifty_stages_and_many_failures_make_a_small_page(page):
     assert page.locator("li.stage").count() == 51 and page.locator("main *").count() < 2000
 
 
-@pytest.mark.parametrize(("target", "is_hidden"), [("local", False), ("threads", True)])
+@pytest.mark.parametrize(
+    ("target", "is_hidden"), [("local", False), ("own", False), ("threads", True)]
+)
 def test_the_page_shows_the_end_of_a_script_whose_server_then_closes(
     tab, tmp_path, target, is_hidden
 ):
     source = """
         import shoal, sys
-        connection = shoal.connect(sys.argv[1], dashboard=True, dashboard_address="127.0.0.1:0")
+        target, where = sys.argv[1], {"dashboard_address": "127.0.0.1:0"}
+        if target == "own":
+            from distributed import Client
+            own = {"processes": False, "protocol": "tcp", "worker_dashboard_address": "127.0.0.1:0"}
+            target, where = Client(host="127.0.0.1", n_workers=1, **own, **where), {}
+        connection = shoal.connect(target, dashboard=True, **where)
         items = (sys.stdin.read() or x for x in "12x")
         print(connection.dashboard_url, flush=True)
         shoal.map(int, items).compute(errors="collect")

@@ -66,7 +66,7 @@ def test_a_time_left_that_cannot_be_known_is_not_given(clock):
 
     counts = started(stage(0, 10), stage(1, None, "then", unit="", is_counted=False))
     assert [finish(counts, clock, 1) for _ in range(3)] == [None] * 3
-    assert counts.progress().place == "s0 3/10 items, 0:07 left in this stage"
+    assert counts.progress().place == "s0 3/10 items, 0:07 left in s0"
 
 
 def test_iterations_give_the_share_and_the_time_left(clock):

@@ -264,3 +264,15 @@ def test_a_sync_runs_stack_leaves_out_the_callers_own_frames():
         (stack,) = shoal.map(item, [0]).compute()
     assert names_in(stack)[0] == "item"
     assert stack_of_thread(0) == ""
+
+
+def test_a_stdout_of_the_users_own_works_as_before(monkeypatch):
+    class Tee:
+        written = ()
+
+        def write(self, text, to_file=False):
+            self.written += ((text, to_file),)
+
+    monkeypatch.setattr(sys, "stdout", tee := Tee())
+    shoal.map(lambda x: sys.stdout.write(x, to_file=True), "a").compute(scheduler="sync")
+    assert tee.written == (("a", True),)

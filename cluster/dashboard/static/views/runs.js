@@ -4,7 +4,7 @@ const RUNS_AT_A_TIME = 30;
 let endedRunsListed = RUNS_AT_A_TIME;
 actions.moreRuns = () => (endedRunsListed += 10 * RUNS_AT_A_TIME);
 
-const percent = (run) => (run.share === null ? "" : `${Math.floor(100 * run.share)}%`);
+const percent = (run) => (run.share === null ? "" : `${Math.floor(100 * run.share + 1e-6)}%`);
 
 /** Return a run's tone and its state. */
 function stateInWords(run) {
@@ -23,7 +23,7 @@ function runsView(runs, chosen) {
   const ended = latestFirst.filter((run) => run.state !== "running");
   const listed = ended.filter((run, place) => place < endedRunsListed || run.id === chosen);
   const link = (run) => el("a", { href: `#${run.id}`, "data-key": run.id, "aria-current": run.id === chosen && "page" },
-    keepingEnd("b", run.name),
+    el("b", { title: run.name }, run.name),
     el("span", stateOf(...stateInWords(run)), run.state === "running" && ` ${percent(run)}`),
     el("span.soft", outOf(run.done, run.total, run.unit)),
     el("span.soft", `${moment(run.started)}, ${run.seconds < 1 ? duration(run.seconds) : clock(run.seconds)}`));

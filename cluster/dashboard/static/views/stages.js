@@ -31,7 +31,7 @@ function stageCounts(stage) {
   const made = stage.done - stage.skipped;
   const others = ["resumed", "failed", "skipped"].filter((key) => stage[key]).map((key) => el(`span.${key}`, `, ${whole(stage[key])} ${key}`));
   return [
-    bar([share(stage.resumed), "resumed"], [share(made - stage.resumed)], [share(stage.failed + stage.skipped), "bad"]),
+    bar([share(stage.resumed), "resumed"], [share(made - stage.resumed)], [share(stage.failed), "bad"], [share(stage.skipped), "skipped"]),
     el("span.soft", outOf(made, stage.total, stage.unit), others),
   ];
 }
@@ -53,10 +53,10 @@ function stagesView({ stages, state }) {
   const row = (stage, place) => {
     const hasStarted = stage.seconds > 0;
     const isOnDriver = stage.kind.startsWith("then") || !stage.unit;
-    const mean = hasStarted && stage.busy_seconds > 0 && brief(Math.round((10 * stage.busy_seconds) / stage.seconds) / 10);
+    const mean = hasStarted && stage.busy_seconds > 0 && Math.max(0.01, stage.busy_seconds / stage.seconds).toPrecision(2);
     const after = stage.inputs.map((input) => stages[input].name).join(", ");
     const tone = stage.state === "finished" && stage.failed ? (stage.done > stage.skipped ? "partly" : "failed") : stage.state;
-    const notes = [stage.kind !== "map" && `a ${stage.kind}`, stage.rounds > 1 && `${whole(stage.rounds)} rounds`];
+    const notes = [!["map", "tasks"].includes(stage.kind) && `${stage.kind}()`, stage.rounds > 1 && `${whole(stage.rounds)} rounds`];
     return el(`li.stage.${tone.replace(" ", "")}${stage.holds_up ? ".holds-up" : ""}`, { title: after && `After ${after}` },
       rail(lines[place], lanes),
       el("div.facts",
@@ -69,7 +69,7 @@ function stagesView({ stages, state }) {
         fact("Results", stage.bytes > 0 && bytes(stage.bytes)),
         isOnDriver
           ? fact("Workers", "the driver")
-          : fact("Workers", mean && `${mean} on average`, stage.state === "running" && `${whole(stage.running)} now`),
+          : fact("Workers", mean && `${brief(Number(mean))} on average`, stage.state === "running" && `${whole(stage.running)} now`),
         stepsOf(stage)));
   };
   const head = el("div.stage.head", el("div"), el("div.facts", ["Stage", "Done", "Time", "Results", "Workers"].map((text) => el("div", text))));

@@ -32,6 +32,7 @@ function summaryView(run) {
         ? count("left", "Time left", clock(run.seconds_left))
         : count("took", run.state === "running" ? "So far" : "Took", live ? clock(run.seconds) : duration(run.seconds))),
     run.error && el("pre.error", run.error),
+    run.traceback && el("pre", { id: "traceback" }, run.traceback),
     !run.timeline && el("p.soft", "Only the counts of this run are still kept.")));
 }
 

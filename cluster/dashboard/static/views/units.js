@@ -6,9 +6,9 @@ function runningView(run) {
     const key = [unit.stage, unit.index, unit.worker].join(" ");
     return el("details", { "data-key": key, open: unit === run.running_now[0] && run.findings.some((x) => x.kind === "stall") && "" },
       el("summary.row",
-        el("span.place", place.filter(Boolean).join(" of ")),
+        el("span.place", place.filter(Boolean).join(" of "), unit.attempt > 1 && `, attempt ${unit.attempt}`),
         keepingEnd("code", unit.item),
-        (run.workers.length > 1 || !unit.unit) && el("span.soft", unit.worker),
+        (run.workers.length > 1 || !unit.unit) && el("span.soft", unit.worker.replace(/^\d+$/, "worker $&")),
         el("span.number", duration(unit.seconds))),
       el("div.inside",
         labelled("Its stack", unit.stack) || el("p.soft", "Its stack is read once it has run for a few seconds, if its process allows."),
