@@ -136,6 +136,11 @@ def test_a_retry_that_hangs_in_native_code_shows_its_stack_and_is_a_stall(page, 
         assert "sleep(1000)" in stack and output == "waiting for the licence\n"
         assert page.inner_text("#running") == "1" and not page.locator("#left").count()
         assert "Item 5, attempt 2" in page.inner_text("#running-now") and len(calls.all()) == 2
+        with monkeypatch.context() as cut_off:
+            cut_off.setattr("shoal.cluster.dashboard.runs.SILENT_SECONDS", 1)
+            cut_off.setattr("shoal.pipeline.monitor.publish.as_json", lambda _: 1 / 0)
+            shows(page, "#findings", "The driver has gone silent")
+            assert page.inner_text(".title .state").startswith("silent for")
 
 
 def test_two_runs_share_two_workers_and_a_report_says_when_it_was_made(page, calls, tmp_path):
