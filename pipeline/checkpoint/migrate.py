@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from shoal._imported import is_a
 from shoal.pipeline.digest.digester import Digester
 from shoal.pipeline.digest.forms import Unidentifiable
 from shoal.pipeline.digest.frozen import FrozenDigester
@@ -231,6 +232,10 @@ class Format1Digester(FrozenDigester):
             return _reduced((Batching,), {"size": value.size, "dim": value.dim})
         if isinstance(value, StageInfo):
             return _reduced((StageInfo, *value[:2], not value.needs_children, value.folds), None)
+        if is_a(value, "shoal.tasks.graphs.graph", "Graph"):
+            state = value.__getstate__()
+            state.pop("_lightest", None)
+            return _reduced((type(value),), state)
         is_error = isinstance(value, BaseException) and type(value) not in copyreg.dispatch_table
         if is_error and (reduced := value.__reduce__())[2:] == ({},):
             return list(reduced[:2])  # Looking at it has given it an empty state.

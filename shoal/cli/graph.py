@@ -9,20 +9,18 @@ import click
 
 import shoal
 from shoal.cli.common import RunFlags, runs_work, together
+from shoal.cli.graph_summary import drawn, graph_summary
 from shoal.cli.tables import files_of, reads_tables
 from shoal.tasks import graphs
 
 _COLLECTION_KEYS = ("degrees", "node_labels", "edge_labels", "target_mean", "target_std")
-_RANKED = ("pagerank", "closeness", "betweenness")
-_TOP_NODES = 3
-_BAR_WIDTH = 40
 #: Files of more bytes than this in all are parsed on the workers.
 _SCAN_BYTES = 32 << 20
 
 
 @click.group()
 def graph() -> None:
-    """Describe graphs, and walk on them.
+    """Describe graphs, find their shortest paths, and walk on them.
 
     \b
     Example:
@@ -30,7 +28,7 @@ def graph() -> None:
     """
 
 
-_graph_options = together(
+_reading_options = together(
     click.argument("path"),
     click.option(
         "--directed/--undirected",
@@ -43,8 +41,17 @@ _graph_options = together(
         default=None,
         help="Whether the first row names the columns.  [default: recognised]",
     ),
+)
+_graph_options = together(
+    _reading_options,
     click.option("--unweighted", is_flag=True, help="Ignore the edges' weights."),
     click.option("--seed", default=0, show_default=True, help="Decides all that is random."),
+)
+_lengths_option = click.option(
+    "--lengths",
+    flag_value="weight",
+    default=None,
+    help="Take the weights as the edges' lengths.  [default: count hops]",
 )
 
 
@@ -54,10 +61,12 @@ _graph_options = together(
 @click.option(
     "--properties",
     metavar="NAMES",
-    help="Compute only these, such as pagerank,betweenness.  "
-    "[default: all but closeness and betweenness]",
+    help="Compute only these and the degrees, such as pagerank,communities.  "
+    "[default: all but communities, closeness and betweenness]",
 )
 @click.option("--sources", type=int, help="Estimate closeness and betweenness from so many nodes.")
+@_lengths_option
+@click.option("--resolution", default=1.0, help="Above 1 gives smaller communities.  [default: 1]")
 @click.option("--collection", is_flag=True, help="Take each file as a graph of its own.")
 @click.option("--targets", metavar="FILE", help="A collection's targets.  [default: NAME.sdf.csv]")
 @click.option("--no-targets", is_flag=True, help="Leave a collection's targets out.")
@@ -71,6 +80,8 @@ def stats(
     out: str | None,
     properties: str | None,
     sources: int | None,
+    lengths: str | None,
+    resolution: float,
     targets: str | None,
     no_targets: bool,
     **reading: Any,
@@ -81,6 +92,13 @@ def stats(
     file; an SDF file of molecules; a folder or a pattern of those; or the folder or zip of a TU
     data set. Repeated edges count once, and loops do not count. --out is CSV, TSV or Parquet, by
     its suffix.
+
+    --json has nodes, edges and degree_histogram. For one graph it has, where they are computed:
+    max_degree, isolated, max_in_degree, max_out_degree, triangles, average_clustering,
+    transitivity, degree_assortativity, components, largest_component, strong_components,
+    largest_strong, max_core, communities, largest_community and modularity; and three pairs of id
+    and score in top_pagerank, top_closeness and top_betweenness. For a collection it has graphs,
+    degrees, node_labels, edge_labels, target_mean, target_std and the names of the targets.
 
     \b
     Example:
@@ -96,8 +114,9 @@ def stats(
         raise shoal.InputError("Give --targets or --no-targets, not both.")
     flags.check_outputs({"--out": out}, _inputs(path, targets or targets_beside(path)))
     names = None if properties is None else properties.replace(",", " ").split()
-    options = {"weighted": not unweighted, "sources": sources, "seed": seed}
-    prepare_stats(names, sources is not None, bool(reading["directed"]))
+    options: dict[str, Any] = {"weighted": not unweighted, "sources": sources, "seed": seed}
+    options |= {"lengths": lengths, "resolution": resolution}
+    prepare_stats(names, sources is not None, bool(reading["directed"]), bool(lengths))
 
     def describe(loaded: Any) -> Any:
         how = _describe_collection if is_collection(loaded) else _describe_graph
@@ -109,7 +128,64 @@ def stats(
         flags.report(summary | {"degree_histogram": histogram})
     else:
         flags.report(summary)
-        click.echo(_drawn(histogram))
+        click.echo(drawn(histogram))
+
+
+@graph.command()
+@_reading_options
+@click.option("--from", "sources", multiple=True, required=True, metavar="ID", help="A source.")
+@click.option("--to", "targets", multiple=True, metavar="ID", help="A target.  [default: all]")
+@_lengths_option
+@click.option("--out", required=True, metavar="FILE", help="The table: CSV, TSV or Parquet.")
+@reads_tables
+@runs_work()
+def paths(
+    flags: RunFlags,
+    path: str,
+    sources: tuple[str, ...],
+    targets: tuple[str, ...],
+    lengths: str | None,
+    out: str,
+    **reading: Any,
+) -> None:
+    """Find the shortest paths from some nodes.
+
+    PATH is an edge list or a Matrix Market file. Give --from and --to once for each node. The
+    table has the source, target and length of each pair that a path joins. With --to it also has
+    the route, as a list of ids. --json has the counts of these paths, and of the unreachable pairs.
+
+    \b
+    Example:
+      shoal graph paths friends.csv --from ann --out hops.csv
+      shoal graph paths roads.csv --from york --to hull --lengths --out routes.csv
+    """
+    from shoal.pipeline.io.tables import write_table
+    from shoal.tasks.graphs.paths import paths_between
+    from shoal.tasks.graphs.source import is_collection
+    from shoal.tasks.graphs.warm_ups import prepare_paths
+
+    flags.check_outputs({"--out": out}, _inputs(path))
+    prepare_paths()
+
+    def ends_in(outline: Any) -> Any:
+        return _typed(outline, sources, "--from"), _typed(outline, targets, "--to")
+
+    def search(loaded: Any) -> Any:
+        if is_collection(loaded):
+            raise shoal.InputError(f"{path} holds a collection, and paths need one graph.")
+        return flags.compute(paths_between(loaded, ends_in, lengths))
+
+    found = _with_graph(flags, path, reading | {"targets": False}, search)
+    table = found.to_frame(routes=bool(targets))
+    write_table(table, out)
+    flags.report({"paths": len(table), "unreachable": found.lengths.size - len(table)})
+
+
+def _typed(outline: Any, ids: tuple[str, ...], flag: str) -> Any:
+    """Return the positions of the ids that were typed, if there are any."""
+    is_numeric = outline.ids.dtype.kind in "iuf"
+    values = [int(x) if is_numeric and x.removeprefix("-").isdecimal() else x for x in ids]
+    return outline.positions(dict.fromkeys(values), flag) if ids else None
 
 
 @graph.command()
@@ -223,7 +299,8 @@ def _describe_graph(
     """Return the summary and the histogram. Only a table of the nodes needs pandas."""
     import numpy as np
 
-    from shoal.tasks.graphs._stats.job import Request, graph_stats
+    from shoal.tasks.graphs._stats.job import graph_stats
+    from shoal.tasks.graphs._stats.request import Request
 
     request = Request(None if names is None else ["degree", *names], **options)
     outline, found = flags.compute(graph_stats(loaded, request, _together))
@@ -236,7 +313,7 @@ def _describe_graph(
         write_table(pd.DataFrame({"node": np.asarray(outline.ids), **by_node}, copy=False), out)
     sizes = {"nodes": outline.n_nodes, "edges": outline.n_edges}
     histogram = {degree: n for degree, n in enumerate(np.bincount(found["degree"]).tolist()) if n}
-    return sizes | _graph_summary(outline.ids, found, flags.as_json), histogram
+    return sizes | graph_summary(outline.ids, found, flags.as_json), histogram
 
 
 def _describe_collection(
@@ -274,60 +351,6 @@ def _count_words(url: str) -> int:
 
 def _together(*results: Any) -> tuple[Any, ...]:
     return results
-
-
-def _graph_summary(ids: Any, found: Any, as_json: bool) -> dict[str, Any]:
-    figures: dict[str, Callable[[Any], dict[str, Any]]] = {
-        "degree": lambda x: {"max_degree": x.max(initial=0), "isolated": (x == 0).sum()},
-        "triangles": lambda x: {"triangles": x.sum() // 3},
-        "clustering": lambda x: {"average_clustering": x.sum() / max(len(x), 1)},
-        "transitivity": lambda x: {"transitivity": x},
-        "assortativity": lambda x: {"degree_assortativity": x},
-        "components": lambda x: {
-            "components": x.max(initial=-1) + 1,
-            "largest_component": (x == 0).sum(),
-        },
-        "strong_components": lambda x: {
-            "strong_components": x.max(initial=-1) + 1,
-            "largest_strong": (x == 0).sum(),
-        },
-        "core_number": lambda x: {"max_core": x.max(initial=0)},
-    }
-    summary: dict[str, Any] = {}
-    for name, values in found.items():
-        if name in _RANKED:
-            places = _highest(values)
-            top = zip(ids[places].tolist(), values[places].tolist(), strict=True)
-            listed = [
-                [node, score] if as_json else f"{node!r} ({score:.3g})" for node, score in top
-            ]
-            summary[f"top_{name}"] = listed
-        else:
-            summary |= figures[name](values)
-    return summary
-
-
-def _highest(scores: Any) -> Any:
-    """Return the places of the few highest scores. Of equal ones, the first come first."""
-    import numpy as np
-
-    least = np.partition(scores, -_TOP_NODES)[-_TOP_NODES] if len(scores) > _TOP_NODES else -np.inf
-    places = np.flatnonzero(scores >= least)
-    return places[np.argsort(-scores[places], kind="stable")[:_TOP_NODES]]
-
-
-def _drawn(histogram: dict[int, int]) -> str:
-    """Draw a bar for each degree, or for each doubling if there are many."""
-    bins: dict[tuple[int, int], int] = {}
-    for degree, count in histogram.items():
-        low = 1 << int(degree).bit_length() - 1 if degree > 0 and len(histogram) > 12 else None
-        span = (degree, degree) if low is None else (low, 2 * low - 1)
-        bins[span] = bins.get(span, 0) + count
-    lines = [f"\n{'degree':>13}  {'nodes':>11}"]
-    for (low, high), count in bins.items():
-        bar = "#" * -(-_BAR_WIDTH * count // max(bins.values()))
-        lines.append(f"{f'{low}-{high}' if high > low else low:>13}  {count:>11,}  {bar}")
-    return "\n".join(lines)
 
 
 def _inputs(path: str, targets: Any = None) -> list[str]:

@@ -9,3 +9,5 @@ from .collection import GraphCollection as GraphCollection
 from .graph import Graph as Graph
 from .io.read import read as read
 from .io.scan import scan as scan
+from .paths import Paths as Paths
+from .paths import shortest_paths as shortest_paths

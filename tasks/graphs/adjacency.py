@@ -40,12 +40,13 @@ class Adjacency(NamedTuple):
         degrees -= self.loops
         return degrees
 
+    def in_degrees(self) -> np.ndarray:
+        """Return the number of arcs that lead to each node, loops aside."""
+        return np.bincount(self.neighbours, minlength=self.n_nodes) - self.loops
+
     def degrees(self) -> np.ndarray:
         """Return the number of edges at each node, or of arcs in and out, loops aside."""
-        degrees = self.out_degrees()
-        if self.directed:
-            degrees += np.bincount(self.neighbours, minlength=self.n_nodes) - self.loops
-        return degrees
+        return self.out_degrees() + self.in_degrees() if self.directed else self.out_degrees()
 
     def to_scipy(self, weights: np.ndarray | None) -> "sparse.csr_array":
         """Return a new matrix of the weights, or of ones."""
@@ -68,7 +69,7 @@ def from_edges(
 
     Repeated edges become one, with the sum of their weights.
     """
-    return from_pairs(n_nodes, pairs_of(sources, targets), weights, directed=directed)
+    return from_pairs(n_nodes, pairs_of(sources, targets), weights, directed=directed)[:2]
 
 
 def pairs_of(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -85,12 +86,19 @@ def ends_of(pairs: np.ndarray) -> np.ndarray:
 
 
 def from_pairs(
-    n_nodes: int, pairs: np.ndarray, weights: np.ndarray | None, *, directed: bool
-) -> tuple[Adjacency, np.ndarray | None]:
+    n_nodes: int,
+    pairs: np.ndarray,
+    weights: np.ndarray | None,
+    *,
+    directed: bool,
+    with_lightest: bool = False,
+) -> tuple[Adjacency, np.ndarray | None, np.ndarray | None]:
     """Do as `from_edges` does, in the memory of `pairs`. No view of that may be used again.
 
-    An edge's word has just the room of its two arcs, so building needs no second copy.
+    An edge's word has just the room of its two arcs, so building needs no second copy. Last comes
+    the least weight among each arc's repeats, if that is asked for and any edge is repeated.
     """
+    lightest = None
     _make_sort_keys(ends_of(pairs), directed, pairs)
     if weights is None:
         pairs.sort()
@@ -99,6 +107,8 @@ def from_pairs(
         order = pairs.argsort()
         pairs, given = pairs[order], np.asarray(weights, np.float64)[order]
         del order
+        if with_lightest and not (is_first := np.diff(pairs, prepend=~pairs[:1]) != 0).all():
+            lightest = np.minimum.reduceat(given, np.flatnonzero(is_first))
     own, mirrored = np.zeros((2, n_nodes), np.uint32)
     loops, offsets = np.zeros(n_nodes, np.bool_), np.zeros(n_nodes + 1, np.int64)
     n_edges = _merge_repeats(pairs, pairs.view(np.uint32), given, own, mirrored, loops)
@@ -113,9 +123,13 @@ def from_pairs(
     if weights is not None:
         given.resize(n_arcs, refcheck=False)
     if not directed:
+        if lightest is not None:
+            lightest = np.resize(lightest, n_arcs)
+            _mirror(own, n_edges, offsets[1:].copy(), neighbours.copy(), lightest)
         _mirror(own, n_edges, offsets[1:].copy(), neighbours, given)
     adjacency = Adjacency(frozen(offsets), frozen(neighbours), frozen(loops), directed)
-    return adjacency, None if weights is None else frozen(given)
+    sums = None if weights is None else frozen(given)
+    return adjacency, sums, None if lightest is None else frozen(lightest)
 
 
 def release_scratch(adjacency: Adjacency) -> None:

@@ -1,7 +1,8 @@
-"""Matrices, tables and networkx graphs in memory, as edges."""
+"""Matrices, tables and other libraries' graphs in memory, as edges."""
 
 import os
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import pandas as pd
 from scipy import sparse
 
 from shoal._errors import InputError
-from shoal.tasks.graphs.edge_table import as_index, attribute_weights, from_table
+from shoal._imported import is_a
+from shoal.tasks.graphs.edge_table import as_index, attribute_weights, edge_columns, from_table
 from shoal.tasks.graphs.edges import Edges
 
 _MAX_NODES = 2**31 - 1
@@ -17,17 +19,36 @@ _MAX_NODES = 2**31 - 1
 
 def to_edges(source: Any, directed: bool | None, nodes: Iterable[Any] | None) -> tuple[Edges, bool]:
     """Return the edges of what `Graph` takes, and whether they are directed."""
-    if _is_networkx(source):
+    if _is_networkx(source) or _is_igraph(source):
         if nodes is not None:
-            raise InputError("A networkx graph has its own ids. Leave nodes out.")
-        directed = source.is_directed() if directed is None else directed
-        return _from_networkx(source.to_directed(as_view=True) if directed else source), directed
+            raise InputError("A networkx or igraph graph has its own ids. Leave nodes out.")
+        return _from_library(source, directed, "weight")
     if not is_matrix(source):
         return from_table(_as_table(source), distinct_ids(nodes)), bool(directed)
     if isinstance(source, pd.DataFrame):
         nodes = source.index if nodes is None else nodes
         source = source if source.columns.equals(source.index) else source[source.index]
     return _from_matrix(source, distinct_ids(nodes), directed)
+
+
+def edges_by(source: Any, name: str) -> tuple[Edges, bool]:
+    """Do as `to_edges` does, with an attribute or a column for the weights."""
+    if _is_networkx(source) or _is_igraph(source):
+        return _from_library(source, None, name)
+    if not isinstance(source, pd.DataFrame) or is_matrix(source):
+        raise InputError(
+            f"This graph has no {name!r}: its edges have only their weights. Use lengths='weight', "
+            "or give a DataFrame, or a graph of networkx or igraph."
+        )
+    if name not in source.columns:
+        raise InputError(f"The edges have no column {name!r}, only {list(source.columns)}.")
+    sources, targets, _ = edge_columns(source.drop(columns=name))
+    table = {"source": sources.array, "target": targets.array, "weight": source[name].array}
+    return from_table(pd.DataFrame(table, source.index), None), False
+
+
+def _is_igraph(source: object) -> bool:
+    return is_a(source, "igraph", "Graph")
 
 
 def _is_networkx(source: object) -> bool:
@@ -82,9 +103,10 @@ def _as_table(source: Any) -> pd.DataFrame:
             )
         return pd.DataFrame(source, copy=False)
     if not isinstance(source, list | tuple | Iterator):
+        kind = f"{type(source).__module__}.{type(source).__name__}".removeprefix("builtins.")
         raise InputError(
-            "A graph must be a sparse matrix, a table of edges or a networkx graph, "
-            f"not {type(source).__name__}."
+            "A graph must be a sparse matrix, a table of edges, or a graph of networkx or igraph, "
+            f"not {kind}."
         )
     rows = list(source)
     for number, row in enumerate(rows):
@@ -99,13 +121,33 @@ def _as_table(source: Any) -> pd.DataFrame:
     return pd.DataFrame(columns, columns=pd.RangeIndex(len(columns)))
 
 
-def _from_networkx(graph: Any) -> Edges:
+def _from_library(graph: Any, directed: bool | None, name: str) -> tuple[Edges, bool]:
+    """Return the edges of a networkx or igraph graph, weighed by an attribute."""
+    directed = graph.is_directed() if directed is None else directed
+    ids, ends, given = (_of_igraph if _is_igraph(graph) else _of_networkx)(graph, name)
+    if name != "weight" and None in given:
+        edge = tuple(ids[ends[given.index(None)]].tolist())
+        raise InputError(f"Edge {edge} has no attribute {name!r}.")
+    weights = attribute_weights(given, zip(ids[ends[:, 0]], ids[ends[:, 1]], strict=True))
+    if directed and not graph.is_directed():
+        back = ends[:, 0] != ends[:, 1]
+        ends = np.concatenate([ends, ends[back, ::-1]])
+        weights = None if weights is None else np.concatenate([weights, weights[back]])
+    return Edges(ids, ends[:, 0], ends[:, 1], weights), directed
+
+
+def _of_networkx(graph: Any, name: str) -> tuple[pd.Index, np.ndarray, list[Any]]:
     position = {node: number for number, node in enumerate(graph)}
-    edges = list(graph.edges(data="weight"))
-    sources = np.fromiter((position[edge[0]] for edge in edges), np.uint32, len(edges))
-    targets = np.fromiter((position[edge[1]] for edge in edges), np.uint32, len(edges))
-    weights = attribute_weights([edge[2] for edge in edges], (edge[:2] for edge in edges))
-    return Edges(as_index(position), sources, targets, weights)
+    edges = list(graph.edges(data=name))
+    ends = np.fromiter((position[end] for edge in edges for end in edge[:2]), np.uint32)
+    return as_index(position), ends.reshape(-1, 2), [edge[2] for edge in edges]
+
+
+def _of_igraph(graph: Any, name: str) -> tuple[Any, np.ndarray, list[Any]]:
+    is_named = "name" in graph.vs.attributes()
+    ids = distinct_ids(graph.vs["name"], "The graph") if is_named else pd.RangeIndex(graph.vcount())
+    ends = np.fromiter(chain.from_iterable(graph.get_edgelist()), np.uint32).reshape(-1, 2)
+    return ids, ends, graph.es[name] if name in graph.es.attributes() else [None] * len(ends)
 
 
 def _from_matrix(source: Any, nodes: pd.Index | None, directed: bool | None) -> tuple[Edges, bool]:

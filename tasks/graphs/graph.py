@@ -9,12 +9,15 @@ import numpy as np
 
 from shoal._errors import InputError
 from shoal.tasks._jit import frozen
-from shoal.tasks.graphs.adjacency import Adjacency, from_edges, from_pairs, release_scratch
+from shoal.tasks.graphs.adjacency import Adjacency, from_pairs, pairs_of, release_scratch
 from shoal.tasks.graphs.edges import Edges, Ids, Pairs, node_index
 
 if TYPE_CHECKING:
     import pandas as pd
     from scipy import sparse
+
+#: The ids at an edge's ends, and its weight.
+Edge = tuple[tuple[Any, Any], float]
 
 
 class Outline(NamedTuple):
@@ -24,8 +27,10 @@ class Outline(NamedTuple):
     offsets: np.ndarray
     n_edges: int
     directed: bool
-    #: The ids and the weight of the lightest edge, if that is below 0.
-    negative: tuple[tuple[Any, Any], float] | None
+    #: The lightest edge, if its weight is below 0.
+    negative: Edge | None
+    #: The shortest edge that is no loop, if the graph has weights.
+    shortest: Edge | None
 
     @property
     def n_nodes(self) -> int:
@@ -57,13 +62,15 @@ class Graph:
 
     Parameters
     ----------
-    source : sparse matrix, edge table or networkx graph
-        A matrix is square, and each entry that is not zero is an arc from its row to its column.
-        An edge table is a DataFrame, an array or a list of tuples, with a source, a target and
-        perhaps a weight in each row. Repeated edges become one, with the sum of their weights.
+    source : sparse matrix, edge table, or graph of networkx or igraph
+        A matrix is square, and each entry that is not zero or masked is an arc from its row to its
+        column. An edge table is a DataFrame, an array or a list of tuples, with a source, a target
+        and perhaps a weight in each row. Its nodes are in ascending order. An igraph graph's ids
+        are its vertices' ``name``, if they have one. Weights must be finite. Repeated edges become
+        one with the sum of their weights, as do an undirected edge's two directions in a table.
     directed : bool, optional
-        By default a table is undirected, a matrix is directed unless it is symmetric, and a
-        networkx graph is what it says it is.
+        By default a table is undirected, a matrix is directed unless it is symmetric to a relative
+        1e-6, and another library's graph is what it says it is.
     nodes : iterable, optional
         The ids of a matrix's rows; or all of a table's nodes, in order, also those with no edge.
 
@@ -72,6 +79,9 @@ class Graph:
     >>> Graph([("ann", "bo"), ("bo", "cy"), ("bo", "ann")])
     <Graph: 3 nodes, 2 edges>
     """
+
+    #: The least weight among each arc's repeats, in a graph that had any.
+    _lightest: np.ndarray | None = None
 
     def __init__(
         self, source: Any, *, directed: bool | None = None, nodes: Iterable[Any] | None = None
@@ -93,8 +103,12 @@ class Graph:
     def _pack(self, edges: Edges | Pairs, directed: bool) -> None:
         ids, size = edges.nodes, len(edges.nodes)
         self._nodes = ids if isinstance(ids, np.ndarray) else ids.rename("node")
-        build: Any = from_pairs if isinstance(edges, Pairs) else from_edges
-        self._adjacency, self._weights = build(size, *edges[1:], directed=directed)
+        pairs = edges.pairs if isinstance(edges, Pairs) else pairs_of(edges.sources, edges.targets)
+        self._adjacency, self._weights, lightest = from_pairs(
+            size, pairs, edges.weights, directed=directed, with_lightest=True
+        )
+        if lightest is not None:
+            self._lightest = lightest
         release_scratch(self._adjacency)
         if self._weights is not None and not np.isfinite(self._weights).all():
             raise InputError("A repeated edge's weights add up to infinity. Scale them down.")
@@ -162,14 +176,31 @@ class Graph:
         visits = count_visits(checked_walks(walks, self.n_nodes), self.n_nodes)
         return pd.Series(visits, self.nodes, name="count")
 
+    @property
+    def _lengths(self) -> np.ndarray:
+        """The weights as lengths. A path takes the shortest of repeated edges, and no loop."""
+        lengths, rows = self._weights if self._lightest is None else self._lightest, self._adjacency
+        lengths = np.ones(len(rows.neighbours)) if lengths is None else lengths
+        if rows.loops.any():
+            return np.where(rows.sources() == rows.neighbours, np.inf, lengths)
+        return lengths
+
     def _outline(self) -> Outline:
-        (offsets, neighbours, *_), weights, negative = self._adjacency, self._weights, None
-        if weights is not None and weights.min(initial=0) < 0:
-            arc = weights.argmin()
-            ends = np.array([np.searchsorted(offsets, arc, side="right") - 1, neighbours[arc]])
-            source, target = self._nodes[ends].tolist()
-            negative = (source, target), float(weights[arc])
-        return Outline(self._nodes, offsets, self.n_edges, self.directed, negative)
+        negative = shortest = None
+        if self._weights is not None and len(self._weights):
+            shortest = lightest = self._least(self._weights)
+            negative = lightest if lightest[1] < 0 else None
+            (source, target), _ = lightest
+            if self._lightest is not None or source == target:
+                shortest = self._least(self._lengths)
+        offsets = self._adjacency.offsets
+        return Outline(self._nodes, offsets, self.n_edges, self.directed, negative, shortest)
+
+    def _least(self, weights: np.ndarray) -> Edge:
+        (offsets, neighbours, *_), arc = self._adjacency, weights.argmin()
+        ends = np.array([np.searchsorted(offsets, arc, side="right") - 1, neighbours[arc]])
+        source, target = self._nodes[ends].tolist()
+        return (source, target), float(weights[arc])
 
     def __repr__(self) -> str:
         links = "arcs" if self.directed else "edges"

@@ -132,11 +132,13 @@ def derived(known: Any, fn: Callable[[Any], Any]) -> Any:
     return known.then(fn) if isinstance(known, pipeline.Job) else fn(known)
 
 
-def finished(known: Any, fn: Callable[..., Any], *jobs: pipeline.Job) -> pipeline.Job:
+def finished(
+    known: Any, fn: Callable[..., Any], *jobs: pipeline.Job, name: str | None = None
+) -> pipeline.Job:
     """Return the job of `fn` of a value, which may be a job, and then of other jobs' results."""
     if isinstance(known, pipeline.Job):
-        return known.then(fn, *jobs)
-    return jobs[0].then(partial(fn, known), *jobs[1:])
+        return known.then(fn, *jobs, name=name)
+    return jobs[0].then(partial(fn, known), *jobs[1:], name=name)
 
 
 def sizes_of(loaded: Any) -> dict[str, int]:

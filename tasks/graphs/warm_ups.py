@@ -5,10 +5,11 @@ from shoal.tasks.graphs.adjacency import warm_building
 from shoal.tasks.graphs.io.numeric_edge_list import warm_parsing
 
 
-def prepare_stats(names: list[str] | None, sampled: bool, directed: bool) -> None:
+def prepare_stats(names: list[str] | None, sampled: bool, directed: bool, by_length: bool) -> None:
     from shoal.tasks.graphs._stats import (
         assortativity,
         centrality,
+        communities,
         components,
         cores,
         pagerank,
@@ -24,9 +25,20 @@ def prepare_stats(names: list[str] | None, sampled: bool, directed: bool) -> Non
         **dict.fromkeys(["triangles", "clustering", "transitivity"], counting),
     }
     by_source = {"closeness": centrality.warm_closeness, "betweenness": centrality.warm_betweenness}
+    if by_length:
+        by_source = dict.fromkeys(by_source, centrality.warm_by_length)
+    on_request = dict.fromkeys(["communities", "modularity"], communities.warm_communities)
     wanted = [*usual, *(by_source if sampled else ())] if names is None else names
-    calls = {call: None for name, call in (usual | by_source).items() if name in wanted}
+    calls = {
+        call: None for name, call in (usual | on_request | by_source).items() if name in wanted
+    }
     prepare(warm_parsing, warm_building, *calls)
+
+
+def prepare_paths() -> None:
+    from shoal.tasks.graphs.paths import warm_paths
+
+    prepare(warm_parsing, warm_building, warm_paths)
 
 
 def prepare_walks(struc2vec: bool, biased: bool, as_text: bool) -> None:

@@ -11,6 +11,7 @@ import pytest
 import shoal
 from shoal.pipeline.checkpoint.migrate import Format1Digester
 from shoal.pipeline.digest.frozen import FrozenDigester
+from shoal.tasks import graphs
 from tests.promises import saved_jobs
 from tests.promises.checkpoints import skip_unless_it_can_resume, unpack_to_read
 from tests.promises.saved_jobs import calls
@@ -83,3 +84,8 @@ def test_an_exception_is_known_as_it_was_before_anything_looked_at_it(monkeypatc
     untouched = FrozenDigester().digest(error)
     assert vars(error) == {} and FrozenDigester().digest(error) != untouched
     assert Format1Digester().digest(error) == untouched
+
+
+def test_a_graph_with_repeated_edges_is_known_by_their_sums():
+    repeated, summed = graphs.Graph([(0, 1, 2.0), (1, 0, 3.0)]), graphs.Graph([(0, 1, 5.0)])
+    assert Format1Digester().digest(repeated) == FrozenDigester().digest(summed)

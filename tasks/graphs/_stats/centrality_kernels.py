@@ -1,4 +1,4 @@
-"""Breadth-first searches from a block of sources, for closeness and betweenness."""
+"""Sums over the shortest paths from sources, for closeness and betweenness."""
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from shoal.tasks.graphs.adjacency import prefetch_row
 WORD = 64
 
 _LOOK_AHEAD = 4
+#: Paths whose lengths differ by less than this share are equally short, as 0.1 + 0.2 and 0.3 are.
+_ROUNDING = 1e-12
 
 
 @kernel
@@ -81,12 +83,48 @@ def add_dependencies(
                 paths[other] += count
             head += 1
             ends[head] = noted
-        # From here a finished node's slot holds what each path into it is worth.
-        for head in range(tail - 1, 0, -1):
-            node, worth = queue[head], 0.0
-            for place in range(ends[head], ends[head + 1]):
-                worth += paths[onward[place]]
-            totals[node] += paths[node] * worth
-            paths[node] = 1 / paths[node] + worth
+        _add_on_the_way_back(queue[:tail], ends, onward, paths, totals)
         for head in range(tail):
             depths[queue[head]], paths[queue[head]] = unseen, 0.0
+
+
+@kernel
+def add_dependencies_by_length(
+    offsets: np.ndarray,
+    neighbours: np.ndarray,
+    lengths: np.ndarray,
+    distances: np.ndarray,
+    order: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    """Do the same for one source, given its distances and the nodes it reaches, nearest first."""
+    paths, ends = np.zeros(len(totals)), np.zeros(len(order) + 1, np.uint64)
+    limits, onward = distances * (1 + _ROUNDING), np.empty(len(neighbours) + 1, np.uint32)
+    paths[order[0]], noted = 1.0, np.uint64(0)
+    for head in range(len(order)):
+        prefetch(offsets, order[min(head + 2 * _LOOK_AHEAD, len(order) - 1)])
+        coming = offsets[order[min(head + _LOOK_AHEAD, len(order) - 1)]]
+        prefetch_row(neighbours, coming)
+        prefetch_row(lengths, coming)
+        node = order[head]
+        limits[node] = -1  # No path returns to it, however short an edge is.
+        for arc in range(np.uint64(offsets[node]), np.uint64(offsets[node + 1])):
+            onward[noted] = neighbours[arc]
+            noted += np.uint64(distances[node] + lengths[arc] <= limits[neighbours[arc]])
+        for place in range(ends[head], noted):
+            paths[onward[place]] += paths[node]
+        ends[head + 1] = noted
+    _add_on_the_way_back(order, ends, onward, paths, totals)
+
+
+@kernel(allocates=False)
+def _add_on_the_way_back(
+    order: np.ndarray, ends: np.ndarray, onward: np.ndarray, paths: np.ndarray, totals: np.ndarray
+) -> None:
+    """From the farthest node on, replace a node's count of paths with what each is worth."""
+    for head in range(len(order) - 1, 0, -1):
+        node, worth = order[head], 0.0
+        for place in range(ends[head], ends[head + 1]):
+            worth += paths[onward[place]]
+        totals[node] += paths[node] * worth
+        paths[node] = 1 / paths[node] + worth

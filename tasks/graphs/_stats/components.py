@@ -22,7 +22,7 @@ def weak_components(adjacency: Adjacency) -> np.ndarray:
         sampled, counts = np.unique(roots[:: 1 + n_nodes // 1024], return_counts=True)
         skipped = roots == sampled[counts.argmax()]
     _join(offsets, neighbours, n_nodes, skipped, roots)
-    return _number_by_size(roots)
+    return number_by_size(roots)
 
 
 def strong_components(adjacency: Adjacency) -> np.ndarray:
@@ -32,10 +32,10 @@ def strong_components(adjacency: Adjacency) -> np.ndarray:
     from scipy.sparse.csgraph import connected_components  # 15 MB that most runs do without.
 
     _, labels = connected_components(adjacency.to_scipy(None), connection="strong")
-    return _number_by_size(np.unique(labels, return_index=True)[1][labels])
+    return number_by_size(np.unique(labels, return_index=True)[1][labels])
 
 
-def _number_by_size(roots: np.ndarray) -> np.ndarray:
+def number_by_size(roots: np.ndarray) -> np.ndarray:
     """Number the components, given the first node of each node's."""
     sizes = np.zeros(int(roots.max(initial=0)) + 1, np.int64)
     np.add.at(sizes, roots, 1)

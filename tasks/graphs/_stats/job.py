@@ -1,4 +1,4 @@
-"""`stats`: checks what is asked for, and builds the Job that computes only that."""
+"""`stats`: builds the Job that computes what is asked for, and only that."""
 
 from __future__ import annotations
 
@@ -10,22 +10,34 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from shoal import pipeline
-from shoal._errors import InputError, real_number, whole_number
+from shoal._errors import InputError
 from shoal.tasks.graphs._stats import centrality, triangles
 from shoal.tasks.graphs._stats.assortativity import assortativity
+from shoal.tasks.graphs._stats.communities import leiden
 from shoal.tasks.graphs._stats.components import strong_components, weak_components
 from shoal.tasks.graphs._stats.cores import core_numbers
 from shoal.tasks.graphs._stats.pagerank import pagerank
-from shoal.tasks.graphs._stats.properties import (
-    BY_SOURCE,
-    FROM_TRIANGLES,
-    OF_A_COLLECTION,
-    OF_ONE_GRAPH,
-    chosen,
+from shoal.tasks.graphs._stats.properties import BY_SOURCE, FROM_TRIANGLES, OF_A_COLLECTION, chosen
+from shoal.tasks.graphs._stats.request import (
+    Request,
+    Work,
+    checked,
+    possible_properties,
+    refuse_unused,
+    work_for,
 )
 from shoal.tasks.graphs.adjacency import Adjacency, release_scratch
-from shoal.tasks.graphs.graph import Outline, true_or_false
-from shoal.tasks.graphs.source import InMemory, Scan, derived, finished, is_collection, one_graph
+from shoal.tasks.graphs.graph import Outline
+from shoal.tasks.graphs.lengths import are_the_weights, weighed_by
+from shoal.tasks.graphs.source import (
+    InMemory,
+    Scan,
+    Source,
+    derived,
+    finished,
+    is_collection,
+    one_graph,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,6 +52,8 @@ _IN_ONE_PIECE: dict[str, Callable[..., Any]] = {
     "assortativity": assortativity,
     "components": weak_components,
     "degree": Adjacency.degrees,
+    "in_degree": Adjacency.in_degrees,
+    "out_degree": Adjacency.out_degrees,
 }
 
 #: Each property's value for every node, or its one value.
@@ -55,27 +69,6 @@ class _Surfer(NamedTuple):
     tolerance: float
 
 
-class Request(NamedTuple):
-    """The arguments of `stats`, for one graph."""
-
-    properties: Any = None
-    alpha: float = 0.85
-    personalization: Any = None
-    weighted: bool = True
-    tolerance: float = 1e-9
-    sources: Any = None
-    seed: int = 0
-
-
-class _Work(NamedTuple):
-    """What a request comes to, for the graph at hand."""
-
-    outline: Outline
-    wanted: tuple[str, ...]
-    surfer: _Surfer | None
-    sources: Any
-
-
 def stats(
     graph: Any,
     properties: str | Iterable[str] | None = None,
@@ -85,6 +78,8 @@ def stats(
     weighted: bool = True,
     tolerance: float = 1e-9,
     sources: int | Iterable[Any] | None = None,
+    lengths: str | None = None,
+    resolution: float = 1.0,
     seed: int = 0,
 ) -> pipeline.Job:
     """Describe one graph, or a collection of graphs.
@@ -92,28 +87,41 @@ def stats(
     Parameters
     ----------
     graph : Graph, GraphCollection, anything that builds one, or the job of `scan`
-        A list is taken as a collection. A sparse matrix, a networkx graph or a DataFrame of edges
-        is taken as one graph.
+        A list is taken as a collection. A sparse matrix, a DataFrame of edges or a graph of
+        networkx or igraph is taken as one graph.
     properties : str or list of str, optional
-        For one graph, with networkx's meanings and without loops: ``degree``, ``triangles``,
-        ``clustering``, ``components``, ``strong_components``, ``core_number``, ``pagerank``,
-        ``closeness`` and ``betweenness`` (a value for each node), ``transitivity`` and
-        ``assortativity``. Components are numbered from 0, the largest. For a collection: the
-        distinct ``degrees`` with their ``degree_counts``, the distinct ``node_labels`` and
+        For one graph, with networkx's meanings and without loops: ``degree``, ``in_degree``,
+        ``out_degree``, ``triangles``, ``clustering``, ``components``, ``strong_components``,
+        ``core_number``, ``pagerank``, ``communities``, ``closeness`` and ``betweenness`` (a value
+        for each node), ``transitivity``, ``assortativity`` and ``modularity``. Components and
+        communities are numbered from 0, the largest. In a directed graph, degree and core number
+        count arcs in plus arcs out, assortativity pairs a source's out-degree with its target's
+        in-degree, closeness measures the paths that lead to a node, and triangles and components
+        ignore direction. For a collection: the distinct ``degrees`` (its matrices' column sums,
+        cut to integers) with their ``degree_counts``, the distinct ``node_labels`` and
         ``edge_labels``, and each target's ``target_mean`` and ``target_std`` (``ddof=0``).
-        By default, all that apply; but closeness and betweenness only if `sources` is given.
+        By default, all that apply, except communities, and except closeness and betweenness
+        unless `sources` is given. PageRank does not apply if a weight is negative.
     alpha : float
         PageRank's chance of following an arc and not restarting, from 0 to below 1.
     personalization : dict or Series, optional
-        The relative chance of restarting at each id. Ids that are left out have none.
+        The relative chance of restarting at each id. Ids that are left out have none. A dead end
+        restarts too.
     weighted : bool
-        Whether PageRank uses the graph's weights. No other property does.
+        Whether PageRank and communities take the graph's weights as the strengths of its edges.
     tolerance : float
         PageRank stops when a sweep changes the scores by less than this, summed over all nodes.
     sources : int or list of ids, optional
-        Estimate closeness and betweenness from this many random nodes, or from these.
+        Estimate closeness and betweenness from this many random nodes, or from these. A node's
+        value is then its average over the sources other than itself.
+    lengths : str, optional
+        What closeness and betweenness take as the edges' lengths, as in `shortest_paths`. By
+        default they count hops. Paths that differ only by rounding are equally short.
+    resolution : float
+        Above 1 gives smaller communities, and below 1 larger ones. ``modularity`` is at this
+        resolution, and is NaN for a graph without edges.
     seed : int
-        Chooses the random sources.
+        Chooses the random sources, and the order in which communities are searched.
 
     Returns
     -------
@@ -128,13 +136,15 @@ def stats(
     >>> stats(friends, "triangles").compute(scheduler="sync").triangles.values.tolist()
     [1, 1, 1, 0]
     """
+    request = Request(
+        properties, alpha, personalization, weighted, tolerance, sources, seed, lengths, resolution
+    )
     if is_collection(graph):
         from shoal.tasks.graphs._stats.collection import collection_stats
 
         asked = chosen(properties, OF_A_COLLECTION, "a collection")
-        _refuse_unused((), personalization, sources)
+        refuse_unused(request, ())
         return collection_stats(graph, asked)
-    request = Request(properties, alpha, personalization, weighted, tolerance, sources, seed)
     return graph_stats(graph, request, _as_dataset)
 
 
@@ -142,93 +152,46 @@ def graph_stats(
     graph: Any, request: Request, label: Callable[[Outline, Found], Any]
 ) -> pipeline.Job:
     """Return the Job of what `label` makes of one graph's statistics."""
-    request = _checked(request)
+    request = checked(request)
     source, possible = one_graph(graph), possible_properties(request)
-    work = derived(source.outline, partial(_work_for, request))
+    with_lengths = source
+    outline: Any = source.outline
+    if not are_the_weights(request.lengths):
+        with_lengths = weighed_by(graph, request.lengths)
+        if not np.array_equal(with_lengths.outline.ids, outline.ids):
+            raise InputError("Name the columns of the edges' ends 'source' and 'target'.")
+        outline = outline._replace(shortest=with_lengths.outline.shortest)
+    work = derived(outline, partial(work_for, request))
     if isinstance(source, Scan):
-        jobs = _scanned_passes(source, work, possible, request.weighted)
+        jobs = _scanned_passes(source, work, request)
     else:
-        jobs = _passes(source, work, request.weighted)
+        jobs = _passes(source, work, request)
     for name in BY_SOURCE:
         if name in possible:
-            blocks = derived(work, partial(_blocks_of_sources, name))
-            jobs.append(centrality.sums(name, source, blocks).then(partial(_named, name)))
-    job = finished(work, partial(_finish, label), *jobs)
+            jobs.append(_centrality(name, with_lengths, work, request.lengths is not None))
+    if "communities" in possible:
+        jobs.append(_communities(source, work, request))
+    job = finished(work, partial(_finish, label), *jobs, name="graphs_stats")
     return job if isinstance(source, Scan) else job.with_facts(**source.sizes)
 
 
-def possible_properties(request: Request) -> tuple[str, ...]:
-    """Return the properties asked for, or else those that take only a few passes over a graph."""
-    usual = (x for x in OF_ONE_GRAPH if request.sources is not None or x not in BY_SOURCE)
-    return chosen(request.properties, OF_ONE_GRAPH, "one graph") or tuple(usual)
+def _centrality(name: str, source: Source, work: Any, by_length: bool) -> pipeline.Job:
+    blocks = derived(work, partial(_blocks_of_sources, name, by_length))
+    return centrality.sums(name, source, blocks, by_length).then(partial(_named, name))
 
 
-def _checked(request: Request) -> Request:
-    """Refuse what is wrong for any graph."""
-    request = request._replace(properties=chosen(request.properties, OF_ONE_GRAPH, "one graph"))
-    possible = possible_properties(request)
-    _refuse_unused(possible, request.personalization, request.sources)
-    if not set(BY_SOURCE).isdisjoint(possible):
-        request = request._replace(seed=whole_number("seed", request.seed))
-    if "pagerank" not in possible:
-        return request
-    if (alpha := real_number("alpha", request.alpha, 0)) >= 1:
-        raise InputError(f"alpha must be below 1, not {alpha:g}.")
-    return request._replace(
-        alpha=alpha,
-        weighted=true_or_false("weighted", request.weighted),
-        tolerance=min(real_number("tolerance", request.tolerance, 0, exclusive=True), 1),
-    )
+def _communities(source: Source, work: Any, request: Request) -> pipeline.Job:
+    settings = derived(work, partial(_leiden_settings, request))
+    uses = ["adjacency", "weights"] if request.weighted else ["adjacency"]
+    return source.over(_leiden, settings, uses, "graphs_communities").reduce(or_)
 
 
-def _work_for(request: Request, outline: Outline) -> _Work:
-    wanted, surfer, sources = possible_properties(request), None, None
-    if request.properties is None:
-        is_signed = request.weighted and outline.negative is not None
-        applies = {"strong_components": outline.directed, "pagerank": not is_signed}
-        wanted = tuple(name for name in wanted if applies.get(name, True))
-        _refuse_unused(wanted, request.personalization, request.sources)
-    if "pagerank" in wanted:
-        if request.weighted:
-            outline.check_chances("PageRank")
-        restart = _restart(outline, request.personalization)
-        surfer = _Surfer(None, restart, request.alpha, request.tolerance)
-    if not set(BY_SOURCE).isdisjoint(wanted):
-        sources = centrality.choose_sources(outline, request.sources, request.seed)
-    return _Work(outline, wanted, surfer, sources)
-
-
-def _refuse_unused(wanted: tuple[str, ...], personalization: Any, sources: Any) -> None:
-    if personalization is not None and "pagerank" not in wanted:
-        raise InputError("personalization is for pagerank, which is not among the properties.")
-    if sources is not None and set(BY_SOURCE).isdisjoint(wanted):
-        raise InputError("sources is for closeness and betweenness, and neither is asked for.")
-
-
-def _restart(graph: Outline, personalization: Any) -> np.ndarray | None:
-    if personalization is None:
-        return None
-    import pandas as pd
-
-    if not isinstance(personalization, Mapping | pd.Series):
-        raise InputError(
-            f"personalization must map ids to numbers, not be a {type(personalization).__name__}."
-        )
-    given = [value for _, value in personalization.items()]
-    chances = pd.to_numeric(pd.Series(given, dtype=object), errors="coerce").to_numpy(np.float64)
-    if not (np.isfinite(chances).all() and chances.min(initial=0) >= 0 and chances.any()):
-        raise InputError("personalization needs finite numbers: none below 0, and one above.")
-    restart = np.zeros(graph.n_nodes)
-    restart[graph.positions(personalization.keys(), "personalization")] = chances / chances.max()
-    return restart / restart.sum()
-
-
-def _passes(source: InMemory, work: _Work, weighted: bool) -> list[pipeline.Job]:
+def _passes(source: InMemory, work: Work, request: Request) -> list[pipeline.Job]:
     """Return the jobs of all that needs no sources. Few stages suit a graph that is at hand."""
     if not (pieces := _pieces(work)):
         return []
-    graph, surfer = source.loaded, work.surfer
-    surfer = surfer._replace(weights=graph._weights) if surfer and weighted else surfer
+    graph, surfer = source.loaded, _surfer(request, work)
+    surfer = surfer._replace(weights=graph._weights) if surfer and request.weighted else surfer
     whole = source.over(_piece, pieces, ["adjacency"], "graphs_stats", surfer=surfer).reduce(or_)
     if "upward" not in pieces:
         return [whole]
@@ -236,14 +199,12 @@ def _passes(source: InMemory, work: _Work, weighted: bool) -> list[pipeline.Job]
     return [whole, counts.then(partial(_from_triangles, graph._adjacency, work.wanted), whole)]
 
 
-def _scanned_passes(
-    scan: Scan, work: pipeline.Job, possible: tuple[str, ...], weighted: bool
-) -> list[pipeline.Job]:
+def _scanned_passes(scan: Scan, work: pipeline.Job, request: Request) -> list[pipeline.Job]:
     """Do the same, but keep all that is as large as the graph on the workers."""
-    jobs = []
+    jobs, possible = [], possible_properties(request)
     if not _IN_ONE_PIECE.keys().isdisjoint(possible):
-        pieces, surfer = work.then(_pieces_but_upward), work.then(itemgetter(2))
-        uses = ["adjacency", "weights"] if weighted else ["adjacency"]
+        pieces, surfer = work.then(_pieces_but_upward), work.then(partial(_surfer, request))
+        uses = ["adjacency", "weights"] if request.weighted else ["adjacency"]
         jobs.append(scan.over(_piece, pieces, uses, "graphs_stats", surfer=surfer).reduce(or_))
     if not set(FROM_TRIANGLES).isdisjoint(possible):
         upward = scan.once(_ranked, "upward", ["adjacency"], "graphs_ranks")
@@ -253,17 +214,35 @@ def _scanned_passes(
     return jobs
 
 
-def _pieces(work: _Work) -> list[str]:
+def _pieces(work: Work) -> list[str]:
     needs = {"upward" if name in FROM_TRIANGLES else name for name in work.wanted}
     return [name for name in _IN_ONE_PIECE if name in needs]
 
 
-def _pieces_but_upward(work: _Work) -> list[str]:
+def _pieces_but_upward(work: Work) -> list[str]:
     return [name for name in _IN_ONE_PIECE if name in work.wanted]
 
 
-def _blocks_of_sources(name: str, work: _Work) -> list[np.ndarray]:
-    return centrality.blocks(name, work.outline, work.sources)
+def _surfer(request: Request, work: Work) -> _Surfer | None:
+    surfer = _Surfer(None, work.restart, request.alpha, request.tolerance)
+    return surfer if "pagerank" in work.wanted else None
+
+
+def _blocks_of_sources(name: str, by_length: bool, work: Work) -> list[np.ndarray]:
+    return centrality.blocks(name, work.outline, work.sources, by_length)
+
+
+def _leiden_settings(request: Request, _: Work) -> list[tuple[float, int]]:
+    """Return the one item of Leiden's stage, which for a scan waits until the graph is checked."""
+    return [(request.resolution, request.seed)]
+
+
+def _leiden(
+    settings: tuple[float, int], *, adjacency: Adjacency, weights: np.ndarray | None = None
+) -> Found:
+    communities, modularity = leiden(adjacency, weights, *settings)
+    release_scratch(adjacency)
+    return {"communities": communities, "modularity": np.asarray(modularity)}
 
 
 def _piece(
@@ -297,7 +276,7 @@ def _named(name: str, value: Any) -> dict[str, Any]:
     return {name: value}
 
 
-def _finish(label: Callable[[Outline, Found], Any], work: _Work, *results: dict[str, Any]) -> Any:
+def _finish(label: Callable[[Outline, Found], Any], work: Work, *results: dict[str, Any]) -> Any:
     found = {name: value for result in results for name, value in result.items()}
     for name in found.keys() & BY_SOURCE:
         found[name] = centrality.scaled(name, work.sources, found[name])

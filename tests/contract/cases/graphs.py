@@ -1,9 +1,10 @@
 from functools import cache
+from operator import attrgetter
 
 import networkx as nx
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, dijkstra
 
 from shoal.tasks import graphs
 from tests.contract.case import Case
@@ -50,6 +51,29 @@ def check_paths(result, graph, properties):
     assert np.allclose(result.closeness, (size - 1) / (links + 2 * apart).sum(axis=0))
     through = (links @ (apart / common) * links).sum(axis=1)
     assert np.allclose(result.betweenness, through / (size - 1) / (size - 2))
+
+
+def roads():
+    """Whole lengths, which add up exactly, and enough arcs for several blocks of sources."""
+    rng = np.random.default_rng(0)
+    upper = np.triu(rng.integers(1, 1000, (330, 330)) * (rng.random((330, 330)) < 0.6), k=1)
+    return {"graph": sparse.csr_array(upper + upper.T), "lengths": "weight"}
+
+
+def check_shortest(result, graph, lengths, sources, targets):
+    expected = dijkstra(graph, indices=sources)[:, targets]
+    assert np.array_equal(result, expected)
+
+
+def lengths_of_paths(**arguments):
+    return graphs.shortest_paths(**arguments).then(attrgetter("lengths"))
+
+
+def check_by_length(result, graph, lengths, properties):
+    assert np.allclose(result.closeness, (graph.shape[0] - 1) / dijkstra(graph).sum(axis=0))
+    groups = result.node.groupby(result.communities)
+    expected = nx.community.modularity(nx.Graph(graph), [set(x.values) for _, x in groups])
+    assert np.isclose(result.modularity, expected) and expected > 0.03
 
 
 def long_walks():
@@ -111,6 +135,20 @@ CASES = [
         graphs.stats,
         check_paths,
         lambda: [({"sources": [0, 999]}, "the id 999")],
+    ),
+    Case(
+        "graphs.stats by length, and communities",
+        lambda: roads() | {"properties": ["closeness", "communities"]},
+        graphs.stats,
+        check_by_length,
+        lambda: [({"resolution": -1}, "resolution must be"), ({"lengths": "km"}, "has no 'km'")],
+    ),
+    Case(
+        "graphs.shortest_paths",
+        lambda: roads() | {"sources": range(329, -1, -1), "targets": [5, 3]},
+        lengths_of_paths,
+        check_shortest,
+        lambda: [({"sources": [999]}, "the id 999")],
     ),
     Case(
         "graphs.table",

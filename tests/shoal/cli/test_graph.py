@@ -185,3 +185,30 @@ def test_a_plain_edge_list_loads_no_library_of_tables(tmp_path):
     loaded = set(run_script(tmp_path, source)[0].splitlines()[-1].split())
     assert "numba" in loaded
     assert not loaded & {"pandas", "pyarrow", "xarray", "dask.array", "scipy.sparse", "scipy.fft"}
+
+
+def test_communities_lengths_and_directions(stats, tmp_path):
+    (path := tmp_path / "roads.csv").write_text("from,to,km\n1,2,6\n1,3,2\n3,2,3\n4,5,1\n")
+    found = stats(path, "--properties", "communities,betweenness", "--lengths")
+    assert (found["communities"], found["largest_community"]) == (2, 3)
+    assert found["modularity"] == pytest.approx(1 - (11 / 12) ** 2 - (1 / 12) ** 2)
+    assert found["top_betweenness"][0] == [3, pytest.approx(1 / 6)]
+    assert stats(path, "--properties", "communities", "--resolution", "50")["communities"] == 5
+    found = stats(path, "--directed", "--out", tmp_path / "nodes.csv")
+    assert (found["max_in_degree"], found["max_out_degree"]) == (2, 2)
+    assert pd.read_csv(tmp_path / "nodes.csv").in_degree.tolist() == [0, 2, 1, 0, 1]
+
+
+@pytest.mark.parametrize("ids", [["1", "2", "3", "4"], ["007", "=b", "c d", "7"]])
+def test_paths_take_the_files_own_ids(cli, tmp_path, ids):
+    a, b, c, d = ids
+    path, out = tmp_path / "roads.csv", tmp_path / "paths.parquet"
+    path.write_text(f"from,to,km\n{a},{b},6\n{a},{c},2\n{c},{b},3\n{d},{a},1\n")
+    command = "graph", "paths", path, "--directed", "--out", out, "--json", "--cluster", "sync"
+    assert json.loads(cli(*command, "--from", a).stdout) == {"paths": 3, "unreachable": 1}
+    assert pd.read_parquet(out).length.tolist() == [0, 1, 1]
+    assert cli(*command, "--from", d, "--to", b, "--lengths").exit_code == 0
+    (row,) = pd.read_parquet(out).itertuples()
+    assert (row.length, [*map(str, row.route)]) == (6, [d, a, c, b])
+    refused = cli(*command, "--from", "99")
+    assert refused.exit_code == 2 and "--from has the id" in refused.stderr

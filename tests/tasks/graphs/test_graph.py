@@ -1,3 +1,4 @@
+import igraph
 import networkx as nx
 import numpy as np
 import pandas as pd
@@ -130,3 +131,30 @@ def with_index(matrix, name, value):
 def test_bad_sources_are_refused(source, options, message):
     with pytest.raises(InputError, match=message):
         Graph(source, **options)
+
+
+@pytest.mark.parametrize("is_directed", [False, True])
+@pytest.mark.parametrize("directed", [None, False, True])
+def test_an_igraph_graph_is_taken_as_a_networkx_one_is(is_directed, directed):
+    edges = [("cy", "bo", 2.0), ("bo", "cy", 3.0), ("bo", "bo", 1.5), ("ann", "cy", 1.0)]
+    theirs = igraph.Graph.TupleList(edges, is_directed, weights=True) + "alone"
+    reference = (nx.MultiDiGraph if is_directed else nx.MultiGraph)()
+    reference.add_weighted_edges_from(edges)
+    reference.add_node("alone")
+    graph, expected = (Graph(x, directed=directed) for x in (theirs, reference))
+    assert graph.nodes.tolist() == ["cy", "bo", "ann", "alone"]
+    assert graph.directed == (is_directed if directed is None else directed)
+    matrix = nx.to_numpy_array(reference)
+    if is_directed and directed is False:
+        matrix += matrix.T - np.diag(matrix.diagonal())
+    assert graph.to_scipy().toarray().tolist() == matrix.tolist()
+    assert expected.to_scipy().toarray().tolist() == matrix.tolist()
+
+
+def test_igraph_vertices_need_no_names_but_distinct_ones():
+    ring = igraph.Graph.Ring(3)
+    assert repr(Graph(ring)) == "<Graph: 3 nodes, 3 edges>"
+    assert Graph(igraph.Graph()).n_nodes == 0
+    ring.vs["name"] = ["a", "b", "a"]
+    with pytest.raises(InputError, match="the id 'a' twice"):
+        Graph(ring)

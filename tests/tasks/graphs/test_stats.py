@@ -53,6 +53,8 @@ def assert_agrees(found, graph):
     assert by_id(found.core_number) == nx.core_number(graph)
     assert_same_groups(found.components, nx.connected_components(plain))
     if graph.is_directed():
+        assert by_id(found.in_degree) == dict(graph.in_degree)
+        assert by_id(found.out_degree) == dict(graph.out_degree)
         assert_same_groups(found.strong_components, nx.strongly_connected_components(graph))
     assert_pagerank(found, graph)
     with warnings.catch_warnings(action="ignore"):  # networkx divides by a variance of 0.

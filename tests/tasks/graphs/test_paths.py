@@ -1,0 +1,162 @@
+import pickle
+from itertools import pairwise
+
+import igraph
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from shoal import InputError
+from shoal.tasks import graphs
+from shoal.tasks.graphs import paths
+from shoal.tasks.graphs._stats import centrality
+from tests.tasks.graphs.test_stats import by_id, compute
+
+BOTH = ["closeness", "betweenness"]
+ROADS = [("york", "hull", 6), ("york", "selby", 2), ("selby", "hull", 3), ("ely", "diss", 1)]
+
+
+def edge_lists(least):
+    ends = st.integers(0, 11)
+    return st.lists(st.tuples(ends, ends, st.integers(least, 4)), min_size=1, max_size=60)
+
+
+def search(*arguments, **options):
+    return graphs.shortest_paths(*arguments, **options).compute(scheduler="sync", progress=False)
+
+
+def shortest_of_repeats(edges, directed):
+    graph = nx.DiGraph() if directed else nx.Graph()
+    graph.add_weighted_edges_from(sorted(edges, key=lambda edge: -edge[2]))
+    graph.remove_edges_from(list(nx.selfloop_edges(graph)))
+    return graph
+
+
+def assert_shortest(found, graph, weight):
+    for source, row in found.lengths.iterrows():
+        expected = nx.shortest_path_length(graph, source, weight=weight)
+        assert row.to_dict() == {node: expected.get(node, np.inf) for node in row.index}
+        for target in row.index:
+            route = found.route(source, target)
+            assert route[:1] + route[-1:] == [source, target] * (target in expected)
+            steps = [graph.edges[step].get(weight, 1) for step in pairwise(route)]
+            assert sum(steps) == expected.get(target, 0)
+
+
+@given(edge_lists(0), st.booleans(), st.sampled_from([None, "weight"]), st.booleans())
+def test_lengths_and_routes_agree_with_networkx(edges, directed, lengths, has_targets):
+    graph = graphs.Graph(edges, directed=directed)
+    sources, targets = graph.nodes[::-3], graph.nodes[::-2] if has_targets else None
+    found = search(graph, sources, targets, lengths=lengths)
+    assert found.lengths.index.tolist() == list(sources)
+    assert found.lengths.columns.tolist() == list(targets if has_targets else graph.nodes)
+    assert_shortest(found, shortest_of_repeats(edges, directed), lengths)
+
+
+def test_a_deep_heap_and_many_blocks_give_igraphs_lengths(monkeypatch):
+    monkeypatch.setattr(paths, "_ARCS_PER_BLOCK", 50_000)
+    rng = np.random.default_rng(0)
+    reference = igraph.Graph(5000, rng.integers(5000, size=(20_000, 2)).tolist(), directed=True)
+    reference.es["km"] = rng.lognormal(0, 2, 20_000).tolist()
+    found = search(reference, range(7), lengths="km")
+    assert np.array_equal(found.lengths, reference.distances(range(7), weights="km"))
+    assert np.array_equal(search(reference, range(7)).lengths, reference.distances(range(7)))
+
+
+@given(edge_lists(1), st.booleans(), st.sampled_from([1, 0.1]))
+def test_centrality_by_length_agrees_with_networkx(edges, directed, unit):
+    """Tenths do not add up exactly, and must tie wherever whole numbers do."""
+    graph = graphs.Graph([(u, v, w * unit) for u, v, w in edges], directed=directed)
+    found, reference = compute(graph, BOTH, lengths="weight"), shortest_of_repeats(edges, directed)
+    closeness = nx.closeness_centrality(reference, distance="weight")
+    assert by_id(found.closeness * unit) == pytest.approx(closeness)
+    betweenness = nx.betweenness_centrality(reference, weight="weight")
+    assert by_id(found.betweenness) == pytest.approx(betweenness)
+
+
+def test_lengths_and_weights_can_be_different_attributes(monkeypatch):
+    monkeypatch.setattr(centrality, "_ARCS_PER_BLOCK", 1000)
+    graph = nx.karate_club_graph()
+    nx.set_edge_attributes(graph, {(u, v): 1 + (u * v) % 5 for u, v in graph.edges}, "km")
+    expected = nx.betweenness_centrality(graph, weight="km")
+    for given_as in graph, igraph.Graph.from_networkx(graph), nx.to_pandas_edgelist(graph):
+        found = compute(given_as, ["pagerank", "betweenness"], lengths="km")
+        assert by_id(found.betweenness) == pytest.approx(expected)
+        assert by_id(found.pagerank) == pytest.approx(nx.pagerank(graph, tol=1e-12))
+
+
+def test_weights_are_no_lengths_unless_they_are_named():
+    assert compute(graphs.Graph(ROADS), "betweenness").betweenness.max() == 0
+    found = compute(graphs.Graph(ROADS), "betweenness", lengths="weight")
+    assert found.betweenness.idxmax() == "selby"
+
+
+def test_a_road_listed_both_ways_is_no_longer(tmp_path):
+    both_ways = ROADS + [(v, u, km) for u, v, km in ROADS]
+    pd.DataFrame(both_ways, columns=["from", "to", "km"]).to_csv(tmp_path / "a.csv", index=False)
+    packed = graphs.read(tmp_path / "a.csv")
+    arcs = nx.MultiDiGraph([(u, v, {"weight": km}) for u, v, km in both_ways * 2])
+    undirected = graphs.Graph(arcs, directed=False)
+    scan, copy = graphs.scan(tmp_path / "a.csv"), pickle.loads(pickle.dumps(packed))
+    for graph in both_ways, packed, copy, scan, arcs, undirected:
+        assert search(graph, ["york"], lengths="weight").lengths.loc["york", "hull"] == 5
+    assert packed.to_scipy().max() == 12  # As a strength, each listing still counts.
+
+
+def test_the_table_has_the_pairs_that_a_path_joins():
+    found = search(ROADS, ["york", "ely"], ["hull", "diss"], lengths="weight")
+    assert found.to_frame(routes=True).to_dict("list") == {
+        "source": ["york", "ely"],
+        "target": ["hull", "diss"],
+        "length": [5, 1],
+        "route": [["york", "selby", "hull"], ["ely", "diss"]],
+    }
+    with pytest.raises(InputError, match="'selby' is not among the targets"):
+        found.route("york", "selby")
+    with pytest.raises(InputError, match="'hull' is not among the sources"):
+        found.route("hull", "hull")
+
+
+def test_tuples_can_be_ids():
+    found = search(nx.grid_2d_graph(1, 3), [(0, 0)])
+    assert found.route((0, 0), (0, 2)) == [(0, 0), (0, 1), (0, 2)]
+    assert found.to_frame().target.tolist() == [(0, 0), (0, 1), (0, 2)]
+
+
+def test_a_negative_loop_is_never_taken():
+    assert search([(0, 0, -1), (0, 1, 2)], [0], lengths="weight").lengths.values.tolist() == [
+        [0, 2]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("graph", "options", "message"),
+    [
+        (ROADS, {"sources": ["leeds"]}, "sources has the id 'leeds'"),
+        (ROADS, {"sources": "york"}, "must be a list of ids"),
+        (ROADS, {"sources": []}, "at least one id"),
+        (ROADS, {"targets": ["leeds"]}, "targets has the id 'leeds'"),
+        (ROADS, {"lengths": True}, "must name an attribute"),
+        (ROADS, {"lengths": "km"}, "has no 'km'"),
+        ([*ROADS, ("hull", "york", -1)], {"lengths": "weight"}, "length -1"),
+        ([("york", "hull")], {"lengths": "weight"}, "no weights"),
+        (nx.Graph([("york", "hull")]), {"lengths": "km"}, r"\('york', 'hull'\) has no attribute"),
+        (pd.DataFrame(ROADS), {"lengths": "km"}, "no column 'km'"),
+    ],
+)
+def test_bad_input_is_refused_before_the_work(graph, options, message):
+    with pytest.raises(InputError, match=message):
+        graphs.shortest_paths(graph, **{"sources": ["york"], **options})
+
+
+def test_only_betweenness_refuses_a_length_of_zero():
+    graph = graphs.Graph([(0, 1, 0), (1, 2, 0.5)])
+    assert compute(graph, "closeness", lengths="weight").closeness.values.tolist() == [4, 4, 2]
+    with pytest.raises(InputError, match="length 0"):
+        graphs.stats(graph, "betweenness", lengths="weight")
+    with pytest.raises(InputError, match="lengths is for closeness"):
+        graphs.stats(sparse.eye_array(4), lengths="weight")
