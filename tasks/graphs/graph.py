@@ -68,6 +68,7 @@ class Graph:
         and perhaps a weight in each row. Its nodes are in ascending order. An igraph graph's ids
         are its vertices' ``name``, if they have one. Weights must be finite. Repeated edges become
         one with the sum of their weights, as do an undirected edge's two directions in a table.
+        A dense 2 x 2 or 3 x 3 array is refused, because it may be a matrix or a table.
     directed : bool, optional
         By default a table is undirected, a matrix is directed unless it is symmetric to a relative
         1e-6, and another library's graph is what it says it is.

@@ -127,7 +127,12 @@ def stats(
     -------
     Job
         Computes an `xarray.Dataset` with a variable for each property. Its ``node`` coordinate
-        holds the graph's own ids.
+        holds the graph's own ids, and its attributes are the counts of ``nodes`` and ``edges``.
+
+    Notes
+    -----
+    Clustering is 0 below degree 2, and assortativity is NaN if the degrees never vary. Closeness
+    and betweenness are normalised. In a directed graph, modularity is the directed form.
 
     Examples
     --------

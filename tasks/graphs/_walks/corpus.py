@@ -82,7 +82,8 @@ class Corpus:
     def write(self, path: str | os.PathLike[str], *, separator: str = " ") -> int:
         """Write a walk a line in UTF-8, whole or not at all.
 
-        The workers write pieces beside the file, which are joined in order as they come.
+        The workers write pieces beside the file, which are joined in order as they come. A worker
+        that cannot reach that folder sends its text instead.
 
         Parameters
         ----------

@@ -62,7 +62,8 @@ def walks(
         node2vec's biases (Grover and Leskovec, 2016). After a step from t, an arc's weight is
         divided by `p` if it leads back to t, and by `q` if t has no arc to where it leads.
     seed : int
-        With the graph and the options, it decides every walk.
+        With the graph and the options, it decides every walk. More or longer walks with the same
+        seed extend the same ones.
     weighted : bool
         Whether to choose arcs in proportion to their weights, if the graph has any.
 
@@ -72,6 +73,12 @@ def walks(
         Computes an int32 array of shape (per_node * nodes, length), of positions in `graph.nodes`.
         Row ``r * nodes + v`` starts at node v. After a dead end, the rest of a row is -1.
         `Graph.labels` and `Graph.counts` read the array, and a `Corpus` streams the job.
+
+    Notes
+    -----
+    A loop is an arc like any other, an arc of weight 0 is as if absent, and a negative weight is
+    refused. node2vec's steps are exact. They are drawn by rejection, so they take longer the
+    further apart ``1 / p``, 1 and ``1 / q`` are, up to about the time of reading the node's row.
 
     Examples
     --------

@@ -96,6 +96,16 @@ def struc2vec_layers(graph: Any, *, max_layers: int | None = None) -> pipeline.J
     -------
     Job
         Computes the `Layers`, which `struc2vec_walks` can use many times.
+
+    Notes
+    -----
+    Each of n nodes is paired with ``floor(2 * log2(n)) + 1`` others: those of its own degree, in
+    order, then those of the nearest degrees, with ties upwards. A mutual pick counts twice.
+
+    A node's ring k is the degrees of the nodes exactly k hops away, ascending, each with its count.
+    A pair's distance in layer k is the sum of the exact DTW costs of its rings 0 to k, while both
+    nodes have them. Two entries cost
+    ``((larger degree + 0.5) / (smaller degree + 0.5) - 1) * larger count``.
     """
     most = None if max_layers is None else whole_number("max_layers", max_layers, 1)
     if isinstance(source := one_graph(graph), Scan):
@@ -141,7 +151,8 @@ def struc2vec_walks(
     length, per_node, seed
         As for `walks`.
     stay_prob : float
-        The chance of stepping within the present layer, and not trying another layer first.
+        The chance of stepping within the present layer, and not trying another layer first. From
+        0.001 to 1.
     max_layers : int, optional
         As for `struc2vec_layers`.
 
@@ -150,6 +161,13 @@ def struc2vec_walks(
     Job
         Computes an int32 array of shape (per_node * nodes, length), of positions in `graph.nodes`.
         Each round of rows starts once at every node, in a shuffled order.
+
+    Notes
+    -----
+    A walk starts in layer 0, and steps to a paired node in proportion to ``exp(-distance)``. When
+    it tries another layer, it goes up with chance ``x / (x + 1)`` and otherwise down, if the node
+    is in that layer. Here ``x`` is ``ln(e + h)``, and ``h`` is the number of the node's steps that
+    are likelier than the layer's mean step.
     """
     settings = walk_settings(length, per_node, seed)
     if (stay := real_number("stay_prob", stay_prob, _LEAST_STAY)) > 1:
