@@ -125,6 +125,26 @@ def connect(
     **options
         On a batch queue, dask-jobqueue's, such as `queue`, `account`, `cores`, `memory` and
         `walltime`. For an address, a file or a `Cluster`, those of `Client`.
+
+    Notes
+    -----
+    A cluster of your own needs shoal and the same Python version on its scheduler and workers. Give
+    each Dask worker a thread for each core, and declare its GPUs with `--resources GPU=1`. If the
+    cluster scales with `adapt()`, it is told how much work is left.
+
+    On a batch queue, an option comes from the call, else the profile, else dask-jobqueue's
+    configuration. `processes` and `nanny` have no effect. `security` is True for throw-away TLS
+    keys, a `distributed.Security`, or False. Keys go in `shared_temp_directory`, which the nodes
+    must see. Jobs are cancelled on SIGTERM or a closed terminal only if `connect` was called on the
+    main thread, and you have no signal handler of your own.
+
+    A group has at most one job unless it has `max_jobs`, and keeps its jobs while idle only if it
+    has `workers`. `host`, `security`, `scheduler_options`, `dashboard_address` and
+    `shared_temp_directory` cannot differ between groups.
+
+    `max_memory` does not apply to a full GPU, under `dask.compute`, or to your own Dask graphs.
+    With `gpus` or `cores_per_item`, items run in child processes whatever `releases_gil` says. BLAS
+    may round differently with another `cores_per_item`.
     """
     with ExitStack() as cleanup:
         # First, so that it is restored last: a default client sets and resets it too.

@@ -55,23 +55,38 @@ def map(
         Runs once in each process, and returns more keyword arguments, such as a loaded model.
     cost
         Each item's relative time, as a sequence or a function of the item. The most expensive
-        run first.
+        run first, within each 65,536 items.
     seed
         If given, `fn` also gets `rng`, a NumPy generator that depends only on the seed and the
-        item's position.
+        item's position: for position i, that of `SeedSequence(seed).spawn(n)[i]`.
     key
         A function of the item, on whose value the generator depends in place of the position.
     name
         Shown in progress, errors and the dashboard. By default, the function's.
     releases_gil
-        Run `fn` on Dask's threads, not in child processes. For compiled code that cannot crash.
+        Run `fn` on Dask's threads, not in child processes. For compiled code that cannot crash:
+        on "processes", a crash would end your script. With a `timeout`, children are used anyway.
     inputs
         What `fn` reads where a checkpoint cannot see it, such as a database: paths, URLs, or a dict
         of values that change when it does. A change makes the saved results stale.
     resources
         What each call needs to itself: a dict with any of "cores", "gpus" and "memory".
+        "memory" decides how many calls run together, and is not a limit on one call.
     max_concurrent
         The most calls that may run at once, on all the workers together.
+
+    Notes
+    -----
+    A generator of items serves one run only. A job that is started inside an item runs serially
+    there.
+
+    Each call gets its own copy of its item. Locks, queues and connections are not copied: "threads"
+    and "sync" share them, and other schedulers refuse those that cannot be pickled. Writes to a
+    writable `numpy.memmap` reach its file, but on another machine the map is read-only.
+
+    The processes of a machine share one copy of a large shared array. Other large objects, such as
+    a dict, are unpickled in each process and checked for changes between items, so it is quicker to
+    return them from `setup`.
 
     Examples
     --------
@@ -130,6 +145,25 @@ def map_batches(
     shared, setup, seed, key, name, releases_gil, inputs, resources, max_concurrent
         As for `map`, with a batch in place of an item.
 
+    Notes
+    -----
+    A default batch has at most 131,072 rows. Seeds and checkpoints go by batch, so they depend on
+    `batch_size`.
+
+    Tuples and dicts of results are joined field by field. Results without rows, such as numbers,
+    stay a list. Joining changes no value, and raises `InputError` if no type can hold them all:
+
+    - Integers with floats become floats, unless that would round an integer.
+    - Different kinds, such as numbers and text, become objects in pandas, and are refused in
+      arrays.
+    - A column that some frames lack has missing values there.
+    - Categoricals get the union of their categories. Conflicting orders are refused.
+    - xarray objects with different labels are padded with NaN, and lose attributes that differ.
+
+    A tile's result may change its length along `dim`, as with `coarsen`, if the tiles of each row
+    and column agree. If it loses one of `dim`, each tile takes one place along that dimension.
+    Tiles that `drop_failures` leaves out become NaN.
+
     Examples
     --------
     >>> map_batches(sorted, [3, 1, 2, 0], batch_size=2).compute(scheduler="sync")
@@ -170,6 +204,12 @@ def map_groups(fn: Callable[..., Any], data: Any, by: Any, **options: Unpack[Ste
     **options
         The keywords of `map`. With `seed`, a group's generator depends on its key. `cost` and
         `key` are functions of the pair of a key and its group.
+
+    Notes
+    -----
+    Every group has the column types of the whole table. So a new file that changes a column's type
+    or categories changes every group, and a checkpoint runs them all again. A table with no rows
+    gives an empty list. To get each group's key too, use `Job.group_by`.
 
     Examples
     --------
@@ -232,6 +272,14 @@ def submit(*collections: Any, **options: Any) -> Run:
 
     The run's result is the one collection's, or a tuple for several. Lists and dicts of
     collections keep their form.
+
+    `dask.delayed` functions run in child processes, so their arguments and results must be
+    picklable. The tasks of arrays and frames stay on Dask's threads unless there is a `timeout`.
+    With `errors="collect"`, a `Delayed` that needs a failed task gives that task's `Failure`.
+
+    A checkpoint knows a task by its function, its arguments and the tasks that it needs, and not by
+    its key. A task that writes files is skipped only if they are as it left them. A task that
+    returns None and writes no file runs every time, and so do the tasks that need it.
     """
     if len(collections) == 1 and isinstance(collections[0], Job):
         return collections[0].submit(**options)

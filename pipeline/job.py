@@ -44,6 +44,9 @@ class Job(JobBase, DaskMethodsMixin):
     """What to compute. It is lazy and immutable, and is a Dask collection.
 
     Jobs come from `map`, `map_batches`, `map_groups`, `read_table` and the workloads.
+
+    `dask.compute(job)` and `client.compute(job)` build the whole graph in advance. So they read a
+    generator to its end, have no checkpoint or retries, and share no steps between jobs.
     """
 
     def __init__(self, node: Node, facts: Mapping[str, Any] | None = None) -> None:
@@ -83,6 +86,11 @@ class Job(JobBase, DaskMethodsMixin):
 
         Later steps take one record at a time, and a record fails on its own.
 
+        `fn` may return None for no records. Text, a dict or a DataFrame is refused, since its parts
+        are seldom what was meant. A generator's records are stored as it yields them, so they need
+        not fit in memory. With `seed`, a later step's `rng` depends on the record's position, which
+        a `filter` does not change.
+
         Examples
         --------
         >>> import shoal
@@ -114,6 +122,16 @@ class Job(JobBase, DaskMethodsMixin):
         partitions
             In how many buckets the values are gathered, each of which a worker must hold. By
             default that follows from their size. It never changes the result.
+
+        Notes
+        -----
+        A key is text, bytes, a number, a date or time, a path, a UUID or an enum, or else a tuple,
+        frozenset or frozen dataclass of those. Keys are compared as in a dict, so 1 and 1.0 are one
+        key.
+
+        If finding a key may fail, do that in a `map`, and call `drop_failures` before `group_by`.
+        With `seed`, the next step's `rng` depends on the group's key. One group must fit in a
+        worker's memory.
 
         Examples
         --------
@@ -211,6 +229,23 @@ class Job(JobBase, DaskMethodsMixin):
             The name of a column, or a list of names, with a folder for each of their values.
         storage_options
             For the file system.
+
+        Notes
+        -----
+        A job of batches writes a file for each batch. Other jobs, and any with `partition_on`, are
+        written in two passes to files of about 64 MB, and need room for two copies until the end.
+
+        A Series or 1-d array is one column if it comes from a batch. From an item, an array or a
+        Series with text labels is one row. A batch's dict of arrays has a column for each.
+
+        Nullable types, time zones and categories of text are kept. Other categories are stored as
+        their values, times in seconds as milliseconds, and times of several zones in UTC. Dask
+        reads only columns whose labels are text.
+
+        New files wait in `.NAME.partial`, beside the folder, so on S3 you need rights to the parent
+        prefix. On an object store, the file `0-UNFINISHED.parquet` makes readers fail while the old
+        files are being replaced. If the run is killed during the swap, the next run that writes to
+        the URL first makes one table whole again.
         """
         from shoal.pipeline.sinks.parquet.job import parquet_job
 
@@ -231,13 +266,39 @@ class Job(JobBase, DaskMethodsMixin):
             Replace a store that holds other results, once the new one is complete.
         storage_options
             For the file system.
+
+        Notes
+        -----
+        With the checkpoint that wrote it, a finished store is opened if the results are the same.
+        If some tiles have changed, `overwrite` is needed, and the other tiles are taken from the
+        old store. A replacement is built in `URL.shoal-partial`.
+
+        A missing tile becomes NaN or NaT, which is refused for booleans and text. Encodings such as
+        `scale_factor` are kept only if every value reads back unchanged. Attributes are stored as
+        JSON, and those that differ between tiles are dropped.
+
+        If the input is a store without consolidated metadata, select its variables by name, as in
+        `dataset[["rain", "heat"]]`. Otherwise xarray lists them in a new order each time, and a
+        checkpoint does not recognise the tiles.
         """
         from shoal.pipeline.sinks.zarr.tiles.job import zarr_job
 
         return zarr_job(self, url, overwrite, storage_options)
 
     def saved(self) -> "Job":
-        """Return this map as a stage of its own, so that an edit below does not repeat it."""
+        """Return this map as a stage of its own, so that an edit below does not repeat it.
+
+        A new stage also starts in these places:
+
+        - after `flat_map`, `drop_failures`, `group_by`, `kept`, `reduce` and `then`, and at
+          `transposed`;
+        - after a step that two others read;
+        - at a step that has a `cost`, has other `resources` or `releases_gil`, or zips several
+          jobs;
+        - before and after a step that has `max_concurrent`;
+        - at `shoal.map(fn, job)`, if the run has a checkpoint, a timeout or retries, or collects
+          failures.
+        """
         return self._saving("saved", True)
 
     def unsaved(self) -> "Job":
@@ -264,7 +325,12 @@ class Job(JobBase, DaskMethodsMixin):
         return Job(self._node, self._facts | facts)
 
     def plan(self, *, checkpoint: str | os.PathLike[str] | None = None) -> Plan:
-        """Say what would run: units, chunks, imbalance, shared bytes, and work already saved."""
+        """Say what would run: units, chunks, imbalance, shared bytes, and work already saved.
+
+        The plan has `units`, `chunks`, `imbalance`, `shared_bytes` and `saved`, in total and for
+        each of its `stages`. A unit is an item, a batch or a group, and a chunk is the units that
+        go to a worker together. A stage's `notes` say what would run again and why.
+        """
         lazy = {name: fact for name, fact in self._facts.items() if isinstance(fact, Job)}
         found = ()
         if lazy:
@@ -300,6 +366,19 @@ class Job(JobBase, DaskMethodsMixin):
             By default, progress is shown once the run has lasted a moment.
         dashboard : bool
             Whether the run is shown on a page. By default, only if the connection has one.
+
+        Notes
+        -----
+        A checkpoint is refused if everyone can write to it, or if another user put it in a public
+        folder such as /tmp. A folder that your group shares is trusted.
+
+        A checkpoint sees the files that go through Python's `open`, SQLite's files, and the paths
+        among a program's arguments. It also sees the native readers of pyarrow, h5py, PyTables,
+        xarray, safetensors, soundfile, Polars, DuckDB, OpenCV, Rasterio and ONNX Runtime.
+
+        Use `inputs` for anything else that decides a result. That includes a variable that only a
+        library looks up, the version of a library's own dependency, what lies behind an open
+        connection, and a module or global variable whose name is worked out during the run.
         """
         return Run(self._node, Options.checked(options), in_background=False)._finish_here()
 

@@ -20,6 +20,24 @@ class LoopState:
         What the checkpoint knows the loop by.
     inputs
         By name, all that decides the values. If one differs in a later run, the state is stale.
+
+    Examples
+    --------
+    With a checkpoint, this loop goes on from the last round that it saved.
+
+    >>> import shoal
+    >>> state = LoopState("doubling")
+    >>> def go_on(saved):
+    ...     done, values = saved.get("done", 0), saved.get("values", [1, 2])
+    ...     if done == 3:
+    ...         return values
+    ...     step = shoal.map(lambda x: 2 * x, values).unsaved()
+    ...     return step.then(lambda new: save(done + 1, new))
+    >>> def save(done, values):
+    ...     reached = {"done": done, "values": values}
+    ...     return state.save(**reached).then(lambda _: go_on(reached))
+    >>> state.load().then(go_on).compute(scheduler="sync")
+    [8, 16]
     """
 
     def __init__(self, name: str, inputs: Mapping[str, Any] | None = None) -> None:

@@ -1,4 +1,8 @@
-"""Who may read a dashboard: the user who runs it, and whoever has its token."""
+"""Who may read a dashboard: the user who runs it, and whoever has its token.
+
+A request without the token must call the machine localhost, or by its own address or name, and must
+not come from another site's page.
+"""
 
 import functools
 import os

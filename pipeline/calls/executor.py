@@ -45,6 +45,15 @@ class Executor(concurrent.futures.Executor):
     **options
         Those of `Job.compute`, such as `checkpoint`, `timeout` and `retries`.
 
+    Notes
+    -----
+    Calls see the working folder, environment variables and settings as they were at the first call.
+    Do not change an argument, or a variable that the function uses, until its call is done. Only
+    the global variables that `initializer` uses are sure to last from call to call.
+
+    A checkpoint is in use from the first call until `shutdown`. The dashboard lists the first 1,000
+    failures.
+
     Examples
     --------
     >>> with Executor(scheduler="threads") as executor:

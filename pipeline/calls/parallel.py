@@ -66,6 +66,12 @@ class Parallel:
     **options
         Those of `Job.compute`, such as `checkpoint` and `errors`.
 
+    Notes
+    -----
+    In processes, each call gets its own copy of its arguments. With threads or one job, calls work
+    on your own objects, as in joblib. A thread cannot be ended, so on threads a `timeout` raises
+    and leaves the call running.
+
     Examples
     --------
     >>> Parallel(n_jobs=1)(delayed(pow)(base, 2) for base in range(4))

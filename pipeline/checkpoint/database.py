@@ -1,4 +1,26 @@
-"""The checkpoint's SQLite file: opening it, mending it, and saying why it cannot be used."""
+"""The checkpoint's SQLite file: opening it, mending it, and saying why it cannot be used.
+
+A checkpoint folder of format 2 holds:
+
+- `checkpoint.sqlite`, whose `PRAGMA user_version` is the format. `versions` has each stage's name,
+  fingerprint and what it read. Each row of `parts` has the results of some units: their digests,
+  positions and files, and their bytes or their place in a segment, with a CRC-32C.
+- `values/`, with a segment file for each chunk whose results are large. With `store=`, segments are
+  in a folder of the store, which `store-id` helps to name.
+- `driver.lease/` and `driver.lock`, which keep a second driver out. The name of the lease's one
+  file has the driver's process id and host.
+- `reader.waiting`, which holds back the driver's next commit for at most 30 seconds.
+- `shoal-item-folders/`, with unfinished items' own folders, by version and digest. Each has a
+  journal of what its item had read.
+- `numpy-state.json`, the state of NumPy's global generator, if the joblib backend was used.
+- `status.json` and `failures.jsonl`, the last run as `shoal status` shows it.
+
+A part's bytes are a count of pieces and their sizes, as little-endian 64-bit integers, and then the
+pieces on 64-byte boundaries: a protocol 5 pickle of the list of results, and its out-of-band
+buffers. A `flat_map`'s part is several such pickles, of up to 65,536 records each, and the column
+`slices` says where each is. A class that the user's script defines is stored with the results, so
+that other programs can read them. `migrate` describes format 1.
+"""
 
 import sqlite3
 import zlib

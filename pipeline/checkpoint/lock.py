@@ -1,4 +1,9 @@
-"""The lease that keeps a second driver out of a checkpoint."""
+"""The lease that keeps a second driver out of a checkpoint.
+
+A driver on another machine counts as dead once its lease has not changed for 20 seconds. The next
+driver then works on a copy of the database, so that a driver that was only suspended cannot write
+to it, and fails at its next use of the checkpoint.
+"""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -2,6 +2,10 @@
 
 A stage is known by its name and its content. One that matches no version of its name is stale if
 there is a current one that no other stage of the run accounts for. Otherwise it is simply new.
+
+A user's own code includes an installed package that pip took from a folder, a file or a repository,
+and the package that defines the function. A cache that the user filled by calling the function
+counts as a change, and one that a run filled does not.
 """
 
 import os

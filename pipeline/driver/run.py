@@ -48,7 +48,12 @@ from shoal.pipeline.worker.verbs import DROPPED
 
 
 class Run:
-    """A job in progress, from `job.submit` or `shoal.submit`. A `with` block cancels it on exit."""
+    """A job in progress, from `job.submit` or `shoal.submit`. A `with` block cancels it on exit.
+
+    Iterating gives the results in order. Work pauses while more than `shoal.stream-buffer` of them
+    wait for you. Results that you have read are released, so `result` may then be unable to give
+    them.
+    """
 
     def __init__(self, node: Node, options: Options, *, in_background: bool = True) -> None:
         nested = bool(nesting.inside_item() or running_scheduler() or running_worker())

@@ -1,4 +1,11 @@
-"""Where one run's segments go, and how long each lasts."""
+"""Where one run's segments go, and how long each lasts.
+
+Without a store or a checkpoint, they go in Dask's `temporary-directory`, or else TMPDIR. A value
+that is lost or damaged is made again.
+
+The driver holds only receipts, but for the items given, the results asked for, the inputs of `then`
+and `then_each`, and results small enough to ride in their receipts.
+"""
 
 import os
 import queue

@@ -1,4 +1,8 @@
-"""The parts of the driver's state that users' code expects to find in any process."""
+"""The parts of the driver's state that users' code expects to find in any process.
+
+Thread counts and GPUs stay the worker's own, and context variables are not passed on. All workers
+of a run have one hash seed, which is the driver's only if it was started with PYTHONHASHSEED.
+"""
 
 import logging
 import os

@@ -42,6 +42,12 @@ class ScratchCopy:
         By this object, so far. It stays 0 if another process makes the copy.
     rate : float
         Bytes a second.
+
+    Notes
+    -----
+    All of a user's processes on a node share one copy. A changed original gets a new copy, and old
+    copies are never deleted. If the disk is full or cannot be written, there is one warning, and
+    the original is used.
     """
 
     def __init__(

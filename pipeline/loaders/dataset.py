@@ -86,6 +86,9 @@ class Dataset:
         """Return a dataset that skips an item if `get` gives None or raises one of `errors`.
 
         It first tries `retries` more times, each with a new random stream.
+
+        Batches make up for a skipped item with later keys, and list it in `Batches.skipped`. In a
+        PyTorch `DataLoader`, the next readable item stands in for it, and so comes twice.
         """
         kinds = tuple(errors) if isinstance(errors, Iterable) else (errors,)
         if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):

@@ -44,6 +44,11 @@ class Tokens:
     Attributes
     ----------
     dtype : numpy.dtype
+
+    Notes
+    -----
+    A file is raw little-endian integers with no header. A name such as .npy, .pt or .gz is refused,
+    and so is a file with the header of NumPy, `torch.save` or llm.c.
     """
 
     def __init__(

@@ -78,6 +78,12 @@ def write_rows(
     -------
     Written
         With `rows`, a count, and the lists `side_outputs` and `failures`.
+
+    Notes
+    -----
+    Rows wait in a temporary file until the end, so the table needs room for two copies. NaN is
+    blank in CSV and null in JSON Lines, where infinity is 1e999. If rows have no names, CSV has no
+    header and JSON Lines has arrays.
     """
     shape = _Shape(columns)
     if not isinstance(results, Job | Iterable | pa.Table) or isinstance(

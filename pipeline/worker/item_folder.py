@@ -27,6 +27,15 @@ def item_folder() -> Path:
     It is empty at first, and has what the item left there when that runs again: after a retry, a
     lost job or a walltime, and with a checkpoint also in a later run. It is removed when the item
     is done or stale. An item may be stopped at any moment, so write a new file and rename it.
+
+    Keep in it all that the rest of the call depends on, such as the state of `rng`. Call this on
+    the item's own thread. Earlier steps of the same stage run again in each attempt, and must give
+    the same value: seed them, or put `saved()` after them.
+
+    The folder is emptied if a file or variable that the item had read changes between runs. It lies
+    under `shoal-item-folders` in the checkpoint, or else in `store` or `shoal.state-folder`,
+    whichever the worker can see. Under `dask.compute` and in `Failure.replay` it lasts for one
+    attempt. Tasks of your own Dask graph have none.
     """
     folders: CallFolders | None = getattr(_thread, "folders", None)
     if folders is None:

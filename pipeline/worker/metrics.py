@@ -29,6 +29,8 @@ def record(**values: float) -> None:
     """Add a point to each named series on the run's dashboard, as in `record(loss=0.31)`.
 
     Call it in an item or a `then` function. Outside a run it does nothing.
+
+    A run keeps at most twelve series.
     """
     waiting = _waiting().values
     waiting += [(name, _number(name, value)) for name, value in values.items()]
@@ -39,6 +41,8 @@ def count(**amounts: float) -> None:
     """Add to named totals, which the run's dashboard shows with their rates: `count(pairs=500)`.
 
     Call it in an item or a `then` function. Outside a run it does nothing.
+
+    A run keeps at most twelve totals.
     """
     counts = _waiting().counts
     for name, amount in amounts.items():

@@ -161,6 +161,9 @@ def run(
     When its walltime ends, the script is stopped and queued again, and resumes from its checkpoint.
     The options are for the script's own job. Put its arguments after --.
 
+    The job also asks to be requeued after preemption or the loss of its node. If your site cancels
+    the jobs that it preempts, run this command again.
+
     \b
     Example:
       shoal cluster run train.py --cluster slurm --walltime 12:00:00 -- --epochs 3
@@ -183,6 +186,8 @@ def run(
 @click.option("--json", "as_json", is_flag=True, help="Print the jobs as JSON.")
 def clean(dry_run: bool, as_json: bool) -> None:
     """Cancel the jobs that killed drivers have left in the queue, and no others.
+
+    A driver on another login node counts as dead after ten minutes of silence.
 
     \b
     Example:

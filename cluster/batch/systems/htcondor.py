@@ -1,4 +1,8 @@
-"""HTCondor."""
+"""HTCondor.
+
+A job that is held, removed or evicted while it holds more than it asked for counts as out of
+memory.
+"""
 
 import math
 import os

@@ -1,4 +1,8 @@
-"""IBM Spectrum LSF."""
+"""IBM Spectrum LSF.
+
+`memory` is both a job's limit and its reservation. A job that lacks memory is warned as a cancelled
+one is, here and on PBS, so Dask counts either against a running task of a user's graph.
+"""
 
 import functools
 import math

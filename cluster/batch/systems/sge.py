@@ -1,4 +1,8 @@
-"""Grid Engine."""
+"""Grid Engine.
+
+Jobs ask for `-notify`, and hand in their work on SIGUSR2. A reason for waiting is known only for a
+job that is held or in error.
+"""
 
 import math
 import os

@@ -153,6 +153,14 @@ def files(spec: Spec, *, storage_options: StorageOptions = None, folders: bool =
         For the file system, such as an endpoint and keys.
     folders
         Whether folders match too. Their size is 0.
+
+    Notes
+    -----
+    A wildcard does not match a leading dot. A file that two sources match is listed twice. The
+    entries of a list are never split at commas, and a local name that exists needs no escapes.
+
+    ``zip://PATTERN::ARCHIVE`` and ``tar://PATTERN::ARCHIVE`` match an archive's members. For an
+    archive at a URL, put the options under its protocol, as in ``storage_options={"s3": {...}}``.
     """
     if isinstance(spec, Files):
         return spec

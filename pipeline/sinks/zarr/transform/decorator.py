@@ -37,6 +37,12 @@ def transform(
     seed
         If given, the function also gets `rng`, which depends on it and the sample's position.
 
+    Notes
+    -----
+    A sample of an array is a row, and one of a DataFrame or `xarray.Dataset` is a dict of a row's
+    values. If the samples are another transform's rows, both functions run in one task, with
+    nothing stored in between.
+
     Examples
     --------
     >>> from shoal import Tensor
@@ -105,6 +111,13 @@ class Transformed:
             What to do with an unfinished store that was begun by other functions or arguments.
         storage_options
             For the file system.
+
+        Notes
+        -----
+        A block of samples is written again if the samples have changed, or a local file that they
+        name, or a file or variable that the function read. With `errors="collect"`, all other
+        blocks are stored before the error is raised. A full disk ends the run, but keeps the
+        finished blocks and any store that was to be replaced.
         """
         if stale not in ("raise", "keep", "redo"):
             raise InputError(f'stale must be "raise", "keep" or "redo", not {stale!r}.')

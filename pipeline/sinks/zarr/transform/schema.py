@@ -42,6 +42,15 @@ class Tensor:
         A name for each axis of `shape`. By default `FIELD_0`, `FIELD_1` and so on.
     compress
         Whether chunks are compressed, with Zstandard.
+
+    Notes
+    -----
+    Values are never broadcast. 3.0 fits an integer type and 0.1 fits float32, but 2.5 does not fit
+    an integer, nor 1e39 float32. A time field refuses text, numbers, time zones and values finer
+    than its unit.
+
+    A task writes whole chunks of every field, so give the fields `chunks` that divide one another,
+    such as 16 and 64.
     """
 
     shape: Any = ()
