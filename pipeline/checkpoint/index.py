@@ -1,4 +1,8 @@
-"""The checkpoint's index, which only the driver writes: versions of stages, and their results."""
+"""The checkpoint's index, which only the driver writes: versions of stages, and their results.
+
+It has a row for each part, since a row for each unit would cost more than a tiny item does. A run
+sorts a version's digests in memory instead, at about 40 bytes for each saved result.
+"""
 
 import json
 import os

@@ -1,4 +1,8 @@
-"""Digests of results, made where the results are, by which a later stage knows its items."""
+"""Digests of results, made where the results are, by which a later stage knows its items.
+
+They only name the user's classes, whose code may be edited while a result stays saved. The driver
+adds the code as it is now.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple

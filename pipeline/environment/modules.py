@@ -1,4 +1,7 @@
-"""Importing the user's modules as the driver has them, whatever their files hold by now."""
+"""Importing the user's modules as the driver has them, whatever their files hold by now.
+
+Sending modules by value would fail on every lock or connection in them.
+"""
 
 import linecache
 import os

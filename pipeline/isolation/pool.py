@@ -1,4 +1,7 @@
-"""This process's children. A thread borrows one for a chunk, so each busy thread has one."""
+"""This process's children. A thread borrows one for a chunk, so each busy thread has one.
+
+They are not tied to threads, so they outlive Dask's.
+"""
 
 import atexit
 import os

@@ -1,6 +1,9 @@
 """The Python stacks of a child, read from its memory while it runs.
 
 The child takes no part, so it cannot be woken or crashed, and may be holding the GIL.
+
+A signal would wake native calls, a thread in the child would need the GIL, and `faulthandler`'s
+timer walks frames that are changing. This needs Linux, and a Yama `ptrace_scope` below 2.
 """
 
 import os

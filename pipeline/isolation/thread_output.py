@@ -1,6 +1,8 @@
 """Overhearing what items print on this process's own threads.
 
 A stream's `write` is wrapped and the stream stays, since others swap and restore `sys.stdout`.
+
+Native output cannot be told from the rest of the process's, so it is not heard.
 """
 
 import os

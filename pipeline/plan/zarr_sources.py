@@ -1,4 +1,7 @@
-"""The Zarr arrays behind a Dask collection, and whether any process can read its blocks."""
+"""The Zarr arrays behind a Dask collection, and whether any process can read its blocks.
+
+If so, a block is made in the child. Dask's worker would read it, pickle it and pipe it.
+"""
 
 import os
 from collections.abc import Iterable

@@ -1,4 +1,9 @@
-"""Segments, which are files of results that never change, and the receipts that point into them."""
+"""Segments, which are files of results that never change, and the receipts that point into them.
+
+A segment has a random name before it is written, so that a crash later in the chunk cannot take its
+earlier parts. It is not forced to disk, which would hold every chunk to the disk's speed. After a
+power cut the parts' checksums fail, and those units run again.
+"""
 
 import functools
 import mmap

@@ -1,4 +1,8 @@
-"""Results as pickles that outlast the process, and the run, that made them."""
+"""Results as pickles that outlast the process, and the run, that made them.
+
+Tables are pickled too. With protocol 5, their buffers are mapped without a copy, and no type, label
+or mask changes.
+"""
 
 import functools
 import io

@@ -54,7 +54,8 @@ class Asked(NamedTuple):
     memory: int
     gpus: int
     walltime: float
-    #: Whether the system should run it again after preemption. Workers we replace ourselves.
+    #: Whether the system should run it again after preemption. Workers we replace ourselves,
+    #: since a requeued job hides why it stopped.
     requeues: bool
     #: Look up another of the user's options, with a default; and one that is a list of texts.
     option: Callable[..., Any]

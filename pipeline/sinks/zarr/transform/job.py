@@ -1,4 +1,8 @@
-"""The driver's part in a transform: which work a store holds, and its blocks as pieces."""
+"""The driver's part in a transform: which work a store holds, and its blocks as pieces.
+
+The store keeps its own record of blocks, so that it resumes with no checkpoint, even if an earlier
+release began it.
+"""
 
 import uuid
 from collections.abc import Sequence
