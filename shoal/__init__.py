@@ -7,7 +7,7 @@ import lazy_loader
 if os.name != "posix":
     raise ImportError("shoal needs a POSIX system, such as Linux. On Windows, run it inside WSL.")
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Every `dask` command and every child process imports this package, so names load on first use.
 # Here and in the workloads, the .pyi file beside the module is the one list of them.
