@@ -80,7 +80,9 @@ def exec_command(
             _write(outcome.stderr, err=True)
             if not outcome.ok:
                 where = f" The log is {outcome.log}" if outcome.log else ""
-                _write(f"Failed: {outcome.error}.{where}\n", err=True)
+                # A step's error has its command, and so names the item. A crash's does not.
+                what = outcome.error if outcome.step else f"{target}: {outcome.error}"
+                _write(f"Failed: {str(what).rstrip('.')}.{where}\n", err=True)
     if flags.as_json:
         flags.report({"items": len(targets), "failed": failed, "results": results})
     if failed:

@@ -38,6 +38,11 @@ def test_a_failure_is_named_and_stops_nothing(run):
     assert "\nB\n" in Path(found["results"][1]["log"]).read_text() and not Path("b").exists()
 
 
+def test_an_item_that_takes_its_process_down_is_named(cli):
+    done = cli("exec", "--cluster", "processes", 'sh -c "kill -9 $PPID" {}', "first")
+    assert done.exit_code == 1 and "Failed: first: CrashError" in done.stderr
+
+
 def test_items_come_from_a_file_or_from_patterns(run):
     Path("list.txt").write_bytes(b"\xef\xbb\xbfa b\r\n\r\nc\r\n")
     assert run("echo", "--from", "list.txt").stdout == "a b\nc\n"
