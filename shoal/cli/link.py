@@ -82,6 +82,15 @@ def link(
     pattern or URL. What to compare is chosen from their values, shown, and saved as a file that you
     can edit and pass to --config.
 
+    Ids stay text. In the other columns, NA, null and the like are missing. The index of a Parquet
+    file can be the --id, and is never evidence. If nothing shows whether a table's dates start with
+    the day or the month, give --date-order.
+
+    The output of --plan is itself a settings file. The one beside --out is not overwritten once you
+    have edited it, and nor is a review that may hold your marks. --out-folder takes the place of
+    --out, --clusters, --deduplicated and --review. --json gives records, compared, matches,
+    clusters, largest_cluster and converged.
+
     \b
     Example:
       shoal link customers.csv --id customer_id --out duplicates.csv

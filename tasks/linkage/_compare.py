@@ -74,6 +74,16 @@ def compare(
         Of a DataFrame, with a row for each pair and a column for each comparison. With `out`, of
         the folder's `path` and its number of `rows`.
 
+    Notes
+    -----
+    A MultiIndex keeps its order. A table whose index has repeats is refused.
+
+    The workers that write to `out` must see the driver's files. The folder appears when it is
+    whole, and replaces only an earlier result.
+
+    A column of text is never compared with one of numbers, since "02134" has become 2134 in one of
+    them. If a column is compared twice, the method is added to its label.
+
     Examples
     --------
     >>> from shoal.tasks.linkage import String

@@ -60,6 +60,11 @@ def score(
     -------
     Job
         Of a DataFrame of `left`, `right` and `probability`. With `out`, of its `path` and `rows`.
+
+    Notes
+    -----
+    The tables must fit in the driver's memory. If the model has a `shape`, so must the pairs, even
+    with `out`.
     """
     tables = open_tables(left, right, id)
     checks.check_model(model)

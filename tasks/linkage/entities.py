@@ -33,7 +33,8 @@ def cluster(
         All records, if those without a match should have clusters too.
     method
         "components" joins whatever a chain of matches connects. "dense" joins two clusters only if
-        the probabilities between them come to 0.3 a pair, so one false match does not.
+        the probabilities between them come to 0.3 a pair, or to 2 for each record of the smaller.
+        So one false match does not.
 
     Returns
     -------

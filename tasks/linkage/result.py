@@ -44,6 +44,11 @@ class Linkage:
         The learned weights.
     notes
         Sentences on anything that should temper trust in the result, or that explains an empty one.
+
+    Notes
+    -----
+    The notes say not to trust a result unchecked if its own probabilities expect one error for
+    every four matches, or if under 5% of the matches reach 0.99.
     """
 
     pairs: pd.DataFrame
@@ -73,6 +78,8 @@ class Linkage:
         """Return a row for each cluster, indexed by its number, from the tables that were linked.
 
         It is the cluster's fullest record, with its gaps filled from the next fullest.
+
+        The tables must have their rows in the order in which they were linked.
         """
         tables = self._tables(left, right)
         compared = [tables.labels(*use) for use in columns_to_show(self.settings.comparisons)]
@@ -119,6 +126,17 @@ class Linkage:
         """Write one HTML page, which quotes records of the tables that were linked.
 
         It explains the doubtful pairs, which can be marked there and saved as `labels`.
+
+        A pair without a label is doubtful if it is a match with a probability under 0.95, a near
+        miss, or a match whose records ended in two clusters. The page holds up to 200 of them, and
+        up to 2,000 characters of a value. It needs JavaScript, and no network.
+
+        A pair's rows add up to its weight in log2 odds. "unused" means that the model gives a
+        comparison no weight. "Unexplained" appears if the tables have changed since they were
+        linked.
+
+        The browser keeps the marks through a reload. The saved labels.csv also has the labels that
+        the run was given. Read it with ``shoal.read_table("labels.csv", dtype=str).compute()``.
         """
         tables = self._tables(left, right)
         ids = self._ids(tables)

@@ -44,6 +44,12 @@ class Settings:
         Either is None if a file leaves it to be chosen from the data.
     left_out
         The reason for each column that the automatic choice passed over.
+
+    Notes
+    -----
+    A file has the `version` 1. Only plain decimal numbers, true, false and null are typed in it, so
+    01234, NO and 1900-01-01 stay text without quotes. A repeated key or a YAML tag is refused. Of a
+    `Custom` comparison's function, it holds only the name.
     """
 
     comparisons: Any

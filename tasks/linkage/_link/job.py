@@ -101,6 +101,25 @@ def link(
         Of a `Linkage`, or with `out` of a `WrittenLinkage`. Its plan shows the settings and the
         pair count before any work. With `out`, that reads the tables once, for an estimate.
 
+    Notes
+    -----
+    Ids must be present and distinct. Without `out`, the tables and the matches must fit in the
+    driver's memory, which encodes and blocks the tables as the job is built.
+
+    With `out`, the driver holds only the sample of 64,000 rows from which settings are chosen. The
+    result is the same, bit for bit. Each of the three folders is whole or absent on its own. A
+    resumed run encodes and blocks the tables again, and scores only what was not saved.
+
+    A label is yes or no, true or false, 1 or 0, or blank for no verdict. A yes matches with
+    probability 1, even if blocking misses it. Labels that contradict each other are refused. A
+    `model` obeys labels, but learns nothing from them. With ``learn="labels"``, the labelled
+    matches should be a fair sample of all matches, and not just the doubtful ones.
+
+    With `one_to_one`, each probability is for two records that have no other match, and the
+    threshold applies to that.
+
+    A blocking key gets ``clean="date"`` if its column is compared as dates.
+
     References
     ----------
     Fellegi and Sunter, "A Theory for Record Linkage", 1969.

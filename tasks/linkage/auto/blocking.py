@@ -3,6 +3,9 @@
 A sample of rows gives each possible rule's number of pairs. It also holds some pairs that agree on
 so much that they must match, and these show how often each key survives between two records of one
 entity. Rules are then taken greedily, for the simulated matches that no earlier rule finds.
+
+If all pairs fit in the budget, all are compared. Otherwise the possible rules are whole values,
+their starts and ends, and combinations of them. A few texts also get a `Nearest`.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,12 @@
-"""Choosing comparisons from the values in the columns. A column's name plays no part."""
+"""Choosing comparisons from the values in the columns. A column's name plays no part.
+
+A column is left out if it is empty, mostly empty beside a fuller one, constant, a row number or a
+code that no two records share. So is one whose evidence would count twice: a copy, one that
+contains two others, or one that follows from another, as a town does from its postcode.
+
+E-mail addresses and user names that borrow from another column are compared exactly, since
+namesakes have similar ones.
+"""
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from itertools import pairwise

@@ -1,4 +1,8 @@
-"""Which columns two tables have in common."""
+"""Which columns two tables have in common.
+
+Columns are paired by name, overlooking case and spacing. The rest are paired if their values are
+alike, and above all if they agree in records that share a unique value of a namesake column.
+"""
 
 from collections.abc import Collection, Hashable
 from difflib import SequenceMatcher

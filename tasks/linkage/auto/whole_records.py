@@ -1,4 +1,8 @@
-"""Comparing whole records, in which a value counts whatever column it stands in."""
+"""Comparing whole records, in which a value counts whatever column it stands in.
+
+That is done if phrases hold much of the evidence, or if two tables have rows with nothing but a
+phrase. These comparisons are secondary: they get their weights from look-alikes or from labels.
+"""
 
 from collections import Counter
 from collections.abc import Hashable, Sequence

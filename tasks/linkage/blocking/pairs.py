@@ -1,4 +1,8 @@
-"""The index from which tasks make their own pairs, and its cutting into units of work."""
+"""The index from which tasks make their own pairs, and its cutting into units of work.
+
+A large block is split among tasks. A plan's `pairs` adds up the rules' counts, so with several
+rules it is an upper bound.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -136,6 +136,11 @@ class Nearest(_OnOneKey):
         A column's name, or a `Key`.
     k
         The neighbours of each record. With two tables, they are in the other one.
+
+    Notes
+    -----
+    A search reads a text's rarest triples first, and stops after 200 index entries for each
+    neighbour, or 2,000 if that is more. So in large tables it is approximate.
     """
 
     k: int = 10

@@ -102,7 +102,9 @@ class Exact(Comparison):
         Values that stand for a missing one, such as "unknown" or 0.
     clean
         "text", "legible", "case", "accents", "phone", "email", "date" or "soundex". With "text",
-        case, punctuation and accents are ignored, and words such as "N/A" are missing.
+        case, punctuation and accents are ignored, and words such as "N/A" are missing. "legible"
+        also makes text that a wrong encoding has garbled unlike any other. "date" tells whether the
+        day comes first by each table's numbers over 12, or else by `shoal.tables.date-order`.
     """
 
     _: KW_ONLY
@@ -118,11 +120,20 @@ class String(Comparison):
     column, right, label, missing_value, placeholders, clean
         As for `Exact`. A list of columns, as `column` or `right`, is read as one text.
     method
-        "levenshtein", "damerau_levenshtein", "jaro", "jaro_winkler", "qgram", "cosine",
-        "smith_waterman" or "lcs", as in recordlinkage. Or "tfidf", for names and titles whose words
-        are reordered, added or dropped. "containment" also forgives what a longer text adds.
-        "codes" compares the model numbers and sizes in text. "rarest_code" and "rarest_word" give
-        2 over the records that have the rarest one that both have.
+        - "levenshtein": 1 - edits / the longer length. In "damerau_levenshtein", a swap is one
+          edit.
+        - "jaro", and "jaro_winkler", which raises a score over 0.7 by a common prefix of up to 4.
+        - "qgram": shared letter pairs over the larger count. "cosine": the cosine of their counts.
+          Both ignore case, accents and word order.
+        - "smith_waterman": the best local alignment (match 5, mismatch -5, gap -5 and then -1),
+          over 5 times the mean length.
+        - "lcs": the share that lies in common substrings of at least 2.
+        - "tfidf": the cosine of letter triples, weighted by their rarity in these tables. It
+          ignores case, accents, spaces and punctuation.
+        - "containment": the larger share of one text's weighted triples that the other has too.
+        - "codes": the weighted cosine of the numbers in the text, each alone and with up to three
+          letters before or after it. Text without a digit is missing.
+        - "rarest_code", "rarest_word": 2 over the records that have the rarest one that both have.
     cuts
         The scores at which a level starts. By default (0.92, 0.8) for both Jaro methods, every
         tenth from 0.9 to 0.2 for "tfidf" and "containment", several over a wide range for codes and
@@ -159,7 +170,8 @@ class Numeric(Comparison):
     ----------
     column, right, label, missing_value, placeholders
         As for `Exact`. Text is read as numbers, with or without a currency or a unit. Amounts in
-        other units are converted to the commonest.
+        other units are converted to the commonest, which a bare number is taken to be in. A unit
+        of another quantity is missing. A currency is dropped, and never converted.
     method
         "step": 1 if x is 0. "linear": 1 - x / 2. "squared": 1 - x**2 / 2. "exp": 2**-x.
         "gauss": 2**-x**2. No score is under 0.
@@ -232,7 +244,7 @@ class Date(Comparison):
     Parameters
     ----------
     column, right, label, missing_value, placeholders
-        As for `Exact`. Text is read as dates.
+        As for `Exact`. Text is read as dates. Without `typos`, one that is ambiguous is refused.
     days
         Also score nearness: 0.5 at this many days apart, and 0 at twice as many.
     format

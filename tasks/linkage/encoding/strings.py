@@ -1,4 +1,9 @@
-"""Strings as the kernels read them: one small integer for each character that a reader sees."""
+"""Strings as the kernels read them: one small integer for each character that a reader sees.
+
+As in recordlinkage, a letter with its combining marks is one character for Jaro and the edit
+distances, while a distance is divided by a length in code points. Unless it is cleaned, a
+precomposed letter differs from the same letter with a combining accent.
+"""
 
 import re
 import unicodedata

@@ -98,6 +98,20 @@ class Model:
         For each comparison, what look-alikes or labels have added to the weight of each level.
     slopes
         For each comparison, how much of its `lifts` and frequencies counts. None means all.
+
+    Notes
+    -----
+    u comes from random pairs. For equal values it is the value's frequency in the tables at hand,
+    to the nearest power of two. If those are smaller than the tables that the model learned from,
+    their frequencies are blended with the average that it saw. m comes from EM over the candidate
+    pairs, or over a sample of them if there are more than 600,000. The prior is EM's expected
+    matches, over all possible pairs.
+
+    A column that has no other beside it in 70% of its close pairs decides alone. Equal values then
+    get 0.95, the top cut 0.75, and lower cuts less. Its m is not learned, and is given as u.
+
+    If a record has over 10 partners on average, and over 0.3% of all pairs match, a few entities
+    fill much of the table. Frequencies are then not used, and the matches are taken out of u.
     """
 
     settings: Settings = field(repr=False)
@@ -138,7 +152,7 @@ class Model:
         return pd.DataFrame(rows, columns=["comparison", "level", "m", "u", "weight"])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as JSON."""
+        """Write the model as JSON, in version 2 of the format "shoal.linkage.model"."""
         weights = self.weights
         weights = weights[["level", "m", "u"]]
         if self.adjustments:

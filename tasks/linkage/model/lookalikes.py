@@ -5,6 +5,10 @@ are just that. So each record's best pair is a match if it leads clearly, the re
 regression learns what parts the two. Rivalry under the new weights then gives better labels. This
 is self-training against decoys, as in Käll et al., "Semi-supervised learning for peptide
 identification from shotgun proteomics datasets", 2007.
+
+It is used if the settings have a secondary comparison, as `roles.secondary` defines it. EM's model
+stands if it shows clear groups of duplicates in every table, or is sure of five times as many
+records. In both cases it must be sure of a quarter of them.
 """
 
 from collections.abc import Sequence

@@ -3,6 +3,9 @@
 People of one household agree on surname, address and phone, which outweighs the forename and birth
 date on which they differ. One person who has moved looks the same with the roles swapped, so only
 the kinds of value can decide: a name and a date, or a name and a sex, stay with a person.
+
+If many seeming matches differ on both as strangers would, and share no other date, they are learned
+as a third class. A pair must then be likelier as a match than as relatives, by those columns alone.
 """
 
 from collections.abc import Sequence

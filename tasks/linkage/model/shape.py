@@ -1,4 +1,8 @@
-"""The shape of a task: how many records have a partner, and whether they can have several."""
+"""The shape of a task: how many records have a partner, and whether they can have several.
+
+There is no shape under 50 records, in one table that has no look-alikes, or if a fifth of the
+matched records of each table clearly have several partners.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
