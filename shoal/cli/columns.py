@@ -36,6 +36,11 @@ def columns(
     TABLE is a file, a folder, a pattern or a URL. A "presence" column has one value, and is
     missing elsewhere.
 
+    The table is read whole. In text and workbooks, NA, null and the like are missing, and digits
+    with a leading zero or over 15 places are text. A text file's cells stay text in --out, even in
+    Parquet. --json gives a list of names for each flag, rows, and each column's counts under
+    columns.
+
     \b
     Examples:
       shoal columns survey.csv

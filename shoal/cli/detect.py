@@ -56,6 +56,9 @@ def detect(
     TRUTH has the columns video, start, end and label, and PREDICTIONS also has a score. Each is
     delimited text, xlsx, Parquet or ActivityNet's JSON.
 
+    --matches counts rows from 1. With --json, map is the mean over the thresholds.
+    map_by_threshold, and each entry of ap, counts and gain, has a value for each of thresholds.
+
     \b
     Examples:
       shoal detect truth.csv predictions.csv --threshold 0.5

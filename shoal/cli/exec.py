@@ -46,6 +46,9 @@ def exec_command(
     no {}, the item is the last argument. Items come from the arguments, a file or standard input.
     Each one's output is printed whole, in input order. A failed item does not stop the others.
 
+    The exit status is 1 if any item failed. --json gives the counts items and failed, and a row for
+    each item under results.
+
     \b
     Examples:
       shoal exec 'gzip --keep {}' --files 'exports/**/*.csv' --checkpoint runs/gzip

@@ -74,6 +74,26 @@ class Bandit(BaseEstimator):
     calls_ : int
         The calls of `decide` and `predict` since `fit`.
 
+    Notes
+    -----
+    With M = regularization * I + X'X and b = inv(M) X'y over an arm's rows, the scores are:
+
+    - "greedy": the mean reward, or 0 without history.
+    - "ucb1": that plus alpha * sqrt(2 ln(n) / n_arm), or infinity without history.
+    - "thompson": a draw from Beta(1 + wins, 1 + losses).
+    - "softmax": a probability in proportion to exp(mean / tau).
+    - "lingreedy": x b. "linucb" adds alpha * sqrt(x' inv(M) x).
+    - "lints": x b, with b drawn from Normal(b, alpha**2 inv(M)).
+
+    `metric` is "euclidean", which is by far the fastest, or "braycurtis", "canberra", "chebyshev",
+    "cityblock", "correlation", "cosine", "hamming", "jaccard" or "sqeuclidean". Of equally near
+    rows, the earlier is taken. A query without neighbours has NaN scores.
+
+    Unlike in MABWiser, an arm without history has I / regularization as inv(M), and "ucb1" tries it
+    first. Scores under "softmax" and `epsilon` are not random. "lints" does not depend on the
+    workers. One query gives an array of one. MABWiser's cluster, LSH and tree neighbourhoods,
+    popularity policy and warm starts have no counterpart.
+
     Examples
     --------
     >>> bandit = Bandit("greedy").fit(None, ["a", "b", "b"], [0, 1, 0])
@@ -114,7 +134,8 @@ class Bandit(BaseEstimator):
         Parameters
         ----------
         contexts : (rows, features) array or DataFrame
-            May be None if the policy is not linear and there is no neighbourhood.
+            May be None if the policy is not linear and there is no neighbourhood. A DataFrame's
+            columns are later matched by name. Dates are refused: turn them into numbers.
         arms, rewards
             What was chosen in each row, and what it earned.
         **options
@@ -148,7 +169,8 @@ class Bandit(BaseEstimator):
         contexts : (queries, features) array or DataFrame
             Where contexts are unused, a number of queries will do.
         call
-            Calls are numbered from 0 and draw afresh. Pass a number to replay that one.
+            Calls are numbered from 0 and draw afresh. Pass a number to replay that one, or to
+            resume its checkpoint in the same process.
 
         Returns
         -------

@@ -33,6 +33,18 @@ def screen(table: Any, *, slack: int = 10) -> pipeline.Job:
         ``identifier``, and a ``reason``. For a Dask frame, ``distinct`` may be missing where it
         is over 10,000.
 
+    Notes
+    -----
+    An identifier is text or categorical, and at most `slack` rows, and at most a tenth of all,
+    repeat an earlier one. Or it is consecutive integers, in any order. A table of ``2 * slack``
+    rows or fewer has none.
+
+    None, NaN, NaT and NA are one missing value. Unused categories do not count. Cells may hold
+    lists and dicts. Two columns with one name are refused.
+
+    A Dask frame is counted a partition at a time, so the driver needs memory only for the columns
+    that may be identifiers.
+
     Examples
     --------
     >>> table = pd.DataFrame({"site": ["A", "A", "A"], "sex": ["F", None, "M"]})

@@ -32,6 +32,11 @@ class ColumnScreen(TransformerMixin, BaseEstimator):
         The result of `screen`.
     dropped_ : list
         The columns' names, or for an array their positions.
+
+    Notes
+    -----
+    A frame's columns are matched by name, in any order, and it may lack the dropped ones. If either
+    table is an array, they are matched by position.
     """
 
     def __init__(

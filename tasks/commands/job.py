@@ -52,6 +52,22 @@ def run(
         its exit ``code``, the build's ``attempts``, ``seconds``, ``log``, ``stdout``, ``stderr``
         and ``error``. With ``errors="collect"``, every target runs, whatever others do.
 
+    Notes
+    -----
+    Commands read no standard input. At a timeout, the process group gets SIGTERM, and SIGKILL
+    within 2 s. With a `timeout`, what a step leaves in the background ends with the step. On a
+    cluster, `logs` should be a shared folder.
+
+    `code` is 124 after a timeout, 126 or 127 if the program could not start, and 128 + n after
+    signal n. `stdout` leaves out that of builds that were retried. With `logs`, the result has only
+    the end of a failed step's output, in `stderr`.
+
+    A checkpoint runs a target again if a file has changed: the target, a file that the command's
+    words name, or the program, if that is not the system's. A file that the command itself edited
+    or removed is not watched, so nothing is done to it twice. Another `timeout` or `retries` is no
+    change, but other commands or `logs` make the results stale. A target whose worker died runs
+    again from its first step.
+
     Examples
     --------
     >>> run("echo {}.txt", ["a b;touch oops"]).compute(scheduler="sync")["stdout"][0]

@@ -59,6 +59,25 @@ def evaluate(
     Job
         Of an `xarray.Dataset` with `ap`, `recall` and `precision` (label, threshold), `mean_ap`
         (threshold), and `matched` (prediction, threshold): the position of a row of truth, or -1.
+
+    Notes
+    -----
+    The columns may also be called video-id, t-start and t-end. Videos and labels are all text or
+    all numbers, except that one file's 7 matches another's "7". A missing value, or an end before
+    its start, is refused. Truths of no length are left out, and counted in the attribute
+    `zero_length_truths`. Predictions whose label has no truth are left out with a warning, and the
+    labels are in `unknown_labels`. A class without predictions has an `ap` of 0.
+
+    Under "activitynet", each prediction, best first, takes the free truth that it overlaps most.
+    The overlap must reach the threshold, and precision is raised to the largest at any later rank.
+    Under "thumos", each truth, in row order, takes the free prediction that it overlaps most. The
+    overlap must exceed the threshold, and precision is used as it is.
+
+    Of equal scores, the earlier row ranks first. The official tools leave that to an unstable sort,
+    so on tied scores they may differ.
+
+    Normalized precision is R N / (R N + FP), for the recall R and the mean number N of truths in a
+    class. DETAD uses a `limit` of 10. The curves are `recall_curve` and `precision_curve`.
     """
     one_of("protocol", protocol, ("activitynet", "thumos"))
     if protocol == "thumos" and normalized:
@@ -94,6 +113,15 @@ def diagnose(
         Of the Dataset of `evaluate`, which also has `counts` (label, threshold, outcome), `profile`
         (threshold, slice, outcome), `gain` (threshold, error), and `kind` (prediction, threshold):
         a position in `outcome`, or -1.
+
+    Notes
+    -----
+    It follows ActivityNet's protocol. Unlike in DETAD, the prediction's own label wins a tie
+    between truths, and everything in a video without truth is background.
+
+    For a class with G truths, `profile` counts the outcomes among its best G predictions, its next
+    G and so on. Empty slices after the tenth are left off. `gain` is how much `mean_ap` would rise
+    without one kind's predictions.
     """
     rules = _rules(thresholds, normalized, min_precision, limit)
     return _job(truth, predictions, None, rules._replace(slices=limit or _SLICES), normalized)

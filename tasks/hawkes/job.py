@@ -117,6 +117,17 @@ def sample(
     Job
         Of an xarray.Dataset with `adjacency`, `weights`, `background`, `log_likelihood`, and `mu`
         and `tau` or `mixture`, each by chain and draw; and `edge_probability` (sender, receiver).
+
+    Notes
+    -----
+    A sweep gives each event a parent, draws the background, the impulses and the weights, and then
+    draws each edge in turn with the parents summed out. An absent edge's weight and impulse are
+    drawn from the prior. `edge_probability` averages each draw's probability, and so is steadier
+    than the mean of `adjacency`.
+
+    A task runs 100 sweeps of one receiver in one chain. A checkpoint resumes from the last such
+    task, also if you ask for more `draws`. Time and memory grow with the events, and with the pairs
+    of them that lie within one impulse of each other.
     """
     draws, thin = whole_number("draws", draws, 1), whole_number("thin", thin, 1)
     burn, chains = whole_number("burn", burn), whole_number("chains", chains, 1)

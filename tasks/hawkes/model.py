@@ -66,6 +66,15 @@ class Network(NamedTuple):
         How those are spread over time.
     adjacency
         Which edges exist.
+
+    Notes
+    -----
+    Process j has the rate ``background[j]``, plus ``adjacency[i, j] * weights[i, j] * x[i, j]`` for
+    each sender i, where x adds up an impulse of unit area after each earlier event of i. No event
+    excites one in another recording, at the same time or in the same bin.
+
+    Rows and columns go by position, in the order of the data's processes. A Series or DataFrame
+    with the same names in another order is refused.
     """
 
     background: Any

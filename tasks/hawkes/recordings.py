@@ -23,6 +23,11 @@ class Events(NamedTuple):
         Whose it was: positions or names. Names are put in sorted order, or in a Categorical's own.
     duration
         The length of the recording.
+
+    Notes
+    -----
+    A Categorical can also name a process without events. Its categories must be the same in every
+    recording.
     """
 
     times: Any

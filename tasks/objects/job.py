@@ -53,6 +53,19 @@ def map(
     Job
         Computes a list of ``(key, result)``, or ``(key, version, result)``, in the order of the
         keys. The bucket is listed when the run begins.
+
+    Notes
+    -----
+    A run never takes what `fn` writes to the bucket for input. The listing covers only the part of
+    each `only` pattern before its first wildcard. A pattern with no wildcard is fetched directly,
+    and is a failed item if it is not there. In a folder, links to files are objects, and links to
+    folders are not followed.
+
+    Versions come newest first for each key, without delete markers. A failure's `item` has the
+    `key` and the `version`.
+
+    To a checkpoint, an object that `fn` itself overwrote counts as replaced. Other
+    `storage_options`, even a new token, make the results stale.
     """
     system, name = file_system(bucket, storage_options)
     url = name if local_path(bucket) is not None else os.fspath(bucket)

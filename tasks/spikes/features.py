@@ -83,6 +83,11 @@ class ChannelPCA(_ByChannel):
         The reason for each channel that gives only zeros.
     waveform_shape_ : tuple
         The (samples, channels) of the fit.
+
+    Notes
+    -----
+    A channel is skipped if it has a value that is not finite, or no more than `n_components` spikes
+    to fit.
     """
 
     def __init__(

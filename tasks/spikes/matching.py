@@ -44,6 +44,16 @@ def match(first: Sorting, second: Sorting, *, delta: int, min_agreement: float =
         Of an xarray.Dataset with `matches` and `agreement` (first, second), and for each unit of
         the first its `partner` or None, `precision`, `recall` and `accuracy`.
 
+    Notes
+    -----
+    `matches` is the most one-to-one pairs of spikes, so no spike counts twice, even in a burst.
+    Spikes never match across segments. `agreement` is that over the two units' spikes, with a
+    matched pair counted once.
+
+    Units are paired for the largest total agreement. `precision` is the matches over the partner's
+    spikes, `recall` the matches over the unit's own, and `accuracy` the agreement. All three are 0
+    without a partner.
+
     Examples
     --------
     >>> job = match({"a": [10, 50, 90]}, {7: [11, 52], 8: [300]}, delta=2)

@@ -48,6 +48,19 @@ def table(
         Computes a row for each repeat of each point, in grid order: the parameters, ``repeat``,
         ``seed``, the outputs (or ``value``), ``seconds`` and ``error``.
 
+    Notes
+    -----
+    The last axis changes fastest. A lone value, such as a number, a DataFrame or a model, is an
+    axis of one. A parameter is NaN in the rows of a dict that lacks it. A point that is listed
+    twice goes on counting its repeats.
+
+    `rng` is ``numpy.random.default_rng(seed)``. If the grid has an axis named `seed`, the function
+    gets that, and `rng` is made from it. So to fix the function's `seed`, give it as an axis, and
+    not in `shared` or a `partial`. To resume a sweep with ``seed=None``, pass the seed that it
+    drew.
+
+    Integers that floats would round are kept as objects.
+
     Examples
     --------
     >>> rows = table(pow, {"base": [2, 3], "exp": [1, 2]}).compute(scheduler="sync")
@@ -82,7 +95,7 @@ def dataset(
     -------
     Job
         Computes a Dataset with a dimension for each axis and one for ``repeat``. An output that is
-        an array or a DataArray adds its own.
+        an array or a DataArray adds its own, padded with NaN.
     """
     from shoal.tasks.sweep.datasets import as_dataset
 

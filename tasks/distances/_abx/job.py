@@ -74,6 +74,14 @@ def abx(
     -------
     Job
         Of a `Score`.
+
+    Notes
+    -----
+    A triplet scores 1 if ``d(A, X) < d(B, X)``, a half if they are equal, and else 0. Without
+    `across`, X is each other item of A's category. Triplets are counted, and never listed.
+
+    fastabx puts a frame of zeros at 0.5 from others, smooths KL by 1e-6, and draws its own
+    subsamples, so its figures differ where those matter.
     """
     table = as_items(items)
     on, by, across = checked_roles(table, on, by, across)

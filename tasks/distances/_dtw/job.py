@@ -69,6 +69,33 @@ def dtw(
         Of a float64 array with a distance a pair, or a list with `paths`. For all pairs, of an
         `xarray.DataArray` with the dimensions `a` and `x`.
 
+    Notes
+    -----
+    The recurrence is ABXpy's: ``C[i, j] = d(a[i], x[j]) + min(C[i-1, j-1], C[i, j-1], C[i-1, j])``.
+    Ties go in that order, so a normalised distance can differ from its mirror image. `d` is one of:
+
+    - "angular" or "cosine": the angle, divided by pi. A frame of zeros is at 1 from any other, and
+      at 0 from its like. Frames of one number are refused, since only their signs would count.
+    - "euclidean", which is not squared.
+    - "kl" or "kl_symmetric": the mean of both Kullback-Leibler divergences, in nats. The epsilon of
+      `dtype` is added to each probability first.
+    - "js" and "sqrt_js": the Jensen-Shannon divergence in nats, and its root.
+    - "hellinger", from 0 to 1.
+    - "discrete" or "identical": 0 if the frames are equal, and else 1.
+
+    The metrics for probabilities scale each frame to a sum of 1, and refuse negative numbers. NaN,
+    infinity and numbers that would overflow a metric are refused.
+
+    "edit" and a function are never normalised, and have no band or path. A function gets its own
+    copies of the two arrays. If it raises or returns NaN, the error names both sequences.
+
+    A pair's distance is the same to the last bit whatever else is measured with it, so equal
+    sequences tie. In float32 it is good to about six digits, except that equal frames may have an
+    angle near 1e-4, and a near-tie may choose a path of another length.
+
+    A list of pairs is held by the driver, while "all pairs" are listed only inside the tasks.
+    Tracing a path takes a byte for each pair of frames. A checkpoint serves any cluster.
+
     Examples
     --------
     >>> units = [[0, 1, 2, 0], [2, 0, 2]]

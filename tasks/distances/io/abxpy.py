@@ -49,6 +49,16 @@ class AbxpyTask:
         `file`, `onset` and `offset`, for `Features.cut`.
     pairs : (n, 2) array
         Positions in `items`, of A or B and then X, in the order of the file.
+
+    Notes
+    -----
+    Each file that is written is whole or absent:
+
+    - A distance file has float64 (pairs, 1) in ``distances/data``, or in the older layout in
+      ``distances/<by>``. Its attribute `done` is set last.
+    - A score file has int8 (triplets, 1) in ``scores``, or in the older layout in ``scores/<by>``.
+    - In a result file, unlike in ABXpy's, a label that starts with =, +, - or @ gets a leading
+      apostrophe, and one with a comma is quoted.
     """
 
     def __init__(self, path: Path) -> None:

@@ -30,6 +30,17 @@ class Features:
         In place of `rate`, each recording's times in seconds, in any form that `source` may have.
     group : str, optional
         The group in h5features files. By default the only one, or else "features".
+
+    Notes
+    -----
+    An h5features file must be dense, in format 1.0 or 1.1. A frame with a beginning and an end is
+    at their middle. An ``.npz`` file has a recording for each array, unless it has just `features`
+    and `time`, `times` or `labels`: then it is one recording with its own times, named as the file.
+    In a folder, ``inner/s1.npy`` is "inner/s1", or just "s1". A name that occurs twice is refused.
+
+    Nothing is unpickled, so PyTorch's ``.pt`` files are not read. An HDF5 dataset is refused if its
+    values are in other files. A compressed or Fortran-ordered array is read whole by each task that
+    needs part of it.
     """
 
     def __init__(
@@ -70,6 +81,11 @@ class Features:
         -------
         sequence
             What `dtw` takes. It has a length, and indexing reads one item's frames.
+
+        Notes
+        -----
+        Stored times are compared as they are, as in ABXpy, while a rate allows for rounding at an
+        item's ends.
         """
         table = as_items(items)
         homes, names = pd.factorize(table["file"])

@@ -32,6 +32,11 @@ def read_items(path: str | os.PathLike[str]) -> pd.DataFrame:
     DataFrame
         `file`, `onset` and `offset` in seconds, and the labels. Names lose their `#`. File ids and
         labels stay text, so `007` and `NA` are what they say.
+
+    Notes
+    -----
+    Fields are separated by spaces or tabs. A missing label is refused, where ABXpy drops its row.
+    Lines above the header are a preamble, and are refused if they look like items.
     """
     return checked_items(read_table(path, parse=_parse_item_file), path)
 
