@@ -60,7 +60,17 @@ def read_table(
     """Describe a table as a job of DataFrames, which the workers read.
 
     All batches have the same columns and types. Rows are numbered from 0 in each file, unless
-    Parquet holds an index.
+    Parquet holds an index. Files are in the order of their paths, with part.2 before part.10. Empty
+    and hidden files, and markers such as _SUCCESS, are passed over. A column that a file lacks is
+    missing in its rows.
+
+    Where the types of files differ, a column gets the type that holds all their values: the wider
+    number, the union of categories, UTC, or text. Any other mix in Parquet is refused. A missing
+    value makes integers and booleans `Int64` and `boolean`. An integer that would be rounded makes
+    its column text.
+
+    A file is known by its size and time, or its ETag, as they were at this call. With a checkpoint,
+    only new and changed files are read again, unless they change the columns or their types.
 
     Parameters
     ----------

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from shoal import pipeline
 from shoal._errors import InputError, one_of, real_number, whole_number
 from shoal.pipeline import Job, exact
+from shoal.pipeline.io.tables import find_ids, one_spelling
 from shoal.tasks.bandits import policies
 from shoal.tasks.bandits.neighbours import METRICS, Neighbourhood, sketch_of
 from shoal.tasks.bandits.policies import LINEAR, POLICIES, Log, Nearby, Overall, Policy
@@ -243,16 +244,17 @@ class Bandit(BaseEstimator):
     def _learn(
         self, table: np.ndarray, played: pd.Index, rewards: np.ndarray, options: Any
     ) -> None:
-        arms = (
-            pd.factorize(played, sort=True)[1] if self.arms is None else _labels("arms", self.arms)
-        )
+        if self.arms is None:
+            arms = pd.factorize(one_spelling(played.unique()), sort=True)[1]
+        else:
+            arms = _labels("arms", self.arms)
         if not len(arms) or not arms.is_unique:
             raise InputError(f"arms must list one or more arms, each once, not {list(arms)}.")
         if self.arms is None and (again := arms.map(str).duplicated()).any():
             raise InputError(
                 f"The log has the arm {arms[again][0]} as text and as a number. Give arms one type."
             )
-        log = Log(table, exact.positions(played, arms), rewards)
+        log = Log(table, find_ids(played, arms), rewards)
         if (unknown := log.arms < 0).any():
             row = int(np.argmax(unknown))
             raise InputError(

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shoal._errors import InputError
+from shoal.pipeline.io.tables.amounts import LABEL
 from shoal.pipeline.io.tables.dates import is_date, to_iso, to_moments
 from shoal.pipeline.io.tables.numbers import matches, plain_numbers, present_text, to_numbers
 
@@ -39,7 +40,7 @@ def _typed(column: pd.Series) -> Any:
         whole = pa.array(column.array[numbers == numbers.round()].astype("string[pyarrow]"))
         return _as_pandas(present_text(column)) if _has_codes(whole) else _narrowed(numbers)
     text = present_text(column)
-    if _has_codes(text):
+    if _has_codes(text) or pc.all(matches(text, LABEL.pattern)).as_py():
         return _as_pandas(text)
     if pc.any(matches(text[:_SAMPLE_CELLS], _WORD)).as_py():
         return _times_or_text(text)

@@ -11,7 +11,13 @@ import numpy as np
 import pandas as pd
 
 from shoal._errors import InputError
-from shoal.pipeline.io.tables import find_column, is_json_lines, read_table, to_numbers
+from shoal.pipeline.io.tables import (
+    find_column,
+    is_json_lines,
+    merge_lookalikes,
+    read_table,
+    to_numbers,
+)
 from shoal.pipeline.io.text import to_utf8
 
 #: The names in ActivityNet's own frames.
@@ -130,6 +136,14 @@ def agree_on_ids(tables: list[dict[str, Any]]) -> None:
         if numbered and others and all(map(_spells_numbers, others)):
             for table in numbered:
                 table[name] = table[name].astype(str)
+
+
+def agree_on_spelling(tables: list[dict[str, Any]]) -> None:
+    """Make one id of those that differ only in characters that cannot be seen."""
+    for name in ("video", "label"):
+        having = [table for table in tables if name in table]
+        for table, ids in zip(having, merge_lookalikes(*(x[name] for x in having)), strict=True):
+            table[name] = ids
 
 
 def _spells_numbers(ids: pd.Series) -> bool:

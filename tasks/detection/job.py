@@ -14,7 +14,7 @@ import xarray as xr
 from shoal import pipeline
 from shoal._errors import InputError, one_of, real_number, whole_number
 from shoal.pipeline import Job, exact
-from shoal.tasks.detection.files import agree_on_ids, columns_of
+from shoal.tasks.detection.files import agree_on_ids, agree_on_spelling, columns_of
 from shoal.tasks.detection.scoring import ERRORS, OUTCOMES, Intervals, Rules, Scored, score_class
 
 _PLACE = ("video", "start", "end")
@@ -153,6 +153,7 @@ def _job(truth: Any, predictions: Any, ambiguous: Any, rules: Rules, normalized:
     vague = columns_of(ambiguous, "ambiguous", _PLACE)
     if not any(isinstance(table, pd.DataFrame) for table in (truth, predictions)):
         agree_on_ids([true, found, vague])
+    agree_on_spelling([true, found, vague])
     named = [_distinct(table["video"], "video") for table in (true, vague)]
     videos = exact.append(named, objects=True).unique()
     kept = np.flatnonzero(true["end"] > true["start"])

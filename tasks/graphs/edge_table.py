@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 
 from shoal._errors import InputError
-from shoal.pipeline.io.tables.numbers import holds_amounts, present_text
+from shoal.pipeline.io.tables import find_ids, one_spelling
+from shoal.pipeline.io.tables.numbers import (
+    holds_amounts,
+    only_numbers,
+    plain_numbers,
+    present_text,
+    to_numbers,
+)
 from shoal.tasks.graphs.edges import END_NAMES, Edges
 from shoal.tasks.graphs.notes import note
 
@@ -105,7 +112,11 @@ def attribute_weights(given: list[Any], edges: Iterable[Any]) -> np.ndarray | No
 
 def finite_weights(column: pd.Series) -> np.ndarray:
     """Return a column as float64, naming by its label a row that is not a finite number."""
-    weights = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+    if _is_spelled(column):
+        cells = only_numbers(present_text(column)).to_pandas()
+        weights = to_numbers(cells.rename(column.name), "The edges")
+    else:
+        weights = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
     if not (finite := np.isfinite(weights)).all():
         row = int(finite.argmin())
         raise InputError(
@@ -115,8 +126,22 @@ def finite_weights(column: pd.Series) -> np.ndarray:
     return weights
 
 
+def has_spelled_weights(table: pd.DataFrame) -> bool:
+    """Tell an edge table whose weights are text, and not plain numbers."""
+    weight = column_roles(list(table.columns), table.shape[1]).weight
+    return weight is not None and _is_spelled(table.iloc[:, weight])
+
+
+def _is_spelled(column: pd.Series) -> bool:
+    """Tell a column of text in which more than plain numbers is written, such as $5 or 1,5."""
+    return _kind(column) == "text" and plain_numbers(column) is None
+
+
 def number_ids(*columns: pd.Series) -> tuple[pd.Index, list[np.ndarray]]:
-    """Return the distinct ids in ascending order, and each column as positions among them."""
+    """Return the distinct ids in ascending order, and each column as positions among them.
+
+    Ids that differ only in characters that cannot be seen are one.
+    """
     ends, sizes = [_whole(column) for column in columns], [len(column) for column in columns]
     if all(sizes) and all(end.dtype == np.int64 for end in ends):
         lowest, highest = min(int(end.min()) for end in ends), max(int(end.max()) for end in ends)
@@ -131,6 +156,9 @@ def number_ids(*columns: pd.Series) -> tuple[pd.Index, list[np.ndarray]]:
     if len({end.dtype for end in ends}) > 1:
         ends = [end.astype(object) for end in ends]  # Their common type could round long ids.
     codes, distinct = pd.factorize(pd.concat(ends, ignore_index=True))
+    if (spelled := one_spelling(distinct)) is not distinct:
+        merged, distinct = spelled.factorize()
+        codes = merged[codes]
     order = ascending(distinct)
     positions = np.empty(len(order), np.uint32)
     positions[order] = np.arange(len(order), dtype=np.uint32)
@@ -184,8 +212,16 @@ def _whole(ids: pd.Series) -> pd.Series:
     return ids
 
 
+def find_nodes(wanted: pd.Index, nodes: pd.Index) -> np.ndarray:
+    """Return where each id is among the nodes, or one that looks the same, or else -1."""
+    positions = nodes.get_indexer(wanted)
+    if nodes.inferred_type == "string" and (positions < 0).any():
+        return find_ids(wanted, nodes)
+    return positions
+
+
 def _positions(ids: pd.Series, nodes: pd.Index) -> np.ndarray:
-    positions = nodes.get_indexer(pd.Index(ids.array, tupleize_cols=False))
+    positions = find_nodes(pd.Index(ids.array, tupleize_cols=False), nodes)
     if (unknown := positions < 0).any():
         raise InputError(f"The edges have the id {ids[unknown].tolist()[0]!r}, which nodes lacks.")
     return positions

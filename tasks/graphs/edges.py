@@ -23,6 +23,8 @@ class Edges(NamedTuple):
     sources: np.ndarray
     targets: np.ndarray
     weights: np.ndarray | None
+    #: The currency or the percent sign that a file's weights had.
+    unit: str = ""
 
 
 class Pairs(NamedTuple):

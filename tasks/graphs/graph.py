@@ -39,10 +39,11 @@ class Outline(NamedTuple):
     def positions(self, ids: Iterable[Any], name: str) -> np.ndarray:
         """Return the positions of the distinct ids in the argument `name`."""
         from shoal.tasks.graphs.convert import distinct_ids
+        from shoal.tasks.graphs.edge_table import find_nodes
 
         index = distinct_ids(ids, name)
         assert index is not None
-        positions = node_index(self.ids).get_indexer(index)
+        positions = find_nodes(index, node_index(self.ids))
         if (unknown := positions < 0).any():
             raise InputError(f"{name} has the id {index[unknown].tolist()[0]!r}, which is no node.")
         return positions

@@ -7,6 +7,7 @@ import pandas as pd
 
 from shoal._errors import InputError, real_number
 from shoal.pipeline import exact
+from shoal.pipeline.io.tables import merge_lookalikes
 from shoal.tasks.hawkes.columns import History
 from shoal.tasks.hawkes.limits import check_links, check_processes
 from shoal.tasks.hawkes.model import Basis, LogisticNormal, numbers
@@ -154,4 +155,4 @@ def _numbered(processes: pd.Series, size: int | None) -> tuple[np.ndarray, pd.In
         codes = processes.to_numpy(np.int64)
         if processes.empty or (codes.min() >= 0 and codes.max() < size):
             return codes, pd.RangeIndex(size)  # Some processes may have no events.
-    return pd.factorize(processes, sort=True)
+    return pd.factorize(merge_lookalikes(processes)[0], sort=True)

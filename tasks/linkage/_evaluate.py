@@ -8,6 +8,7 @@ import pandas as pd
 
 from shoal._errors import InputError
 from shoal.pipeline import exact
+from shoal.pipeline.io.tables import merge_lookalikes
 from shoal.tasks.linkage.entities import as_pairs, positions
 from shoal.tasks.linkage.result import Linkage
 
@@ -98,7 +99,7 @@ def _by_id(entities: Any) -> pd.Series:
 
 
 def _with_singletons(groups: pd.Series) -> np.ndarray:
-    numbers = pd.factorize(groups)[0].astype(np.int64)
+    numbers = pd.factorize(merge_lookalikes(groups)[0])[0].astype(np.int64)
     return np.where(numbers < 0, len(numbers) + np.arange(len(numbers)), numbers)
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from shoal._errors import InputError, one_of
 from shoal.pipeline import exact
+from shoal.pipeline.io.tables import find_ids
 from shoal.tasks.linkage.encoding.factorize import number_integers
 from shoal.tasks.linkage.kernels import entities
 
@@ -101,7 +102,7 @@ def positions(wanted: pd.Index, ids: pd.Index, source: str, table: str) -> np.nd
     """Find each wanted id, also where a file has turned a number into text."""
     if ids.has_duplicates:
         raise InputError(f"{source} cannot name records of {table}, which repeats a row label.")
-    found = exact.positions(wanted, ids)
+    found = find_ids(wanted, ids)
     if (found < 0).any() and (spelled := ids.astype(str)).is_unique:
         found = np.where(found < 0, spelled.get_indexer(wanted.astype(str)), found)
     if (found < 0).any():

@@ -4,6 +4,7 @@ import io
 import json
 import warnings
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 
 import dask
@@ -146,18 +147,29 @@ def test_the_route_for_large_files_heeds_their_first_lines(monkeypatch):
     assert [graphs.read("file", header=x).n_edges for x in (True, False)] == [1000, 1001]
 
 
-@pytest.mark.parametrize(
-    "cell", ["$5", "5%", "(5)", "5 €", "-$1.50", "5-", "R$ 5", "USD 5", "5km", "1/2", "<5", "５"]
-)
-def test_a_third_column_of_amounts_is_never_dropped(cell):
+def edges_that_pay(cell):
     table = pd.DataFrame({"fan": [1, 2], "idol": [2, 3], "paid": cell})
     table.to_excel(book := io.BytesIO(), index=False)
     texts = [table.to_csv(index=False), table.to_csv(index=False, header=False, sep="\t")]
     for content in (*texts, book.getvalue(), table.to_parquet()):
+        yield partial(graphs.read, saved(content))
+    yield partial(graphs.Graph, table)
+
+
+PAID = {"$5": 5, "5%": 0.05, "(5)": -5, "5 €": 5, "-$1.50": -1.5, "5-": -5, "R$ 5": 5, "USD 5": 5}
+
+
+@pytest.mark.parametrize("cell", PAID)
+def test_a_third_column_of_amounts_is_read(cell):
+    for read in edges_that_pay(cell):
+        assert set(read().to_scipy().data) == {PAID[cell]}
+
+
+@pytest.mark.parametrize("cell", ["5km", "1/2", "<5", "５"])
+def test_a_third_column_of_other_quantities_is_never_dropped(cell):
+    for read in edges_that_pay(cell):
         with pytest.raises(InputError, match="weight"):
-            graphs.read(saved(content))
-    with pytest.raises(InputError, match="weight"):
-        graphs.Graph(table)
+            read()
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
 from .excel import sheet_rows as sheet_rows
 from .formats import is_binary_table as is_binary_table
 from .formats import is_json_lines as is_json_lines
+from .invisible import find_ids as find_ids
+from .invisible import merge_lookalikes as merge_lookalikes
+from .invisible import one_spelling as one_spelling
 from .listing import list_table as list_table
 from .names import find_column as find_column
 from .numbers import MISSING_WORDS as MISSING_WORDS

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shoal.pipeline.io import options
-from shoal.pipeline.io.tables import numbers
+from shoal.pipeline.io.tables import amounts, numbers
 from shoal.pipeline.io.tables.dates import order_of, telling_dates
 from shoal.pipeline.io.tables.numbers import MISSING_WORDS, NUMBER, looks_numeric, matches, nulled
 
@@ -34,6 +34,7 @@ _SHAPES = bytes.maketrans(b"0123456789", b"1" * 10)
 #: The length of the sign that begins with each byte. Unicode's minus has three.
 _SIGN_BYTES = np.array([(byte in b"+-") + 3 * (byte == 0xE2) for byte in range(256)], np.int8)
 _FIRST_CELLS = 16
+_NOTHING = pa.scalar("", TEXT)
 
 
 class Spelling(NamedTuple):
@@ -47,6 +48,10 @@ class Spelling(NamedTuple):
     convention: str | None = None
     #: The row and the text of a cell that cannot be read in this type, and why.
     problem: tuple[int, str, str] | None = None
+    #: The currency or the percent sign of its amounts.
+    unit: str = ""
+    #: Of numbers: a cell of each form. Those of all the files decide whether they make one column.
+    forms: tuple[tuple[int, str], ...] = ()
 
 
 def examples_of(column: Any, asked: pa.DataType | None = None) -> list[Example]:
@@ -59,7 +64,16 @@ def examples_of(column: Any, asked: pa.DataType | None = None) -> list[Example]:
         if _is_text(cell):
             return [(row, cell)]
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    shapes = pc.dictionary_encode(_shapes(column), null_encoding="encode")
+    found = _one_of_each(column, _shapes(column))
+    if any(cell and amounts.is_amount(cell) for _, cell in found):
+        # A leading zero tells as much behind a currency or a bracket.
+        starts = pc.replace_substring_regex(column.cast(TEXT), "^([^0-9]*0)?.*", r"\1")
+        return _one_of_each(column, pc.binary_join_element_wise(starts, _shapes(column), _NOTHING))
+    return found
+
+
+def _one_of_each(column: pa.Array, shapes: pa.Array) -> list[Example]:
+    shapes = pc.dictionary_encode(shapes, null_encoding="encode")
     codes, found = shapes.indices.to_numpy(), []
     # Shapes are numbered as they first appear.
     firsts = np.searchsorted(np.maximum.accumulate(codes), np.arange(len(shapes.dictionary)))
@@ -87,7 +101,9 @@ def spelling_of(
         return Spelling(pa.bool_(), has_gaps, convention=".")
     if asked is None and any(_is_text(cell) or _CODE.fullmatch(cell) for cell in cells):
         return Spelling(TEXT)
-    spelling = _of_numbers(present, hint)._replace(has_gaps=has_gaps)
+    spelling = _of_numbers(present, hint)._replace(
+        has_gaps=has_gaps, forms=amounts.forms_of(present)
+    )
     if asked is None and spelling.problem and spelling.problem[2] != numbers.MARK_IN_DOUBT:
         return Spelling(TEXT)
     has_words = any(cell in MISSING_WORDS for _, cell in examples)
@@ -101,7 +117,7 @@ def typed(column: Any, spelling: Spelling) -> Any:
     if spelling.convention:
         column = nulled(column, where=pc.is_in(column, pa.array(MISSING_WORDS, column.type)))
         if spelling.type != pa.bool_():
-            column = pc.utf8_ltrim(_respelled(column, spelling.convention), "+")
+            column = pc.utf8_ltrim(_respelled(column, spelling.convention, spelling.unit), "+")
     return column.cast(spelling.type)
 
 
@@ -131,7 +147,7 @@ def total_at(
 def _is_text(cell: str | None) -> bool:
     if cell is None or cell in MISSING_WORDS or _FLOAT.fullmatch(cell) or _BOOLEAN.fullmatch(cell):
         return False
-    return not looks_numeric(cell.replace("\N{MINUS SIGN}", "-"))
+    return not (looks_numeric(cell) or re.fullmatch(amounts.DASH, cell))
 
 
 def _shapes(column: pa.Array) -> pa.Array:
@@ -149,23 +165,23 @@ def _shapes(column: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(TEXT, len(column), buffers, offset=column.offset)
 
 
-def _respelled(column: Any, mark: str) -> Any:
+def _respelled(column: Any, mark: str, unit: str) -> Any:
     # Most columns have no more than their decimal mark, and are spared the searches for more.
     plain = pc.replace_substring(column, ",", ".") if mark == "," else column
     if pc.all(matches(column, NUMBER.replace(r"\.", f"[{mark}]")), min_count=0).as_py():
         return plain
-    return numbers.with_points(numbers.without_gaps(column), mark)
+    return numbers.with_points(numbers.amounts_in(column)._replace(unit=unit), mark)
 
 
 def _of_numbers(examples: list[tuple[int, str]], hint: str | None) -> Spelling:
-    cells, mark = [cell for _, cell in examples], None
+    cells, mark, unit = [cell for _, cell in examples], None, ""
     is_plain = all(_FLOAT.fullmatch(cell) and cell[0] != "+" for cell in cells)
     if not is_plain or ((hint or options.decimal() == ",") and any("." in x for x in cells)):
-        text = numbers.without_gaps(pa.array(cells, TEXT))
-        if (mark := numbers.decimal_mark(text, hint)) is None:
+        found = numbers.amounts_in(pa.array(cells, TEXT))
+        if (mark := numbers.decimal_mark(found, hint)) is None:
             first = next(x for x in examples if re.search("[.,]", x[1]))
             return Spelling(pa.float64(), problem=(*first, numbers.MARK_IN_DOUBT))
-        cells = numbers.with_points(text, mark).to_pylist()
+        cells, unit = numbers.with_points(found, mark).to_pylist(), found.unit
     for example, cell in zip(examples, cells, strict=True):
         if not _FLOAT.fullmatch(cell):
             return Spelling(pa.float64(), problem=(*example, "is not a number"))
@@ -179,7 +195,7 @@ def _of_numbers(examples: list[tuple[int, str]], hint: str | None) -> Spelling:
         longest = max(sizes, key=sizes.__getitem__)
         return Spelling(pa.float64(), problem=(*longest, "has too many digits to be kept exactly"))
     own = pa.int64() if is_whole else pa.float64()
-    return Spelling(own, is_long=largest > LARGEST_EXACT, convention=mark)
+    return Spelling(own, is_long=largest > LARGEST_EXACT, convention=mark, unit=unit)
 
 
 def _examples_of_times(column: Any) -> list[Example]:

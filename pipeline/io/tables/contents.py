@@ -51,6 +51,8 @@ class Column(NamedTuple):
     note: dict[str, Any] | None = None
     #: Why it cannot be read, unless as text.
     problem: str | None = None
+    #: Of numbers that were text: the row and the cell of each form, such as 5, $5 and (5).
+    forms: tuple[tuple[int, str], ...] = ()
 
 
 @dataclass(frozen=True)

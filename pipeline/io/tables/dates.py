@@ -2,6 +2,7 @@
 
 They are put in ISO's order by their shape, and pandas reads that. Its formats would drop a typing
 slip such as 31/02/1980, which linkage must respell to find it one edit from 1980-03-31.
+Months' names are English, and two-digit years are 1930 to 2029.
 """
 
 import re

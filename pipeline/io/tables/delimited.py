@@ -206,9 +206,9 @@ def _examples(
 def _column(spelling: Spelling, name: str, source: str) -> Column:
     problem = spelling.problem and str(bad_cell(source, name, *spelling.problem))
     long = frozenset([()] if spelling.is_long else [])
-    return Column(
-        spelling.type, spelling.type != pa.null(), spelling.has_gaps, long, problem=problem
-    )
+    has_values = spelling.type != pa.null()
+    gaps, forms = spelling.has_gaps, spelling.forms
+    return Column(spelling.type, has_values, gaps, long, problem=problem, forms=forms)
 
 
 def _cells(

@@ -1,4 +1,9 @@
-"""From a sheet of an xlsx workbook to columns of text."""
+"""From a sheet of an xlsx workbook to columns of text.
+
+A formula gives the value that was last saved with it, and is refused if it has none. A number with
+the format 000 keeps its zeros. Hidden rows are read. Of several sheets, the one visible sheet that
+holds a table is taken.
+"""
 
 import datetime
 import io

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from shoal._errors import InputError
+from shoal.pipeline.io.tables.invisible import ZERO_WIDTH
 
 
 def find_column(frame: pd.DataFrame, name: Any, source: object) -> Any:
@@ -43,4 +44,4 @@ def no_column(name: Any, names: list[Any], source: object, hint: str = "") -> In
 
 
 def _plain(name: object) -> str:
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", str(name))).casefold()
+    return re.sub(rf"[\s_{ZERO_WIDTH}-]+", "", unicodedata.normalize("NFKC", str(name))).casefold()

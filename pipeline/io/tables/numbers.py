@@ -11,7 +11,9 @@ import pyarrow.compute as pc
 
 from shoal._errors import InputError
 from shoal.pipeline.io import options
+from shoal.pipeline.io.tables.amounts import AMOUNT, DASH, PERCENT, Amounts, is_amount, taken_apart
 from shoal.pipeline.io.tables.dates import to_iso, to_moments
+from shoal.pipeline.io.tables.invisible import ZERO_WIDTH, as_seen
 
 #: Spellings of a missing value. The reader keeps them, because in an id column they are ids.
 MISSING_WORDS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None")
@@ -27,8 +29,10 @@ ORDER_IN_DOUBT = (
 )
 
 _GAPS = "[ '’\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}]"
+_INVISIBLE = re.compile(f"[{ZERO_WIDTH}]")
 _OTHER_MARK = {".": ",", ",": "."}
 _SAMPLE_CELLS = 500
+_LIKE_A_NUMBER = r"[-+\x{2212}]?[.,]?\d[\d.,'’\pZ]*(?:[eE][+-]?\d+)?"
 _SIGNS = r"[\p{Sc}\p{Sm}\pZ(\[{'\"*–-]*"
 _DIGITS = rf"(?:\pN(?:\pN|,|{_GAPS})*(?:\.\pN*)?|[.,]\pN+|\pN+(?:\.\pN{{3}})+(?:,\pN*)?)"
 _UNITS = r"(?i:[kmµnc]?[mgsl]|k|bn|x|h|min|usd|eur|gbp|kr|zł)|°[CF]?|円|元|\pZ\pL{1,8}\.?"
@@ -42,7 +46,8 @@ _AMOUNT = (
 def to_numbers(column: pd.Series, source: object) -> np.ndarray:
     """Return a column as float64, with NaN for missing cells.
 
-    Decimal commas and marks between thousands are understood, unless they leave a doubt.
+    Decimal commas, marks between thousands, currencies, percentages and accountants' brackets are
+    understood, unless they leave a doubt.
     """
     if pd.api.types.is_numeric_dtype(column):
         return column.to_numpy(np.float64, na_value=np.nan)
@@ -50,10 +55,11 @@ def to_numbers(column: pd.Series, source: object) -> np.ndarray:
         return numbers
     text, hint = present_text(column), column.attrs.get(DECIMAL_HINT)
     if options.decimal() == "," or hint or not _all(matches(text, NUMBER)):
-        text = without_gaps(text)
-        if (mark := decimal_mark(text, hint)) is None:
+        if problem := (amounts := amounts_in(text)).problem:
+            raise bad_cell(source, column.name, problem[0], column.iloc[problem[0]], problem[1])
+        if (mark := decimal_mark(amounts, hint)) is None:
             raise _refusal(column, source, pc.match_substring_regex(text, "[.,]"), MARK_IN_DOUBT)
-        text = with_points(text, mark)
+        text = with_points(amounts, mark)
         if not _all(right := matches(text, NUMBER)):
             raise _refusal(column, source, pc.invert(right), "is not a number")
     return np.array(text.cast(pa.float64()).to_numpy(zero_copy_only=False))
@@ -73,17 +79,21 @@ def plain_numbers(column: pd.Series) -> np.ndarray | None:
     return np.array(numbers.to_numpy(zero_copy_only=False)) if _all(pc.is_finite(numbers)) else None
 
 
-def without_gaps(text: Any) -> Any:
-    """Take the spaces and apostrophes from between thousands, and make minus signs ASCII's."""
-    text = pc.replace_substring(text, "\N{MINUS SIGN}", "-")
-    return _without(text, _GAPS, where=matches(text, _grouped(_GAPS, "[.,]")))
+def amounts_in(text: Any) -> Amounts:
+    """Return a column's unit, and its figures with no spaces or apostrophes between thousands."""
+    amounts = taken_apart(pc.replace_substring(as_seen(text), "\N{MINUS SIGN}", "-"))
+    is_grouped = matches(amounts.figures, _grouped(_GAPS, "[.,]"))
+    return amounts._replace(figures=_without(amounts.figures, _GAPS, where=is_grouped))
 
 
-def with_points(text: Any, mark: str) -> Any:
+def with_points(amounts: Amounts, mark: str) -> Any:
     """Respell numbers that have this decimal mark, and perhaps the other between thousands."""
-    other = f"[{_OTHER_MARK[mark]}]"
+    text, other = amounts.figures, f"[{_OTHER_MARK[mark]}]"
     text = _without(text, other, where=matches(text, _grouped(other, f"[{mark}]")))
-    return pc.replace_substring(text, ",", ".") if mark == "," else text
+    text = pc.replace_substring(text, ",", ".") if mark == "," else text
+    # Dividing would round twice, and 0.7% would not be 0.007.
+    is_percent = amounts.unit == PERCENT
+    return pc.replace_substring_regex(text, "([0-9])$", r"\1e-2") if is_percent else text
 
 
 def to_times(column: pd.Series, source: object, rows_above: int = 0) -> pd.Series:
@@ -106,8 +116,16 @@ def to_times(column: pd.Series, source: object, rows_above: int = 0) -> pd.Serie
 
 
 def looks_numeric(cell: str) -> bool:
-    """Say whether a cell is a number with either decimal mark."""
-    return bool(_ANY_NUMBER.fullmatch(cell))
+    """Say whether a cell is a number with either decimal mark, or an amount such as $5."""
+    if not cell.isascii():
+        cell = _INVISIBLE.sub("", cell).replace("\N{MINUS SIGN}", "-")
+    return bool(_ANY_NUMBER.fullmatch(cell) or is_amount(cell))
+
+
+def only_numbers(text: Any) -> Any:
+    """Return Arrow text with null for its words, for a caller whose own message names them."""
+    text = as_seen(text)
+    return nulled(text, where=pc.invert(matches(text, f"{_LIKE_A_NUMBER}|{AMOUNT}|{DASH}")))
 
 
 def holds_amounts(cells: Any) -> bool:
@@ -117,14 +135,15 @@ def holds_amounts(cells: Any) -> bool:
     """
     cells = cells.filter(pc.invert(pc.is_in(cells, pa.array(MISSING_WORDS)))).drop_null()
     sample = cells[:: 1 + len(cells) // _SAMPLE_CELLS]
-    return 2 * pc.sum(matches(sample, _AMOUNT), min_count=0).as_py() > len(sample)
+    fitting = matches(as_seen(sample), f"{_AMOUNT}|{AMOUNT}")
+    return 2 * pc.sum(fitting, min_count=0).as_py() > len(sample)
 
 
 def decimal_hint(cells: Iterable[str], delimiter: str) -> str | None:
     """Return what a sample of a file's cells says of its decimal mark, for `DECIMAL_HINT`."""
     if delimiter == ",":
         return None
-    sample = pa.array(list(cells), pa.large_string())
+    sample = taken_apart(pa.array(list(cells), pa.large_string())).figures
     if _any(_proves(sample, ".")):
         return None
     # Spreadsheets write semicolons where the comma is the decimal mark.
@@ -150,17 +169,21 @@ def _proves(text: Any, mark: str) -> Any:
     return pc.and_not(is_number(mark), is_number(_OTHER_MARK[mark]))
 
 
-def decimal_mark(text: Any, hint: str | None) -> str | None:
-    """Return the decimal mark of a column `without_gaps`, or None if it cannot be told."""
+def decimal_mark(amounts: Amounts, hint: str | None) -> str | None:
+    """Return the decimal mark of the `amounts_in` a column, or None if it cannot be told."""
     if given := options.decimal():
         return given
+    text = amounts.figures
     points, commas = _any(_proves(text, ".")), _any(_proves(text, ","))
     if (points and commas) or hint == "both":
         # Typed by two hands, so a mark before three digits could be either.
         return None if _any(matches(text, _grouped("[.,]", "[.,]"))) else ","
     if points or commas or hint == ",":
         return "." if points else ","
-    if _any(matches(text, _grouped(",", ","))):
+    if amounts.usual_mark == "." and not hint:
+        return "."
+    # Money seldom has three decimal places, so 1.200 € is in as much doubt as 1,200.
+    if _any(matches(text, _grouped("[.,]" if amounts.usual_mark else ",", ","))):
         return None
     # 950 beside 1.200 looks like thousands, and 1.950 beside 1.200 like three decimal places.
     mixed = hint and _any(matches(text, r"[+-]?\d+")) and _any(matches(text, _grouped("[.]", ",")))

@@ -12,10 +12,13 @@ import pyarrow as pa
 from shoal._errors import InputError
 from shoal.pipeline.exact import arrow
 from shoal.pipeline.exact.columns import common_categories, nullable
+from shoal.pipeline.io.tables import amounts
 from shoal.pipeline.io.tables.cell_types import LARGEST_EXACT, TEXT
 from shoal.pipeline.io.tables.contents import Column, Contents, Request, is_text
+from shoal.pipeline.io.tables.extra_rows import warn_of
 from shoal.pipeline.io.tables.listing import Listed
 from shoal.pipeline.io.tables.names import matched, no_column
+from shoal.pipeline.io.tables.numbers import amounts_in, bad_cell
 from shoal.pipeline.io.tables.schema import Place, Schema, key_column
 
 _UNNAMED_LEVEL = "__index_level_"
@@ -124,10 +127,30 @@ def _common_type(name: str, columns: dict[str, Column], asked: pa.DataType | Non
         is_fine = any(getattr(x.type, "unit", "") == "ns" for x in valued.values())
         asked = pa.timestamp("ns" if is_fine else asked.unit, asked.tz)
     to = widest(name, valued) if asked is None else asked
+    if not is_text(to) and not _are_numbers(name, valued, must_be=asked is not None):
+        return TEXT
     if not is_text(to) and (problems := [x.problem for x in columns.values() if x.problem]):
         raise InputError(problems[0])
     is_coded = pa.types.is_dictionary(to)
     return pa.dictionary(pa.int32(), to.value_type, to.ordered) if is_coded else to
+
+
+def _are_numbers(name: str, columns: dict[str, Column], must_be: bool) -> bool:
+    """Judge the amounts of all the files together, so that it is the same as in one file."""
+    forms = {cell: (url, row) for url, x in reversed(columns.items()) for row, cell in x.forms}
+    if not any(map(amounts.is_adorned, forms)):
+        return True
+    if not must_be and all(map(amounts.LABEL.fullmatch, forms)):
+        return False
+    cells = list(dict.fromkeys(cell for x in columns.values() for _, cell in x.forms))
+    if (problem := amounts_in(pa.array(cells, TEXT)).problem) is None:
+        return True
+    url, row = forms[cell := cells[problem[0]]]
+    if must_be:
+        raise bad_cell(url, name, row, cell, problem[1])
+    if any(map(amounts.is_amount, cells)):
+        warn_of([f"column {name!r} is left as text, since {cell!r} {problem[1]}"], url)
+    return False
 
 
 def widest(name: str, columns: dict[str, Column]) -> pa.DataType:

@@ -11,7 +11,13 @@ import pandas as pd
 from shoal._errors import InputError
 from shoal.pipeline.io import options
 from shoal.pipeline.io.compression import is_zip
-from shoal.pipeline.io.tables import find_column, is_binary_table, read_table, to_numbers
+from shoal.pipeline.io.tables import (
+    find_column,
+    is_binary_table,
+    merge_lookalikes,
+    read_table,
+    to_numbers,
+)
 from shoal.pipeline.io.text import to_utf8
 
 PLACE = ["file", "onset", "offset"]
@@ -75,7 +81,9 @@ def checked_items(table: pd.DataFrame, source: object) -> pd.DataFrame:
     ]:
         if wrong.any():
             raise InputError(f"{source}, row {wrong.argmax() + 1}: the item {problem}.")
-    return table.assign(file=table["file"].astype(str), onset=onsets, offset=offsets)
+    table = table.assign(file=table["file"].astype(str), onset=onsets, offset=offsets)
+    labels = [name for name in table.columns if name not in PLACE]
+    return table.assign(**{name: merge_lookalikes(table[name])[0] for name in labels})
 
 
 def _split_lines(text: str, begin: int, path: object) -> pd.DataFrame:

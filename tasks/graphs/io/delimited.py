@@ -8,7 +8,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,13 @@ from shoal.pipeline.io.tables import csv
 from shoal.pipeline.io.tables.delimiters import STAND_IN, cuts_most, find_delimiter, first_rows
 from shoal.pipeline.io.tables.dialect import Dialect, after_lines
 from shoal.pipeline.io.tables.escapes import restored
+from shoal.pipeline.io.tables.extra_rows import rows_of
 from shoal.pipeline.io.tables.numbers import looks_numeric, nulled
+from shoal.tasks.graphs.edge_table import named_ends
 
 _SAMPLE_LINES = 200
 _MOST_COLUMNS = 1000
+_HEADER_ROWS = 4
 # A spreadsheet's #N/A or #REF! in the first column is a broken edge, not a comment.
 # Both patterns take in what they then leave as it is, or a long line would be searched many times.
 _COMMENT = re.compile(
@@ -75,6 +78,18 @@ class Delimited:
         lines = enumerate(io.BytesIO(self._content), 1)
         filled = (n for n, line in lines if line.decode().replace(self._mark, "").strip(' "\t\n'))
         return f"{self.source}, line {next(islice(filled, row, None), '?')}"
+
+    def advice_on_header(self, row: int) -> str:
+        """Return what to add to a complaint about a row, if that may be a part of the header."""
+        top = rows_of(self.columns, 0, _HEADER_ROWS + 1)
+        words = len(list(takewhile(lambda cells: not any(map(is_number, cells)), top)))
+        rows = words if words < len(top) else 2  # With no numbers below, it could have any.
+        if row >= rows or rows < 2:
+            return ""
+        return (
+            f" If the header has {rows} rows, give the number of lines above its last with "
+            f"{options.flag('skip-rows')}."
+        )
 
     def find_hashed_row(self) -> int | None:
         """Return the first line among the rows that is like a row whose first id starts with #."""
@@ -197,8 +212,14 @@ def _count_titles(rows: list[list[str]]) -> int:
     later = filled[len(rows) // 2 :]
     width = Counter(map(len, later)).most_common(1)[0][0]
     numeric = all(is_number(cell) for row in later for cell in row[:2])
+    # In a header of two rows, the one that names the source and the target counts.
+    named = [bool(named_ends(row)) for row in rows]
     for number, row in enumerate(filled[:-1]):
         if not row or is_number(row[0]):
+            return number
+        if named[number + 1] and not named[number] and not any(map(is_number, row)):
+            continue
+        if named[number] and len(rows[number]) == len(rows[-1]) and not any(named[number + 1 :]):
             return number
         # Above numbers, only the last row of words can be the header.
         words_follow = not any(map(is_number, filled[number + 1]))

@@ -14,7 +14,10 @@ import pyarrow.compute as pc
 from shoal._errors import InputError
 from shoal.pipeline.io import options
 from shoal.pipeline.io.tables import MISSING_WORDS, sheet_rows, to_numbers
-from shoal.pipeline.io.tables.numbers import DECIMAL_HINT, decimal_hint, holds_amounts, nulled
+from shoal.pipeline.io.tables.amounts import taken_apart
+from shoal.pipeline.io.tables.extra_rows import MARGIN_ROWS, is_units, rows_of
+from shoal.pipeline.io.tables.invisible import as_seen
+from shoal.pipeline.io.tables.numbers import DECIMAL_HINT, decimal_hint, holds_amounts, only_numbers
 from shoal.pipeline.io.text import with_line_feeds
 from shoal.tasks.graphs import edge_table
 from shoal.tasks.graphs.edges import Edges
@@ -30,9 +33,9 @@ _OTHER_FORMATS = {
     "JSON": rb'\s*(?:\{\s*"|\[\s*[\[{])',
 }
 _ID_WORDS = r"source|target|src|dst|from|to|node|vertex|id|start|end|head|tail|origin|destination"
+_KIND_OF_ID = re.compile(r"[(<\[]?(?:name|label|code|text|str(?:ing)?|chr)[)>\]]?", re.IGNORECASE)
 _NAMED_WEIGHT = re.compile(r"""\bweight["']* *[:=]""")
 _SAMPLE_WEIGHTS = 5000
-_LIKE_A_NUMBER = r"^[-+\x{2212}]?[.,]?\d[\d.,'\pZ]*(?:[eE][+-]?\d+)?$"
 _WHOLE_FLOAT = r"^-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE]\+\d+)?$"
 
 
@@ -78,6 +81,9 @@ def _edges(text: Delimited, header: bool | None, is_whole: bool = True) -> Edges
     if names and names[0] is None and len(names) > 2:  # The row numbers that pandas and R write.
         columns, names = columns[1:], names[1:]
     skipped = int(header)
+    if names and _has_second_header(columns, names, text):
+        note(f"{text.where(1)} is taken for a second row of the header, and left out.")
+        skipped = 2
     columns = [column[skipped:] for column in columns]
     if not len(columns[0]):
         raise InputError(f"Cannot read {source}: it has a header but no edges.")
@@ -87,23 +93,25 @@ def _edges(text: Delimited, header: bool | None, is_whole: bool = True) -> Edges
     for end, column in zip(("source", "target"), ends, strict=True):
         if column.null_count:
             row = pc.index(column.is_null(), True).as_py()
-            raise InputError(f"{text.where(row + skipped)} has no {end}.")
-    ids = _as_integers(ends)
+            raise InputError(
+                f"{text.where(row + skipped)} has no {end}.{text.advice_on_header(row + skipped)}"
+            )
+    ids = _as_integers(ends) or _as_integers(list(map(as_seen, ends)))
     if ids is None:
-        _check_text_ids(ends, names and [names[roles.source], names[roles.target]], text)
+        _check_text_ids(ends, names and [names[roles.source], names[roles.target]], text, skipped)
         ids = [pd.Series(pd.arrays.ArrowStringArray(end.cast(pa.large_string()))) for end in ends]
-    weights = None
+    weights, unit = None, ""
     if roles.weight is not None:
         third = columns[roles.weight]
         if roles.weight_is_named or _may_be_weights(third):
-            weights = _weights(third, text, skipped, is_whole)
+            weights, unit = _weights(third, text, skipped, is_whole)
     if weights is None and names and len(names) > 2:
         top = pa.table(columns, [name or "" for name in names])[:100]
         edge_table.warn_of_unused(top.to_pandas(), source)
     nodes, (sources, targets) = edge_table.number_ids(*ids)
     if nodes.dtype != np.int64 and is_whole:
         warn_of_lookalikes(nodes, source)
-    return Edges(nodes, sources, targets, weights)
+    return Edges(nodes, sources, targets, weights, unit)
 
 
 def _refuse_matrix(columns: list[Any], source: object) -> None:
@@ -153,8 +161,27 @@ def _has_header(columns: list[Any], text: Delimited) -> bool:
         return True
     note(
         f"{text.where(0)} is read as an edge, but {first[0]!r} and {first[1]!r} are in no other. "
-        "If it is a header, say so with header=True (--header)."
+        "If it is a header, say so with header=True (--header)." + text.advice_on_header(0)
     )
+    return False
+
+
+def _has_second_header(columns: list[Any], names: list[str], text: Delimited) -> bool:
+    """Tell a row of units or of types below the names. One that may be an edge is kept."""
+    rows = rows_of(columns, 1, 1 + MARGIN_ROWS)
+    if len(rows) < 3 or any(is_number(cell) or cell in MISSING_WORDS for cell in rows[0]):
+        return False
+    ends = edge_table.column_roles(names, len(columns))[:2]
+    own, below = [rows[0][end] for end in ends], [row[end] for row in rows[1:] for end in ends]
+    if is_units(rows[0], rows[1:]):
+        return True
+    if any(_find(columns[end][2:], own) >= 0 for end in ends):
+        return False
+    if all(map(is_number, below)):
+        return True
+    are_names = _names_ends(own, below) or all(map(_KIND_OF_ID.fullmatch, own))
+    if are_names and not any(map(is_number, rows[1][2:])):  # Or else its weight is refused.
+        note(f"{text.where(1)} is read as an edge.{text.advice_on_header(1)}")
     return False
 
 
@@ -199,9 +226,10 @@ def _as_integers(ends: list[Any]) -> list[pd.Series] | None:
     return numbers
 
 
-def _check_text_ids(ends: list[Any], names: list[str] | None, text: Delimited) -> None:
+def _check_text_ids(
+    ends: list[Any], names: list[str] | None, text: Delimited, skipped: int
+) -> None:
     """Catch lines that are not edges, which would otherwise pass as nodes with odd names."""
-    skipped = int(names is not None)
     if names:
         again = pc.and_(pc.equal(ends[0], names[0] or ""), pc.equal(ends[1], names[1] or ""))
         if (row := pc.index(again, True).as_py()) >= 0:
@@ -228,31 +256,32 @@ def _check_text_ids(ends: list[Any], names: list[str] | None, text: Delimited) -
 
 
 def warn_of_lookalikes(nodes: pd.Index, source: object) -> None:
-    """Report ids that differ only in how Unicode spells an accent, a space or a letter's width."""
+    """Report ids that differ only in a letter's width or form."""
     shapes = pc.utf8_normalize(pa.array(nodes), "NFKC").to_pandas()
     if (repeated := shapes.duplicated()).any():
         first, second = nodes[shapes == shapes[repeated.idxmax()]][:2]
         note(f"{source} has the ids {first!a} and {second!a}, which are kept as two nodes.")
 
 
-def _weights(column: Any, text: Delimited, skipped: int, is_whole: bool) -> np.ndarray:
+def _weights(column: Any, text: Delimited, skipped: int, is_whole: bool) -> tuple[np.ndarray, str]:
+    """Return the weights and their unit."""
     hint = decimal_hint(column[:_SAMPLE_WEIGHTS].drop_null().to_pylist(), text.delimiter)
-    weights = None
+    weights, unit = None, ""
     if not hint and options.decimal() != ",":
         with suppress(pa.ArrowInvalid):
             weights = column.cast(pa.float64()).to_numpy()
     if weights is None and not is_whole:
         raise InputError(f"The weights of {text.source} are not plain numbers.")
     if weights is None:  # Words are set aside, so that the error below can name their line.
-        plausible = pc.match_substring_regex(column, _LIKE_A_NUMBER)
-        numbers = nulled(column, where=pc.invert(plausible)).to_pandas().rename("weight")
+        numbers = only_numbers(column).to_pandas().rename("weight")
         numbers.attrs[DECIMAL_HINT] = hint
-        weights = to_numbers(numbers, text.source)
+        weights, unit = to_numbers(numbers, text.source), taken_apart(column).unit
     if not (finite := np.isfinite(weights)).all():
         row = int(finite.argmin())
         cell = column[row].as_py()
         found = "no weight" if cell is None else f"the weight {cell!r}"
         raise InputError(
             f"{text.where(row + skipped)} has {found}. Each edge needs a finite number."
+            + text.advice_on_header(row + skipped)
         )
-    return weights
+    return weights, unit

@@ -12,6 +12,7 @@ from shoal._errors import InputError
 from shoal.pipeline.io.compression import Archive, first_bytes, is_zip, open_unpacked
 from shoal.pipeline.io.damage import reading as damage_named
 from shoal.pipeline.io.tables import is_json_lines, read_table
+from shoal.pipeline.io.tables.amounts import PERCENT
 from shoal.pipeline.io.tables.formats import table_in
 from shoal.pipeline.io.text import stream_encoding
 from shoal.pipeline.io.urls import open_url
@@ -80,6 +81,7 @@ def put_together(files: Sequence[File], kind: Kind, reading: Reading) -> Graph |
 
 def _one_graph(files: Sequence[File], kind: Kind, reading: Reading) -> Graph:
     _refuse_unlike({url: own[0].weights is not None for url, own in files}, "weights")
+    _refuse_mixed_units({url: own[0] for url, own in files})
     edges = shards.joined([shard for _, own in files for shard in own])
     if kind == "edges" and isinstance(edges.nodes, pd.Index) and edges.nodes.dtype != np.int64:
         warn_of_lookalikes(edges.nodes, reading.path)
@@ -110,6 +112,15 @@ def _refuse_unlike(has: dict[str, bool], what: str) -> None:
     first = {value: url for url, value in reversed(has.items())}
     if len(first) > 1:
         raise InputError(f"{first[True]} has {what}, and {first[False]} has none.")
+
+
+def _refuse_mixed_units(firsts: dict[str, Shard]) -> None:
+    urls = {x.unit: url for url, x in firsts.items() if x.weights is not None and x.weights.any()}
+    if PERCENT not in urls:  # A plain number among amounts of money is one more.
+        urls.pop("", None)
+    if len(urls) > 1:
+        shown = " and ".join(f"{unit or 'plain numbers'} in {url}" for unit, url in urls.items())
+        raise InputError(f"The weights are {shown}. Convert them to one unit.")
 
 
 def _collection_of(graph: Graph, name: str) -> GraphCollection:

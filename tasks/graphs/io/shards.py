@@ -37,12 +37,13 @@ class Shard:
     weights: np.ndarray | None
     #: The start of its file.
     top: bytes
+    unit: str = ""
 
     @classmethod
     def of(cls, edges: Edges, top: bytes, skipped: int = 0) -> "Shard":
         pairs = pairs_of(edges.sources[skipped:], edges.targets[skipped:])
         weights = None if edges.weights is None else edges.weights[skipped:]
-        return cls(edges.nodes, pairs, weights, top[:TOP_BYTES])
+        return cls(edges.nodes, pairs, weights, top[:TOP_BYTES], edges.unit)
 
     @property
     def form(self) -> tuple[object, bool]:
@@ -108,6 +109,8 @@ def of_batch(table: pd.DataFrame, source: object) -> Shard | None:
         sources, targets, weights = edge_table.edge_columns(table)
     except InputError:
         return None
+    if weights is not None and edge_table.has_spelled_weights(table):
+        return None  # Only the whole column can tell its decimal mark, and that it has one unit.
     if weights is None:
         edge_table.warn_of_unused(table, source)
     if all(map(_fits_a_pair, (sources, targets))):

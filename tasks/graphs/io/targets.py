@@ -5,7 +5,7 @@ import os
 import pandas as pd
 
 from shoal._errors import InputError
-from shoal.pipeline.io.tables import MISSING_WORDS, read_table, to_numbers
+from shoal.pipeline.io.tables import MISSING_WORDS, find_ids, read_table, to_numbers
 from shoal.pipeline.io.tables.numbers import holds_amounts, present_text
 from shoal.tasks.graphs.collection import check_exact
 
@@ -27,6 +27,9 @@ def read_targets(path: str | os.PathLike[str], names: pd.Index) -> pd.DataFrame:
         cells = column.dropna().astype(str)
         cells = cells[~cells.isin(MISSING_WORDS)]
         is_numeric = holds_amounts(present_text(cells))
+        if titles.is_unique:  # Spelled as the graphs' names are.
+            found = find_ids(pd.Index(cells), titles)
+            cells = cells.mask(found >= 0, titles[found].to_numpy())
         known = cells.isin(titles)
         if order is None and rows.shape[1] > 1 and titles.is_unique and known.any():
             if known.sum() == len(titles) and cells.is_unique:

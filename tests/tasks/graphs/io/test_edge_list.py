@@ -154,9 +154,10 @@ def test_a_word_among_numbers_is_reported(arcs):
         arcs("1 2\n2 3\n3 4\n4 5\nthe end\n")
 
 
-def test_ids_that_only_look_the_same_are_reported(arcs):
+def test_ids_of_another_width_are_reported_and_accents_composed(arcs):
     with pytest.warns(UserWarning, match="kept as two nodes"):
-        assert len(arcs("a,Zo\u00eb\na,Zoe\u0308\n")) == 2
+        assert len(arcs("a,Zoe\na,\uff3aoe\n")) == 2
+    assert arcs("a,Zo\u00eb\na,Zoe\u0308\n") == {("a", "Zo\u00eb"): 1}
 
 
 def test_what_other_libraries_write(tmp_path):
@@ -186,7 +187,7 @@ def test_what_other_libraries_write(tmp_path):
         ("a,b,NA\nb,c,1\n", "line 1 has the weight 'NA'"),
         ("1,2,1\n2,3,nan\n", "line 2 has the weight 'nan'"),
         ("1,2,1\n2,3,far\n", "line 2 has the weight 'far'"),
-        ("a,b,$5\nb,c,6\n", r"line 1 has the weight '\$5'"),
+        ("a,b,5km\nb,c,6\n", "line 1 has the weight '5km'"),
         ("fan,idol,paid\na,b,n/a\nb,c,6\n", "line 2 has the weight 'n/a'"),
         ("1,2,1\n2,3,\n", "line 2 has no weight"),
         ('a,b\nb,"c\nc,d\n', "line 2: a quotation mark"),
@@ -206,3 +207,46 @@ def test_what_other_libraries_write(tmp_path):
 def test_bad_files_are_refused(arcs, content, message):
     with pytest.raises(InputError, match=message):
         arcs(content)
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        "Nodes,Nodes,Edge\nperson,friend,calls",
+        "Nodes,,Edge\nperson,friend,calls",
+        "source,target,weight\nname,name,count",
+    ],
+)
+def test_a_header_of_two_rows_points_to_the_flag_that_reads_it(arcs, top):
+    content = f"{top}\na,b,3\nb,c,4\nc,d,5\n"
+    with pytest.raises(InputError, match=r"header has 2 rows.*--skip-rows"):
+        arcs(content)
+    with dask.config.set({"shoal.tables.skip-rows": 1}):
+        assert arcs(content) == {("a", "b"): 3, ("b", "c"): 4, ("c", "d"): 5}
+
+
+@pytest.mark.parametrize(
+    "top", ["source,target\nname,name", "source,target\nfrom id,to id", "Who,Whom\nperson,friend"]
+)
+def test_a_header_of_two_rows_that_may_be_edges_is_reported(arcs, top):
+    with pytest.warns(UserWarning, match=r"read as an edge.*--skip-rows"):
+        arcs(f"{top}\na,b\nb,c\nc,d\n")
+
+
+def test_a_header_of_two_rows_is_read_where_there_is_no_doubt(arcs):
+    rows, edges = "1,2,3\n2,3,4\n3,4,5\n", {(1, 2): 3, (2, 3): 4, (3, 4): 5}
+    assert arcs(f"Nodes,,Edge\nsource,target,weight\n{rows}") == edges
+    with pytest.warns(UserWarning, match="line 2 is taken for a second row of the header"):
+        assert arcs(f"source,target,weight\nid,id,kg\n{rows}") == edges
+    with pytest.warns(UserWarning, match="kept as text"):
+        assert ("root", "hub") in arcs("source,target\nroot,hub\n" + "1,2\n" * 300 + "2,root\n")
+
+
+@pytest.mark.parametrize(("first", "second"), [("$5", "€5"), ("5%", "5")])
+def test_weights_in_two_units_are_refused_in_one_file_or_in_two(arcs, tmp_path, first, second):
+    with pytest.raises(InputError, match="mixes"):
+        arcs(f"source,target,weight\n1,2,{first}\n2,3,{second}\n")
+    for number, cell in enumerate((first, second)):
+        (tmp_path / f"{number}.csv").write_text(f"source,target,weight\n1,2,{cell}\n")
+    with pytest.raises(InputError, match="one unit"):
+        graphs.read(tmp_path / "*.csv")

@@ -100,6 +100,7 @@ def short(content):
         rows() + "-1 2\n",
         rows("{} {} {:.2f} 1999\n"),
         rows("n{} é{}\n") + "ne\u0301 né\n",
+        rows("n{} é{}\n") + "\uff4e1 n1\n",
         "fan idol\n" + rows("n{} n{}\n"),
         "fan idol\n" + rows("n{} n{}\n") + "n1 idol\n",
         "300 1500\n" + rows(),

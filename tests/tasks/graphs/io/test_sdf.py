@@ -106,7 +106,7 @@ def test_a_named_file_of_targets_wins(read, tmp_path):
         ({"beside": "mass\n1\n2\n"}, "3 graphs, but .* 2 rows"),
         ({"beside": "mass\n1\nheavy\n2\n"}, "'heavy' is not a number"),
         ({"beside": "name,mass\nring,1\nwater,2\nsugar,3\n"}, "no row for 'salt'"),
-        ({"beside": "a,b\n1,(1)\n2,(2)\n3,(3)\n"}, "'.1.' is not a number"),
+        ({"beside": "a,b\n1,1 g\n2,2 g\n3,3 g\n"}, "'1 g' is not a number"),
         ({"beside": "colour\nred\nblue\nred\n"}, "no column of numbers"),
         ({"targets": "absent.csv"}, "no such file"),
         ({"targets": True}, "must name a file"),
