@@ -236,6 +236,12 @@ class Format1Digester(FrozenDigester):
             state = value.__getstate__()
             state.pop("_lightest", None)
             return _reduced((type(value),), state)
+        if is_a(value, "shoal.tasks.factors.als", "ALS") and value.like_threshold is None:
+            later = ("like_threshold", "_popularity")
+            state = {name: x for name, x in vars(value).items() if name not in later}
+            return _reduced((type(value),), state)
+        if is_a(value, "shoal.tasks.factors.settings", "Settings") and value[-1] is None:
+            return _reduced((type(value), *value[:-1]), None)
         is_error = isinstance(value, BaseException) and type(value) not in copyreg.dispatch_table
         if is_error and (reduced := value.__reduce__())[2:] == ({},):
             return list(reduced[:2])  # Looking at it has given it an empty state.

@@ -1,6 +1,5 @@
 """`shoal factors`: matrix factors for implicit feedback."""
 
-import operator
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,16 +7,16 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-import shoal
 from shoal._errors import InputError, real_number
 from shoal.cli.common import ITEMS_FAILED, RunFlags, runs_work
+from shoal.cli.factors_model import export, recommend, score, similar
 from shoal.cli.tables import files_of, reads_tables
 
 _DEFAULT_HOLDOUT = 0.2
 _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 
-@click.group()
+@click.group(commands=[export, recommend, score, similar])
 def factors() -> None:
     """Learn users' and items' factors from ratings, plays or purchases, and recommend.
 
@@ -59,6 +58,12 @@ def factors() -> None:
 @click.option("--alpha", default=1.0, show_default=True, help="See --confidence.")
 @click.option("--epsilon", default=1.0, show_default=True, help="See --confidence.")
 @click.option(
+    "--like-threshold",
+    type=float,
+    metavar="VALUE",
+    help="The least value that is a like, such as 4 stars. A pair with less only counts as seen.",
+)
+@click.option(
     "--seed",
     "random_state",
     type=click.IntRange(0),
@@ -72,7 +77,13 @@ def factors() -> None:
     metavar="SHARE",
     help="First fit without this share of the pairs, and report NDCG@10 on them.",
 )
-@click.option("--time", metavar="COL", help="Hold out the latest pairs by this column.")
+@click.option("--time", metavar="COL", help="Hold out each user's last pairs, by this column.")
+@click.option(
+    "--split",
+    type=click.Choice(["random", "last", "time"]),
+    help="Hold out any pairs, each user's last, or the whole table's last.  "
+    "[default: last with --time, or else random]",
+)
 @click.option(
     "--min-ndcg",
     type=click.FloatRange(0, 1),
@@ -95,6 +106,7 @@ def fit(
     value: str | None,
     holdout: float | None,
     time: str | None,
+    split: str | None,
     min_ndcg: float | None,
     warm_start: str | None,
     **settings: Any,
@@ -103,8 +115,9 @@ def fit(
 
     RATINGS is delimited text, xlsx or Parquet. Columns with usual names, such as userId, item or
     rating, are found anywhere. A pair's value is the sum of its rows', and a negative one is a
-    dislike. --time and --min-ndcg hold out 0.2, unless --holdout is given. The model that is
-    written has always seen every pair.
+    dislike. --time, --split and --min-ndcg hold out 0.2, unless --holdout is given. The model that
+    is written has always seen every pair. The holdout's fit never starts warm, since the earlier
+    model has seen pairs that are now held out.
 
     \b
     Examples:
@@ -125,7 +138,10 @@ def fit(
     chosen, earlier = _settings(flags, settings, warm_start, out)
     prepare(sorting.warm_doubles, *halfstep.warm_ups_for(chosen))
     floor = 0 if min_ndcg is None else real_number("--min-ndcg", min_ndcg)
-    holds_out = holdout or time is not None or min_ndcg is not None
+    holds_out = any(x is not None for x in (holdout, time, split, min_ndcg))
+    split = split or ("random" if time is None else "last")
+    if time is None and split != "random":
+        raise InputError(f"--split {split} needs --time, to name the column of times.")
     table: Any = None if holds_out else parts_of(ratings, [user, item, value, None])
     table = table or interactions(ratings, user=user, item=item, value=value, time=time)
     _say_columns(flags, table)
@@ -135,7 +151,7 @@ def fit(
         if holds_out:
             # Not from the earlier model, which has seen pairs that are now held out.
             trial = Fit(chosen, chosen.random_state, options | {"checkpoint": trial_folder})
-            measured = _measured(trial, table, holdout or _DEFAULT_HOLDOUT)
+            measured = _measured(trial, table, holdout or _DEFAULT_HOLDOUT, split)
         if passed := measured.get("ndcg", 1) >= floor:
             model = Fit(chosen, chosen.random_state, options, earlier=earlier).run(table)
             write_model(model, out)
@@ -144,8 +160,12 @@ def fit(
     shape, values = (
         (model.shape, model.seen.values) if model else (table.values.shape, table.values.data)
     )
-    if dislikes := sum(int((some < 0).sum()) for some in windows(values)):
-        flags.say(f"Pairs with a negative value count as dislikes: {dislikes:,} of them.")
+    if (threshold := chosen.like_threshold) is None:
+        if dislikes := sum(int((some < 0).sum()) for some in windows(values)):
+            flags.say(f"Pairs with a negative value count as dislikes: {dislikes:,} of them.")
+    elif model:
+        likes = sum(int((some > 0).sum()) for some in windows(values))
+        flags.say(f"Pairs with {threshold:g} or more count as likes: {likes:,} of them.")
     summary = {"users": shape[0], "items": shape[1], "interactions": len(values), **measured}
     ending = {"iterations": None, "loss": None, "model": None}
     if model:
@@ -155,77 +175,6 @@ def fit(
         shortfall = f"NDCG@10 is {summary['ndcg']:.4f}, below --min-ndcg {floor:g}"
         click.echo(f"Error: {shortfall}, so {out} is left as it was.", err=True)
         sys.exit(ITEMS_FAILED)
-
-
-@factors.command()
-@click.argument("model_file", metavar="MODEL")
-@click.option(
-    "--out",
-    required=True,
-    metavar="TABLE",
-    help="The CSV, TSV or Parquet file to write. For FOLDER/ or URL/, workers write Parquet.",
-)
-@click.option(
-    "-n",
-    "--top",
-    type=click.IntRange(1),
-    default=10,
-    show_default=True,
-    metavar="N",
-    help="Items for each user.",
-)
-@click.option("--user", multiple=True, metavar="ID", help="Only this user. May be repeated.")
-@click.option("--users", metavar="FILE", help="Only these users, an id a line.")
-@click.option("--exclude", metavar="FILE", help="Items never to recommend, an id a line.")
-@click.option("--keep-seen", is_flag=True, help="Also recommend what a user has had already.")
-@reads_tables
-@runs_work()
-def recommend(
-    flags: RunFlags,
-    model_file: str,
-    out: str,
-    top: int,
-    user: tuple[str, ...],
-    users: str | None,
-    exclude: str | None,
-    keep_seen: bool,
-) -> None:
-    """Write the top N items for all users of MODEL, or for some.
-
-    The table has the columns user, rank, item and score. A user with fewer than N items left has
-    fewer rows.
-
-    \b
-    Example:
-      shoal factors recommend model.npz --out top.csv -n 20 --exclude sold-out.txt
-    """
-    from shoal.pipeline.io.tables import write_table
-    from shoal.tasks._jit import prepare
-    from shoal.tasks.factors.io.model_file import read_model
-    from shoal.tasks.factors.recommend import job, queries, table
-
-    prepare(job.warm_batch)
-    is_folder = out.endswith("/")
-    flags.check_outputs(
-        {"--out": None if is_folder else out}, [model_file, *files_of(users, exclude)]
-    )
-    model = read_model(model_file)
-    wanted, blocked = _id_lists(flags, model, user, users, exclude)
-    n, rows = min(top, model.shape[1]), queries.rows_of(model.users, wanted)
-    with flags.connected() as options:
-        if is_folder:
-            tables = queries.recommendations(
-                model, wanted, n, filter_seen=not keep_seen, exclude=blocked, among=None
-            )
-            lengths = tables.map(len).reduce(operator.add, 0)
-            count, _ = shoal.compute(lengths, tables.to_parquet(out), **options)
-        else:
-            allowed = queries.allowed_of(model.items, blocked, None)
-            found = queries.best(model, rows, n, not keep_seen, allowed, options)
-            whole = table.as_table(rows, found, (model.users.known, model.items.known))
-            write_table(whole, out)
-            count = len(whole)
-    flags.report({"users": len(rows), "recommendations": count, "table": out})
 
 
 def _settings(
@@ -254,29 +203,10 @@ def _say_columns(flags: RunFlags, table: Any) -> None:
     flags.say(f"Users are from column {names[0]!r}, items from {names[1]!r}, and values {values}.")
 
 
-def _measured(trial: Any, table: Any, share: float) -> dict[str, Any]:
+def _measured(trial: Any, table: Any, share: float, by: str) -> dict[str, Any]:
     from shoal.tasks.factors.evaluation import evaluate, split
 
-    train, test = split(table, share, by="random" if table.times is None else "time")
+    train, test = split(table, share, by=by)
     found = evaluate(trial.run(train), test, 10, trial.options | {"checkpoint": None})
     scores = {name: found[name] for name in ("ndcg", "popularity_ndcg")}
     return scores | {"users_measured": found["users"]}
-
-
-def _id_lists(
-    flags: RunFlags, model: Any, user: tuple[str, ...], users: str | None, exclude: str | None
-) -> tuple[Any, Any]:
-    """Return the users to recommend for, and the items to leave out. Either may be None."""
-    if not user and users is None and exclude is None:
-        return None, None
-    from shoal.pipeline.exact import positions
-    from shoal.tasks.factors.io.id_lists import read_ids, typed_like
-
-    wanted = blocked = None
-    if user or users is not None:
-        wanted = typed_like([*user, *([] if users is None else read_ids(users))], model.users.known)
-    if exclude is not None:
-        blocked = typed_like(read_ids(exclude), model.items.known)
-        known = int((positions(blocked, model.items.known) >= 0).sum())
-        flags.say(f"The model has {known:,} of the {len(blocked):,} items to exclude.")
-    return wanted, blocked

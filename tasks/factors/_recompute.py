@@ -45,7 +45,8 @@ def recompute(
     regularization : float
         At least 0. It is not scaled by the length of a row.
     prior : array of shape (rows, f), optional
-        What each row is pulled towards, in place of zero.
+        What each row is pulled towards, in place of zero. Its empty cells still pull it towards
+        zero, so an empty row does not get the prior itself.
     solver : {"exact", "cg"}
         A direct solve, or conjugate gradients run until they converge.
 

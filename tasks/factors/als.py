@@ -1,6 +1,7 @@
 """The estimator."""
 
 import os
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -8,26 +9,39 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from shoal._errors import InputError
+from shoal._errors import InputError, whole_number
 from shoal.pipeline import Job
 from shoal.tasks.factors import evaluation, fold_in
 from shoal.tasks.factors.fit.prepare import Fit
 from shoal.tasks.factors.io import model_file
 from shoal.tasks.factors.model import Model, Side
-from shoal.tasks.factors.recommend import queries
+from shoal.tasks.factors.recommend import pairs, queries
+from shoal.tasks.factors.recommend.audience import audience_of
+from shoal.tasks.factors.recommend.popular import Popularity
 from shoal.tasks.factors.recommend.queries import Neighbours, Recommendations
+from shoal.tasks.factors.recommend.table import table_job
 from shoal.tasks.factors.settings import Settings
 
 
 class ALS(BaseEstimator):
     """Factors for implicit feedback, by alternating least squares (Hu, Koren and Volinsky, 2008).
 
+    A fit minimises `sum(c * (p - user @ item)**2)` over all cells, plus `regularization` times the
+    sum of all factors squared. A like has the preference `p = 1`, and a dislike `p = 0`. A cell
+    that is not stored has `p = 0` and the confidence `c = 1`. With no like and no features, a user
+    or an item gets zero factors. The result has the same bits on any scheduler.
+
+    With `item_features`, the items' penalty is `item_regularization` times
+    `|items - features @ W - constant|**2 + feature_regularization * |W|**2`, and `W` and the
+    constant are refitted after each half-step. Likewise for users.
+
     Parameters
     ----------
     factors : int
         The length of each user's and each item's vector.
     regularization : float
-        The weight of the factors' squared length in the loss. Tune it on held-out data.
+        The weight of the factors' squared length in the loss. It is not scaled by the length of a
+        row. Tune it on held-out data.
     iterations : int
         The most times that the users, and then the items, are solved for.
     solver : {"cg", "exact"}
@@ -39,7 +53,8 @@ class ALS(BaseEstimator):
     confidence : {"given", "linear", "log"}, optional
         A value `v` has the confidence `alpha * v`, `1 + alpha * v`, or
         `1 + alpha * log(1 + v / epsilon)`. By default "given" for a matrix, and "linear" for a
-        table. A negative value is a dislike, with the confidence that `-v` would have.
+        table. A negative value is a dislike, with the confidence that `-v` would have. Under
+        "given", a stored zero leaves its cell out of the loss.
     alpha, epsilon : float
     item_regularization : float, optional
         In place of `regularization`, for the items.
@@ -48,7 +63,11 @@ class ALS(BaseEstimator):
     random_state : int, NumPy generator or None
         Seeds the items' starting factors.
     dtype : {"float32", "float64"}
-        The type of the factors.
+        The type of the factors. A float32 half-step whose condition number may pass a million, as
+        with raw counts in the hundreds of thousands, is computed in float64, which is slower.
+    like_threshold : float, optional
+        The least value that is a like, such as 4 stars. A pair with less weighs no more than an
+        empty cell, but counts as seen. It holds for `evaluate`, `history` and folding in too.
 
     Attributes
     ----------
@@ -56,7 +75,8 @@ class ALS(BaseEstimator):
         NumPy arrays after a fit on a matrix. After a fit on a table they are xarray objects,
         labelled by id along "user" or "item", whose other dimension is "factor".
     losses_ : array
-        After each iteration, `sum(c * (p - score)**2)` over all cells, plus the penalties.
+        After each iteration, `sum(c * (p - score)**2)` over all cells, plus the penalties. It
+        comes from the solver's sums, so a loss near zero has few right digits in float32.
     loss_ : float
         The last of these.
 
@@ -66,6 +86,8 @@ class ALS(BaseEstimator):
     >>> ALS(factors=2).fit(plays).recommend("bo", n=2).items.values
     array(['two', nan], dtype=object)
     """
+
+    like_threshold: float | None = None  # For pickles from before there was one.
 
     def __init__(
         self,
@@ -83,6 +105,7 @@ class ALS(BaseEstimator):
         feature_regularization: float = 0.01,
         random_state: Any = 0,
         dtype: Any = "float32",
+        like_threshold: float | None = None,
     ) -> None:
         self.factors = factors
         self.regularization = regularization
@@ -97,6 +120,7 @@ class ALS(BaseEstimator):
         self.feature_regularization = feature_regularization
         self.random_state = random_state
         self.dtype = dtype
+        self.like_threshold = like_threshold
 
     def fit(
         self,
@@ -115,7 +139,8 @@ class ALS(BaseEstimator):
         X : sparse matrix of shape (users, items), Interactions, table or path
             A table has a row for each interaction, and stands for `interactions(X)`. It is a
             DataFrame, or parts that stay on the workers: a job of DataFrames, such as `read_table`
-            gives, a Dask frame, or files of 32 MB or more.
+            gives, a Dask frame, or files of 32 MB or more. The model's copy of such parts is mapped
+            from files in `TMPDIR`. Files that the workers cannot see are read here, with a warning.
         y : ignored
         user_features, item_features : DataFrame, array or sparse matrix, optional
             A row of numbers for each user or item. That side's factors are pulled towards a linear
@@ -123,7 +148,9 @@ class ALS(BaseEstimator):
         warm_start : ALS, optional
             A fitted model whose factors to start from, matched by id or else by position.
         **options
-            As for `Job.compute`: `scheduler`, `checkpoint`, `progress` and so on.
+            As for `Job.compute`: `scheduler`, `checkpoint`, `progress` and so on. A checkpoint
+            holds each side's latest factors. A rerun may ask for more `iterations`, and is stale
+            if anything else differs.
         """
         if not isinstance(warm_start, ALS | None):
             raise InputError(f"warm_start must be a fitted ALS, not a {type(warm_start).__name__}.")
@@ -140,9 +167,13 @@ class ALS(BaseEstimator):
         exclude: Any = None,
         among: Any = None,
         history: Any = None,
+        unknown: str | None = None,
         **options: Any,
     ) -> Recommendations:
         """Return the `n` items with the highest scores for one user, many or all.
+
+        Ranking is exact, and ties go to the earlier item. A call for up to 12 users with no option
+        starts no job, and gives the very scores that a larger call would.
 
         Parameters
         ----------
@@ -150,12 +181,18 @@ class ALS(BaseEstimator):
             Ids after a fit on a table, and row positions after a fit on a matrix. By default, all.
         n : int
         filter_seen : bool
-            Leave out the items for which the user has an entry.
+            Leave out the items for which the user has an entry, liked or not.
         exclude, among : sequences of items, optional
-            Items never to recommend, and the only items to choose from.
+            Items never to recommend, and the only items to choose from. Ids that the model lacks
+            are passed over.
         history : as `X` in the fit, optional
             Recommend for these users, solved for from these interactions, in place of the model's
             own. The model is not changed.
+        unknown : {"popular", "error"}, optional
+            What a user gets whom the model lacks, or who likes none of its items in `history`: the
+            most liked items, or an `InputError`. By default the most liked items, unless there are
+            several users and all are unknown, which suggests a wrong column. Text in place of
+            integer ids, or the reverse, is always refused.
         **options
             As for `Job.compute`.
 
@@ -163,16 +200,13 @@ class ALS(BaseEstimator):
         -------
         Recommendations
             The pair `(items, scores)`. A NaN score marks padding, where too few items are left.
+            Its attribute `popular` marks the users who got the most liked items.
         """
+        model = self._current()
+        allowed = queries.allowed_of(model.items, exclude, among)
+        audience = audience_of(model, users, unknown, history, options)
         return queries.recommend(
-            self._current(),
-            users,
-            n,
-            filter_seen=filter_seen,
-            exclude=exclude,
-            among=among,
-            history=history,
-            options=options,
+            audience, self._popularity, n, filter_seen=filter_seen, allowed=allowed, options=options
         )
 
     def recommendations(
@@ -183,18 +217,40 @@ class ALS(BaseEstimator):
         filter_seen: bool = True,
         exclude: Any = None,
         among: Any = None,
+        unknown: str | None = None,
     ) -> Job:
         """Describe what `recommend` finds as a job of tables, which workers can write themselves.
 
         Returns
         -------
         Job
-            Of DataFrames with the columns `user`, `rank`, `item` and `score`, and no padding. Use
-            its `to_parquet`, or `shoal.data.write_rows`.
+            Of DataFrames with the columns `user`, `rank`, `item`, `score` and `popular`, and no
+            padding. Use its `to_parquet`, or `shoal.data.write_rows`.
         """
-        return queries.recommendations(
-            self._current(), users, n, filter_seen=filter_seen, exclude=exclude, among=among
+        model = self._current()
+        return table_job(
+            audience_of(model, users, unknown, None, {}),
+            self._popularity,
+            n=min(whole_number("n", n, 1), model.shape[1]),
+            filter_seen=filter_seen,
+            allowed=queries.allowed_of(model.items, exclude, among),
         )
+
+    def score_pairs(self, users: Any, items: Any) -> Any:
+        """Return the score of each user for the item beside it, whether or not they have seen it.
+
+        Parameters
+        ----------
+        users, items : sequences of one length
+            Either may be a single id, which then goes with each of the others.
+
+        Returns
+        -------
+        array, or a number for a single pair
+            The products of the factors, as `recommend` ranks them. NaN where the model lacks the
+            user or the item. Several users, or items, of which it has none are refused.
+        """
+        return pairs.score_pairs(self._current(), users, items)
 
     def similar_items(
         self,
@@ -207,7 +263,8 @@ class ALS(BaseEstimator):
     ) -> Neighbours:
         """Return the `n` other items whose factors have the highest cosine with each item's.
 
-        The arguments and the pair `(ids, similarities)` are like those of `recommend`.
+        The arguments and the pair `(ids, similarities)` are like those of `recommend`. Zero factors
+        have no neighbours, and an item that the model lacks is refused.
         """
         side = self._current().items
         return queries.similar(side, items, n, exclude=exclude, among=among, options=options)
@@ -238,6 +295,9 @@ class ALS(BaseEstimator):
     ) -> Self:
         """Add users, or solve for known ones again, with the items' factors held as they are.
 
+        Items that the model lacks are left out. Each call copies the model's interactions, so fold
+        in many users at once, or use `history` in `recommend` for a visitor.
+
         Parameters
         ----------
         X : as in the fit, optional
@@ -245,7 +305,8 @@ class ALS(BaseEstimator):
         users : sequence of positions, optional
             Where a matrix's rows belong. By default, after the last user.
         features : as `user_features` in the fit, optional
-            Without `X`, those users whom the model lacks get the factors that these predict.
+            Without `X`, those users whom the model lacks get the factors that these predict. With
+            `X`, the prediction is their prior. With `X` alone, the prior is the users' mean.
         **options
             As for `Job.compute`.
         """
@@ -260,6 +321,11 @@ class ALS(BaseEstimator):
     def evaluate(self, test: Any, n: int = 10, **options: Any) -> dict[str, float]:
         """Measure how well each user's top `n` finds their likes in `test`, as from `split`.
 
+        A like counts if it is new to its user, and that user had interactions in the fit. A like
+        of an item that the model lacks is a miss. With `k` as the smaller of `n` and a user's
+        likes, NDCG is against `k` hits at the top, and average precision is divided by `k`.
+        Precision is all hits over the sum of `k`, as in implicit. The rest are means over users.
+
         Returns
         -------
         dict
@@ -272,7 +338,8 @@ class ALS(BaseEstimator):
         """Return NDCG@10 on held-out interactions, which is what a parameter search maximises.
 
         A user whom the model does not know is folded in from four in five of their interactions,
-        and measured on the rest.
+        and measured on the rest. A matrix counts as the fit's own users only if it has the fit's
+        shape and shares no cell with it.
         """
         return evaluation.score(self._current(), X)
 
@@ -291,8 +358,13 @@ class ALS(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    @cached_property
+    def _popularity(self) -> Popularity:
+        return Popularity(self._model)
+
     def _keep(self, model: Model) -> Self:
         self._model = model
+        self.__dict__.pop("_popularity", None)
         self.user_factors_ = model.users.shown_factors()
         self.item_factors_ = model.items.shown_factors()
         self.losses_, self.loss_ = np.array(model.losses), model.losses[-1]

@@ -12,7 +12,9 @@ from shoal.tasks.factors.data import checks, interactions
 from shoal.tasks.factors.data.ids import match
 from shoal.tasks.factors.kernels.arrays import entry_rows, only
 from shoal.tasks.factors.model import Model
-from shoal.tasks.factors.recommend import job
+from shoal.tasks.factors.recommend import job, queries
+from shoal.tasks.factors.recommend.audience import Audience
+from shoal.tasks.factors.recommend.popular import Popularity, lack_taste
 from shoal.tasks.factors.settings import generator
 
 #: Of a user whom the model does not know, `score` holds out every so-manyth interaction.
@@ -40,17 +42,20 @@ def split(
     X : matrix, DataFrame, path or Interactions
     share : float
         Between 0 and 1.
-    by : {"random", "time"}
-        "time" holds out the pairs that began last. It needs `interactions(table, time=...)`.
+    by : {"random", "last", "time"}
+        "last" holds out that share of each user's pairs, those that began last: at least one, but
+        never a user's first. "time" holds out the pairs that began last in the whole table, which
+        may leave few users to measure. Both need `interactions(table, time=...)`.
     random_state : int, NumPy generator or None
-        Chooses the pairs, or those among pairs of equal time.
+        Chooses the pairs, or those among pairs of equal time. The order of a table's rows has no
+        effect.
 
     Examples
     --------
     >>> [part.nnz for part in split(np.ones((2, 5)), 0.2)]
     [8, 2]
     """
-    share, by = real_number("share", share), one_of("by", by, ("random", "time"))
+    share, by = real_number("share", share), one_of("by", by, ("random", "last", "time"))
     if not 0 < share < 1:
         raise InputError(f"The share to hold out must be between 0 and 1, not {share:g}.")
     table = interactions.as_interactions(X)
@@ -60,16 +65,18 @@ def split(
     times = None if table is None or table.times is None else np.asarray(table.times)
     if times is not None and times.shape != (matrix.nnz,):
         raise InputError(f"There are {matrix.nnz:,} pairs, but times has the shape {times.shape}.")
-    count = round(share * matrix.nnz)
-    if not 0 < count < matrix.nnz:
-        raise InputError(f"{matrix.nnz:,} pairs are too few to hold out a share of {share:g}.")
     order = generator(random_state).permutation(matrix.nnz)
-    if by == "time":
+    if by != "random":
         if times is None:
             raise InputError("A split by time needs times. Use interactions(table, time=column).")
         order = order[np.argsort(times[order], kind="stable")]
     held_out = np.zeros(matrix.nnz, bool)
-    held_out[order[-count:]] = True
+    if by == "last":
+        held_out[_last_of_each(matrix, order, share)] = True
+    elif 0 < (count := round(share * matrix.nnz)) < matrix.nnz:
+        held_out[order[-count:]] = True
+    else:
+        raise InputError(f"{matrix.nnz:,} pairs are too few to hold out a share of {share:g}.")
 
     def part(kept: np.ndarray) -> Any:
         if table is None:
@@ -80,6 +87,16 @@ def split(
     return part(~held_out), part(held_out)
 
 
+def _last_of_each(matrix: sparse.csr_array, order: np.ndarray, share: float) -> np.ndarray:
+    """Return the entries that are last in their rows, given all entries in order of time."""
+    rows, sizes = entry_rows(matrix), np.diff(matrix.indptr)
+    counts = np.minimum(np.maximum(np.round(share * sizes), 1), sizes - 1)
+    if counts.max(initial=0) < 1:
+        raise InputError("No user has two pairs, so none has a last one to hold out.")
+    by_row = order[np.argsort(rows[order], kind="stable")]
+    return by_row[np.arange(matrix.nnz) >= (matrix.indptr[1:] - counts)[rows]]
+
+
 def evaluate(model: Model, test: Any, n: int, options: dict[str, Any]) -> dict[str, float]:
     n, given = whole_number("n", n, 1), fold_in.same_form(model, test)
     if not model.has_ids and given.matrix.shape != model.shape:
@@ -87,11 +104,10 @@ def evaluate(model: Model, test: Any, n: int, options: dict[str, Any]) -> dict[s
             f"test must have the fit's shape, {model.shape}, not {given.matrix.shape}."
         )
     wanted = _wanted(model, _pairs(model, given))
-    # One factor, of 1 for each user and an item's count of users, ranks by popularity.
-    counts = np.bincount(model.seen.columns[model.seen.values > 0], minlength=model.shape[1])
+    # One factor, of 1 for each user and an item's share of the users, ranks by popularity.
     popular = model._replace(
         users=model.users._replace(factors=np.ones((model.shape[0], 1), model.settings.dtype)),
-        items=model.items._replace(factors=counts[:, None].astype(model.settings.dtype)),
+        items=model.items._replace(factors=Popularity(model).shares),
     )
     unsaved = {name: value for name, value in options.items() if name != "checkpoint"}
     return {
@@ -162,9 +178,8 @@ def _was_seen(model: Model, pairs: _Pairs) -> np.ndarray:
 
 def _metrics(model: Model, wanted: _Pairs, n: int, options: dict[str, Any]) -> dict[str, float]:
     users, likes = np.unique(wanted.users, return_counts=True)
-    best, _ = job.best(
-        users, model.users.factors, model.items.factors, n=n, seen=model.seen, options=options
-    )
+    audience = Audience(model, users, None, lack_taste(model.users.factors, users))
+    best, _ = queries.best(audience, Popularity(model), n, True, None, options)
     hits = _among(_keys(users[:, None], best), np.sort(_keys(wanted.users, wanted.items)))
     hits &= best != job.NO_ITEM
     ranks, possible = np.arange(1, n + 1), np.minimum(likes, n)

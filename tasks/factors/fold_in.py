@@ -47,7 +47,9 @@ def fold_in(
     return with_rows(model, own, places, factors, matrix)
 
 
-def histories(model: Model, kind: str, X: Any) -> tuple[sparse.csr_array, Any]:
+def histories(
+    model: Model, kind: str, X: Any, *, may_know_none: bool = False
+) -> tuple[sparse.csr_array, Any]:
     """Return confidences with a row for each user or item in `X`, and those rows' ids.
 
     The columns are the model's other side. What the model does not know of that is left out.
@@ -65,8 +67,14 @@ def histories(model: Model, kind: str, X: Any) -> tuple[sparse.csr_array, Any]:
         return matrix, None
     columns = match(other_ids, other.known)[matrix.indices]
     known = columns >= 0
-    if not known.any():
-        raise InputError(f"The model knows none of the table's {other.kind}s. Check its columns.")
+    if not known.any() and not (
+        may_know_none and are_integers(other_ids) == are_integers(other.known)
+    ):
+        raise InputError(
+            f"The model knows none of the table's {other.kind}s, such as "
+            f"{other_ids[:1].tolist()}. Its own are like {other.known[:1].tolist()}. "
+            "Check the table's columns."
+        )
     cells = (entry_rows(matrix)[known], columns[known])
     return sparse.csr_array((matrix.data[known], cells), (len(ids), len(other.factors))), ids
 

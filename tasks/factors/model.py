@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from shoal.tasks.factors.data.ids import labelled
+from shoal.tasks.factors.data.ids import labelled, locate
 from shoal.tasks.factors.kernels.arrays import Rows
 from shoal.tasks.factors.settings import Settings
 
@@ -26,6 +26,19 @@ class Side(NamedTuple):
     def known(self) -> pd.Index:
         """What the user calls each row: its id, or its position."""
         return pd.RangeIndex(len(self.factors)) if self.ids is None else self.ids
+
+    def is_position(self, wanted: Any) -> bool:
+        """Tell a single row of a model that has no ids, which needs no look-up."""
+        is_number = self.ids is None and type(wanted) in (int, np.int64)
+        return is_number and 0 <= wanted < len(self.factors)
+
+    def rows_of(self, wanted: Any) -> np.ndarray:
+        """Return the position of one user or item, with no dimension, or those of many or all."""
+        if wanted is None:
+            return np.arange(len(self.factors))
+        return (
+            np.array(wanted) if self.is_position(wanted) else locate(wanted, self.known, self.kind)
+        )
 
     def shown_factors(self) -> Any:
         if self.ids is None:

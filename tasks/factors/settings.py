@@ -29,6 +29,7 @@ class Settings(NamedTuple):
     feature_regularization: float = 0.01
     random_state: int | None = 0
     dtype: str = "float32"
+    like_threshold: float | None = None
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> "Settings":
@@ -49,6 +50,7 @@ class Settings(NamedTuple):
             real("feature_regularization", exclusive=True),
             _seed(given["random_state"]),
             _float_type(given["dtype"]),
+            None if given["like_threshold"] is None else real("like_threshold"),
         )
 
     def regularization_of(self, kind: str) -> float:

@@ -8,7 +8,10 @@ import pandas as pd
 import pytest
 
 import shoal
+from shoal.pipeline.checkpoint.migrate import Format1Digester
+from shoal.pipeline.digest.frozen import FrozenDigester
 from shoal.tasks.factors import ALS, halfstep
+from shoal.tasks.factors.settings import Settings
 
 STORED = Path(__file__).parent / "stored" / "factors"
 SETTINGS = {"iterations": 2, "regularization": 0.5, "solver": "exact", "dtype": "float64"}
@@ -72,3 +75,12 @@ def test_other_or_damaged_snapshots_are_not_resumed(snapshots):
     (snapshots / "als-items.npz").write_bytes(b"PK")
     with pytest.warns(UserWarning, match="damaged"):
         check(fit(snapshots))
+
+
+def test_a_shared_model_is_known_to_a_checkpoint_as_it_was_before_like_threshold():
+    model, older = (ALS.load(STORED / "model.npz") for _ in range(2))
+    model.recommend("a stranger")
+    del older.like_threshold
+    settings = tuple.__new__(Settings, older._model.settings[:-1])
+    older._model = older._model._replace(settings=settings)
+    assert Format1Digester().digest(model) == FrozenDigester().digest(older)

@@ -51,7 +51,7 @@ def sparse_matrix(name: str, value: Any, dtype: Any) -> sparse.csr_array:
 def weighted(values: sparse.csr_array, settings: Settings, *, from_table: bool) -> sparse.csr_array:
     """Return the confidences that a checked matrix of values stands for."""
     scale = settings.confidence or ("linear" if from_table else "given")
-    if scale == "given" and settings.alpha == 1:
+    if scale == "given" and settings.alpha == 1 and settings.like_threshold is None:
         return values
     with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
         sizes = np.abs(values.data)
@@ -60,6 +60,11 @@ def weighted(values: sparse.csr_array, settings: Settings, *, from_table: bool) 
             np.log1p(sizes, out=sizes)
         sizes *= settings.alpha
         sizes += scale != "given"
+        if settings.like_threshold is not None:
+            # It then weighs what an empty cell does, but is stored, and so counts as seen.
+            # As float32, 3.3 reaches 3.3 whichever type it came in.
+            is_low = values.data.astype(np.float32) < np.float32(settings.like_threshold)
+            sizes[is_low & (values.data >= 0)] = -1
     np.negative(sizes, out=sizes, where=values.data < 0)
     matrix = sparse.csr_array((sizes, values.indices, values.indptr), values.shape)
     _check_finite("confidence", matrix)

@@ -11,11 +11,16 @@ from shoal._errors import InputError
 from shoal.pipeline.io.tables import find_column, is_typed, to_numbers, to_times
 
 #: Names by which the user's, the item's and the value's column are known, wherever they stand.
-_USUAL_NAMES = (
-    r"(?:user|customer)(?:id)?",
-    r"(?:item|product|movie|artist|song|track|book)(?:id)?",
-    r"rating|value|count|weight|plays",
-)
+_USUAL_NAMES = {
+    "user": r"(?:user|customer)(?:id)?",
+    "item": r"(?:item|product|movie|artist|song|track|book)(?:id)?",
+    "value": r"rating|value|count|weight|plays",
+}
+
+
+def is_usual_name(name: Any, kind: str) -> bool:
+    """`kind` is "user", "item" or "value"."""
+    return bool(re.fullmatch(_USUAL_NAMES[kind], re.sub(r"[\s_-]", "", str(name)), re.I))
 
 
 def names_a_header(named: list[Any]) -> bool:
@@ -53,8 +58,8 @@ def choose(frame: pd.DataFrame, named: list[Any], source: str) -> list[Any]:
         raise InputError(f"user, item, value and time must be different columns, not {taken}.")
     if chosen[0] is None or chosen[1] is None:
         spare = [name for name in frame.columns if name not in taken]
-        for role, usual in enumerate(_USUAL_NAMES):
-            alike = [x for x in spare if re.fullmatch(usual, re.sub(r"[\s_-]", "", str(x)), re.I)]
+        for role, kind in enumerate(_USUAL_NAMES):
+            alike = [x for x in spare if is_usual_name(x, kind)]
             if chosen[role] is None and len(alike) == 1:
                 chosen[role] = alike[0]
         rest = (name for name in spare if name not in chosen)

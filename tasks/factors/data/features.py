@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from shoal._errors import InputError
-from shoal.pipeline import exact
+from shoal.pipeline.io.tables import find_ids
 from shoal.tasks.factors.data import checks
 from shoal.tasks.factors.data.ids import checked_ids
 from shoal.tasks.factors.settings import Settings
@@ -89,7 +89,7 @@ class Regression:
 
 
 def _rows_for(name: str, table: pd.DataFrame, ids: pd.Index) -> pd.DataFrame:
-    rows = exact.positions(ids, checked_ids(table.index, len(table), f"rows in {name}"))
+    rows = find_ids(ids, checked_ids(table.index, len(table), f"rows in {name}"))
     if (lacking := ids[rows < 0].tolist()) != []:
         raise InputError(
             f"{name} has no row for {len(lacking):,} of {len(ids):,} ids, such as {lacking[0]!r}. "

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from shoal._errors import InputError
 from shoal.pipeline import exact
+from shoal.pipeline.io.tables.invisible import find_ids, looks_of, one_spelling
 
 _PLAIN_INTEGER = r"(?:0|-?[1-9][0-9]{0,17})(?:\.0)?"
 _NUMBERS = ("integer", "floating", "mixed-integer-float")
@@ -51,11 +52,12 @@ def _is_text(ids: pd.Index) -> bool:
 
 
 def numbered(
-    column: pd.Series, source: str, is_text: bool, above: int = 0
+    column: pd.Series, source: str, is_text: bool, above: int = 0, *, is_whole: bool = True
 ) -> tuple[np.ndarray, pd.Index]:
     """Return each row's position among the column's distinct ids, and those in ascending order.
 
-    `above` is how many rows of the source are above the column's.
+    `above` is how many rows of the source are above the column's. Unless it `is_whole`, ids keep
+    their spelling, since only the whole table can tell which of them look alike.
     """
     where = f"{source}, column {column.name!r}"
     if isinstance(column.dtype, np.dtype) and column.dtype.kind == "i" and len(column):
@@ -75,14 +77,21 @@ def numbered(
     if codes.min(initial=0) < 0:
         raise InputError(f"{where}, row {above + np.argmin(codes) + 1}: the id is missing.")
     ids = integers_or_text(distinct, f"{where}: ids").rename(column.name)
-    positions, ids = ascending(ids, is_text)
+    positions, ids = ascending(ids, is_text) if is_whole else _in_order(ids)
     return positions.take(codes), ids
 
 
 def ascending(ids: pd.Index, is_text: bool) -> tuple[np.ndarray, pd.Index]:
-    """Return where each id is once they are in order, and that order. Text may become integers."""
+    """Return where each id is once they are in order, and that order.
+
+    Ids that look the same become one. If they were read as text, they may become integers.
+    """
     typed = from_text(ids) if is_text and not are_integers(ids) else ids
-    positions, ordered = typed.factorize(sort=True)
+    return _in_order(one_spelling(typed).rename(ids.name))
+
+
+def _in_order(ids: pd.Index) -> tuple[np.ndarray, pd.Index]:
+    positions, ordered = ids.factorize(sort=True)
     return positions.astype(np.int32), ordered.rename(ids.name)
 
 
@@ -105,8 +114,8 @@ def are_integers(ids: pd.Index) -> bool:
 
 def from_text(ids: pd.Index) -> pd.Index:
     """Turn ids that were read as text into integers, if all are written as 7 or 7.0, not 007."""
-    if len(ids) and ids.str.fullmatch(_PLAIN_INTEGER).all():
-        return ids.str.removesuffix(".0").astype(np.int64)
+    if len(ids) and (looks := looks_of(ids)).str.fullmatch(_PLAIN_INTEGER).all():
+        return looks.str.removesuffix(".0").astype(np.int64)
     return ids
 
 
@@ -117,14 +126,27 @@ def match(ids: pd.Index, known: pd.Index) -> np.ndarray:
     """
     if are_integers(ids) != are_integers(known):
         ids, known = ids.astype(str), known.astype(str)
-    return exact.positions(ids, known)
+    return find_ids(ids, known)
 
 
 def locate(wanted: Any, known: pd.Index, kind: str, *, skip_unknown: bool = False) -> np.ndarray:
     """Return the position of one id, with no dimension, or those of many."""
+    positions, new = place(wanted, known, kind)
+    if new is None:
+        return positions
+    if skip_unknown:
+        return positions[positions < len(known)]
+    raise no_such(new[:1].tolist()[0], known, kind)
+
+
+def place(wanted: Any, known: pd.Index, kind: str) -> tuple[np.ndarray, pd.Index | None]:
+    """Return what `locate` does, and the ids that are not known, or None if all are.
+
+    Those get the positions that follow the last of the known. An id of another type is refused.
+    """
     if type(wanted) in ((int, np.int64, np.int32) if are_integers(known) else (str,)):
         with suppress(KeyError, OverflowError):  # The way below takes a hundred times as long.
-            return np.array(known.get_loc(wanted))
+            return np.array(known.get_loc(wanted)), None
     if isinstance(wanted, Set) or (isinstance(wanted, Iterable) and not hasattr(wanted, "__len__")):
         wanted = list(wanted)
     dtype = None if hasattr(wanted, "dtype") else object
@@ -133,26 +155,35 @@ def locate(wanted: Any, known: pd.Index, kind: str, *, skip_unknown: bool = Fals
         raise InputError(f"Give one {kind} or a sequence of them, not the shape {asked.shape}.")
     flat, fitting = asked.reshape(-1), _NUMBERS if are_integers(known) else ("string",)
     if not len(flat):
-        return np.zeros(0, np.int64)
-    if pd.api.types.infer_dtype(flat, skipna=False) in fitting:
-        positions = exact.positions(exact.index(flat.tolist()), known).astype(np.int64)
-        if skip_unknown:
-            return positions[positions >= 0]
-        if positions.min() >= 0:
-            return positions.reshape(asked.shape)
-        odd = flat.tolist()[int(np.argmin(positions))]
-    else:  # Refused even in a block list, where "7" for 7 would block nothing.
-        infer = pd.api.types.infer_dtype
-        odd = next((x for x in flat.tolist() if infer([x], skipna=False) not in fitting), None)
+        return np.zeros(0, np.int64), None
+    infer = pd.api.types.infer_dtype
+    if infer(flat, skipna=False) not in fitting:  # In a block list, "7" for 7 would block nothing.
+        odd = (x for x in flat.tolist() if infer([x], skipna=False) not in fitting or x != x)
+        raise no_such(next(odd, None), known, kind)
+    ids = pd.Index(flat) if flat.dtype.kind in "iu" else exact.index(flat.tolist())
+    positions = find_ids(ids, known).astype(np.int64)
+    if not (is_new := positions < 0).any():
+        return positions.reshape(asked.shape), None
+    positions[is_new] = len(known) + np.arange(is_new.sum())
+    return positions.reshape(asked.shape), ids[is_new]
+
+
+def no_such(odd: Any, known: pd.Index, kind: str) -> InputError:
     examples = ", ".join(map(repr, known[:3].tolist()))
-    raise InputError(
+    return InputError(
         f"The model has no {kind} {odd!r}. Its {len(known):,} {kind}s begin with {examples}."
     )
 
 
-def labelled(name: str, values: np.ndarray, labels: Mapping[str, Any]) -> Any:
-    """Return an `xarray.DataArray` with a dimension for each of `labels` that is not a scalar."""
+def labelled(
+    name: str, values: np.ndarray, labels: Mapping[str, Any], beside: Mapping[str, Any] = {}
+) -> Any:
+    """Return an `xarray.DataArray` with a dimension for each of `labels` that is not a scalar.
+
+    `beside` has further coordinates.
+    """
     import xarray as xr  # Those who fit bare matrices are spared its memory.
 
     coordinates = {dimension: np.asarray(index) for dimension, index in labels.items()}
-    return xr.DataArray(values, coordinates, [x for x in labels if coordinates[x].ndim], name)
+    dimensions = [x for x in labels if coordinates[x].ndim]
+    return xr.DataArray(values, {**coordinates, **beside}, dimensions, name)

@@ -60,7 +60,13 @@ def interactions(
 ) -> Interactions:
     """Turn a table with a row for each rating, play or purchase into a matrix.
 
-    A pair's value is the sum of its rows' values. Ids are put in ascending order.
+    A pair's value is the sum of its rows' values. Ids are put in ascending order. They are all
+    integers or all text, and a text file's become integers only if all are written as 7 or 7.0.
+    Ids that differ only in characters that cannot be seen are one.
+
+    A file's first row is a header, unless it holds a number, or one of its first two cells comes
+    again in that column. Without a header, columns are named "1", "2" and so on. An unnamed first
+    column of row numbers is skipped.
 
     Parameters
     ----------
@@ -72,7 +78,7 @@ def interactions(
         `rating`, or else the first that remains. If there is none left for `value`, or `user` and
         `item` are named without it, each row has the value 1.
     time : column name, optional
-        Numbers or dates, for `split`.
+        Numbers or dates, for `split`. A pair's time is that of its earliest row.
 
     Returns
     -------
@@ -122,5 +128,11 @@ def confidences(X: Any, settings: Settings) -> Confidences:
     matrix = checks.weighted(values, settings, from_table=table is not None)
     if table is None:
         return Confidences(matrix, None, None)
+    threshold = settings.like_threshold or 0
+    if threshold > 1 and table.value_column is None and values.nnz and (values.data == 1).all():
+        raise InputError(
+            "The table has no column of values, so each pair has the value 1, and none reaches "
+            f"the like threshold of {threshold:g}. Add a column of ratings or counts."
+        )
     users = checked_ids(table.users, matrix.shape[0], "users")
     return Confidences(matrix, users, checked_ids(table.items, matrix.shape[1], "items"))

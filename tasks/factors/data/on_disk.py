@@ -45,15 +45,18 @@ class ArrayFile:
         return np.frombuffer(pages, self._dtype)
 
 
-def windows(array: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield an array's elements in order, some at a time. A mapped one's pages go once read."""
+def windows(array: np.ndarray, itemsize: int | None = None) -> Iterator[np.ndarray]:
+    """Yield an array's elements in order, some at a time. A mapped one's pages go once read.
+
+    Arrays that are given the same `itemsize` are cut in the same places.
+    """
     flat, owner = np.ascontiguousarray(array).reshape(-1), array
     while isinstance(owner, np.ndarray):
         owner = owner.base  # type: ignore[assignment]
     is_mapped = (
         isinstance(owner, memoryview) and owner.readonly and isinstance(owner.obj, mmap.mmap)
     )
-    for start in range(0, len(flat), step := _WINDOW_BYTES // flat.itemsize):
+    for start in range(0, len(flat), step := _WINDOW_BYTES // (itemsize or flat.itemsize)):
         yield flat[start : start + step]
         if is_mapped:
             owner.obj.madvise(mmap.MADV_DONTNEED)

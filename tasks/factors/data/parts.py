@@ -56,7 +56,7 @@ class Counted(NamedTuple):
                 "Give them the same columns."
             )
         pooled = pd.Series(exact.append([each.ids for each in filled], objects=True))
-        codes, ids = numbered(pooled, "The table", is_text=False)
+        codes, ids = numbered(pooled, "The table", is_text=False, is_whole=False)
         counts = np.bincount(codes, np.concatenate([each.counts for each in filled]), len(ids))
         return cls(ids, counts.astype(np.int64))
 
@@ -113,7 +113,8 @@ def encode(frame: Any, *, named: list[Any]) -> Encoded:
     user, item, value, _ = columns.choose(frame, named, PART)
     above = frame.index.start if isinstance(frame.index, pd.RangeIndex) else 0
     (users, user_ids), (items, item_ids) = (
-        numbered(frame[name], PART, is_text=False, above=above) for name in (user, item)
+        numbered(frame[name], PART, is_text=False, above=above, is_whole=False)
+        for name in (user, item)
     )
     values = None if value is None else _compact(frame[value], above)
     are_singles = values is None or values.dtype == np.float32

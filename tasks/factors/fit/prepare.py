@@ -14,12 +14,14 @@ from shoal.tasks.factors import limits
 from shoal.tasks.factors.data import interactions
 from shoal.tasks.factors.data.features import checked_features
 from shoal.tasks.factors.data.ids import match
+from shoal.tasks.factors.data.on_disk import windows
 from shoal.tasks.factors.data.parts import PART, Parts, parts_of
 from shoal.tasks.factors.fit import from_parts
 from shoal.tasks.factors.fit.job import KINDS, Fitted, State, alternate
 from shoal.tasks.factors.fit.matrix import Matrix
 from shoal.tasks.factors.fit.resume import Resumption, digest_of, digest_of_rows
 from shoal.tasks.factors.model import Model, Side
+from shoal.tasks.factors.recommend.popular import count_likes
 from shoal.tasks.factors.settings import Settings, generator
 
 _NAME = "factors_fit"
@@ -69,6 +71,12 @@ class Fit:
         return self._job(own).compute(**self.options)
 
     def _job(self, matrix: Matrix) -> Job:
+        threshold = self.settings.like_threshold
+        if threshold is not None and all(x.max() <= 0 for x in windows(matrix.seen.values)):
+            raise InputError(
+                f"No value reaches the like threshold of {threshold:g}, so there is nothing to "
+                "learn. Lower it, or check the column of values."
+            )
         sides = zip(KINDS, self.features, matrix.ids, matrix.shape, strict=True)
         checked = [
             None if given is None else checked_features(f"{kind}_features", given, ids, count)
@@ -116,6 +124,12 @@ class Fit:
 
     def _model(self, matrix: Matrix, names: list[Any], fitted: Fitted) -> Model:
         users, items = map(Side, KINDS, fitted.factors, matrix.ids, fitted.weights, names)
+        if any(x.min() < 0 for x in windows(matrix.seen.values)):
+            # With no like the exact factors are zero, which conjugate gradients only approach.
+            counts = count_likes(matrix.seen, matrix.shape[1])
+            for side, likes in zip((users, items), counts, strict=True):
+                if side.weights is None:
+                    side.factors[likes == 0] = 0
         return Model(self.settings, users, items, matrix.seen, fitted.losses)
 
 

@@ -11,15 +11,24 @@ from shoal.pipeline import exact
 from shoal.pipeline.io.tables import is_binary_table, is_json_lines, list_table, parse_table
 from shoal.pipeline.io.tables.delimiters import unquoted
 from shoal.pipeline.io.tables.escapes import restored
+from shoal.pipeline.io.tables.invisible import as_seen
 from shoal.pipeline.io.text import read_bytes, to_utf8
+from shoal.tasks.factors.data.columns import is_usual_name
 from shoal.tasks.factors.data.ids import are_integers
 
 _INTEGER = re.compile(r"(?:0|-?[1-9][0-9]{0,19})(?:\.0)?")
 
 
-def read_ids(path: str | os.PathLike[str]) -> list[str]:
-    """Read an id from each line that is not blank, or from each row of a single column."""
-    return [word for file in list_table(path) for word in _ids_in(file.url)]
+def read_ids(path: str | os.PathLike[str], known: pd.Index, kind: str) -> list[str]:
+    """Read an id from each line that is not blank, or from each row of a single column.
+
+    A first line such as `user_id` is a header, unless it is among the known ids.
+    """
+    words = []
+    for own in (_ids_in(file.url) for file in list_table(path)):
+        has_header = bool(own) and is_usual_name(own[0], kind) and own[0] not in known
+        words += own[has_header:]
+    return words
 
 
 def _ids_in(path: str) -> list[str]:
@@ -35,9 +44,10 @@ def _ids_in(path: str) -> list[str]:
 
 
 def typed_like(words: list[str], known: pd.Index) -> pd.Index:
-    """Return the distinct words, as integers if the known ids are."""
+    """Return words as ids: as integers if the known ids are."""
     if not are_integers(known):
-        return pd.Index(words, dtype=str).unique()
+        return pd.Index(words, dtype=str)
+    words = as_seen(pa.array(words, pa.string())).to_pylist()
     if odd := [word for word in words if not _INTEGER.fullmatch(word)]:
         raise InputError(f"{odd[0]!r} is not an id: the model's are integers, such as {known[0]}.")
-    return exact.index(int(word.removesuffix(".0")) for word in words).unique()
+    return exact.index(int(word.removesuffix(".0")) for word in words)

@@ -1,4 +1,11 @@
-"""The model file: a NumPy .npz archive of plain arrays, one of which is a JSON header."""
+"""The model file: a NumPy .npz archive of plain arrays, one of which is a JSON header.
+
+`header` has `format`, `version`, `settings` and `losses`; the ids as `users` and `items`; and the
+features' names as `user_features` and `item_features`. Ids and names may be null. `user_factors`
+and `item_factors` are the factors. `seen_starts`, `seen_columns` and `seen_values` are the
+confidences, as a CSR matrix's `indptr`, `indices` and `data`. After a fit with features,
+`user_weights` or `item_weights` is their regression, with the constant as its last row.
+"""
 
 import json
 import os
@@ -17,7 +24,8 @@ from shoal.tasks.factors.kernels.arrays import Rows
 from shoal.tasks.factors.model import Model, Side
 from shoal.tasks.factors.settings import Settings
 
-FORMAT, VERSION = "shoal.factors.ALS", 1
+#: Version 2 added the setting `like_threshold`.
+FORMAT, VERSION = "shoal.factors.ALS", 2
 
 _DAMAGE = (ValueError, LookupError, TypeError, RecursionError, OverflowError)
 
@@ -38,7 +46,7 @@ def read_archive(
         header = json.loads(stored.pop("header").read().tobytes())
         if header["format"] != form:
             raise ValueError(f"its format is {header['format']!r}")
-        if header["version"] == VERSION:
+        if header["version"] in range(1, VERSION + 1):
             return parse(header, {name: array.read().copy() for name, array in stored.items()})
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
@@ -46,7 +54,7 @@ def read_archive(
         reason = str(error).removeprefix(f"Cannot read {path}: ").rstrip(".")
         raise Damaged(f"{path} is not a model from ALS.save, or is damaged ({reason}).") from None
     raise InputError(
-        f"{path} has format version {header['version']}, and this shoal reads version {VERSION}. "
+        f"{path} has format version {header['version']}, and this shoal reads up to {VERSION}. "
         "Upgrade shoal."
     )
 
@@ -91,7 +99,7 @@ def finite_matrix(array: np.ndarray, width: int, dtype: Any) -> np.ndarray:
 def _model(header: dict[str, Any], archive: Any) -> Model:
     if unknown := set(header["settings"]) - set(Settings._fields):
         raise ValueError(f"it has the unknown setting {min(unknown)!r}")
-    settings = Settings.checked(header["settings"])
+    settings = Settings.checked({"like_threshold": None} | header["settings"])
     users, items = (_side(kind, header, archive, settings) for kind in ("user", "item"))
     seen = Rows(*(archive[f"seen_{name}"] for name in Rows._fields))
     if not (

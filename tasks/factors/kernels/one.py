@@ -91,6 +91,16 @@ def find_directions(directions: np.ndarray, has_one: np.ndarray, factors: np.nda
 
 
 @kernel(allocates=False)
+def score_pairs(
+    scores: np.ndarray, users: np.ndarray, items: np.ndarray, rows: np.ndarray, columns: np.ndarray
+) -> None:
+    """Set each pair's score, unless its row or its column is beyond the factors."""
+    for pair in range(len(scores)):
+        if rows[pair] < len(users) and columns[pair] < len(items):
+            scores[pair] = _score(users[rows[pair]], items[columns[pair]], items.shape[1])
+
+
+@kernel(allocates=False)
 def checksum(words: np.ndarray) -> int:
     """Return a number that changes with any of these 64-bit words, or their order."""
     found, key, half = np.uint64(0), np.uint64(0), np.uint64(32)

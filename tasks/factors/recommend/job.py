@@ -95,6 +95,16 @@ def rank_many(rows: np.ndarray, **shared: Any) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate(positions), np.concatenate(scores)
 
 
+def spread(found: tuple[Any, Any], is_ranked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the lists that were `found` in the marked rows, with empty lists in the others."""
+    if is_ranked.all():
+        return found
+    shape = len(is_ranked), found[0].shape[1]
+    positions, scores = np.full(shape, NO_ITEM, np.int64), np.full(shape, np.nan, found[1].dtype)
+    positions[is_ranked], scores[is_ranked] = found
+    return positions, scores
+
+
 def _rank_batch(
     rows: np.ndarray, *, users: np.ndarray, catalogue: Catalogue, seen: Rows | None, n: int
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -6,25 +6,40 @@ import numpy as np
 import pandas as pd
 
 from shoal._errors import InputError, whole_number
-from shoal.pipeline import Job
 from shoal.tasks.factors import limits
 from shoal.tasks.factors.data.ids import labelled, locate
 from shoal.tasks.factors.kernels.arrays import Rows
 from shoal.tasks.factors.model import Model, Side
 from shoal.tasks.factors.recommend import few, job
-from shoal.tasks.factors.recommend.table import table_job
+from shoal.tasks.factors.recommend.audience import Audience
+from shoal.tasks.factors.recommend.popular import Popularity, fill
 
 
-class Recommendations(NamedTuple):
-    """Items and their scores, best first: of shape (n,) for one user, and (users, n) for many.
+class _Pair(NamedTuple):
+    items: Any
+    scores: Any
+
+
+class Recommendations(_Pair):
+    """The pair `(items, scores)`, best first: of shape (n,) for one user, and (users, n) for many.
 
     A model that was fitted on a matrix gives NumPy arrays, with items as column positions. One
     that was fitted on a table gives xarray objects, with the table's ids. Where fewer than n items
     are left, the score is NaN, and the item is -1 among positions and NaN among ids.
+
+    Attributes
+    ----------
+    items, scores
+    popular : bool, or an array with one for each user
+        True for a user who got the most liked items, since the model knows of nothing that they
+        like. Their scores are the shares of the model's users who like each item. The xarray
+        objects have it as a coordinate too.
     """
 
-    items: Any
-    scores: Any
+    popular: Any = False
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, popular={self.popular!r})"
 
 
 class Neighbours(NamedTuple):
@@ -35,77 +50,87 @@ class Neighbours(NamedTuple):
 
 
 def recommend(
-    model: Model,
-    users: Any,
+    audience: Audience,
+    popularity: Popularity,
     n: int,
     *,
     filter_seen: bool,
-    exclude: Any,
-    among: Any,
-    history: Any,
+    allowed: np.ndarray | None,
     options: dict[str, Any],
 ) -> Recommendations:
-    n, allowed = whole_number("n", n, 1), allowed_of(model.items, exclude, among)
-    if history is not None:
-        from shoal.tasks.factors import fold_in  # With SciPy and the table readers.
-
-        matrix, ids = fold_in.histories(model, "user", history)
-        # A checkpoint holds one job, and ranking is the longer.
-        solving = {name: value for name, value in options.items() if name != "checkpoint"}
-        asking = Side("user", fold_in.solve(model, "user", matrix, None, solving), ids)
-        model = model._replace(users=asking, seen=Rows.of(matrix))
-    rows = rows_of(model.users, users)
-    found = best(model, rows.reshape(-1), n, filter_seen, allowed, options)
-    return Recommendations(*_shown(found, rows, model.users, model.items, ("item", "score")))
+    (model, rows, strangers, is_popular), n = audience, whole_number("n", n, 1)
+    found = best(audience, popularity, n, filter_seen, allowed, options)
+    marks = is_popular if rows.ndim else bool(is_popular[0])
+    if model.has_ids:
+        own = _ids_at(model.users.known, np.minimum(rows, model.shape[0] - 1))
+        if strangers is not None:
+            own = own.astype(own.dtype if own.dtype == strangers.dtype else object)
+            own[rows >= model.shape[0]] = strangers
+        beside = {"popular": (("user",) * rows.ndim, marks)}
+        found = _labelled(found, {"user": own[()]}, model.items, ("item", "score"), beside)
+    elif not rows.ndim:
+        found = found[0][0], found[1][0]
+    result = Recommendations(*found)
+    result.popular = marks
+    return result
 
 
 def best(
-    model: Model,
-    rows: np.ndarray,
+    audience: Audience,
+    popularity: Popularity,
     n: int,
     filter_seen: bool,
     allowed: np.ndarray | None,
     options: dict[str, Any],
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the positions and scores of the best items for the users in these rows."""
+    """Return the positions and scores of the best items, with a row for each of these users."""
+    model, rows = audience.model, audience.rows.reshape(-1)
     users, items, seen = model.users.factors, model.items.factors, model.seen
-    if options or len(rows) > few.MOST:
-        terms: Any = {"n": n, "seen": seen if filter_seen else None, "allowed": allowed}
-        return job.best(rows, users, items, options=options, **terms)
     limits.check_lists(len(rows), n, len(items))
-    own = [seen.columns_of(row) if filter_seen else few.NOTHING for row in rows.tolist()]
-    return few.best(users[rows], items, own, allowed, n)
-
-
-def recommendations(
-    model: Model, users: Any, n: int, *, filter_seen: bool, exclude: Any, among: Any
-) -> Job:
-    n = min(whole_number("n", n, 1), len(model.items.factors))
-    rows, allowed = rows_of(model.users, users).reshape(-1), allowed_of(model.items, exclude, among)
-    return table_job(model, rows, n=n, seen=model.seen if filter_seen else None, allowed=allowed)
+    known = rows if audience.strangers is None else rows[rows < len(users)]
+    terms: Any = {"n": n, "seen": seen if filter_seen else None, "allowed": allowed}
+    if options or len(known) > few.MOST:
+        found = job.best(known, users, items, options=options, **terms)
+    else:
+        own = [seen.columns_of(row) if filter_seen else few.NOTHING for row in known.tolist()]
+        found = few.best(users[known], items, own, allowed, n)
+    if audience.is_popular.any():
+        found = job.spread(found, rows < len(users))
+        fill(found, rows, audience.is_popular, popularity.shares, len(users), **terms)
+    return found
 
 
 def similar(
     side: Side, wanted: Any, n: int, *, exclude: Any, among: Any, options: dict[str, Any]
 ) -> Neighbours:
-    n, rows, count = whole_number("n", n, 1), rows_of(side, wanted), len(side.factors)
-    flat, allowed = rows.reshape(-1), allowed_of(side, exclude, among)
+    n, rows = whole_number("n", n, 1), side.rows_of(wanted)
+    found = nearest(side, rows.reshape(-1), n, allowed_of(side, exclude, among), options)
+    if side.ids is None:
+        return Neighbours(*(found if rows.ndim else (found[0][0], found[1][0])))
+    own = {side.kind: _ids_at(side.ids, rows)[()]}
+    return Neighbours(*_labelled(found, own, side, ("neighbour", "similarity"), {}))
+
+
+def nearest(
+    side: Side, rows: np.ndarray, n: int, allowed: np.ndarray | None, options: dict[str, Any]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the positions and cosines of these rows' neighbours."""
+    count = len(side.factors)
     # Zero factors have no direction: they are nobody's neighbour, and have none.
-    if options or len(flat) > few.MOST:
+    if options or len(rows) > few.MOST:
         directions, has_one = few.directions_of(side.factors)
         selves = Rows(np.arange(count + 1), np.arange(count, dtype=np.int32), np.zeros(0))
-        allowed, has_one = has_one if allowed is None else has_one & allowed, has_one[flat]
+        allowed, has_one = has_one if allowed is None else has_one & allowed, has_one[rows]
         terms: Any = {"n": n, "seen": selves, "allowed": allowed}
-        ids, cosines = job.best(flat, directions, directions, options=options, **terms)
+        ids, cosines = job.best(rows, directions, directions, options=options, **terms)
     else:
-        limits.check_lists(len(flat), n, count)
-        directions, has_one = few.directions_of(side.factors[flat])
-        own = list(flat.astype(np.int32)[:, None])
+        limits.check_lists(len(rows), n, count)
+        directions, has_one = few.directions_of(side.factors[rows])
+        own = list(rows.astype(np.int32)[:, None])
         ids, cosines = few.best(directions, side.factors, own, allowed, n, by_cosine=True)
     if not has_one.all():
         ids[~has_one], cosines[~has_one] = job.NO_ITEM, np.nan
-    found = ids, np.minimum(np.maximum(cosines, -1), 1)
-    return Neighbours(*_shown(found, rows, side, side, ("neighbour", "similarity")))
+    return ids, np.minimum(np.maximum(cosines, -1), 1)
 
 
 def explain(model: Model, user: Any, item: Any) -> pd.Series:
@@ -127,13 +152,6 @@ def explain(model: Model, user: Any, item: Any) -> pd.Series:
     return shares[values > 0].sort_values(ascending=False, kind="stable")
 
 
-def rows_of(side: Side, wanted: Any) -> np.ndarray:
-    """Return the position of one user or item, with no dimension, or those of many or all."""
-    if side.ids is None and type(wanted) in (int, np.int64) and 0 <= wanted < len(side.factors):
-        return np.array(wanted)
-    return np.arange(len(side.factors)) if wanted is None else locate(wanted, side.known, side.kind)
-
-
 def allowed_of(side: Side, exclude: Any, among: Any) -> np.ndarray | None:
     """Return whether each may be chosen, or None if all may."""
     if exclude is None and among is None:
@@ -147,20 +165,22 @@ def allowed_of(side: Side, exclude: Any, among: Any) -> np.ndarray | None:
     return allowed
 
 
-def _shown(
-    found: tuple[Any, Any], rows: np.ndarray, asking: Side, chosen: Side, names: tuple[str, str]
+def _labelled(
+    found: tuple[Any, Any],
+    asking: dict[str, Any],
+    chosen: Side,
+    names: tuple[str, str],
+    beside: dict[str, Any],
 ) -> tuple[Any, Any]:
-    positions, scores = (found[0][0], found[1][0]) if rows.ndim == 0 else found
-    if asking.ids is None or chosen.ids is None:
-        return positions, scores
-    ids = _ids_at(chosen.ids, positions).astype(object)
+    """`asking` has the name of the lists' dimension, and their owners' ids or a single one."""
+    (own,) = asking.values()
+    positions, scores = found if np.ndim(own) else (found[0][0], found[1][0])
+    ids = _ids_at(chosen.known, positions).astype(object)
     ids[positions == job.NO_ITEM] = np.nan
-    own = _ids_at(asking.ids, rows)[()]
-    labels = {asking.kind: own, "rank": np.arange(1, ids.shape[-1] + 1)}
-    shown = labelled(names[0], ids, labels)
-    beside = shown.copy(deep=False, data=scores)  # A fraction of the time of labelling again.
-    beside.name = names[1]
-    return shown, beside
+    shown = labelled(names[0], ids, {**asking, "rank": np.arange(1, ids.shape[-1] + 1)}, beside)
+    second = shown.copy(deep=False, data=scores)  # A fraction of the time of labelling again.
+    second.name = names[1]
+    return shown, second
 
 
 def _ids_at(ids: pd.Index, positions: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Recommendations as a table, with a row for each."""
+"""Recommendations and neighbours as tables, with a row for each."""
 
 from typing import Any
 
@@ -7,29 +7,46 @@ import pandas as pd
 
 from shoal import pipeline
 from shoal.pipeline import Job
-from shoal.tasks.factors.model import Model
-from shoal.tasks.factors.recommend import job
+from shoal.tasks.factors.kernels.arrays import Rows
+from shoal.tasks.factors.model import Side
+from shoal.tasks.factors.recommend import job, popular
+from shoal.tasks.factors.recommend.audience import Audience
 
 #: A batch becomes a file, so these are larger than those that only rank.
 _BATCHES, _LEAST_USERS, _MOST_ROWS = 64, 2048, 1 << 20
 
 
-def table_job(model: Model, rows: np.ndarray, **terms: Any) -> Job:
-    """Return a job of tables for these users. `terms` are those of `job.rank`."""
-    size = max(1, min(max(len(rows) // _BATCHES, _LEAST_USERS), _MOST_ROWS // terms["n"]))
+def table_job(
+    audience: Audience,
+    popularity: popular.Popularity,
+    *,
+    n: int,
+    filter_seen: bool,
+    allowed: np.ndarray | None,
+    marks: bool = True,
+) -> Job:
+    """Return a job of tables for these users. With `marks`, they have the column `popular`."""
+    model, rows = audience.model, audience.rows.reshape(-1)
+    size = max(1, min(max(len(rows) // _BATCHES, _LEAST_USERS), _MOST_ROWS // n))
+    terms: Any = {"n": n, "seen": model.seen if filter_seen else None, "allowed": allowed}
     shared = job.shared_for(rows, model.users.factors, model.items.factors, **terms)
+    fallback = (popularity.shares, allowed) if audience.is_popular.any() else None
+    ids = audience.ids, model.items.known
     return pipeline.map_batches(
         _table_of_batch,
         rows,
         batch_size=size,
-        shared={"ids": (model.users.known, model.items.known), **shared},
+        shared={"ids": ids, "fallback": fallback, "marks": marks, **shared},
         name="factors_recommend",
         releases_gil=True,
     )
 
 
 def as_table(
-    rows: np.ndarray, found: tuple[np.ndarray, np.ndarray], ids: tuple[pd.Index, pd.Index]
+    rows: np.ndarray,
+    found: tuple[np.ndarray, np.ndarray],
+    ids: tuple[pd.Index, pd.Index],
+    is_popular: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """Return the positions and scores that were `found` for some users, without their padding."""
     positions, scores = found
@@ -40,8 +57,25 @@ def as_table(
         "item": ids[1][positions[users, ranks]],
         "score": scores[users, ranks],
     }
+    if is_popular is not None:
+        columns["popular"] = is_popular[users]
     return pd.DataFrame(columns, copy=False)
 
 
-def _table_of_batch(rows: np.ndarray, *, ids: Any, **shared: Any) -> pd.DataFrame:
-    return as_table(rows, job.rank_many(rows, **shared), ids)
+def neighbours_table(rows: np.ndarray, found: tuple[Any, Any], side: Side) -> pd.DataFrame:
+    """Return what `queries.nearest` found for these rows."""
+    table = as_table(rows, found, (side.known, side.known))
+    return table.set_axis([side.kind, "rank", "neighbour", "similarity"], axis="columns")
+
+
+def _table_of_batch(
+    rows: np.ndarray, *, ids: Any, fallback: Any, marks: bool, seen: Rows | None, **shared: Any
+) -> pd.DataFrame:
+    count, is_popular = len(shared["users"]), popular.lack_taste(shared["users"], rows)
+    own = job.rank_many(rows[~is_popular], seen=seen, **shared)
+    found = job.spread(own, ~is_popular)
+    if is_popular.any():
+        shares, allowed = fallback
+        terms = {"n": shared["n"], "seen": seen, "allowed": allowed}
+        popular.fill(found, rows, is_popular, shares, count, **terms)
+    return as_table(rows, found, ids, is_popular if marks else None)

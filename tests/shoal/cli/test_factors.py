@@ -1,9 +1,12 @@
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import shoal
 from shoal.tasks.factors import ALS, demo, interactions, split
 from tests.support import run_script
 
@@ -44,6 +47,8 @@ def test_fit_writes_the_model_that_python_would(cli, ratings, tmp_path):
         (["ratings.csv", *COLUMNS, "--regularization", 0], "singular"),
         (["ratings.csv", *COLUMNS, "--holdout", 0.01], "too few"),
         (["ratings.csv", *COLUMNS, "--time", "when"], "no column 'when'"),
+        (["ratings.csv", *COLUMNS, "--split", "last"], "needs --time"),
+        (["ratings.csv", *COLUMNS, "--like-threshold", 6], "No value reaches"),
         (["ratings.csv", *COLUMNS, "--warm-start", "absent.npz"], "absent.npz"),
         (["ratings.csv", *COLUMNS, "--warm-start", "model"], "not a model"),
         (["ratings.csv", *COLUMNS, "--out", "absent/model"], "absent"),
@@ -81,7 +86,10 @@ def fit(cli, plays):
     return fit
 
 
-@pytest.mark.parametrize(("flags", "by"), [([], "random"), (["--time", "t"], "time")])
+@pytest.mark.parametrize(
+    ("flags", "by"),
+    [([], "random"), (["--time", "t"], "last"), (["--time", "t", "--split", "time"], "time")],
+)
 def test_a_holdout_is_measured_and_the_model_sees_every_pair(fit, plays, flags, by):
     summary, _ = fit("--factors", 4, "--confidence", "log", "--alpha", 2, "--holdout", 0.3, *flags)
     train, test = split(interactions(plays, time="t"), 0.3, by=by)
@@ -136,7 +144,8 @@ def test_recommend_for_some_users_with_a_block_list(cli, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["--user", 7], "no user 7"),
+        (["--user", 7, "--unknown", "error"], "no user 7"),
+        (["--user", 7, "--user", 8], "none of the 2"),
         (["--user", "ann"], "'ann' is not an id"),
         (["--exclude", "absent"], "absent"),
         (["--out", "model"], "would overwrite"),
@@ -148,6 +157,70 @@ def test_a_bad_recommend_writes_nothing(cli, tmp_path, monkeypatch, arguments, c
     result = cli("factors", "recommend", "model", "--out", "top.csv", *arguments)
     assert (result.exit_code, cause in result.stderr) == (2, True)
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
+
+
+@pytest.fixture
+def films(cli, tmp_path, monkeypatch):
+    """A model whose ids a spreadsheet would run, or would take for numbers."""
+    monkeypatch.chdir(tmp_path)
+    Path("ratings.csv").write_text(
+        "user,item,rating\n1,=up(),5\n1,007,4\n2,=up(),4\n2,$5,5\n3,=up(),5\n3,$5,5\n4,007,1\n"
+    )
+    cli("factors", "fit", "ratings.csv", "--out", "model", "--factors", 2, "--like-threshold", 4)
+    return ALS.load("model")
+
+
+@pytest.mark.parametrize("out", ["top.csv", "top/"])
+def test_unknown_users_and_visitors_get_popular_items_marked(cli, films, out):
+    def written(*arguments):
+        result = cli("factors", "recommend", "model", "--out", out, "-n", 1, *arguments)
+        assert result.exit_code == 0, result.stderr
+        table = shoal.read_table(out).compute(scheduler="sync")
+        shutil.rmtree("top", ignore_errors=True)
+        return table.drop(columns=["rank", "score"]).values.tolist()
+
+    Path("users").write_text("user_id\n1\n99\n4\n")
+    expected = [[1, "$5", False], [99, "=up()", True], [4, "=up()", True]]
+    assert written("--users", "users") == expected
+    assert written("--user", 2) == [[2, "007"]]
+    assert written("--user", 2, "--unknown", "popular") == [[2, "007", False]]
+    Path("visits.csv").write_text("user,item,rating\nann,007,5\nann,=up(),5\nbo,new,5\n")
+    assert written("--history", "visits.csv") == [["ann", "$5", False], ["bo", "=up()", True]]
+
+
+def test_similar_items(cli, films):
+    result = cli("factors", "similar", "model", "--out", "near.parquet", "-n", 99)
+    assert result.exit_code == 0, result.stderr
+    found = pd.read_parquet("near.parquet").set_index(["item", "rank"])
+    ids, cosines = films.similar_items(n=2)
+    assert found.neighbour.to_dict() == ids.to_series().to_dict()
+    assert found.similarity.to_dict() == cosines.to_series().to_dict()
+    result = cli("factors", "similar", "model", "--out", "near.csv", "--item", "007", "--item", 7)
+    assert "lacks 1 of the 2 items" in result.stderr and "'=up()" in Path("near.csv").read_text()
+    assert cli("factors", "similar", "model", "--out", "near.csv", "--item", 7).exit_code == 2
+
+
+def test_scored_pairs_keep_their_rows_and_their_text(cli, films):
+    Path("offers.csv").write_text("=note;item;user;score\n@a;007;2;x\nb;7;2;y\nc;=up();4.0;z\n")
+    result = cli("factors", "score", "model", "offers.csv", "--out", "scored.csv", "--json")
+    assert json.loads(result.stdout) == {"pairs": 3, "scored": 2, "table": "scored.csv"}
+    assert Path("scored.csv").read_text().splitlines() == [
+        "'=note,item,user,score,new_score",
+        f"'@a,007,2,x,{films.score_pairs(2, '007')!s}",
+        "b,7,2,y,",
+        "c,'=up(),4.0,z,0.0",
+    ]
+    swapped = ["--user", "item", "--item", "user"]
+    result = cli("factors", "score", "model", "offers.csv", "--out", "other.csv", *swapped)
+    assert result.exit_code == 2 and "column 'item'" in result.stderr
+
+
+@pytest.mark.parametrize("kind", ["item", "user"])
+def test_exported_vectors_are_the_models(cli, films, kind):
+    cli("factors", "export", "model", "--of", f"{kind}s", "--out", "vectors.csv")
+    table, vectors = pd.read_csv("vectors.csv", dtype=str), getattr(films, f"{kind}_factors_")
+    assert table.pop(kind).tolist() == {"item": ["$5", "007", "'=up()"], "user": list("1234")}[kind]
+    np.testing.assert_array_equal(table[["factor_0", "factor_1"]].astype("float32"), vectors)
 
 
 def test_the_commands_import_no_estimator_and_no_labels(tmp_path, ratings):
@@ -166,8 +239,9 @@ print(*(name in sys.modules for name in ("sklearn", "xarray", "distributed", "nu
 @pytest.mark.slow
 def test_movielens_on_a_local_cluster(cli, data, tmp_path):
     ratings, out = data / "factors" / "ml-latest-small" / "ratings.csv", tmp_path / "model.npz"
-    settings = ["--factors", 32, "--regularization", 30, "--iterations", 5]
+    settings = ["--factors", 32, "--regularization", 30, "--iterations", 5, "--time", "timestamp"]
     result = cli("factors", "fit", ratings, "--out", out, *settings, "--cluster", "local", "--json")
     summary = json.loads(result.stdout)
     assert (summary["users"], summary["items"], summary["interactions"]) == (610, 9724, 100836)
+    assert summary["users_measured"] == 610
     assert ALS.load(out).item_factors_["item"].max() == 193609

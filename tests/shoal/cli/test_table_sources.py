@@ -81,7 +81,7 @@ def test_lists_and_item_files_come_in_parts_too():
         Path(f"parts/{name}").write_text(f"#file onset offset #phone\n{line}\n")
         Path(f"{name}.ids").write_text(f"{name}\n")
     assert distances.read_items("parts").phone.tolist() == ["x", "y"]
-    assert read_ids("*.ids") == ["a", "b"]
+    assert read_ids("*.ids", pd.Index([]), "user") == ["a", "b"]
 
 
 def test_an_edge_lists_parts_agree_on_ids_and_weights():

@@ -29,13 +29,27 @@ def test_a_split_by_time_holds_out_the_latest_and_keeps_every_id():
     assert test.users.equals(table.users) and train.items.equals(table.items)
 
 
+def test_a_split_by_last_holds_out_the_end_of_each_users_history():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"user": rng.geometric(0.1, 400), "item": range(400)})
+    rows["t"] = rng.permutation(400)
+    _, test = split(interactions(rows, time="t"), 0.3, by="last")
+    expected = []
+    for _, own in rows.sort_values("t").groupby("user"):
+        count = min(max(round(0.3 * len(own)), 1), len(own) - 1)
+        expected += own.item.tolist()[len(own) - count :]
+    assert sorted(test.items[test.values.indices]) == sorted(expected)
+    assert rows.user.value_counts().min() == 1
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ({"share": 1}, "between 0 and 1"),
         ({"share": 0.01}, "5 pairs are too few"),
         ({"by": "time"}, "needs times"),
-        ({"by": "user"}, "'random', 'time'"),
+        ({"by": "last"}, "needs times"),
+        ({"by": "user"}, "'random', 'last', 'time'"),
     ],
 )
 def test_a_bad_split_is_refused(arguments, message):

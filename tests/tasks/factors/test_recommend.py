@@ -119,8 +119,8 @@ def test_recommendations_come_under_the_tables_ids(labelled):
     assert labelled.recommend("ann", n=1).items.values.tolist() == [30]
 
 
-@pytest.mark.parametrize("users", [40, -1, [0, 40], 0.5, "3", [True, False], [[0]], [None]])
-def test_unknown_users_are_refused(model, users):
+@pytest.mark.parametrize("users", [-1, [40, 41], 0.5, "3", [0, "3"], [True, False], [[0]], [None]])
+def test_what_cannot_be_users_is_refused(model, users):
     with pytest.raises(shoal.InputError, match="user"):
         model.recommend(users)
 
@@ -129,7 +129,9 @@ def test_a_block_list_and_an_allow_list(model):
     found = model.recommend(n=6, among=range(12), exclude={3, 4, 20}).items
     allowed = set(range(12)) - {3, 4}
     expected = oracle.best_items(model.user_factors_, model.item_factors_, CONFIDENCE, 6, allowed)
-    np.testing.assert_array_equal(found, expected)
+    has_likes = (CONFIDENCE > 0).sum(axis=1) > 0  # The others get popular items.
+    np.testing.assert_array_equal(found[has_likes], expected[has_likes])
+    assert set(found[~has_likes].ravel()) <= allowed
     assert model.recommend(0, 2, among=[]).items.tolist() == [-1, -1]
     with pytest.raises(shoal.InputError, match="no item 25"):
         model.recommend(exclude=[25])
@@ -200,3 +202,27 @@ def test_an_explanation_has_the_tables_ids(labelled):
     assert set(labelled.explain("ann", 30).index) == set(PLAYS.song[PLAYS.who == "ann"])
     with pytest.raises(shoal.InputError, match="one user and one item"):
         labelled.explain(["ann"], 30)
+
+
+def test_pairs_are_scored_as_recommend_scores_them(model, labelled):
+    items, scores = model.recommend(3, n=5)
+    np.testing.assert_array_equal(model.score_pairs(3, items), scores)
+    users, items = np.divmod(np.arange(1000), 25)
+    products = model.user_factors_ @ model.item_factors_.T
+    np.testing.assert_allclose(model.score_pairs(users, items), products.ravel(), atol=1e-6)
+    found = labelled.score_pairs(["ann", "new", "ann"], [30, 30, 99])
+    assert found[0] == labelled.score_pairs("ann", 30) and np.isnan(found[1:]).all()
+
+
+@pytest.mark.parametrize(
+    ("users", "items", "message"),
+    [
+        (["ann", "bo"], [20, 30, -1], "2 users and 3 items"),
+        (["ann", "bo"], ["20", "30"], "no item '20'"),
+        (["ann", "bo"], [98, 99], "none of the 2"),
+        ([20, 30], ["ann", "bo"], "no user 20"),
+    ],
+)
+def test_mistaken_pairs_are_refused(labelled, users, items, message):
+    with pytest.raises(shoal.InputError, match=message):
+        labelled.score_pairs(users, items)

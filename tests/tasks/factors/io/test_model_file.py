@@ -26,7 +26,7 @@ def test_a_saved_model_is_the_same_model(name, request, tmp_path):
 @pytest.mark.parametrize(
     ("header", "arrays", "message"),
     [
-        ({"version": 2}, {}, "version 2.*Upgrade"),
+        ({"version": 3}, {}, "version 3.*Upgrade"),
         ({"format": "other"}, {}, "not a model"),
         ({"users": ["ann"]}, {}, "4 users, but 1 ids"),
         ({"settings": {"colour": 1}}, {}, "unknown setting 'colour'"),
