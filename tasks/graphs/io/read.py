@@ -50,6 +50,27 @@ def read(
     Returns
     -------
     Graph or GraphCollection
+
+    Notes
+    -----
+    **Edge lists.** Each file has its own header, and all or none have weights. A title above the
+    header is skipped. A third column of labels or dates is left out. So is one of numbers if the
+    header names more than three, with a warning. A first row that could be the counts of nodes and
+    edges needs `header`. KONECT's bipartite form and adjacency matrices in text are refused. A
+    local file of plain integers is parsed a block at a time, at 8 bytes a row without weights. Any
+    other is read whole, which takes several times its size.
+
+    **Matrix Market.** Coordinate and array files of real, integer or pattern entries are read. The
+    matrix must be square. A row without entries is an isolated node.
+
+    **TU data sets.** The files may be in the folder's only subfolder, or in ``raw``. Labels are
+    from ``NAME_edge_labels.txt`` and ``NAME_node_labels.txt``, and targets from
+    ``NAME_graph_labels.txt`` or else ``NAME_graph_attributes.txt``. Loops are dropped and repeats
+    merged. With ``directed=True``, arcs stay as written, and ``degrees`` are in-degrees.
+
+    **SDF.** A bond's type is 1, 2, 3, or 4 if it is aromatic. Hydrogens count only where the file
+    lists them. Coordinates and data fields are not read. Of several files, all or none must have a
+    table of targets, with the same columns.
     """
     reading = Reading(path, directed, header, targets, collection).checked()
     if found := data_set_in(path):

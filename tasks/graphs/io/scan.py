@@ -82,6 +82,15 @@ def scan(
     -------
     Job
         Computes exactly what `read` returns.
+
+    Notes
+    -----
+    A part is about 16 MB of an edge list in text, 2 MB of SDF, or a batch of Parquet or JSON Lines.
+    One worker reads the whole of any other file, and of text that is compressed, is not UTF-8, or
+    has a line that changes what the others mean, as a word among numeric ids does.
+
+    Jobs that are computed together read the files once. Each later run reads them again, because a
+    checkpoint holds the results but not the graph.
     """
     reading = Reading(path, directed, header, targets, collection).checked()
     if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
