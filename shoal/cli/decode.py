@@ -22,14 +22,25 @@ _BESIDE_OUT = "\0"
 
 @click.command()
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
-@click.option("--vocab", metavar="FILE", help="The emissions' labels, as in a vocab.json.")
+@click.option(
+    "--vocab",
+    metavar="FILE",
+    help="The emissions' labels: a vocab.json, tokens.txt, tokenizer.json or SentencePiece file.",
+)
 @click.option("--model", metavar="NAME", help="For audio: a Hugging Face CTC or Whisper model.")
 @click.option(
     "--device",
     type=click.Choice(["cpu", "cuda"]),
     help="Where --model runs.  [default: cuda if the cluster was given GPUs]",
 )
-@click.option("--lm", metavar="FILE", help="A model of words: ARPA, plain or gzipped, or saved.")
+@click.option(
+    "--lm", metavar="FILE", help="An n-gram model: ARPA, KenLM binary, or a language_model folder."
+)
+@click.option(
+    "--lm-unit",
+    type=click.Choice(["word", "piece", "nemo", "character"]),
+    help="What --lm counts.  [default: recognised]",
+)
 @click.option(
     "--truth", metavar="FILE", help="Lines of 'ID TEXT', a table or a corpus, to score by."
 )
@@ -51,15 +62,19 @@ _BESIDE_OUT = "\0"
 @click.option("--frame-rate", type=float, metavar="HZ", help="The emissions', to time in seconds.")
 @click.option("--beam-width", type=int, help="1 alone is greedy.  [default: 100; Whisper, 5]")
 @click.option("--beam-threshold", type=float, help="Drop texts this far behind.  [default: 10]")
-@click.option("--alpha", type=float, help="The weight of the word model.  [default: 0.5]")
-@click.option("--beta", type=float, help="With --lm, a bonus for each word.  [default: 1.5]")
+@click.option("--alpha", type=float, help="The weight of --lm.  [default: 0.5]")
+@click.option("--beta", type=float, help="With --lm, a bonus for each token.  [default: 1.5]")
 @click.option("--lm-weight", type=float, help="For Whisper, in place of those.  [default: 0.3]")
 @click.option("--tune", is_flag=True, help="Choose --alpha and --beta by --truth, and report them.")
 @click.option("--hotword", multiple=True, metavar="TEXT", help="A word or phrase to favour.")
 @click.option("--hotwords", metavar="FILE", help="One a line, perhaps with a tab and its weight.")
 @click.option("--hotword-weight", default=10.0, show_default=True, help="The bonus for each.")
 @click.option("--lexicon", metavar="FILE", help="The only words allowed, one a line.")
-@click.option("--language", metavar="CODE", help="For Whisper, such as en.  [default: detected]")
+@click.option(
+    "--language",
+    metavar="CODE",
+    help="Which of --vocab's languages, or Whisper's.  [default: detected]",
+)
 @click.option("--ignore-punctuation", is_flag=True, help="Leave it out of the error rates.")
 @click.option("--blank", metavar="LABEL", help="The blank, or its column, if not recognised.")
 @click.option("--separator", metavar="LABEL", help="The same for the label between words.")
@@ -85,6 +100,10 @@ def decode(
     an audio file or a folder of them, whose .trans.txt files hold the true text. There may be
     several, and each may be a pattern, such as 'LibriSpeech/test-{clean,other}' or '*.npy&upto=9'.
 
+    --truth, --hotwords and --lexicon may also be tables, folders, patterns or URLs. A table of
+    truths needs the columns id and text, and one of hotwords has phrase and weight. An output's
+    suffix chooses TSV, CSV or Parquet.
+
     \b
     Example:
       shoal decode emissions.npz --vocab vocab.json --lm 3gram.arpa.gz --out hyp.tsv
@@ -109,8 +128,8 @@ def decode(
         raise shoal.InputError("--tune needs --vocab, --lm and --truth, and no --alpha or --beta.")
     if vocab and "device" in options:
         raise shoal.InputError("--device is only for a --model.")
-    if vocab and (strays := sorted({"language", "lm_weight"} & set(options))):
-        raise shoal.InputError(f"--{strays[0].replace('_', '-')} is only for a Whisper --model.")
+    if vocab and "lm_weight" in options:
+        raise shoal.InputError("--lm-weight is only for a Whisper --model.")
 
     with _saying_doubts(flags):
         if "lm" in options:
@@ -120,9 +139,8 @@ def decode(
         if truth is not None:
             truths = _read_truths(truth, [each.id for each in utterances])
         if model is None:
-            job = decoding.ctc(
-                utterances, vocab, **options
-            )  # This checks the options, even to tune.
+            # This checks the options, even to tune.
+            job = decoding.ctc(utterances, vocab, **options)
     weights: dict[str, float] = {}
     with flags.connected() as run:
         if model is not None:  # Its stages depend on whether the connection has GPUs.
@@ -159,11 +177,11 @@ def _is_folder(path: str | None) -> bool:
 
 
 def _prepare_search(given: dict[str, Any], word_times: bool) -> None:
-    from shoal.tasks.decoding.lm.saved import is_saved
+    from shoal.tasks.decoding.lm.saved import MAGIC, starts_with
     from shoal.tasks.decoding.warm_ups import prepare_ctc
 
     guided = any(given[name] for name in ("lm", "lexicon", "hotword", "hotwords"))
-    arpa = bool(given["lm"]) and not is_saved(given["lm"])
+    arpa = bool(given["lm"]) and not starts_with(given["lm"], MAGIC)
     prepare_ctc(given["beam_width"] == 1 and not guided, arpa, word_times)
 
 

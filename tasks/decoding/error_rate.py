@@ -10,6 +10,7 @@ import numpy as np
 from shoal._errors import InputError, as_list, one_of
 from shoal._imported import is_a
 from shoal.tasks._jit import kernel
+from shoal.tasks.decoding.scripts import run_on
 
 # An alignment's cost holds its edits in the high bits and its substitutions in the low ones.
 _EDIT = 1 << 32
@@ -60,7 +61,9 @@ def count_errors(
 ) -> ErrorCounts:
     """Align each hypothesis with its truth, and sum the edits.
 
-    Of the alignments with the fewest edits, the one with the most matches counts.
+    Of the alignments with the fewest edits, the one with the most matches counts. Texts are
+    compared in Unicode's composed form, with curled apostrophes as straight ones. Time grows with
+    the product of a truth's and its hypothesis's lengths.
 
     Parameters
     ----------
@@ -69,7 +72,8 @@ def count_errors(
     hypotheses : str, sequence of str or Transcript, or mapping
         What was recognised.
     unit : "word" or "character"
-        Characters include one space between words.
+        Characters include one space between words, except in scripts that are written without
+        spaces, such as Chinese.
     ignore_case : bool
         Whether texts that differ only in case are equal.
     ignore_punctuation : bool
@@ -89,7 +93,7 @@ def count_errors(
         text = unicodedata.normalize("NFC", text.casefold() if ignore_case else text)
         text = text.replace("’", "'")  # Word processors curl the apostrophes that people type.
         words = _unpunctuated(text) if ignore_punctuation else text.split()
-        parts = words if unit == "word" else " ".join(words)
+        parts = words if unit == "word" else run_on(" ".join(words))
         return np.array([numbers.setdefault(part, len(numbers)) for part in parts], np.int64)
 
     total = ErrorCounts()

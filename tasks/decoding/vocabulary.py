@@ -7,13 +7,13 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from shoal._errors import InputError
-from shoal.tasks.decoding.vocabulary_files import read_tokenizer
+from shoal.tasks.decoding.label_files.tokenizers import as_tokenizer
 
 # The likeliest first. Compared in lower case.
 _PLAIN_BLANKS = ("<blank>", "[blank]", "<blk>", "<ctc_blank>", "<ctc>")
 _PADS = ("<pad>", "[pad]")
 _BLANKS = ("", *_PLAIN_BLANKS, *_PADS, "<eps>", "_")
-_SEPARATORS = (" ", "▁", "<space>", "[space]", "<spc>", "<sp>", "|")
+SEPARATORS = (" ", "▁", "<space>", "[space]", "<spc>", "<sp>", "|")
 _NOT_TEXT = re.compile(r"<[^<>]+>|\[[^\[\]]+\]|▁?⁇▁?")
 _BYTE = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 # Pieces marked in other ways.
@@ -41,20 +41,28 @@ class Alphabet(NamedTuple):
         return " ".join(filter(None, text.split(" ")))
 
     @property
+    def separates_words(self) -> bool:
+        return any(spelling.startswith(" ") for spelling in self.spellings)
+
+    @property
     def has_bytes(self) -> bool:
         """Whether labels spell parts of characters, so that they can spell any text."""
         return any(text[-1:] >= "\udc80" and text[-1] <= "\udcff" for text in self.spellings)
 
 
 def make_alphabet(
-    labels: Any, blank: Any, separator: Any, columns: int | None, *, has_blank: bool = True
+    labels: Any,
+    blank: Any,
+    separator: Any,
+    columns: int | None,
+    *,
+    has_blank: bool = True,
+    language: Any = None,
 ) -> Alphabet:
     """Interpret a user's labels. The emissions' `columns` say what a negative `blank` means."""
-    source, tokenizer = "labels", getattr(labels, "tokenizer", labels)  # A processor holds one.
-    if isinstance(labels, str | os.PathLike):
-        source, tokenizer = str(labels), read_tokenizer(labels)
-    if hasattr(tokenizer, "get_vocab"):
-        labels = tokenizer.get_vocab()
+    source = str(labels) if isinstance(labels, str | os.PathLike) else "labels"
+    tokenizer = as_tokenizer(labels, language, source)
+    labels = tokenizer.get_vocab()
     names = _in_column_order(labels, source)
     special = set(map(str, getattr(tokenizer, "all_special_tokens", ())))
     # Tokenizers often add <s> and </s> after the last column of their model.
@@ -116,7 +124,7 @@ def _spell(
                 "'▁' or 'Ġ', or continue one with '##': rewrite the labels in one of those forms."
             )
         if separator is None:
-            separator = _first_of(_SEPARATORS, [x * (n != blank) for n, x in enumerate(names)])
+            separator = _first_of(SEPARATORS, [x * (n != blank) for n, x in enumerate(names)])
 
     def spelling(column: int, name: str) -> str:
         if column == separator:

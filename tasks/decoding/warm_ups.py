@@ -11,7 +11,9 @@ from shoal.tasks.decoding._ctc.kernels.search import ENDING, conclude, trace_bac
 from shoal.tasks.decoding._ctc.search import Search
 from shoal.tasks.decoding.error_rate import count_errors
 from shoal.tasks.decoding.lm.arpa import parse_arpa
-from shoal.tasks.decoding.lm.kernels import are_sound
+from shoal.tasks.decoding.lm.arpa_kernels import find_words
+from shoal.tasks.decoding.lm.kenlm.kernels import LEVEL, Hashed, add_edges
+from shoal.tasks.decoding.lm.kernels import ABSENT, are_sound, edge_table
 from shoal.tasks.decoding.lm.model import NgramModel
 from shoal.tasks.decoding.vocabulary import Alphabet
 
@@ -74,10 +76,32 @@ def warm_error_rate() -> None:
 @warm_up
 def warm_attention() -> None:
     scorer, first = Search(_ALPHABET)._scorer, np.zeros(1, np.int64)
-    labels = LabelModel(scorer.model, np.zeros(3, np.int64))
+    labels = LabelModel(NgramModel(*parse_arpa(_ARPA, "")), np.zeros(3, np.int64))
     for part in CtcPrefixes("", _FRAMES, 0, 1), WordModel(scorer, 1), labels:
         part.gains(np.array([[2, 1]]))
         part.keep(first, first)
+
+
+@warm_up
+def warm_kenlm_reader() -> None:
+    ids = np.zeros(1, np.int64)
+    find_words(np.frombuffer(b"a\n", np.uint8), parse_arpa(_ARPA, "")[0].lexicon, ids)
+    add_edges(edge_table(1), ids, ids, ids, np.zeros(1, np.float32))
+
+
+@warm_up
+def warm_search_of_hash_tables() -> None:
+    cells, levels = np.zeros(3, np.uint32), np.array([(0, 1, 2), (0, 1, 3)], LEVEL)
+    hashed = Hashed(frozen(cells), frozen(levels), frozen([0, 0], np.int32), ABSENT)
+    model = NgramModel(*parse_arpa(_ARPA, ""), hashed)
+    model.score("a")
+    Search(_ALPHABET, lm=model).decode("", _FRAMES)
+
+
+@warm_up
+def warm_search_by_tokens() -> None:
+    model = NgramModel(*parse_arpa(_ARPA, ""))
+    Search(_ALPHABET, lm=model, lm_unit="character").decode("", _FRAMES)
 
 
 @warm_up

@@ -34,18 +34,23 @@ def attention(
     n_best: int | None = 1,
     ctc_weight: float = 0.0,
     lm: NgramModel | str | os.PathLike[str] | None = None,
+    lm_unit: str | None = None,
     lm_weight: float = 0.3,
     min_ratio: float = 0.0,
     max_ratio: float = 1.0,
     max_length: int | None = None,
     blank: Label | None = None,
     separator: Label | None = None,
+    language: str | None = None,
     cost: Callable[[Any], float] | Iterable[float] | None = None,
 ) -> pipeline.Job:
     """Decode with an attention network, alone or jointly with its CTC head.
 
     A step scores ``(1 - ctc_weight) * attention + ctc_weight * CTC + lm_weight * LM``, and texts
-    are ranked by their mean step score.
+    are ranked by their mean step score, with `end` as a step. CTC's term is the change in the
+    log-probability that its output starts with the hypothesis. Only `end` and the attention's best
+    ``1.5 * beam_width`` labels are scored. The search stops once `beam_width` hypotheses have ended
+    with a better mean than any that goes on.
 
     Parameters
     ----------
@@ -64,15 +69,16 @@ def attention(
         The most hypotheses to keep, and the most texts to return, or None for all that end.
     ctc_weight : float
         From 0 to 1.
-    lm : NgramModel or path, optional
-        A model of words, or of the labels themselves.
+    lm, lm_unit : optional
+        An n-gram model, and what it counts, as for `ctc`. It does not see punctuation that none of
+        its words has.
     lm_weight : float
         The weight of `lm` and of `Encoded.lm_step`.
     min_ratio, max_ratio : float
         The fewest and the most labels in a hypothesis, as ratios of `Encoded.frames`, rounded up.
     max_length : int, optional
         The most labels, however long the input.
-    blank, separator : label or column, optional
+    blank, separator, language : optional
         As for `ctc`. A blank is looked for only with `ctc_weight`.
     cost : sequence or function of an input, optional
         Each utterance's relative time, so that the longest start first.
@@ -93,12 +99,14 @@ def attention(
         n_best=n_best,
         ctc_weight=ctc_weight,
         lm=lm,
+        lm_unit=lm_unit,
         lm_weight=lm_weight,
         min_ratio=min_ratio,
         max_ratio=max_ratio,
         max_length=max_length,
         blank=blank,
         separator=separator,
+        language=language,
     )
     job = pipeline.map(
         _decode,

@@ -7,7 +7,7 @@ import numpy as np
 
 from shoal.tasks._jit import kernel
 from shoal.tasks.decoding._ctc.kernels.prefixes import end_sentence, extend
-from shoal.tasks.decoding.lm.kernels import score_word
+from shoal.tasks.decoding.lm.states import score_next
 
 # A term this far under another does not change their sum in float64.
 _NEGLIGIBLE = -37.0
@@ -39,7 +39,7 @@ def extend_masses(
 def score_words(
     nodes: Any, candidates: np.ndarray, end: int, scorer: Any, gains: np.ndarray
 ) -> None:
-    """Write what a model of words adds for each hypothesis's candidates.
+    """Write what a model of words or characters adds for each hypothesis's candidates.
 
     The hypotheses are the first nodes, and the candidates' nodes are written after them, by rows.
     """
@@ -56,12 +56,8 @@ def score_words(
 
 @kernel(allocates=False)
 def score_labels(
-    model: Any, contexts: np.ndarray, words: np.ndarray, gains: np.ndarray, following: np.ndarray
+    model: Any, hashed: Any, states: Any, words: np.ndarray, gains: np.ndarray
 ) -> None:
-    """Write ln P of each of a row of `words` after that row's context, and the next context."""
-    for row in range(words.shape[0]):
-        for column in range(words.shape[1]):
-            log10p, following[row, column] = score_word(
-                model.ngrams, model.contexts, contexts[row], words[row, column]
-            )
-            gains[row, column] = log10p * math.log(10)
+    """Write ln P of each word after its own state, and add it to that state."""
+    for index in range(len(words)):
+        gains[index] = score_next(model, hashed, states[index], words[index]) * math.log(10)

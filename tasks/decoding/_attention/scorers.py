@@ -12,9 +12,10 @@ import numpy as np
 from shoal._errors import InputError
 from shoal.tasks.decoding._attention.kernels import extend_masses, score_labels, score_words
 from shoal.tasks.decoding._ctc.kernels.frames import survey, weigh
-from shoal.tasks.decoding._ctc.kernels.prefixes import NODE, Scorer, plant
+from shoal.tasks.decoding._ctc.kernels.prefixes import Scorer, plant
 from shoal.tasks.decoding.io.emissions import as_array, as_frames, bad_frame
-from shoal.tasks.decoding.lm.kernels import Tables
+from shoal.tasks.decoding.lm.model import NgramModel
+from shoal.tasks.decoding.lm.states import STATE, begin_sentence
 
 Step = Callable[[np.ndarray, np.ndarray], Any]
 
@@ -107,14 +108,15 @@ class CtcPrefixes:
 
 
 class WordModel:
-    """An n-gram model of words, which speaks when a word ends, as in the CTC search."""
+    """An n-gram model of words or characters, scoring each as it ends, as in the CTC search."""
 
     def __init__(self, scorer: Scorer, end: int) -> None:
-        self._scorer, self._end, self._nodes = scorer, end, np.empty(1, NODE)
+        self._scorer, self._end, self._nodes = scorer, end, np.empty(1, scorer.no_nodes.dtype)
         plant(self._nodes[0], scorer)
 
     def gains(self, candidates: np.ndarray) -> np.ndarray:
-        nodes, gains = np.empty(len(candidates) + candidates.size, NODE), np.empty(candidates.shape)
+        nodes = np.empty(len(candidates) + candidates.size, self._nodes.dtype)
+        gains = np.empty(candidates.shape)
         nodes[: len(candidates)] = self._nodes
         score_words(nodes, candidates, self._end, self._scorer, gains)
         self._children = nodes[len(candidates) :].reshape(candidates.shape)
@@ -127,13 +129,16 @@ class WordModel:
 class LabelModel:
     """An n-gram model whose words are the labels. `words` holds each label's id in it."""
 
-    def __init__(self, model: Tables, words: np.ndarray) -> None:
-        self._model, self._words, self._contexts = model, words, np.array([model.start])
+    def __init__(self, lm: NgramModel, words: np.ndarray) -> None:
+        self._model, self._words = (lm._tables, lm._hashed), words
+        self._states = np.empty(1, lm._state_type(STATE))
+        begin_sentence(*self._model, self._states[0], True)
 
     def gains(self, candidates: np.ndarray) -> np.ndarray:
-        gains, self._following = np.empty(candidates.shape), np.empty_like(candidates)
-        score_labels(self._model, self._contexts, self._words[candidates], gains, self._following)
-        return gains
+        gains, states = np.empty(candidates.size), self._states.repeat(candidates.shape[1])
+        score_labels(*self._model, states, self._words[candidates].ravel(), gains)
+        self._following = states.reshape(candidates.shape)
+        return gains.reshape(candidates.shape)
 
     def keep(self, rows: np.ndarray, columns: np.ndarray) -> None:
-        self._contexts = self._following[rows, columns]
+        self._states = self._following[rows, columns]

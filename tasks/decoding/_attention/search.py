@@ -11,6 +11,8 @@ from shoal.tasks.decoding._attention import scorers
 from shoal.tasks.decoding._attention.scorers import Network, Part, Step
 from shoal.tasks.decoding._ctc import lm_scorer
 from shoal.tasks.decoding._ctc.hotwords import make_guide
+from shoal.tasks.decoding._ctc.kernels.prefixes import Tokens
+from shoal.tasks.decoding._ctc.lm_units import pair_with_model
 from shoal.tasks.decoding._ctc.search import beam_sizes, check_extensions
 from shoal.tasks.decoding.io.emissions import as_array, check_utterance, make_utterance
 from shoal.tasks.decoding.lm.kernels import ABSENT
@@ -57,6 +59,9 @@ class _Ended(NamedTuple):
 class AttentionSearch:
     """The arguments are those of `attention`."""
 
+    #: Set only for a model of characters.
+    tokens: Tokens | None = None
+
     def __init__(
         self,
         labels: Any,
@@ -67,12 +72,14 @@ class AttentionSearch:
         n_best: Any = 1,
         ctc_weight: Any = 0.0,
         lm: Any = None,
+        lm_unit: Any = None,
         lm_weight: Any = 0.3,
         min_ratio: Any = 0.0,
         max_ratio: Any = 1.0,
         max_length: Any = None,
         blank: Any = None,
         separator: Any = None,
+        language: Any = None,
     ) -> None:
         self.width, self.n_best = beam_sizes(beam_width, n_best)
         self.ctc_weight = real_number("ctc_weight", ctc_weight, 0)
@@ -85,7 +92,7 @@ class AttentionSearch:
 
         has_blank = self.ctc_weight > 0 or blank is not None
         self.alphabet = alphabet = make_alphabet(
-            labels, blank, separator, None, has_blank=has_blank
+            labels, blank, separator, None, has_blank=has_blank, language=language
         )
         self.columns = len(alphabet.labels) - alphabet.blank_added
         check_extensions(self.width, self.columns)
@@ -96,12 +103,14 @@ class AttentionSearch:
 
         self.lm = lm_scorer.as_model(lm)
         self.word_ids: np.ndarray | None = None
-        if self.lm is not None and lm_scorer.is_model_of_labels(alphabet, self.lm):
-            self.word_ids = np.array([self.lm._id(name) for name in names])
-            self.word_ids[self.end] = self.lm._tables.end
-            self.word_ids[self.word_ids == ABSENT] = self.lm._tables.unknown
+        in_case, tokens = pair_with_model(alphabet, self.lm, lm_unit)
+        if self.lm is not None and tokens is not None and len(tokens.pieces):
+            self.word_ids = tokens.pieces[: self.columns]
+            if self.lm._tables.end != ABSENT:
+                self.word_ids[self.end] = self.lm._tables.end
         elif self.lm is not None:
-            in_case = lm_scorer.model_case(alphabet, self.lm)
+            if tokens is not None:
+                self.tokens = tokens
             fold = lm_scorer.without_punctuation(alphabet, self.lm, in_case)
             self.labels, self.text = lm_scorer.label_table(alphabet, fold)
             self.guide, _ = make_guide(alphabet, fold, None, 0, None)
@@ -138,9 +147,11 @@ class AttentionSearch:
         if encoded.lm_step is not None:
             models.append(Network(encoded.lm_step, "lm_step", self.start, self.columns))
         if self.lm is not None and self.word_ids is not None:
-            models.append(scorers.LabelModel(self.lm._tables, self.word_ids))
+            models.append(scorers.LabelModel(self.lm, self.word_ids))
         elif self.lm is not None:
-            scorer = lm_scorer.assemble(self.labels, self.text, self.lm, 1.0, 0.0, self.guide)
+            scorer = lm_scorer.assemble(
+                self.labels, self.text, self.lm, self.tokens, 1.0, 0.0, self.guide
+            )
             models.append(scorers.WordModel(scorer, self.end))
         return parts + [(model, self.lm_weight, _LANGUAGE) for model in models if self.lm_weight]
 

@@ -16,13 +16,14 @@ from shoal.tasks.decoding.io.transcripts import read_lexicon
 from shoal.tasks.decoding.lm.arpa import make_trie
 from shoal.tasks.decoding.lm.kernels import ABSENT, ROOT, edge_table, probe
 from shoal.tasks.decoding.lm.model import NgramModel
+from shoal.tasks.decoding.scripts import is_unspaced
 from shoal.tasks.decoding.vocabulary import Alphabet
 
 
 class Hotwords(NamedTuple):
     """What the pruning must allow for."""
 
-    #: All of them, each between spaces, in the model's case.
+    #: All of them, with their spaces, in the model's case.
     text: bytes
     heaviest: float
     #: The most that one byte can add to a log score.
@@ -30,7 +31,12 @@ class Hotwords(NamedTuple):
 
 
 def make_guide(
-    alphabet: Alphabet, fold: Callable[[str], str], hotwords: Any, weight: Any, lexicon: Any
+    alphabet: Alphabet,
+    fold: Callable[[str], str],
+    hotwords: Any,
+    weight: Any,
+    lexicon: Any,
+    has_word_model: bool = False,
 ) -> tuple[Guide, Hotwords]:
     """Check the user's words against the labels. `fold` puts them in the word model's case."""
     spell = _speller(alphabet, fold)
@@ -39,7 +45,7 @@ def make_guide(
         spelt = [spell(word) for word in phrase.split()]
         if not spelt or not all(spelt):
             raise InputError(f"The labels cannot spell the hotword {phrase!r}, in any case.")
-        patterns[b" %s " % b" ".join(spelt)] = bonus
+        patterns[_pattern(alphabet, phrase.split(), spelt, has_word_model)] = bonus
     words = {word for pattern in patterns for word in pattern.split()}
     if lexicon is not None:
         allowed = set(filter(None, map(spell, _lexicon_words(lexicon))))
@@ -51,6 +57,18 @@ def make_guide(
     root = ROOT if words else ABSENT
     guide = Guide(root, lexicon is not None, trie, outlooks, start, frozen(edges), frozen(matches))
     return guide, Hotwords(b"\n".join(patterns), max([0.0, *patterns.values()]), steepest)
+
+
+def _pattern(
+    alphabet: Alphabet, words: list[str], spelt: list[bytes], has_word_model: bool
+) -> bytes:
+    """Join a hotword's words, with a space at each end unless it may stand inside a run of text."""
+    if not alphabet.separates_words:
+        return b"".join(spelt)
+    # A model of words shows that the text is cut into words, whatever its script.
+    edges = words[0][0], words[-1][-1]
+    before, after = (b" " if has_word_model or not is_unspaced(x) else b"" for x in edges)
+    return before + b" ".join(spelt) + after
 
 
 def _speller(alphabet: Alphabet, fold: Callable[[str], str]) -> Callable[[str], bytes]:
@@ -103,7 +121,8 @@ def _automaton(patterns: dict[bytes, float]) -> tuple[int, np.ndarray, np.ndarra
     """Return the starting state, the edges, the states, and the most that a byte can add."""
     children: list[dict[int, int]] = [{}]
     rewards, advances = [0.0], [0.0]
-    for pattern, weight in sorted(patterns.items()):
+    # The search starts in the state after a space, so there must be one.
+    for pattern, weight in sorted(({b" ": 0.0} | patterns if patterns else {}).items()):
         state = ROOT
         for depth, byte in enumerate(pattern):
             state = children[state].setdefault(byte, len(children))

@@ -1,4 +1,4 @@
-"""Join the labels to the word model, in the form that the kernels take."""
+"""Join the labels to the language model, in the form that the kernels take."""
 
 import re
 import unicodedata
@@ -12,7 +12,7 @@ import numpy as np
 from shoal._errors import InputError, real_number
 from shoal.tasks._jit import frozen
 from shoal.tasks.decoding._ctc.kernels.hotwords import Guide
-from shoal.tasks.decoding._ctc.kernels.prefixes import LABEL, Scorer
+from shoal.tasks.decoding._ctc.kernels.prefixes import LABEL, NODE, Scorer, Tokens
 from shoal.tasks.decoding.lm.kernels import ABSENT, CONTEXT, ROOT, Tables, edge_table
 from shoal.tasks.decoding.lm.model import NgramModel
 from shoal.tasks.decoding.vocabulary import Alphabet
@@ -54,36 +54,27 @@ def assemble(
     labels: np.ndarray,
     text: np.ndarray,
     lm: NgramModel | None,
+    tokens: Tokens | None,
     alpha: float,
     beta: float,
     guide: Guide,
 ) -> Scorer:
     """Return the kernels' argument, of one type however its parts have travelled."""
     guide = Guide._make(frozen(x) if isinstance(x, np.ndarray) else x for x in guide)
-    model = _no_model() if lm is None else lm._tables
-    return Scorer(frozen(labels), frozen(text), lm is not None, model, alpha, beta, guide)
+    model, hashed = (_no_model(), None) if lm is None else (lm._tables, lm._hashed)
+    no_nodes = frozen(np.empty(0, NODE if lm is None else lm._state_type(NODE)))
+    tokens = tokens and tokens._replace(pieces=frozen(tokens.pieces))
+    of_words, labels, text = lm is not None and tokens is None, frozen(labels), frozen(text)
+    return Scorer(labels, text, of_words, model, hashed, tokens, alpha, beta, guide, no_nodes)
 
 
-def is_model_of_labels(alphabet: Alphabet, lm: NgramModel) -> bool:
-    """Tell a model whose words are the labels themselves, with their marks."""
-    if lm.counts[0] > 2 * len(alphabet.labels) + 3:
-        return False
-    words = set(lm._words())
-    pairs = zip(alphabet.labels, alphabet.spellings, strict=True)
-    known = [(label, text) for label, text in pairs if label in words]
-    marked = any(text and text.strip() != label for label, text in known)
-    return marked and 2 * len(known) > len(words)
-
-
-def model_case(alphabet: Alphabet, lm: NgramModel | None) -> Fold:
-    """Return what puts labels in the model's case, refusing a pair that cannot work."""
-    if lm is None:
-        return str
-    if not any(spelling.startswith(" ") for spelling in alphabet.spellings):
+def model_case(alphabet: Alphabet, lm: NgramModel) -> Fold:
+    """Return what puts labels in the case of a model of words, refusing a pair that cannot work."""
+    if not alphabet.separates_words:
         warnings.warn(
             "No label separates words, so the model scores each utterance as one word. "
-            "Name the separator if there is one.",
-            stacklevel=5,
+            "Name the separator if there is one, or else give a model of characters.",
+            stacklevel=6,
         )
     letters, characters = "".join(alphabet.spellings), lm._characters
     folds: list[Fold] = [str, str.upper, str.lower]
@@ -104,7 +95,7 @@ def model_case(alphabet: Alphabet, lm: NgramModel | None) -> Fold:
         )
     if 2 * most < len(words):
         warnings.warn(
-            f"The labels can spell only {most:,} of the model's {len(words):,} words.", stacklevel=5
+            f"The labels can spell only {most:,} of the model's {len(words):,} words.", stacklevel=6
         )
     return best
 

@@ -16,12 +16,14 @@ from shoal.tasks.decoding._ctc import lm_scorer
 from shoal.tasks.decoding._ctc.hotwords import make_guide
 from shoal.tasks.decoding._ctc.kernels.align import BAND, align
 from shoal.tasks.decoding._ctc.kernels.frames import best_path
-from shoal.tasks.decoding._ctc.kernels.prefixes import MOST_GAIN, UNKNOWN_OFFSET, Scorer
+from shoal.tasks.decoding._ctc.kernels.prefixes import MOST_GAIN, UNKNOWN_OFFSET, Scorer, Tokens
 from shoal.tasks.decoding._ctc.kernels.pruning import Pruning
 from shoal.tasks.decoding._ctc.kernels.search import beam_search, spell_out
+from shoal.tasks.decoding._ctc.lm_units import pair_with_model
 from shoal.tasks.decoding.io.emissions import bad_frame
 from shoal.tasks.decoding.lm.kernels import ABSENT, BYTE_BITS, WORD_END
 from shoal.tasks.decoding.results import Hypothesis, Transcript, Word, make_transcript
+from shoal.tasks.decoding.scripts import unspaced_breaks
 from shoal.tasks.decoding.vocabulary import Alphabet
 
 # Few enough to stay in the processor's cache.
@@ -34,12 +36,16 @@ _MOST_EXTENSIONS = 50_000_000
 class Search:
     """The arguments are those of `ctc`."""
 
+    #: Set only for a model of pieces or characters.
+    tokens: Tokens | None = None
+
     def __init__(
         self,
         alphabet: Alphabet,
         *,
         beam_width: Any = 100,
         lm: Any = None,
+        lm_unit: Any = None,
         alpha: Any = 0.5,
         beta: Any = 1.5,
         n_best: Any = 1,
@@ -60,11 +66,13 @@ class Search:
         self.alphabet, self.word_times, self.frame_rate = alphabet, bool(word_times), frame_rate
 
         self.lm = lm_scorer.as_model(lm)
-        if self.lm is not None and lm_scorer.is_model_of_labels(alphabet, self.lm):
-            raise InputError("lm is a model of the labels themselves. Give a model of whole words.")
-        fold = lm_scorer.model_case(alphabet, self.lm)
+        fold, tokens = pair_with_model(alphabet, self.lm, lm_unit)
+        if tokens is not None:
+            self.tokens = tokens
         self.labels, self.text = lm_scorer.label_table(alphabet, fold)
-        self.guide, self.hot = make_guide(alphabet, fold, hotwords, hotword_weight, lexicon)
+        self.guide, self.hot = make_guide(
+            alphabet, fold, hotwords, hotword_weight, lexicon, lm is not None and tokens is None
+        )
         self.greedy = width == 1 and lm is None and lexicon is None and not self.hot.text
         # A lexicon may forbid the likeliest labels, so only the threshold can say which to try.
         least_chance *= lexicon is None
@@ -77,7 +85,7 @@ class Search:
         self.pruning = Pruning(width, n_best, least_chance, lowest_chance, least_ratio)
 
     def weighted(self, alpha: float, beta: float) -> "Search":
-        """Return the same search with other weights for the word model."""
+        """Return the same search with other weights for the language model."""
         if (alpha, beta) not in self._reweighted:
             twin = copy.copy(self)
             twin.alpha, twin.beta = alpha, beta
@@ -97,10 +105,12 @@ class Search:
         """Give the labels their bounds, by which the kernel passes over what cannot survive."""
         labels, breaks = self.labels.copy(), self.labels["breaks"]
         most_gain = stray_gain = self.hot.steepest * (labels["stop"] - labels["middle"] + breaks)
-        if self.lm is not None:
+        if self.tokens is not None:
+            most_gain += max(self.beta, 0) * (1 if len(self.tokens.pieces) else self._characters())
+        elif self.lm is not None:
             # Ending an unknown word takes back a penalty of any size.
             most_gain[breaks] += max(self.beta, 0) if self.guide.closed else np.inf
-        if self.lm is not None and self.guide.root == ABSENT:
+        if self.lm is not None and self.tokens is None and self.guide.root == ABSENT:
             unknown_word = self.alpha * math.log(10) * UNKNOWN_OFFSET + self.beta
             stray_gain = np.where(breaks, unknown_word, UNKNOWN_OFFSET)
         labels["most_factor"] = np.exp(most_gain.clip(-MOST_GAIN, MOST_GAIN))
@@ -108,7 +118,15 @@ class Search:
         labels["most_stray_factor"] *= not self.guide.closed
         first_bytes = self.text.take(labels["middle"], mode="clip").astype(np.int64)
         labels["bit"] = np.where(breaks, WORD_END, 1 << first_bytes % BYTE_BITS)
-        return lm_scorer.assemble(labels, self.text, self.lm, self.alpha, self.beta, self.guide)
+        return lm_scorer.assemble(
+            labels, self.text, self.lm, self.tokens, self.alpha, self.beta, self.guide
+        )
+
+    def _characters(self) -> np.ndarray:
+        """Count the characters that each label gives a model, with the one before a word."""
+        text, bounds = self.text.tobytes(), self.labels[["middle", "stop"]].tolist()
+        counts = [len(text[start:stop].decode(errors="surrogateescape")) for start, stop in bounds]
+        return 1 + np.array(counts)
 
     def _in_hotwords(self) -> list[bool]:
         """Tell the labels that a hotword may need, which include the blank."""
@@ -119,6 +137,7 @@ class Search:
     def nbytes(self) -> int:
         """What a plan reports as shared."""
         parts = (self.labels, self.text, *self.guide, *self._scorer.model)
+        parts += self._scorer.hashed or ()
         return sum(getattr(part, "nbytes", 0) for part in parts)
 
     def decode(self, name: Any, frames: np.ndarray, frame_rate: float | None = None) -> Transcript:
@@ -167,6 +186,8 @@ class Search:
 
         spellings = [self.alphabet.spellings[column] for column in path[:, 0].tolist()]
         firsts = [step for step, text in enumerate(spellings) if not step or text[0] == " "]
+        if self.tokens is not None or not self.alphabet.separates_words:
+            firsts = sorted({*firsts, *unspaced_breaks(spellings)})
         starts, ends = (spans.T[:2] / rate if rate else spans.T[:2].astype(int)).tolist()
         peaks = spans[:, 2].tolist()
         words = []

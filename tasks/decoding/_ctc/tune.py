@@ -1,4 +1,4 @@
-"""The search for the word model's weights, as one graph."""
+"""The search for the language model's weights, as one graph."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from shoal.tasks.decoding._ctc.lm_scorer import checked_weight
 from shoal.tasks.decoding._ctc.search import Search, check_options
 from shoal.tasks.decoding.error_rate import count_errors, paired
 from shoal.tasks.decoding.io.emissions import Utterance, checked_input
+from shoal.tasks.decoding.scripts import spaced
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -54,16 +55,19 @@ def tune(
     betas: Iterable[float] = BETAS,
     blank: int | str | None = None,
     separator: int | str | None = None,
+    language: str | None = None,
     lengths: Any = None,
     **options: Any,
 ) -> pipeline.Job:
     """Decode a development set with every pair of `alphas` and `betas`, and score each pair.
 
-    An utterance is read once for all the pairs, and only counts of errors come back.
+    An utterance is read once for all the pairs, and only counts of errors come back. With a model
+    of pieces or characters, each character of a script without spaces, such as Chinese, counts as
+    a word.
 
     Parameters
     ----------
-    emissions, labels, lm, blank, separator, lengths, **options
+    emissions, labels, lm, blank, separator, language, lengths, **options
         As for `ctc`.
     truths : sequence of str, mapping or Corpus
         The right texts, in the utterances' order or by their ids.
@@ -77,18 +81,20 @@ def tune(
     """
     alphas, betas = _axis("alphas", alphas, 0), _axis("betas", betas, None)
     if lm is None:
-        raise InputError("alpha and beta weigh a word model, so tune needs lm.")
+        raise InputError("alpha and beta weigh a language model, so tune needs lm.")
     check_options("tune", options, _NOT_TUNED)
-    utterances, alphabet = checked_input(emissions, labels, blank, separator, lengths)
+    utterances, alphabet = checked_input(emissions, labels, blank, separator, lengths, language)
     pairs = paired(truths, {utterance.id: "" for utterance in utterances})
     texts = {name: getattr(truth, "text", truth) for name, truth, _ in pairs}
+    search = Search(alphabet, lm=lm, **options)
+    texts = {name: _in_words(text, search) for name, text in texts.items()}
     if not (words := count_errors(texts, dict.fromkeys(texts, "")).length):
         raise InputError("The truths hold no words, so there is nothing to tune.")
     job = pipeline.map(
         _errors_on_grid,
         utterances,
         list(texts.values()),
-        shared={"search": Search(alphabet, lm=lm, **options), "grid": [*product(alphas, betas)]},
+        shared={"search": search, "grid": [*product(alphas, betas)]},
         cost=[utterance.cost for utterance in utterances],
         name="tune_weights",
         releases_gil=True,
@@ -116,8 +122,13 @@ def _errors_on_grid(
 ) -> np.ndarray:
     frames = utterance.load()
     texts = [search.weighted(*weights).decode(utterance.id, frames).text for weights in grid]
-    errors = {text: count_errors(truth, text).errors for text in set(texts)}
+    errors = {text: count_errors(truth, _in_words(text, search)).errors for text in set(texts)}
     return np.array([errors[text] for text in texts])
+
+
+def _in_words(text: Any, search: Search) -> Any:
+    """Uncut, a Chinese sentence is one word, and nearly all weights would tie."""
+    return spaced(text) if search.tokens is not None and isinstance(text, str) else text
 
 
 def _summary(alphas: list[float], betas: list[float], words: int, errors: np.ndarray) -> Tuning:

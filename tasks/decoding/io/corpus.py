@@ -110,6 +110,12 @@ def read_corpus(
         Which texts come first, by `Sample.length`. By default, samples are in the files' order.
     drop_longest : int
         How many of the longest texts to leave out.
+
+    Raises
+    ------
+    InputError
+        If a split is empty, or has transcripts but none for one of its audio files. A line with no
+        audio is left out, with a warning.
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"path must name a folder or a file, not be a {type(path).__name__}.")

@@ -54,12 +54,12 @@ def as_frames(values: np.ndarray) -> np.ndarray:
 
 
 def checked_input(
-    emissions: Any, labels: Any, blank: Any, separator: Any, lengths: Any
+    emissions: Any, labels: Any, blank: Any, separator: Any, lengths: Any, language: Any
 ) -> tuple[list[Utterance], Alphabet]:
     """Return the utterances and their labels, refusing what is wrong with either."""
     utterances = list_utterances(emissions, lengths)
     columns = utterances[0].columns if utterances else None
-    alphabet = make_alphabet(labels, blank, separator, columns)
+    alphabet = make_alphabet(labels, blank, separator, columns, language=language)
     for utterance in utterances:
         check_utterance(utterance, alphabet)
     return utterances, alphabet

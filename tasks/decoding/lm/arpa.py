@@ -1,6 +1,5 @@
 """Read an ARPA file into the tables of `lm.kernels`."""
 
-import os
 import re
 from itertools import islice
 from typing import NamedTuple
@@ -8,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from shoal._errors import InputError
-from shoal.pipeline.io.text import read_bytes, to_utf8
 from shoal.tasks._jit import frozen
 from shoal.tasks.decoding.lm import arpa_kernels
 from shoal.tasks.decoding.lm.kernels import (
@@ -33,7 +31,7 @@ _PROBLEMS = {
 }
 _COUNT = re.compile(rb"(?m)^[ \t]*ngram[ \t]+(\d{1,9})[ \t]*=[ \t]*(\d{1,18})[ \t]*$")
 _SECOND_FIELD = re.compile(rb"\n[\0-\t\v- ]*+[^\0- ]++[\0-\t\v- ]++([^\0- ]+)")
-_MOST_IDS = 2**31 - 1
+MOST_IDS = 2**31 - 1
 _HIGHEST_ORDER, _LONGEST_WORD = 100, 2**16
 
 
@@ -44,21 +42,13 @@ class _Section(NamedTuple):
     stop: int
 
 
-def read_arpa(path: str | os.PathLike[str]) -> tuple[Tables, tuple[int, ...], np.ndarray]:
-    """Return a model's tables, its number of n-grams of each order, and its words, one a line."""
-    content = read_bytes(path)
-    if content.startswith(b"mmap lm "):
-        raise InputError(f"{path} is in KenLM's binary format. Give the ARPA file it came from.")
-    return parse_arpa(to_utf8(content, path), path)
-
-
 def parse_arpa(content: bytes, path: object) -> tuple[Tables, tuple[int, ...], np.ndarray]:
-    """Do as `read_arpa` does, for a file's content in UTF-8."""
+    """Return a model's tables, its number of n-grams of each order, and its words, one a line."""
     sections = _sections(content, path)
     counts = tuple(section.declared for section in sections)
     words = _words(content, sections[0], path)
     vocabulary = b"\n".join([*words, b""])
-    if max(sum(counts), len(vocabulary)) >= _MOST_IDS:
+    if max(sum(counts), len(vocabulary)) >= MOST_IDS:
         raise InputError(f"{path} is too large: prune it to under 2 billion n-grams.")
 
     lexicon, outlooks = make_trie(vocabulary)
@@ -78,12 +68,18 @@ def parse_arpa(content: bytes, path: object) -> tuple[Tables, tuple[int, ...], n
         if added != count:
             raise InputError(f"{path} declares {count} {order}-grams, but holds {added}.")
 
+    tables = make_tables(lexicon, outlooks, ngrams, contexts)
+    return tables, counts, np.frombuffer(vocabulary, np.uint8)
+
+
+def make_tables(
+    lexicon: np.ndarray, outlooks: np.ndarray, ngrams: np.ndarray, contexts: np.ndarray
+) -> Tables:
     start, end, unknown = (
         word_id(lexicon, outlooks, name, name.upper()) for name in ("<s>", "</s>", "<unk>")
     )
     start = max(ROOT, int(ngrams[probe(ngrams, ROOT, start)]["target"]))
-    tables = Tables(lexicon, outlooks, frozen(ngrams), frozen(contexts), start, end, unknown)
-    return tables, counts, np.frombuffer(vocabulary, np.uint8)
+    return Tables(lexicon, outlooks, frozen(ngrams), frozen(contexts), start, end, unknown)
 
 
 def _words(content: bytes, unigrams: _Section, path: object) -> list[bytes]:

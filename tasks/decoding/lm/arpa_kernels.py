@@ -9,6 +9,7 @@ from shoal.tasks._jit.intrinsics import prefetch
 from shoal.tasks.decoding.lm.kernels import (
     ABSENT,
     BYTE_BITS,
+    LOG_OF_ZERO,
     ROOT,
     WORD_END,
     fetch_edge,
@@ -21,8 +22,6 @@ FINE, BAD_NUMBER, POSITIVE, WRONG_FIELDS, UNKNOWN_WORD, NO_CONTEXT, REPEATED, TO
 _NEWLINE, _SPACE, _PLUS, _MINUS, _POINT, _ZERO, _NINE = b"\n +-.09"
 _E, _I, _N, _F = b"einf"
 _LOWER_CASE = 0x20
-# ARPA's own stand-in for the logarithm of zero.
-_LOG_OF_ZERO = -99.0
 
 #: Lines are parsed this many at a time, and then looked up together, so that the waits for memory
 #: overlap. That is most of the time that loading takes.
@@ -50,6 +49,17 @@ def fill_lexicon(vocabulary: np.ndarray, lexicon: Any, outlooks: np.ndarray) -> 
 
 
 @kernel(allocates=False)
+def find_words(vocabulary: np.ndarray, lexicon: Any, ids: np.ndarray) -> None:
+    """Write the id of each word that `fill_lexicon` added."""
+    start: Any = np.int64(0)
+    count = 0
+    for stop in range(len(vocabulary)):
+        if vocabulary[stop] == _NEWLINE:
+            ids[count] = spell(lexicon, np.int64(ROOT), vocabulary, start, stop)
+            start, count = stop + 1, count + 1
+
+
+@kernel(allocates=False)
 def _field(text: np.ndarray, position: int) -> tuple[int, int]:
     """Return the bounds of the line's next field, which are equal if it has no more."""
     while position < len(text) and _NEWLINE != text[np.uint64(position)] <= _SPACE:
@@ -68,7 +78,7 @@ def _number(text: np.ndarray, start: int, stop: int) -> float:
         start += 1
     if sign < 0 and stop - start == 3 and text[start] | _LOWER_CASE == _I:
         infinite = text[start + 1] | _LOWER_CASE == _N and text[start + 2] | _LOWER_CASE == _F
-        return _LOG_OF_ZERO if infinite else np.nan
+        return LOG_OF_ZERO if infinite else np.nan
     value, divisor, digits, in_fraction = 0.0, 1.0, 0, False
     while start < stop and text[start] | _LOWER_CASE != _E:
         if _ZERO <= text[start] <= _NINE:

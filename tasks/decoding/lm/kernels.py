@@ -24,7 +24,8 @@ CONTEXT = np.dtype([("backoff", "f4"), ("shorter", "i4")], True)
 
 # What KenLM gives an unknown word in a model that has no <unk>.
 _NO_SUCH_WORD = -100.0
-_SPACE = ord(" ")
+#: ARPA's own stand-in for the logarithm of zero.
+LOG_OF_ZERO = -99.0
 
 
 class Tables(NamedTuple):
@@ -95,26 +96,6 @@ def score_word(ngrams: Any, contexts: Any, context: int, word: int) -> tuple[flo
             return log10p + _NO_SUCH_WORD, context
         log10p += contexts[context].backoff
         context = contexts[context].shorter
-
-
-@kernel(allocates=False)
-def score_sentence(model: Any, text: np.ndarray, bos: bool, eos: bool) -> tuple[float, int]:
-    """Return the log10 probability of the words between white space, and how many were scored."""
-    total, count, context = 0.0, 0, model.start if bos else np.int64(ROOT)
-    start: Any = np.int64(0)
-    for stop in range(len(text) + 1):
-        if stop < len(text) and text[stop] > _SPACE:
-            continue
-        if start < stop:
-            word = spell(model.lexicon, np.int64(ROOT), text, start, stop)
-            word = word if word != ABSENT and model.outlooks[word] & WORD_END else model.unknown
-            log10p, context = score_word(model.ngrams, model.contexts, context, word)
-            total, count = total + log10p, count + 1
-        start = stop + 1
-    if eos and model.end != ABSENT:
-        total += score_word(model.ngrams, model.contexts, context, model.end)[0]
-        count += 1
-    return total, count
 
 
 @kernel(allocates=False)

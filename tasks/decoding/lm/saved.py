@@ -32,12 +32,22 @@ class Saved(NamedTuple):
     checksum: int
 
 
-def is_saved(path: str | os.PathLike[str]) -> bool:
-    """Tell a saved model by its first bytes. A pipe is not opened, since that would use them up."""
+def starts_with(path: str | os.PathLike[str], *magics: bytes) -> bool:
+    """Tell a file by its first bytes. A pipe is not opened, since that would use them up."""
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         return False
     with open(path, "rb") as file:
-        return file.read(len(MAGIC)) == MAGIC
+        return file.read(len(MAGIC)).startswith(magics)
+
+
+def content_of(path: str | os.PathLike[str], mapped: bool) -> memoryview:
+    try:
+        with open(path, "rb") as file:
+            return memoryview(
+                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else file.read()
+            )
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
 
 
 def write(
@@ -49,19 +59,13 @@ def write(
         pieces += [array.view(np.uint8).data, bytes(-array.nbytes % _ALIGNMENT)]
     body = b"".join(pieces)
     with atomic_write(path) as file:
-        file.write(_PREFIX.pack(MAGIC, _VERSION, _checksum(memoryview(body))))
+        file.write(_PREFIX.pack(MAGIC, _VERSION, checksum_of(memoryview(body))))
         file.write(body)
 
 
 def read(path: str | os.PathLike[str], *, mapped: bool, checked: int | None = None) -> Saved:
     """Open a saved model. One with the checksum `checked` has been read through already."""
-    try:
-        with open(path, "rb") as file:
-            content = memoryview(
-                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else file.read()
-            )
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
+    content = content_of(path, mapped)
     damaged = InputError(f"{path} is damaged or cut short. Save it again from its ARPA file.")
     offset = _PREFIX.size + _FIELDS.size
     if len(content) < offset:
@@ -85,15 +89,15 @@ def read(path: str | os.PathLike[str], *, mapped: bool, checked: int | None = No
     if offset != len(content):
         raise damaged
     if checksum != checked and not (
-        checksum == _checksum(content[_PREFIX.size :]) and are_sound(tables)
+        checksum == checksum_of(content[_PREFIX.size :]) and are_sound(tables)
     ):
         raise damaged
     return Saved(tables, tuple(counts.tolist()), vocabulary, checksum)
 
 
-def _checksum(content: memoryview) -> int:
+def checksum_of(content: memoryview) -> int:
     """Sum 64-bit words in lanes, then weigh each lane. zlib's CRC would take most of a load."""
-    words = np.frombuffer(content, "<u8")
+    words = np.frombuffer(content, "<u8", len(content) // 8)
     whole = len(words) - len(words) % _CHECKSUM_LANES
     lanes = words[:whole].reshape(-1, _CHECKSUM_LANES).sum(axis=0, dtype=np.uint64)
     lanes[: len(words) - whole] += words[whole:]

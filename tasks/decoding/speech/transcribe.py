@@ -16,7 +16,7 @@ from shoal.tasks.decoding.speech import pretrained, stages
 from shoal.tasks.decoding.speech.audio import Recording, locate, require_extra
 from shoal.tasks.decoding.vocabulary import make_alphabet
 
-_WHISPER_OPTIONS = ("beam_width", "n_best", "lm", "lm_weight", "min_ratio", "max_ratio")
+_WHISPER_OPTIONS = ("beam_width", "n_best", "lm", "lm_unit", "lm_weight", "min_ratio", "max_ratio")
 _WHISPER_BEAM, _WHISPER_PROMPT = 5, 4
 
 
@@ -27,6 +27,9 @@ def transcribe(
 
     It needs the `speech` extra. With a GPU, reading, the network and the search are stages that
     overlap, and only the network takes the GPU. Without, each worker does all three, on one thread.
+    A checkpoint then holds only transcripts; with a GPU it also holds a CTC model's logits. A CTC
+    model hears long audio in windows of 30 seconds that overlap by 6. Code that comes with a model
+    is never run.
 
     Parameters
     ----------
@@ -38,10 +41,12 @@ def transcribe(
         a Whisper model, which takes at most 30 seconds of audio.
     device : "cpu" or "cuda", optional
         Where the network runs. By default on a GPU if the current connection was given any.
+        "cuda" may also take a GPU that the machine merely has, and is refused without one.
     **options
         For a CTC model, the search's options, as in `ctc`. Word times are in seconds.
         For Whisper, `language`, such as "en", which is otherwise detected, and `attention`'s
-        `beam_width`, by default 5, `n_best`, `lm`, `lm_weight`, `min_ratio` and `max_ratio`.
+        `beam_width`, by default 5, `n_best`, `lm`, `lm_unit`, `lm_weight`, `min_ratio` and
+        `max_ratio`.
 
     Returns
     -------

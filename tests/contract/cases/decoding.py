@@ -15,9 +15,12 @@ from tests.tasks.decoding.oracles import (
     enumerate_sentences,
     enumerate_texts,
     random_ngrams,
+    sentence_log10,
 )
+from tests.tasks.decoding.token_models import estimate
 
 SPELLINGS = ["", " ", "A", "B"]
+CHARACTERS = estimate(["A|B", "AB|BAA", "B|A|AB"], 3)
 
 
 @cache
@@ -60,6 +63,24 @@ def bad_inputs():
 
 def essence(result):
     return [[each.id, [list(vars(beam).values()) for beam in each.beams]] for each in result]
+
+
+def character_inputs():
+    given = inputs()
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "characters.arpa")
+        path.write_text(arpa_text(CHARACTERS))
+        return given | {"lm": decoding.NgramModel.load(path), "alpha": 0.5, "beta": 0}
+
+
+def check_characters(result, emissions, **_):
+    for transcript, frames in zip(result, emissions.values(), strict=True):
+        scores = {
+            text: score + 0.5 * np.log(10) * sentence_log10(CHARACTERS, text.replace(" ", "|"))
+            for text, score in enumerate_texts(frames, SPELLINGS).items()
+        }
+        assert transcript.text == max(scores, key=scores.get)
+        assert transcript.score == pytest.approx(scores[transcript.text], abs=1e-5)
 
 
 def tuning_inputs():
@@ -107,6 +128,14 @@ CASES = [
         decoding.ctc,
         check,
         bad_inputs,
+        essence,
+    ),
+    Case(
+        "decoding.ctc-characters",
+        character_inputs,
+        decoding.ctc,
+        check_characters,
+        lambda: [({"lm_unit": "letter"}, "lm_unit"), ({"language": "eng"}, "by language")],
         essence,
     ),
     Case(

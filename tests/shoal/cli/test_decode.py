@@ -9,6 +9,8 @@ import pytest
 from shoal.pipeline.io.tables import read_table
 from shoal.tasks.decoding import NgramModel, demo
 from shoal.tasks.decoding.speech import audio
+from tests.tasks.decoding.oracles import arpa_text
+from tests.tasks.decoding.token_models import estimate
 
 COMMAND = ["decode", "speech.npz", "--vocab", "vocab.json", "--out", "hyp.tsv", "--cluster", "sync"]
 
@@ -48,6 +50,19 @@ def test_without_truth(cli):
 )
 def test_flags_reach_the_search(flag, cli):
     assert rate(cli, "--lm", "words.arpa", *flag) > 0
+
+
+def test_other_vocabularies_and_a_model_of_characters(cli, speech):
+    spelt = ["|".join(text.split()) for text in speech.truths.values()]
+    Path("letters.arpa").write_text(arpa_text(estimate(spelt, 5)))
+    Path("tokens.txt").write_text("".join(f"{x} {n}\n" for n, x in enumerate(demo.LABELS)))
+    languages = {"eng": json.loads(Path("vocab.json").read_text()), "fra": {"é": 0}}
+    Path("languages.json").write_text(json.dumps(languages))
+    assert rate(cli, "--vocab", "tokens.txt", "--lm", "letters.arpa") < rate(cli) > 0
+    assert rate(cli, "--vocab", "languages.json", "--language", "eng") == rate(cli)
+    assert "Set language to one of eng" in cli(*COMMAND, "--vocab", "languages.json").stderr
+    result = cli(*COMMAND, "--lm", "letters.arpa", "--lm-unit", "word")
+    assert "looks like a model of characters" in result.stderr
 
 
 def test_truths_as_a_spreadsheet_saves_them(cli, speech):
@@ -140,7 +155,7 @@ def refusal(cli, *arguments):
         (["--beams", "all/", "--words", "./all/"], "--words would overwrite --beams"),
         (["--device", "cpu"], "only for a --model"),
         (["--tune", "--lm", "words.arpa"], "--tune needs"),
-        (["--language", "en"], "only for a Whisper"),
+        (["--language", "en"], "not divided by language"),
         (["--hotword", "R2D2"], "cannot spell the hotword 'R2D2'"),
         (["--hotwords", os.devnull], "holds no hotwords"),
         (["--hotwords", "words.arpa"], "words.arpa, line 6: only a weight"),

@@ -1,6 +1,7 @@
 import dataclasses
 import math
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from tests.tasks.decoding.oracles import (
     sentence_log10,
     spoken,
 )
+from tests.tasks.decoding.token_models import estimate
 
 LABELS = ["<blank>", "A", "B", "<eos>"]
 SETTINGS = {"start": "<eos>", "end": "<eos>", "blank": 0}
@@ -88,6 +90,28 @@ def test_fusion_with_a_model_of_labels(model):
 
     scores = whole_beam(labels=labels, lm=model(ngrams), lm_weight=0.5)[1]
     assert enumerate_sentences(0, language=language) == scores
+
+
+@pytest.mark.parametrize("unit", ["nemo", "character"])
+def test_fusion_with_a_model_of_nemos_pieces_or_of_characters(unit, model):
+    words = ["e", "f"] if unit == "nemo" else ["|", "a", "b"]
+    ngrams = estimate([words[-2:], [words[-1], words[0], words[-1]]], 3)
+
+    def language(tokens):
+        text = "".join([None, " a", "b"][token] for token in tokens)
+        units = [chr(100 + x) for x in tokens] if unit == "nemo" else "|".join(text.split())
+        return 0.5 * math.log(10) * sentence_log10(ngrams, units)
+
+    labels = ["<blank>", "▁A", "B", "<eos>"]
+    scores = whole_beam(labels=labels, lm=model(ngrams), lm_weight=0.5)[1]
+    assert enumerate_sentences(0, language=language) == scores
+
+
+def test_fusion_with_kenlms_hash_tables():
+    stored, settings = Path(__file__).parent / "stored", {"labels": ["_", "▁A", "B", "<eos>"]}
+    found, _ = whole_beam(lm=stored / "probing.bin", **settings)
+    scores = {beam.tokens: beam.score for beam in found.beams}
+    assert scores == whole_beam(lm=stored / "words.arpa", **settings)[1]
 
 
 def test_fusion_with_a_neural_model():

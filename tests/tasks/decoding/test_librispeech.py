@@ -1,4 +1,7 @@
+import gzip
 import json
+import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -6,6 +9,7 @@ from rapidfuzz.distance import Levenshtein
 from scipy.stats import mannwhitneyu
 
 from shoal.tasks import decoding
+from tests.tasks.decoding.token_models import as_pieces, estimate, in_tokens, sample_sentences
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +32,11 @@ def truths(speech):
 @pytest.fixture(scope="module")
 def lm(speech):
     return decoding.NgramModel.load(speech / "novels-3gram.arpa.gz")
+
+
+@pytest.fixture(scope="module")
+def sentences(speech):
+    return sample_sentences(speech / "novels-3gram.arpa.gz", 10_000)
 
 
 def test_sentence_scores_equal_kenlm(lm, expected, truths):
@@ -55,7 +64,7 @@ def test_errors_without_a_model(kind, peer, beam_width, slack, speech, expected,
 
 @pytest.fixture
 def decode(speech, lm):
-    def run(kind, scheduler="sync", **options):
+    def run(kind, scheduler="sync", lm=lm, **options):
         job = decoding.ctc(
             speech / f"emissions-{kind}.npz", speech / "vocab.json", lm=lm, **options
         )
@@ -100,6 +109,34 @@ def test_words_are_in_order_and_wrong_ones_are_less_confident(decode, truths):
         for position, word in enumerate(found.words):
             (wrong if position in errors else right).append(word.confidence)
     assert mannwhitneyu(right, wrong).statistic / (len(right) * len(wrong)) > 0.85
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unit", ["character", "piece", "nemo"])
+def test_a_model_of_characters_or_pieces_mends_errors(unit, speech, truths, sentences, model):
+    vocabulary = json.loads((speech / "vocab.json").read_text())
+    letters = sorted(vocabulary, key=vocabulary.get)
+    lm = model(estimate(in_tokens(unit, sentences, letters), 5))
+    for kind in ("clean", "noisy"):
+        emissions = dict(np.load(speech / f"emissions-{kind}.npz"))
+        given = (emissions, letters) if unit == "character" else as_pieces(emissions, letters)
+        found = [decoding.ctc(*given, lm=x).compute(scheduler="sync") for x in (None, lm)]
+        without, helped = (decoding.word_error_rate(truths, each) for each in found)
+        print(f"{unit}, {kind}: {without:.2%} without the model, {helped:.2%} with it")
+        assert helped < without - 0.005
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("build_binary"), reason="needs KenLM's build_binary")
+@pytest.mark.parametrize("structure", ["probing", "trie", "-a 22 trie", "-q 16 -a 64 trie"])
+def test_a_kenlm_binary_gives_the_texts_of_its_arpa_file(structure, speech, decode, tmp_path):
+    arpa, binary = tmp_path / "words.arpa", tmp_path / "words.bin"
+    arpa.write_bytes(gzip.decompress((speech / "novels-3gram.arpa.gz").read_bytes()))
+    subprocess.run(
+        ["build_binary", *structure.split(), arpa, binary], check=True, capture_output=True
+    )
+    for kind in ("clean", "noisy"):
+        assert [x.text for x in decode(kind, lm=binary)] == [x.text for x in decode(kind)]
 
 
 def test_the_corpus_has_its_transcripts(speech, truths):

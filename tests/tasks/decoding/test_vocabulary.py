@@ -142,7 +142,7 @@ def test_vocabulary_file(encoding, tmp_path, texts):
         ('{"A": 0, "B": 0}', "column 0 to both"),
         ('{"<pad>": 0, "B": 2}', "no label for column 1"),
         ('{"A": 0, "B": 9000000000}', "no label for column 1"),
-        ('{"eng": {"A": 0}}', "'eng' has"),
+        ('{"eng": {"A": 0}, "B": 1}', "'eng' has"),
     ],
     ids=lambda value: value[:20],
 )

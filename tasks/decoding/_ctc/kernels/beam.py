@@ -11,7 +11,7 @@ import numpy as np
 
 from shoal.tasks._jit import kernel
 from shoal.tasks.decoding._ctc.kernels.frames import likeliest, weigh
-from shoal.tasks.decoding._ctc.kernels.prefixes import MOST_GAIN, extend
+from shoal.tasks.decoding._ctc.kernels.prefixes import MOST_GAIN, extend, scores_every_label
 from shoal.tasks.decoding._ctc.kernels.pruning import merge_histories, prune
 from shoal.tasks.decoding.lm.kernels import ROOT, WORD_END, fetch_edge
 
@@ -155,11 +155,11 @@ def advance(
         for index in range(count):
             column = columns[index]
             label, chance, tried[column] = labels[column], tried[column], 0.0
-            is_separator = label.letters == 0
+            is_separator = label.letters == 0 and not scores_every_label(scorer.tokens)
             reach, stray_reach = label.most_factor, label.most_stray_factor
             if not is_separator and chance * reach < best * pruning.least_ratio:
                 continue
-            if label.breaks and scorer.has_model and not fetched:
+            if label.breaks and scorer.has_word_model and scorer.hashed is None and not fetched:
                 _fetch_words(nodes, beam, size, scorer.model.ngrams, scorer.model.contexts)
                 fetched = True
             is_top = chance > _NEARLY_ONE

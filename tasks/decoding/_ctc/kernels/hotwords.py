@@ -1,7 +1,8 @@
 """The words that a user names: a lexicon to keep to, and hotwords to favour.
 
-Hotwords are matched over the text's bytes, with a space at each end, by the automaton of Aho and
-Corasick (1975). So matches may overlap, and one that fails falls back to one that may still hold.
+Hotwords are matched over the text's bytes, with a space at each end unless their script has none,
+by the automaton of Aho and Corasick (1975). So matches may overlap, and one that fails falls back
+to one that may still hold.
 """
 
 from typing import Any, NamedTuple

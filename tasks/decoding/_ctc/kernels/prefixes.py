@@ -12,7 +12,9 @@ import numpy as np
 
 from shoal.tasks._jit import kernel
 from shoal.tasks.decoding._ctc.kernels.hotwords import SPACE, Guide, follow
-from shoal.tasks.decoding.lm.kernels import ABSENT, ROOT, WORD_END, Tables, score_word, spell
+from shoal.tasks.decoding.lm.kenlm.kernels import Hashed
+from shoal.tasks.decoding.lm.kernels import ABSENT, ROOT, WORD_END, Tables, spell
+from shoal.tasks.decoding.lm.states import begin_sentence, score_next
 
 NODE = np.dtype(
     [
@@ -60,20 +62,41 @@ UNKNOWN_OFFSET = -10.0
 _TYPICAL_LETTERS = 6
 _OPEN_OUTLOOK = 2**32 - 1
 _LN_10 = math.log(10)
+# In UTF-8, the top two bits of a byte that starts no character, and the bytes that are one alone.
+_CONTINUATION, _ASCII = 0b10, 128
 #: Keeps a mass times a factor inside float64, whatever the weights.
 MOST_GAIN = 400.0
 
 
+class Tokens(NamedTuple):
+    """How labels become the tokens of a model of pieces or of characters."""
+
+    #: Each label's id in a model of pieces. It is empty for a model of characters,
+    pieces: np.ndarray
+    #: which has this id between words, or ABSENT if it marks no words.
+    boundary: int = ABSENT
+    #: Whether its sentences also have the boundary before their first word, and after their last.
+    opens: bool = False
+    closes: bool = False
+
+
 class Scorer(NamedTuple):
-    """The labels, the word model with its weights, and the user's words."""
+    """The labels, the language model with its weights, and the user's words.
+
+    Each part that is None is compiled away, so a search pays only for the kind of model it has.
+    """
 
     labels: np.ndarray
     text: np.ndarray
-    has_model: bool
+    has_word_model: bool
     model: Tables
+    hashed: Hashed | None
+    tokens: Tokens | None
     alpha: float
     beta: float
     guide: Guide
+    #: Empty. Its type is NODE, with any fields that the model adds.
+    no_nodes: np.ndarray
 
 
 @kernel(allocates=False)
@@ -87,7 +110,8 @@ def mix(state: Any, value: Any) -> Any:
 def plant(root: Any, scorer: Any) -> None:
     """Make a node the empty prefix. Its label is one past the last, so that none repeats it."""
     root.parent = root.child = root.sibling = root.slot = root.frame = root.letters = 0
-    root.label, root.context, root.spelling = len(scorer.labels), scorer.model.start, ROOT
+    root.label, root.spelling = len(scorer.labels), ROOT
+    begin_sentence(scorer.model, scorer.hashed, root, np.bool_(True))
     root.named, root.match, root.factor = scorer.guide.root, scorer.guide.start, 1.0
     root.word_hash, root.text_hash, root.outlook = 0, 0, _OPEN_OUTLOOK
     root.lm_score = root.hotword_score = 0.0
@@ -112,9 +136,7 @@ def _end_word(node: Any, scorer: Any) -> bool:
         word, offset = np.int64(node.spelling), 0.0
         if word == ABSENT or not model.outlooks[word] & WORD_END:
             word, offset = model.unknown, 0.0 if is_named else UNKNOWN_OFFSET
-        log10p, node.context = score_word(
-            model.ngrams, model.contexts, np.int64(node.context), word
-        )
+        log10p = score_next(model, scorer.hashed, node, word)
         node.lm_score += scorer.alpha * _LN_10 * (log10p + offset) + scorer.beta
     if guide.start != ROOT:
         node.match = follow(guide.edges, guide.matches, np.int64(node.match), np.int64(SPACE))
@@ -122,6 +144,60 @@ def _end_word(node: Any, scorer: Any) -> bool:
     node.text_hash = mix(node.text_hash, node.word_hash)
     node.spelling, node.named, node.letters, node.word_hash = ROOT, guide.root, 0, 0
     return is_named or not guide.closed
+
+
+@kernel(inline=True, allocates=False)
+def scores_every_label(tokens: Any) -> bool:
+    """Tell a model of pieces, for which even a separator that ends no word is a token."""
+    if tokens is None:
+        return False
+    return len(tokens.pieces) > 0
+
+
+@kernel(inline=True, allocates=False)
+def _add_token(node: Any, scorer: Any, token: int) -> None:
+    log10p = score_next(scorer.model, scorer.hashed, node, token)
+    node.lm_score += scorer.alpha * _LN_10 * log10p + scorer.beta
+
+
+@kernel(inline=True, allocates=False)
+def _score_tokens(node: Any, starts_word: bool, scorer: Any, tokens: Any) -> None:
+    """Score a node's label by a model of pieces or characters, if there is one."""
+    if tokens is None:
+        return
+    model, label, text = scorer.model, scorer.labels[node.label], scorer.text
+    if len(tokens.pieces):
+        _add_token(node, scorer, tokens.pieces[node.label])
+    else:
+        # The boundary waits for the next word, so that a trailing separator changes no score.
+        if starts_word and tokens.boundary != ABSENT and (node.text_hash != 0 or tokens.opens):
+            _add_token(node, scorer, tokens.boundary)
+        # A label may be only some of a character's bytes, and then `spelling` waits for the rest.
+        for place in range(np.int64(label.middle), np.int64(label.stop)):
+            continues = text[place] >> 6 == _CONTINUATION
+            if continues and node.spelling == ROOT:
+                continue
+            if not continues and node.spelling != ROOT:
+                node.spelling = ROOT
+                _add_token(node, scorer, model.unknown)
+            token = spell(model.lexicon, np.int64(node.spelling), text, place, place + 1)
+            is_known = token != ABSENT and (model.outlooks[token] & WORD_END) != 0
+            node.spelling = token
+            if is_known or token == ABSENT or text[place] < _ASCII:
+                node.spelling = ROOT
+                _add_token(node, scorer, token if is_known else model.unknown)
+    # Hypotheses merge by `word_hash`, and a Chinese text is all one word. So it keeps only what
+    # can still change a score, and the letters go straight to the hash of the text.
+    for position in range(label.start, label.middle):
+        node.text_hash = mix(node.text_hash, np.uint64(text[position]))
+    named = np.uint64(np.uint32(node.named if scorer.guide.closed else ROOT))
+    node.word_hash = (np.uint64(node.spelling) << np.uint64(32)) + named
+
+
+@kernel(inline=True, allocates=False)
+def _close_tokens(node: Any, scorer: Any, tokens: Any) -> None:
+    if tokens is not None and tokens.closes and node.text_hash != 0:
+        _add_token(node, scorer, tokens.boundary)
 
 
 @kernel(inline=True, allocates=False)
@@ -137,7 +213,7 @@ def extend(nodes: Any, parent: int, column: int, child: int, scorer: Any) -> flo
     for position in range(label.start, label.middle):
         node.word_hash = mix(node.word_hash, np.uint64(scorer.text[position]))
     start, stop = np.int64(label.middle), np.int64(label.stop)
-    if scorer.has_model:
+    if scorer.has_word_model:
         lexicon = scorer.model.lexicon
         node.spelling = spell(lexicon, np.int64(node.spelling), scorer.text, start, stop)
         inside = node.spelling > ROOT
@@ -151,6 +227,8 @@ def extend(nodes: Any, parent: int, column: int, child: int, scorer: Any) -> flo
         for place in range(start, stop):
             byte = np.int64(scorer.text[place])
             node.match = follow(guide.edges, guide.matches, np.int64(node.match), byte)
+            node.hotword_score += guide.matches[node.match].reward
+    _score_tokens(node, label.letters > 0 and node.letters == label.letters, scorer, scorer.tokens)
     gain = (node.lm_score - old.lm_score) + (node.hotword_score - old.hotword_score)
     gain += _provisional_score(node, guide.matches) - _provisional_score(old, guide.matches)
     return gain if allowed else -np.inf
@@ -166,9 +244,9 @@ def end_sentence(node: Any, scorer: Any, drop_word: bool) -> float:
     before = node.lm_score + node.hotword_score + _provisional_score(node, scorer.guide.matches)
     if node.letters and not drop_word and not _end_word(node, scorer):
         return -np.inf
-    if scorer.has_model and model.end != ABSENT:
-        log10p, _ = score_word(model.ngrams, model.contexts, np.int64(node.context), model.end)
-        node.lm_score += scorer.alpha * _LN_10 * log10p
+    _close_tokens(node, scorer, scorer.tokens)
+    if model.end != ABSENT:
+        node.lm_score += scorer.alpha * _LN_10 * score_next(model, scorer.hashed, node, model.end)
     return node.lm_score + node.hotword_score - before
 
 

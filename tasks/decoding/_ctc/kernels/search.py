@@ -10,7 +10,7 @@ from shoal.tasks._jit.intrinsics import empty
 from shoal.tasks.decoding._ctc.kernels.beam import BAD_FRAME, NEEDS_ROOM, PROGRESS, advance
 from shoal.tasks.decoding._ctc.kernels.frames import survey
 from shoal.tasks.decoding._ctc.kernels.hotwords import SPACE
-from shoal.tasks.decoding._ctc.kernels.prefixes import NODE, compact, end_sentence, plant
+from shoal.tasks.decoding._ctc.kernels.prefixes import compact, end_sentence, plant
 from shoal.tasks.decoding._ctc.kernels.pruning import HYPOTHESIS, first_alike
 from shoal.tasks.decoding.lm.kernels import ABSENT
 
@@ -67,7 +67,7 @@ def _end_beam(
             count += 1
             continue
         if score > beam[place].next_blank:
-            ending.node, beam[place].next_blank = node, score
+            ending.node, ending.lm_score, beam[place].next_blank = node, ended.lm_score, score
         low, high = min(score, ending.score), max(score, ending.score)
         ending.score = high + math.log1p(math.exp(low - high))
     return count
@@ -167,7 +167,7 @@ def beam_search(frames: np.ndarray, scorer: Any, pruning: Any, room: int) -> tup
     """
     width = frames.shape[1]
     length, linear = survey(frames)
-    nodes, beam = empty(room, NODE), empty(1 + room // 8, HYPOTHESIS)
+    nodes, beam = empty(room, scorer.no_nodes.dtype), empty(1 + room // 8, HYPOTHESIS)
     chances, columns = empty(width, np.float32), empty(width, np.uint32)
     tried, progress = empty(width + 1, np.float64), empty(1, PROGRESS)
     state = progress[0]
@@ -198,7 +198,7 @@ def beam_search(frames: np.ndarray, scorer: Any, pruning: Any, room: int) -> tup
             state.nodes = compact(nodes, state.nodes, beam, state.size)
             # With half the array free, compacting takes constant time for each node made.
             if 2 * (state.nodes + state.wanted) > len(nodes):
-                more = empty(3 * (state.nodes + state.wanted), NODE)
+                more = empty(3 * (state.nodes + state.wanted), nodes.dtype)
                 _copy(nodes, more, state.nodes)
                 nodes = more
 

@@ -152,8 +152,6 @@ def test_models_that_cannot_help_are_refused_or_doubted(model):
         decoding.ctc(frames, LETTERS, lm=model("кот пёс CAT"))
     with pytest.warns(UserWarning, match="No label separates words"):
         decoding.ctc([np.eye(4)], list("_CAT"), lm=model("CAT"))
-    with pytest.raises(InputError, match="model of whole words"):
-        decoding.ctc([np.eye(5)], ["_", "▁THE", "▁C", "AT", "S"], lm=model("▁THE ▁C AT S"))
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def test_unknown_words_without_unk_and_pickling(load):
         ("\tA B\n", "\tA C\n", "not among the 1-grams"),
         ("\tA B\n", "\t<s> A\n", "repeats an n-gram"),
         ("<s> A B", "B A B", "extends an n-gram that the file lacks"),
-        ("\\data\\", "mmap lm http\0", "KenLM's binary format"),
+        ("\\data\\", "mmap lm http\0", "KenLM binary file that is damaged"),
     ],
 )
 def test_damage_is_named(old, new, message, load):

@@ -1,0 +1,1 @@
+"""Labels in the files and objects that speech toolkits keep them in."""

@@ -1,0 +1,1 @@
+"""KenLM's binary files, in version 5 of its format, read without KenLM."""
