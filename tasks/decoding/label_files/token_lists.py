@@ -13,6 +13,7 @@ from shoal._errors import InputError
 # The token may itself be a space, which some tools then leave out.
 _NUMBERED = re.compile(r"(?:(.*?)[ \t]+)?(-?\d+(?:\.\d*)?(?:e[-+]?\d+)?)(?: #fairseq:\w+)?[ \t]*")
 _NUMBER_FIRST = re.compile(r"(\d{1,9})[ \t](.+)")
+_AS_CSV = re.compile(r".+[,;]\d+")
 _DISAMBIGUATION = re.compile(r"#\d+")
 # fairseq puts these before a dictionary's own tokens, and trains CTC with the first as the blank.
 _FAIRSEQ_FIRST = ["<blank>", "<pad>", "</s>", "<unk>"]
@@ -27,13 +28,20 @@ def parse_tokens(text: str, path: Path) -> list[str] | dict[int, str]:
         if None in matches:
             place, line = filled[matches.index(None)]
             raise InputError(f"{path}, line {place}: {line!r:.60} is not a token and a number.")
-        return _numbered([(match[1] or " ", match[2]) for match in matches if match], path)
+        return _numbered([((x[1] or "").strip(" \t") or " ", x[2]) for x in matches if x], path)
     reversed_ = [match for _, line in filled if (match := _NUMBER_FIRST.fullmatch(line))]
     if filled and len(reversed_) == len(filled):
         return _by_column(
             [(match[2].strip(" \t") or " ", int(match[1])) for match in reversed_], path
         )
+    if 2 * sum(bool(_AS_CSV.fullmatch(line)) for _, line in filled) > len(filled):
+        raise InputError(f"{path} looks like CSV. Put a space or a tab between token and column.")
     tokens = [line.strip(" \t") or line[:1] for line in lines]
+    if tokens[-1:] in ([" "], ["\t"]) and {"|", "▁", "<space>"}.intersection(tokens):
+        raise InputError(
+            f"{path}, line {len(tokens)} is only white space. Remove it, or give each token its "
+            "column if that line is a label."
+        )
     if "" in tokens:
         raise InputError(
             f"{path}, line {tokens.index('') + 1} is empty. Remove it, or write <space> or <blank> "

@@ -89,7 +89,7 @@ class NgramModel:
         mapped = mmap and saved.starts_with(path, KENLM_MAGIC)
         content = saved.content_of(path, mapped) if mapped else read_bytes(path)
         if content[: len(KENLM_MAGIC)] != KENLM_MAGIC:
-            return cls(*parse_arpa(to_utf8(bytes(content), path), path))
+            return cls(*parse_arpa(_as_text(bytes(content), path), path))
         candidates = partial(folders.words_for, path, words)
         model = cls(*kenlm.read(np.frombuffer(content, np.uint8), path, candidates))
         if mapped and model._hashed is not None:
@@ -183,6 +183,18 @@ class NgramModel:
     @cached_property
     def _characters(self) -> str:
         return "".join(sorted(set("".join(self._words()))))
+
+
+def _as_text(content: bytes, path: object) -> bytes:
+    try:
+        return to_utf8(content, path)
+    except InputError:
+        if b"\\data\\" in content:
+            raise
+        raise InputError(
+            f"{path} is not an ARPA file, a KenLM binary file or a model that shoal saved. "
+            "If it is an archive, such as a .nemo file, unpack it."
+        ) from None
 
 
 def _map_again(path: str, checksum: int) -> NgramModel:

@@ -55,7 +55,7 @@ def test_a_sentencepiece_model_that_is_cut_short_is_refused(tmp_path):
         "7\t3\né\t2\n|\t1\n<blank>\t0\n",
         "<blk> 0\n  1\né 2\n7 3\n",
         "<blk> 0\n1\né 2\n\n7 3\n",
-        "<space> 1\né 2\n7 3\n",
+        " <space> 1\n é 2\n7 3\n",
         "0 <blank>\n1 |\n2 é\n3 7\n",
     ],
 )
@@ -74,6 +74,8 @@ def test_fairseq_lists_counts_and_leaves_out_its_first_labels(tmp_path, texts):
     ("content", "message"),
     [
         ("", "is empty"),
+        ("<blk>,0\nA,1\nB,2\n", "looks like CSV"),
+        ("<blk>\n|\nA\n  \n", "line 4 is only white space"),
         ("<blk>\nA\n\nB\n", "line 3 is empty"),
         ("<blk>\nA\nA\n", "lists 'A' twice"),
         ("<blk> 0\nA 1\nB\n", "line 3: 'B' is not a token and a number"),

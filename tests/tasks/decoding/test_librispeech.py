@@ -123,7 +123,7 @@ def test_a_model_of_characters_or_pieces_mends_errors(unit, speech, truths, sent
         found = [decoding.ctc(*given, lm=x).compute(scheduler="sync") for x in (None, lm)]
         without, helped = (decoding.word_error_rate(truths, each) for each in found)
         print(f"{unit}, {kind}: {without:.2%} without the model, {helped:.2%} with it")
-        assert helped < without - 0.005
+        assert helped < 0.97 * without
 
 
 @pytest.mark.slow

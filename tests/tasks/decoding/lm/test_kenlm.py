@@ -109,6 +109,11 @@ def test_other_versions_and_unfinished_builds_are_named(old, new, message, tmp_p
         NgramModel.load(tmp_path / "lm.bin")
 
 
+def test_a_binary_file_of_another_kind_is_named():
+    with pytest.raises(InputError, match=r"pieces\.model is not an ARPA file, a KenLM binary"):
+        NgramModel.load(STORED / "pieces.model")
+
+
 def test_a_hugging_face_folder_stands_for_its_one_model(tmp_path):
     (folder := tmp_path / "language_model").mkdir()
     with pytest.raises(InputError, match="holds no ARPA file"):
