@@ -233,8 +233,8 @@ class Format1Digester(FrozenDigester):
         if isinstance(value, StageInfo):
             return _reduced((StageInfo, *value[:2], not value.needs_children, value.folds), None)
         if is_a(value, "shoal.tasks.graphs.graph", "Graph"):
-            state = value.__getstate__()
-            state.pop("_lightest", None)
+            later = ("_lightest", "_dropped_zeros")
+            state = {name: x for name, x in value.__getstate__().items() if name not in later}
             return _reduced((type(value),), state)
         if is_a(value, "shoal.tasks.factors.als", "ALS") and value.like_threshold is None:
             later = ("like_threshold", "_popularity")

@@ -41,6 +41,11 @@ _reading_options = together(
         default=None,
         help="Whether the first row names the columns.  [default: recognised]",
     ),
+    click.option(
+        "--weight",
+        metavar="COLUMN",
+        help="The column of weights.  [default: weight, or the third of three]",
+    ),
 )
 _graph_options = together(
     _reading_options,
@@ -157,7 +162,7 @@ def paths(
     \b
     Example:
       shoal graph paths friends.csv --from ann --out hops.csv
-      shoal graph paths roads.csv --from york --to hull --lengths --out routes.csv
+      shoal graph paths roads.csv --from york --to hull --weight km --lengths --out routes.csv
     """
     from shoal.pipeline.io.tables import write_table
     from shoal.tasks.graphs.paths import paths_between
@@ -183,8 +188,11 @@ def paths(
 
 def _typed(outline: Any, ids: tuple[str, ...], flag: str) -> Any:
     """Return the positions of the ids that were typed, if there are any."""
-    is_numeric = outline.ids.dtype.kind in "iuf"
-    values = [int(x) if is_numeric and x.removeprefix("-").isdecimal() else x for x in ids]
+    values: list[Any] = list(ids)
+    if (kind := outline.ids.dtype.kind) in "iuf":
+        for place, text in enumerate(ids):
+            with suppress(ValueError):
+                values[place] = float(text) if kind == "f" else int(text)
     return outline.positions(dict.fromkeys(values), flag) if ids else None
 
 
@@ -206,6 +214,7 @@ def walks(
     path: str,
     directed: bool | None,
     header: bool | None,
+    weight: str | None,
     unweighted: bool,
     out: str,
     struc2vec: bool,
@@ -257,7 +266,7 @@ def walks(
             "words": words,
         }
 
-    reading: Any = {"directed": directed, "header": header, "targets": False}
+    reading: Any = {"directed": directed, "header": header, "weight": weight, "targets": False}
     if struc2vec:  # It pairs its nodes on the driver.
         flags.report(write(graphs.read(path, **reading)))
     else:

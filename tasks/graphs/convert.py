@@ -11,40 +11,33 @@ from scipy import sparse
 
 from shoal._errors import InputError
 from shoal._imported import is_a
-from shoal.tasks.graphs.edge_table import as_index, attribute_weights, edge_columns, from_table
+from shoal.tasks.graphs.edge_table import as_index, attribute_weights, from_table
 from shoal.tasks.graphs.edges import Edges
 
 _MAX_NODES = 2**31 - 1
 
 
-def to_edges(source: Any, directed: bool | None, nodes: Iterable[Any] | None) -> tuple[Edges, bool]:
+def to_edges(
+    source: Any, directed: bool | None, nodes: Iterable[Any] | None, weight: str | None
+) -> tuple[Edges, bool]:
     """Return the edges of what `Graph` takes, and whether they are directed."""
-    if _is_networkx(source) or _is_igraph(source):
+    if has_attributes(source):
         if nodes is not None:
             raise InputError("A networkx or igraph graph has its own ids. Leave nodes out.")
-        return _from_library(source, directed, "weight")
+        return _from_library(source, directed, weight)
     if not is_matrix(source):
-        return from_table(_as_table(source), distinct_ids(nodes)), bool(directed)
+        return from_table(_as_table(source), distinct_ids(nodes), weight), bool(directed)
+    if weight is not None:
+        raise InputError(f"A matrix has no {weight!r}: its entries are its only weights.")
     if isinstance(source, pd.DataFrame):
         nodes = source.index if nodes is None else nodes
         source = source if source.columns.equals(source.index) else source[source.index]
     return _from_matrix(source, distinct_ids(nodes), directed)
 
 
-def edges_by(source: Any, name: str) -> tuple[Edges, bool]:
-    """Do as `to_edges` does, with an attribute or a column for the weights."""
-    if _is_networkx(source) or _is_igraph(source):
-        return _from_library(source, None, name)
-    if not isinstance(source, pd.DataFrame) or is_matrix(source):
-        raise InputError(
-            f"This graph has no {name!r}: its edges have only their weights. Use lengths='weight', "
-            "or give a DataFrame, or a graph of networkx or igraph."
-        )
-    if name not in source.columns:
-        raise InputError(f"The edges have no column {name!r}, only {list(source.columns)}.")
-    sources, targets, _ = edge_columns(source.drop(columns=name))
-    table = {"source": sources.array, "target": targets.array, "weight": source[name].array}
-    return from_table(pd.DataFrame(table, source.index), None), False
+def has_attributes(source: object) -> bool:
+    """Tell a graph of networkx or igraph."""
+    return _is_networkx(source) or _is_igraph(source)
 
 
 def _is_igraph(source: object) -> bool:
@@ -56,16 +49,19 @@ def _is_networkx(source: object) -> bool:
     return all(hasattr(source, name) for name in ("adj", "is_directed", "is_multigraph"))
 
 
-def distinct_ids(nodes: Iterable[Any] | None, name: str = "nodes") -> pd.Index | None:
-    if nodes is None:
+def listed_ids(ids: Iterable[Any] | None, name: str) -> pd.Index | None:
+    if ids is None:
         return None
-    if isinstance(nodes, str) or not isinstance(nodes, Iterable):
-        raise InputError(f"{name} must be a list of ids, not {nodes!r}.")
-    index = as_index(nodes)
-    if not index.is_unique:
+    if isinstance(ids, str) or not isinstance(ids, Iterable):
+        raise InputError(f"{name} must be a list of ids, not {ids!r}.")
+    return as_index(ids).copy(deep=True)
+
+
+def distinct_ids(nodes: Iterable[Any] | None, name: str = "nodes") -> pd.Index | None:
+    if (index := listed_ids(nodes, name)) is not None and not index.is_unique:
         repeated = index[index.duplicated()].tolist()[0]
         raise InputError(f"{name} has the id {repeated!r} twice. Ids must be distinct.")
-    return index.copy(deep=True)
+    return index
 
 
 def is_matrix(source: Any) -> bool:
@@ -121,19 +117,28 @@ def _as_table(source: Any) -> pd.DataFrame:
     return pd.DataFrame(columns, columns=pd.RangeIndex(len(columns)))
 
 
-def _from_library(graph: Any, directed: bool | None, name: str) -> tuple[Edges, bool]:
-    """Return the edges of a networkx or igraph graph, weighed by an attribute."""
+def _from_library(graph: Any, directed: bool | None, name: str | None) -> tuple[Edges, bool]:
+    """Return the edges of a networkx or igraph graph. All must have an attribute that is named."""
     directed = graph.is_directed() if directed is None else directed
-    ids, ends, given = (_of_igraph if _is_igraph(graph) else _of_networkx)(graph, name)
-    if name != "weight" and None in given:
+    ids, ends, given = (_of_igraph if _is_igraph(graph) else _of_networkx)(graph, name or "weight")
+    if name is not None and None in given:
         edge = tuple(ids[ends[given.index(None)]].tolist())
         raise InputError(f"Edge {edge} has no attribute {name!r}.")
     weights = attribute_weights(given, zip(ids[ends[:, 0]], ids[ends[:, 1]], strict=True))
+    if weights is None and _has_parallel_edges(graph):
+        weights = np.ones(len(ends))  # Unlike a file's repeated rows, these are meant to count.
     if directed and not graph.is_directed():
         back = ends[:, 0] != ends[:, 1]
         ends = np.concatenate([ends, ends[back, ::-1]])
         weights = None if weights is None else np.concatenate([weights, weights[back]])
     return Edges(ids, ends[:, 0], ends[:, 1], weights), directed
+
+
+def _has_parallel_edges(graph: Any) -> bool:
+    if _is_igraph(graph):
+        return bool(graph.has_multiple())
+    keys = (keys for row in graph.adj.values() for keys in row.values())
+    return graph.is_multigraph() and any(len(own) > 1 for own in keys)
 
 
 def _of_networkx(graph: Any, name: str) -> tuple[pd.Index, np.ndarray, list[Any]]:
@@ -144,8 +149,13 @@ def _of_networkx(graph: Any, name: str) -> tuple[pd.Index, np.ndarray, list[Any]
 
 
 def _of_igraph(graph: Any, name: str) -> tuple[Any, np.ndarray, list[Any]]:
-    is_named = "name" in graph.vs.attributes()
-    ids = distinct_ids(graph.vs["name"], "The graph") if is_named else pd.RangeIndex(graph.vcount())
+    ids = as_index(graph.vs["name"] if "name" in graph.vs.attributes() else range(graph.vcount()))
+    if ids.hasnans or not ids.is_unique:
+        odd = "no name" if ids.hasnans else f"another's name, {ids[ids.duplicated()].tolist()[0]!r}"
+        raise InputError(
+            f"A vertex has {odd}. Name each differently, or use their numbers as ids with "
+            "del graph.vs['name']."
+        )
     ends = np.fromiter(chain.from_iterable(graph.get_edgelist()), np.uint32).reshape(-1, 2)
     return ids, ends, graph.es[name] if name in graph.es.attributes() else [None] * len(ends)
 
@@ -167,6 +177,18 @@ def _from_matrix(source: Any, nodes: pd.Index | None, directed: bool | None) -> 
     nodes = pd.RangeIndex(size) if nodes is None else nodes
     edges = Edges(nodes, entries.row, entries.col, None if plain else entries.data)
     return edges, not symmetric if directed is None else directed
+
+
+def has_stored_zeros(source: Any) -> bool:
+    """Tell a matrix with a 0 that SciPy's searches take for an edge of no length."""
+    if isinstance(source, np.ma.MaskedArray) and is_matrix(source):
+        rows, columns = (source == 0).filled(False).nonzero()
+    elif sparse.issparse(source) and source.format not in ("dia", "bsr"):  # Those pad with zeros.
+        entries = source.tocoo()
+        rows, columns = (ends[entries.data == 0] for ends in (entries.row, entries.col))
+    else:
+        return False
+    return bool((rows != columns).any())
 
 
 def dense(matrix: Any) -> np.ndarray:

@@ -40,11 +40,14 @@ def named_ends(names: Sequence[Any]) -> tuple[int, int] | None:
     return None
 
 
-def column_roles(names: Sequence[Any] | None, width: int) -> Roles:
-    """Choose columns by name if possible, or else by position."""
+def column_roles(names: Sequence[Any] | None, width: int, chosen: str | None = None) -> Roles:
+    """Choose columns by name if possible, or else by position. `chosen` names the weights."""
     plain = _plain([] if names is None else names)
-    others = list(range(width))
-    weight = plain.index("weight") if "weight" in plain and width > 2 else None
+    others, (wanted,) = list(range(width)), _plain(["weight" if chosen is None else chosen])
+    weight = plain.index(wanted) if wanted in plain and width > 2 else None
+    if chosen is not None and (weight is None or weight in (named_ends(plain) or ())):
+        have = "Their columns have no names" if names is None else f"They have {list(names)}"
+        raise InputError(f"The edges have no column {chosen!r} beside their ends. {have}.")
     if weight is not None:
         others.remove(weight)
     source, target = named_ends(plain) or others[:2]
@@ -54,16 +57,18 @@ def column_roles(names: Sequence[Any] | None, width: int) -> Roles:
     return Roles(source, target, 2 if has_third and 2 not in (source, target) else None, False)
 
 
-def from_table(table: pd.DataFrame, nodes: pd.Index | None) -> Edges:
+def from_table(table: pd.DataFrame, nodes: pd.Index | None, weight: str | None) -> Edges:
     """Check an edge table, and number its ids in the order of `nodes`, or else ascending."""
-    sources, targets, weights = edge_columns(table)
+    sources, targets, weights = edge_columns(table, weight)
     if nodes is not None:
         return Edges(nodes, _positions(sources, nodes), _positions(targets, nodes), weights)
     nodes, ends = number_ids(sources, targets)
     return Edges(nodes, ends[0], ends[1], weights)
 
 
-def edge_columns(table: pd.DataFrame) -> tuple[pd.Series, pd.Series, np.ndarray | None]:
+def edge_columns(
+    table: pd.DataFrame, weight: str | None
+) -> tuple[pd.Series, pd.Series, np.ndarray | None]:
     """Return an edge table's sources, targets and weights, checked."""
     levels = [name for name in table.index.names if name is not None]
     if not named_ends(table.columns) and named_ends([*levels, *table.columns]):
@@ -73,7 +78,7 @@ def edge_columns(table: pd.DataFrame) -> tuple[pd.Series, pd.Series, np.ndarray 
             f"An edge table needs a source and a target column, but this has {table.shape[1]}."
         )
     unnamed = isinstance(table.columns, pd.RangeIndex)
-    roles = column_roles(None if unnamed else list(table.columns), table.shape[1])
+    roles = column_roles(None if unnamed else list(table.columns), table.shape[1], weight)
     sources, targets = table.iloc[:, roles.source], table.iloc[:, roles.target]
     for end, ids in (("source", sources), ("target", targets)):
         if (missing := ids.isna()).any():
@@ -93,12 +98,23 @@ def edge_columns(table: pd.DataFrame) -> tuple[pd.Series, pd.Series, np.ndarray 
     return sources, targets, weights
 
 
+def without_lengths(table: pd.DataFrame, lengths: str) -> pd.DataFrame:
+    """Return a table's ends, and its column ``weight`` if it has one."""
+    sources, targets, _ = edge_columns(table, lengths)
+    plain = zip(_plain(table.columns), table.columns, strict=True)
+    weights = {name: table[own].array for name, own in plain if name == "weight"}
+    return pd.DataFrame({"source": sources.array, "target": targets.array} | weights, table.index)
+
+
 def warn_of_unused(table: pd.DataFrame, source: object) -> None:
     """Name a column of numbers in a table that was read without weights."""
     ends = column_roles(list(table.columns), table.shape[1])[:2]
     for place, (name, column) in enumerate(table.items()):
         if place not in ends and name and _holds_amounts(column):
-            note(f"{source} is read without weights. If {name!r} holds them, name it 'weight'.")
+            note(
+                f"{source} is read without weights. If {name!r} holds them, say so with "
+                f"weight={name!r} (--weight)."
+            )
             return
 
 
@@ -112,6 +128,8 @@ def attribute_weights(given: list[Any], edges: Iterable[Any]) -> np.ndarray | No
 
 def finite_weights(column: pd.Series) -> np.ndarray:
     """Return a column as float64, naming by its label a row that is not a finite number."""
+    if column.dtype.kind == "m":
+        column = column.dt.total_seconds()
     if _is_spelled(column):
         cells = only_numbers(present_text(column)).to_pandas()
         weights = to_numbers(cells.rename(column.name), "The edges")
@@ -119,16 +137,17 @@ def finite_weights(column: pd.Series) -> np.ndarray:
         weights = pd.to_numeric(column, errors="coerce").to_numpy(np.float64, na_value=np.nan)
     if not (finite := np.isfinite(weights)).all():
         row = int(finite.argmin())
+        where = f" in {column.name!r}" if isinstance(column.name, str) else ""
         raise InputError(
-            f"Edge {column.index[row]} has the weight {column.iloc[row]}. "
+            f"Edge {column.index[row]} has the weight {column.iloc[row]}{where}. "
             "Weights must be finite numbers."
         )
     return weights
 
 
-def has_spelled_weights(table: pd.DataFrame) -> bool:
+def has_spelled_weights(table: pd.DataFrame, chosen: str | None) -> bool:
     """Tell an edge table whose weights are text, and not plain numbers."""
-    weight = column_roles(list(table.columns), table.shape[1]).weight
+    weight = column_roles(list(table.columns), table.shape[1], chosen).weight
     return weight is not None and _is_spelled(table.iloc[:, weight])
 
 

@@ -31,6 +31,8 @@ class Outline(NamedTuple):
     negative: Edge | None
     #: The shortest edge that is no loop, if the graph has weights.
     shortest: Edge | None
+    #: Whether it is from a matrix with stored zeros, which were taken for no edge.
+    dropped_zeros: bool
 
     @property
     def n_nodes(self) -> int:
@@ -69,12 +71,17 @@ class Graph:
         and perhaps a weight in each row. Its nodes are in ascending order. An igraph graph's ids
         are its vertices' ``name``, if they have one. Weights must be finite. Repeated edges become
         one with the sum of their weights, as do an undirected edge's two directions in a table.
+        Without weights they count once, except for the parallel edges of networkx and igraph.
         A dense 2 x 2 or 3 x 3 array is refused, because it may be a matrix or a table.
     directed : bool, optional
         By default a table is undirected, a matrix is directed unless it is symmetric to a relative
         1e-6, and another library's graph is what it says it is.
     nodes : iterable, optional
         The ids of a matrix's rows; or all of a table's nodes, in order, also those with no edge.
+    weight : str, optional
+        The column or attribute that holds the weights. By default it is the one named ``weight``,
+        or else a table's third column, if that is its last and holds numbers. Durations are taken
+        in seconds.
 
     Examples
     --------
@@ -84,16 +91,24 @@ class Graph:
 
     #: The least weight among each arc's repeats, in a graph that had any.
     _lightest: np.ndarray | None = None
+    _dropped_zeros = False
 
     def __init__(
-        self, source: Any, *, directed: bool | None = None, nodes: Iterable[Any] | None = None
+        self,
+        source: Any,
+        *,
+        directed: bool | None = None,
+        nodes: Iterable[Any] | None = None,
+        weight: str | None = None,
     ) -> None:
-        from shoal.tasks.graphs.convert import to_edges
+        from shoal.tasks.graphs.convert import has_stored_zeros, to_edges
 
         if directed is not None:
             directed = true_or_false("directed", directed)
-        edges, directed = to_edges(source, directed, nodes)
+        edges, directed = to_edges(source, directed, nodes, name_or_none("weight", weight))
         self._pack(edges, bool(directed))
+        if has_stored_zeros(source):
+            self._dropped_zeros = True
 
     @classmethod
     def _of(cls, edges: Edges | Pairs, directed: bool) -> Graph:
@@ -195,8 +210,8 @@ class Graph:
             (source, target), _ = lightest
             if self._lightest is not None or source == target:
                 shortest = self._least(self._lengths)
-        offsets = self._adjacency.offsets
-        return Outline(self._nodes, offsets, self.n_edges, self.directed, negative, shortest)
+        shape = self._nodes, self._adjacency.offsets, self.n_edges, self.directed
+        return Outline(*shape, negative, shortest, self._dropped_zeros)
 
     def _least(self, weights: np.ndarray) -> Edge:
         (offsets, neighbours, *_), arc = self._adjacency, weights.argmin()
@@ -235,3 +250,12 @@ def true_or_false(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
+
+
+def name_or_none(argument: str, value: object) -> str | None:
+    """Return an argument that names a column or an attribute of the edges, or refuse it."""
+    if value is not None and not isinstance(value, str):
+        raise InputError(
+            f"{argument} must name an attribute of the edges, such as 'weight', not {value!r:.60}."
+        )
+    return value

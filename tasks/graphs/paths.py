@@ -15,7 +15,7 @@ from shoal.tasks._jit import warm_up
 from shoal.tasks.graphs.adjacency import Adjacency, triangle
 from shoal.tasks.graphs.edges import Ids, node_index
 from shoal.tasks.graphs.graph import Outline
-from shoal.tasks.graphs.lengths import are_the_weights, check_lengths, weighed_by
+from shoal.tasks.graphs.lengths import check_lengths, weighed_by
 from shoal.tasks.graphs.search import NO_NODE, Search
 from shoal.tasks.graphs.source import Scan, derived, finished, one_graph
 
@@ -46,6 +46,7 @@ class Paths:
 
     def __init__(self, ids: Ids, lengths: pd.DataFrame, trees: list[Any]) -> None:
         self._ids, self.lengths, self._trees = node_index(ids), lengths, trees
+        self._sources, self._targets = lengths.axes  # The user may sort or cut the frame.
 
     def route(self, source: Any, target: Any) -> list[Any]:
         """Return the ids along a shortest path, with both its ends, or [] if there is none.
@@ -55,17 +56,16 @@ class Paths:
         source, target
             The ids of a row and of a column of `lengths`.
         """
-        for name, known in (source, self.lengths.index), (target, self.lengths.columns):
+        for name, known in (source, self._sources), (target, self._targets):
             if name not in known:
                 raise InputError(f"{name!r} is not among the {known.name}s of these paths.")
-        row = self.lengths.index.get_loc(source)
-        if self.lengths.iat[row, self.lengths.columns.get_loc(target)] == np.inf:
-            return []
-        (nodes, previous), node, route = self._trees[row], self._ids.get_loc(target), []
+        nodes, previous = self._trees[self._sources.get_loc(source)]
+        node, route = self._ids.get_loc(target), []
         while node != NO_NODE:
             route.append(node)
             node = previous[node if nodes is None else nodes.searchsorted(node)]
-        return self._ids[route[::-1]].tolist()
+        is_reached = route[-1] == self._ids.get_loc(source)
+        return self._ids[route[::-1]].tolist() if is_reached else []
 
     def to_frame(self, *, routes: bool = False) -> pd.DataFrame:
         """Return the ``source``, ``target`` and ``length`` of each pair that a path joins.
@@ -81,7 +81,9 @@ class Paths:
         rows, columns = np.isfinite(lengths).nonzero()
         ends = {"source": self.lengths.index[rows], "target": self.lengths.columns[columns]}
         table = pd.DataFrame({**ends, "length": lengths[rows, columns]})
-        return table.assign(route=[*map(self.route, *ends.values())]) if routes else table
+        if routes:
+            table["route"] = pd.Series([*map(self.route, *ends.values())], dtype=object)
+        return table
 
     def __repr__(self) -> str:
         return "<Paths from {:,} sources to {:,} targets>".format(*self.lengths.shape)
@@ -100,6 +102,7 @@ def shortest_paths(
     ----------
     graph : Graph, anything that builds one, or the job of `scan`
     sources : list of ids
+        An id that is listed again, here or in `targets`, counts once.
     targets : list of ids, optional
         By default, all nodes, and the result then takes 12 bytes for each source and node.
     lengths : str, optional
@@ -119,9 +122,9 @@ def shortest_paths(
     >>> paths.route("york", "hull"), float(paths.lengths.loc["york", "hull"])
     (['york', 'selby', 'hull'], 5.0)
     """
-    from shoal.tasks.graphs.convert import distinct_ids
+    from shoal.tasks.graphs.convert import listed_ids
 
-    ends = distinct_ids(sources, "sources"), distinct_ids(targets, "targets")
+    ends = listed_ids(sources, "sources"), listed_ids(targets, "targets")
     if sources is None or any(ids is not None and ids.empty for ids in ends):
         raise InputError("sources must list at least one id, and so must targets if it is given.")
     return paths_between(graph, partial(_positions, *ends), lengths)
@@ -129,7 +132,7 @@ def shortest_paths(
 
 def paths_between(graph: Any, ends_in: Callable[[Outline], Ends], lengths: Any) -> pipeline.Job:
     """Return the Job of the paths between ends that can be found only once the graph is known."""
-    source = one_graph(graph) if are_the_weights(lengths) else weighed_by(graph, lengths)
+    source = weighed_by(graph, lengths) or one_graph(graph)
     plan = derived(source.outline, partial(_plan, ends_in, lengths is not None))
     uses = ["adjacency"] if lengths is None else ["adjacency", "lengths"]
     blocks, targets = derived(plan, _blocks), derived(plan, _targets)
@@ -139,8 +142,8 @@ def paths_between(graph: Any, ends_in: Callable[[Outline], Ends], lengths: Any) 
 
 
 def _positions(sources: Any, targets: Any, graph: Outline) -> Ends:
-    targets = None if targets is None else graph.positions(targets, "targets")
-    return graph.positions(sources, "sources"), targets
+    targets = None if targets is None else graph.positions(targets.unique(), "targets")
+    return graph.positions(sources.unique(), "sources"), targets
 
 
 def _plan(ends_in: Callable[[Outline], Ends], by_lengths: bool, graph: Outline) -> _Plan:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from shoal import pipeline
-from shoal._errors import InputError
 from shoal.tasks.graphs._stats import centrality, triangles
 from shoal.tasks.graphs._stats.assortativity import assortativity
 from shoal.tasks.graphs._stats.communities import leiden
@@ -28,7 +27,7 @@ from shoal.tasks.graphs._stats.request import (
 )
 from shoal.tasks.graphs.adjacency import Adjacency, release_scratch
 from shoal.tasks.graphs.graph import Outline
-from shoal.tasks.graphs.lengths import are_the_weights, weighed_by
+from shoal.tasks.graphs.lengths import weighed_by, with_strengths
 from shoal.tasks.graphs.source import (
     InMemory,
     Scan,
@@ -116,7 +115,8 @@ def stats(
         value is then its average over the sources other than itself.
     lengths : str, optional
         What closeness and betweenness take as the edges' lengths, as in `shortest_paths`. By
-        default they count hops. Paths that differ only by rounding are equally short.
+        default they count hops. Paths within a relative 1e-12 are equally short. Betweenness
+        refuses a length of 0.
     resolution : float
         Above 1 gives smaller communities, and below 1 larger ones. ``modularity`` is at this
         resolution, and is NaN for a graph without edges.
@@ -147,7 +147,8 @@ def stats(
     if is_collection(graph):
         from shoal.tasks.graphs._stats.collection import collection_stats
 
-        asked = chosen(properties, OF_A_COLLECTION, "a collection")
+        hint = " (for a list of edges, use graphs.Graph(edges))" * isinstance(graph, list | tuple)
+        asked = chosen(properties, OF_A_COLLECTION, f"a collection{hint}")
         refuse_unused(request, ())
         return collection_stats(graph, asked)
     return graph_stats(graph, request, _as_dataset)
@@ -158,14 +159,12 @@ def graph_stats(
 ) -> pipeline.Job:
     """Return the Job of what `label` makes of one graph's statistics."""
     request = checked(request)
-    source, possible = one_graph(graph), possible_properties(request)
-    with_lengths = source
+    own, possible = weighed_by(graph, request.lengths), possible_properties(request)
+    source = one_graph(with_strengths(graph, request.lengths))
+    with_lengths = own or source
     outline: Any = source.outline
-    if not are_the_weights(request.lengths):
-        with_lengths = weighed_by(graph, request.lengths)
-        if not np.array_equal(with_lengths.outline.ids, outline.ids):
-            raise InputError("Name the columns of the edges' ends 'source' and 'target'.")
-        outline = outline._replace(shortest=with_lengths.outline.shortest)
+    if own:
+        outline = outline._replace(shortest=own.outline.shortest)
     work = derived(outline, partial(work_for, request))
     if isinstance(source, Scan):
         jobs = _scanned_passes(source, work, request)

@@ -46,13 +46,19 @@ def sheet_as_text(content: bytes, source: object) -> bytes:
     return with_line_feeds(text.getvalue().encode())
 
 
-def parse_sheet(text: bytes, source: object, header: bool | None) -> Edges:
+def parse_sheet(text: bytes, source: object, header: bool | None, weight: str | None) -> Edges:
     """Return the edges of what `sheet_as_text` gave."""
-    return _edges(Delimited(text, f"{source} (without its empty rows)", is_sheet=True), header)
+    rows = Delimited(text, f"{source} (without its empty rows)", is_sheet=True)
+    return _edges(rows, header, weight)
 
 
 def parse_edges(
-    content: bytes, source: object, header: bool | None, *, is_whole: bool = True
+    content: bytes,
+    source: object,
+    header: bool | None,
+    weight: str | None = None,
+    *,
+    is_whole: bool = True,
 ) -> Edges:
     """Return the edges of UTF-8 text. `source` names it in errors.
 
@@ -64,10 +70,12 @@ def parse_edges(
                 f"{source} is in {name} format, not an edge list. Load it with another library, "
                 "and pass the matrix, table or networkx graph to graphs.Graph."
             )
-    return _edges(Delimited(content, source), header, is_whole)
+    return _edges(Delimited(content, source), header, weight, is_whole)
 
 
-def _edges(text: Delimited, header: bool | None, is_whole: bool = True) -> Edges:
+def _edges(
+    text: Delimited, header: bool | None, weight: str | None, is_whole: bool = True
+) -> Edges:
     source = text.source
     columns = [column for column in text.columns if column.null_count < len(column)]
     if not columns:
@@ -76,7 +84,7 @@ def _edges(text: Delimited, header: bool | None, is_whole: bool = True) -> Edges
         columns = text.columns
     _refuse_matrix(columns, source)
     if header is None:
-        header = _has_header(columns, text)
+        header = weight is not None or _has_header(columns, text)
     names = [column[0].as_py() for column in columns] if header else None
     if names and names[0] is None and len(names) > 2:  # The row numbers that pandas and R write.
         columns, names = columns[1:], names[1:]
@@ -88,7 +96,10 @@ def _edges(text: Delimited, header: bool | None, is_whole: bool = True) -> Edges
     if not len(columns[0]):
         raise InputError(f"Cannot read {source}: it has a header but no edges.")
 
-    roles = edge_table.column_roles(names, len(columns))
+    try:
+        roles = edge_table.column_roles(names, len(columns), weight)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
     ends = [columns[roles.source], columns[roles.target]]
     for end, column in zip(("source", "target"), ends, strict=True):
         if column.null_count:

@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 
 def read_file(url: str, reading: Reading) -> Graph | GraphCollection:
     directed, header = reading.directed, reading.header
-    if plain := read_plain(url, header):
+    if reading.weight is None and (plain := read_plain(url, header)):
         with open(url, "rb") as file:
             check_preamble(open_unpacked(file, url).read(TOP_BYTES), plain, url, directed, header)
         return Graph._of(plain, bool(directed))
     from shoal.tasks.graphs.io.content import read_whole
 
-    return read_whole(url, directed, header)
+    return read_whole(url, reading)
 
 
 def with_targets(graphs: GraphCollection, table: Any) -> GraphCollection:

@@ -22,6 +22,7 @@ def read(
     directed: bool | None = None,
     *,
     header: bool | None = None,
+    weight: str | None = None,
     targets: str | os.PathLike[str] | Literal[False] | None = None,
     collection: bool = False,
 ) -> Graph | GraphCollection:
@@ -41,6 +42,8 @@ def read(
         file that is not symmetric is directed, and an edge list that says it is gets a warning.
     header : bool, optional
         Whether an edge list's first row names the columns, for files that leave it in doubt.
+    weight : str, optional
+        The name of the edge list's column that holds the weights.
     targets : path or False, optional
         A table with a row for each graph of a collection. By default, ``NAME.sdf.csv`` beside
         ``NAME.sdf``, or a TU data set's own. False reads none.
@@ -72,10 +75,11 @@ def read(
     lists them. Coordinates and data fields are not read. Of several files, all or none must have a
     table of targets, with the same columns.
     """
-    reading = Reading(path, directed, header, targets, collection).checked()
+    reading = Reading(path, directed, header, targets, collection, weight).checked()
     if found := data_set_in(path):
         from shoal.tasks.graphs.io.tudataset import parse_set
 
+        reading.refuse_weight()
         return with_targets(parse_set(*found, read_bytes, bool(directed)), targets)
     urls = graph_files(path)
     if urls[1:] or collection:

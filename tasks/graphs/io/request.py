@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from shoal._errors import InputError
 from shoal.pipeline.io.tables import list_table
-from shoal.tasks.graphs.graph import true_or_false
+from shoal.tasks.graphs.graph import name_or_none, true_or_false
 
 _OF_A_DATA_SET = re.compile(r"_graph_indicator\.txt[^/]*$")
 
@@ -20,9 +20,10 @@ class Reading(NamedTuple):
     header: bool | None
     targets: Any
     collection: bool
+    weight: str | None
 
     def checked(self) -> "Reading":
-        path, directed, header, targets, collection = self
+        path, directed, header, targets, collection, weight = self
         if not isinstance(path, str | os.PathLike):
             raise InputError(
                 f"path must name a file or folder, not be a {type(path).__name__}. "
@@ -32,7 +33,13 @@ class Reading(NamedTuple):
         header = None if header is None else true_or_false("header", header)
         if not (targets is None or targets is False or isinstance(targets, str | os.PathLike)):
             raise InputError(f"targets must name a file or be False, not {type(targets).__name__}.")
-        return Reading(path, directed, header, targets, true_or_false("collection", collection))
+        collection, weight = true_or_false("collection", collection), name_or_none("weight", weight)
+        return Reading(path, directed, header, targets, collection, weight)
+
+    def refuse_weight(self) -> None:
+        """For a file that has turned out to be no edge list."""
+        if self.weight is not None:
+            raise InputError(f"{self.path} is no edge list, so it has no column {self.weight!r}.")
 
     def refuse_targets(self) -> None:
         """For a file that has turned out to hold one graph."""

@@ -65,6 +65,7 @@ def scan(
     directed: bool | None = None,
     *,
     header: bool | None = None,
+    weight: str | None = None,
     targets: str | os.PathLike[str] | Literal[False] | None = None,
     collection: bool = False,
 ) -> pipeline.Job:
@@ -75,7 +76,7 @@ def scan(
 
     Parameters
     ----------
-    path, directed, header, targets, collection
+    path, directed, header, weight, targets, collection
         As for `read`. Every worker must reach the files.
 
     Returns
@@ -92,7 +93,7 @@ def scan(
     Jobs that are computed together read the files once. Each later run reads them again, because a
     checkpoint holds the results but not the graph.
     """
-    reading = Reading(path, directed, header, targets, collection).checked()
+    reading = Reading(path, directed, header, targets, collection, weight).checked()
     if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
         raise InputError(f"Workers cannot read {path}, which is not a file. Use graphs.read.")
     urls = [] if data_set_in(path) else [*map(_absolute, graph_files(path))]
@@ -157,8 +158,8 @@ def _read_part(part: Part, task: _Task) -> Any:
         return None
     head, text = texts
     if not part.has_molecules:
-        return shards.parse_range(head, text, part.number == 0, url, reading.header)
-    if reading.directed or not is_utf8(text):
+        return shards.parse_range(head, text, part.number == 0, url, reading)
+    if reading.directed or reading.weight is not None or not is_utf8(text):
         return None
     with suppress(InputError):
         return parse_molecules(to_utf8(text, url), url)
@@ -167,7 +168,7 @@ def _read_part(part: Part, task: _Task) -> Any:
 
 def _parse_batch(table: pd.DataFrame, *, task: _Task) -> _Parsed:
     path = os.fspath(task.reading.path)
-    return _Parsed(path, *_attempt(task, lambda: shards.of_batch(table, path)))
+    return _Parsed(path, *_attempt(task, lambda: shards.of_batch(table, path, task.reading.weight)))
 
 
 def _build(_: Any, *, parsed: list[_Parsed], task: _Task) -> Built:
@@ -191,7 +192,7 @@ def _put_together(parsed: list[_Parsed], task: _Task) -> Any:
     if local_path(first) and not os.path.exists(first):
         raise OutOfReach(f"A worker cannot see {first}. {_ADVICE}")
     if kind == "table" and task.urls[1:]:
-        return of_table(read_table(task.urls), reading.path, reading.directed)
+        return of_table(read_table(task.urls), reading.path, reading)
     return read(**reading._replace(path=first)._asdict())
 
 

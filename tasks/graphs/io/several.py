@@ -42,7 +42,7 @@ _START_BYTES = 1 << 16
 def read_several(urls: list[str], reading: Reading) -> Graph | GraphCollection:
     kind = kind_of(urls[0], reading)
     if kind == "table":
-        return of_table(read_table(reading.path), reading.path, reading.directed)
+        return of_table(read_table(reading.path), reading.path, reading)
     return put_together([(url, [read_one(url, kind, reading)]) for url in urls], kind, reading)
 
 
@@ -66,7 +66,7 @@ def _unpacked(file: IO[bytes], url: str) -> IO[bytes]:
 
 def read_one(url: str, kind: Kind, reading: Reading) -> Shard | GraphCollection:
     if kind == "edges":
-        return shards.read_shard(url, reading.header)
+        return shards.read_shard(url, reading)
     loaded = read_file(url, reading)
     if isinstance(loaded, GraphCollection):
         return loaded

@@ -20,6 +20,7 @@ from shoal.tasks.graphs.io.content import top_of
 from shoal.tasks.graphs.io.edge_list import parse_edges, parse_sheet, sheet_as_text
 from shoal.tasks.graphs.io.matrix_market import is_matrix_market
 from shoal.tasks.graphs.io.preambles import TOP_BYTES
+from shoal.tasks.graphs.io.request import Reading
 from shoal.tasks.graphs.io.sdf import is_sdf
 from shoal.tasks.graphs.notes import kept_notes
 
@@ -53,17 +54,19 @@ class Shard:
         ) if self.nodes is None else self.nodes.dtype, self.weights is not None
 
 
-def read_shard(url: str, header: bool | None) -> Shard:
+def read_shard(url: str, reading: Reading) -> Shard:
     """Read a whole file of text, or a workbook, that is one of several."""
+    header, weight = reading.header, reading.weight
     if is_zip(content := unzipped(read_bytes(url), url)):
         text = sheet_as_text(content, url)
-        return Shard.of(parse_sheet(text, url, header), text)
+        return Shard.of(parse_sheet(text, url, header, weight), text)
     if is_binary_table(content) or is_json_lines(content, url):
         raise InputError(
             f"{url} stores types, and other files do not, so they are not one table. "
             "Give a pattern, such as FOLDER/*.parquet, that leaves one kind out."
         )
-    layout = plain.find_layout(content[: 1 << 16], header, asks=len(content) > 1 << 20)
+    is_large = len(content) > 1 << 20
+    layout = weight is None and plain.find_layout(content[: 1 << 16], header, asks=is_large)
     if layout and (rows := plain.parse_rows([content[layout.start :]], layout, 0)):
         return Shard(None, *rows, content[:TOP_BYTES])
     if is_matrix_market(text := to_utf8(content, url)) or is_sdf(text):
@@ -71,11 +74,11 @@ def read_shard(url: str, header: bool | None) -> Shard:
             f"{url} is no edge list, so it cannot be joined to others. Name it, or if each file "
             "is a graph of its own, give collection=True (--collection)."
         )
-    return Shard.of(parse_edges(text, url, header), text)
+    return Shard.of(parse_edges(text, url, header, weight), text)
 
 
 def parse_range(
-    head: bytes, text: bytes, is_first: bool, url: str, header: bool | None
+    head: bytes, text: bytes, is_first: bool, url: str, reading: Reading
 ) -> Shard | None:
     """Parse some lines of a file, given its first ones, or return None if only the whole can tell.
 
@@ -84,16 +87,16 @@ def parse_range(
     """
     if is_matrix_market(head.removeprefix(codecs.BOM_UTF8)) or is_sdf(head):
         return None
-    if (layout := plain.find_layout(head, header)) and (
-        rows := plain.parse_rows([text[layout.start * is_first :]], layout, 0)
-    ):
+    header, weight = reading.header, reading.weight
+    layout = weight is None and plain.find_layout(head, header)
+    if layout and (rows := plain.parse_rows([text[layout.start * is_first :]], layout, 0)):
         return Shard(None, *rows, head[:TOP_BYTES])
     if not is_utf8(text := text if is_first else head + text):
         return None
     try:
         with kept_notes():
-            alone = parse_edges(to_utf8(head, url), url, header, is_whole=False)
-        edges = parse_edges(to_utf8(text, url), url, header, is_whole=False)
+            alone = parse_edges(to_utf8(head, url), url, header, weight, is_whole=False)
+        edges = parse_edges(to_utf8(text, url), url, header, weight, is_whole=False)
     except InputError:  # Its line's number is not known here.
         return None
     if len(alone.sources) < _DECIDING_ROWS or not _starts_with(edges, alone):
@@ -101,15 +104,15 @@ def parse_range(
     return Shard.of(edges, head, 0 if is_first else len(alone.sources))
 
 
-def of_batch(table: pd.DataFrame, source: object) -> Shard | None:
+def of_batch(table: pd.DataFrame, source: object, weight: str | None) -> Shard | None:
     """Take some rows of a table that stores types, or return None if only the whole can tell."""
     if table.index[:1].isin(table.columns).any():  # It may be a matrix.
         return None
     try:
-        sources, targets, weights = edge_table.edge_columns(table)
+        sources, targets, weights = edge_table.edge_columns(table, weight)
     except InputError:
         return None
-    if weights is not None and edge_table.has_spelled_weights(table):
+    if weights is not None and edge_table.has_spelled_weights(table, weight):
         return None  # Only the whole column can tell its decimal mark, and that it has one unit.
     if weights is None:
         edge_table.warn_of_unused(table, source)

@@ -156,5 +156,5 @@ def test_igraph_vertices_need_no_names_but_distinct_ones():
     assert repr(Graph(ring)) == "<Graph: 3 nodes, 3 edges>"
     assert Graph(igraph.Graph()).n_nodes == 0
     ring.vs["name"] = ["a", "b", "a"]
-    with pytest.raises(InputError, match="the id 'a' twice"):
+    with pytest.raises(InputError, match="another's name, 'a'"):
         Graph(ring)

@@ -9,11 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from scipy.io import mmwrite
+from scipy.sparse import csgraph
 
 from shoal import InputError
 from shoal.tasks import graphs
 from shoal.tasks.graphs import paths
 from shoal.tasks.graphs._stats import centrality
+from shoal.tasks.graphs.io import ranges
 from tests.tasks.graphs.test_stats import by_id, compute
 
 BOTH = ["closeness", "betweenness"]
@@ -107,6 +110,73 @@ def test_a_road_listed_both_ways_is_no_longer(tmp_path):
     assert packed.to_scipy().max() == 12  # As a strength, each listing still counts.
 
 
+def test_a_column_of_lengths_is_no_strength_and_other_columns_do_not_matter():
+    ring = pd.DataFrame({"a": [0, 1, 2], "b": [1, 2, 0], "km": [1, 9, 1]})
+    for table in ring, ring.assign(minutes=[5, None, 1]), ring[["km", "a", "b"]]:
+        found = compute(table, ["pagerank", "closeness"], lengths="km")
+        assert found.pagerank.values == pytest.approx([1 / 3] * 3)
+        assert found.closeness.values == pytest.approx([1, 2 / 3, 2 / 3])
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.jsonl", "a.xlsx", "*.tsv"])
+def test_any_column_can_be_the_weights_of_a_directed_table(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(ranges, "_EDGE_BYTES", 5000)
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.integers(1, 99, (900, 4)), columns=["u", "v", "weight", "km"])
+    table.to_csv(tmp_path / "a.csv", index=False)
+    table.to_parquet(tmp_path / "a.parquet")
+    table.to_json(tmp_path / "a.jsonl", orient="records", lines=True)
+    table.to_excel(tmp_path / "a.xlsx", index=False)
+    for half in 0, 1:
+        table[half::2].to_csv(tmp_path / f"{half}.tsv", sep="\t", index=False)
+    expected = shortest_of_repeats(table[["u", "v", "km"]].values.tolist(), True)
+    options = {"directed": True, "weight": "km"}
+    read, scan = (how(tmp_path / name, **options) for how in (graphs.read, graphs.scan))
+    for graph in read, scan, graphs.Graph(table, **options):
+        assert_shortest(search(graph, [1], lengths="weight"), expected, "weight")
+    for how in graphs.read, lambda *x, **y: graphs.scan(*x, **y).compute(scheduler="sync"):
+        with pytest.raises(InputError, match="no column 'miles'"):
+            how(tmp_path / name, weight="miles")
+
+
+def test_durations_are_seconds():
+    trips = pd.DataFrame({"a": [0, 1], "b": [1, 2], "time": pd.to_timedelta(["1min", "2s"])})
+    assert search(trips, [0], [2], lengths="time").lengths.values.tolist() == [[62]]
+    with pytest.raises(InputError, match="nan in 'time'"):
+        search(trips.assign(time=trips.time.shift()), [0], lengths="time")
+
+
+def test_a_matrixs_stored_zero_is_not_taken_for_a_missing_road(tmp_path):
+    matrix = sparse.coo_array(([0, 1, 5], ([0, 1, 0], [1, 2, 2])), (4, 4))
+    mmwrite(tmp_path / "a.mtx", matrix)
+    masked = np.ma.masked_invalid(csgraph.csgraph_to_dense(matrix.tocsr(), np.inf))
+    for graph in matrix, masked, graphs.read(tmp_path / "a.mtx"):
+        with pytest.raises(InputError, match="stores a 0"):
+            search(graph, [1], lengths="weight")
+    matrix.eliminate_zeros()
+    matrix.setdiag(0)
+    assert search(matrix, [0], [2], lengths="weight").lengths.values.tolist() == [[5]]
+    with pytest.raises(InputError, match="is no edge list"):
+        graphs.read(tmp_path / "a.mtx", weight="km")
+
+
+def test_routes_outlast_changes_to_the_frame_and_repeats_count_once():
+    found = search(ROADS, ["york", "ely", "york"], ["hull", "diss", "hull"])
+    assert found.lengths.shape == (2, 2)
+    found.lengths.sort_index(inplace=True)
+    found.lengths.replace(np.inf, np.nan, inplace=True)
+    assert (found.route("york", "hull"), found.route("york", "diss")) == (["york", "hull"], [])
+
+
+@pytest.mark.parametrize("library", [nx.MultiGraph, igraph.Graph])
+def test_parallel_edges_count_without_weights_too(library):
+    edges = [(1, 2), (0, 3)] + [(0, 1), (3, 2)] * 20 + [(0, 1)]
+    found = compute(library(edges), ["communities", "pagerank"])
+    expected = nx.community.modularity(nx.MultiGraph(edges), [{0, 1}, {2, 3}])
+    assert float(found.modularity) == pytest.approx(expected)
+    assert by_id(found.pagerank) == pytest.approx(nx.pagerank(nx.MultiGraph(edges), tol=1e-12))
+
+
 def test_the_table_has_the_pairs_that_a_path_joins():
     found = search(ROADS, ["york", "ely"], ["hull", "diss"], lengths="weight")
     assert found.to_frame(routes=True).to_dict("list") == {
@@ -141,7 +211,12 @@ def test_a_negative_loop_is_never_taken():
         (ROADS, {"sources": []}, "at least one id"),
         (ROADS, {"targets": ["leeds"]}, "targets has the id 'leeds'"),
         (ROADS, {"lengths": True}, "must name an attribute"),
-        (ROADS, {"lengths": "km"}, "has no 'km'"),
+        (ROADS, {"lengths": "km"}, "no column 'km'"),
+        (graphs.Graph(ROADS), {"lengths": "km"}, "with weight='km'"),
+        (sparse.eye_array(4), {"lengths": "km"}, "A matrix has no 'km'"),
+        (nx.Graph([(0, 1, {"weight": 5}), (1, 2, {})]), {"lengths": "weight"}, "no attribute"),
+        (igraph.Graph(2, vertex_attrs={"name": ["a", "a"]}), {}, "another's name, 'a'"),
+        (igraph.Graph(2, vertex_attrs={"name": ["a", None]}), {}, "no name"),
         ([*ROADS, ("hull", "york", -1)], {"lengths": "weight"}, "length -1"),
         ([("york", "hull")], {"lengths": "weight"}, "no weights"),
         (nx.Graph([("york", "hull")]), {"lengths": "km"}, r"\('york', 'hull'\) has no attribute"),
