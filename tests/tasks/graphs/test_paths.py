@@ -163,8 +163,7 @@ def test_a_matrixs_stored_zero_is_not_taken_for_a_missing_road(tmp_path):
 def test_routes_outlast_changes_to_the_frame_and_repeats_count_once():
     found = search(ROADS, ["york", "ely", "york"], ["hull", "diss", "hull"])
     assert found.lengths.shape == (2, 2)
-    found.lengths.sort_index(inplace=True)
-    found.lengths.replace(np.inf, np.nan, inplace=True)
+    found.lengths = found.lengths.sort_index().replace(np.inf, np.nan)
     assert (found.route("york", "hull"), found.route("york", "diss")) == (["york", "hull"], [])
 
 
