@@ -104,6 +104,9 @@ def decode(
     truths needs the columns id and text, and one of hotwords has phrase and weight. An output's
     suffix chooses TSV, CSV or Parquet.
 
+    --json has utterances, and wer, which is null without a truth. With one it also has cer, words,
+    substitutions, insertions and deletions.
+
     \b
     Example:
       shoal decode emissions.npz --vocab vocab.json --lm 3gram.arpa.gz --out hyp.tsv

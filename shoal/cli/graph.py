@@ -225,7 +225,7 @@ def walks(
 
     PATH is an edge list or a Matrix Market file. A step follows an edge in proportion to its
     weight, and a dead end stops the walk. An --out that ends in .parquet is a folder, with a list
-    of ids for each walk.
+    of ids for each walk. --json has the counts of nodes, edges, walks and words.
 
     \b
     Example:

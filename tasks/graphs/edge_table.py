@@ -1,5 +1,6 @@
 """Edge tables: which columns mean what, and how users' ids become positions."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ from shoal.tasks.graphs.edges import END_NAMES, Edges
 from shoal.tasks.graphs.notes import note
 
 _SAMPLE_CELLS = 500
+#: A third column of such a name says when an edge came about, and not how strong it is.
+_TIMES = re.compile(r"(unix.?)?(ts|time|timestamp)|date(.?time)?|year")
 
 
 class Roles(NamedTuple):
@@ -53,7 +56,7 @@ def column_roles(names: Sequence[Any] | None, width: int, chosen: str | None = N
     source, target = named_ends(plain) or others[:2]
     if weight is not None:
         return Roles(source, target, weight, True)
-    has_third = width == 3 or (width > 3 and names is None)
+    has_third = width > 2 if names is None else width == 3 and not _TIMES.fullmatch(plain[2])
     return Roles(source, target, 2 if has_third and 2 not in (source, target) else None, False)
 
 

@@ -80,8 +80,8 @@ class Graph:
         The ids of a matrix's rows; or all of a table's nodes, in order, also those with no edge.
     weight : str, optional
         The column or attribute that holds the weights. By default it is the one named ``weight``,
-        or else a table's third column, if that is its last and holds numbers. Durations are taken
-        in seconds.
+        or else a table's third column, if that is its last, holds numbers and is not named as a
+        time. Durations are taken in seconds.
 
     Examples
     --------

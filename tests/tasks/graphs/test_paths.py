@@ -139,6 +139,16 @@ def test_any_column_can_be_the_weights_of_a_directed_table(name, tmp_path, monke
             how(tmp_path / name, weight="miles")
 
 
+@pytest.mark.parametrize("rows", [3, 100_000])
+def test_timestamps_are_no_weights_unless_they_are_named(rows, tmp_path):
+    table = pd.DataFrame({"from": range(rows), "to": 0, "Timestamp": 1_700_000_000})
+    table.to_csv(tmp_path / "a.csv", index=False)
+    with pytest.warns(UserWarning, match="weight='Timestamp'"):
+        assert graphs.read(tmp_path / "a.csv").to_scipy().max() == 1
+    assert graphs.Graph(table).to_scipy().max() == 1
+    assert graphs.Graph(table, weight="timestamp").to_scipy().max() == 1_700_000_000
+
+
 def test_durations_are_seconds():
     trips = pd.DataFrame({"a": [0, 1], "b": [1, 2], "time": pd.to_timedelta(["1min", "2s"])})
     assert search(trips, [0], [2], lengths="time").lengths.values.tolist() == [[62]]
