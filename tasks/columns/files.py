@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shoal._errors import InputError
-from shoal.pipeline.io.tables.amounts import LABEL
+from shoal.pipeline.io.tables.amounts import is_amount, may_be_codes
 from shoal.pipeline.io.tables.dates import is_date, to_iso, to_moments
 from shoal.pipeline.io.tables.numbers import matches, plain_numbers, present_text, to_numbers
 
@@ -40,10 +40,13 @@ def _typed(column: pd.Series) -> Any:
         whole = pa.array(column.array[numbers == numbers.round()].astype("string[pyarrow]"))
         return _as_pandas(present_text(column)) if _has_codes(whole) else _narrowed(numbers)
     text = present_text(column)
-    if _has_codes(text) or pc.all(matches(text, LABEL.pattern)).as_py():
+    if _has_codes(text):
         return _as_pandas(text)
-    if pc.any(matches(text[:_SAMPLE_CELLS], _WORD)).as_py():
+    sample = text[:_SAMPLE_CELLS]
+    if not all(map(is_amount, sample.filter(matches(sample, _WORD)).to_pylist())):
         return _times_or_text(text)
+    if may_be_codes(text):
+        return _as_pandas(text)
     try:
         return _narrowed(_numbers(column, text))
     except InputError:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shoal.pipeline.io.tables.invisible import SPACES
+from shoal.pipeline.io.tables.invisible import SPACES, as_seen
 
 PERCENT = "%"
 DASH_IN_DOUBT = "may mean zero or a missing value. Write 0, or leave the cell blank"
@@ -15,22 +15,23 @@ DASH_IN_DOUBT = "may mean zero or a missing value. Write 0, or leave the cell bl
 _SIGNS = "$£¤¥֏৳฿៛₠-⃀﷼＄￡￥￦円元"
 _CODES = (
     r"USD|EUR|GBP|JPY|CNY|RMB|INR|CAD|AUD|NZD|CHF|SEK|NOK|DKK|PLN|CZK|HUF|RON|BRL|MXN|ZAR|KRW|HKD"
-    r"|SGD|TRY|RUB|kr\.?|zł|Kč|Fr\.|руб\.?"
+    r"|SGD|TRY|RUB|kr\.?|zł|Kč|Ft|lei|Rp|Rs\.?|Fr\.|руб\.?"
 )
 _SAME = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "INR": "₹", "￥": "¥", "％": PERCENT}
 #: Where these are spent, a comma before three digits stands between thousands.
-_WITH_POINTS = frozenset("$£¥₹₩円元")
+_WITH_POINTS = frozenset([*"$£¥₹₩円元", "Rs"])
 
 _PAD = f"[ {SPACES}]"
 _DASHES = "-\N{MINUS SIGN}\N{EN DASH}\N{EM DASH}"
 _MINUS = "[-\N{MINUS SIGN}\N{EN DASH}]"
+_NEGATIVE = f"[{_DASHES}(]"
 _SYMBOL = rf"(?:(?:US|CA|C|AU|A|NZ|HK|S|R|MX|NT)\$|[{_SIGNS}])"
 # Letters need their space, since CAD123 is a code. So is a figure with leading zeros.
 _BEFORE = f"(?:{_SYMBOL}{_PAD}*|(?:{_CODES}){_PAD}+)"
 _AFTER = f"(?:{_PAD}*(?:{_SYMBOL}|[%％])|{_PAD}+(?:{_CODES}))"
 _FIGURE = (
     f"(?:(?:0|[1-9][0-9]*|[1-9][0-9]{{0,2}}(?:[.,'’ {SPACES}][0-9]{{3}})+)(?:[.,][0-9]+)?"
-    "|[.,][0-9]+)"
+    r"|[.,][0-9]+|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}(?:\.[0-9]+)?)"  # The last is India's.
 )
 
 
@@ -45,7 +46,8 @@ def _with_sign(inner: str) -> str:
 #: A figure with a unit, or with a sign that `float` does not take. It fits no plain number.
 AMOUNT = "|".join(
     [
-        _with_unit(f"(?:{_FIGURE}|{_with_sign(_FIGURE)}|[{_DASHES}])"),
+        _with_unit(f"(?:{_FIGURE}(?:[.,]{_MINUS})?|{_with_sign(_FIGURE)}|[{_DASHES}])"),
+        f"CHF-{_FIGURE}",
         _with_sign(_with_unit(_FIGURE)),
         rf"\({_PAD}*{_FIGURE}{_PAD}*\)|{_FIGURE}{_MINUS}",
         f"(?:{_MINUS}{_PAD}+|\N{EN DASH}){_FIGURE}",
@@ -53,8 +55,14 @@ AMOUNT = "|".join(
 )
 #: How the accounting formats show zero.
 DASH = f"[{_DASHES}]"
-#: Such cells are footnotes, years or dialling codes, unless there are other numbers beside them.
-LABEL = re.compile(rf"\(\d+\)|\+\d{{1,3}}|\d+{_MINUS}|{_MINUS}{_PAD}+\d+|{DASH}")
+#: Such cells are footnotes or telephone numbers, unless there are other numbers beside them.
+LABEL = re.compile(
+    rf"\(\d+\)|\+\d{{1,3}}|\d+{_MINUS}|{_MINUS}{_PAD}+\d+|{DASH}|\d{{3}}(?: \d{{3}}){{2,}}"
+)
+#: Such cells are courses, years or grades, even beside whole numbers.
+_CODE = rf"^(?:(?:{_CODES})[ -]\d+|\(\d{{4}}\)|\d+{_MINUS})$"
+#: No code has a fraction, or a mark between thousands.
+_MEASURED = r"\d[.,'’ ]\d|\d[.,]-|^[.,]\d"
 _MAY_BE_AMOUNT = re.compile(f"[{_DASHES}{_SIGNS}%％(]|{_CODES}")
 
 
@@ -67,11 +75,8 @@ class Amounts(NamedTuple):
     unit: str = ""
     #: The first row that is in doubt, and why.
     problem: tuple[int, str] | None = None
-
-    @property
-    def usual_mark(self) -> str | None:
-        """The decimal mark that the currency implies, or "?" for a currency that implies none."""
-        return None if self.unit in ("", PERCENT) else "." if self.unit in _WITH_POINTS else "?"
+    #: Whether its currency says that a comma stands between thousands.
+    has_points: bool = False
 
 
 def is_amount(cell: str) -> bool:
@@ -86,7 +91,7 @@ def taken_apart(text: Any) -> Amounts:
     is_amount = pc.match_substring_regex(text, f"^(?:{AMOUNT})$")
     is_dash = pc.match_substring_regex(text, f"^{DASH}$")
     # What is around the figures is nearly the same in every cell, so it is looked at just once.
-    frames = pc.replace_substring_regex(text, "[.,]?[0-9](?:.*[0-9])?", "0")
+    frames = _frames(text)
     units = {frame: _unit_of(frame) for frame in pc.unique(frames.filter(is_amount)).to_pylist()}
     unit = next(filter(None, units.values()), "")
     problem = None
@@ -101,14 +106,33 @@ def taken_apart(text: Any) -> Amounts:
     # Only beside accountants' brackets is a bare dash known to be their zero.
     if not problem and not any("(" in frame for frame in units) and pc.any(is_dash).as_py():
         problem = pc.index(is_dash, True).as_py(), DASH_IN_DOUBT
-    return Amounts(pc.if_else(pc.or_(is_amount, is_dash), _signed(text), text), unit, problem)
+    # Quebec writes the dollar after the figure, and a decimal comma.
+    has_points = unit in _WITH_POINTS and not any(re.search(r"0.*\$", frame) for frame in units)
+    figures = pc.if_else(pc.or_(is_amount, is_dash), _signed(text), text)
+    return Amounts(figures, unit, problem, has_points)
+
+
+def may_be_codes(text: Any) -> bool:
+    """Say whether Arrow text is numbers only if the user says so, as (1995) or CAD 101 is."""
+    text = as_seen(text)
+    if pc.all(pc.match_substring_regex(text, f"^(?:{LABEL.pattern})$")).as_py():
+        return True
+    return _has(text, _CODE) and not _has(text, f"{_MEASURED}|[{_SIGNS}%％]")
+
+
+def may_merge(text: Any) -> bool:
+    """Say whether whole numbers are written in two ways. As ids, $7 and 7 would become one."""
+    frames = set(_frames(as_seen(text).filter(pc.match_substring_regex(text, "[1-9]"))).to_pylist())
+    signs = {bool(re.search(_NEGATIVE, frame)) for frame in frames}
+    return len(signs) < len(frames) and not _has(as_seen(text), _MEASURED)
 
 
 def forms_of(examples: Iterable[tuple[int, str]]) -> tuple[tuple[int, str], ...]:
-    """Return the rows and cells that stand for a column in `taken_apart`, and for `LABEL`."""
+    """Return the rows and cells that stand for a column in the functions above."""
     forms: dict[object, tuple[int, str]] = {}
     for row, cell in examples:
-        forms.setdefault(cell if is_adorned(cell) or cell == "0" else None, (row, cell))
+        form = cell if is_adorned(cell) or cell == "0" else bool(re.search(_MEASURED, cell))
+        forms.setdefault((form, cell[0] == "-"), (row, cell))
     return tuple(forms.values())
 
 
@@ -129,14 +153,25 @@ def _mix_of(units: Collection[str]) -> str:
     )
 
 
+def _has(text: Any, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
+
+
+def _frames(text: Any) -> Any:
+    return pc.replace_substring_regex(text, f"[.,]?[0-9](?:.*[0-9])?(?:[.,]{_MINUS})?", "0")
+
+
 def _unit_of(frame: str) -> str:
     unit = re.sub(f"[{_DASHES}+()0. {SPACES}]", "", frame)
     return _SAME.get(unit, unit)
 
 
 def _signed(text: Any) -> Any:
+    text = pc.replace_substring_regex(text, f"([0-9][.,]){_MINUS}", r"\100")  # 5,- is 5,00.
     digits = pc.replace_substring_regex(text, "^[^0-9]*?([.,]?[0-9](?:.*[0-9])?)[^0-9]*$", r"\1")
-    is_negative = pc.match_substring_regex(text, f"[{_DASHES}(]")
+    has_lakhs = pc.match_substring_regex(digits, ",[0-9]{2},")
+    digits = pc.if_else(has_lakhs, pc.replace_substring(digits, ",", ""), digits)
+    is_negative = pc.match_substring_regex(text, _NEGATIVE)
     negatives = pc.utf8_replace_slice(digits, 0, 0, "-")
     zeros = pc.utf8_replace_slice(text, 0, 1 << 30, "0")
     has_digits = pc.match_substring_regex(text, "[0-9]")

@@ -55,14 +55,15 @@ class Spelling(NamedTuple):
 
 
 def examples_of(column: Any, asked: pa.DataType | None = None) -> list[Example]:
-    """Return the cells that say all that a column of trimmed text says of its type."""
+    """Return the cells that say all that a column of text says of its type."""
     if asked == TEXT or not len(column):
         return []
     if asked is not None and pa.types.is_timestamp(asked):
         return _examples_of_times(column)
-    for row, cell in enumerate(column[:_FIRST_CELLS].to_pylist()):
+    for row, cell in enumerate(_trimmed(column[:_FIRST_CELLS]).to_pylist()):
         if _is_text(cell):
             return [(row, cell)]
+    column = _trimmed(column)
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     found = _one_of_each(column, _shapes(column))
     if any(cell and amounts.is_amount(cell) for _, cell in found):
@@ -114,6 +115,8 @@ def typed(column: Any, spelling: Spelling) -> Any:
     """Return a column of text as the numbers or booleans that it spells."""
     if spelling.type == pa.null():
         return pa.nulls(len(column))
+    if not pa.types.is_primitive(column.type):
+        column = _trimmed(column)
     if spelling.convention:
         column = nulled(column, where=pc.is_in(column, pa.array(MISSING_WORDS, column.type)))
         if spelling.type != pa.bool_():
@@ -142,6 +145,12 @@ def total_at(
         added += last + (pc.sum(floats[:-1]).as_py() or 0.0)
         last = floats[-1].as_py() or 0.0
     return last, added
+
+
+def _trimmed(column: Any) -> Any:
+    """Quotes keep the spaces with which a spreadsheet aligns amounts."""
+    trimmed = pc.utf8_trim_whitespace(column)
+    return column if trimmed.equals(column) else pc.if_else(pc.equal(trimmed, ""), column, trimmed)
 
 
 def _is_text(cell: str | None) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from shoal.pipeline.io.tables.numbers import NUMBER
+from shoal.pipeline.io.tables.numbers import NUMBER, looks_numeric
 
 #: Text that already looks escaped is escaped again, so that reading can always remove one.
 _FORMULA = r"'*[ \n]*[=+\-@\t\r]"
@@ -14,7 +14,10 @@ _is_formula = re.compile(_FORMULA).match
 
 def escaped(text: str) -> str:
     """Return one cell's text as it is safe to write."""
-    return f"'{text}" if _is_formula(text) and not re.fullmatch(NUMBER, text) else text
+    if not _is_formula(text) or re.fullmatch(NUMBER, text):
+        return text
+    # With a letter, -A$1 names a cell.
+    return text if re.fullmatch("-[^A-Za-z]*", text) and looks_numeric(text) else f"'{text}"
 
 
 def restored(column: Any) -> Any:

@@ -23,6 +23,8 @@ _TOTAL = re.compile(
     r"(?:(?:grand )?totals?|sum|summe|gesamt|totale|totaal|somme|итого|合計|合计)\s*:?",
     re.IGNORECASE,
 )
+#: What a row of totals may have in its other columns of text.
+_ALL = re.compile(rf"\(?all\)?|[-–]|{_TOTAL.pattern}", re.IGNORECASE)
 _NOTE = re.compile(
     r"```$|# |\(\d+ rows?(?: affected)?\)$|(?:sources?|notes?)\s*:|(?:exported|generated)[: ]",
     re.IGNORECASE,
@@ -71,7 +73,7 @@ def footer(
         remarks.append(remark(ending.pop(), "is taken for a note, and left out"))
     notes, last = len(remarks), ending[-1] if ending else []
     label, *others = _filled(last) or [""]
-    if not (_TOTAL.fullmatch(label) and all(map(looks_numeric, others))):
+    if not (_TOTAL.fullmatch(label) and all(looks_numeric(x) or _ALL.fullmatch(x) for x in others)):
         return notes, remarks
     columns = [n for n, cell in enumerate(last) if looks_numeric(cell)][:100]
     totals = filter(None, (total_of(column, rows - notes - 1) for column in columns))
@@ -141,6 +143,9 @@ def _is_header(row: Row, above: Sequence[Row], below: Sequence[Row]) -> bool:
 
 
 def is_units(row: Row, below: Sequence[Row]) -> bool:
+    if (marks := _filled(row)) and marks == [f"({n + 1})" for n in range(len(marks))]:
+        # The columns' numbers, unless the table writes negative ones so.
+        return not any(re.fullmatch(r"\(\d+\)", cell) for other in below for cell in other)
     if any(looks_numeric(cell.strip("()[]")) or cell in MISSING_WORDS for cell in row):
         return False
     over_numbers: list[str] = []

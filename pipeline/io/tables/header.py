@@ -62,7 +62,7 @@ def find_header(columns: list[Any], delimiter: str, header: bool | None, source:
     sample = (cell for row in top[: 2 + _SAMPLE_CELLS // len(columns)] for cell in row if cell)
     hint = decimal_hint(sample, delimiter)
     first, *below = top[: 1 + MARGIN_ROWS]
-    if header is False or (header is None and any(map(looks_numeric, first))):
+    if header is False or (header is None and any(map(_is_data, zip(first, *below, strict=True)))):
         return Header(None, 0, hint, ())
     is_wide = sum(map(any, zip(first, *below, strict=True))) > 1
     if is_wide and len(below) > 1 and is_units(below[0], below[1:]):
@@ -70,3 +70,11 @@ def find_header(columns: list[Any], delimiter: str, header: bool | None, source:
             tuple(first), 2, hint, (remark(below[0], "is taken for units, and left out"),)
         )
     return Header(tuple(first), 1, hint, ())
+
+
+def _is_data(cells: Sequence[str]) -> bool:
+    """Say whether a column begins with a number. Above plain numbers, 5% can only be a name."""
+    is_name = (
+        "%" in cells[0] and len(cells) > 1 and not any("%" in x or x == "0" for x in cells[1:])
+    )
+    return looks_numeric(cells[0]) and not is_name

@@ -1,6 +1,6 @@
 """Characters that cannot be seen, and ids that differ only in them.
 
-Text that was pasted from a page or a document brings no-break spaces and zero-width marks with it.
+Text that was pasted from a page or a document brings stray spaces and zero-width marks with it.
 An id keeps its spelling unless another one looks the same, so that results still join to the
 user's own tables.
 """
@@ -18,22 +18,21 @@ from shoal.pipeline import exact
 #: Unicode's other spaces, for a class of characters in a pattern.
 SPACES = "\u00a0\u1680\u2000-\u200a\u202f\u205f\u3000"
 #: Likewise the soft hyphen, the spaces of no width, and the marks of writing direction.
-ZERO_WIDTH = "\u00ad\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff"
+ZERO_WIDTH = "\u00ad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff"
 #: These change how Persian, Indic scripts and emoji are drawn, but do nothing beside ASCII.
 _JOINERS = "\u200c\u200d"
-_ODD = f"[{SPACES}{ZERO_WIDTH}]"
-#: Accents, and parts of Korean and Japanese letters, as macOS takes them apart in a file's name.
-_LOOSE = "[\u0300-\u036f\u1100-\u11ff\u3099\u309a]"
+_ODD = f"[{SPACES}{ZERO_WIDTH}{_JOINERS}]|^ | $|  "
 _STEPS = (
-    (f"^(?: *{_ODD})+ *|(?: *{_ODD})+ *$|[{ZERO_WIDTH}]", ""),
-    (f"[{SPACES}]", " "),
+    (f"[{ZERO_WIDTH}]", ""),
+    (f"[ {SPACES}]+", " "),
     (f"(^|[ -~])[{_JOINERS}]+", r"\1"),
+    ("^ +| +$|( ) +", r"\1"),
 )
 
 
 def as_seen(text: Any) -> Any:
-    """Return Arrow text with plain spaces for Unicode's others, and without zero-width marks."""
-    if not _has(text, f"{_ODD}|[{_JOINERS}]"):
+    """Return Arrow text without zero-width marks, and with one plain space between its words."""
+    if not pc.any(pc.match_substring_regex(text, _ODD)).as_py():
         return text
     for pattern, replacement in _STEPS:
         text = pc.replace_substring_regex(text, pattern, replacement)
@@ -50,19 +49,16 @@ def looks_of(ids: pd.Index) -> pd.Index:
         return ids
     if (seen := _composed(as_seen(text))) is text:
         return ids
+    seen = pc.if_else(pc.equal(seen, ""), text, seen)  # An id that shows nothing is like no other.
     return pd.Index(seen.to_pandas(), dtype=ids.dtype, name=ids.name)
 
 
 def _composed(text: Any) -> Any:
-    if not _has(text, _LOOSE):
+    if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         return text
-    cells = [cell and unicodedata.normalize("NFC", cell) for cell in text.to_pylist()]
-    return pa.array(cells, text.type)
-
-
-def _has(text: Any, pattern: str) -> bool:
-    is_ascii = pc.all(pc.string_is_ascii(text), min_count=0).as_py()
-    return not is_ascii and pc.any(pc.match_substring_regex(text, pattern)).as_py()
+    cells = text.to_pylist()
+    composed = [cell and unicodedata.normalize("NFC", cell) for cell in cells]
+    return text if composed == cells else pa.array(composed, text.type)
 
 
 def one_spelling(ids: pd.Index) -> pd.Index:

@@ -119,6 +119,7 @@ def looks_numeric(cell: str) -> bool:
     """Say whether a cell is a number with either decimal mark, or an amount such as $5."""
     if not cell.isascii():
         cell = _INVISIBLE.sub("", cell).replace("\N{MINUS SIGN}", "-")
+    cell = cell.strip()  # Quotes keep the spaces with which a spreadsheet aligns amounts.
     return bool(_ANY_NUMBER.fullmatch(cell) or is_amount(cell))
 
 
@@ -143,7 +144,7 @@ def decimal_hint(cells: Iterable[str], delimiter: str) -> str | None:
     """Return what a sample of a file's cells says of its decimal mark, for `DECIMAL_HINT`."""
     if delimiter == ",":
         return None
-    sample = taken_apart(pa.array(list(cells), pa.large_string())).figures
+    sample = taken_apart(pa.array([cell.strip() for cell in cells], pa.large_string())).figures
     if _any(_proves(sample, ".")):
         return None
     # Spreadsheets write semicolons where the comma is the decimal mark.
@@ -180,11 +181,11 @@ def decimal_mark(amounts: Amounts, hint: str | None) -> str | None:
         return None if _any(matches(text, _grouped("[.,]", "[.,]"))) else ","
     if points or commas or hint == ",":
         return "." if points else ","
-    if amounts.usual_mark == "." and not hint:
-        return "."
-    # Money seldom has three decimal places, so 1.200 € is in as much doubt as 1,200.
-    if _any(matches(text, _grouped("[.,]" if amounts.usual_mark else ",", ","))):
+    # Money seldom has three decimal places, so $1.200 is in as much doubt as 1,200.
+    if amounts.unit not in ("", PERCENT) and _any(matches(text, _grouped("[.]", ","))):
         return None
+    if _any(matches(text, _grouped(",", ","))):
+        return "." if amounts.has_points and not hint else None
     # 950 beside 1.200 looks like thousands, and 1.950 beside 1.200 like three decimal places.
     mixed = hint and _any(matches(text, r"[+-]?\d+")) and _any(matches(text, _grouped("[.]", ",")))
     return None if mixed else "."

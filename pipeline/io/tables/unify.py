@@ -143,7 +143,15 @@ def _are_numbers(name: str, columns: dict[str, Column], must_be: bool) -> bool:
     if not must_be and all(map(amounts.LABEL.fullmatch, forms)):
         return False
     cells = list(dict.fromkeys(cell for x in columns.values() for _, cell in x.forms))
-    if (problem := amounts_in(pa.array(cells, TEXT)).problem) is None:
+    problem = amounts_in(text := pa.array(cells, TEXT)).problem
+    rows = [row for row, cell in enumerate(cells) if amounts.is_amount(cell)]
+    if (
+        rows
+        and not (problem or must_be)
+        and (amounts.may_be_codes(text) or amounts.may_merge(text))
+    ):
+        problem = rows[0], "may be a code. To read it as a number, give the column a dtype"
+    if problem is None:
         return True
     url, row = forms[cell := cells[problem[0]]]
     if must_be:

@@ -68,3 +68,10 @@ def test_dates_and_thousands_in_any_spelling_are_not_identifiers(cli, tmp_path):
     (tmp_path / "table.csv").write_text("\n".join(["day;sum;ticket", *rows, "NA;950;T30"]))
     done = cli("columns", tmp_path / "table.csv", "--cluster", "sync", "--json")
     assert json.loads(done.stdout)["identifier"] == ["ticket"]
+
+
+def test_amounts_with_a_currencys_code_are_not_identifiers(cli, tmp_path):
+    rows = "".join(f"USD {n * 1.25:.2f},${n * 1.25:.2f},CAD {n + 100}\n" for n in range(60))
+    (path := tmp_path / "paid.csv").write_text(f"code,sign,course\n{rows}")
+    assert cli("columns", path, "--out", tmp_path / "out.csv").exit_code == 0
+    assert list(pd.read_csv(tmp_path / "out.csv")) == ["code", "sign"]
