@@ -9,6 +9,7 @@ import pandas as pd
 
 from shoal._errors import InputError
 from shoal.pipeline.io.tables import find_ids, one_spelling
+from shoal.pipeline.io.tables.amounts import may_be_codes
 from shoal.pipeline.io.tables.numbers import (
     holds_amounts,
     only_numbers,
@@ -96,7 +97,7 @@ def edge_columns(
         column = table.iloc[:, roles.weight]
         if column.dtype == object and all(isinstance(cell, Mapping) for cell in column):
             weights = attribute_weights([cell.get("weight") for cell in column], column.index)
-        elif roles.weight_is_named or _kind(column) == "numbers" or _holds_amounts(column):
+        elif roles.weight_is_named or _kind(column) == "numbers" or _spells_weights(column):
             weights = finite_weights(column)
     return sources, targets, weights
 
@@ -221,6 +222,15 @@ def _holds_amounts(column: pd.Series) -> bool:
     cells = column.dropna()
     sample = cells.iloc[:: 1 + len(cells) // _SAMPLE_CELLS].astype(object).map(str)
     return column.dtype.kind not in "mM" and holds_amounts(present_text(sample))
+
+
+def _spells_weights(column: pd.Series) -> bool:
+    """Only a name makes weights of years such as (1995)."""
+    if not _holds_amounts(column):
+        return False
+    if has_codes := _is_spelled(column) and may_be_codes(present_text(column)):
+        note("The edges' third column may hold codes. To have it as weights, name it 'weight'.")
+    return not has_codes
 
 
 def _whole(ids: pd.Series) -> pd.Series:

@@ -156,13 +156,29 @@ def edges_that_pay(cell):
     yield partial(graphs.Graph, table)
 
 
-PAID = {"$5": 5, "5%": 0.05, "(5)": -5, "5 €": 5, "-$1.50": -1.5, "5-": -5, "R$ 5": 5, "USD 5": 5}
+PAID = {
+    "$5": 5,
+    "5%": 0.05,
+    "(5.0)": -5,
+    "5 €": 5,
+    "-$1.50": -1.5,
+    "5.0-": -5,
+    "USD 5.0": 5,
+    "R$ 5": 5,
+}
 
 
 @pytest.mark.parametrize("cell", PAID)
 def test_a_third_column_of_amounts_is_read(cell):
     for read in edges_that_pay(cell):
         assert set(read().to_scipy().data) == {PAID[cell]}
+
+
+@pytest.mark.parametrize("cell", ["(1995)", "(5)", "5-", "CAD 101"])
+def test_a_third_column_that_may_be_codes_is_left_out_with_a_note(cell):
+    for read in edges_that_pay(cell):
+        with pytest.warns(UserWarning, match="weights"):
+            assert set(read().to_scipy().data) == {1}
 
 
 @pytest.mark.parametrize("cell", ["5km", "1/2", "<5", "５"])

@@ -7,7 +7,7 @@ several characters. The usual one, a run of blanks, must be fast on millions of 
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice, takewhile
 from typing import Any
 
@@ -22,7 +22,8 @@ from shoal.pipeline.io.tables.dialect import Dialect, after_lines
 from shoal.pipeline.io.tables.escapes import restored
 from shoal.pipeline.io.tables.extra_rows import rows_of
 from shoal.pipeline.io.tables.numbers import looks_numeric, nulled
-from shoal.tasks.graphs.edge_table import named_ends
+from shoal.tasks.graphs.edge_table import column_roles, named_ends
+from shoal.tasks.graphs.notes import note
 
 _SAMPLE_LINES = 200
 _MOST_COLUMNS = 1000
@@ -49,26 +50,37 @@ class Delimited:
     Text that `is_sheet` was made from a workbook, with tabs, and without the rows to skip.
     """
 
-    def __init__(self, content: bytes, source: object, *, is_sheet: bool = False) -> None:
+    def __init__(
+        self, content: bytes, source: object, header: bool | None, *, is_sheet: bool = False
+    ) -> None:
         self.source, self._original = source, content
         if b"}" in content:
             content = _keep_weights(content)
-        skipped = None if is_sheet else options.skip_rows()
-        sample = list(islice(_uncommented_lines(content, skipped or 0), _SAMPLE_LINES))
+        skipped = 0 if is_sheet else options.skip_rows() or 0
+        sample = list(islice(_uncommented_lines(content, skipped), _SAMPLE_LINES))
         if not sample:
             raise InputError(f"Cannot read {source}: it has no edges, only comments or blanks.")
         lines = [line for _, line in sample]
         given = "\t" if is_sheet else options.delimiter()
         self.delimiter = given or _delimiter_of(lines, source)
         rows = [_split(line, self.delimiter) for line in lines]
-        titles = _count_titles(rows) if skipped is None else 0
+        titles = _count_titles(rows, header) if options.skip_rows() is None else 0
         start, self._width = sample[titles][0], _width(rows[titles:])
         if self._width > _MOST_COLUMNS:
             raise InputError(
                 f"{source} has {self._width:,} columns, and the limit is {_MOST_COLUMNS:,}. An "
                 "edge list has a source, a target and perhaps a weight in each row."
             )
+        if alike := [n for n in range(titles) if _fills(rows[n], self._width)]:
+            line = content.count(b"\n", 0, sample[alike[0]][0]) + 1
+            note(
+                f"{source}, line {line} is taken for a title, and left out. If it is not, give the "
+                f"number of lines to leave out with {options.flag('skip-rows')}."
+            )
         self._lines_before = content.count(b"\n", 0, start)
+        above = content[: after_lines(content, skipped)].decode().splitlines()[-1:]
+        #: The cells of the last line that the user had skipped.
+        self.skipped = _split("".join(above), self.delimiter)
         content, self._mark = _unified(content[start:], self.delimiter)
         self._content = b"\n" * self._lines_before + content  # Lines keep their numbers.
         self.columns = self._parse()
@@ -86,6 +98,8 @@ class Delimited:
         rows = words if words < len(top) else 2  # With no numbers below, it could have any.
         if row >= rows or rows < 2:
             return ""
+        if names_other_columns(top[0], top[:rows][-1]):
+            return f" If the header has {rows} rows, remove all but its first."
         return (
             f" If the header has {rows} rows, give the number of lines above its last with "
             f"{options.flag('skip-rows')}."
@@ -127,6 +141,18 @@ class Delimited:
                     "id cannot hold a line break."
                 )
         return columns
+
+
+def names_other_columns(first: Sequence[str], last: Sequence[str]) -> bool:
+    """Say whether a header's first row has the ends or the weights where its last would not."""
+    if len(first) != len(last) or named_ends(last) or not named_ends(first):
+        return False
+    return column_roles(first, len(first))[:3] != column_roles(last, len(last))[:3]
+
+
+def _fills(row: list[str], width: int) -> bool:
+    """Tell a row that has the shape of an edge."""
+    return len(row) == width and all(row)
 
 
 def _without_blanks(column: Any) -> Any:
@@ -206,20 +232,19 @@ def _delimiter_of(lines: list[str], source: object) -> str:
     )
 
 
-def _count_titles(rows: list[list[str]]) -> int:
+def _count_titles(rows: list[list[str]], header: bool | None) -> int:
     """Count the first rows that can be neither edges nor the header."""
     filled = [[cell for cell in row if cell] for row in rows]
     later = filled[len(rows) // 2 :]
     width = Counter(map(len, later)).most_common(1)[0][0]
     numeric = all(is_number(cell) for row in later for cell in row[:2])
-    # In a header of two rows, the one that names the source and the target counts.
-    named = [bool(named_ends(row)) for row in rows]
     for number, row in enumerate(filled[:-1]):
         if not row or is_number(row[0]):
             return number
-        if named[number + 1] and not named[number] and not any(map(is_number, row)):
-            continue
-        if named[number] and len(rows[number]) == len(rows[-1]) and not any(named[number + 1 :]):
+        if header is False and _fills(rows[number], width):
+            return number
+        is_named = named_ends(row) and not named_ends(filled[number + 1])
+        if is_named and len(rows[number]) == len(rows[-1]):
             return number
         # Above numbers, only the last row of words can be the header.
         words_follow = not any(map(is_number, filled[number + 1]))

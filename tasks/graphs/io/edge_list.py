@@ -14,14 +14,14 @@ import pyarrow.compute as pc
 from shoal._errors import InputError
 from shoal.pipeline.io import options
 from shoal.pipeline.io.tables import MISSING_WORDS, sheet_rows, to_numbers
-from shoal.pipeline.io.tables.amounts import taken_apart
+from shoal.pipeline.io.tables.amounts import may_be_codes, taken_apart
 from shoal.pipeline.io.tables.extra_rows import MARGIN_ROWS, is_units, rows_of
 from shoal.pipeline.io.tables.invisible import as_seen
 from shoal.pipeline.io.tables.numbers import DECIMAL_HINT, decimal_hint, holds_amounts, only_numbers
 from shoal.pipeline.io.text import with_line_feeds
 from shoal.tasks.graphs import edge_table
 from shoal.tasks.graphs.edges import Edges
-from shoal.tasks.graphs.io.delimited import Delimited, is_number
+from shoal.tasks.graphs.io.delimited import Delimited, is_number, names_other_columns
 from shoal.tasks.graphs.notes import note
 
 # Their first lines would pass for edges.
@@ -48,7 +48,7 @@ def sheet_as_text(content: bytes, source: object) -> bytes:
 
 def parse_sheet(text: bytes, source: object, header: bool | None, weight: str | None) -> Edges:
     """Return the edges of what `sheet_as_text` gave."""
-    rows = Delimited(text, f"{source} (without its empty rows)", is_sheet=True)
+    rows = Delimited(text, f"{source} (without its empty rows)", header, is_sheet=True)
     return _edges(rows, header, weight)
 
 
@@ -70,7 +70,7 @@ def parse_edges(
                 f"{source} is in {name} format, not an edge list. Load it with another library, "
                 "and pass the matrix, table or networkx graph to graphs.Graph."
             )
-    return _edges(Delimited(content, source), header, weight, is_whole)
+    return _edges(Delimited(content, source, header), header, weight, is_whole)
 
 
 def _edges(
@@ -86,6 +86,11 @@ def _edges(
     if header is None:
         header = weight is not None or _has_header(columns, text)
     names = [column[0].as_py() for column in columns] if header else None
+    if names and names_other_columns(text.skipped, names):
+        note(
+            f"{source}: the line that names the source and the target is skipped, so columns are "
+            "taken by their places. To use those names, keep that line and remove the next."
+        )
     if names and names[0] is None and len(names) > 2:  # The row numbers that pandas and R write.
         columns, names = columns[1:], names[1:]
     skipped = int(header)
@@ -115,7 +120,12 @@ def _edges(
     if roles.weight is not None:
         third = columns[roles.weight]
         if roles.weight_is_named or _may_be_weights(third):
-            weights, unit = _weights(third, text, skipped, is_whole)
+            weights, unit = _weights(third, text, skipped, is_whole, roles.weight_is_named)
+            if weights is None and not names:
+                note(
+                    f"{source} is read without weights, since its third column may hold codes. If "
+                    "it holds weights, add the header source, target, weight."
+                )
     if weights is None and names and len(names) > 2:
         top = pa.table(columns, [name or "" for name in names])[:100]
         edge_table.warn_of_unused(top.to_pandas(), source)
@@ -184,14 +194,16 @@ def _has_second_header(columns: list[Any], names: list[str], text: Delimited) ->
         return False
     ends = edge_table.column_roles(names, len(columns))[:2]
     own, below = [rows[0][end] for end in ends], [row[end] for row in rows[1:] for end in ends]
-    if is_units(rows[0], rows[1:]):
-        return True
-    if any(_find(columns[end][2:], own) >= 0 for end in ends):
+    if not any(own):
+        return is_units(rows[0], rows[1:])
+    if options.skip_rows() is not None or any(_find(columns[end][2:], own) >= 0 for end in ends):
         return False
-    if all(map(is_number, below)):
-        return True
-    are_names = _names_ends(own, below) or all(map(_KIND_OF_ID.fullmatch, own))
-    if are_names and not any(map(is_number, rows[1][2:])):  # Or else its weight is refused.
+    is_unlike = all(map(is_number, below)) or (
+        "".join(below).islower() and not any(map(str.islower, own))
+    )
+    are_names = is_unlike or _names_ends(own, below) or all(map(_KIND_OF_ID.fullmatch, own))
+    has_weights = any(is_number(cell) for n, cell in enumerate(rows[1]) if n not in ends)
+    if are_names and all(own) and not has_weights:  # Or else the row is refused.
         note(f"{text.where(1)} is read as an edge.{text.advice_on_header(1)}")
     return False
 
@@ -274,8 +286,10 @@ def warn_of_lookalikes(nodes: pd.Index, source: object) -> None:
         note(f"{source} has the ids {first!a} and {second!a}, which are kept as two nodes.")
 
 
-def _weights(column: Any, text: Delimited, skipped: int, is_whole: bool) -> tuple[np.ndarray, str]:
-    """Return the weights and their unit."""
+def _weights(
+    column: Any, text: Delimited, skipped: int, is_whole: bool, is_named: bool
+) -> tuple[np.ndarray | None, str]:
+    """Return the weights and their unit. Only a name makes weights of years such as (1995)."""
     hint = decimal_hint(column[:_SAMPLE_WEIGHTS].drop_null().to_pylist(), text.delimiter)
     weights, unit = None, ""
     if not hint and options.decimal() != ",":
@@ -283,6 +297,8 @@ def _weights(column: Any, text: Delimited, skipped: int, is_whole: bool) -> tupl
             weights = column.cast(pa.float64()).to_numpy()
     if weights is None and not is_whole:
         raise InputError(f"The weights of {text.source} are not plain numbers.")
+    if weights is None and not is_named and may_be_codes(column):
+        return None, ""
     if weights is None:  # Words are set aside, so that the error below can name their line.
         numbers = only_numbers(column).to_pandas().rename("weight")
         numbers.attrs[DECIMAL_HINT] = hint

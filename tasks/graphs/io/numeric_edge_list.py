@@ -152,12 +152,12 @@ def _is_agreed(top: bytes, rows: bytes, layout: Layout, header: bool | None) -> 
     if not rows or not (found := parse_rows([rows], layout, 0)):
         return False
     try:
-        with kept_notes():
+        with kept_notes() as notes:
             edges = parse_edges(to_utf8(top + rows, ""), "", header)
     except InputError:
         return False
     (sources, targets), weights = ends_of(found[0]).T, found[1]
-    return (
+    return not notes and (
         np.array_equal(edges.nodes[edges.sources], sources)
         and np.array_equal(edges.nodes[edges.targets], targets)
         and np.array_equal(edges.weights, weights)  # type: ignore[arg-type]

@@ -2,6 +2,7 @@ import bz2
 import gzip
 import io
 import lzma
+import warnings
 import zipfile
 
 import dask.config
@@ -226,18 +227,55 @@ def test_a_header_of_two_rows_points_to_the_flag_that_reads_it(arcs, top):
 
 
 @pytest.mark.parametrize(
-    "top", ["source,target\nname,name", "source,target\nfrom id,to id", "Who,Whom\nperson,friend"]
+    "top",
+    [
+        "source,target\nname,name",
+        "source,target\nAbsender,Empfänger",
+        "source,target\nfrom id,to id",
+        "Who,Whom\nperson,friend",
+    ],
 )
 def test_a_header_of_two_rows_that_may_be_edges_is_reported(arcs, top):
     with pytest.warns(UserWarning, match=r"read as an edge.*--skip-rows"):
         arcs(f"{top}\na,b\nb,c\nc,d\n")
 
 
+@pytest.mark.parametrize("header", [None, False])
+def test_an_edge_may_join_the_words_from_and_to(arcs, header):
+    assert len(arcs("go,home\nfrom,to\nto,be\nbe,go\n", header=header)) == 4
+
+
+@pytest.mark.parametrize("repeats", [1, 100_000])
+def test_no_edge_above_numbers_is_dropped_silently(arcs, repeats):
+    warnings.filterwarnings("ignore", ".*kept as text")
+    rows = "1,2\n2,3\n3,1\n" * repeats
+    with pytest.warns(UserWarning, match="line 2 is read as an edge"):
+        assert ("HQ", "Depot") in arcs(f"source,target\nHQ,Depot\n{rows}")
+    with dask.config.set({"shoal.tables.skip-rows": 0}):
+        assert ("HQ", "Depot") in arcs(f"source,target\nHQ,Depot\n{rows}", header=True)
+    assert ("HQ", "Depot") in arcs(f"HQ,Depot\nA,B\n{rows}", header=False)
+    with pytest.warns(UserWarning, match="line 1 is taken for a title"):
+        arcs(f"HQ,Depot\nA,B\n{rows}")
+
+
+def test_skipping_a_row_is_not_advised_where_it_names_the_columns(arcs):
+    content = "weight,source,target\ncount,name,name\n1,a,b\n2,b,c\n3,c,a\n"
+    with pytest.raises(InputError, match="remove all but its first"):
+        arcs(content)
+    skipping = dask.config.set({"shoal.tables.skip-rows": 1})
+    with skipping, pytest.warns(UserWarning, match="taken by their places"):
+        arcs(content)
+
+
+def test_what_may_be_codes_is_weights_by_name(arcs):
+    assert arcs("source,target,weight\na,b,(1995)\n") == {("a", "b"): -1995}
+
+
 def test_a_header_of_two_rows_is_read_where_there_is_no_doubt(arcs):
     rows, edges = "1,2,3\n2,3,4\n3,4,5\n", {(1, 2): 3, (2, 3): 4, (3, 4): 5}
     assert arcs(f"Nodes,,Edge\nsource,target,weight\n{rows}") == edges
     with pytest.warns(UserWarning, match="line 2 is taken for a second row of the header"):
-        assert arcs(f"source,target,weight\nid,id,kg\n{rows}") == edges
+        assert arcs(f"source,target,weight\n,,kg\n{rows}") == edges
     with pytest.warns(UserWarning, match="kept as text"):
         assert ("root", "hub") in arcs("source,target\nroot,hub\n" + "1,2\n" * 300 + "2,root\n")
 
