@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from shoal.pipeline.io.tables import MISSING_WORDS, to_numbers
+from shoal.pipeline.io.tables import MISSING_WORDS, amounts, to_numbers
 
 _SIGNS = r"[$£€¥₹\s]"
 _CURRENCIES = "usd|eur|gbp|jpy|cny|rmb|inr|cad|aud|nzd|chf|sek|nok|dkk|pln|brl|mxn|zar|kr|zł"
@@ -50,7 +51,12 @@ _DIGITS = 12
 
 def is_amount(text: str) -> bool:
     """Say whether text is a number, with or without a currency or a unit."""
-    return bool(_AMOUNT.match(text))
+    return bool(_AMOUNT.match(text)) or _is_money(text)
+
+
+def _is_money(text: str) -> bool:
+    """Tell what only the table reader takes, such as -$5 or (5.00). (212) is more often a code."""
+    return amounts.is_amount(text) and not amounts.LABEL.fullmatch(text)
 
 
 def has_unit(amount: str) -> bool:
@@ -72,8 +78,24 @@ def to_amounts(sides: list[pd.Series], names: tuple[str, ...], lenient: bool) ->
     for values, own in zip(numbers, units, strict=True):
         factors = own.map(sizes).to_numpy(float, na_value=np.nan)
         other = np.flatnonzero(own.notna().to_numpy() & (factors != 1))
-        values[other] = [float(f"{x:.{_DIGITS}g}") for x in values[other] * factors[other]]
+        if len(other):  # A column of floats is the caller's own.
+            values[other] = _rounded(values[other] * factors[other])
+    if quantity == "share" and any((abs(values) > 1).any() for values in numbers):
+        return list(map(_as_percentages, numbers, units))
     return numbers
+
+
+def _as_percentages(values: np.ndarray, units: pd.Series) -> np.ndarray:
+    """Where one table shows 54%, another may have 54 or 0.54."""
+    is_bare = units.isna().to_numpy()
+    if not (abs(bare := values[is_bare]) > 1).any() and (bare % 1 > 0).any():
+        values = values.copy()
+        values[is_bare] = _rounded(bare * 100)
+    return values
+
+
+def _rounded(values: np.ndarray) -> list[float]:
+    return [float(f"{x:.{_DIGITS}g}") for x in values]
 
 
 def _split(side: pd.Series, lenient: bool) -> tuple[pd.Series, pd.Series]:
@@ -86,6 +108,11 @@ def _split(side: pd.Series, lenient: bool) -> tuple[pd.Series, pd.Series]:
     is_plain = text.str.fullmatch(_FIGURE, case=False) | text.isin(["", *MISSING_WORDS])
     odd = np.flatnonzero(~is_plain.to_numpy(bool, na_value=True))
     parts = written.iloc[odd].str.extract(_AMOUNT)
+    money = [n for n in np.flatnonzero(parts["figure"].isna()) if _is_money(written.iloc[odd[n]])]
+    if money:
+        cells = written.iloc[odd[money]].tolist()
+        parts.iloc[money, 0] = amounts.taken_apart(pa.array(cells)).figures.to_pylist()
+        parts.iloc[money, 1] = ["%" if "%" in cell else None for cell in cells]
     figures = parts["figure"].str.replace(_SIGNS, "", regex=True)
     text.iloc[odd] = (figures if lenient else figures.fillna(text.iloc[odd])).to_numpy()
     units.iloc[odd] = parts["unit"].str.lower().to_numpy()

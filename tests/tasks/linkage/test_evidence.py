@@ -81,10 +81,28 @@ def test_a_list_of_columns_is_one_text():
         (["16 oz", "1 lb", "17 oz"], [1, 0.5]),
         (["69.71", "69.71 gbp", "EUR 69.71", "US$70.71", "N/A"], [1, 1, 0.5, -1]),
         (["1 200,5 kg", "1.200,5 kg", "1201,5 kg"], [1, 0.5]),
+        (["-$5.00", "($5.00)", "$5.00", "-6"], [1, 0, 0.5]),
+        (["54.0%", "0.54", "55%"], [1, 0.5]),
+        (["54.0%", "54", "0.54"], [1, 0]),
     ],
 )
 def test_amounts_are_compared_in_the_commonest_unit(values, expected):
     assert scores(Numeric("x", missing_value=-1), *values) == pytest.approx(expected)
+
+
+def test_percentages_meet_a_table_that_stores_shares():
+    tables = pd.DataFrame({"x": ["54.0%", "7%"]}), pd.DataFrame({"x": [0.54, 0.07]})
+    pairs = pd.MultiIndex.from_tuples([(0, 0), (1, 1)])
+    found = linkage.compare(pairs, *tables, comparisons=Numeric("x")).compute(scheduler="sync")
+    assert found.iloc[:, 0].tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("form", ["-${:.2f}", "(${:.2f})"])
+def test_negative_amounts_are_recognised(people, form):
+    table, truth = people
+    debts = np.random.default_rng(0).lognormal(4, 1, 1500)[truth]
+    found = run(table[["family"]].assign(debt=list(map(form.format, debts))))
+    assert [type(each) for each in found.settings.comparisons] == [String, Numeric]
 
 
 def test_text_among_amounts_is_refused_unless_lenient():
