@@ -9,10 +9,12 @@ from click.core import ParameterSource
 
 from shoal._errors import InputError, real_number
 from shoal.cli.common import ITEMS_FAILED, RunFlags, runs_work
-from shoal.cli.factors_model import export, recommend, score, similar
+from shoal.cli.factors_model import export, recommend, refuse_folder, score, similar
 from shoal.cli.tables import files_of, reads_tables
 
 _DEFAULT_HOLDOUT = 0.2
+#: A trial must not resume from another split's factors. In 0.1, --time alone split by "time".
+_TRIAL_FOLDERS = {"random": "holdout", "time": "holdout", "last": "holdout-last"}
 _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 
@@ -61,7 +63,8 @@ def factors() -> None:
     "--like-threshold",
     type=float,
     metavar="VALUE",
-    help="The least value that is a like, such as 4 stars. A pair with less only counts as seen.",
+    help="The least value that is a like, such as 4 stars. A pair's highest row then counts, "
+    "and one with less only as seen.",
 )
 @click.option(
     "--seed",
@@ -134,6 +137,7 @@ def fit(
     from shoal.tasks.factors.io.model_file import write_model
     from shoal.tasks.factors.kernels import sorting
 
+    refuse_folder(out)
     flags.check_outputs({"--out": out}, files_of(ratings))
     chosen, earlier = _settings(flags, settings, warm_start, out)
     prepare(sorting.warm_doubles, *halfstep.warm_ups_for(chosen))
@@ -145,7 +149,7 @@ def fit(
     table: Any = None if holds_out else parts_of(ratings, [user, item, value, None])
     table = table or interactions(ratings, user=user, item=item, value=value, time=time)
     _say_columns(flags, table)
-    trial_folder = flags.checkpoint and str(Path(flags.checkpoint, "holdout"))
+    trial_folder = flags.checkpoint and str(Path(flags.checkpoint, _TRIAL_FOLDERS[split]))
     measured, model = {}, None
     with flags.connected() as options:
         if holds_out:
@@ -155,8 +159,9 @@ def fit(
         if passed := measured.get("ndcg", 1) >= floor:
             model = Fit(chosen, chosen.random_state, options, earlier=earlier).run(table)
             write_model(model, out)
-    for folder in filter(None, [flags.checkpoint, trial_folder]):
-        resume.discard(folder)  # Tomorrow's ratings will differ.
+    if flags.checkpoint:
+        for name in {"", *_TRIAL_FOLDERS.values()}:
+            resume.discard(Path(flags.checkpoint, name))  # Tomorrow's ratings will differ.
     shape, values = (
         (model.shape, model.seen.values) if model else (table.values.shape, table.values.data)
     )

@@ -72,6 +72,8 @@ def recommend(
     Example:
       shoal factors recommend model.npz --out top.csv -n 20 --exclude sold-out.txt
     """
+    import pandas as pd
+
     from shoal.pipeline.io.tables import write_table
     from shoal.tasks._jit import prepare
     from shoal.tasks.factors.recommend import job, queries, table
@@ -88,7 +90,7 @@ def recommend(
     with flags.connected() as options:
         audience = audience_of(model, wanted, unknown, history, options)
         if popular := int(audience.is_popular.sum()):
-            first = audience.ids[audience.rows[audience.is_popular][:1]].tolist()[0]
+            first = audience.ids[audience.is_popular][:1].tolist()[0]
             flags.say(
                 f"The model knows of no likes for {popular:,} of the {len(audience.rows):,} users, "
                 f"such as {first!r}. They get the most liked items, marked in the column 'popular'."
@@ -102,8 +104,8 @@ def recommend(
             count, _ = shoal.compute(lengths, tables.to_parquet(out), **options)
         else:
             found = queries.best(audience, popularity, n, not keep_seen, allowed, options)
-            ids, is_popular = (audience.ids, model.items.known), audience.is_popular
-            whole = table.as_table(audience.rows, found, ids, is_popular if marks else None)
+            is_popular = audience.is_popular if marks else None
+            whole = table.as_table(pd.Index(audience.ids), found, model.items.known, is_popular)
             write_table(whole, out)
             count = len(whole)
     marked = {"given_popular": popular} if marks else {}
@@ -146,15 +148,16 @@ def similar(
     prepare(job.warm_batch)
     side = _opened(flags, model_file, out, items, exclude).items
     wanted, allowed = _wanted(side, item, items), _allowed(flags, side, exclude)
-    rows, new = rows_or_new(side, side.known if wanted is None else wanted, None)
+    rows, new = rows_or_new(side, wanted := side.known if wanted is None else wanted)
     if new is not None:
-        first, asked, rows = new[:1].tolist()[0], len(rows), rows[rows < len(side.factors)]
+        first, asked, is_known = new[:1].tolist()[0], len(rows), rows < len(side.factors)
+        rows, wanted = rows[is_known], wanted[is_known]
         if not len(rows):
             raise no_such(first, side.known, side.kind)
         flags.say(f"The model lacks {len(new):,} of the {asked:,} items, such as {first!r}.")
     with flags.connected() as options:
         found = queries.nearest(side, rows, min(top, len(side.factors)), allowed, options)
-    write_table(whole := table.neighbours_table(rows, found, side), out)
+    write_table(whole := table.neighbours_table(wanted, found, side), out)
     flags.report({"items": whole["item"].nunique(), "neighbours": len(whole), "table": out})
 
 
@@ -223,10 +226,16 @@ def export(flags: RunFlags, model_file: str, out: str, of: str) -> None:
     flags.report({of: len(table), "factors": side.factors.shape[1], "table": out})
 
 
+def refuse_folder(out: str | None) -> None:
+    if out and out.endswith("/"):
+        raise shoal.InputError(f"--out is one file here, but {out} names a folder.")
+
+
 def _opened(flags: RunFlags, model_file: str, out: str | None, *tables: str | None) -> Any:
     """Return the model, once it is sure that `out` would replace none of the inputs."""
     from shoal.tasks.factors.io.model_file import read_model
 
+    refuse_folder(out)
     flags.check_outputs({"--out": out}, [model_file, *files_of(*tables)])
     return read_model(model_file)
 

@@ -67,7 +67,8 @@ class ALS(BaseEstimator):
         with raw counts in the hundreds of thousands, is computed in float64, which is slower.
     like_threshold : float, optional
         The least value that is a like, such as 4 stars. A pair with less weighs no more than an
-        empty cell, but counts as seen. It holds for `evaluate`, `history` and folding in too.
+        empty cell, but counts as seen. A pair's value is then that of its highest row, not their
+        sum. It holds for `evaluate`, `history` and folding in too.
 
     Attributes
     ----------
@@ -187,7 +188,8 @@ class ALS(BaseEstimator):
             are passed over.
         history : as `X` in the fit, optional
             Recommend for these users, solved for from these interactions, in place of the model's
-            own. The model is not changed.
+            own. The model is not changed. One of `users` who is not in it is refused, unless
+            `unknown` is "popular".
         unknown : {"popular", "error"}, optional
             What a user gets whom the model lacks, or who likes none of its items in `history`: the
             most liked items, or an `InputError`. By default the most liked items, unless there are
@@ -248,7 +250,7 @@ class ALS(BaseEstimator):
         -------
         array, or a number for a single pair
             The products of the factors, as `recommend` ranks them. NaN where the model lacks the
-            user or the item. Several users, or items, of which it has none are refused.
+            user or the item.
         """
         return pairs.score_pairs(self._current(), users, items)
 

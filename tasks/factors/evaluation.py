@@ -62,12 +62,14 @@ def split(
     values = X if table is None else table.values
     single = getattr(values, "dtype", None) == np.float32
     matrix = checks.sparse_matrix("X", values, np.float32 if single else np.float64)
-    times = None if table is None or table.times is None else np.asarray(table.times)
-    if times is not None and times.shape != (matrix.nnz,):
-        raise InputError(f"There are {matrix.nnz:,} pairs, but times has the shape {times.shape}.")
+    extras = {
+        name: interactions.of_each_pair(name, given, matrix)
+        for name in ("times", "highest")
+        if (given := getattr(table, name, None)) is not None
+    }
     order = generator(random_state).permutation(matrix.nnz)
     if by != "random":
-        if times is None:
+        if (times := extras.get("times")) is None:
             raise InputError("A split by time needs times. Use interactions(table, time=column).")
         order = order[np.argsort(times[order], kind="stable")]
     held_out = np.zeros(matrix.nnz, bool)
@@ -81,8 +83,8 @@ def split(
     def part(kept: np.ndarray) -> Any:
         if table is None:
             return only(matrix, kept)
-        own_times = None if times is None else times[kept]
-        return dataclasses.replace(table, values=only(matrix, kept), times=own_times)
+        own = {name: array[kept] for name, array in extras.items()}
+        return dataclasses.replace(table, values=only(matrix, kept), **own)
 
     return part(~held_out), part(held_out)
 
@@ -178,7 +180,7 @@ def _was_seen(model: Model, pairs: _Pairs) -> np.ndarray:
 
 def _metrics(model: Model, wanted: _Pairs, n: int, options: dict[str, Any]) -> dict[str, float]:
     users, likes = np.unique(wanted.users, return_counts=True)
-    audience = Audience(model, users, None, lack_taste(model.users.factors, users))
+    audience = Audience(model, users, users, lack_taste(model.users.factors, users))
     best, _ = queries.best(audience, Popularity(model), n, True, None, options)
     hits = _among(_keys(users[:, None], best), np.sort(_keys(wanted.users, wanted.items)))
     hits &= best != job.NO_ITEM

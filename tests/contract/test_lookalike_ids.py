@@ -1,5 +1,7 @@
 """Ids that differ only in characters that cannot be seen are one id, in every workload."""
 
+import unicodedata
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -77,9 +79,31 @@ def test_an_integer_id_with_an_invisible_mark_is_an_integer(tmp_path):
 
 def test_other_ids_keep_their_spelling():
     ids = pd.Series(["only\u00a0this", "می\u200cروم", "میروم", "👩\u200d💻", "👩💻", None])
+    ids = pd.concat([ids, pd.Series(["\u00a0", "\u200b", "\u1837\u180e\u1820", "\u1837\u1820"])])
     pd.testing.assert_series_equal(merge_lookalikes(ids)[0], ids)
 
 
 def test_an_accent_is_the_same_whether_or_not_it_is_composed():
     plays = pd.DataFrame({"user": ["Zoe\u0308", "Zo\u00eb", "Zoe"], "item": 1})
     assert factors.interactions(plays).users.tolist() == ["Zoe", "Zo\u00eb"]
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ["a ", "a\u00a0"],
+        ["a \u00a0b", "a b"],
+        *([x, unicodedata.normalize("NFD", x)] for x in "\u0622\u09cb\u0bca\u0929\uf9dc"),
+    ],
+    ids=ascii,
+)
+def test_two_spellings_are_one_id_whatever_the_others_are(pair):
+    assert merge_lookalikes(pd.Series(pair))[0].nunique() == 1
+
+
+def test_results_have_the_id_that_was_asked_for(odd):
+    model = factors.ALS(2).fit(pd.DataFrame({"user": [PLAIN, odd, "c"], "item": [PLAIN, "x", "y"]}))
+    asked = [odd, "new", PLAIN]
+    assert model.recommend(iter(asked), 1).items.user.values.tolist() == asked
+    assert model.recommendations(asked, 1).compute().user.tolist() == asked
+    assert model.similar_items([odd]).ids["item"].values.tolist() == [odd]

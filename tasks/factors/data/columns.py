@@ -33,6 +33,9 @@ def read_frame(read: Callable[..., pd.DataFrame], named: list[Any]) -> pd.DataFr
     frame = read(header=has_header or None)
     names = list(frame.columns)
     if names[:2] == ["1", "2"]:
+        first = frame.iloc[:1].to_numpy().ravel()
+        if all(any(is_usual_name(cell, kind) for cell in first) for kind in ("user", "item")):
+            return read(header=True)  # Another column's name is a number, such as $5 or 2024.
         return frame.dropna(axis="columns", how="all")  # Left by trailing separators.
     if names[2:] and names[0] in ("1", "Unnamed: 0") and frame[names[0]].is_unique:
         return frame if names[0] in named else frame.iloc[:, 1:]  # Row numbers from pandas or R.

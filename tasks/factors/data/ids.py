@@ -147,8 +147,7 @@ def place(wanted: Any, known: pd.Index, kind: str) -> tuple[np.ndarray, pd.Index
     if type(wanted) in ((int, np.int64, np.int32) if are_integers(known) else (str,)):
         with suppress(KeyError, OverflowError):  # The way below takes a hundred times as long.
             return np.array(known.get_loc(wanted)), None
-    if isinstance(wanted, Set) or (isinstance(wanted, Iterable) and not hasattr(wanted, "__len__")):
-        wanted = list(wanted)
+    wanted = in_sequence(wanted)
     dtype = None if hasattr(wanted, "dtype") else object
     asked = np.asarray(exact.unmasked(wanted, f"The list of {kind}s"), dtype)
     if asked.ndim > 1:
@@ -166,6 +165,24 @@ def place(wanted: Any, known: pd.Index, kind: str) -> tuple[np.ndarray, pd.Index
         return positions.reshape(asked.shape), None
     positions[is_new] = len(known) + np.arange(is_new.sum())
     return positions.reshape(asked.shape), ids[is_new]
+
+
+def in_sequence(wanted: Any) -> Any:
+    """Return ids in a form that has an order, and can be read twice."""
+    is_iterator = isinstance(wanted, Iterable) and not hasattr(wanted, "__len__")
+    return list(wanted) if is_iterator or isinstance(wanted, Set) else wanted
+
+
+def as_asked(wanted: Any, known: pd.Index, rows: np.ndarray) -> np.ndarray:
+    """Return the ids that `place` found at these rows, spelled as they were asked for."""
+    if wanted is None:
+        return np.asarray(known)
+    if not are_integers(known):
+        return np.asarray(wanted, object).reshape(rows.shape)
+    if rows.max(initial=0) < len(known):
+        return np.asarray(known.values[rows])
+    whole = [int(x) for x in np.asarray(wanted, object).ravel()]
+    return np.asarray(exact.index(whole)).reshape(rows.shape)
 
 
 def no_such(odd: Any, known: pd.Index, kind: str) -> InputError:

@@ -33,6 +33,9 @@ class Interactions:
         Each pair's first time, in the order of `values.data`. Dates are seconds since 1970.
     value_column : optional
         The name of the column that the values came from.
+    highest : array, optional
+        If some pair has several rows, each pair's highest value, in the order of `values.data`.
+        With a `like_threshold`, it stands in for the sum.
     """
 
     values: Any
@@ -40,6 +43,7 @@ class Interactions:
     items: pd.Index
     times: np.ndarray | None = None
     value_column: Any = None
+    highest: np.ndarray | None = None
 
 
 class Confidences(NamedTuple):
@@ -105,13 +109,14 @@ def interactions(
     (rows, users), (cells, items) = (numbered(frame[x], source, is_text) for x in (user, item))
     values: Any = 1 if value is None else columns.finite_numbers(frame[value], source, "value")
     entries = sorting.entries_of(rows, cells, values, np.float64)
-    matrix, times = sorting.summed(entries, 0, (len(users), len(items))), None
+    matrix, times = sorting.as_rows(entries, 0, (len(users), len(items))), None
+    highest = sorting.add_up(matrix)
     if time is not None:
         _, pairs = np.unique(rows.astype(np.int64) * len(items) + cells, return_inverse=True)
         moments = columns.times_in(frame[time], source)
         times = np.full(matrix.nnz, moments.max())
         np.minimum.at(times, pairs, moments)
-    return Interactions(matrix, users, items, times, value)
+    return Interactions(matrix, users, items, times, value, highest)
 
 
 def as_interactions(X: Any) -> Interactions | None:
@@ -121,17 +126,27 @@ def as_interactions(X: Any) -> Interactions | None:
     return X if isinstance(X, Interactions) else None
 
 
+def of_each_pair(name: str, given: Any, matrix: sparse.csr_array) -> np.ndarray:
+    """Check an attribute of `Interactions` that goes with its values."""
+    if (array := np.asarray(given)).shape != (matrix.nnz,):
+        raise InputError(f"There are {matrix.nnz:,} pairs, but {name} has the shape {array.shape}.")
+    return array
+
+
 def confidences(X: Any, settings: Settings) -> Confidences:
     """Check a matrix or a table, and weight its values as the settings say."""
     table = as_interactions(X)
     values = checks.sparse_matrix("X", X if table is None else table.values, settings.dtype)
+    if table is not None and table.highest is not None and settings.like_threshold is not None:
+        highest = of_each_pair("highest", table.highest, values).astype(settings.dtype)
+        values = sparse.csr_array((highest, values.indices, values.indptr), values.shape)
     matrix = checks.weighted(values, settings, from_table=table is not None)
     if table is None:
         return Confidences(matrix, None, None)
     threshold = settings.like_threshold or 0
     if threshold > 1 and table.value_column is None and values.nnz and (values.data == 1).all():
         raise InputError(
-            "The table has no column of values, so each pair has the value 1, and none reaches "
+            "The table has no column of values, so each row has the value 1, and none reaches "
             f"the like threshold of {threshold:g}. Add a column of ratings or counts."
         )
     users = checked_ids(table.users, matrix.shape[0], "users")

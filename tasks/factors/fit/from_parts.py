@@ -88,9 +88,11 @@ def _entries(part: Encoded, *, users: Numbering, items: Numbering, dtype: np.dty
 def _confidences(
     entries: np.ndarray, first: int, count: int, *, item_count: int, settings: Settings
 ) -> Rows:
-    sums = sorting.summed(entries, first, (count, item_count))
+    matrix = sorting.as_rows(entries, first, (count, item_count))
+    if (highest := sorting.add_up(matrix)) is not None and settings.like_threshold is not None:
+        matrix.data = highest
     try:
-        values = checks.sparse_matrix("X", sums, settings.dtype)
+        values = checks.sparse_matrix("X", matrix, settings.dtype)
         return Rows.of(checks.weighted(values, settings, from_table=True))
     except InputError:
         raise InputError(

@@ -43,16 +43,27 @@ def by_column(entries: np.ndarray, column_count: int) -> np.ndarray:
     return entries
 
 
-def summed(entries: np.ndarray, first: int, shape: tuple[int, int]) -> sparse.csr_array:
-    """Return the rows from `first` on, with each cell's values added in their order, in float64."""
+def as_rows(entries: np.ndarray, first: int, shape: tuple[int, int]) -> sparse.csr_array:
+    """Return the rows from `first` on, in float64. Each cell's entries keep their order."""
     entries = by_column(entries, shape[1])
     entries, starts = sorted_by(entries, entries["row"] - first, shape[0])
     starts = starts.astype(np.int32) if len(entries) < 2**31 else starts
     values, columns = entries["value"].astype(np.float64), entries["column"].copy()
     matrix = sparse.csr_array((values, columns, starts), shape)
     matrix.has_sorted_indices = True
-    matrix.sum_duplicates()
     return matrix
+
+
+def add_up(matrix: sparse.csr_array) -> np.ndarray | None:
+    """Sum each cell's entries in what `as_rows` gave. If any has several, return each's highest."""
+    if matrix.has_canonical_format:
+        return None
+    is_first = np.ones(matrix.nnz + 1, bool)
+    np.not_equal(matrix.indices[1:], matrix.indices[:-1], out=is_first[1:-1])
+    is_first[matrix.indptr] = True
+    highest = np.maximum.reduceat(matrix.data, np.flatnonzero(is_first[:-1]))
+    matrix.sum_duplicates()
+    return highest
 
 
 @warm_up

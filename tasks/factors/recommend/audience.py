@@ -6,32 +6,23 @@ import numpy as np
 import pandas as pd
 
 from shoal._errors import InputError, one_of
-from shoal.pipeline import exact
-from shoal.tasks.factors.data.ids import are_integers, no_such, place
+from shoal.tasks.factors.data.ids import are_integers, as_asked, in_sequence, no_such, place
 from shoal.tasks.factors.kernels.arrays import Rows
 from shoal.tasks.factors.model import Model, Side
 from shoal.tasks.factors.recommend import popular
 
-_ADVICE = 'If they are all new, say so with unknown="popular" (--unknown popular).'
+_ADVICE = 'To offer popular items instead, pass unknown="popular" (--unknown popular).'
 
 
 class Audience(NamedTuple):
     #: The model, with the visitors in place of its own users if there are any.
     model: Model
-    #: Each user's row, with no dimension for a single user. The `strangers` follow the last row.
+    #: Each user's row, with no dimension for a single user. Strangers follow the last row.
     rows: np.ndarray
-    #: The ids that the model lacks, or None.
-    strangers: pd.Index | None
+    #: The id of each, as it was asked for.
+    ids: np.ndarray
     #: For each of the rows, flattened: whether the user gets popular items.
     is_popular: np.ndarray
-
-    @property
-    def ids(self) -> pd.Index:
-        """The id of each row."""
-        known = self.model.users.known
-        return (
-            known if self.strangers is None else exact.append([known, self.strangers], objects=True)
-        )
 
 
 def audience_of(
@@ -41,21 +32,28 @@ def audience_of(
     unknown = one_of("unknown", unknown, (None, "popular", "error"))
     if history is not None:
         model = _with_visitors(model, history, unknown, options)
-    side, strangers = model.users, None
-    if users is None or history is not None or unknown == "error":
+    side, users = model.users, in_sequence(users)
+    if users is None or side.is_position(users):
         rows = side.rows_of(users)
-    elif side.is_position(users):
-        rows = np.array(users)
     else:
-        rows, strangers = rows_or_new(side, users, _ADVICE if unknown is None else None)
-    return Audience(model, rows, strangers, popular.lack_taste(side.factors, rows.reshape(-1)))
+        rows, new = rows_or_new(side, users)
+        if new is not None and unknown != "popular":
+            first = new[:1].tolist()[0]
+            if history is not None:
+                raise InputError(f"The history has no user {first!r}. {_ADVICE}")
+            if unknown == "error":
+                raise no_such(first, side.known, "user")
+            if rows.min() >= len(side.factors) and new.nunique() > 1:
+                raise InputError(
+                    f"{no_such(first, side.known, 'user')} It has none of the {new.nunique():,} "
+                    f"that were given, so check where they came from. {_ADVICE}"
+                )
+    ids = as_asked(users, side.known, rows)
+    return Audience(model, rows, ids, popular.lack_taste(side.factors, rows.reshape(-1)))
 
 
-def rows_or_new(side: Side, wanted: Any, advice: str | None) -> tuple[np.ndarray, pd.Index | None]:
-    """Return what `place` does. Several ids of which the model has none suggest a wrong column.
-
-    They are refused with the `advice`, unless that is None.
-    """
+def rows_or_new(side: Side, wanted: Any) -> tuple[np.ndarray, pd.Index | None]:
+    """Return what `place` does, but refuse what could be no id of this side."""
     rows, new = place(wanted, side.known, side.kind)
     if new is None:
         return rows, None
@@ -65,11 +63,6 @@ def rows_or_new(side: Side, wanted: Any, advice: str | None) -> tuple[np.ndarray
         new = pd.Index([int(x) for x in new.tolist()])
     if side.ids is None and new.min() < 0:
         raise no_such(int(new.min()), side.known, side.kind)
-    if advice is not None and rows.min() >= len(side.factors) and new.nunique() > 1:
-        raise InputError(
-            f"{no_such(new[:1].tolist()[0], side.known, side.kind)} It has none of the "
-            f"{new.nunique():,} that were given, so check where they came from. {advice}".strip()
-        )
     return rows, new
 
 
@@ -85,9 +78,9 @@ def _with_visitors(
         first = int(has_likes.argmin())
         name = first if ids is None else ids.tolist()[first]
         raise InputError(f"In the history, user {name!r} likes none of the model's items.")
-    if unknown is None and ids is not None and len(ids) > 1 and not has_likes.any():
+    if unknown is None and ids is not None and len(ids) > 1 and not matrix.nnz:
         raise InputError(
-            f"None of the history's {len(ids):,} users likes an item that the model has. Check "
+            f"None of the history's {len(ids):,} users has had an item that the model has. Check "
             f"its columns. {_ADVICE}"
         )
     # A checkpoint holds one job, and ranking is the longer.

@@ -12,8 +12,8 @@ from shoal.tasks.factors.recommend.audience import rows_or_new
 
 
 def score_pairs(model: Model, users: Any, items: Any) -> Any:
-    rows, _ = rows_or_new(model.users, users, "")
-    columns, _ = rows_or_new(model.items, items, "")
+    rows, _ = rows_or_new(model.users, users)
+    columns, _ = rows_or_new(model.items, items)
     if rows.ndim and columns.ndim and len(rows) != len(columns):
         raise InputError(
             f"There are {len(rows):,} users and {len(columns):,} items. Give an item for each "

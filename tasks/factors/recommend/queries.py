@@ -7,7 +7,7 @@ import pandas as pd
 
 from shoal._errors import InputError, whole_number
 from shoal.tasks.factors import limits
-from shoal.tasks.factors.data.ids import labelled, locate
+from shoal.tasks.factors.data.ids import as_asked, in_sequence, labelled, locate
 from shoal.tasks.factors.kernels.arrays import Rows
 from shoal.tasks.factors.model import Model, Side
 from shoal.tasks.factors.recommend import few, job
@@ -38,6 +38,14 @@ class Recommendations(_Pair):
 
     popular: Any = False
 
+    def _replace(self, **changes: Any) -> "Recommendations":
+        popular = changes.pop("popular", self.popular)
+        changed = super()._replace(**changes)
+        changed.popular = popular
+        return changed
+
+    __replace__ = _replace
+
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}, popular={self.popular!r})"
 
@@ -58,16 +66,12 @@ def recommend(
     allowed: np.ndarray | None,
     options: dict[str, Any],
 ) -> Recommendations:
-    (model, rows, strangers, is_popular), n = audience, whole_number("n", n, 1)
+    (model, rows, ids, is_popular), n = audience, whole_number("n", n, 1)
     found = best(audience, popularity, n, filter_seen, allowed, options)
     marks = is_popular if rows.ndim else bool(is_popular[0])
     if model.has_ids:
-        own = _ids_at(model.users.known, np.minimum(rows, model.shape[0] - 1))
-        if strangers is not None:
-            own = own.astype(own.dtype if own.dtype == strangers.dtype else object)
-            own[rows >= model.shape[0]] = strangers
         beside = {"popular": (("user",) * rows.ndim, marks)}
-        found = _labelled(found, {"user": own[()]}, model.items, ("item", "score"), beside)
+        found = _labelled(found, {"user": ids[()]}, model.items, ("item", "score"), beside)
     elif not rows.ndim:
         found = found[0][0], found[1][0]
     result = Recommendations(*found)
@@ -87,7 +91,7 @@ def best(
     model, rows = audience.model, audience.rows.reshape(-1)
     users, items, seen = model.users.factors, model.items.factors, model.seen
     limits.check_lists(len(rows), n, len(items))
-    known = rows if audience.strangers is None else rows[rows < len(users)]
+    known = rows[rows < len(users)]
     terms: Any = {"n": n, "seen": seen if filter_seen else None, "allowed": allowed}
     if options or len(known) > few.MOST:
         found = job.best(known, users, items, options=options, **terms)
@@ -103,11 +107,11 @@ def best(
 def similar(
     side: Side, wanted: Any, n: int, *, exclude: Any, among: Any, options: dict[str, Any]
 ) -> Neighbours:
-    n, rows = whole_number("n", n, 1), side.rows_of(wanted)
+    n, rows = whole_number("n", n, 1), side.rows_of(wanted := in_sequence(wanted))
     found = nearest(side, rows.reshape(-1), n, allowed_of(side, exclude, among), options)
     if side.ids is None:
         return Neighbours(*(found if rows.ndim else (found[0][0], found[1][0])))
-    own = {side.kind: _ids_at(side.ids, rows)[()]}
+    own = {side.kind: as_asked(wanted, side.ids, rows)[()]}
     return Neighbours(*_labelled(found, own, side, ("neighbour", "similarity"), {}))
 
 

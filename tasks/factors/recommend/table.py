@@ -31,10 +31,10 @@ def table_job(
     terms: Any = {"n": n, "seen": model.seen if filter_seen else None, "allowed": allowed}
     shared = job.shared_for(rows, model.users.factors, model.items.factors, **terms)
     fallback = (popularity.shares, allowed) if audience.is_popular.any() else None
-    ids = audience.ids, model.items.known
+    ids = pd.Index(audience.ids.reshape(-1)), model.items.known
     return pipeline.map_batches(
         _table_of_batch,
-        rows,
+        np.column_stack([np.arange(len(rows)), rows]),
         batch_size=size,
         shared={"ids": ids, "fallback": fallback, "marks": marks, **shared},
         name="factors_recommend",
@@ -43,18 +43,18 @@ def table_job(
 
 
 def as_table(
-    rows: np.ndarray,
+    askers: pd.Index,
     found: tuple[np.ndarray, np.ndarray],
-    ids: tuple[pd.Index, pd.Index],
+    items: pd.Index,
     is_popular: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """Return the positions and scores that were `found` for some users, without their padding."""
     positions, scores = found
     users, ranks = np.nonzero(positions != job.NO_ITEM)
     columns = {
-        "user": ids[0][rows[users]],
+        "user": askers[users],
         "rank": ranks + 1,
-        "item": ids[1][positions[users, ranks]],
+        "item": items[positions[users, ranks]],
         "score": scores[users, ranks],
     }
     if is_popular is not None:
@@ -62,15 +62,16 @@ def as_table(
     return pd.DataFrame(columns, copy=False)
 
 
-def neighbours_table(rows: np.ndarray, found: tuple[Any, Any], side: Side) -> pd.DataFrame:
-    """Return what `queries.nearest` found for these rows."""
-    table = as_table(rows, found, (side.known, side.known))
+def neighbours_table(askers: pd.Index, found: tuple[Any, Any], side: Side) -> pd.DataFrame:
+    """Return what `queries.nearest` found for these ids."""
+    table = as_table(askers, found, side.known)
     return table.set_axis([side.kind, "rank", "neighbour", "similarity"], axis="columns")
 
 
 def _table_of_batch(
-    rows: np.ndarray, *, ids: Any, fallback: Any, marks: bool, seen: Rows | None, **shared: Any
+    batch: np.ndarray, *, ids: Any, fallback: Any, marks: bool, seen: Rows | None, **shared: Any
 ) -> pd.DataFrame:
+    places, rows = batch.T.copy()
     count, is_popular = len(shared["users"]), popular.lack_taste(shared["users"], rows)
     own = job.rank_many(rows[~is_popular], seen=seen, **shared)
     found = job.spread(own, ~is_popular)
@@ -78,4 +79,4 @@ def _table_of_batch(
         shares, allowed = fallback
         terms = {"n": shared["n"], "seen": seen, "allowed": allowed}
         popular.fill(found, rows, is_popular, shares, count, **terms)
-    return as_table(rows, found, ids, is_popular if marks else None)
+    return as_table(ids[0][places], found, ids[1], is_popular if marks else None)

@@ -116,6 +116,23 @@ def test_a_nightly_refit(fit, plays):
     fit(*nightly)
 
 
+@pytest.mark.parametrize("flags", [[], ["--split", "time"]])
+def test_a_trial_resumes_only_from_its_own_split(fit, plays, flags):
+    nightly = ["--factors", 4, "--time", "t", "--checkpoint", "saved", *flags]
+    expected, _ = fit(*nightly)
+    train, _ = split(interactions(plays, time="t"), by="time")
+    ALS(4, alpha=20).fit(train, checkpoint="saved/holdout")  # Its alpha shows if it is resumed.
+    assert (fit(*nightly, "--stale", "keep")[0] == expected) == (not flags)
+    assert fit(*nightly, "--split", "time")  # What was left there has gone.
+
+
+@pytest.mark.parametrize("command", ["export", "similar"])
+def test_a_folders_name_does_not_become_a_file(cli, fit, command):
+    fit("--factors", 2)
+    result = cli("factors", command, "model", "--out", "vectors/")
+    assert result.exit_code == 2 and "folder" in result.stderr and not Path("vectors").exists()
+
+
 @pytest.mark.parametrize("out", ["top.csv", "top.parquet", "top/"])
 def test_recommend_writes_what_python_would(cli, plays, out):
     model = ALS(4, iterations=3).fit(plays)

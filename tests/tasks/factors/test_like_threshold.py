@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import shoal
-from shoal.tasks.factors import ALS
+from shoal.tasks.factors import ALS, interactions, split
 from tests.tasks.factors import oracle
 
 RNG = np.random.default_rng(0)
@@ -38,6 +38,19 @@ def test_it_holds_on_the_workers_and_in_the_file(tmp_path):
     model.save(tmp_path / "model")
     critic = pd.DataFrame({"user": [99], "item": [0], "rating": [1]})
     assert ALS.load(tmp_path / "model").fold_in_users(critic).recommend(99).popular is True
+
+
+def test_low_ratings_do_not_add_up_to_a_like():
+    again = pd.concat([RATINGS.assign(rating=RATINGS.rating - 1), RATINGS[::2], RATINGS])
+    model = ALS(3, like_threshold=4).fit(RATINGS)
+    for X in (again, interactions(again), shoal.map(pd.DataFrame, [again[:99], again[99:]])):
+        assert ALS(3, like_threshold=4).fit(X).item_factors_.identical(model.item_factors_)
+    assert model.recommend(history=again).scores.identical(model.recommend(history=RATINGS).scores)
+    found, expected = (
+        ALS(3, like_threshold=4).fit(train).evaluate(test)
+        for train, test in map(split, (again, RATINGS))
+    )
+    assert found == expected
 
 
 def test_a_threshold_that_nothing_can_reach_is_refused():

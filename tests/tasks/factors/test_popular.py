@@ -71,6 +71,20 @@ def test_a_mistake_does_not_become_popular_items(films, arguments, message):
         films.recommend(**arguments)
 
 
+def test_visitors_without_a_history_or_a_like(films):
+    visit = pd.DataFrame({"user": [7], "film": ["jaws"]})
+    found = films.recommend([7, 8], 1, history=visit, unknown="popular")
+    assert found.popular.tolist() == [False, True] and found.items.sel(user=8) == "up"
+    with pytest.raises(shoal.InputError, match="history has no user 8"):
+        films.recommend([7, 8], history=visit)
+    critics = pd.DataFrame({"user": [7, 8], "film": "up", "stars": -1})
+    assert films.recommend(n=1, history=critics).items.values.tolist() == [["heat"], ["heat"]]
+
+
+def test_a_changed_result_keeps_its_marks(films):
+    assert films.recommend(99)._replace(scores=None).popular is True
+
+
 def test_a_batch_of_new_users_on_request(films):
     assert films.recommend([98, 99], unknown="popular").popular.all()
 

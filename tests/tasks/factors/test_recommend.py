@@ -212,6 +212,7 @@ def test_pairs_are_scored_as_recommend_scores_them(model, labelled):
     np.testing.assert_allclose(model.score_pairs(users, items), products.ravel(), atol=1e-6)
     found = labelled.score_pairs(["ann", "new", "ann"], [30, 30, 99])
     assert found[0] == labelled.score_pairs("ann", 30) and np.isnan(found[1:]).all()
+    assert np.isnan(labelled.score_pairs("ann", [98, 99])).all()
 
 
 @pytest.mark.parametrize(
@@ -219,7 +220,6 @@ def test_pairs_are_scored_as_recommend_scores_them(model, labelled):
     [
         (["ann", "bo"], [20, 30, -1], "2 users and 3 items"),
         (["ann", "bo"], ["20", "30"], "no item '20'"),
-        (["ann", "bo"], [98, 99], "none of the 2"),
         ([20, 30], ["ann", "bo"], "no user 20"),
     ],
 )

@@ -116,3 +116,12 @@ def test_ids_are_integers_or_text(ids):
 def test_columns_with_usual_names_are_found_in_any_order(read):
     assert cells(read("time,Rating,movieId,User ID\n99,4.5,7,1\n")) == {(1, 7): 4.5}
     assert cells(read("rating,who,what\n4.5,1,7\n")) == {(1, 7): 4.5}
+
+
+@pytest.mark.parametrize("header", ["user,item,5%", "user,item,$5", "who,what,5%"])
+def test_a_columns_name_may_be_an_amount(read, header):
+    assert cells(read(f"{header}\na,x,1\nb,y,2\n")) == {("a", "x"): 1, ("b", "y"): 2}
+
+
+def test_a_first_row_of_amounts_is_no_header(read):
+    assert cells(read("a,x,5%\nb,y,50%\n")) == {("a", "x"): 0.05, ("b", "y"): 0.5}
