@@ -153,6 +153,12 @@ _RENAMED = {
     "_load_stage": "_make_work",
     **{name: f"_{name}" for name in ("unchanged", "run", "run_share", "run_block")},
 }
+#: What objects that users share have gained since format 1, which digested them without it.
+_LATER_ATTRIBUTES = {
+    ("shoal.tasks.graphs.graph", "Graph"): ("_lightest", "_dropped_zeros"),
+    ("shoal.tasks.factors.als", "ALS"): ("like_threshold", "_popularity"),
+    ("shoal.tasks.factors.data.interactions", "Interactions"): ("highest",),
+}
 _STAGE_FIELDS = "name id recipe inputs shared cost batching releases_gil saved initial"
 
 #: The statements that fill today's empty tables from each earlier format's.
@@ -232,14 +238,10 @@ class Format1Digester(FrozenDigester):
             return _reduced((Batching,), {"size": value.size, "dim": value.dim})
         if isinstance(value, StageInfo):
             return _reduced((StageInfo, *value[:2], not value.needs_children, value.folds), None)
-        if is_a(value, "shoal.tasks.graphs.graph", "Graph"):
-            later = ("_lightest", "_dropped_zeros")
-            state = {name: x for name, x in value.__getstate__().items() if name not in later}
-            return _reduced((type(value),), state)
-        if is_a(value, "shoal.tasks.factors.als", "ALS") and value.like_threshold is None:
-            later = ("like_threshold", "_popularity")
-            state = {name: x for name, x in vars(value).items() if name not in later}
-            return _reduced((type(value),), state)
+        for (module, name), later in _LATER_ATTRIBUTES.items():
+            if is_a(value, module, name) and getattr(value, "like_threshold", None) is None:
+                state = value.__getstate__().items()
+                return _reduced((type(value),), {key: x for key, x in state if key not in later})
         if is_a(value, "shoal.tasks.factors.settings", "Settings") and value[-1] is None:
             return _reduced((type(value), *value[:-1]), None)
         is_error = isinstance(value, BaseException) and type(value) not in copyreg.dispatch_table

@@ -72,6 +72,8 @@ class RunFlags:
             return
         uses = {_identity(path): f"the input {path}" for path in inputs if path}
         for flag, path in outputs.items():
+            if path and path.endswith("/"):
+                raise shoal.InputError(f"{flag} is one file here, but {path} names a folder.")
             if path is None or check_writable(path).is_char_device():
                 continue
             if path.lower().endswith(_SPREADSHEETS):

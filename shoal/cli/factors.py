@@ -9,7 +9,7 @@ from click.core import ParameterSource
 
 from shoal._errors import InputError, real_number
 from shoal.cli.common import ITEMS_FAILED, RunFlags, runs_work
-from shoal.cli.factors_model import export, recommend, refuse_folder, score, similar
+from shoal.cli.factors_model import export, recommend, score, similar
 from shoal.cli.tables import files_of, reads_tables
 
 _DEFAULT_HOLDOUT = 0.2
@@ -122,6 +122,9 @@ def fit(
     is written has always seen every pair. The holdout's fit never starts warm, since the earlier
     model has seen pairs that are now held out.
 
+    --json has users, items and interactions. With a holdout it has ndcg, popularity_ndcg and
+    users_measured. Its iterations, loss and model are null if --min-ndcg stopped the fit.
+
     \b
     Examples:
       shoal factors fit ratings.csv --out model.npz --regularization 30 --holdout 0.2
@@ -137,7 +140,6 @@ def fit(
     from shoal.tasks.factors.io.model_file import write_model
     from shoal.tasks.factors.kernels import sorting
 
-    refuse_folder(out)
     flags.check_outputs({"--out": out}, files_of(ratings))
     chosen, earlier = _settings(flags, settings, warm_start, out)
     prepare(sorting.warm_doubles, *halfstep.warm_ups_for(chosen))

@@ -66,7 +66,8 @@ def recommend(
 
     The table has the columns user, rank, item and score. A user with fewer than N items left has
     fewer rows. A user of whose taste MODEL knows nothing gets the most liked items. The table then
-    has the column popular too, as it always does with --unknown popular.
+    has the column popular too, as it always does with --unknown popular. --json has the counts of
+    users and recommendations, and the name of the table.
 
     \b
     Example:
@@ -226,16 +227,10 @@ def export(flags: RunFlags, model_file: str, out: str, of: str) -> None:
     flags.report({of: len(table), "factors": side.factors.shape[1], "table": out})
 
 
-def refuse_folder(out: str | None) -> None:
-    if out and out.endswith("/"):
-        raise shoal.InputError(f"--out is one file here, but {out} names a folder.")
-
-
 def _opened(flags: RunFlags, model_file: str, out: str | None, *tables: str | None) -> Any:
     """Return the model, once it is sure that `out` would replace none of the inputs."""
     from shoal.tasks.factors.io.model_file import read_model
 
-    refuse_folder(out)
     flags.check_outputs({"--out": out}, [model_file, *files_of(*tables)])
     return read_model(model_file)
 

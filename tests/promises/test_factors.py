@@ -10,7 +10,7 @@ import pytest
 import shoal
 from shoal.pipeline.checkpoint.migrate import Format1Digester
 from shoal.pipeline.digest.frozen import FrozenDigester
-from shoal.tasks.factors import ALS, halfstep
+from shoal.tasks.factors import ALS, halfstep, interactions
 from shoal.tasks.factors.settings import Settings
 
 STORED = Path(__file__).parent / "stored" / "factors"
@@ -84,3 +84,9 @@ def test_a_shared_model_is_known_to_a_checkpoint_as_it_was_before_like_threshold
     settings = tuple.__new__(Settings, older._model.settings[:-1])
     older._model = older._model._replace(settings=settings)
     assert Format1Digester().digest(model) == FrozenDigester().digest(older)
+
+
+def test_shared_interactions_are_known_to_a_checkpoint_as_they_were_before_highest():
+    table, older = (interactions(pd.DataFrame({"user": [1, 1], "item": 2})) for _ in range(2))
+    del vars(older)["highest"]
+    assert Format1Digester().digest(table) == FrozenDigester().digest(older)

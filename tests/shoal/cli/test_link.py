@@ -158,6 +158,7 @@ def test_one_to_one(cli, people, tmp_path):
         ("--out a.csv --clusters a.csv", "--clusters would overwrite --out"),
         ("--out a.csv --report a.csv", "--report would overwrite --out"),
         ("--out a.xlsx", "cannot write the spreadsheet"),
+        ("--out pairs/", "names a folder"),
         ("--out a.csv --summary no/r.html", "does not exist"),
         ("--out a.csv --one-to-one", "needs two tables"),
         ("--out a.csv --threshold 50", "at most 1"),
