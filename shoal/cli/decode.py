@@ -129,6 +129,8 @@ def decode(
     options = _search_options(given, all_beams=beams is not None, word_times=words is not None)
     if tune and (model or not truth or "lm" not in options or {"alpha", "beta"} & set(options)):
         raise shoal.InputError("--tune needs --vocab, --lm and --truth, and no --alpha or --beta.")
+    if "lm_unit" in options and "lm" not in options:
+        raise shoal.InputError("--lm-unit says what --lm counts, so it needs --lm.")
     if vocab and "device" in options:
         raise shoal.InputError("--device is only for a --model.")
     if vocab and "lm_weight" in options:

@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any, NamedTuple
 
 from shoal._errors import InputError
-from shoal.tasks.decoding.label_files.tokenizers import as_tokenizer
+from shoal.tasks.decoding.label_files.tokenizers import as_tokenizer, has_whole_words
 
 # The likeliest first. Compared in lower case.
 _PLAIN_BLANKS = ("<blank>", "[blank]", "<blk>", "<ctc_blank>", "<ctc>")
@@ -81,14 +81,23 @@ def make_alphabet(
     silent = {
         column
         for column, name in enumerate(names)
-        if name in special or (_NOT_TEXT.fullmatch(name) and not _BYTE.fullmatch(name))
+        if name in special or (_NOT_TEXT.fullmatch(name) and not is_byte(name))
     }
     if blank is not None:  # The user has said that a label of padding is not the blank.
         silent -= {column for column, name in enumerate(names) if name.lower() in _PADS}
-    spellings = _spell(names, index, given, silent, source)
+    spellings = _spell(names, index, given, silent, source, has_whole_words(tokenizer))
     if not any(spelling.strip() for spelling in spellings):
         raise InputError(f"{source} has no label that is text.")
     return Alphabet(tuple(names), spellings, index, added)
+
+
+def is_byte(name: str) -> bool:
+    return bool(_BYTE.fullmatch(name))
+
+
+def is_tag(name: str) -> bool:
+    """Tell a token such as ``<unk>`` or ``[noise]``, which spells nothing."""
+    return bool(_NOT_TEXT.fullmatch(name)) and not is_byte(name) and name.lower() not in SEPARATORS
 
 
 def _token(tokenizer: Any, role: str) -> str | None:
@@ -111,7 +120,12 @@ def _blank_column(blank: Any, names: list[str], columns: int | None, tokenizer: 
 
 
 def _spell(
-    names: list[str], blank: int | None, separator: int | None, silent: set[int], source: str
+    names: list[str],
+    blank: int | None,
+    separator: int | None,
+    silent: set[int],
+    source: str,
+    whole_words: bool,
 ) -> tuple[str, ...]:
     others = [name for column, name in enumerate(names) if column not in (blank, separator)]
     byte_level = any(name.startswith("Ġ") and len(name) > 1 for name in others)
@@ -125,6 +139,7 @@ def _spell(
             )
         if separator is None:
             separator = _first_of(SEPARATORS, [x * (n != blank) for n, x in enumerate(names)])
+        marks_rest = whole_words and separator is None
 
     def spelling(column: int, name: str) -> str:
         if column == separator:

@@ -48,7 +48,7 @@ def warm_endings() -> None:
 
 @warm_up
 def warm_arpa() -> None:
-    parse_arpa(_ARPA, "")
+    NgramModel(*parse_arpa(_ARPA, "")).score("a")
 
 
 @warm_up

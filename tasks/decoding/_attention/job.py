@@ -70,8 +70,8 @@ def attention(
     ctc_weight : float
         From 0 to 1.
     lm, lm_unit : optional
-        An n-gram model, and what it counts, as for `ctc`. It does not see punctuation that none of
-        its words has.
+        An n-gram model, and what it counts, as for `ctc`. A model of the labels themselves scores
+        every label, even if they are letters. Others do not see punctuation that they lack.
     lm_weight : float
         The weight of `lm` and of `Encoded.lm_step`.
     min_ratio, max_ratio : float

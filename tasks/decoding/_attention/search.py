@@ -1,6 +1,7 @@
 """Beam search by output label, over a network that the user supplies."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -100,14 +101,17 @@ class AttentionSearch:
         prompt = list(start) if isinstance(start, list | tuple | np.ndarray) else [start]
         self.start = tuple(column_of("start", label, names, last) for label in prompt or [start])
         self.end = column_of("end", end, names, last)
+        if twice := [x for x in [*prompt, end] if isinstance(x, str) and names.count(x) > 1]:
+            message = f"{twice[0]!r} is at several columns, and the first is used. Give its column."
+            warnings.warn(message, stacklevel=3)
 
         self.lm = lm_scorer.as_model(lm)
         self.word_ids: np.ndarray | None = None
-        in_case, tokens = pair_with_model(alphabet, self.lm, lm_unit)
+        in_case, tokens = pair_with_model(alphabet, self.lm, lm_unit, by_label=True)
         if self.lm is not None and tokens is not None and len(tokens.pieces):
             self.word_ids = tokens.pieces[: self.columns]
-            if self.lm._tables.end != ABSENT:
-                self.word_ids[self.end] = self.lm._tables.end
+            tables = self.lm._tables
+            self.word_ids[self.end] = tables.unknown if tables.end == ABSENT else tables.end
         elif self.lm is not None:
             if tokens is not None:
                 self.tokens = tokens

@@ -120,6 +120,7 @@ def ctc(
     utterances, alphabet = checked_input(emissions, labels, blank, separator, lengths, language)
     search = Search(
         alphabet,
+        utterances,
         beam_width=beam_width,
         lm=lm,
         lm_unit=lm_unit,

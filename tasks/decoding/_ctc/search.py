@@ -3,7 +3,7 @@
 import copy
 import inspect
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -20,7 +20,7 @@ from shoal.tasks.decoding._ctc.kernels.prefixes import MOST_GAIN, UNKNOWN_OFFSET
 from shoal.tasks.decoding._ctc.kernels.pruning import Pruning
 from shoal.tasks.decoding._ctc.kernels.search import beam_search, spell_out
 from shoal.tasks.decoding._ctc.lm_units import pair_with_model
-from shoal.tasks.decoding.io.emissions import bad_frame
+from shoal.tasks.decoding.io.emissions import Utterance, bad_frame
 from shoal.tasks.decoding.lm.kernels import ABSENT, BYTE_BITS, WORD_END
 from shoal.tasks.decoding.results import Hypothesis, Transcript, Word, make_transcript
 from shoal.tasks.decoding.scripts import unspaced_breaks
@@ -34,7 +34,7 @@ _MOST_EXTENSIONS = 50_000_000
 
 
 class Search:
-    """The arguments are those of `ctc`."""
+    """The arguments are those of `ctc`. The utterances serve only to check that `lm` suits them."""
 
     #: Set only for a model of pieces or characters.
     tokens: Tokens | None = None
@@ -42,6 +42,7 @@ class Search:
     def __init__(
         self,
         alphabet: Alphabet,
+        utterances: Sequence[Utterance] = (),
         *,
         beam_width: Any = 100,
         lm: Any = None,
@@ -66,7 +67,7 @@ class Search:
         self.alphabet, self.word_times, self.frame_rate = alphabet, bool(word_times), frame_rate
 
         self.lm = lm_scorer.as_model(lm)
-        fold, tokens = pair_with_model(alphabet, self.lm, lm_unit)
+        fold, tokens = pair_with_model(alphabet, self.lm, lm_unit, utterances)
         if tokens is not None:
             self.tokens = tokens
         self.labels, self.text = lm_scorer.label_table(alphabet, fold)
@@ -202,7 +203,7 @@ class Search:
 
 def check_options(taker: str, options: Iterable[str], barred: Iterable[str]) -> None:
     """Refuse the names that are not options of a `Search`, or are `barred`."""
-    known = [name for name in [*inspect.signature(Search).parameters][1:] if name not in barred]
+    known = [name for name in [*inspect.signature(Search).parameters][2:] if name not in barred]
     if unknown := [name for name in options if name not in known]:
         raise InputError(f"{taker} takes no option {unknown[0]}. It takes {', '.join(known)}.")
 

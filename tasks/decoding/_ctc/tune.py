@@ -86,7 +86,7 @@ def tune(
     utterances, alphabet = checked_input(emissions, labels, blank, separator, lengths, language)
     pairs = paired(truths, {utterance.id: "" for utterance in utterances})
     texts = {name: getattr(truth, "text", truth) for name, truth, _ in pairs}
-    search = Search(alphabet, lm=lm, **options)
+    search = Search(alphabet, utterances, lm=lm, **options)
     texts = {name: _in_words(text, search) for name, text in texts.items()}
     if not (words := count_errors(texts, dict.fromkeys(texts, "")).length):
         raise InputError("The truths hold no words, so there is nothing to tune.")

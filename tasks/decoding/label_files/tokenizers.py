@@ -11,10 +11,14 @@ from shoal.pipeline.io.text import read_bytes, to_utf8
 from shoal.tasks.decoding.label_files import sentencepiece
 from shoal.tasks.decoding.label_files.json_files import object_in, parse_json
 from shoal.tasks.decoding.label_files.token_lists import parse_tokens
+from shoal.tasks.decoding.pointers import check_is_fetched
 
 _VOCABULARY, _WHOLE = "vocab.json", "tokenizer.json"
 #: What a folder is searched for, in this order.
-_NAMES = (_VOCABULARY, _WHOLE, "alphabet.json", "tokens.txt", "tokenizer.model", "vocab.txt")
+_NAMES = (
+    *(_VOCABULARY, _WHOLE, "alphabet.json"),
+    *("units.txt", "tokens.txt", "tokenizer.model", "vocab.txt"),
+)
 _ROLES = [f"{role}_token" for role in ("bos", "eos", "unk", "pad", "sep", "cls", "mask")]
 _GROUPS = ("additional_special_tokens", "extra_special_tokens")
 # A list of tokens may well start with [PAD], or with a bracket alone.
@@ -30,6 +34,8 @@ class Tokenizer(NamedTuple):
     pad_token: str | None = None
     word_delimiter_token: str | None = None
     all_special_tokens: tuple[str, ...] = ()
+    #: Whether it writes a space between any two tokens that have no marks.
+    whole_words: bool = False
 
     def get_vocab(self) -> Any:
         return self.vocabulary
@@ -51,6 +57,16 @@ def as_tokenizer(labels: Any, language: Any, source: str) -> Any:
     return held if hasattr(held, "get_vocab") else Tokenizer(labels)
 
 
+def has_whole_words(tokenizer: Any) -> bool:
+    if backend := getattr(tokenizer, "backend_tokenizer", None):
+        return _joins_with_spaces(type(backend.model).__name__, backend.decoder)
+    return isinstance(tokenizer, Tokenizer) and tokenizer.whole_words
+
+
+def _joins_with_spaces(model: Any, decoder: Any) -> bool:
+    return model == "WordPiece" or (model == "WordLevel" and decoder is None)
+
+
 def _file_in(folder: str | os.PathLike[str]) -> Path:
     for name in _NAMES:
         if (file := Path(folder, name)).exists():
@@ -59,7 +75,7 @@ def _file_in(folder: str | os.PathLike[str]) -> Path:
 
 
 def _read(file: Path, language: Any) -> Tokenizer:
-    content = read_bytes(file)
+    check_is_fetched(content := read_bytes(file), file)
     if sentencepiece.is_model(content):
         _in_language(None, language, file)
         return _from_pieces(content, file)
@@ -135,7 +151,8 @@ def _from_whole(saved: dict[str, Any], source: object) -> Tokenizer:
     labels = labels | {token["content"]: token["id"] for token in added}
     special = [unknown, *(token["content"] for token in added if token.get("special"))]
     padding = (saved.get("padding") or {}).get("pad_token")
-    return Tokenizer(labels, padding, None, tuple(filter(None, special)))
+    whole_words = _joins_with_spaces(model.get("type"), saved.get("decoder"))
+    return Tokenizer(labels, padding, None, tuple(filter(None, special)), whole_words)
 
 
 def _settings_beside(file: Path) -> dict[str, Any]:
@@ -157,6 +174,7 @@ def _with_settings(plain: Tokenizer, config: dict[str, Any], adds_tokens: bool =
         _text(config.get("pad_token")) or plain.pad_token,
         _text(config.get("word_delimiter_token")),
         tuple(filter(None, map(_text, special))),
+        plain.whole_words,
     )
 
 

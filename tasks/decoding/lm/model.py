@@ -16,8 +16,9 @@ from shoal.tasks.decoding.lm.arpa import parse_arpa, word_id
 from shoal.tasks.decoding.lm.kenlm import file as kenlm
 from shoal.tasks.decoding.lm.kenlm.kernels import Hashed
 from shoal.tasks.decoding.lm.kenlm.layout import MAGIC as KENLM_MAGIC
-from shoal.tasks.decoding.lm.kernels import ABSENT, Tables
+from shoal.tasks.decoding.lm.kernels import ABSENT, LOG_OF_ZERO, Tables
 from shoal.tasks.decoding.lm.states import STATE, score_sentence, with_history
+from shoal.tasks.decoding.pointers import check_is_fetched
 
 _TAGS = re.compile(r"(?m)^<(?:/?s|unk)>\n", re.IGNORECASE)
 _SAMPLE = 1000
@@ -156,6 +157,10 @@ class NgramModel:
             return _map_again, self._file
         return NgramModel, (self._tables, self.counts, self._vocabulary)
 
+    def _digest_form(self) -> tuple[Any, ...]:
+        """A checkpoint knows a model by its content, not by its path or how it is held."""
+        return *self._tables, self._vocabulary, self._hashed and self._hashed.cells
+
     def _score(self, sentence: Any, bos: bool, eos: bool) -> tuple[float, int]:
         if not isinstance(sentence, str):
             raise InputError(f"A sentence must be text, not {sentence!r:.60}.")
@@ -175,10 +180,20 @@ class NgramModel:
         return _TAGS.sub("", self._vocabulary.tobytes().decode(errors="replace")).split("\n")[:-1]
 
     @cached_property
-    def _sample(self) -> list[str]:
-        """Enough of the words to tell what kind they are."""
+    def _chances(self) -> dict[str, float]:
+        """The 1-gram probability of each single character, and of enough of the other words.
+
+        Each of those also stands for the ones that were passed over.
+        """
         words = self._words()
-        return words[:: len(words) // _SAMPLE + 1]
+        longer = [word for word in words if len(word) > 1]
+        step = len(longer) // _SAMPLE + 1
+        weights = {word: 1 for word in words if len(word) == 1} | dict.fromkeys(
+            longer[::step], step
+        )
+        log10p = [self.score(word, bos=False, eos=False) for word in weights]
+        chances = 10 ** np.clip(log10p, LOG_OF_ZERO, 0) * [*weights.values()]
+        return dict(zip(weights, chances.tolist(), strict=True))
 
     @cached_property
     def _characters(self) -> str:
@@ -186,6 +201,7 @@ class NgramModel:
 
 
 def _as_text(content: bytes, path: object) -> bytes:
+    check_is_fetched(content, path)
     try:
         return to_utf8(content, path)
     except InputError:

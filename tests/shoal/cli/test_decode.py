@@ -155,6 +155,7 @@ def refusal(cli, *arguments):
         (["--beams", "all/", "--words", "./all/"], "--words would overwrite --beams"),
         (["--device", "cpu"], "only for a --model"),
         (["--tune", "--lm", "words.arpa"], "--tune needs"),
+        (["--lm-unit", "word"], "needs --lm"),
         (["--language", "en"], "not divided by language"),
         (["--hotword", "R2D2"], "cannot spell the hotword 'R2D2'"),
         (["--hotwords", os.devnull], "holds no hotwords"),

@@ -92,6 +92,26 @@ def test_fusion_with_a_model_of_labels(model):
     assert enumerate_sentences(0, language=language) == scores
 
 
+@pytest.mark.parametrize("unit", [None, "piece"])
+def test_a_model_of_the_labels_scores_every_separator(unit, model):
+    labels = ["<blank>", "|", "A", "<eos>"]
+    ngrams = estimate(["A|AA|", "AA|A|A|"], 3)
+
+    def language(tokens):
+        return 0.5 * math.log(10) * sentence_log10(ngrams, [labels[token] for token in tokens])
+
+    expected = enumerate_sentences(0, language=language)
+    found, _ = whole_beam(labels=labels, lm=model(ngrams), lm_unit=unit, lm_weight=0.5)
+    assert any(beam.tokens[-1:] == (1,) for beam in found.beams)
+    for beam in found.beams:
+        assert beam.score == pytest.approx(expected[beam.tokens], abs=1e-5)
+
+
+def test_an_end_at_two_columns_is_doubted():
+    with pytest.warns(UserWarning, match="several columns"):
+        decode(labels=["<blank>", "<eos>", "A", "<eos>"], start=3, end="<eos>")
+
+
 @pytest.mark.parametrize("unit", ["nemo", "character"])
 def test_fusion_with_a_model_of_nemos_pieces_or_of_characters(unit, model):
     words = ["e", "f"] if unit == "nemo" else ["|", "a", "b"]

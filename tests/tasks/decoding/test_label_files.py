@@ -56,6 +56,9 @@ def test_a_sentencepiece_model_that_is_cut_short_is_refused(tmp_path):
         "<blk> 0\n  1\né 2\n7 3\n",
         "<blk> 0\n1\né 2\n\n7 3\n",
         " <space> 1\n é 2\n7 3\n",
+        "<eps> 0\n<blank> 1\n▁ 2\né 3\n7 4\n<sos/eos> 5\n#0 6\n",
+        "<blank> 0\n▁ 1\né 2\n7 3\n<sos/eos> 4\n<sos/eos> 5\n",
+        "<blank>\n|\n é\n7\n",
         "0 <blank>\n1 |\n2 é\n3 7\n",
     ],
 )
@@ -63,6 +66,28 @@ def test_lists_of_tokens(content, saved, tmp_path, texts):
     (tmp_path / "tokens.txt").write_text(content, encoding=saved[0], newline=saved[1])
     frames = np.eye(4)[[2, 0, 2, 1, 3]]
     assert texts([frames], tmp_path / "tokens.txt") == texts([frames], tmp_path) == ["éé 7"]
+
+
+@pytest.mark.parametrize("line", ["{0}\n", "{0} {1}\n", "{1} {0}\n"])
+def test_a_space_before_a_piece_starts_a_word(line, tmp_path, texts):
+    labels = ["<blk>", " the", " cat", "s", "the", "|"]
+    (tmp_path / "units.txt").write_text("".join(map(line.format, labels, range(6))))
+    (tmp_path / "tokens.txt").write_text("WeNet's graph has this one.")
+    assert texts([np.eye(6)[[1, 2, 3]]], tmp_path) == ["the cats"]
+
+
+def test_a_tokenizer_of_whole_words_separates_them(tmp_path, texts):
+    def decode(*tokens, decoder=None):
+        model = {"type": "WordLevel", "vocab": {x: n for n, x in enumerate(["<pad>", *tokens])}}
+        (tmp_path / "tokenizer.json").write_text(json.dumps({"model": model, "decoder": decoder}))
+        return texts([np.eye(1 + len(tokens))], tmp_path)[0]
+
+    assert decode("turn", "left") == "turn left"
+    assert decode("a", "b", "|", "c") == "ab c"
+    assert decode("a", "b", decoder={"type": "Fuse"}) == "ab"
+    backend = SimpleNamespace(model=type("WordLevel", (), {})(), decoder=None)
+    wrapper = SimpleNamespace(get_vocab=lambda: ["<pad>", "go", "on"], backend_tokenizer=backend)
+    assert texts([np.eye(3)], wrapper) == ["go on"]
 
 
 def test_fairseq_lists_counts_and_leaves_out_its_first_labels(tmp_path, texts):

@@ -16,6 +16,11 @@ from shoal.tasks.decoding.lm.kernels import ABSENT, LOG_OF_ZERO, fetch_edge, pro
 LEVEL = np.dtype([("start", "i8"), ("slots", "i8"), ("width", "i8")], align=True)
 
 _AHEAD = 16
+#: KenLM adds each suffix that a pruned model lacks, with no backoff and the probability that
+#: backing off gives, to within this ratio. Such a *filler* must not count as a context, or
+#: hypotheses that merge under the ARPA file would stay apart.
+FILLER_ROUNDING = 1e-6
+_SIGN = 1 << 31
 
 
 class Hashed(NamedTuple):
@@ -71,6 +76,15 @@ def _weight(cell: Any) -> float:
 
 
 @kernel(allocates=False)
+def _is_filler(hashed: Any, cell: int, shorter: int, length: int, context_key: Any) -> bool:
+    """`shorter` is the cell of the n-gram less its first word."""
+    context = _find(hashed, length - 1, context_key)
+    backoff = 0.0 if context == ABSENT else _weight(hashed.cells[context + 1])
+    own, lower = abs(_weight(hashed.cells[cell])), abs(_weight(hashed.cells[shorter]))
+    return abs(lower - backoff - own) <= FILLER_ROUNDING * (lower + own)
+
+
+@kernel(allocates=False)
 def score_hashed(hashed: Any, state: Any, word: int) -> float:
     """Return log10 P(word | state), and add the word to the state.
 
@@ -90,7 +104,13 @@ def score_hashed(hashed: Any, state: Any, word: int) -> float:
         # KenLM adds every suffix that a pruned model lacks, so the first miss ends the match.
         cell = _find(hashed, length, key) if matched == length - 1 else ABSENT
         if cell != ABSENT:
-            longest, context, matched = cell, cell if length < order else context, length
+            if length < order:
+                # A clear sign says that it is the suffix of a longer n-gram.
+                is_bare = length > 1 and hashed.cells[cell] < _SIGN
+                is_bare = is_bare and _weight(hashed.cells[cell + 1]) == 0
+                if not (is_bare and _is_filler(hashed, cell, longest, length, context_key)):
+                    context = cell
+            longest, matched = cell, length
             continue
         cell = _find(hashed, length - 1, context_key)
         if cell != ABSENT:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from shoal.tasks.decoding.lm.kenlm import layout
-from shoal.tasks.decoding.lm.kenlm.kernels import add_edges
+from shoal.tasks.decoding.lm.kenlm.kernels import FILLER_ROUNDING, add_edges
 from shoal.tasks.decoding.lm.kenlm.layout import Cursor, Header
-from shoal.tasks.decoding.lm.kernels import CONTEXT, LOG_OF_ZERO, edge_table
+from shoal.tasks.decoding.lm.kernels import ABSENT, CONTEXT, LOG_OF_ZERO, edge_table
 
 _UNIGRAM = np.dtype([("log10p", "<f4"), ("backoff", "<f4"), ("first_child", "<i8")])
 _QUANTISER_VERSION, _MOST_QUANTISED_BITS = 2, 25
@@ -72,6 +72,7 @@ class Trie:
         # These describe the order below, which at first holds only the empty n-gram.
         keys = prefixes = last_words = np.zeros(1, np.int64)
         below, first = 0, 1
+        lower, fillers, suspects = np.zeros(1), np.zeros(len(contexts), bool), []
         for order, (words, parents, log10p, backoff) in enumerate(self._entries(), 1):
             if order == 1:
                 prefixes, last_words = parents, ids
@@ -83,13 +84,22 @@ class Trie:
             keys = parents * counts[0] + words
             check((words < counts[0]).all() and (np.diff(keys) > 0).all())
             check((log10p < np.inf).all() and (backoff < np.inf).all())
-            targets = below + parents
+            targets, log10p = below + parents, _finite(log10p)
+            bare = np.flatnonzero((backoff == 0) & (1 < order < len(counts)))
+            shorter, found = lower[parents[bare]], log10p[bare]
+            error = abs(shorter + contexts["backoff"][below + prefixes[bare]] - found)
+            bare = bare[error <= FILLER_ROUNDING * abs(shorter + found)]
+            # One that only looks like a filler may be the context of a true n-gram.
+            fillers[np.delete(below + prefixes, bare)] = False
+            fillers[first + bare], lower = True, log10p
+            suspects.append((first + bare, below + prefixes[bare]))
             if order < len(counts):
                 own = contexts[first : first + len(words)]
                 own["backoff"], own["shorter"] = _finite(backoff), targets
                 targets = first + np.arange(len(words))
-            add_edges(ngrams, below + prefixes, last_words, targets, _finite(log10p))
+            add_edges(ngrams, below + prefixes, last_words, targets, log10p)
             below, first = first, first + len(words)
+        _pass_over(fillers, suspects, ngrams, contexts)
         return ngrams, contexts
 
     def _entries(self) -> Iterator[tuple[np.ndarray, ...]]:
@@ -138,6 +148,24 @@ class Trie:
         high_starts = cursor.take("<i8", (children >> bits - high) + 1)
         cursor.take(np.uint8, 7 - padding)
         return bits - high, high_starts
+
+
+def _pass_over(
+    fillers: np.ndarray,
+    suspects: list[tuple[np.ndarray, np.ndarray]],
+    ngrams: np.ndarray,
+    contexts: np.ndarray,
+) -> None:
+    """Lead past fillers to their suffixes. `suspects` has each order's, with their contexts."""
+    for ids, prefixes in reversed(suspects):
+        fillers[prefixes[~fillers[ids]]] = False
+    if not fillers.any():
+        return
+    stand_ins = np.arange(len(contexts), dtype=np.int32)
+    for ids in (ids[fillers[ids]] for ids, _ in suspects):
+        stand_ins[ids] = stand_ins[contexts["shorter"][ids]]
+    contexts["shorter"] = stand_ins[contexts["shorter"]]
+    ngrams["target"] = np.where(ngrams["target"] == ABSENT, ABSENT, stand_ins[ngrams["target"]])
 
 
 def _finite(weights: np.ndarray) -> np.ndarray:

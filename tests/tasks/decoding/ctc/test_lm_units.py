@@ -27,6 +27,10 @@ WHOLE_BEAM = {"beam_width": 10**5, "n_best": None, "label_cutoff": None, "beam_t
 PIECES = ["<blk>", "▁A", "B", "▁AB", "▁"]
 CHINESE = ["<blank>", *"北京景大学"]
 MIXED = " ".join(["▁THE", *"北京景大学上海天下中国"])
+COMMANDS = "打开关闭空调灯门窗一二三四五六七八九十度"
+LETTERS = " ".join(string.ascii_uppercase)
+BYTES = " ".join(f"<0x{byte:02X}>" for byte in range(256))
+FILLERS = " ".join(f"▁{number}" for number in range(1000))
 
 
 def best(frames, labels, **settings):
@@ -134,8 +138,17 @@ def test_with_a_model_of_words_a_hotword_is_a_whole_word_in_any_script(model):
         ("_ ▁A ▁T HE THE", "A THE", "▁T HE ▁A", 2),
         ("_ | d e f", "d e f |", "d e | f", 4),
         (f"_ {MIXED}", MIXED, "北 ▁THE", 2),
+        (f"_ | {' '.join(COMMANDS)}", f"打开 关闭 空调 {' '.join(COMMANDS[6:])}", "打 开 | 灯", 2),
+        (f"_ | {LETTERS}", f"{LETTERS} ONE TWO SIX", "A | T W O", 2),
+        (f"_ ▁ A B {BYTES}", "A B |", "A B ▁ A", 4),
+        (f"_ {BYTES} ▁A B", f"{nemo(257)} {nemo(258)}", "▁A B", 2),
+        (f"_ ▁д а {BYTES} {FILLERS}", "д а |", "▁д а ▁д", 4),
     ],
-    ids=["phonemes", "run-on phonemes", "whole words", "words", "not NeMo's", "mixed scripts"],
+    ids=[
+        *("phonemes", "run-on phonemes", "whole words", "words", "not NeMo's", "mixed scripts"),
+        *("Chinese commands", "letters and digits", "a bar that bytes spell", "NeMo's after bytes"),
+        "Cyrillic among NeMo's codes",
+    ],
 )
 def test_the_unit_is_recognised(labels, words, path, tokens, model):
     frames = spoken(path.split(), labels.split(), certainty=1)
@@ -149,8 +162,60 @@ def test_letters_without_a_boundary_may_be_words_or_characters(model):
         best(frames, labels, lm=lm)
     for unit, tokens in {"word": 2, "character": 3}.items():
         assert best(frames, labels, lm=lm, lm_unit=unit, alpha=0, beta=1).lm_score == tokens
+    with pytest.raises(InputError, match=r'unclear.*"nemo"'):
+        best(frames, labels, lm=model(f"{LETTERS} SIL"))
+    with pytest.raises(InputError, match="needs lm"):
+        best(frames, labels, lm_unit="word")
     with pytest.raises(InputError, match="lm_unit must be"):
         best(frames, labels, lm=lm, lm_unit="bpe")
+
+
+def test_a_model_of_chinese_characters_may_hold_many_rare_foreign_words(model):
+    ngrams = estimate(["北京大学"] * 200 + [[f"WORD{number}"] for number in range(100)], 2)
+    for unit in (None, "character"):
+        with warnings.catch_warnings(action="error"):
+            found = best(
+                spoken("北京", CHINESE, 1), CHINESE, lm=model(ngrams), lm_unit=unit, **WEIGHTS
+            )
+        assert found.lm_score == pytest.approx(weighted(ngrams, "北京"), abs=1e-4)
+
+
+@pytest.mark.parametrize("separator", ["<unk>", "▁", "<space>", "|"])
+def test_a_model_of_chinese_words_needs_speech_that_is_cut_into_words(separator, model):
+    labels, lm = [*CHINESE, separator], model("北京 大学 景")
+    frames = spoken("北京大学北京", labels)
+    with pytest.raises(InputError, match=r"one unknown word\. Train lm .* between all characters"):
+        decoding.ctc([frames], labels, lm=lm)
+    with pytest.raises(InputError, match="one unknown word"):
+        decoding.tune([frames], labels, ["北京"], lm=lm)
+    if separator != "<unk>":
+        with pytest.warns(UserWarning, match="one unknown word"):
+            decoding.ctc([frames], labels, lm=lm, lm_unit="word")
+        frames = spoken([*"北京", separator, *"大学"], labels)
+        assert best(frames, labels, lm=lm).text == "北京 大学"
+    if separator != "|":  # Without emissions, only the labels can tell.
+        with pytest.raises(InputError, match="one unknown word"):
+            decoding.attention([], labels, list, start=0, end=0, lm=lm)
+
+
+def test_bytes_do_not_make_any_model_fit(model):
+    labels = ["_", "▁A", "AB", "1", *BYTES.split()]
+    frames = np.eye(len(labels))
+    with pytest.raises(InputError, match="numbers, as if it was trained on the labels' columns"):
+        decoding.ctc([frames], labels, lm=model("1 2 3 17"))
+    for words in ("кот пёс", "к о т |"):
+        with pytest.warns(UserWarning, match="same language"):
+            decoding.ctc([frames], labels, lm=model(words))
+
+
+def test_a_small_corpus_is_told_from_a_smaller_tokenizer(model):
+    letters = string.ascii_uppercase
+    labels = ["_", *("▁" + x for x in letters), *letters, *(f"▁{x}A" for x in letters)]
+    frames = np.eye(len(labels))
+    with warnings.catch_warnings(action="error"):
+        decoding.ctc([frames], labels, lm=model(estimate([["▁CA", "T"], ["▁A", "T"]], 2)))
+    with pytest.warns(UserWarning, match="smaller pieces"):
+        decoding.ctc([frames], labels, lm=model(estimate([["▁" + x, "A"] for x in letters], 2)))
 
 
 def test_models_of_other_labels_are_refused_or_doubted(model):
@@ -161,8 +226,8 @@ def test_models_of_other_labels_are_refused_or_doubted(model):
         decoding.ctc([frames[:4, :4]], ["_", "|", "A", "B"], lm=model("▁THE ▁C AT S"))
     with pytest.raises(InputError, match="7 of its 60 are not among the labels"):
         decoding.ctc([frames], labels, lm=model(estimate([map(nemo, range(60))], 1)))
-    with pytest.warns(UserWarning, match="share only 26 pieces"):
-        decoding.ctc([frames], labels, lm=model(" ".join(labels[:26])))
+    with pytest.warns(UserWarning, match="20% of the probability in lm is for pieces that are not"):
+        decoding.ctc([frames], labels, lm=model("▁A ▁B A B ▁THE"))
     with pytest.warns(UserWarning, match="looks like a model of word pieces"):
         decoding.ctc([frames], labels, lm=model(" ".join(labels)), lm_unit="word")
     with pytest.raises(InputError, match="none of the labels' letters"):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from shoal import InputError
+from shoal import CheckpointError, InputError
 from shoal.tasks import decoding
 from shoal.tasks.decoding import NgramModel
 
@@ -25,10 +25,9 @@ def check_scores(lm, name):
 
 
 def beams(lm, scheduler="sync"):
-    """Prune nothing: the suffixes that KenLM adds to this model change which histories merge."""
-    emissions = np.random.default_rng(0).dirichlet([0.5] * 4, (4, 9))
-    settings = {"beam_width": 10**5, "n_best": 50, "beam_threshold": None}
-    job = decoding.ctc(emissions, ["_", "|", "A", "B"], lm=lm, **settings)
+    """The beam is narrow, so the suffixes that KenLM adds must not change which histories merge."""
+    emissions = np.random.default_rng(0).dirichlet([0.5] * 4, (20, 60))
+    job = decoding.ctc(emissions, ["_", "|", "A", "B"], lm=lm, beam_width=12, n_best=2)
     found = [beam for each in job.compute(scheduler=scheduler) for beam in each.beams]
     return [(beam.text, pytest.approx(beam.score, abs=1e-4)) for beam in found]
 
@@ -118,10 +117,32 @@ def test_a_hugging_face_folder_stands_for_its_one_model(tmp_path):
     (folder := tmp_path / "language_model").mkdir()
     with pytest.raises(InputError, match="holds no ARPA file"):
         NgramModel.load(tmp_path)
-    shutil.copy(STORED / "trie.bin", folder)
+    (folder / "trie.bin.gz").write_bytes(gzip.compress((STORED / "trie.bin").read_bytes()))
+    (folder / "._words.arpa").write_bytes(b"\0\5")
     (folder / "attrs.json").write_text("{}")
     for path in (tmp_path, folder):
         check_scores(NgramModel.load(path), "trie")
-    shutil.copy(STORED / "probing.bin", folder)
-    with pytest.raises(InputError, match=r"several models: probing\.bin, trie\.bin"):
+    shutil.copy(STORED / "words.arpa", folder)
+    with pytest.raises(InputError, match=r"several models: trie\.bin\.gz, words\.arpa"):
         NgramModel.load(tmp_path)
+
+
+def test_a_git_lfs_pointer_is_named(tmp_path):
+    (path := tmp_path / "5gram.bin").write_text("version https://git-lfs.github.com/spec/v1\n")
+    for given in ({"lm": path}, {"lm": tmp_path}, {"labels": path}):
+        with pytest.raises(InputError, match=r"5gram\.bin is a Git LFS pointer"):
+            decoding.ctc([np.eye(2)], **{"labels": ["_", "A"]} | given)
+
+
+@pytest.mark.parametrize("name", ["probing.bin", "words.arpa"])
+def test_a_checkpoint_knows_a_model_by_its_content(name, tmp_path):
+    def decode(lm):
+        job = decoding.ctc([np.eye(4)], ["_", "|", "A", "B"], lm=lm)
+        return job.compute(scheduler="sync", checkpoint=tmp_path / "run")
+
+    first, moved = decode(STORED / name), shutil.copy(STORED / name, tmp_path)
+    NgramModel.load(moved).save(tmp_path / "saved")
+    for lm in (moved, NgramModel.load(moved, mmap=False), tmp_path / "saved"):
+        assert decode(lm) == first
+    with pytest.raises(CheckpointError):
+        decode(STORED / "quantised.bin" if name == "words.arpa" else STORED / "rest.bin")
