@@ -86,6 +86,7 @@ def test_bytes_join_into_characters(path, beam_width, texts):
     assert texts([frames, frames[:3]], labels, beam_width=beam_width) == ["a café", "a caf\ufffd"]
 
 
+@pytest.mark.filterwarnings("ignore:The labels can spell most words of lm only byte by byte")
 def test_a_model_and_hotwords_see_through_bytes(texts, model):
     labels = ["<pad>", "Ġcaf", "Ã", "©", "¨"]
     frames = spoken(labels[1:4], labels)
