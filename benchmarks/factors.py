@@ -152,8 +152,10 @@ def top_ten(folder: Path, matrix: sparse.csr_matrix, model: Any) -> None:
     print(f"\n## Top 10 unseen items for every user\n\n{describe(matrix)}, from one fit.\n")
     outcomes = race(folder, "top", ["implicit"])
     theirs = outcomes["implicit", CORES]
-    np.testing.assert_allclose(outcomes["shoal", CORES].answer, theirs.answer, 1e-4, 1e-5)
-    print("All ten scores of every user agree with implicit's.")
+    liking = matrix.getnnz(axis=1) > 0  # The others get popular items from us, and zeros from it.
+    ours = outcomes["shoal", CORES].answer
+    np.testing.assert_allclose(ours[liking], theirs.answer[liking], 1e-4, 1e-5)
+    print("All ten scores of every user who has a like agree with implicit's.")
     lengths = np.linalg.norm(model.item_factors_, axis=1, keepdims=True)
     model.item_factors_ /= np.maximum(lengths, 1e-30)
     model.save(folder / "model.npz")

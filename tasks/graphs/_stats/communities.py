@@ -107,21 +107,26 @@ def _moved(level: _Level, communities: np.ndarray, order: np.ndarray) -> np.ndar
     margins, near = np.zeros(n_nodes, np.float32), np.empty(n_nodes + 1, np.uint32)
     while len(waiting):
         kernels.move_nodes(*level, waiting, communities, groups, margins, near)
-        waiting = order[(margins < 0)[order]]
+        waiting = order.compress((margins < 0).take(order))
     return _renumbered(communities)
 
 
 def _refined(level: _Level, communities: np.ndarray, order: np.ndarray) -> np.ndarray:
     n_nodes, totals = len(order), _totals(level, communities, 0)
-    parts, near = np.arange(n_nodes, dtype=np.uint32), np.empty(n_nodes + 1, np.uint32)
-    groups, cuts = np.column_stack([np.zeros(n_nodes), level.strengths]), np.full(n_nodes, np.nan)
-    kernels.refine(*level, order, communities, totals, parts, groups, cuts, near)
+    offsets, cuts = np.zeros(n_nodes + 1, np.int64), np.empty(n_nodes)
+    arcs = np.empty(len(level.neighbours), np.uint32), np.empty(len(level.weights))
+    kernels.keep_inside(*level[:3], communities, offsets, *arcs, cuts)
+    inside = _Level(frozen(offsets), frozen(arcs[0]), frozen(arcs[1]), *level[3:])
+    parts, near = np.arange(n_nodes, dtype=np.uint32), np.empty(n_nodes, np.uint32)
+    groups = np.column_stack([np.zeros(n_nodes), level.strengths])
+    may_move = np.empty(n_nodes, np.bool_)
+    kernels.refine(*inside, order, communities, totals, parts, groups, cuts, may_move, near)
     return _renumbered(parts)
 
 
 def _aggregated(level: _Level, parts: np.ndarray, n_parts: int) -> _Level:
     keys = parts.astype(np.uint64) << np.uint64(32) | np.arange(len(parts), dtype=np.uint64)
-    by_part, room = np.sort(keys).astype(np.uint32), len(level.neighbours) + 1
+    by_part, room = np.sort(keys).astype(np.uint32), len(level.neighbours)
     offsets, arcs = np.zeros(n_parts + 1, np.int64), (np.empty(room, np.uint32), np.empty(room))
     kernels.aggregate(*level[:3], by_part, parts, np.zeros(n_parts), offsets, *arcs)
     neighbours, weights = (frozen(column[: offsets[-1]]) for column in arcs)

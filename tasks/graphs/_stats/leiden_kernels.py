@@ -46,6 +46,30 @@ def _add(groups: np.ndarray, group: int, strengths: np.ndarray, node: int, sign:
         groups[group, OUT + way] += sign * strengths[node, way]
 
 
+@kernel(inline=True, allocates=False)
+def _link(
+    offsets: np.ndarray,
+    neighbours: np.ndarray,
+    weights: np.ndarray,
+    node: int,
+    labels: np.ndarray,
+    groups: np.ndarray,
+    near: np.ndarray,
+) -> np.uint64:
+    """List the group of each of a node's neighbours, add up the links to those, and count them.
+
+    Repeats stay in the list, since leaving them out would make each look-up wait for the last.
+    Once a group's link has been reset, it gains nothing when it comes up again.
+    """
+    start = np.uint64(offsets[node])
+    count = np.uint64(offsets[node + 1]) - start
+    for slot in range(count):
+        group = labels[neighbours[start + slot]]
+        near[slot] = group
+        groups[group, LINK] += _weight(weights, start + slot)
+    return count
+
+
 @kernel(allocates=False)
 def move_nodes(
     offsets: np.ndarray,
@@ -66,14 +90,8 @@ def move_nodes(
     """
     for place in range(len(nodes)):
         _look_ahead(offsets, neighbours, weights, nodes, place)
-        node, n_near = nodes[place], np.uint64(0)
-        start, stop = np.uint64(offsets[node]), np.uint64(offsets[node + 1])
-        for arc in range(start, stop):
-            group = communities[neighbours[arc]]
-            near[n_near] = group
-            n_near += np.uint64(groups[group, LINK] == 0)
-            groups[group, LINK] += _weight(weights, arc)
-
+        node = nodes[place]
+        n_near = _link(offsets, neighbours, weights, node, communities, groups, near)
         own, out, into = communities[node], scale * strengths[node, 0], scale * strengths[node, -1]
         _add(groups, own, strengths, node, -1.0)
         best, second = own, 0.0
@@ -96,11 +114,36 @@ def move_nodes(
 
         margins[node] = max(most - second, 0.0)
         if best != own:
-            communities[node] = best
-            for arc in range(start, stop):
-                group = communities[neighbours[arc]]
-                losses = np.int64(group == own) + np.int64(group != best)
-                margins[neighbours[arc]] -= losses * _weight(weights, arc)
+            communities[node], start = best, np.uint64(offsets[node])
+            for slot in range(n_near):
+                losses = np.int64(near[slot] == own) + np.int64(near[slot] != best)
+                margins[neighbours[start + slot]] -= losses * _weight(weights, start + slot)
+
+
+@kernel(allocates=False)
+def keep_inside(
+    offsets: np.ndarray,
+    neighbours: np.ndarray,
+    weights: np.ndarray,
+    communities: np.ndarray,
+    new_offsets: np.ndarray,
+    new_neighbours: np.ndarray,
+    new_weights: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    """Fill the rows of the arcs within communities, and `totals` with each row's weight."""
+    end = np.uint64(0)
+    for node in range(len(communities)):
+        own, start = communities[node], end
+        for arc in range(np.uint64(offsets[node]), np.uint64(offsets[node + 1])):
+            new_neighbours[end] = other = neighbours[arc]
+            if len(weights):
+                new_weights[end] = weights[arc]
+            end += np.uint64(communities[other] == own)
+        new_offsets[node + 1], total = end, 0.0
+        for arc in range(start, end if len(weights) else start):
+            total += new_weights[arc]
+        totals[node] = total if len(weights) else end - start
 
 
 @kernel(allocates=False)
@@ -116,69 +159,48 @@ def refine(
     parts: np.ndarray,
     groups: np.ndarray,
     cuts: np.ndarray,
+    may_move: np.ndarray,
     near: np.ndarray,
 ) -> None:
     """Join each node that is still alone to the best well-connected part of its community.
 
-    A part is named by its first node. Once it has a second, `cuts` has the weight between it and
-    the rest of its community, in place of NaN. `totals` has the communities' strengths.
+    The rows have only arcs within communities. A part is named by its first node, and `cuts` has
+    the weight between it and the rest of its community. `totals` has the communities' strengths.
     """
+    for own in range(len(nodes)):
+        may_move[own] = _stays_open(groups, own, cuts[own], totals, communities[own], scale)
     for place in range(len(nodes)):
         _look_ahead(offsets, neighbours, weights, nodes, place)
-        node, n_near, inside = nodes[place], np.uint64(0), 0.0
-        if not np.isnan(cuts[node]):
+        node = nodes[place]
+        if not may_move[node]:
             continue
-        own, out, into = communities[node], scale * strengths[node, 0], scale * strengths[node, -1]
-        start = np.uint64(offsets[node])
-        for slot in range(_arcs_inside(offsets, neighbours, communities, node, near)):
-            arc = start + near[slot]
-            near[n_near] = part = parts[neighbours[arc]]
-            n_near += np.uint64(groups[part, LINK] == 0)
-            groups[part, LINK] += _weight(weights, arc)
-            inside += _weight(weights, arc)
-
-        best, most, link = node, 0.0, 0.0
+        n_near = _link(offsets, neighbours, weights, node, parts, groups, near)
+        out, into, best, most = scale * strengths[node, 0], scale * strengths[node, -1], node, 0.0
         for slot in range(n_near):
             part = near[slot]
             gain = _gain(groups, part, out, into)
-            if gain > most and not cuts[part] < _expected_cut(groups, part, totals, own, scale):
-                best, most, link = part, gain, groups[part, LINK]
             groups[part, LINK] = 0
-        if best == node or inside < _expected_cut(groups, node, totals, own, scale):
-            continue
-        if np.isnan(cuts[best]):
-            cut, start = 0.0, np.uint64(offsets[best])
-            for slot in range(_arcs_inside(offsets, neighbours, communities, best, near)):
-                cut += _weight(weights, start + near[slot])
-            cuts[best] = cut
-        parts[node] = best
-        cuts[best] += inside - 2 * link
-        _add(groups, best, strengths, node, 1.0)
+            best = part if gain > most else best
+            most = max(most, gain)
+        if best != node:
+            link = most - _gain(groups, best, out, into)
+            parts[node], may_move[best] = best, False
+            cuts[best] += cuts[node] - 2 * link
+            _add(groups, best, strengths, node, 1.0)
+            _stays_open(groups, best, cuts[best], totals, communities[node], scale)
 
 
 @kernel(inline=True, allocates=False)
-def _arcs_inside(
-    offsets: np.ndarray,
-    neighbours: np.ndarray,
-    communities: np.ndarray,
-    node: int,
-    found: np.ndarray,
-) -> np.uint64:
-    """List the places in a node's row of the arcs within its community, and count them."""
-    start, own, count = np.uint64(offsets[node]), communities[node], np.uint64(0)
-    for place in range(np.uint64(offsets[node + 1]) - start):
-        found[count] = place
-        count += np.uint64(communities[neighbours[start + place]] == own)
-    return count
-
-
-@kernel(inline=True, allocates=False)
-def _expected_cut(
-    groups: np.ndarray, part: int, totals: np.ndarray, community: int, scale: float
-) -> float:
-    """A part is well connected if at least this weight joins it to the rest of its community."""
+def _stays_open(
+    groups: np.ndarray, part: int, cut: float, totals: np.ndarray, community: int, scale: float
+) -> bool:
+    """Tell a part that is well connected to its community. Joining another must gain nothing."""
     out, into = groups[part, OUT], groups[part, -1]
-    return scale * (out * (totals[community, -1] - into) + into * (totals[community, 0] - out))
+    expected = out * (totals[community, -1] - into) + into * (totals[community, 0] - out)
+    if cut >= scale * expected:
+        return True
+    groups[part, OUT] = groups[part, -1] = np.inf
+    return False
 
 
 @kernel(allocates=False)
@@ -194,18 +216,22 @@ def aggregate(
     new_weights: np.ndarray,
 ) -> None:
     """Fill the rows of the graph between parts, given the nodes in the order of their parts."""
-    end = np.uint64(0)
+    end = listed = np.uint64(0)
     for place in range(len(nodes)):
         _look_ahead(offsets, neighbours, weights, nodes, place)
         node = nodes[place]
-        own = parts[node]
-        links[own] = 1  # As if it were listed already, which leaves loops out.
-        for arc in range(np.uint64(offsets[node]), np.uint64(offsets[node + 1])):
-            new_neighbours[end] = part = parts[neighbours[arc]]
-            end += np.uint64(links[part] == 0)
-            links[part] += _weight(weights, arc)
+        own, start = parts[node], np.uint64(offsets[node])
+        n_near = np.uint64(offsets[node + 1]) - start
+        for slot in range(n_near):
+            part = parts[neighbours[start + slot]]
+            new_neighbours[listed + slot] = part
+            links[part] += _weight(weights, start + slot)
+        listed += n_near
         if place + 1 == len(nodes) or parts[nodes[place + 1]] != own:
-            for arc in range(np.uint64(new_offsets[own]), end):
-                new_weights[arc] = links[new_neighbours[arc]]
-                links[new_neighbours[arc]] = 0
-            links[own], new_offsets[own + 1] = 0, end
+            links[own] = 0  # Loops are left out.
+            for arc in range(end, listed):
+                part = new_neighbours[arc]
+                link, links[part] = links[part], 0
+                new_neighbours[end], new_weights[end] = part, link
+                end += np.uint64(link != 0)
+            new_offsets[own + 1] = listed = end
