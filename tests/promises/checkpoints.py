@@ -23,6 +23,8 @@ FOLDER = Path(__file__).with_name("stored") / "checkpoints"
 #: These name temporary folders, or are too large to keep. `saved_jobs` has a job for each.
 UNFIT = ("objects.map", "shoal.transform", "graphs.walks", "graphs.struc2vec_walks")
 UNFIT += ("shoal.to_zarr",)
+#: These name temporary folders too, or rightly go stale with each new pandas or xarray.
+UNFIT += ("read_table", "to_parquet of batches", "to_parquet of groups", "shoal.tiles")
 CASES = [case for case in all_cases() if case.name not in UNFIT]
 SCRIPT = """
 import sys, types, dask, shoal
@@ -86,7 +88,8 @@ def _pack(name, folder, **facts):
 def _add_missing():
     for case in CASES:
         if not archive_of(case.name).exists():
-            with tempfile.TemporaryDirectory() as folder:
+            # A checkpoint notes the working folder, which should say nothing of this machine.
+            with tempfile.TemporaryDirectory() as folder, contextlib.chdir("/"):
                 case.build(**case.inputs()).compute(scheduler="sync", checkpoint=folder)
                 _pack(case.name, folder, results=len(list(shoal.read_checkpoint(folder))))
     if not archive_of("script").exists():

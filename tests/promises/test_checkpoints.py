@@ -47,7 +47,7 @@ def test_a_workloads_checkpoint(case, tmp_path):
     if case.name.startswith(("factors.ALS.fit", "factors.recompute", "linkage.link")):
         assert run.progress.resumed >= min(stages.count(stages[0]), facts["results"])
     else:
-        assert run.progress.resumed == run.progress.done == facts["results"]
+        assert run.progress.resumed == run.progress.done - case.unsaved == facts["results"]
 
 
 def test_a_scripts_checkpoint(tmp_path):
