@@ -180,7 +180,8 @@ def as_asked(wanted: Any, known: pd.Index, rows: np.ndarray) -> np.ndarray:
     if not are_integers(known):
         return np.asarray(wanted, object).reshape(rows.shape)
     if rows.max(initial=0) < len(known):
-        return np.asarray(known.values[rows])
+        # A range's `values` would spell out all its ids, in every call.
+        return np.asarray(known.take(rows.ravel())).reshape(rows.shape)
     whole = [int(x) for x in np.asarray(wanted, object).ravel()]
     return np.asarray(exact.index(whole)).reshape(rows.shape)
 

@@ -48,7 +48,7 @@ def audience_of(
                     f"{no_such(first, side.known, 'user')} It has none of the {new.nunique():,} "
                     f"that were given, so check where they came from. {_ADVICE}"
                 )
-    ids = as_asked(users, side.known, rows)
+    ids = rows if side.is_position(users) else as_asked(users, side.known, rows)
     return Audience(model, rows, ids, popular.lack_taste(side.factors, rows.reshape(-1)))
 
 
